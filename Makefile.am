@@ -1,0 +1,24 @@
+# One fragment for each folder adds to these.
+bin_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+plugin_LTLIBRARIES =
+EXTRA_DIST = LICENSE bench docs examples scripts
+
+plugindir = $(libdir)/trainhost
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/sdk/include \
+	$(YAML_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(ZLIB_CFLAGS) $(OPENBLAS_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNING_CFLAGS)
+SDK = sdk/libtrainhost.la
+PLUGIN_FLAGS = -module -avoid-version -shared
+
+include sdk/sdk.mk
+include core/core.mk
+include plugins/plugins.mk
+include backends/kernels/kernels.mk
+include backends/cpu/cpu.mk
+
+# Installing a plugin links it again, against the installed library.
+install_plugins = install-pluginLTLIBRARIES
+$(install_plugins): install-libLTLIBRARIES

@@ -1,0 +1,65 @@
+/* Gather and scatter-add. */
+#include "ops.h"
+
+#include <string.h>
+
+enum { SCATTER_COLUMNS = 128 };
+
+/* The row that id number i picks, or -1. */
+static int64_t picked_row(const struct call *call, int64_t i)
+{
+    int32_t id = ((const int32_t *)call->at.inputs[1])[i * call->node->inputs[1]->strides[0]];
+    return id >= 0 && id < th_dim(call->node->inputs[0], 0) ? id : -1;
+}
+
+static void gather_task(const void *context, int64_t task)
+{
+    const struct call *call = context;
+    th_value table = call->node->inputs[0];
+    int64_t width = th_dim(table, 1);
+    struct span span = span_of(task, rows_per_task(width), th_dim(call->node->inputs[1], 0));
+    for (int64_t i = span.first; i < span.first + span.count; i++) {
+        float *to = (float *)call->at.outputs[0] + i * width;
+        int64_t row = picked_row(call, i);
+        if (row < 0) {
+            memset(to, 0, (size_t)width * sizeof *to);
+            continue;
+        }
+        const float *from = (const float *)call->at.inputs[0] + row * table->strides[0];
+        for (int64_t column = 0; column < width; column++)
+            to[column] = from[column * table->strides[1]];
+    }
+}
+
+void run_gather(const struct call *call)
+{
+    th_value y = call->node->outputs[0];
+    parallel_for(call->threads, th_divide_up(th_dim(y, 0), rows_per_task(th_dim(y, 1))), gather_task,
+                 call);
+}
+
+/* Tasks take columns, so repeated ids are added in order. */
+static void scatter_task(const void *context, int64_t task)
+{
+    const struct call *call = context;
+    th_value rows = call->node->inputs[2];
+    int64_t width = th_dim(rows, 1), stride = rows->strides[1];
+    struct span span = span_of(task, SCATTER_COLUMNS, width);
+    for (int64_t i = 0; i < th_dim(rows, 0); i++) {
+        int64_t row = picked_row(call, i);
+        if (row < 0)
+            continue;
+        float *to = (float *)call->at.outputs[0] + row * width;
+        const float *from = (const float *)call->at.inputs[2] + i * rows->strides[0];
+        for (int64_t column = span.first; column < span.first + span.count; column++)
+            to[column] += from[column * stride];
+    }
+}
+
+void run_scatter_add(const struct call *call)
+{
+    th_value base = call->node->inputs[0];
+    if (call->at.inputs[0] != call->at.outputs[0])
+        copy_dense(call, base, call->at.inputs[0], call->at.outputs[0]);
+    parallel_for(call->threads, th_divide_up(th_dim(base, 1), SCATTER_COLUMNS), scatter_task, call);
+}

@@ -1,0 +1,53 @@
+/* How the cpu backend runs a node: by cutting it into tasks for the kernels. */
+#ifndef BACKENDS_CPU_OPS_H
+#define BACKENDS_CPU_OPS_H
+
+#include "../kernels/kernels.h"
+#include "../kernels/parallel.h"
+
+#include <trainhost/plan.h>
+
+/* The elements in a task of a streaming op: enough to repay waking a thread. */
+enum { TASK_ELEMENTS = 16384 };
+
+struct call {
+    const th_node *node;
+    th_operands at;
+    const struct kernels *kernels;
+    int threads;
+    float *workspace; /* shared by all nodes, so it holds nothing from one to the next */
+};
+
+typedef void op_function(const struct call *call);
+/* In floats. Sees only `node`, `kernels` and `threads`. */
+typedef int64_t workspace_function(const struct call *call);
+
+op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul, run_linear,
+    run_norm, run_norm_gradient, run_activation, run_dropout, run_sum_squares, run_adam,
+    run_attention, run_output_loss;
+workspace_function matmul_workspace, norm_gradient_workspace, sum_squares_workspace,
+    attention_workspace, output_loss_workspace;
+
+/* Copies x, which lies at `from`, into dense memory. */
+void copy_dense(const struct call *call, th_value x, const void *from, float *to);
+
+/* sums[c] += x[r * stride + c], over all rows, on all threads. */
+void add_rows(const struct call *call, float *sums, const float *x, int64_t rows, int64_t stride,
+              int64_t width);
+
+/* A task's part of `count` items. */
+struct span {
+    int64_t first, count;
+};
+
+static inline struct span span_of(int64_t task, int64_t each, int64_t count)
+{
+    return (struct span){task * each, th_min(each, count - task * each)};
+}
+
+static inline int64_t rows_per_task(int64_t width)
+{
+    return th_divide_up(TASK_ELEMENTS, width);
+}
+
+#endif

@@ -1,0 +1,32 @@
+AC_INIT([trainhost], [0.1.0])
+AC_CONFIG_SRCDIR([core/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+AC_CANONICAL_HOST
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static dlopen])
+TH_WARNINGS
+
+AC_OPENMP
+AS_IF([test "x$ac_cv_prog_c_openmp" = xunsupported], [AC_MSG_ERROR([the compiler needs OpenMP])])
+
+m4_define([th_missing], [AC_MSG_ERROR([$1 is missing; run scripts/install-deps])])
+PKG_CHECK_MODULES([YAML], [yaml-0.1], [], [th_missing([libyaml])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [], [th_missing([Jansson])])
+PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8], [], [th_missing([xxHash])])
+PKG_CHECK_MODULES([ZLIB], [zlib], [], [th_missing([zlib])])
+PKG_CHECK_MODULES([OPENBLAS], [openblas], [], [th_missing([OpenBLAS])])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([cmocka is missing; make check needs it])])
+AC_CHECK_HEADER([Random123/philox.h], [], [th_missing([Random123])])
+AC_CHECK_LIB([ltdl], [lt_dlopenadvise], [AC_SUBST([LTDL_LIBS], [-lltdl])], [th_missing([libltdl])])
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([sqrt], [m])
+
+AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
+
+AC_CONFIG_FILES([Makefile sdk/trainhost.pc])
+AC_OUTPUT

@@ -1,0 +1,153 @@
+/* Listing, pruning and moving checkpoints. */
+#include "model_dir.h"
+
+#include "../log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PREFIX "checkpoint_"
+
+th_path checkpoint_path(const char *model_dir, int64_t step)
+{
+    return th_path_of("%s/" PREFIX "%lld.mdl", model_dir, (long long)step);
+}
+
+/* The step in a name that is exactly PREFIX, a number and `suffix`; else -1. */
+static int64_t step_in(const char *name, const char *suffix)
+{
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+        return -1;
+    long long step = strtoll(name + strlen(PREFIX), NULL, 10);
+    return step >= 0 && strcmp(name, th_path_of(PREFIX "%lld%s", step, suffix).text) == 0 ? step : -1;
+}
+
+static int by_step(const void *a, const void *b)
+{
+    int64_t x = *(const int64_t *)a, y = *(const int64_t *)b;
+    return (x > y) - (x < y);
+}
+
+static th_status list_steps(th_arena *arena, const char *model_dir, const char *suffix,
+                            struct checkpoint_list *list, th_error *error)
+{
+    const char **names;
+    int count;
+    *list = (struct checkpoint_list){0};
+    if (!th_is_folder(model_dir))
+        return TH_OK;
+    TH_TRY(th_list_folder(arena, model_dir, &names, &count, error));
+    if (!(list->steps = th_arena_alloc(arena, (size_t)count * sizeof *list->steps)))
+        return th_out_of_memory(error);
+    for (int i = 0; i < count; i++)
+        if (step_in(names[i], suffix) >= 0)
+            list->steps[list->count++] = step_in(names[i], suffix);
+    qsort(list->steps, (size_t)list->count, sizeof *list->steps, by_step);
+    return TH_OK;
+}
+
+th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkpoint_list *list,
+                           th_error *error)
+{
+    return list_steps(arena, model_dir, ".mdl", list, error);
+}
+
+static th_status delete_oldest(const char *model_dir, const char *suffix, int64_t keep,
+                               th_error *error)
+{
+    th_arena arena = {0};
+    struct checkpoint_list list;
+    th_status status = list_steps(&arena, model_dir, suffix, &list, error);
+    for (int i = 0; status == TH_OK && i < list.count - keep; i++) {
+        th_path path = th_path_of("%s/" PREFIX "%lld%s", model_dir, (long long)list.steps[i], suffix);
+        log_line(TH_VERBOSE, "Deleting %s", path.text);
+        if (unlink(path.text) != 0 && errno != ENOENT)
+            status = th_fail_errno(error, TH_FAILED, path.text, "delete");
+    }
+    th_arena_free(&arena);
+    return status;
+}
+
+th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error)
+{
+    return delete_oldest(model_dir, ".mdl", keep, error);
+}
+
+static th_status copy_metrics(const char *model_dir, const char *folder, th_error *error)
+{
+    FILE *from = fopen(th_path_of("%s/metrics.jsonl", model_dir).text, "re");
+    if (!from)
+        return TH_OK;
+    th_draft copy;
+    th_status status = th_draft_open(&copy, th_path_of("%s/metrics.jsonl", folder).text, error);
+    for (int c; status == TH_OK && (c = getc(from)) != EOF;)
+        putc(c, copy.stream);
+    fclose(from);
+    return status == TH_OK ? th_draft_commit(&copy, error) : status;
+}
+
+static th_status move_aside(const char *model_dir, struct checkpoint_list list, int64_t from, th_error *error)
+{
+    th_path folder = {""};
+    for (int i = 0; i < list.count; i++) {
+        if (list.steps[i] < from)
+            continue;
+        if (!folder.text[0]) {
+            TH_TRY(make_dated_folder(th_path_of("%s/replaced", model_dir).text, &folder, error));
+            TH_TRY(copy_metrics(model_dir, folder.text, error));
+        }
+        th_path path = checkpoint_path(model_dir, list.steps[i]);
+        if (rename(path.text, checkpoint_path(folder.text, list.steps[i]).text) != 0)
+            return th_fail_errno(error, TH_FAILED, path.text, "move");
+    }
+    if (folder.text[0])
+        log_line(TH_WARNING, "Moved the checkpoints that this run replaces to %s", folder.text);
+    return TH_OK;
+}
+
+th_status set_checkpoints_aside(const char *model_dir, int64_t from, th_error *error)
+{
+    th_arena arena = {0};
+    struct checkpoint_list list;
+    th_status status = list_checkpoints(&arena, model_dir, &list, error);
+    if (status == TH_OK)
+        status = move_aside(model_dir, list, from, error);
+    th_arena_free(&arena);
+    return status;
+}
+
+th_status claim_model_dir(const char *model_dir, int *lock, th_error *error)
+{
+    TH_TRY(th_make_folder(model_dir, error));
+    if ((*lock = open(model_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return th_fail_errno(error, TH_FAILED, model_dir, "open");
+    /* Any other failure is a file system without locks, where the run goes on unguarded. */
+    if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: another trainhost is training here; wait for it, or choose another "
+                       "folder with -o",
+                       model_dir);
+    return delete_oldest(model_dir, ".mdl.tmp", 0, error);
+}
+
+th_status make_dated_folder(const char *parent, th_path *folder, th_error *error)
+{
+    TH_TRY(th_make_folder(parent, error));
+    time_t now = time(NULL);
+    struct tm local;
+    char date[32];
+    strftime(date, sizeof date, "%Y%m%d_%H%M%S", localtime_r(&now, &local));
+    *folder = th_path_of("%s/%s", parent, date);
+    for (int number = 2; mkdir(folder->text, 0777) != 0; number++) {
+        if (errno != EEXIST)
+            return th_fail_errno(error, TH_FAILED, folder->text, "create the folder");
+        *folder = th_path_of("%s/%s_%d", parent, date, number);
+    }
+    return TH_OK;
+}

@@ -1,0 +1,32 @@
+/* The checkpoints in a model_dir, as files. */
+#ifndef CORE_CHECKPOINTS_MODEL_DIR_H
+#define CORE_CHECKPOINTS_MODEL_DIR_H
+
+#include <trainhost/files.h>
+
+struct checkpoint_list {
+    int count;
+    int64_t *steps; /* rising */
+};
+
+th_path checkpoint_path(const char *model_dir, int64_t step);
+
+/* A folder that does not exist has none. */
+th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkpoint_list *list,
+                           th_error *error);
+
+/* Deletes all but the newest `keep`. */
+th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error);
+
+/* Moves checkpoints from step `from` on into a new folder under
+ * replaced/, with a copy of metrics.jsonl. Does nothing if there are none. */
+th_status set_checkpoints_aside(const char *model_dir, int64_t from, th_error *error);
+
+/* Creates the folder and claims it for this training until `*lock` is closed, or the process ends.
+ * Clears away the half-written checkpoints of a killed run. */
+th_status claim_model_dir(const char *model_dir, int *lock, th_error *error);
+
+/* Creates PARENT/YYYYmmdd_HHMMSS, with a number after it if that is taken. */
+th_status make_dated_folder(const char *parent, th_path *folder, th_error *error);
+
+#endif

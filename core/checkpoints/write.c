@@ -1,0 +1,165 @@
+/* Writing a checkpoint: the header with blank checksums, the tensors a piece at a time, then the
+ * header again. */
+#include "../plugins/host.h"
+#include "format.h"
+
+#include <string.h>
+
+struct writer {
+    th_safetensors content;
+    const struct device *device;
+    const th_job *job;
+    int64_t step;
+    int first_checksum; /* the metadata entry of tensor 0 */
+    XXH3_state_t *hash;
+    void *piece;
+    th_draft draft;
+};
+
+static void add_tensor(th_safetensors *content, th_stored_tensor tensor)
+{
+    if (content->tensor_count > 0) {
+        const th_stored_tensor *last = &content->tensors[content->tensor_count - 1];
+        tensor.offset = last->offset + last->bytes;
+    }
+    th_stored_tensor *tensors =
+        th_arena_grow(&content->arena, content->tensors, content->tensor_count, sizeof tensor);
+    if (tensors) {
+        tensors[content->tensor_count++] = tensor;
+        content->tensors = tensors;
+    }
+}
+
+static void add_metadata(th_safetensors *content, const char *key, const char *value)
+{
+    th_metadata *entries =
+        th_arena_grow(&content->arena, content->metadata, content->metadata_count, sizeof *entries);
+    if (entries) {
+        entries[content->metadata_count++] =
+            (th_metadata){key, th_arena_printf(&content->arena, "%s", value)};
+        content->metadata = entries;
+    }
+}
+
+static void list_tensors(struct writer *w)
+{
+    th_safetensors *content = &w->content;
+    for (int i = 0; i < w->job->state_count; i++) {
+        const th_state *state = w->job->states[i];
+        if (state->kind != TH_STATE_SCRATCH)
+            add_tensor(content, (th_stored_tensor){state->name, stored_type(state->type),
+                                                   state->shape, 0, state->bytes});
+    }
+    for (const struct asset *asset = host_assets(); asset; asset = asset->next) {
+        const char *name = th_arena_printf(&content->arena, ASSET_PREFIX "%s", asset->name);
+        int64_t bytes = (int64_t)asset->bytes;
+        add_tensor(content, (th_stored_tensor){name, "U8", TH_SHAPE(bytes), 0, bytes});
+    }
+}
+
+static void list_metadata(struct writer *w, const struct checkpoint_facts *facts)
+{
+    th_safetensors *content = &w->content;
+    th_arena *arena = &content->arena;
+    add_metadata(content, KEY_CHECKSUM, checksum_text(0).text);
+    add_metadata(content, KEY_FORMAT, th_arena_printf(arena, "%d", FORMAT_VERSION));
+    add_metadata(content, KEY_WRITER, th_version());
+    add_metadata(content, KEY_MODEL, facts->model);
+    add_metadata(content, KEY_FINGERPRINT, checksum_text(facts->data_fingerprint).text);
+    add_metadata(content, KEY_PARAMS, th_config_json(arena, facts->params));
+    for (const struct position_key *key = position_keys; key->name; key++) {
+        int64_t value;
+        memcpy(&value, (const char *)&facts->position + key->offset, sizeof value);
+        add_metadata(content, key->name, th_arena_printf(arena, "%lld", (long long)value));
+    }
+    w->first_checksum = content->metadata_count;
+    for (int i = 0; i < content->tensor_count; i++)
+        add_metadata(content, th_arena_printf(arena, CHECKSUM_PREFIX "%s", content->tensors[i].name),
+                     checksum_text(0).text);
+}
+
+static bool all_finite(const void *data, int64_t count)
+{
+    const uint32_t *bits = data, exponent = 0x7F800000;
+    uint32_t any = 0;
+    for (int64_t i = 0; i < count; i++)
+        any |= (bits[i] & exponent) == exponent;
+    return !any;
+}
+
+static th_status write_bytes(struct writer *w, const void *data, size_t bytes, th_error *error)
+{
+    XXH3_64bits_update(w->hash, data, bytes);
+    if (fwrite(data, 1, bytes, w->draft.stream) != bytes)
+        return th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
+    return TH_OK;
+}
+
+static th_status write_state(struct writer *w, int number, th_error *error)
+{
+    const th_state *state = w->job->states[number];
+    for (int64_t done = 0; done < state->bytes; done += PIECE_BYTES) {
+        int64_t bytes = th_min(PIECE_BYTES, state->bytes - done);
+        TH_TRY(device_read(w->device, number, done, bytes, w->piece, error));
+        if (state->type == TH_F32 && !all_finite(w->piece, bytes / 4))
+            return th_fail(error, TH_FAILED,
+                           "step %lld left a NaN or infinity in %s, so it is not saved; lower the "
+                           "learning rate",
+                           (long long)w->step, state->name);
+        TH_TRY(write_bytes(w, w->piece, (size_t)bytes, error));
+    }
+    return TH_OK;
+}
+
+static void set_checksum(struct writer *w, int entry, uint64_t checksum)
+{
+    w->content.metadata[entry].value =
+        th_arena_printf(&w->content.arena, "%s", checksum_text(checksum).text);
+}
+
+static th_status write_content(struct writer *w, th_error *error)
+{
+    TH_TRY(th_safetensors_write_header(&w->content, w->draft.stream, error));
+    for (int i = 0; i < w->content.tensor_count; i++) {
+        const th_stored_tensor *tensor = &w->content.tensors[i];
+        const char *asset = after_prefix(tensor->name, ASSET_PREFIX);
+        size_t bytes = 0;
+        const void *data = asset ? host.asset(asset, &bytes) : NULL;
+        checksum_start(w->hash, tensor);
+        TH_TRY(data ? write_bytes(w, data, bytes, error)
+                    : write_state(w, th_find_state(w->job, tensor->name), error));
+        set_checksum(w, w->first_checksum + i, XXH3_64bits_digest(w->hash));
+    }
+    set_checksum(w, 0, metadata_checksum(&w->content));
+    if (w->content.arena.failed)
+        return th_out_of_memory(error);
+    if (fseek(w->draft.stream, 0, SEEK_SET) != 0)
+        return th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
+    return th_safetensors_write_header(&w->content, w->draft.stream, error);
+}
+
+static th_status write_file(struct writer *w, const char *path, th_error *error)
+{
+    if (!w->hash || w->content.arena.failed)
+        return th_out_of_memory(error);
+    TH_TRY(th_draft_open(&w->draft, path, error));
+    th_status status = write_content(w, error);
+    if (status == TH_OK)
+        return th_draft_commit(&w->draft, error);
+    th_draft_discard(&w->draft);
+    return status;
+}
+
+th_status checkpoint_write(const char *path, const struct device *device, const th_job *job,
+                           const struct checkpoint_facts *facts, th_error *error)
+{
+    struct writer w = {
+        .device = device, .job = job, .step = facts->position.step, .hash = XXH3_createState()};
+    w.piece = th_arena_alloc(&w.content.arena, PIECE_BYTES);
+    list_tensors(&w);
+    list_metadata(&w, facts);
+    th_status status = write_file(&w, path, error);
+    XXH3_freeState(w.hash);
+    th_arena_free(&w.content.arena);
+    return status;
+}

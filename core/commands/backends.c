@@ -1,0 +1,63 @@
+/* trainhost backends [--json] */
+#include "../params/flags.h"
+#include "../plugins/device.h"
+#include "../plugins/loader.h"
+#include "commands.h"
+
+#include <jansson.h>
+
+enum { MAX_DEVICES = 64 };
+
+struct listing {
+    const struct loaded *file;
+    const char *reason; /* null if it can run */
+    th_device_info devices[MAX_DEVICES];
+    int count;
+};
+
+static void print_text(const struct listing *l)
+{
+    printf("%-10s %s%s\n", l->file->name, l->reason ? "cannot run: " : "",
+           l->reason ? l->reason : l->file->table->summary);
+    for (int i = 0; i < l->count; i++)
+        printf("%10s device %d: %s, %s\n", "", i, l->devices[i].name,
+               th_bytes_text(l->devices[i].memory_bytes).text);
+    printf("%10s %s\n", "", l->file->path);
+}
+
+static json_t *as_json(const struct listing *l)
+{
+    json_t *devices = json_array();
+    for (int i = 0; i < l->count; i++)
+        json_array_append_new(devices, json_pack("{s:s, s:I}", "name", l->devices[i].name,
+                                                 "memory_bytes", (json_int_t)l->devices[i].memory_bytes));
+    /* A path need not be UTF-8, and then json_string gives null. */
+    return json_pack("{s:o?, s:b, s:o?, s:o, s:o?}", "name", json_string(l->file->name), "available",
+                     !l->reason, "reason", json_string(l->reason), "devices", devices, "path",
+                     json_string(l->file->path));
+}
+
+th_status command_backends(th_arena *arena, char **arguments, th_error *error)
+{
+    static const th_key keys[] = {{"json", TH_BOOL}, {0}};
+    const char *operand;
+    th_config *options;
+    TH_TRY(flags_read(arena, arguments, &(struct flag_rules){(const th_key *[]){keys, NULL}}, &operand,
+                      &options, error));
+    json_t *list = th_config_bool(options, "json") ? json_array() : NULL;
+    for (const struct loaded *file = loader_all(TH_PLUGIN_BACKEND); file; file = file->next) {
+        struct listing listing = {file, file->problem};
+        th_error problem = {0};
+        if (file->table && device_list((const th_backend *)file->table, listing.devices, MAX_DEVICES,
+                                       &listing.count, &problem) != TH_OK)
+            listing = (struct listing){file, problem.message};
+        if (list)
+            json_array_append_new(list, as_json(&listing));
+        else
+            print_text(&listing);
+    }
+    if (list && json_dumpf(list, stdout, JSON_INDENT(2)) == 0)
+        putchar('\n');
+    json_decref(list);
+    return TH_OK;
+}

@@ -1,0 +1,75 @@
+/* trainhost --help */
+#include "../params/keys.h"
+#include "catalog.h"
+#include "commands.h"
+
+#include <string.h>
+
+enum { TEXT_COLUMN = 30, LINE_WIDTH = 100 };
+
+static const char usage[] =
+    "usage: trainhost [CPU|GPU|CSX] --params FILE [flags]   train or evaluate\n"
+    "       trainhost generate CHECKPOINT [flags]           sample text\n"
+    "       trainhost inspect CHECKPOINT                    verify a checkpoint and list it\n"
+    "       trainhost backends [--json]                     list backends and their devices\n"
+    "       trainhost schema [--markdown]                   print the params file's JSON Schema\n"
+    "       trainhost --help | --version\n"
+    "\n"
+    "CHECKPOINT is a file, or a model_dir for its newest.\n"
+    "\n"
+    "flags\n"
+    "  -p, --params FILE           The params file: YAML, with the sections below.\n"
+    "  -m, --mode MODE             train, eval, train_and_eval or eval_all.\n"
+    "  -o, --model_dir DIR         Where output goes. A rerun resumes there.\n"
+    "  --backend NAME              A backend's name or path.\n"
+    "  --model NAME                Sets model.name.\n"
+    "  --set KEY=VALUE             Sets any dotted key to a YAML value. Repeatable.\n"
+    "  --KEY VALUE                 Sets any key of runconfig.\n"
+    "\n"
+    "Exit status: 0 done; 1 the run failed; 2 bad flags, params or data; 3 the backend is missing\n"
+    "or has no device; 128 + the signal after a stop by signal.\n";
+
+static void print_wrapped(const char *text, int column)
+{
+    if (column >= TEXT_COLUMN) {
+        putchar('\n');
+        column = 0;
+    }
+    while (*text) {
+        int length = (int)strcspn(text, " ");
+        if (column >= TEXT_COLUMN && column + 1 + length > LINE_WIDTH) {
+            putchar('\n');
+            column = 0;
+        }
+        column += printf("%*s%.*s", (int)th_max(1, TEXT_COLUMN - column), "", length, text);
+        text += length + (text[length] != '\0');
+    }
+    putchar('\n');
+}
+
+static void print_keys(th_arena *arena, const th_key *keys, const char *prefix)
+{
+    const th_key *shown = NULL; /* neighbours often share their members */
+    for (const th_key *key = keys; key->name; key++) {
+        print_wrapped(key_description(arena, key), printf("  %s%s", prefix, key->name));
+        if (key->members && key->members != shown)
+            print_keys(arena, shown = key->members, "  .");
+    }
+}
+
+th_status command_help(th_arena *arena, char **arguments, th_error *error)
+{
+    bool generates = strcmp(arguments[0], "generate") == 0;
+    fputs(generates ? "usage: trainhost generate CHECKPOINT [flags]\n" : usage, stdout);
+    printf("\nflags of generate\n");
+    print_keys(arena, generate_keys, "--");
+    for (const struct key_group *group = generates ? NULL : catalog(arena); group; group = group->next) {
+        printf("\n%s\n", group_title(arena, group));
+        if (group->plugin)
+            printf("  %s\n", group->plugin->summary);
+        if (*group_presets(arena, group))
+            printf("  Presets: %s.\n", group_presets(arena, group));
+        print_keys(arena, group->keys, strcmp(group->section, "runconfig") == 0 ? "--" : "");
+    }
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
+}

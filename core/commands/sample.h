@@ -1,0 +1,26 @@
+/* Drawing a token from logits, and printing tokens as text. */
+#ifndef CORE_COMMANDS_SAMPLE_H
+#define CORE_COMMANDS_SAMPLE_H
+
+#include <trainhost/config.h>
+
+struct candidate {
+    double weight;
+    int32_t id;
+};
+
+/* Token number `number` of a text, by the checked generate_keys. `scratch` has room for `count`.
+ * -1 if a logit is not finite. */
+int32_t sample_token(const th_config *options, int64_t number, const float *logits, int64_t count,
+                     struct candidate *scratch);
+
+/* Tokens may end inside a character, and a model may make bytes that are none. Starts zeroed. */
+struct text_printer {
+    unsigned char pending[4];
+    int length;
+};
+
+/* Prints whole characters, and U+FFFD for the rest. On a terminal, control characters too. */
+void print_text(struct text_printer *printer, const char *bytes, int64_t count);
+
+#endif

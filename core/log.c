@@ -1,0 +1,184 @@
+/* Writing the log. */
+#include "log.h"
+
+#include "checkpoints/model_dir.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+static const struct {
+    const char *name;
+    th_level level;
+} levels[] = {{"TRACE", TH_TRACE},      {"DEBUG", TH_DEBUG},     {"VERBOSE", TH_VERBOSE},
+              {"INFO", TH_INFO},        {"WARNING", TH_WARNING}, {"ERROR", TH_ERROR},
+              {"CRITICAL", TH_CRITICAL}};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int64_t threshold = TH_INFO;
+static bool all_to_stderr;
+static char status_line[1024];
+/* Until run.log opens, `file` gathers its first lines in `early`. */
+static FILE *file;
+static char *early;
+static size_t early_length;
+
+void log_set_level(const th_config *section)
+{
+    const th_config *value = th_config_get(section, "logging");
+    if (value && value->type == TH_INTEGER)
+        threshold = value->integer;
+    for (int i = 0; i < TH_COUNT(levels); i++)
+        if (th_config_is(section, "logging", levels[i].name))
+            threshold = levels[i].level;
+}
+
+void log_to_stderr(void)
+{
+    all_to_stderr = true;
+}
+
+static void write_prefix(FILE *stream, th_level level)
+{
+    if (level == TH_INFO && getenv("USE_SHORT_INFO_LOGGING"))
+        return;
+    int named = TH_COUNT(levels) - 1;
+    while (named > 0 && levels[named].level > level)
+        named--;
+    struct timespec now;
+    struct tm local;
+    char when[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(when, sizeof when, "%Y-%m-%d %H:%M:%S", localtime_r(&now.tv_sec, &local));
+    fprintf(stream, "%s,%03ld %s:   ", when, now.tv_nsec / 1000000, levels[named].name);
+}
+
+/* Messages quote users' files, whose control characters must not reach a terminal. */
+static void write_text(FILE *stream, const char *text)
+{
+    for (; *text; text++)
+        putc((unsigned char)*text < ' ' && *text != '\n' ? '?' : *text, stream);
+    putc('\n', stream);
+    fflush(stream);
+}
+
+static void write_to_file(th_level level, const char *text)
+{
+    if (!file)
+        file = open_memstream(&early, &early_length);
+    if (file) {
+        write_prefix(file, level);
+        write_text(file, text);
+    }
+}
+
+static void draw_status(const char *line)
+{
+    printf("\r%s\033[K", line);
+    fflush(stdout);
+}
+
+static void write_everywhere(th_level level, const char *text, bool prefixed)
+{
+    FILE *console = level >= TH_WARNING || all_to_stderr ? stderr : stdout;
+    pthread_mutex_lock(&lock);
+    if (status_line[0])
+        draw_status("");
+    if (prefixed)
+        write_prefix(console, level);
+    write_text(console, text);
+    if (status_line[0])
+        draw_status(status_line);
+    write_to_file(level, text);
+    pthread_mutex_unlock(&lock);
+}
+
+void log_line(th_level level, const char *format, ...)
+{
+    if (level < threshold)
+        return;
+    char text[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    write_everywhere(level, text, true);
+}
+
+void log_fatal(const th_error *error)
+{
+    log_show_status("");
+    write_everywhere(TH_ERROR, error->message, false);
+}
+
+int log_terminal_width(void)
+{
+    const char *terminal = getenv("TERM");
+    struct winsize size;
+    if (threshold > TH_INFO || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 ||
+        (terminal && strcmp(terminal, "dumb") == 0))
+        return 0;
+    return size.ws_col ? size.ws_col : 80;
+}
+
+void log_show_status(const char *line)
+{
+    pthread_mutex_lock(&lock);
+    if (line[0] || status_line[0])
+        draw_status(line);
+    snprintf(status_line, sizeof status_line, "%s", line);
+    pthread_mutex_unlock(&lock);
+}
+
+void log_record(const char *line)
+{
+    pthread_mutex_lock(&lock);
+    if (TH_INFO >= threshold)
+        write_to_file(TH_INFO, line);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Links are a convenience that some file systems lack, so a failure passes. Anything else of that
+ * name stays. */
+static void point_link(const char *model_dir, const char *name, const char *target)
+{
+    th_path link = th_path_of("%s/%s", model_dir, name);
+    char old;
+    if (readlink(link.text, &old, 1) >= 0)
+        unlink(link.text);
+    if (symlink(target, link.text) != 0)
+        log_line(TH_DEBUG, "cannot make the link %s", link.text);
+}
+
+th_status log_open(const char *model_dir, const char *mode, th_error *error)
+{
+    th_path folder;
+    TH_TRY(make_dated_folder(th_path_of("%s/logs/%s", model_dir, mode).text, &folder, error));
+    th_path path = th_path_of("%s/run.log", folder.text);
+    FILE *opened = fopen(path.text, "we");
+    if (!opened)
+        return th_fail_errno(error, TH_FAILED, path.text, "create");
+    pthread_mutex_lock(&lock);
+    if (file && fclose(file) == 0 && early)
+        fputs(early, opened);
+    file = opened;
+    pthread_mutex_unlock(&lock);
+
+    const char *date = strrchr(folder.text, '/') + 1;
+    point_link(model_dir, "logs/latest", th_path_of("%s/%s", mode, date).text);
+    point_link(model_dir, "latest_run.log", th_path_of("logs/%s/%s/run.log", mode, date).text);
+    point_link(model_dir, "cerebras_logs", "logs");
+    return TH_OK;
+}
+
+void log_close(void)
+{
+    if (file)
+        fclose(file);
+    free(early);
+    file = NULL;
+    early = NULL;
+}

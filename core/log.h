@@ -1,0 +1,28 @@
+/* The log: the console, run.log, and a status line under them on a terminal. Safe on any thread. */
+#ifndef CORE_LOG_H
+#define CORE_LOG_H
+
+#include <trainhost/plugin.h>
+
+void log_line(th_level level, const char *format, ...) TH_PRINTF(2, 3);
+
+/* Takes the checked `logging` key of a section. */
+void log_set_level(const th_config *section);
+/* For a command whose standard output is its result. */
+void log_to_stderr(void);
+
+/* Starts logs/MODE/TIME/run.log with the lines so far, and points the links at it. */
+th_status log_open(const char *model_dir, const char *mode, th_error *error);
+void log_close(void);
+
+/* Shows the error that ends the program, whatever the level. */
+void log_fatal(const th_error *error);
+
+/* As in th_host. */
+int log_terminal_width(void);
+void log_show_status(const char *line);
+void log_record(const char *line);
+
+#define LOG_LEVELS "TRACE|DEBUG|VERBOSE|INFO|WARNING|ERROR|CRITICAL"
+
+#endif

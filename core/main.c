@@ -1,0 +1,69 @@
+/* The trainhost program: picks a command, and turns its result into an exit status. */
+#include "commands/commands.h"
+#include "log.h"
+#include "plugins/host.h"
+#include "plugins/loader.h"
+#include "stop.h"
+
+#include <string.h>
+#include <trainhost/files.h>
+
+static const struct {
+    const char *name;
+    command_function *run;
+} commands[] = {{"backends", command_backends},
+                {"schema", command_schema},
+                {"inspect", command_inspect},
+                {"generate", command_generate}};
+
+static bool has_flag(char **arguments, const char *flag)
+{
+    for (; *arguments; arguments++)
+        if (strcmp(*arguments, flag) == 0)
+            return true;
+    return false;
+}
+
+static th_status dispatch(th_arena *arena, char **arguments, th_error *error)
+{
+    if (!arguments[0])
+        return th_fail(error, TH_BAD_INPUT,
+                       "usage: trainhost --params FILE [flags]; trainhost --help says more");
+    if (has_flag(arguments, "--help") || has_flag(arguments, "-h"))
+        return command_help(arena, arguments, error);
+    if (strcmp(arguments[0], "--version") == 0) {
+        printf("trainhost %s\n", th_version());
+        return TH_OK;
+    }
+    for (int i = 0; i < TH_COUNT(commands); i++) {
+        if (strcmp(arguments[0], commands[i].name) == 0) {
+            log_to_stderr();
+            TH_TRY(commands[i].run(arena, arguments + 1, error));
+            bool written = fflush(stdout) == 0 && !ferror(stdout);
+            return written ? TH_OK : th_fail_errno(error, TH_FAILED, "standard output", "write");
+        }
+    }
+    return command_run(arena, arguments, error);
+}
+
+static int exit_status(th_status status)
+{
+    if (status == TH_OK)
+        return stop_signal() ? 128 + stop_signal() : 0;
+    return status == TH_FAILED ? 1 : status == TH_UNAVAILABLE ? 3 : 2;
+}
+
+int main(int count, char **arguments)
+{
+    th_arena arena = {0};
+    th_error error = {0};
+    stop_install();
+    th_status status = dispatch(&arena, arguments + (count > 0), &error);
+    if (status != TH_OK)
+        log_fatal(&error);
+    log_close();
+    host_free();
+    loader_free();
+    th_arena_free(&arena);
+    return exit_status(status);
+}

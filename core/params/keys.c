@@ -1,0 +1,114 @@
+/* The core's keys. */
+#include "keys.h"
+
+#include "../log.h"
+#include "../plugins/loader.h"
+
+#define MAX_STEPS (INT64_C(1) << 40)
+
+const th_key run_keys[] = {
+    {"mode", TH_STRING, .help = "train_and_eval if unset and there is an eval_input, else train.",
+     .choices = "train|eval|train_and_eval|eval_all"},
+    {"model_dir", TH_STRING, 0, "model_dir", .help = "Where output goes. A rerun resumes there."},
+    {"backend", TH_STRING, .help = "A backend's name or path. It wins over target_device."},
+    {"target_device", TH_STRING, 0, "CPU", "The backend that has this alias.",
+     .choices = "CPU|GPU|CSX"},
+    {"validate_only", TH_BOOL, 0, "false", .help = "Check the params, graph and data, and stop."},
+    {"compile_only", TH_BOOL, 0, "false", .help = "Also compile, report the memory, and stop."},
+    {"seed", TH_INTEGER, 0, "0", .help = "For initial weights, the order of data, and dropout."},
+    {"max_steps", TH_INTEGER, TH_KEY_POSITIVE, .help = "Train until this global step.",
+     .maximum = MAX_STEPS},
+    {"num_steps", TH_INTEGER, TH_KEY_POSITIVE, .help = "Train this many more steps.",
+     .maximum = MAX_STEPS},
+    {"num_epochs", TH_INTEGER, TH_KEY_POSITIVE, .help = "Train this many epochs in all.",
+     .maximum = 1 << 20},
+    {"steps_per_epoch", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "The steps that num_epochs counts as one; the data's batches if unset.",
+     .maximum = MAX_STEPS},
+    {"eval_steps", TH_INTEGER, TH_KEY_POSITIVE, .help = "Evaluate on at most this many batches."},
+    {"eval_frequency", TH_INTEGER | TH_NUMBER, TH_KEY_POSITIVE,
+     .help = "Steps between evaluations, or a share of the run. There is always one at the end.",
+     .maximum = MAX_STEPS},
+    {"log_steps", TH_INTEGER, TH_KEY_POSITIVE, "1",
+     .help = "Steps between logged steps. The last is always logged."},
+    {"logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "INFO",
+     "The lowest level logged; as numbers 5, 10, 15, 20, 30, 40 and 50.", .choices = LOG_LEVELS},
+    {"checkpoint_steps", TH_INTEGER, TH_KEY_NOT_NEGATIVE,
+     .help = "Steps between checkpoints; every 30 minutes if unset; 0 for none, even at the end."},
+    {"max_checkpoints", TH_INTEGER, TH_KEY_POSITIVE, .help = "Keep only this many, the newest."},
+    {"save_initial_checkpoint", TH_BOOL, 0, "false", .help = "Save before the first step."},
+    {"checkpoint_path", TH_STRING,
+     .help = "A checkpoint, a model_dir or a safetensors file to start from or evaluate."},
+    {"load_checkpoint_states", TH_STRING | TH_LIST, 0, "all",
+     .help = "What to take from checkpoint_path, with commas between: model, optimizer, "
+             "lr_scheduler, dataloader, global_step, or all."},
+    {"autoload_last_checkpoint", TH_BOOL, 0, "true",
+     .help = "Resume from model_dir's newest checkpoint."},
+    {"disable_strict_checkpoint_loading", TH_BOOL, 0, "false",
+     .help = "Let a checkpoint lack tensors, or have extra ones."},
+    {"save_stream", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0",
+     .help = "Write this many first batches of each input to model_dir/stream."},
+    {"num_replicas", TH_INTEGER, 0, "1", "Copies of the model, or -1 for the backend's best number.",
+     .maximum = 1 << 20},
+    {"multireplica", TH_BOOL, 0, "false", .help = "The same as num_replicas: -1."},
+    {0},
+};
+
+const th_key model_keys[] = {
+    {"name", TH_STRING, .help = "A model plugin's name or path; recognised from the keys if unset."},
+    {"preset", TH_STRING, .help = "A known shape. Other keys override it."},
+    {"mixed_precision", TH_BOOL, 0, "false",
+     .help = "Asks for 16-bit arithmetic. The run stays in fp32, and the log says so."},
+    {"fp16_type", TH_STRING, .help = "No effect in fp32.", .choices = "float16|bfloat16|cbfloat16"},
+    {0},
+};
+
+const th_key input_keys[] = {
+    {"data_processor", TH_STRING,
+     .help = "A data plugin's name or path. If unset, train_input's, or else the model's usual one."},
+    {"batch_size", TH_INTEGER, TH_KEY_REQUIRED | TH_KEY_POSITIVE,
+     .help = "The global batch. eval_input takes train_input's if unset.", .maximum = INT32_MAX},
+    {"micro_batch_size", TH_INTEGER | TH_STRING | TH_NULL, TH_KEY_POSITIVE, "auto",
+     "Rows computed at once; auto halves the batch until it fits, and null never splits it.",
+     .choices = "auto"},
+    {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "Tokens in a sample; the model's longest if unset."},
+    {"shuffle", TH_BOOL, .help = "A new order each epoch. If unset, true for training alone."},
+    {"shuffle_seed", TH_INTEGER, .help = "runconfig.seed if unset."},
+    {"drop_last", TH_BOOL,
+     .help = "Skip an epoch's short last batch. If unset, true for training alone."},
+    {"drop_last_batch", TH_BOOL, .help = "Another name for drop_last."},
+    {"num_workers", TH_INTEGER, TH_KEY_NOT_NEGATIVE, .help = "No effect: one thread prefetches."},
+    {"prefetch_factor", TH_INTEGER, TH_KEY_NOT_NEGATIVE, .help = "No effect."},
+    {"persistent_workers", TH_BOOL, .help = "No effect."},
+    {0},
+};
+
+const th_key generate_keys[] = {
+    {"prompt", TH_STRING, 0, "''", .help = "The text to go on from."},
+    {"max_tokens", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "256", .help = "How many tokens to add."},
+    {"temperature", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "1", .help = "0 always takes the likeliest."},
+    {"top_k", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0", .help = "Draw from this many likeliest; 0: all."},
+    {"top_p", TH_NUMBER, TH_KEY_POSITIVE, "1",
+     "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
+    {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
+    {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
+    {"logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "INFO",
+     "The lowest level logged, to standard error.", .choices = LOG_LEVELS},
+    {0},
+};
+
+const th_key *const *run_key_tables(th_arena *arena)
+{
+    size_t count = 1;
+    for (const struct loaded *file = loader_all(TH_PLUGIN_REPORTER); file; file = file->next)
+        count++;
+    const th_key **tables = th_arena_alloc(arena, (count + 1) * sizeof(th_key *)), **end = tables;
+    if (!tables)
+        return NULL;
+    *end++ = run_keys;
+    for (const struct loaded *file = loader_all(TH_PLUGIN_REPORTER); file; file = file->next)
+        if (file->table)
+            *end++ = file->table->keys;
+    return tables;
+}

@@ -1,0 +1,12 @@
+/* The keys that the core itself declares. Plugins declare the rest. */
+#ifndef CORE_PARAMS_KEYS_H
+#define CORE_PARAMS_KEYS_H
+
+#include <trainhost/config.h>
+
+extern const th_key run_keys[], model_keys[], input_keys[], generate_keys[];
+
+/* The tables of `runconfig`: the core's and every reporter's. Null if memory has run out. */
+const th_key *const *run_key_tables(th_arena *arena);
+
+#endif

@@ -1,0 +1,220 @@
+/* The sections of a params file, runconfig, and the choice of backend. */
+#include "setup.h"
+
+#include "../checkpoints/checkpoint.h"
+#include "../log.h"
+#include "../plugins/host.h"
+#include "../plugins/loader.h"
+#include "keys.h"
+
+#include <math.h>
+#include <string.h>
+#include <trainhost/optimizer.h>
+
+static const th_key sections[] = {{"model"},      {"optimizer"}, {"train_input"},
+                                  {"eval_input"}, {"runconfig"}, {0}};
+
+/* Sections of the Model Zoo's that would change the result, and so cannot pass for a backend's. */
+static const th_key unsupported[] = {
+    {"trainer", .help = "this layout is not supported; write the five sections model, optimizer, "
+                        "train_input, eval_input and runconfig"},
+    {"sparsity", .help = "sparse training is not supported; remove the section"},
+    {0},
+};
+
+th_config *setup_section(const struct setup *setup, const char *name, th_error *error)
+{
+    if (!th_config_get(setup->root, name))
+        th_config_put(setup->root, name, th_config_new(setup->arena, TH_MAP, NULL, NULL));
+    th_config *section = th_config_find(setup->root, name);
+    if (!section || section->type == TH_MAP)
+        return section;
+    th_config_fail(error, section, NULL, "expected a section of indented \"key: value\" lines");
+    return NULL;
+}
+
+static bool is_installed_backend(const char *name)
+{
+    const struct loaded *file = loader_all(TH_PLUGIN_BACKEND);
+    while (file && strcmp(file->name, name) != 0)
+        file = file->next;
+    return file != NULL;
+}
+
+static bool is_core_section(const th_config *value)
+{
+    return th_key_find((const th_key *[]){sections, NULL}, value->key) != NULL;
+}
+
+/* Any other map may be the section of a backend that this machine lacks. */
+static void check_sections(const struct setup *setup, th_error *error)
+{
+    const th_key *run_table[] = {run_keys, NULL};
+    for (th_config *value = setup->root->first; value; value = value->next) {
+        int distance;
+        const th_key *nearest = th_key_nearest((const th_key *[]){sections, NULL}, value->key, &distance);
+        const th_key *refused = th_key_find((const th_key *[]){unsupported, NULL}, value->key);
+        if (is_core_section(value))
+            continue;
+        if (refused) {
+            th_config_fail(error, value, NULL, "%s", refused->help);
+        } else if (distance <= 2 || (distance <= 5 && strlen(value->key) >= 8)) {
+            th_config_fail(error, value, NULL, "unknown section; did you mean %s?", nearest->name);
+            if (!th_config_find(setup->root, nearest->name))
+                value->key = nearest->name;
+        } else if (th_key_find(run_table, value->key)) {
+            th_config_fail(error, value, NULL, "belongs in a section: runconfig.%s", value->key);
+        } else if (!(value->type & (TH_MAP | TH_NULL))) {
+            th_config_fail(error, value, NULL,
+                           "unknown section; a key belongs under model, optimizer, train_input, "
+                           "eval_input, runconfig or a backend's name");
+        }
+    }
+}
+
+static void read_mode(struct setup *setup)
+{
+    static const char *const names[] = {"train", "eval", "train_and_eval", "eval_all"};
+    setup->mode = th_config_get(setup->root, "eval_input") ? MODE_TRAIN_AND_EVAL : MODE_TRAIN;
+    for (int mode = 0; mode < TH_COUNT(names); mode++)
+        if (th_config_is(setup->run, "mode", names[mode]))
+            setup->mode = (enum mode)mode;
+    if (!th_config_get(setup->run, "mode"))
+        th_config_put(setup->run, "mode", th_config_new(setup->arena, TH_STRING, names[setup->mode], NULL));
+    setup->trains = setup->mode == MODE_TRAIN || setup->mode == MODE_TRAIN_AND_EVAL;
+    setup->evaluates = setup->mode != MODE_TRAIN;
+}
+
+static void check_run(struct setup *setup, th_error *error)
+{
+    const th_config *run = setup->run;
+    bool steps = th_config_get(run, "num_steps"), epochs = th_config_get(run, "num_epochs");
+    bool dry = th_config_bool(run, "validate_only") || th_config_bool(run, "compile_only");
+    if (setup->trains && !dry && !steps && !epochs && !th_config_get(run, "max_steps"))
+        th_config_fail(error, run, "max_steps", "missing; set max_steps, num_steps or num_epochs");
+    if (steps && epochs)
+        th_config_fail(error, run, "num_steps", "cannot go with num_epochs; keep one");
+    if (setup->trains && th_config_get(run, "steps_per_epoch") && !epochs)
+        log_line(TH_WARNING, "runconfig.steps_per_epoch has no meaning without num_epochs");
+    if (th_config_bool(run, "validate_only") && th_config_bool(run, "compile_only"))
+        th_config_fail(error, run, "validate_only", "cannot go with compile_only; keep one");
+    double frequency = th_config_number(run, "eval_frequency");
+    if (frequency > 1 && frequency != floor(frequency))
+        th_config_fail(error, run, "eval_frequency", "expected whole steps, or a share up to 1.0");
+    int64_t replicas = th_config_integer(run, "num_replicas");
+    if (replicas < 1 && replicas != -1)
+        th_config_fail(error, run, "num_replicas", "expected 1 or more, or -1 for the best number");
+    if (th_config_is(run, "model_dir", ""))
+        th_config_fail(error, run, "model_dir", "is empty; name a folder");
+    checkpoint_read_states(run, &setup->states_to_load, error);
+}
+
+static void read_run(struct setup *setup, th_error *error)
+{
+    const th_key *const *tables = run_key_tables(setup->arena);
+    setup->run = setup_section(setup, "runconfig", error);
+    bool sound = tables && th_config_check(setup->arena, setup->run, tables, error);
+    log_set_level(setup->run);
+    read_mode(setup);
+    setup->seed = (uint64_t)th_config_integer(setup->run, "seed");
+    setup->model_dir = th_config_string(setup->run, "model_dir");
+    if (sound)
+        check_run(setup, error);
+}
+
+/* A section that the mode does not need is still checked, if it is there. */
+static bool wanted(const struct setup *setup, const char *section, bool needed, th_error *error)
+{
+    if (th_config_get(setup->root, section))
+        return true;
+    if (needed)
+        th_config_fail(error, setup->root, section, "missing; mode %s needs this section",
+                       th_config_string(setup->run, "mode"));
+    return false;
+}
+
+static void read_optimizer(struct setup *setup, th_error *error)
+{
+    const th_key *tables[] = {th_optimizer_keys, th_schedule_keys, NULL};
+    setup->optimizer = setup_section(setup, "optimizer", error);
+    if (th_config_check(setup->arena, setup->optimizer, tables, error)) {
+        th_optimizer_check(setup->optimizer, &host, error);
+        th_schedule_check(setup->optimizer, error);
+    }
+}
+
+static th_status find_backend(const struct setup *setup, const char *name, const th_plugin **plugin,
+                              th_error *error)
+{
+    if (!name)
+        name = th_config_string(setup->run, "backend");
+    if (!name)
+        name = th_config_string(setup->run, "target_device");
+    if (!name)
+        name = th_key_find((const th_key *[]){run_keys, NULL}, "target_device")->fallback;
+    return loader_find(TH_PLUGIN_BACKEND, name, plugin, error);
+}
+
+static th_config *backend_section(const struct setup *setup, const th_plugin *plugin, th_error *error)
+{
+    th_config *section = setup_section(setup, plugin->name, error);
+    bool sound = th_config_check(setup->arena, section, (const th_key *[]){plugin->keys, NULL}, error);
+    return sound ? section : NULL;
+}
+
+/* A backend that cannot be found is reported by setup_open_device, with its own exit status. */
+static void check_backend_sections(const struct setup *setup, th_error *error)
+{
+    const th_plugin *plugin;
+    if (find_backend(setup, NULL, &plugin, &(th_error){0}) != TH_OK)
+        return;
+    backend_section(setup, plugin, error);
+    for (const th_config *value = setup->root->first; value; value = value->next)
+        if (error->status == TH_OK && !is_core_section(value) &&
+            strcmp(value->key, plugin->name) != 0 && !is_installed_backend(value->key))
+            log_line(TH_WARNING, "Section %s is left alone: no installed backend has that name",
+                     value->key);
+}
+
+th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, th_error *error)
+{
+    *setup = (struct setup){.arena = arena, .root = root};
+    check_sections(setup, error);
+    if (th_config_find(root, unsupported[0].name))
+        return error->status;
+    read_run(setup, error);
+    bool has_model = wanted(setup, "model", true, error) && model_find(setup, error);
+    if (wanted(setup, "train_input", setup->trains, error))
+        input_create(setup, &setup->train, "train_input", error);
+    if (wanted(setup, "eval_input", setup->evaluates, error))
+        input_create(setup, &setup->eval, "eval_input", error);
+    if (has_model && model_create(setup, error)) {
+        input_fit_model(setup, &setup->train, error);
+        input_fit_model(setup, &setup->eval, error);
+    }
+    if (wanted(setup, "optimizer", setup->trains, error))
+        read_optimizer(setup, error);
+    check_backend_sections(setup, error);
+    return arena->failed ? th_out_of_memory(error) : error->status;
+}
+
+th_status setup_open_device(struct setup *setup, const char *name, th_error *error)
+{
+    const th_plugin *plugin;
+    TH_TRY(find_backend(setup, name, &plugin, error));
+    const th_config *section = backend_section(setup, plugin, error);
+    if (!section)
+        return error->status != TH_OK ? error->status : th_out_of_memory(error);
+    return device_open(&setup->device, (const th_backend *)plugin, section, error);
+}
+
+void setup_free(struct setup *setup)
+{
+    device_close(&setup->device);
+    if (setup->train.created)
+        setup->train.table->destroy(setup->train.dataset);
+    if (setup->eval.created)
+        setup->eval.table->destroy(setup->eval.dataset);
+    if (setup->model.created)
+        setup->model.table->destroy(setup->model.handle);
+}

@@ -1,0 +1,20 @@
+/* The table that plugins call back, and what they have left with it. */
+#ifndef CORE_PLUGINS_HOST_H
+#define CORE_PLUGINS_HOST_H
+
+#include <trainhost/reporter.h>
+
+extern const th_host host;
+
+struct asset {
+    const char *name;
+    const void *data;
+    size_t bytes;
+    struct asset *next;
+};
+
+const struct asset *host_assets(void);
+const th_attachment *host_attachments(void);
+void host_free(void);
+
+#endif

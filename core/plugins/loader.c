@@ -1,0 +1,215 @@
+/* Opening plugins with libltdl. A file is opened once, and only when its kind is wanted. */
+#include "loader.h"
+
+#include "tables.h"
+
+#include <dlfcn.h>
+#include <ltdl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/files.h>
+
+static th_arena arena;
+static struct loaded *opened;
+static struct {
+    bool scanned;
+    struct loaded *first;
+} by_kind[PLUGIN_KINDS];
+
+/* Beside libtrainhost, so that an install can be moved. */
+static const char *own_folder(void)
+{
+    Dl_info library;
+    if (!dladdr(th_version(), &library) || !strrchr(library.dli_fname, '/'))
+        return "";
+    int length = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);
+    return th_arena_printf(&arena, "%.*s/trainhost", length, library.dli_fname);
+}
+
+static const char *search_path(void)
+{
+    const char *extra = getenv("TRAINHOST_PLUGIN_PATH");
+    return th_arena_printf(&arena, "%s:%s", extra ? extra : "", own_folder());
+}
+
+/* Takes the next folder off a search path. An empty entry does not mean the current folder. */
+static const char *next_folder(const char **rest)
+{
+    *rest += strspn(*rest, ":");
+    int length = (int)strcspn(*rest, ":");
+    const char *folder = length ? th_arena_printf(&arena, "%.*s", length, *rest) : NULL;
+    *rest += length;
+    return folder;
+}
+
+static lt_dlhandle open_resident(const char *path)
+{
+    static bool started;
+    lt_dladvise advice;
+    if (!(started = started || lt_dlinit() == 0) || lt_dladvise_init(&advice) != 0)
+        return NULL;
+    lt_dladvise_local(&advice);
+    lt_dladvise_resident(&advice);
+    lt_dlhandle handle = lt_dlopenadvise(path, advice);
+    lt_dladvise_destroy(&advice);
+    return handle;
+}
+
+static const th_plugin *open_table(const char *path, const char **problem)
+{
+    /* libltdl binds lazily, so a missing symbol would end a run hours in, and it reports every
+     * other fault as "file not found". Binding everything first gives the true cause now. */
+    if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
+        *problem = th_arena_printf(&arena, "%s", dlerror());
+        return NULL;
+    }
+    lt_dlhandle handle = open_resident(path);
+    void *address = handle ? lt_dlsym(handle, "trainhost_plugin") : NULL;
+    if (!address) {
+        *problem = handle ? "it is not a plugin: it does not export trainhost_plugin" : lt_dlerror();
+        return NULL;
+    }
+    const th_plugin *(*entry)(void);
+    memcpy(&entry, &address, sizeof entry);
+    return table_adopt(&arena, entry(), problem);
+}
+
+/* The kind that a file's name announces, or -1. `name` gets the rest, without ".so". */
+static int kind_of_file(const char *file, const char **name)
+{
+    int kind = PLUGIN_KINDS - 1;
+    size_t prefix = strcspn(file, "-");
+    for (; kind >= 0; kind--) {
+        const char *word = kind_name((th_plugin_kind)kind);
+        if (file[prefix] && strlen(word) == prefix && strncmp(file, word, prefix) == 0)
+            break;
+    }
+    file += kind >= 0 ? prefix + 1 : 0;
+    *name = th_arena_printf(&arena, "%.*s", (int)strcspn(file, "."), file);
+    return kind;
+}
+
+static const struct loaded *open_file(const char *path)
+{
+    static const struct loaded no_memory = {"", NULL, "", "out of memory", NULL};
+    struct loaded *file = opened;
+    while (file && strcmp(file->path, path) != 0)
+        file = file->next;
+    if (file || !(file = th_arena_alloc(&arena, sizeof *file)))
+        return file ? file : &no_memory;
+    *file = (struct loaded){.path = th_arena_printf(&arena, "%s", path), .next = opened};
+    file->table = open_table(path, &file->problem);
+    if (file->table)
+        file->name = file->table->name;
+    else
+        kind_of_file(strrchr(path, '/') + 1, &file->name);
+    return opened = file;
+}
+
+static void add_to_kind(th_plugin_kind kind, const struct loaded *file)
+{
+    struct loaded **end = &by_kind[kind].first;
+    for (; *end; end = &(*end)->next)
+        if (strcmp((*end)->name, file->name) == 0)
+            return;
+    if ((*end = th_arena_alloc(&arena, sizeof **end))) {
+        **end = *file;
+        (*end)->next = NULL;
+    }
+}
+
+static void scan_folder(th_plugin_kind kind, const char *folder)
+{
+    const char **files, *name;
+    int count;
+    if (th_list_folder(&arena, folder, &files, &count, &(th_error){0}) != TH_OK)
+        return;
+    for (int i = 0; i < count; i++) {
+        const char *suffix = strrchr(files[i], '.');
+        int announced = kind_of_file(files[i], &name);
+        if (!suffix || strcmp(suffix, ".so") != 0 || (announced >= 0 && announced != (int)kind))
+            continue;
+        const struct loaded *file = open_file(th_path_of("%s/%s", folder, files[i]).text);
+        /* A refused file of no stated kind is listed with the backends, where users can see it. */
+        if (file->table ? file->table->kind == kind : announced >= 0 || kind == TH_PLUGIN_BACKEND)
+            add_to_kind(kind, file);
+    }
+}
+
+const struct loaded *loader_all(th_plugin_kind kind)
+{
+    const char *rest = by_kind[kind].scanned ? "" : search_path();
+    for (const char *folder; (folder = next_folder(&rest));)
+        scan_folder(kind, folder);
+    by_kind[kind].scanned = true;
+    return by_kind[kind].first;
+}
+
+const char *loader_names(th_plugin_kind kind, const char *separator, bool aliases)
+{
+    const char *names = "";
+    for (const struct loaded *file = loader_all(kind); file; file = file->next) {
+        if (!file->table)
+            continue;
+        names = th_arena_printf(&arena, "%s%s%s", names, *names ? separator : "", file->name);
+        for (const char *const *alias = file->table->aliases; aliases && *alias; alias++)
+            names = th_arena_printf(&arena, "%s%s%s", names, separator, *alias);
+    }
+    return names;
+}
+
+static bool answers_to(const struct loaded *file, const char *name)
+{
+    for (int i = 0; file->table && file->table->aliases[i]; i++)
+        if (strcasecmp(file->table->aliases[i], name) == 0)
+            return true;
+    return strcasecmp(file->name, name) == 0;
+}
+
+/* A file named for the plugin spares opening the others, some of which load large libraries. */
+static const struct loaded *search(th_plugin_kind kind, const char *name)
+{
+    const char *rest = search_path();
+    for (const char *folder; (folder = next_folder(&rest));) {
+        th_path path = th_path_of("%s/%s-%s.so", folder, kind_name(kind), name);
+        if (th_path_exists(path.text))
+            return open_file(path.text);
+    }
+    const struct loaded *file = loader_all(kind);
+    while (file && !answers_to(file, name))
+        file = file->next;
+    return file;
+}
+
+th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **table,
+                      th_error *error)
+{
+    th_status failure = kind == TH_PLUGIN_BACKEND ? TH_UNAVAILABLE : TH_BAD_INPUT;
+    const char *suffix = strrchr(name, '.'), *what = kind_name(kind);
+    const struct loaded *file = NULL;
+    if (suffix && strcmp(suffix, ".so") == 0)
+        file = open_file(th_path_of("%s%s", strchr(name, '/') ? "" : "./", name).text);
+    else if (!(file = search(kind, name)) && strchr(name, '/') && th_path_exists(name))
+        file = open_file(name);
+    if (arena.failed)
+        return th_out_of_memory(error);
+    if (!file)
+        return th_fail(error, failure,
+                       "no %s plugin for \"%s\"; those installed are: %s (TRAINHOST_PLUGIN_PATH adds "
+                       "folders to search)",
+                       what, name, loader_names(kind, ", ", kind == TH_PLUGIN_MODEL));
+    if (!file->table)
+        return th_fail(error, failure, "cannot load %s plugin %s: %s", what, name, file->problem);
+    if (file->table->kind != kind)
+        return th_fail(error, failure, "%s is a %s plugin, not a %s plugin", file->path,
+                       kind_name(file->table->kind), what);
+    *table = file->table;
+    return TH_OK;
+}
+
+void loader_free(void)
+{
+    th_arena_free(&arena);
+    opened = NULL;
+    memset(by_kind, 0, sizeof by_kind);
+}

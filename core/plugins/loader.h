@@ -1,0 +1,30 @@
+/* Finding plugins: in the folders of TRAINHOST_PLUGIN_PATH, then in the install's own. */
+#ifndef CORE_PLUGINS_LOADER_H
+#define CORE_PLUGINS_LOADER_H
+
+#include <trainhost/plugin.h>
+
+struct loaded {
+    const char *path;
+    /* A copy of the plugin's table, of the size that the core knows, with its required slots
+     * checked. Null if the file was refused. */
+    const th_plugin *table;
+    const char *name; /* the table's, or else taken from the file's */
+    const char *problem;
+    struct loaded *next;
+};
+
+/* By name, alias or path. */
+th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **table,
+                      th_error *error);
+
+/* All the plugins of a kind, and the refused files that may be. Of two with one name, the first. */
+const struct loaded *loader_all(th_plugin_kind kind);
+
+/* "a, b, c": the names of all of a kind, with their aliases if asked. */
+const char *loader_names(th_plugin_kind kind, const char *separator, bool aliases);
+
+/* The plugins themselves stay: unloading one that has used OpenMP crashes. */
+void loader_free(void);
+
+#endif

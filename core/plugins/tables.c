@@ -1,0 +1,78 @@
+/* Version checks, and tables of other lengths than the core's. */
+#include "tables.h"
+
+#include <string.h>
+#include <trainhost/backend.h>
+#include <trainhost/data.h>
+#include <trainhost/model.h>
+#include <trainhost/reporter.h>
+#include <trainhost/tokenizer.h>
+
+/* The required slots come first in each table, straight after the header. */
+static const struct {
+    const char *name;
+    size_t size;
+    const char *required[10];
+} kinds[PLUGIN_KINDS] = {
+    [TH_PLUGIN_BACKEND] = {"backend",
+                           sizeof(th_backend),
+                           {"devices", "open", "close", "compile", "load", "start", "wait",
+                            "read_state", "write_state"}},
+    [TH_PLUGIN_MODEL] = {"model", sizeof(th_model_table), {"create", "destroy", "build"}},
+    [TH_PLUGIN_DATA] = {"data", sizeof(th_data_table), {"create", "destroy", "load", "read"}},
+    [TH_PLUGIN_TOKENIZER] = {"tokenizer",
+                             sizeof(th_tokenizer_table),
+                             {"create", "destroy", "vocab_size", "encode", "decode"}},
+    [TH_PLUGIN_REPORTER] = {"reporter", sizeof(th_reporter_table), {"open", "close"}},
+};
+
+const char *kind_name(th_plugin_kind kind)
+{
+    return kinds[kind].name;
+}
+
+static const char *missing_slot(const th_plugin *table)
+{
+    const char *slots = (const char *)(table + 1);
+    for (const char *const *name = kinds[table->kind].required; *name; name++) {
+        void (*slot)(void);
+        memcpy(&slot, slots, sizeof slot);
+        if (!slot)
+            return *name;
+        slots += sizeof slot;
+    }
+    return NULL;
+}
+
+const th_plugin *table_adopt(th_arena *arena, const th_plugin *table, const char **problem)
+{
+    static const th_key no_keys[] = {{0}};
+    static const char *const no_aliases[] = {NULL};
+    if (table && table->abi_major != TH_ABI_MAJOR) {
+        *problem = th_arena_printf(arena,
+                                   "it was built for ABI %d.%d, and this trainhost has ABI %d.%d; "
+                                   "rebuild it against this trainhost",
+                                   table->abi_major, table->abi_minor, TH_ABI_MAJOR, TH_ABI_MINOR);
+        return NULL;
+    }
+    if (!table || table->size < sizeof *table || (unsigned)table->kind >= PLUGIN_KINDS ||
+        !table->name) {
+        *problem = "its table has no name, or a wrong size or kind; start it with TH_PLUGIN_HEADER";
+        return NULL;
+    }
+    size_t size = kinds[table->kind].size;
+    th_plugin *copy = th_arena_alloc(arena, size);
+    if (!copy) {
+        *problem = "out of memory";
+        return NULL;
+    }
+    memcpy(copy, table, table->size < size ? table->size : size);
+    copy->keys = copy->keys ? copy->keys : no_keys;
+    copy->aliases = copy->aliases ? copy->aliases : no_aliases;
+    copy->summary = copy->summary ? copy->summary : "";
+    if (missing_slot(copy)) {
+        *problem = th_arena_printf(arena, "its table lacks the required slot %s", missing_slot(copy));
+        return NULL;
+    }
+    return copy;
+}

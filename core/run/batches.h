@@ -1,0 +1,35 @@
+/* Global batches, in order, read ahead on a thread. */
+#ifndef CORE_RUN_BATCHES_H
+#define CORE_RUN_BATCHES_H
+
+#include "../params/setup.h"
+
+/* The next sample: a place in one epoch's order. */
+struct cursor {
+    int64_t epoch, offset;
+};
+
+struct batch {
+    int64_t rows;
+    char **fields;  /* each dense, [rows, ...] */
+    double *totals; /* the sum of each weights field */
+    struct cursor next;
+};
+
+struct batches;
+
+/* Starts reading `count` batches. */
+th_status batches_start(const struct input *input, struct cursor from, int64_t count,
+                        struct batches **batches, th_error *error);
+/* The batch is valid until the next call. */
+th_status batches_next(struct batches *batches, const struct batch **batch, th_error *error);
+void batches_stop(struct batches *batches);
+
+/* The size of one sample's field. */
+int64_t field_bytes(const th_field *field);
+
+/* Writes each field as model_dir/stream/<train|eval>_<number>_<field>.npy. */
+th_status batch_save(const struct input *input, const struct batch *batch, const char *model_dir,
+                     int64_t number, th_error *error);
+
+#endif

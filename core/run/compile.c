@@ -1,0 +1,208 @@
+/* Building a run's programs, and choosing micro-batches that fit. */
+#include "../log.h"
+#include "run.h"
+
+#include <string.h>
+#include <trainhost/optimizer.h>
+
+enum program_kind { ACCUMULATE, UPDATE, EVALUATE };
+
+static bool is_split(const struct input *input)
+{
+    return input->micro_batch_size < input->batch_size;
+}
+
+static th_status add_program(struct run *run, const struct input *input, enum program_kind kind,
+                             th_error *error)
+{
+    static const char *const names[] = {"accumulate", "update", "evaluate"};
+    struct setup *setup = &run->setup;
+    th_graph *g = th_graph_create(run->job);
+    if (!g)
+        return th_out_of_memory(error);
+    th_build request = {kind == EVALUATE ? TH_EVALUATE : TH_TRAIN, input->micro_batch_size,
+                        input->length};
+    setup->model.table->build(setup->model.handle, g, request);
+    if (kind == ACCUMULATE)
+        th_accumulate(g, th_differentiate(g));
+    if (kind == UPDATE) {
+        th_gradients gradients = th_differentiate(g);
+        if (is_split(input))
+            th_finish_accumulating(g, gradients);
+        th_optimizer_build(g, setup->optimizer, gradients);
+    }
+    th_status status = th_finish_program(g, names[kind], device_claims, &setup->device, error);
+    th_graph_destroy(g);
+    return status;
+}
+
+static th_status build_job(struct run *run, int copies, th_error *error)
+{
+    struct setup *setup = &run->setup;
+    if (!(run->job = th_job_create()))
+        return th_out_of_memory(error);
+    run->job->copies = copies;
+    if (setup->trains) {
+        setup->train.program = run->job->program_count;
+        TH_TRY(add_program(run, &setup->train, UPDATE, error));
+        setup->train.early_program = run->job->program_count;
+        if (is_split(&setup->train))
+            TH_TRY(add_program(run, &setup->train, ACCUMULATE, error));
+    }
+    setup->eval.program = setup->eval.early_program = run->job->program_count;
+    return setup->evaluates ? add_program(run, &setup->eval, EVALUATE, error) : TH_OK;
+}
+
+static bool is_auto(const struct input *input)
+{
+    return th_config_is(input->params, "micro_batch_size", "auto");
+}
+
+/* With `auto`, the fewest equal micro-batches of at most `most` rows. */
+static int64_t micro_batch_size(const struct input *input, int64_t most)
+{
+    int64_t batch = input->batch_size, asked = th_config_integer(input->params, "micro_batch_size");
+    if (is_auto(input))
+        return th_divide_up(batch, th_divide_up(batch, most));
+    return asked ? th_min(asked, batch) : batch;
+}
+
+/* A resume keeps the checkpoint's choice, and with it the bits, if that still fits. */
+static int64_t earlier_choice(const struct run *run)
+{
+    const struct checkpoint_facts *facts = &run->source.facts;
+    const th_config *input = th_config_get(facts->params, "train_input");
+    bool same = run->resumed && th_config_is(input, "micro_batch_size", "auto") &&
+                th_config_integer(input, "batch_size") == run->setup.train.batch_size;
+    return same ? th_max(1, facts->position.micro_batch_size) : INT32_MAX;
+}
+
+static bool fits(const th_compile_report *report)
+{
+    return report->peak_bytes <= report->limit_bytes;
+}
+
+/* Halves the rows of each `auto` input until the job fits, or there is one row left. */
+static th_status choose_micro_batches(struct run *run, int copies, th_error *error)
+{
+    struct setup *setup = &run->setup;
+    struct input *train = &setup->train, *eval = &setup->eval;
+    for (int64_t most = INT32_MAX;;) {
+        if (setup->trains)
+            train->micro_batch_size = micro_batch_size(train, th_min(most, earlier_choice(run)));
+        if (setup->evaluates)
+            eval->micro_batch_size = micro_batch_size(eval, most);
+        th_job *previous = run->job; /* the backend may hold it until it has compiled the next */
+        th_status status = build_job(run, copies, error);
+        bool compiles = status == TH_OK && !th_config_bool(setup->run, "validate_only");
+        if (compiles)
+            status = device_compile(&setup->device, run->job, &run->report, error);
+        if (status != TH_OK)
+            device_close(&setup->device);
+        th_job_destroy(previous);
+
+        most = th_max(is_auto(train) ? train->micro_batch_size : 0,
+                      is_auto(eval) ? eval->micro_batch_size : 0);
+        if (status != TH_OK || !compiles || fits(&run->report) || most <= 1)
+            return status;
+        most = th_divide_up(most, 2);
+    }
+}
+
+static th_status plan_replicas(struct run *run, int *copies, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    int wanted = (int)th_config_integer(setup->run, "num_replicas");
+    if (th_config_bool(setup->run, "multireplica") && !th_config_written(setup->run, "num_replicas"))
+        wanted = -1;
+    th_replica_plan plan;
+    TH_TRY(device_plan_replicas(&setup->device, wanted, &plan, error));
+    if (plan.processes != 1)
+        return th_config_fail(error, setup->run, "num_replicas",
+                              "backend %s wants %d processes, and trainhost runs one; set it to 1",
+                              setup->device.backend->plugin.name, plan.processes);
+    run->replicas = *copies = plan.copies;
+    return TH_OK;
+}
+
+static th_status list_fields(struct run *run, struct input *input, th_error *error)
+{
+    const th_program *program = run->job->programs[input->program];
+    input->fields = th_arena_alloc(run->setup.arena, (size_t)program->input_count * sizeof(th_field));
+    if (!input->fields)
+        return th_out_of_memory(error);
+    for (int i = 0; i < program->input_count; i++) {
+        const th_port *port = program->inputs[i];
+        if (port->role == TH_ROLE_PLAIN || port->role == TH_ROLE_SHARE)
+            continue;
+        bool own = strcmp(port->name, TH_SAMPLE_WEIGHT) == 0;
+        if (port->shape.dims[0] != input->micro_batch_size || (own && port->shape.rank != 1))
+            return th_fail(error, TH_BAD_INPUT, "the model's field %s is %s, but the batch has %lld rows",
+                           port->name, th_shape_text(port->shape).text,
+                           (long long)input->micro_batch_size);
+        th_field field = {port->name, port->role, {.rank = port->shape.rank - 1}, port->limit};
+        memcpy(field.shape.dims, port->shape.dims + 1, (size_t)field.shape.rank * sizeof(int64_t));
+        if (!own)
+            input->fields[input->field_count++] = field;
+    }
+    return TH_OK;
+}
+
+static const struct input *main_input(const struct run *run)
+{
+    return run->setup.trains ? &run->setup.train : &run->setup.eval;
+}
+
+static void log_job(const struct run *run)
+{
+    const struct input *input = main_input(run);
+    log_line(TH_INFO, "Compiled for %s: %s parameters, batch %lld in micro-batches of %lld, %s of %s",
+             run->report.device, th_count_text(th_job_parameters(run->job)).text,
+             (long long)input->batch_size, (long long)input->micro_batch_size,
+             th_bytes_text(run->report.peak_bytes).text, th_bytes_text(run->report.limit_bytes).text);
+    for (int i = 0; i < run->job->program_count; i++)
+        log_line(TH_VERBOSE, "Program %s has %d ops", run->job->programs[i]->name,
+                 run->job->programs[i]->node_count);
+}
+
+th_status compile_job(struct run *run, th_error *error)
+{
+    struct setup *setup = &run->setup;
+    bool compiles = !th_config_bool(setup->run, "validate_only");
+    int copies = 1;
+    TH_TRY(plan_replicas(run, &copies, error));
+    if (th_config_bool(setup->model.params, "mixed_precision"))
+        log_line(TH_WARNING, "model.mixed_precision is set, but this trainhost computes in fp32");
+    if (compiles)
+        log_line(TH_INFO, "Compiling %s for backend %s", th_config_string(setup->model.params, "name"),
+                 setup->device.backend->plugin.name);
+    TH_TRY(choose_micro_batches(run, copies, error));
+    if (compiles)
+        log_job(run);
+    if (setup->trains)
+        TH_TRY(list_fields(run, &setup->train, error));
+    return setup->evaluates ? list_fields(run, &setup->eval, error) : TH_OK;
+}
+
+th_status check_fit(const th_compile_report *report, th_error *error)
+{
+    if (fits(report))
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "the job does not fit in memory: it needs %s, and there is %s; make the model "
+                   "smaller, or lower max_sequence_length or micro_batch_size",
+                   th_bytes_text(report->peak_bytes).text, th_bytes_text(report->limit_bytes).text);
+}
+
+th_status write_compile_report(const struct run *run, th_error *error)
+{
+    const th_compile_report *report = &run->report;
+    json_t *content = json_pack(
+        "{s:s, s:s, s:I, s:b, s:I, s:I, s:I, s:I, s:i}", "backend",
+        run->setup.device.backend->plugin.name, "device", report->device, "parameters",
+        (json_int_t)th_job_parameters(run->job), "fits", fits(report), "peak_bytes",
+        (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
+        "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
+        (json_int_t)main_input(run)->micro_batch_size, "replicas", run->replicas);
+    return write_json(th_path_of("%s/compile_report.json", run->setup.model_dir).text, content, error);
+}

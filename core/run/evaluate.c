@@ -1,0 +1,103 @@
+/* The evaluation loop. Each metric is a mean over all the samples, however they fall in batches. */
+#include "../log.h"
+#include "../stop.h"
+#include "queue.h"
+#include "run.h"
+
+#include <float.h>
+#include <math.h>
+
+struct evaluator {
+    struct run *run;
+    struct meter meter;
+    int64_t batches;
+    double sums[MAX_RESULTS], weights[MAX_RESULTS];
+    double samples_per_sec;
+};
+
+static bool is_logged(const struct evaluator *e, int64_t batch)
+{
+    return batch == e->batches || batch % th_config_integer(e->run->setup.run, "log_steps") == 0;
+}
+
+static th_status batch_done(void *context, const struct outcome *outcome, th_error *error)
+{
+    struct evaluator *e = context;
+    struct run *run = e->run;
+    if (!isfinite(outcome->loss))
+        return th_fail(error, TH_FAILED, "step %lld: the loss of evaluation batch %lld is %s",
+                       (long long)run->position.step, (long long)outcome->order.number,
+                       isnan(outcome->loss) ? "NaN" : "infinite");
+    for (int i = 0; i < outcome->program->output_count; i++) {
+        e->sums[i] += outcome->values[i] * outcome->weights[i];
+        e->weights[i] += outcome->weights[i];
+    }
+    th_progress progress = {.evaluating = true,
+                            .logged = is_logged(e, outcome->order.number),
+                            .step = run->position.step,
+                            .done = outcome->order.number,
+                            .total = e->batches,
+                            .loss = outcome->loss};
+    meter_step(&e->meter, outcome->rows, &progress);
+    e->samples_per_sec = progress.mean_samples_per_sec;
+    if (!run->setup.trains)
+        performance_count(&run->performance, outcome->rows);
+    return report_progress(&run->reporters, &progress, error);
+}
+
+static th_status report(const struct evaluator *e, th_error *error)
+{
+    const struct run *run = e->run;
+    const th_program *program = run->job->programs[run->setup.eval.program];
+    th_named_number metrics[MAX_RESULTS + 1] = {{"loss", 0}};
+    int count = 1;
+    for (int i = 0; i < program->output_count; i++) {
+        const th_port *port = program->outputs[i];
+        double mean = e->weights[i] != 0 ? e->sums[i] / e->weights[i] : 0;
+        if (port->role == TH_ROLE_LOSS)
+            metrics[0].value += mean;
+        else if (port->role == TH_ROLE_MEAN)
+            metrics[count++] = (th_named_number){port->name, mean};
+        else if (port->role == TH_ROLE_EXP_MEAN)
+            metrics[count++] = (th_named_number){port->name, fmin(exp(mean), DBL_MAX)};
+    }
+    th_evaluation result = {run->position.step, e->meter.samples, count, metrics, e->samples_per_sec};
+    TH_TRY(report_evaluation(&run->reporters, &result, error));
+    log_line(TH_INFO, "Evaluation completed successfully! Processed %lld sample(s) in %.2f seconds.",
+             (long long)result.samples, th_seconds() - e->meter.origin);
+    return TH_OK;
+}
+
+static th_status loop(struct evaluator *e, struct batches *batches, th_error *error)
+{
+    struct run *run = e->run;
+    const struct setup *setup = &run->setup;
+    int64_t streamed = run->eval_streamed ? 0 : th_config_integer(setup->run, "save_stream");
+    run->eval_streamed = true;
+    performance_restart(&run->performance);
+    for (int64_t number = 1; number <= e->batches && !stop_signal(); number++) {
+        const struct batch *batch;
+        TH_TRY(batches_next(batches, &batch, error));
+        if (number <= streamed)
+            TH_TRY(batch_save(&setup->eval, batch, setup->model_dir, number, error));
+        struct order order = {.number = number, .done = batch_done, .context = e};
+        TH_TRY(queue_submit(run->queue, &setup->eval, batch, order, error));
+        TH_TRY(queue_collect(run->queue, is_logged(e, number), error));
+        performance_mark(&run->performance);
+    }
+    return queue_collect(run->queue, true, error);
+}
+
+th_status evaluate(struct run *run, bool *finished, th_error *error)
+{
+    const struct input *input = &run->setup.eval;
+    int64_t limit = th_config_integer(run->setup.run, "eval_steps");
+    struct evaluator e = {run, meter_start(), th_min(input_batches(input), limit ? limit : INT64_MAX)};
+    struct batches *batches;
+    *finished = false;
+    TH_TRY(batches_start(input, (struct cursor){0, 0}, e.batches, &batches, error));
+    th_status status = loop(&e, batches, error);
+    batches_stop(batches);
+    *finished = status == TH_OK && e.meter.steps == e.batches;
+    return *finished ? report(&e, error) : status;
+}

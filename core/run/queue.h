@@ -1,0 +1,45 @@
+/* Batches in flight on the device. A batch goes as micro-batches; its results are handed on, in
+ * order, once the device has finished the last. The host waits only when it has no ticket left, or
+ * is told to. */
+#ifndef CORE_RUN_QUEUE_H
+#define CORE_RUN_QUEUE_H
+
+#include "batches.h"
+
+enum { MAX_RESULTS = 32 };
+
+struct outcome;
+typedef th_status outcome_function(void *context, const struct outcome *outcome, th_error *error);
+
+/* What the caller knows of a batch before it runs. */
+struct order {
+    int64_t number; /* the step, or the batch of an evaluation */
+    int64_t updates_done;
+    double learning_rate;
+    outcome_function *done;
+    void *context;
+};
+
+struct outcome {
+    struct order order;
+    const th_program *program;
+    int64_t rows;
+    /* By the program's outputs: the sum over micro-batches, and the total of its weights field. */
+    double values[MAX_RESULTS], weights[MAX_RESULTS];
+    double loss;
+};
+
+struct queue;
+
+th_status queue_create(const struct setup *setup, const th_job *job, struct queue **queue,
+                       th_error *error);
+/* Close the device first: it may still hold the queue's blocks. */
+void queue_free(struct queue *queue);
+
+/* The batch is copied, so it may go at once. */
+th_status queue_submit(struct queue *queue, const struct input *input, const struct batch *batch,
+                       struct order order, th_error *error);
+/* Hands on what has finished; with `all`, waits for everything. */
+th_status queue_collect(struct queue *queue, bool all, th_error *error);
+
+#endif

@@ -1,0 +1,233 @@
+/* Where a run starts and ends. Running a command again never loses work. */
+#include "../checkpoints/model_dir.h"
+#include "../log.h"
+#include "run.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#define ELSEWHERE                                                                                  \
+    "choose another model_dir with -o, and add --checkpoint_path to start from this checkpoint"
+
+th_config *portable_params(th_arena *arena, const th_config *root)
+{
+    th_config *copy = th_config_copy(arena, root);
+    th_config_put(th_config_find(copy, "runconfig"), "model_dir", NULL);
+    return copy;
+}
+
+/* What makes the checkpoint's model another than this one, or null. */
+static const char *model_difference(const struct setup *setup, const struct checkpoint_facts *facts)
+{
+    const th_plugin *plugin = &setup->model.table->plugin;
+    if (strcmp(facts->model, plugin->name) != 0)
+        return th_arena_printf(setup->arena, "it is %s there and %s here", facts->model, plugin->name);
+    for (const th_key *key = plugin->keys; key->name; key++) {
+        /* A key that the checkpoint's writer did not know cannot be compared. */
+        const th_config *was = th_config_find(th_config_get(facts->params, "model"), key->name);
+        const th_config *is = th_config_find(setup->model.params, key->name);
+        if (key->flags & TH_KEY_IDENTITY && was && !th_config_equal(was, is))
+            return th_arena_printf(setup->arena, "model.%s is %s there and %s here", key->name,
+                                   th_config_json(setup->arena, was), th_config_json(setup->arena, is));
+    }
+    return NULL;
+}
+
+static th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error)
+{
+    const char *difference =
+        own->foreign ? "trainhost did not write it" : model_difference(&run->setup, &own->facts);
+    if (!difference)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT, "%s: holds another model: %s; " ELSEWHERE, own->file.path,
+                   difference);
+}
+
+static th_status open_given(struct run *run, const char *path, th_error *error)
+{
+    TH_TRY(checkpoint_open_any(&run->source, path, error));
+    run->states = run->source.foreign ? STATE_MODEL : run->setup.states_to_load;
+    if (!run->setup.trains)
+        run->states &= STATE_MODEL | STATE_STEP;
+    const char *difference = run->source.foreign ? NULL : model_difference(&run->setup, &run->source.facts);
+    if (difference)
+        log_line(TH_WARNING, "%s is of another model: %s", run->source.file.path, difference);
+    return TH_OK;
+}
+
+th_status choose_source(struct run *run, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    const char *given = th_config_string(setup->run, "checkpoint_path");
+    bool autoload = th_config_bool(setup->run, "autoload_last_checkpoint");
+    if (setup->mode == MODE_EVAL_ALL)
+        return TH_OK;
+    if (autoload && (setup->trains || !given)) {
+        TH_TRY(checkpoint_open_newest(&run->source, setup->model_dir, error));
+        run->resumed = run->source.open;
+        run->states = setup->trains ? STATE_ALL : STATE_MODEL | STATE_STEP;
+    }
+    if (run->resumed)
+        return check_same_model(run, &run->source, error);
+    return given ? open_given(run, given, error) : TH_OK;
+}
+
+static th_status check_same_data(const struct run *run, const struct checkpoint *own, th_error *error)
+{
+    if (own->facts.data_fingerprint == run->setup.train.info.fingerprint)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT, "%s: was trained on other data than train_input gives; " ELSEWHERE,
+                   own->file.path);
+}
+
+/* A fresh start may replace an earlier run of the same job, but not another job. */
+static th_status check_same_job(const struct run *run, th_error *error)
+{
+    struct checkpoint own;
+    th_error problem = {0};
+    if (checkpoint_open_newest(&own, run->setup.model_dir, &problem) != TH_OK || !own.open)
+        return TH_OK; /* what cannot be read is set aside, not lost */
+    th_status status = check_same_model(run, &own, error);
+    if (status == TH_OK)
+        status = check_same_data(run, &own, error);
+    checkpoint_close(&own);
+    return status;
+}
+
+th_status match_source(const struct run *run, th_error *error)
+{
+    bool strict = !th_config_bool(run->setup.run, "disable_strict_checkpoint_loading");
+    if (!run->source.open || checkpoint_match(&run->source, run->job, run->states, strict, error) == TH_OK)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT, "%s",
+                   run->resumed ? "Correct the params, or " ELSEWHERE
+                                : "Correct the params; or take only the weights with "
+                                  "--load_checkpoint_states model; or allow missing and extra tensors "
+                                  "with --disable_strict_checkpoint_loading");
+}
+
+static const char *list_changes(th_arena *arena, const char *changes, const char *path,
+                                const th_config *was, const th_config *is)
+{
+    if (th_config_equal(was, is))
+        return changes;
+    if (!was || !is || was->type != TH_MAP || is->type != TH_MAP)
+        return th_arena_printf(arena, "%s%s%s was %s, is %s", changes, *changes ? "; " : "", path,
+                               th_config_json(arena, was), th_config_json(arena, is));
+    for (const th_config *side = was; side; side = side == was ? is : NULL) {
+        for (const th_config *value = side->first; value; value = value->next) {
+            if (side == is && th_config_find(was, value->key))
+                continue;
+            const char *inner = th_arena_printf(arena, "%s%s%s", path, *path ? "." : "", value->key);
+            changes = list_changes(arena, changes, inner, th_config_find(was, value->key),
+                                   th_config_find(is, value->key));
+        }
+    }
+    return changes;
+}
+
+static void log_source(const struct run *run)
+{
+    const struct setup *setup = &run->setup;
+    const struct checkpoint *source = &run->source;
+    if (run->resumed && setup->trains)
+        log_line(TH_INFO, "Resuming from %s, the newest checkpoint in model_dir, at step %lld%s",
+                 source->file.path, (long long)run->position.step,
+                 th_config_get(setup->run, "checkpoint_path")
+                     ? "; checkpoint_path applies only to a first start"
+                     : "");
+    else
+        log_line(TH_INFO, "Loading checkpoint %s", source->file.path);
+    if (source->foreign)
+        return;
+    if (strcmp(source->writer_version, th_version()) != 0)
+        log_line(TH_INFO, "trainhost %s wrote it; this is %s", source->writer_version, th_version());
+    const char *changes = list_changes(setup->arena, "", "", source->facts.params,
+                                       portable_params(setup->arena, setup->root));
+    if (*changes && setup->trains)
+        log_line(TH_INFO, "Params that differ from the checkpoint's: %s", changes);
+}
+
+static void take_position(struct run *run)
+{
+    const struct checkpoint_facts *facts = &run->source.facts;
+    const struct position *saved = &facts->position;
+    const th_data_info *data = &run->setup.train.info;
+    struct position *position = &run->position;
+    position->step = run->states & STATE_STEP ? saved->step : 0;
+    position->optimizer_step = run->states & STATE_OPTIMIZER ? saved->optimizer_step : 0;
+    position->schedule_step = run->states & STATE_SCHEDULE ? saved->schedule_step : 0;
+    position->first_step = run->resumed ? saved->first_step : position->step;
+    position->evaluation_due = run->resumed && saved->evaluation_due;
+    if (!(run->states & STATE_DATA) || run->dry)
+        return;
+    if (facts->data_fingerprint == data->fingerprint && saved->epoch_samples == data->samples) {
+        position->epoch = saved->epoch;
+        position->epoch_offset = saved->epoch_offset;
+    } else {
+        position->epoch = facts->data_fingerprint == data->fingerprint ? saved->epoch + 1 : 0;
+        log_line(TH_INFO, "The samples are not the checkpoint's, so a new epoch starts");
+    }
+}
+
+/* The smallest of the limits that are set. */
+static int64_t end_step(const struct run *run)
+{
+    const th_config *params = run->setup.run;
+    const struct position *saved = &run->source.facts.position;
+    int64_t end = INT64_MAX, steps = th_config_integer(params, "num_steps");
+    if (steps) {
+        const th_config *earlier = th_config_get(run->source.facts.params, "runconfig");
+        bool interrupted = run->resumed && (saved->step < saved->end_step || saved->evaluation_due) &&
+                           th_config_integer(earlier, "num_steps") == steps;
+        end = interrupted ? saved->end_step : run->position.step + steps;
+    }
+    if (th_config_get(params, "num_epochs")) {
+        int64_t each = th_config_integer(params, "steps_per_epoch");
+        each = each ? each : th_min(input_batches(&run->setup.train), INT64_C(1) << 40);
+        end = run->position.first_step + th_config_integer(params, "num_epochs") * each;
+    }
+    return th_config_get(params, "max_steps") ? th_min(end, th_config_integer(params, "max_steps")) : end;
+}
+
+th_status plan_start(struct run *run, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    if (setup->trains && !run->dry)
+        TH_TRY(run->resumed ? check_same_data(run, &run->source, error) : check_same_job(run, error));
+    TH_TRY(match_source(run, error));
+    if (run->source.open)
+        take_position(run);
+    if (run->dry)
+        return TH_OK;
+    if (run->source.open)
+        log_source(run);
+    if (!setup->trains)
+        return TH_OK;
+    run->position.end_step = end_step(run);
+    run->position.epoch_samples = setup->train.info.samples;
+    run->position.micro_batch_size = setup->train.micro_batch_size;
+    if (!run->resumed && run->position.step >= run->position.end_step)
+        return th_config_fail(error, setup->run, "max_steps",
+                              "%s is already at step %lld; raise max_steps, or count from 0 with "
+                              "--load_checkpoint_states model",
+                              run->source.file.path, (long long)run->position.step);
+    return TH_OK;
+}
+
+static bool is_same_file(int open_file, const char *path)
+{
+    struct stat a, b;
+    return fstat(open_file, &a) == 0 && stat(path, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* A start from one of model_dir's own checkpoints keeps that one and those before it. */
+th_status make_way(const struct run *run, th_error *error)
+{
+    const char *model_dir = run->setup.model_dir;
+    int64_t step = run->position.step;
+    if (run->source.open && is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
+        return set_checkpoints_aside(model_dir, step + 1, error);
+    return set_checkpoints_aside(model_dir, 0, error);
+}

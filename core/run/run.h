@@ -1,0 +1,64 @@
+/* A run: params, compiled programs and a starting point, taken through training or evaluation. */
+#ifndef CORE_RUN_RUN_H
+#define CORE_RUN_RUN_H
+
+#include "../checkpoints/checkpoint.h"
+#include "../params/setup.h"
+#include "performance.h"
+#include "reporters.h"
+
+struct run {
+    struct setup setup;
+    double started; /* when the program did */
+    bool dry;       /* --validate_only or --compile_only */
+    int lock;
+
+    th_job *job;
+    th_compile_report report;
+    int replicas;
+
+    struct checkpoint source; /* what the run starts from, if it is open */
+    unsigned states;          /* what it takes from that */
+    bool resumed;             /* the source is model_dir's own newest */
+    struct position position;
+
+    struct queue *queue;
+    struct reporters reporters;
+    struct performance performance;
+    bool eval_streamed;
+};
+
+/* Does what the params say, to the end. */
+th_status run_params(th_arena *arena, th_config *root, double started, th_error *error);
+
+/* ---- compile.c */
+
+/* Builds the programs, and has the backend compile them unless the run only validates. */
+th_status compile_job(struct run *run, th_error *error);
+/* Refuses a job that needs more memory than the device has. */
+th_status check_fit(const th_compile_report *report, th_error *error);
+th_status write_compile_report(const struct run *run, th_error *error);
+
+/* ---- resume.c: the rules for reruns */
+
+/* Opens the checkpoint to start from, if there is one. Needs only the params. */
+th_status choose_source(struct run *run, th_error *error);
+/* Checks the source against the job and the data, and sets the position. */
+th_status plan_start(struct run *run, th_error *error);
+/* Refuses a checkpoint whose tensors are not the job's. */
+th_status match_source(const struct run *run, th_error *error);
+/* Moves aside the checkpoints that this training is about to replace. */
+th_status make_way(const struct run *run, th_error *error);
+/* The params as a checkpoint keeps them: without model_dir, since the folder may move. */
+th_config *portable_params(th_arena *arena, const th_config *root);
+
+/* ---- train.c */
+
+th_status train(struct run *run, th_error *error);
+
+/* ---- evaluate.c */
+
+/* One pass over eval_input. `finished` is false if a signal cut it short. */
+th_status evaluate(struct run *run, bool *finished, th_error *error);
+
+#endif

@@ -1,0 +1,180 @@
+/* The training loop. */
+#include "../checkpoints/model_dir.h"
+#include "../log.h"
+#include "../stop.h"
+#include "queue.h"
+#include "run.h"
+
+#include <math.h>
+#include <string.h>
+#include <trainhost/optimizer.h>
+
+enum { SECONDS_BETWEEN_CHECKPOINTS = 30 * 60 };
+
+struct trainer {
+    struct run *run;
+    struct batches *batches;
+    struct meter meter;
+    int64_t first_step, saved_step; /* of this process */
+    double saved_at;
+};
+
+static bool is_due(const struct run *run, int64_t step, int64_t every)
+{
+    return step == run->position.end_step || (every > 0 && step % every == 0);
+}
+
+static bool is_logged(const struct run *run, int64_t step)
+{
+    return is_due(run, step, th_config_integer(run->setup.run, "log_steps"));
+}
+
+static int64_t steps_between_evaluations(const struct run *run)
+{
+    const th_config *given = th_config_get(run->setup.run, "eval_frequency");
+    if (!given || given->type == TH_INTEGER || given->number > 1)
+        return given ? (int64_t)given->number : 0;
+    double steps = (double)(run->position.end_step - run->position.first_step);
+    return (int64_t)ceil(given->number * steps - 1e-9);
+}
+
+static bool saves_at_all(const struct run *run)
+{
+    const th_config *every = th_config_get(run->setup.run, "checkpoint_steps");
+    return !every || every->integer > 0;
+}
+
+static bool checkpoint_is_due(const struct trainer *t)
+{
+    const struct run *run = t->run;
+    int64_t every = th_config_integer(run->setup.run, "checkpoint_steps");
+    return saves_at_all(run) && (is_due(run, run->position.step, every) ||
+                                 (!every && th_seconds() - t->saved_at > SECONDS_BETWEEN_CHECKPOINTS));
+}
+
+static th_status step_done(void *context, const struct outcome *outcome, th_error *error)
+{
+    struct trainer *t = context;
+    struct run *run = t->run;
+    int64_t step = outcome->order.number;
+    double norm = 0;
+    for (int i = 0; i < outcome->program->output_count; i++)
+        if (strcmp(outcome->program->outputs[i]->name, TH_GRAD_NORM_OUTPUT) == 0)
+            norm = outcome->values[i];
+    double worst = isfinite(outcome->loss) ? norm : outcome->loss;
+    if (!isfinite(worst))
+        return th_fail(error, TH_FAILED,
+                       "step %lld: the %s is %s, so training stops and that step is not saved; "
+                       "lower the learning rate, add a warm-up, or set max_gradient_norm",
+                       (long long)step, isfinite(outcome->loss) ? "gradient" : "loss",
+                       isnan(worst) ? "NaN" : "infinite");
+    th_progress progress = {.logged = is_logged(run, step),
+                            .step = step,
+                            .done = step,
+                            .total = run->position.end_step,
+                            .loss = outcome->loss,
+                            .learning_rate = outcome->order.learning_rate,
+                            .grad_norm = norm};
+    meter_step(&t->meter, outcome->rows, &progress);
+    performance_count(&run->performance, outcome->rows);
+    return report_progress(&run->reporters, &progress, error);
+}
+
+static th_status start_step(struct trainer *t, th_error *error)
+{
+    const struct setup *setup = &t->run->setup;
+    struct position *at = &t->run->position;
+    const struct batch *batch;
+    TH_TRY(batches_next(t->batches, &batch, error));
+    if (at->step - t->first_step < th_config_integer(setup->run, "save_stream"))
+        TH_TRY(batch_save(&setup->train, batch, setup->model_dir, at->step + 1, error));
+    int64_t schedule_end = at->schedule_step + (at->end_step - at->step);
+    struct order order = {at->step + 1, at->optimizer_step,
+                          th_learning_rate(setup->optimizer, at->schedule_step, schedule_end),
+                          step_done, t};
+    TH_TRY(queue_submit(t->run->queue, &setup->train, batch, order, error));
+    at->step++;
+    at->optimizer_step++;
+    at->schedule_step++;
+    at->epoch = batch->next.epoch;
+    at->epoch_offset = batch->next.offset;
+    at->evaluation_due = setup->evaluates && is_due(t->run, at->step, steps_between_evaluations(t->run));
+    return TH_OK;
+}
+
+/* The queue must be empty, so that every step so far is known to be finite. */
+static th_status save(struct trainer *t, th_error *error)
+{
+    struct run *run = t->run;
+    const struct setup *setup = &run->setup;
+    int64_t step = run->position.step, keep = th_config_integer(setup->run, "max_checkpoints");
+    th_path path = checkpoint_path(setup->model_dir, step);
+    th_arena arena = {0};
+    struct checkpoint_facts facts = {run->position, setup->model.table->plugin.name,
+                                     setup->train.info.fingerprint,
+                                     portable_params(&arena, setup->root)};
+    th_status status = arena.failed
+                           ? th_out_of_memory(error)
+                           : checkpoint_write(path.text, &setup->device, run->job, &facts, error);
+    th_arena_free(&arena);
+    TH_TRY(status);
+    t->saved_step = step;
+    t->saved_at = th_seconds();
+    log_line(TH_INFO, "Saved checkpoint at global step: %lld", (long long)step);
+    TH_TRY(report_checkpoint(&run->reporters, path.text, step, error));
+    return keep ? prune_checkpoints(setup->model_dir, keep, error) : TH_OK;
+}
+
+/* The evaluation comes first: a resume then finds its line, or knows that it is still due. */
+static th_status evaluate_and_save(struct trainer *t, bool saves, th_error *error)
+{
+    struct run *run = t->run;
+    double paused = th_seconds();
+    bool finished = false;
+    th_status evaluated = TH_OK;
+    if (run->position.evaluation_due && run->setup.evaluates && !stop_signal())
+        evaluated = evaluate(run, &finished, error);
+    run->position.evaluation_due &= !finished;
+    /* Bad evaluation data is no reason to lose the training. */
+    if (saves || (evaluated == TH_BAD_INPUT && saves_at_all(run)))
+        TH_TRY(evaluated == TH_OK || evaluated == TH_BAD_INPUT ? save(t, error) : evaluated);
+    t->meter.origin += th_seconds() - paused;
+    performance_restart(&run->performance);
+    return evaluated;
+}
+
+static th_status loop(struct trainer *t, th_error *error)
+{
+    struct run *run = t->run;
+    const struct position *at = &run->position;
+    bool initial = !run->resumed && th_config_bool(run->setup.run, "save_initial_checkpoint");
+    /* Saving again records that the evaluation is no longer due. */
+    bool owed = at->evaluation_due && run->setup.evaluates && saves_at_all(run);
+    TH_TRY(evaluate_and_save(t, initial || owed, error));
+    while (at->step < at->end_step && !stop_signal()) {
+        TH_TRY(start_step(t, error));
+        bool saves = checkpoint_is_due(t), pauses = saves || at->evaluation_due;
+        TH_TRY(queue_collect(run->queue, pauses || is_logged(run, at->step), error));
+        performance_mark(&run->performance);
+        if (pauses)
+            TH_TRY(evaluate_and_save(t, saves, error));
+    }
+    TH_TRY(queue_collect(run->queue, true, error));
+    performance_mark(&run->performance);
+    return at->step > t->saved_step && saves_at_all(run) ? save(t, error) : TH_OK;
+}
+
+th_status train(struct run *run, th_error *error)
+{
+    const struct position *at = &run->position;
+    struct trainer t = {run, NULL, meter_start(), at->step, at->step, th_seconds()};
+    int64_t steps = th_max(0, at->end_step - at->step);
+    if (steps)
+        log_line(TH_INFO, "Training from step %lld to %lld, on %s samples", (long long)at->step,
+                 (long long)at->end_step, th_count_text(at->epoch_samples).text);
+    TH_TRY(batches_start(&run->setup.train, (struct cursor){at->epoch, at->epoch_offset}, steps,
+                         &t.batches, error));
+    th_status status = loop(&t, error);
+    batches_stop(t.batches);
+    return status;
+}

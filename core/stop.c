@@ -1,0 +1,38 @@
+/* Turning a signal into a request to stop. */
+#include "stop.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <unistd.h>
+
+static atomic_bool deferring;
+static atomic_int received;
+
+static void on_signal(int number)
+{
+    if (!deferring)
+        _exit(128 + number);
+    if (!received)
+        received = number;
+}
+
+void stop_install(void)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    /* A file over the size limit should be a failed write, with a message. */
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+void stop_defer(void)
+{
+    deferring = true;
+    signal(SIGPIPE, SIG_IGN); /* a reader of the log that goes away must not end the run */
+}
+
+int stop_signal(void)
+{
+    return received;
+}

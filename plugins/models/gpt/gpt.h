@@ -1,0 +1,25 @@
+/* A decoder-only transformer, as the Model Zoo's gpt2 and gpt3 define it. */
+#ifndef PLUGINS_MODELS_GPT_GPT_H
+#define PLUGINS_MODELS_GPT_GPT_H
+
+#include <trainhost/model.h>
+
+struct dropouts {
+    double embedding, attention, residual;
+};
+
+struct th_model {
+    int64_t vocabulary, positions, hidden, layers, heads, filter;
+    bool tied, embedding_norm, gated;
+    bool projection_bias, attention_output_bias, ffn_bias, output_bias;
+    uint32_t norm, activation;
+    double epsilon, attention_scale;
+    struct dropouts dropouts;
+    bool loss_per_token;
+    double loss_weight;
+    th_initializer embedding_first, inner_first, residual_first, head_first;
+};
+
+void gpt_build(const th_model *model, th_graph *g, th_build request);
+
+#endif

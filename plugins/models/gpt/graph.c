@@ -1,0 +1,177 @@
+/* The GPT's forward pass. */
+#include "gpt.h"
+
+/* A model, and what one graph of it is for. */
+struct gpt {
+    const th_model *is;
+    struct dropouts dropouts; /* zero unless training */
+    th_value position;        /* when decoding: where the one token stands */
+    int64_t context;
+};
+
+static th_value bias(th_graph *g, bool wanted, int64_t size)
+{
+    return wanted ? th_undecayed_weight(g, "bias", TH_SHAPE(size), th_filled(0)) : NULL;
+}
+
+static th_value linear(th_graph *g, const char *name, th_value x, int64_t out, bool biased,
+                       th_initializer first)
+{
+    th_enter(g, "%s", name);
+    th_value weight = th_weight(g, "weight", TH_SHAPE(out, th_dim(x, -1)), first);
+    return th_leave(g, th_linear(g, x, weight, bias(g, biased, out)));
+}
+
+/* As in the Model Zoo's release 2.3, weight decay spares a layer norm but not an RMS norm. */
+static th_value norm(th_graph *g, const struct gpt *m, const char *name, th_value x)
+{
+    bool rms = m->is->norm == TH_NORM_RMS;
+    th_enter(g, "%s", name);
+    th_value gain =
+        (rms ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(m->is->hidden), th_filled(1));
+    return th_leave(g, th_norm(g, x, gain, bias(g, !rms, m->is->hidden), m->is->epsilon, m->is->norm));
+}
+
+static th_value dropout(th_graph *g, th_value x, double rate)
+{
+    th_enter(g, "dropout");
+    return th_leave(g, th_dropout(g, x, rate));
+}
+
+/* Writes one token's keys or values, x: [1, 1, hidden], and returns those of the whole context. */
+static th_value remember(th_graph *g, const struct gpt *m, const char *name, th_value x)
+{
+    th_value cache = th_zero_state(g, TH_STATE_SCRATCH, name, TH_SHAPE(m->context, th_dim(x, -1)));
+    th_value filled = th_scatter_add(g, cache, th_reshape(g, m->position, TH_SHAPE(1, 1)), x);
+    th_assign(g, cache, filled);
+    return th_reshape(g, filled, TH_SHAPE(1, m->context, th_dim(x, -1)));
+}
+
+/* -> [batch, length, heads, size] */
+static th_value project(th_graph *g, const struct gpt *m, const char *name, th_value x, bool cached)
+{
+    const th_model *is = m->is;
+    x = linear(g, name, x, is->hidden, is->projection_bias, is->inner_first);
+    if (cached && m->position)
+        x = remember(g, m, name, x);
+    return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), is->heads, is->hidden / is->heads));
+}
+
+static th_value attention(th_graph *g, const struct gpt *m, th_value x)
+{
+    const th_model *is = m->is;
+    th_enter(g, "attention");
+    th_value query = project(g, m, "query", x, false);
+    th_value key = project(g, m, "key", x, true);
+    th_value value = project(g, m, "value", x, true);
+    th_attention_options options = {is->attention_scale, m->dropouts.attention, .causal = true,
+                                    .offset = m->position};
+    x = th_reshape(g, th_attention(g, query, key, value, options), x->shape);
+    x = linear(g, "output", x, is->hidden, is->attention_output_bias, is->residual_first);
+    return th_leave(g, dropout(g, x, m->dropouts.residual));
+}
+
+static th_value feed_forward(th_graph *g, const struct gpt *m, th_value x)
+{
+    const th_model *is = m->is;
+    th_enter(g, "ffn");
+    th_value up = linear(g, "up", x, is->filter, is->ffn_bias, is->inner_first);
+    if (is->gated) {
+        th_value gate = linear(g, "gate", x, is->filter, is->ffn_bias, is->inner_first);
+        x = th_mul(g, up, th_activation(g, gate, is->activation));
+    } else {
+        x = th_activation(g, up, is->activation);
+    }
+    x = linear(g, "down", x, is->hidden, is->ffn_bias, is->residual_first);
+    return th_leave(g, dropout(g, x, m->dropouts.residual));
+}
+
+/* One pre-norm block. x: [batch, length, hidden] */
+static th_value block(th_graph *g, const struct gpt *m, th_value x)
+{
+    x = th_add(g, x, attention(g, m, norm(g, m, "attention_norm", x)));
+    return th_add(g, x, feed_forward(g, m, norm(g, m, "ffn_norm", x)));
+}
+
+static th_value token_table(th_graph *g, const th_model *is)
+{
+    return th_weight(g, "embedding/tokens", TH_SHAPE(is->vocabulary, is->hidden), is->embedding_first);
+}
+
+static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
+{
+    const th_model *is = m->is;
+    th_value tokens = token_table(g, is);
+    th_enter(g, "embedding");
+    th_value table = th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
+    th_value positions = m->position ? m->position : th_copy(g, th_iota(g, th_dim(ids, 1)), TH_I32);
+    th_value x = th_gather(g, tokens, ids);
+    x = th_add(g, x, th_gather(g, table, positions));
+    if (is->embedding_norm)
+        x = norm(g, m, "norm", x);
+    return th_leave(g, dropout(g, x, m->dropouts.embedding));
+}
+
+/* ids: [batch, length] -> [batch, length, hidden] */
+static th_value transformer(th_graph *g, const struct gpt *m, th_value ids)
+{
+    th_value x = embed(g, m, ids);
+    for (int layer = 0; layer < m->is->layers; layer++) {
+        th_enter(g, "block/%d", layer);
+        x = th_leave(g, block(g, m, x));
+    }
+    return norm(g, m, "final_norm", x);
+}
+
+struct head {
+    th_value weight, bias;
+};
+
+/* Leaves the head's scope open. */
+static struct head enter_head(th_graph *g, const th_model *is)
+{
+    th_value weight = is->tied ? token_table(g, is) : NULL;
+    th_enter(g, "head");
+    if (!weight)
+        weight = th_weight(g, "weight", TH_SHAPE(is->vocabulary, is->hidden), is->head_first);
+    return (struct head){weight, bias(g, is->output_bias, is->vocabulary)};
+}
+
+static void build_decoder(th_graph *g, const th_model *is, int64_t context)
+{
+    struct gpt m = {is, .position = th_input(g, TH_DECODE_POSITION, TH_I32, TH_SCALAR), context};
+    th_value x = transformer(g, &m, th_input(g, TH_DECODE_TOKEN, TH_I32, TH_SHAPE(1, 1)));
+    struct head head = enter_head(g, is);
+    th_output(g, TH_DECODE_LOGITS, th_leave(g, th_linear(g, x, head.weight, head.bias)));
+}
+
+/* The Model Zoo's name for the weights of the loss. It hides nothing from attention. */
+#define MASK "attention_mask"
+
+void gpt_build(const th_model *is, th_graph *g, th_build request)
+{
+    if (request.purpose == TH_DECODE) {
+        build_decoder(g, is, request.length);
+        return;
+    }
+    bool training = request.purpose == TH_TRAIN;
+    th_shape shape = TH_SHAPE(request.rows, request.length);
+    th_value ids = th_ids_field(g, "input_ids", shape, is->vocabulary);
+    th_value mask = th_weights_field(g, MASK, shape);
+    th_value labels = th_ids_field(g, "labels", shape, is->vocabulary);
+    struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}};
+    th_value x = transformer(g, &m, ids);
+
+    struct head head = enter_head(g, is);
+    const char *mean_over = is->loss_per_token ? MASK : TH_SAMPLE_WEIGHT;
+    th_value share = th_scale(g, th_share(g, mean_over), is->loss_weight);
+    th_value weights = training ? th_mul(g, mask, share) : mask;
+    th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels, weights);
+    th_loss(g, training ? sums.loss : th_mul(g, sums.loss, share), mean_over);
+    if (!training) {
+        th_value per_token = th_share(g, MASK);
+        th_metric(g, "accuracy", TH_ROLE_MEAN, th_mul(g, sums.correct, per_token), MASK);
+        th_metric(g, "perplexity", TH_ROLE_EXP_MEAN, th_mul(g, sums.loss, per_token), MASK);
+    }
+    th_leave(g, NULL);
+}

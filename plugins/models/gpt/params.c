@@ -1,0 +1,165 @@
+/* The GPT's keys and presets, and its plugin table. */
+#include "gpt.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define SIZE TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
+#define SWITCH TH_BOOL, TH_KEY_IDENTITY
+#define CHOICE TH_STRING, TH_KEY_IDENTITY
+#define RATE TH_NUMBER, TH_KEY_BELOW_ONE
+#define INITIALIZER TH_STRING | TH_MAP, .members = th_initializer_keys
+
+enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here */
+
+static const th_key keys[] = {
+    {"vocab_size", SIZE, "50257", "The tokenizer's, if the data has one.", .maximum = MAX_SIZE},
+    {"max_position_embeddings", SIZE, "1024", "The longest sequence.", .maximum = MAX_SIZE},
+    {"hidden_size", SIZE, "768", "The width.", .maximum = MAX_SIZE},
+    {"num_hidden_layers", SIZE, "12", "The depth.", .maximum = 4096},
+    {"num_heads", SIZE, "12", "Must divide hidden_size.", .maximum = MAX_SIZE},
+    {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", .maximum = MAX_SIZE},
+    {"nonlinearity", CHOICE, "gelu",
+     "gelu is the exact form, gelu_new and gelu_fast the tanh form. Those in -glu are gated.",
+     .choices = "gelu|gelu_new|gelu_fast|relu|silu|swiglu|geglu|reglu"},
+    {"norm_type", CHOICE, "layernorm", "The norm before each layer, and at the end.",
+     .choices = "layernorm|rmsnorm"},
+    {"layer_norm_epsilon", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Added to the variance."},
+    {"position_embedding_type", CHOICE, "learned", "How positions are told apart.",
+     .choices = "learned"},
+    {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
+    {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
+    {"attention_type", CHOICE, "scaled_dot_product", "Whether scores are divided by sqrt(head size).",
+     .choices = "scaled_dot_product|dot_product"},
+    {"use_projection_bias_in_attention", SWITCH, "true", .help = "Biases for query, key and value."},
+    {"use_ffn_bias_in_attention", SWITCH, "true", .help = "A bias for attention's output."},
+    {"use_ffn_bias", SWITCH, "true", .help = "Biases in the feed-forward layer."},
+    {"use_bias_in_output", SWITCH, "false", .help = "A bias for the logits."},
+    {"dropout_rate", RATE, "0.1", .help = "On each layer's output, before the residual sum."},
+    {"embedding_dropout_rate", RATE, .help = "dropout_rate if unset."},
+    {"attention_dropout_rate", RATE, .help = "On the probabilities; dropout_rate if unset."},
+    {"loss_scaling", TH_STRING, 0, "num_tokens", "What the summed cross-entropy is divided by.",
+     .choices = "num_tokens|batch_size"},
+    {"loss_weight", TH_NUMBER, TH_KEY_POSITIVE, "1", .help = "Scales a batch_size loss."},
+    {"initializer_range", TH_NUMBER, TH_KEY_POSITIVE, "0.02",
+     .help = "The deviation of the truncated normal that weights start from."},
+    {"initializer", INITIALIZER, .help = "Replaces that normal for the blocks' weights."},
+    {"embedding_initializer", INITIALIZER, .help = "Likewise for the embeddings."},
+    {"output_layer_initializer", INITIALIZER,
+     .help = "Likewise for the two residual projections. If unset: initializer, or else the normal "
+             "with its deviation divided by sqrt(2 layers)."},
+    {"attention_softmax_fp32", TH_BOOL, .help = "No effect: it always is."},
+    {"compute_eval_metrics", TH_BOOL, .help = "No effect: they always are."},
+    {0},
+};
+
+#define GPT2 "vocab_size: 50257, max_position_embeddings: 1024, "
+
+static const th_preset presets[] = {
+    {"gpt-mini", "{max_position_embeddings: 256, vocab_size: 256, hidden_size: 256, "
+                 "num_hidden_layers: 4, num_heads: 4, filter_size: 1024}"},
+    {"gpt2-124m", "{" GPT2 "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
+    {"gpt2-355m", "{" GPT2 "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
+    {"gpt2-774m", "{" GPT2 "hidden_size: 1280, num_hidden_layers: 36, num_heads: 20, filter_size: 5120}"},
+    {"gpt2-1558m", "{" GPT2 "hidden_size: 1600, num_hidden_layers: 48, num_heads: 25, filter_size: 6400}"},
+    {0},
+};
+
+static void read_activation(const th_config *params, th_model *m)
+{
+    static const struct {
+        const char *name;
+        uint32_t kind;
+        bool gated;
+    } known[] = {{"gelu", TH_GELU},        {"gelu_new", TH_GELU_TANH}, {"gelu_fast", TH_GELU_TANH},
+                 {"relu", TH_RELU},        {"silu", TH_SILU},          {"swiglu", TH_SILU, true},
+                 {"geglu", TH_GELU, true}, {"reglu", TH_RELU, true}};
+    for (int i = 0; i < TH_COUNT(known); i++) {
+        if (th_config_is(params, "nonlinearity", known[i].name)) {
+            m->activation = known[i].kind;
+            m->gated = known[i].gated;
+        }
+    }
+}
+
+static void read_initializers(const th_config *params, th_model *m, th_error *error)
+{
+    double deviation = th_config_number(params, "initializer_range");
+    m->embedding_first = m->inner_first = th_truncated_normal(deviation);
+    m->head_first = th_normal(deviation);
+    th_initializer_read(params, "embedding_initializer", &m->embedding_first, error);
+    th_initializer_read(params, "initializer", &m->inner_first, error);
+    m->residual_first = th_config_get(params, "initializer")
+                            ? m->inner_first
+                            : th_truncated_normal(deviation / sqrt(2 * (double)m->layers));
+    th_initializer_read(params, "output_layer_initializer", &m->residual_first, error);
+}
+
+static th_model read_plain_keys(const th_config *params)
+{
+    double dropout = th_config_number(params, "dropout_rate");
+    return (th_model){
+        .vocabulary = th_config_integer(params, "vocab_size"),
+        .positions = th_config_integer(params, "max_position_embeddings"),
+        .hidden = th_config_integer(params, "hidden_size"),
+        .layers = th_config_integer(params, "num_hidden_layers"),
+        .heads = th_config_integer(params, "num_heads"),
+        .filter = th_config_integer(params, "filter_size"),
+        .tied = th_config_bool(params, "share_embedding_weights"),
+        .embedding_norm = th_config_bool(params, "embedding_layer_norm"),
+        .projection_bias = th_config_bool(params, "use_projection_bias_in_attention"),
+        .attention_output_bias = th_config_bool(params, "use_ffn_bias_in_attention"),
+        .ffn_bias = th_config_bool(params, "use_ffn_bias"),
+        .output_bias = th_config_bool(params, "use_bias_in_output"),
+        .norm = th_config_is(params, "norm_type", "rmsnorm") ? TH_NORM_RMS : 0,
+        .epsilon = th_config_number(params, "layer_norm_epsilon"),
+        .dropouts = {th_config_number_or(params, "embedding_dropout_rate", dropout),
+                     th_config_number_or(params, "attention_dropout_rate", dropout), dropout},
+        .loss_per_token = th_config_is(params, "loss_scaling", "num_tokens"),
+        .loss_weight = th_config_number(params, "loss_weight"),
+    };
+}
+
+static th_status create(const th_host *host, const th_config *params, th_model **model,
+                        th_model_info *info, th_error *error)
+{
+    th_model m = read_plain_keys(params);
+    read_activation(params, &m);
+    read_initializers(params, &m, error);
+    if (m.hidden % m.heads != 0)
+        th_config_fail(error, params, th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
+                       "num_heads (%lld) does not divide hidden_size (%lld); change one of them",
+                       (long long)m.heads, (long long)m.hidden);
+    TH_TRY(error->status);
+    bool scaled = th_config_is(params, "attention_type", "scaled_dot_product");
+    m.attention_scale = scaled ? sqrt((double)m.heads / (double)m.hidden) : 1;
+    if (m.loss_per_token && m.loss_weight != 1) {
+        host->log(TH_WARNING, "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
+        m.loss_weight = 1;
+    }
+    if (!(*model = malloc(sizeof m)))
+        return th_out_of_memory(error);
+    **model = m;
+    *info = (th_model_info){.max_length = m.positions, .decodes = true};
+    return TH_OK;
+}
+
+static void destroy(th_model *model)
+{
+    free(model);
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const char *const aliases[] = {"gpt3", NULL};
+    static const th_model_table table = {
+        {TH_PLUGIN_HEADER(th_model_table, TH_PLUGIN_MODEL), .name = "gpt2",
+         .summary = "A causal transformer with pre-norm blocks.", .aliases = aliases, .keys = keys},
+        .create = create,
+        .destroy = destroy,
+        .build = gpt_build,
+        .presets = presets,
+        .data_processor = "TextDataProcessor",
+    };
+    return &table.plugin;
+}

@@ -1,0 +1,63 @@
+# A plugin's file is named KIND-NAME.so.
+
+plugin_LTLIBRARIES += plugins/model-gpt2.la
+plugins_model_gpt2_la_SOURCES = \
+	plugins/models/gpt/gpt.h \
+	plugins/models/gpt/graph.c \
+	plugins/models/gpt/params.c
+plugins_model_gpt2_la_LIBADD = $(SDK)
+plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/model-fc_mnist.la
+plugins_model_fc_mnist_la_SOURCES = plugins/models/fc_mnist.c
+plugins_model_fc_mnist_la_LIBADD = $(SDK)
+plugins_model_fc_mnist_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-text.la
+plugins_data_text_la_SOURCES = \
+	plugins/data/text/corpus.c \
+	plugins/data/text/corpus.h \
+	plugins/data/text/text.c
+plugins_data_text_la_LIBADD = $(SDK) $(XXHASH_LIBS)
+plugins_data_text_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-mnist.la
+plugins_data_mnist_la_SOURCES = plugins/data/mnist.c
+plugins_data_mnist_la_LIBADD = $(SDK) $(XXHASH_LIBS) $(ZLIB_LIBS)
+plugins_data_mnist_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-synthetic.la
+plugins_data_synthetic_la_SOURCES = plugins/data/synthetic.c
+plugins_data_synthetic_la_LIBADD = $(SDK)
+plugins_data_synthetic_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/tokenizer-bytes.la
+plugins_tokenizer_bytes_la_SOURCES = plugins/tokenizers/bytes.c
+plugins_tokenizer_bytes_la_LIBADD = $(SDK)
+plugins_tokenizer_bytes_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-metrics.la
+plugins_reporter_metrics_la_SOURCES = plugins/reporters/metrics.c
+plugins_reporter_metrics_la_LIBADD = $(SDK) $(JANSSON_LIBS)
+plugins_reporter_metrics_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-progress.la
+plugins_reporter_progress_la_SOURCES = plugins/reporters/progress.c
+plugins_reporter_progress_la_LIBADD = $(SDK)
+plugins_reporter_progress_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-tensorboard.la
+plugins_reporter_tensorboard_la_SOURCES = \
+	plugins/reporters/tensorboard/events.c \
+	plugins/reporters/tensorboard/events.h \
+	plugins/reporters/tensorboard/tensorboard.c
+plugins_reporter_tensorboard_la_LIBADD = $(SDK)
+plugins_reporter_tensorboard_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-html.la
+plugins_reporter_html_la_SOURCES = \
+	plugins/reporters/html/chart.c \
+	plugins/reporters/html/chart.h \
+	plugins/reporters/html/html.c
+plugins_reporter_html_la_LIBADD = $(SDK) $(JANSSON_LIBS)
+plugins_reporter_html_la_LDFLAGS = $(PLUGIN_FLAGS)

@@ -1,0 +1,128 @@
+/* Curves, axes and their SVG. */
+#include "chart.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { LEFT = 80, TOP = 26, WIDTH = 700, HEIGHT = 190, TICKS = 5 };
+
+static void halve(struct curve *curve)
+{
+    for (int i = 1; i < CURVE_POINTS; i++) {
+        curve->points[i / 2].steps += curve->points[i].steps;
+        curve->points[i / 2].values += curve->points[i].values;
+        curve->points[i / 2].count += curve->points[i].count;
+        memset(&curve->points[i], 0, sizeof curve->points[i]);
+    }
+    curve->shift++;
+}
+
+void curve_add(struct curve *curve, int64_t step, double value)
+{
+    if (!curve->any)
+        curve->first_step = step;
+    curve->any = true;
+    int64_t distance = th_max(0, step - curve->first_step);
+    while (distance >> curve->shift >= CURVE_POINTS)
+        halve(curve);
+    int64_t point = distance >> curve->shift;
+    curve->points[point].steps += (double)step;
+    curve->points[point].values += value;
+    curve->points[point].count++;
+}
+
+struct axis {
+    double low, high, tick;
+};
+
+static bool point_of(const struct curve *curve, int i, double *step, double *value)
+{
+    if (!curve || curve->points[i].count == 0)
+        return false;
+    *step = curve->points[i].steps / (double)curve->points[i].count;
+    *value = curve->points[i].values / (double)curve->points[i].count;
+    return isfinite(*value);
+}
+
+static void cover(const struct curve *curve, struct axis *x, struct axis *y)
+{
+    double step, value;
+    for (int i = 0; i < CURVE_POINTS; i++) {
+        if (point_of(curve, i, &step, &value)) {
+            *x = (struct axis){fmin(x->low, step), fmax(x->high, step)};
+            *y = (struct axis){fmin(y->low, value), fmax(y->high, value)};
+        }
+    }
+}
+
+/* Widens the axis to whole ticks of 1, 2 or 5 times a power of ten. */
+static struct axis rounded(struct axis axis, double smallest_tick)
+{
+    double span = fmax(axis.high - axis.low, fmax(fabs(axis.high) * 1e-2, 1e-30));
+    double power = pow(10, floor(log10(span / TICKS))), part = span / TICKS / power;
+    double tick = fmax(smallest_tick, power * (part > 5 ? 10 : part > 2 ? 5 : part > 1 ? 2 : 1));
+    double low = floor(axis.low / tick) * tick;
+    return (struct axis){low, fmax(ceil(axis.high / tick) * tick, low + tick), tick};
+}
+
+static double across(struct axis x, double step)
+{
+    return LEFT + WIDTH * (step - x.low) / (x.high - x.low);
+}
+
+static double down(struct axis y, double value)
+{
+    return TOP + HEIGHT * (y.high - value) / (y.high - y.low);
+}
+
+static void write_axes(FILE *html, struct axis x, struct axis y)
+{
+    for (int i = 0; i <= 2 * TICKS && y.low + (i - 0.5) * y.tick < y.high; i++) {
+        double value = y.low + i * y.tick;
+        fprintf(html, "<path class='grid' d='M%d %.1fh%d'/>", LEFT, down(y, value), WIDTH);
+        fprintf(html, "<text x='%d' y='%.1f' text-anchor='end'>%.6g</text>", LEFT - 8,
+                down(y, value) + 4, value);
+    }
+    for (int i = 0; i <= 2 * TICKS && x.low + (i - 0.5) * x.tick < x.high; i++)
+        fprintf(html, "<text x='%.1f' y='%d' text-anchor='middle'>%.0f</text>",
+                across(x, x.low + i * x.tick), TOP + HEIGHT + 18, x.low + i * x.tick);
+    fprintf(html, "<text x='%d' y='%d' text-anchor='end'>step</text>", LEFT - 24, TOP + HEIGHT + 18);
+}
+
+static void write_curve(FILE *html, const struct curve *curve, const char *name, bool dots,
+                        struct axis x, struct axis y)
+{
+    double step, value;
+    int count = 0;
+    fprintf(html, "<polyline class='%s' points='", name);
+    for (int i = 0; i < CURVE_POINTS; i++)
+        if (point_of(curve, i, &step, &value))
+            fprintf(html, "%s%.1f,%.1f", count++ ? " " : "", across(x, step), down(y, value));
+    fputs("'/>", html);
+    for (int i = 0; (dots || count == 1) && i < CURVE_POINTS; i++)
+        if (point_of(curve, i, &step, &value))
+            fprintf(html, "<circle class='%s' cx='%.1f' cy='%.1f' r='3'><title>step %.0f: %.5g</title></circle>",
+                    name, across(x, step), down(y, value), step, value);
+}
+
+void chart_write(FILE *html, const char *title, const struct curve *line, const struct curve *marked,
+                 bool from_zero)
+{
+    struct axis x = {INFINITY, -INFINITY}, y = {from_zero ? 0 : INFINITY, -INFINITY};
+    cover(line, &x, &y);
+    cover(marked, &x, &y);
+    if (x.low > x.high)
+        return;
+    x = rounded(x, 1);
+    y = rounded(y, 0);
+    fprintf(html, "<h2>%s</h2>\n<svg viewBox='0 0 800 240' role='img'>", title);
+    write_axes(html, x, y);
+    write_curve(html, line, "train", false, x, y);
+    write_curve(html, marked, "eval", true, x, y);
+    if (line && marked && line->any && marked->any)
+        fprintf(html,
+                "<circle class='train' cx='%d' cy='10' r='4'/><text x='%d' y='14'>training</text>"
+                "<circle class='eval' cx='%d' cy='10' r='4'/><text x='%d' y='14'>evaluation</text>",
+                LEFT + 4, LEFT + 14, LEFT + 94, LEFT + 104);
+    fputs("</svg>\n", html);
+}

@@ -1,0 +1,126 @@
+/* The inside of a graph, for the builder and the passes. */
+#ifndef SDK_GRAPH_INTERNAL_H
+#define SDK_GRAPH_INTERNAL_H
+
+#include <trainhost/model.h>
+#include <trainhost/passes.h>
+
+enum view_kind { VIEW_NONE, VIEW_RESHAPE, VIEW_PERMUTE, VIEW_BROADCAST };
+
+/* Where nodes are being added. A pass sets it to that of the node that it works on. */
+struct context {
+    const char *scope;
+    th_phase phase;
+    int32_t source; /* -1: each node is its own */
+};
+
+/* A th_value points at one of these. */
+struct value {
+    th_tensor tensor;
+    int id; /* above those of all the values that it is made from */
+    bool differentiable;
+    const th_node *producer; /* if it is a node's output */
+    enum view_kind view;     /* if it is a view of `base` */
+    th_value base;
+    th_shape order;
+    const char *scope;
+};
+
+struct buffer {
+    th_buffer public;
+    const void *data; /* of a constant */
+    th_value whole;
+};
+
+struct port {
+    th_port public;
+    th_value value;
+};
+
+struct state_use {
+    th_value old, assigned;
+};
+
+struct th_graph {
+    th_arena arena;
+    th_job *job;
+    th_error error;
+    struct value poison;
+    struct context context;
+    struct outer_scope *outer;
+    int32_t sources;
+    th_value loss;
+
+    int node_count, value_count, buffer_count, input_count, output_count, state_count;
+    th_node **nodes;
+    struct value **values;
+    struct buffer *buffers;
+    struct port *inputs, *outputs;
+    struct state_use *states; /* by the job's state number */
+};
+
+static inline const struct value *value_of(th_value value)
+{
+    return (const struct value *)value;
+}
+
+static inline bool graph_failed(const th_graph *g)
+{
+    return g->error.status != TH_OK || g->arena.failed;
+}
+
+static inline th_value graph_poison(const th_graph *g)
+{
+    return &g->poison.tensor;
+}
+
+/* Appends to one of the graph's arrays, unless memory has run out. */
+#define GRAPH_APPEND(g, array, count, item)                                                        \
+    do {                                                                                           \
+        void *grown = th_arena_grow(&(g)->arena, (g)->array, (g)->count, sizeof *(g)->array);      \
+        if (grown) {                                                                               \
+            (g)->array = grown;                                                                    \
+            (g)->array[(g)->count++] = (item);                                                     \
+        }                                                                                          \
+    } while (0)
+
+/* ---- job.c */
+
+/* The number of the state with this name, added if it is new; -1 if memory has run out. */
+int job_add_state(th_job *job, const th_state *state);
+bool job_add_program(th_job *job, const th_program *program);
+th_arena *job_arena(th_job *job);
+
+/* ---- graph.c */
+
+/* Null once the graph has failed. */
+struct value *graph_value(th_graph *g, th_tensor tensor);
+bool graph_check_shape(th_graph *g, const char *what, th_type type, th_shape shape);
+/* A dense value in a buffer of its own. */
+th_value graph_buffer(th_graph *g, th_space space, th_type type, th_shape shape);
+th_value graph_temporary(th_graph *g, th_shape shape);
+/* Adds a node whose outputs are fresh from graph_buffer, and returns the first. */
+th_value graph_node(th_graph *g, th_node node);
+/* Whether x is all of a temporary buffer, in order. */
+bool graph_is_whole_temporary(const th_graph *g, th_value x);
+/* Fails the graph unless x has the type. */
+bool graph_expect(th_graph *g, const char *op, const char *operand, th_value x, th_type type);
+
+/* ---- ports.c */
+
+void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers);
+
+/* ---- primitives.c */
+
+th_value graph_random(th_graph *g, th_value key, th_value rows, th_shape shape);
+
+/* ---- passes/lowerings.c */
+
+/* Adds the primitives that define a composite. `results` gets a value for each of its outputs. */
+void lower_node(th_graph *g, const th_node *node, th_value *results);
+
+/* ---- passes/lower.c */
+
+void lower_graph(th_graph *g, th_claim_function *claims, void *context);
+
+#endif

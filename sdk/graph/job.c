@@ -1,0 +1,137 @@
+/* A job: the state that its programs share, found by name. */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/random.h>
+
+struct job {
+    th_job public;
+    th_arena arena;
+    const th_state **states;
+    const th_program **programs;
+    int *slots; /* open addressing; a state's number plus 1, or 0 */
+    uint32_t slot_count;
+};
+
+th_job *th_job_create(void)
+{
+    struct job *job = calloc(1, sizeof *job);
+    if (job)
+        job->public.copies = 1;
+    return (th_job *)job;
+}
+
+void th_job_destroy(th_job *job)
+{
+    if (job)
+        th_arena_free(job_arena(job));
+    free(job);
+}
+
+th_arena *job_arena(th_job *job)
+{
+    return &((struct job *)job)->arena;
+}
+
+static int *slot_for(const struct job *job, const char *name)
+{
+    for (uint32_t probe = th_random_stream(name);; probe++) {
+        int *slot = &job->slots[probe & (job->slot_count - 1)];
+        if (*slot == 0 || strcmp(job->states[*slot - 1]->name, name) == 0)
+            return slot;
+    }
+}
+
+int th_find_state(const th_job *job, const char *name)
+{
+    return job->state_count ? *slot_for((const struct job *)job, name) - 1 : -1;
+}
+
+static bool make_room(struct job *job)
+{
+    int count = job->public.state_count;
+    const th_state **states = th_arena_grow(&job->arena, job->states, count, sizeof(th_state *));
+    if (!states)
+        return false;
+    job->public.states = job->states = states;
+    if (2 * (uint32_t)count < job->slot_count)
+        return true;
+    uint32_t slot_count = job->slot_count ? 4 * job->slot_count : 64;
+    int *slots = th_arena_alloc(&job->arena, slot_count * sizeof *slots);
+    if (!slots)
+        return false;
+    job->slots = slots;
+    job->slot_count = slot_count;
+    for (int i = 0; i < count; i++)
+        *slot_for(job, states[i]->name) = i + 1;
+    return true;
+}
+
+int job_add_state(th_job *public, const th_state *state)
+{
+    struct job *job = (struct job *)public;
+    int number = th_find_state(public, state->name);
+    if (number >= 0)
+        return number;
+    th_state *copy = th_arena_alloc(&job->arena, sizeof *copy);
+    if (!copy || !make_room(job))
+        return -1;
+    *copy = *state;
+    copy->name = th_arena_printf(&job->arena, "%s", state->name);
+    job->states[public->state_count] = copy;
+    *slot_for(job, copy->name) = ++public->state_count;
+    return job->arena.failed ? -1 : public->state_count - 1;
+}
+
+bool job_add_program(th_job *public, const th_program *program)
+{
+    struct job *job = (struct job *)public;
+    const th_program **programs =
+        th_arena_grow(&job->arena, job->programs, public->program_count, sizeof(th_program *));
+    if (job->arena.failed)
+        return false;
+    programs[public->program_count++] = program;
+    public->programs = job->programs = programs;
+    return true;
+}
+
+static const th_port *find_port(const th_port *const *ports, int count, const char *name)
+{
+    for (int i = 0; i < count; i++)
+        if (strcmp(ports[i]->name, name) == 0)
+            return ports[i];
+    return NULL;
+}
+
+const th_port *th_find_input(const th_program *program, const char *name)
+{
+    return find_port(program->inputs, program->input_count, name);
+}
+
+const th_port *th_find_output(const th_program *program, const char *name)
+{
+    return find_port(program->outputs, program->output_count, name);
+}
+
+int64_t th_job_parameters(const th_job *job)
+{
+    int64_t count = 0;
+    for (int i = 0; i < job->state_count; i++)
+        if (job->states[i]->kind == TH_STATE_WEIGHT)
+            count += th_elements(job->states[i]->shape);
+    return count;
+}
+
+int64_t th_job_state_bytes(const th_job *job)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < job->state_count; i++)
+        bytes += job->states[i]->bytes;
+    return bytes;
+}
+
+const char *th_scope_of(const th_state *state)
+{
+    return state->name + strcspn(state->name, "/") + 1;
+}

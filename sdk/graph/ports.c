@@ -1,0 +1,227 @@
+/* Where a graph meets the outside: constants, inputs, outputs and state. */
+#include "internal.h"
+
+#include <string.h>
+
+static th_value constant(th_graph *g, th_type type, th_shape shape, void **data)
+{
+    th_value value = graph_buffer(g, TH_CONSTANT, type, shape);
+    *data = NULL;
+    if (!graph_failed(g)) {
+        struct buffer *buffer = &g->buffers[value->buffer];
+        buffer->data = *data = th_arena_alloc(&g->arena, (size_t)buffer->public.bytes);
+    }
+    return value;
+}
+
+th_value th_constant(th_graph *g, th_type type, th_shape shape, const void *data)
+{
+    void *copy;
+    th_value value = constant(g, type, shape, &copy);
+    if (copy)
+        memcpy(copy, data, (size_t)(th_elements(shape) * th_type_bytes(type)));
+    return value;
+}
+
+th_value th_scalar(th_graph *g, double value)
+{
+    return th_constant(g, TH_F32, TH_SCALAR, &(float){(float)value});
+}
+
+th_value th_iota(th_graph *g, int64_t count)
+{
+    if (count > 1 << 24)
+        return th_graph_fail(g, "iota: fp32 cannot count to %lld", (long long)count);
+    void *data;
+    th_value value = constant(g, TH_F32, TH_SHAPE(count), &data);
+    for (int64_t i = 0; data && i < count; i++)
+        ((float *)data)[i] = (float)i;
+    return value;
+}
+
+/* Puts the port at the end of its block. */
+static struct port make_port(th_graph *g, th_space space, const struct port *previous, th_port port)
+{
+    th_value value = graph_buffer(g, space, port.type, port.shape);
+    port.name = th_arena_printf(&g->arena, "%s", port.name);
+    port.field = port.field ? th_arena_printf(&g->arena, "%s", port.field) : NULL;
+    if (previous)
+        port.offset =
+            th_round_up(previous->public.offset + previous->public.bytes, TH_BLOCK_ALIGNMENT);
+    if (!graph_failed(g)) {
+        g->buffers[value->buffer].public.position = port.offset;
+        port.bytes = g->buffers[value->buffer].public.bytes;
+    }
+    return (struct port){port, value};
+}
+
+static const struct port *find_input(const th_graph *g, const char *name)
+{
+    for (int i = 0; i < g->input_count; i++)
+        if (strcmp(g->inputs[i].public.name, name) == 0)
+            return &g->inputs[i];
+    return NULL;
+}
+
+static th_value input(th_graph *g, th_port wanted)
+{
+    const struct port *known = find_input(g, wanted.name);
+    if (known && (known->public.type != wanted.type || known->public.role != wanted.role ||
+                  !th_same_shape(known->public.shape, wanted.shape)))
+        return th_graph_fail(g, "input %s is asked for as %s and again as %s, or in another role",
+                             wanted.name, th_shape_text(known->public.shape).text,
+                             th_shape_text(wanted.shape).text);
+    if (known)
+        return known->value;
+    struct port port =
+        make_port(g, TH_INPUT, g->input_count ? &g->inputs[g->input_count - 1] : NULL, wanted);
+    GRAPH_APPEND(g, inputs, input_count, port);
+    return port.value;
+}
+
+th_value th_input(th_graph *g, const char *name, th_type type, th_shape shape)
+{
+    return input(g, (th_port){.name = name, .type = type, .shape = shape});
+}
+
+void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers)
+{
+    *key = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
+    *row_numbers = th_input(g, TH_RANDOM_ROWS_INPUT, TH_I32, TH_SHAPE(rows));
+}
+
+static th_value field(th_graph *g, const char *name, th_role role, th_shape shape, int64_t limit)
+{
+    if (shape.rank < 1)
+        return th_graph_fail(g, "field %s has no axis of rows", name);
+    th_type type = role == TH_ROLE_IDS ? TH_I32 : TH_F32;
+    return input(g,
+                 (th_port){.name = name, .role = role, .type = type, .shape = shape, .limit = limit});
+}
+
+th_value th_features_field(th_graph *g, const char *name, th_shape shape)
+{
+    return field(g, name, TH_ROLE_FEATURES, shape, 0);
+}
+
+th_value th_ids_field(th_graph *g, const char *name, th_shape shape, int64_t limit)
+{
+    return field(g, name, TH_ROLE_IDS, shape, limit);
+}
+
+th_value th_weights_field(th_graph *g, const char *name, th_shape shape)
+{
+    return field(g, name, TH_ROLE_WEIGHTS, shape, 0);
+}
+
+static void expect_weights(th_graph *g, const char *name)
+{
+    const struct port *port = find_input(g, name);
+    if (strcmp(name, TH_SAMPLE_WEIGHT) != 0 && (!port || port->public.role != TH_ROLE_WEIGHTS))
+        th_graph_fail(g, "%s is not a weights field; declare it with th_weights_field first", name);
+}
+
+th_value th_share(th_graph *g, const char *field)
+{
+    expect_weights(g, field);
+    return input(g, (th_port){.name = th_arena_printf(&g->arena, "share/%s", field),
+                              .role = TH_ROLE_SHARE,
+                              .field = field});
+}
+
+static void output(th_graph *g, const char *name, th_role role, th_value value, const char *field)
+{
+    if (field)
+        expect_weights(g, field);
+    if (field && graph_expect(g, name, "its value", value, TH_F32) && value->shape.rank != 0)
+        th_graph_fail(g, "%s is %s, but must be a scalar", name, th_shape_text(value->shape).text);
+    if (graph_failed(g))
+        return;
+    th_port wanted = {
+        .name = name, .role = role, .type = value->type, .shape = value->shape, .field = field};
+    struct port port =
+        make_port(g, TH_OUTPUT, g->output_count ? &g->outputs[g->output_count - 1] : NULL, wanted);
+    GRAPH_APPEND(g, outputs, output_count, port);
+    graph_node(g, (th_node){.op = TH_OP_COPY, .inputs = {value}, .outputs = {port.value}});
+}
+
+void th_output(th_graph *g, const char *name, th_value value)
+{
+    output(g, name, TH_ROLE_PLAIN, value, NULL);
+}
+
+void th_metric(th_graph *g, const char *name, th_role role, th_value part, const char *field)
+{
+    output(g, name, role, part, field);
+}
+
+void th_loss(th_graph *g, th_value term, const char *field)
+{
+    output(g, "loss", TH_ROLE_LOSS, term, field);
+    g->loss = g->loss ? th_add(g, g->loss, term) : term;
+}
+
+static th_value state(th_graph *g, const char *name, th_state wanted)
+{
+    static const char *const groups[] = {"model", "optimizer", "scratch"};
+    const char *scope = g->context.scope;
+    wanted.name =
+        th_arena_printf(&g->arena, "%s/%s%s%s", groups[wanted.kind], scope, *scope ? "/" : "", name);
+    if (!graph_check_shape(g, name, wanted.type, wanted.shape))
+        return graph_poison(g);
+    wanted.bytes = th_elements(wanted.shape) * th_type_bytes(wanted.type);
+    int number = job_add_state(g->job, &wanted);
+    g->arena.failed |= number < 0;
+    while (g->state_count <= number && !graph_failed(g))
+        GRAPH_APPEND(g, states, state_count, (struct state_use){0});
+    if (graph_failed(g))
+        return graph_poison(g);
+
+    th_shape known = g->job->states[number]->shape;
+    if (!th_same_shape(known, wanted.shape))
+        return th_graph_fail(g, "%s is asked for as %s and again as %s", wanted.name,
+                             th_shape_text(known).text, th_shape_text(wanted.shape).text);
+    if (!g->states[number].old) {
+        th_value value = graph_buffer(g, TH_STATE, wanted.type, wanted.shape);
+        if (graph_failed(g))
+            return value;
+        g->buffers[value->buffer].public.position = number;
+        g->values[value_of(value)->id]->differentiable = wanted.kind == TH_STATE_WEIGHT;
+        g->states[number].old = value;
+    }
+    return g->states[number].old;
+}
+
+th_value th_weight(th_graph *g, const char *name, th_shape shape, th_initializer first)
+{
+    return state(g, name, (th_state){.shape = shape, .initializer = first, .decays = true});
+}
+
+th_value th_undecayed_weight(th_graph *g, const char *name, th_shape shape, th_initializer first)
+{
+    return state(g, name, (th_state){.shape = shape, .initializer = first});
+}
+
+th_value th_zero_state(th_graph *g, th_state_kind kind, const char *name, th_shape shape)
+{
+    return state(g, name, (th_state){.kind = kind, .shape = shape});
+}
+
+void th_assign(th_graph *g, th_value target, th_value value)
+{
+    if (!graph_expect(g, "assign", "the value", value, target->type))
+        return;
+    const struct buffer *buffer = &g->buffers[target->buffer];
+    if (buffer->public.space != TH_STATE || buffer->whole != target) {
+        th_graph_fail(g, "assign: the target is not a state");
+        return;
+    }
+    struct state_use *use = &g->states[buffer->public.position];
+    const char *name = g->job->states[buffer->public.position]->name;
+    if (use->assigned)
+        th_graph_fail(g, "assign: %s is assigned twice", name);
+    if (!th_same_shape(target->shape, value->shape))
+        th_graph_fail(g, "assign: %s is %s, but the value is %s", name,
+                      th_shape_text(target->shape).text, th_shape_text(value->shape).text);
+    use->assigned = graph_is_whole_temporary(g, value) ? value : th_copy(g, value, value->type);
+}

@@ -1,0 +1,114 @@
+/* Params: a tree of YAML values that remember where they were written, and the tables of keys that
+ * the tree is checked against. Every function takes a null node as "not there". */
+#ifndef TRAINHOST_CONFIG_H
+#define TRAINHOST_CONFIG_H
+
+#include <stdio.h>
+#include <trainhost/arena.h>
+
+/* A node has one type. A key takes a union of them. */
+enum {
+    TH_NULL = 1 << 0,
+    TH_BOOL = 1 << 1,
+    TH_INTEGER = 1 << 2,
+    TH_NUMBER = 1 << 3,
+    TH_STRING = 1 << 4,
+    TH_LIST = 1 << 5,
+    TH_MAP = 1 << 6
+};
+
+typedef struct th_config th_config;
+struct th_config {
+    unsigned type;
+    const char *key;  /* its name in the parent map */
+    const char *text; /* a scalar as it was written */
+    int64_t integer;  /* TH_INTEGER and TH_BOOL */
+    double number;    /* TH_NUMBER and TH_INTEGER */
+    const char *file; /* or the flag that set it; null for a default */
+    int line;         /* 0 for a flag */
+    th_config *parent, *first, *next;
+};
+
+/* ---- Reading. A checked section holds its defaults; an unset key reads as null, 0 or false. */
+
+TH_API const th_config *th_config_get(const th_config *map, const char *key);
+TH_API bool th_config_bool(const th_config *map, const char *key);
+TH_API int64_t th_config_integer(const th_config *map, const char *key);
+TH_API double th_config_number(const th_config *map, const char *key);
+TH_API double th_config_number_or(const th_config *map, const char *key, double fallback);
+TH_API const char *th_config_string(const th_config *map, const char *key);
+TH_API bool th_config_is(const th_config *map, const char *key, const char *text);
+/* Whether the user gave the key, rather than a default. */
+TH_API bool th_config_written(const th_config *map, const char *key);
+TH_API int th_config_length(const th_config *list);
+
+/* Walks a list, or a single value as a list of one:
+ *     for (item = th_config_first(value); item; item = th_config_next(value, item)) */
+TH_API const th_config *th_config_first(const th_config *value);
+TH_API const th_config *th_config_next(const th_config *value, const th_config *item);
+
+TH_API bool th_config_equal(const th_config *a, const th_config *b);
+
+/* Adds "FILE:LINE: section.key: MESSAGE" to the error. With a null key it speaks of `map`. */
+TH_API th_status th_config_fail(th_error *error, const th_config *map, const char *key,
+                                const char *format, ...) TH_PRINTF(4, 5);
+
+/* ---- Building. Nodes live in the arena; check its `failed` afterwards. */
+
+TH_API th_status th_config_load(th_arena *arena, const char *path, th_config **root,
+                                th_error *error);
+/* As th_config_load, for a value that has no lines. `origin` stands for its file. */
+TH_API th_status th_config_parse(th_arena *arena, const char *yaml, const char *origin,
+                                 th_config **value, th_error *error);
+TH_API th_config *th_config_new(th_arena *arena, unsigned type, const char *text,
+                                const char *origin);
+TH_API th_config *th_config_copy(th_arena *arena, const th_config *value);
+/* Unlike th_config_get, this also finds a key whose value is null. */
+TH_API th_config *th_config_find(const th_config *map, const char *key);
+/* Replaces or adds a key; a null `value` removes it. A null `key` appends to a list. */
+TH_API void th_config_put(th_config *parent, const char *key, th_config *value);
+/* Sets a dotted path such as "optimizer.learning_rate.0.total_iters", making maps on the way. */
+TH_API th_status th_config_set(th_arena *arena, th_config *root, const char *path, th_config *value,
+                               th_error *error);
+
+TH_API void th_config_write_yaml(const th_config *root, FILE *stream);
+/* One line of JSON, which th_config_parse reads back. */
+TH_API const char *th_config_json(th_arena *arena, const th_config *value);
+
+/* ---- Declaring keys */
+
+enum {
+    TH_KEY_REQUIRED = 1 << 0,
+    TH_KEY_POSITIVE = 1 << 1,     /* above 0 */
+    TH_KEY_NOT_NEGATIVE = 1 << 2, /* 0 or above */
+    TH_KEY_BELOW_ONE = 1 << 3,    /* from 0 up to, but not, 1 */
+    TH_KEY_IDENTITY = 1 << 4      /* a model with another value is another model */
+};
+
+/* A table of keys ends with a null name. */
+typedef struct th_key {
+    const char *name;
+    /* With TH_LIST, a list of the other types or one of them alone. Without TH_NULL, a null is the
+     * same as leaving the key out. */
+    unsigned types;
+    unsigned flags;
+    const char *fallback; /* the default, as YAML, or null */
+    const char *help;
+    const char *choices;          /* "a|b": what a string may be, in any case */
+    const struct th_key *members; /* the keys of a map */
+    int64_t maximum;              /* 0 for none */
+} th_key;
+
+TH_API const th_key *th_key_find(const th_key *const *tables, const char *name);
+/* The key that `name` most likely means. `distance`, if not null, gets the edits between them. */
+TH_API const th_key *th_key_nearest(const th_key *const *tables, const char *name, int *distance);
+/* "an integer or a list of them" */
+TH_API const char *th_key_expects(th_arena *arena, const th_key *key);
+
+/* Checks a section against a null-terminated list of tables, reporting every fault. It gives each
+ * value its key's type, spells choices as the table does, and adds the defaults. Returns whether
+ * the values can still be read as the user meant them, as they can after a mistyped name. */
+TH_API bool th_config_check(th_arena *arena, th_config *section, const th_key *const *tables,
+                            th_error *error);
+
+#endif

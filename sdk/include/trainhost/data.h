@@ -1,0 +1,80 @@
+/* A data processor returns sample i. It keeps no position: order and batching are the core's. */
+#ifndef TRAINHOST_DATA_H
+#define TRAINHOST_DATA_H
+
+#include <trainhost/program.h>
+#include <trainhost/tokenizer.h>
+
+typedef struct th_dataset th_dataset; /* each plugin defines its own */
+
+/* One field of one sample, as the model declared it. */
+typedef struct th_field {
+    const char *name;
+    th_role role; /* ids are int32; features and weights are fp32 */
+    th_shape shape;
+    int64_t limit; /* ids are below this */
+} th_field;
+
+typedef struct th_data_request {
+    const th_config *params; /* the checked input section; outlives the dataset */
+    bool training;
+    uint64_t seed;
+} th_data_request;
+
+typedef struct th_data_info {
+    int64_t samples;
+    uint64_t fingerprint; /* of the samples' content, wherever the files are */
+} th_data_info;
+
+typedef struct th_data_table {
+    th_plugin plugin;
+
+    /* Checks the params, and reads no data. `model_defaults` (256 bytes, zeroed) may be given a
+     * YAML map of defaults for model keys, such as "vocab_size: 256". */
+    th_status (*create)(const th_host *host, const th_data_request *request, th_dataset **dataset,
+                        char *model_defaults, th_error *error);
+    void (*destroy)(th_dataset *dataset);
+    /* Opens the data and checks it against the fields, which outlive the dataset. A file that is
+     * not there is TH_NOT_FOUND. */
+    th_status (*load)(th_dataset *dataset, const th_field *fields, int field_count,
+                      th_data_info *info, th_error *error);
+    /* Fills one buffer for each field: a pure function of index and epoch, called on the prefetch
+     * thread. */
+    th_status (*read)(const th_dataset *dataset, int64_t index, int64_t epoch, void *const *buffers,
+                      th_error *error);
+} th_data_table;
+
+#define TH_MODEL_DEFAULTS_BYTES 256
+
+/* Gives the number of each field that a processor offers. Fails unless those are the model's fields,
+ * by name and role, and by size where the offer has a shape. */
+TH_API th_status th_match_fields(const th_config *params, const th_field *fields, int field_count,
+                                 const th_field *offered, int count, int *numbers, th_error *error);
+
+typedef struct th_named_tokenizer {
+    const th_tokenizer_table *table; /* null after a failure */
+    th_tokenizer *handle;
+} th_named_tokenizer;
+
+/* Creates the tokenizer that the `tokenizer` key names, and makes its size the model's default
+ * vocab_size. That of the training data goes into checkpoints. */
+TH_API th_status th_tokenizer_open(const th_host *host, const th_data_request *request,
+                                   th_named_tokenizer *tokenizer, char *model_defaults,
+                                   th_error *error);
+
+/* The `data_subset` key, such as "0.0-0.5,0.7-1.0": sorted shares that do not overlap. */
+typedef struct th_subset {
+    int count;
+    struct {
+        double from, to;
+    } ranges[16];
+} th_subset;
+
+/* The whole, if the key is unset. */
+TH_API th_status th_subset_read(const th_config *params, th_subset *subset, th_error *error);
+/* How many of `total` items the subset takes, and which of them is its item number `index`. `run`,
+ * if not null, gets how many follow without a gap, that one included. */
+TH_API int64_t th_subset_size(const th_subset *subset, int64_t total);
+TH_API int64_t th_subset_item(const th_subset *subset, int64_t total, int64_t index, int64_t *run);
+
+#endif

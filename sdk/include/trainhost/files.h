@@ -1,0 +1,44 @@
+/* Paths, whole reads, and writes that a crash cannot leave half done. */
+#ifndef TRAINHOST_FILES_H
+#define TRAINHOST_FILES_H
+
+#include <stdio.h>
+#include <trainhost/arena.h>
+
+/* Longer than the system allows, so a path that was cut short names no file. */
+typedef struct th_path {
+    char text[4100];
+} th_path;
+
+TH_API th_path th_path_of(const char *format, ...) TH_PRINTF(1, 2);
+TH_API bool th_path_exists(const char *path);
+TH_API bool th_is_folder(const char *path);
+
+/* Reports errno as "PATH: cannot ACTION: CAUSE". */
+TH_API th_status th_fail_errno(th_error *error, th_status status, const char *path,
+                               const char *action);
+
+/* Creates a folder and its parents. */
+TH_API th_status th_make_folder(const char *path, th_error *error);
+
+/* The names in a folder that do not start with a dot, in byte order. */
+TH_API th_status th_list_folder(th_arena *arena, const char *path, const char ***names, int *count,
+                                th_error *error);
+
+/* Reads exactly `bytes` at `offset`. `path` is for the message. */
+TH_API th_status th_read_at(int file, const char *path, void *data, int64_t bytes, int64_t offset,
+                            th_error *error);
+
+/* A file that appears under its name whole and synced, or not at all. Until then it is PATH.tmp.
+ * Write to `stream` unchecked: the commit reports any failure. */
+typedef struct th_draft {
+    FILE *stream;
+    th_path path;
+} th_draft;
+
+TH_API th_status th_draft_open(th_draft *draft, const char *path, th_error *error);
+/* Either call closes the draft and leaves no temporary file. */
+TH_API th_status th_draft_commit(th_draft *draft, th_error *error);
+TH_API void th_draft_discard(th_draft *draft);
+
+#endif

@@ -1,0 +1,43 @@
+/* Building from composites. ops.h says what each computes. */
+#ifndef TRAINHOST_LAYERS_H
+#define TRAINHOST_LAYERS_H
+
+#include <trainhost/graph.h>
+
+/* x: [..., in]; weight: [out, in]; bias: [out] or null. */
+TH_API th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias);
+/* Over the last axis. flags: 0 or TH_NORM_RMS. bias may be null. */
+TH_API th_value th_norm(th_graph *g, th_value x, th_value gain, th_value bias, double epsilon,
+                        uint32_t flags);
+/* kind: TH_RELU, TH_GELU... */
+TH_API th_value th_activation(th_graph *g, th_value x, uint32_t kind);
+/* x: [rows, ...]. A rate of 0 returns x. The scope picks the stream, as for th_random. */
+TH_API th_value th_dropout(th_graph *g, th_value x, double rate);
+TH_API th_value th_sum_squares(th_graph *g, th_value x);
+
+typedef struct th_attention_options {
+    double scale;
+    double dropout;
+    bool causal;
+    th_value offset;    /* int scalar, or null for 0 */
+    th_value key_count; /* int [batch], or null for all */
+} th_attention_options;
+
+/* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */
+TH_API th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
+                             th_attention_options options);
+
+typedef struct th_output_sums {
+    th_value loss;    /* the sum of weight * cross-entropy */
+    th_value correct; /* the sum of the weights of the rows predicted rightly */
+} th_output_sums;
+
+/* x: [..., in]; labels and weights: [...]. It costs least when `loss` is a term of the training
+ * loss as it is, so put any factor into the weights. */
+TH_API th_output_sums th_output_loss(th_graph *g, th_value x, th_value weight, th_value bias,
+                                     th_value labels, th_value weights);
+
+/* Assigns the weight and both moments. `inputs` is in the order of th_adam_input. */
+TH_API void th_adam(th_graph *g, const th_value *inputs, double beta1, double beta2);
+
+#endif

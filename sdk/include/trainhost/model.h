@@ -1,0 +1,71 @@
+/* A model builds a forward graph. Gradients, optimizers and devices are not its concern. */
+#ifndef TRAINHOST_MODEL_H
+#define TRAINHOST_MODEL_H
+
+#include <trainhost/layers.h>
+#include <trainhost/plugin.h>
+
+typedef struct th_model th_model; /* each plugin defines its own */
+
+typedef enum th_purpose {
+    TH_TRAIN,    /* declares fields and th_loss terms */
+    TH_EVALUATE, /* the same without dropout, and metrics */
+    TH_DECODE    /* one token of one row; see below */
+} th_purpose;
+
+/* Decoding feeds an int32 token [1, 1] and its int32 scalar position, and reads the next token's
+ * logits. What the model remembers goes in scratch state, which is zeroed before position 0. */
+#define TH_DECODE_TOKEN "token"
+#define TH_DECODE_POSITION "position"
+#define TH_DECODE_LOGITS "logits"
+
+typedef struct th_build {
+    th_purpose purpose;
+    int64_t rows;
+    int64_t length; /* of each row; when decoding, of the whole context */
+} th_build;
+
+typedef struct th_model_info {
+    int64_t max_length; /* 0 if rows are not sequences */
+    bool decodes;
+} th_model_info;
+
+typedef struct th_preset {
+    const char *name;
+    const char *params; /* a YAML map of model keys */
+} th_preset;
+
+typedef struct th_model_table {
+    th_plugin plugin;
+
+    /* `params` is the checked `model` section, and outlives the model. Report every fault. */
+    th_status (*create)(const th_host *host, const th_config *params, th_model **model,
+                        th_model_info *info, th_error *error);
+    void (*destroy)(th_model *model);
+    void (*build)(const th_model *model, th_graph *g, th_build request);
+
+    /* These may be null. */
+    const th_preset *presets;   /* ends with a null name */
+    const char *data_processor; /* for an input that names none */
+} th_model_table;
+
+/* ---- Batch fields. Shapes start with the rows. Rows of padding are zero in every field. */
+
+TH_API th_value th_features_field(th_graph *g, const char *name, th_shape shape);
+TH_API th_value th_ids_field(th_graph *g, const char *name, th_shape shape, int64_t limit);
+TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
+
+/* A weights field [rows] that the core itself fills: 1 for a sample, 0 for padding. */
+#define TH_SAMPLE_WEIGHT "sample_weight"
+
+/* ---- Losses and metrics are means over a weights field across the global batch, however that is
+ * split. So each is a sum over the rows at hand, times th_share of the field. */
+
+TH_API th_value th_share(th_graph *g, const char *field);
+/* Adds a scalar term to the loss. */
+TH_API void th_loss(th_graph *g, th_value term, const char *field);
+/* role: TH_ROLE_MEAN or TH_ROLE_EXP_MEAN. */
+TH_API void th_metric(th_graph *g, const char *name, th_role role, th_value part,
+                      const char *field);
+
+#endif

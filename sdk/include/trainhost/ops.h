@@ -1,0 +1,138 @@
+/* The ops, and what each one means.
+ *
+ * Outputs are dense. A primitive's inputs may have any strides; a composite's are dense. A name in
+ * brackets is optional, and null in the node when absent. Values are fp32 unless marked int. */
+#ifndef TRAINHOST_OPS_H
+#define TRAINHOST_OPS_H
+
+#include <trainhost/tensor.h>
+
+typedef enum th_op {
+    /* ---- Primitives: all that a backend must run. Elementwise ones have operands of one shape. */
+
+    TH_OP_COPY,        /* x -> x in the output's type; to int, rounded towards 0 */
+    TH_OP_GATHER,      /* table[r,c], int ids[n] -> [n,c]; an id out of range gives zeros */
+    TH_OP_SCATTER_ADD, /* base[r,c], int ids[n], rows[n,c] -> base with rows[i] added to row
+                          ids[i], in the order of i; an id out of range adds nothing */
+    TH_OP_MATMUL,      /* a[...,m,k], b[...,k,n] -> [...,m,n] */
+    TH_OP_SUM,         /* x[...,n] -> [...] */
+    TH_OP_MAX,         /* x[...,n] -> [...]; NaN if any element is */
+    TH_OP_ADD,
+    TH_OP_MUL,
+    TH_OP_DIV,
+    TH_OP_EXP,
+    TH_OP_LOG,
+    TH_OP_SQRT,
+    TH_OP_ERF,
+    TH_OP_LESS,   /* a, b -> 1 where a < b, else 0 */
+    TH_OP_SELECT, /* condition, a, b -> a where the condition is not 0, else b */
+    TH_OP_RANDOM, /* int key[2], int rows[n] -> [n,...] in [0, 1), rank 2 to 4; see random.h */
+
+    /* ---- Composites: optional. Each is defined by its lowering in sdk/passes/lowerings.c. */
+
+    /* x[n,in], weight[out,in], [bias[out]] -> x weight' + bias */
+    TH_OP_LINEAR = 32,
+    /* x[n,c], gain[c], [bias[c]] -> each row normalised. numbers[0] is epsilon. */
+    TH_OP_NORM,
+    /* x, gain, dy -> dx, dgain, dbias */
+    TH_OP_NORM_GRADIENT,
+    /* x -> f(x), where one flag names f */
+    TH_OP_ACTIVATION,
+    /* x, dy -> dx */
+    TH_OP_ACTIVATION_GRADIENT,
+    /* x, int key, int rows -> 0 where TH_OP_RANDOM is under numbers[0], else x / (1 - numbers[0]) */
+    TH_OP_DROPOUT,
+    /* See th_attention_input. -> y[b,q,h,d], log_sum[b,h,q]. Scores are scaled by numbers[0];
+     * numbers[1] is the dropout rate. A query that sees no key gives zeros in both outputs. */
+    TH_OP_ATTENTION,
+    /* -> dq, dk, dv */
+    TH_OP_ATTENTION_GRADIENT,
+    /* x[n,c], weight[v,c], [bias[v]], int labels[n], weights[n] -> see th_loss_output. The output
+     * layer and its cross-entropy in one op, so that whole logits need never exist. */
+    TH_OP_OUTPUT_LOSS,
+    /* x -> the sum of its squares */
+    TH_OP_SUM_SQUARES,
+    /* See th_adam_input. -> weight, mean, variance. numbers: beta1, beta2, 1 - beta1, 1 - beta2.
+     *     g = gradient * gradient_scale + weight * l2
+     *     mean = beta1 * mean + (1 - beta1) * g
+     *     variance = beta2 * variance + (1 - beta2) * g * g
+     *     weight -= step_size * mean / (sqrt(variance) + epsilon) + decay * weight */
+    TH_OP_ADAM,
+
+    TH_OP_END
+} th_op;
+
+/* Options of composites. A node with a flag that its backend does not list is lowered. */
+enum {
+    TH_NORM_RMS = 1 << 0, /* no mean is taken off */
+
+    TH_RELU = 1 << 0,
+    TH_GELU = 1 << 1, /* the exact form, with erf */
+    TH_GELU_TANH = 1 << 2,
+    TH_SILU = 1 << 3,
+    TH_TANH = 1 << 4,
+
+    TH_ATTENTION_CAUSAL = 1 << 0, /* query i sees keys 0 to i + offset */
+    TH_ATTENTION_DROPOUT = 1 << 1 /* on the probabilities [b,h,q,k], as TH_OP_DROPOUT */
+};
+
+enum th_attention_input {
+    TH_ATTENTION_QUERY,     /* [b,q,h,d] */
+    TH_ATTENTION_KEY,       /* [b,k,g,d]; head i uses group i / (h / g) */
+    TH_ATTENTION_VALUE,     /* [b,k,g,d] */
+    TH_ATTENTION_OFFSET,    /* optional int scalar: the position of the first query */
+    TH_ATTENTION_KEY_COUNT, /* optional int [b]: keys from this one on are unseen */
+    TH_ATTENTION_RANDOM_KEY,
+    TH_ATTENTION_RANDOM_ROWS,
+    TH_ATTENTION_RESULT, /* from here on, the gradient's alone */
+    TH_ATTENTION_LOG_SUM,
+    TH_ATTENTION_RESULT_GRADIENT
+};
+
+/* An output that nothing reads is null. */
+enum th_loss_output {
+    TH_LOSS_SUM,     /* the sum over rows of weight * cross-entropy */
+    TH_LOSS_CORRECT, /* the sum of the weights of rows whose first largest logit is the label's */
+    TH_LOSS_DX,      /* the gradients of TH_LOSS_SUM */
+    TH_LOSS_DWEIGHT,
+    TH_LOSS_DBIAS
+};
+
+enum th_adam_input {
+    TH_ADAM_WEIGHT,
+    TH_ADAM_GRADIENT,
+    TH_ADAM_MEAN,
+    TH_ADAM_VARIANCE,
+    TH_ADAM_GRADIENT_SCALE, /* from here on, scalars */
+    TH_ADAM_STEP_SIZE,
+    TH_ADAM_EPSILON,
+    TH_ADAM_DECAY,
+    TH_ADAM_L2
+};
+
+typedef enum th_phase { TH_FORWARD, TH_BACKWARD, TH_UPDATE } th_phase;
+
+#define TH_MAX_INPUTS 12
+#define TH_MAX_OUTPUTS 6
+
+typedef struct th_node {
+    th_op op;
+    uint32_t flags;
+    th_value inputs[TH_MAX_INPUTS];
+    th_value outputs[TH_MAX_OUTPUTS];
+    float numbers[4];
+    uint32_t stream;   /* for random numbers: a hash of the scope */
+    const char *scope; /* "block/3/attention" */
+    th_phase phase;
+    int32_t source; /* shared by a node, its gradient's nodes and their lowerings */
+} th_node;
+
+TH_API const char *th_op_name(th_op op);
+TH_API bool th_is_primitive(th_op op);
+
+/* Whether an output may be given the memory of a buffer that the node reads. Kernels must allow
+ * for it on dense operands: of elementwise ops but copy, the base of a scatter, and Adam's weight
+ * and moments. */
+TH_API bool th_can_reuse(const th_node *node, int output, int32_t buffer);
+
+#endif

@@ -1,0 +1,34 @@
+/* From a forward graph to a program that a backend can run. */
+#ifndef TRAINHOST_PASSES_H
+#define TRAINHOST_PASSES_H
+
+#include <trainhost/graph.h>
+
+typedef struct th_weight_gradient {
+    const th_state *state;
+    th_value weight;
+    th_value gradient; /* zeros, if the loss does not depend on the weight */
+} th_weight_gradient;
+
+typedef struct th_gradients {
+    int count;
+    th_weight_gradient *items; /* belongs to the graph */
+} th_gradients;
+
+/* Adds the backward pass of the sum of the graph's th_loss terms. */
+TH_API th_gradients th_differentiate(th_graph *g);
+
+/* For a micro-batch that is not the last: adds the gradients to scratch state. */
+TH_API void th_accumulate(th_graph *g, th_gradients gradients);
+/* For the last: replaces the gradients with the whole batch's, and clears that state. */
+TH_API void th_finish_accumulating(th_graph *g, th_gradients gradients);
+
+/* Says whether a backend runs a composite node itself. */
+typedef bool th_claim_function(void *context, const th_node *node);
+
+/* Lowers the composites that `claims` declines (all, if it is null), drops what nothing uses, and
+ * adds the result to the graph's job as its next program. The graph is then spent. */
+TH_API th_status th_finish_program(th_graph *g, const char *name, th_claim_function *claims,
+                                   void *context, th_error *error);
+
+#endif

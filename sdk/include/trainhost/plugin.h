@@ -1,0 +1,77 @@
+/* What all plugins share: the start of their table, and the host that they call back.
+ *
+ * A plugin is a shared object that exports trainhost_plugin(). Name the file KIND-NAME.so, such as
+ * backend-mine.so, and the core opens it only when it needs that kind. */
+#ifndef TRAINHOST_PLUGIN_H
+#define TRAINHOST_PLUGIN_H
+
+#include <trainhost/config.h>
+
+typedef enum th_plugin_kind {
+    TH_PLUGIN_BACKEND,
+    TH_PLUGIN_MODEL,
+    TH_PLUGIN_DATA,
+    TH_PLUGIN_TOKENIZER,
+    TH_PLUGIN_REPORTER
+} th_plugin_kind;
+
+/* The first member of every table. Slots past `size` count as null, so a table may be shorter or
+ * longer than the core's. */
+typedef struct th_plugin {
+    uint32_t size;
+    uint16_t abi_major, abi_minor;
+    th_plugin_kind kind;
+    const char *name;
+    const char *summary;
+    const char *const *aliases; /* null-terminated, or null */
+    /* Or null. They go in a backend's own section, in `model`, in the inputs' sections, or for a
+     * reporter in `runconfig`. */
+    const th_key *keys;
+} th_plugin;
+
+/* Starts a th_plugin's initializer. */
+#define TH_PLUGIN_HEADER(table_type, plugin_kind)                                                  \
+    .size = sizeof(table_type), .abi_major = TH_ABI_MAJOR, .abi_minor = TH_ABI_MINOR,              \
+    .kind = (plugin_kind)
+
+/* Returns the plugin's table, which lives as long as the process. */
+TH_API const th_plugin *trainhost_plugin(void);
+
+typedef enum th_level {
+    TH_TRACE = 5,
+    TH_DEBUG = 10,
+    TH_VERBOSE = 15,
+    TH_INFO = 20,
+    TH_WARNING = 30,
+    TH_ERROR = 40,
+    TH_CRITICAL = 50
+} th_level;
+
+/* Lives as long as the process. `log` may be called from any thread; the rest only from within a
+ * slot that the core called on its main thread. All copy what they are given. */
+typedef struct th_host {
+    uint32_t size;
+    uint16_t abi_major, abi_minor;
+
+    void (*log)(th_level level, const char *format, ...) TH_PRINTF(2, 3);
+
+    /* The columns of the terminal, or 0 if progress should go in plain lines. */
+    int (*terminal_width)(void);
+    /* Shows a line under the log until the next replaces it; "" takes it away. */
+    void (*show_status)(const char *line);
+    /* An INFO line for run.log alone. */
+    void (*record)(const char *line);
+
+    /* Adds a figure to report.html, as HTML or SVG. The same title again replaces it. */
+    th_status (*attach)(const char *title, const char *html, th_error *error);
+
+    /* Bytes that travel in every checkpoint, such as a tokenizer. `asset` gives null if none. */
+    th_status (*keep_asset)(const char *name, const void *data, size_t bytes, th_error *error);
+    const void *(*asset)(const char *name, size_t *bytes);
+
+    /* Another plugin, by name or alias. */
+    th_status (*find)(th_plugin_kind kind, const char *name, const th_plugin **plugin,
+                      th_error *error);
+} th_host;
+
+#endif

@@ -1,0 +1,94 @@
+/* What a backend is given: a job of programs over one state. All of it is read-only. */
+#ifndef TRAINHOST_PROGRAM_H
+#define TRAINHOST_PROGRAM_H
+
+#include <trainhost/initializer.h>
+#include <trainhost/ops.h>
+
+/* Every buffer in the input, output and constant blocks starts at a multiple of this. */
+#define TH_BLOCK_ALIGNMENT 256
+
+typedef enum th_state_kind {
+    TH_STATE_WEIGHT,
+    TH_STATE_OPTIMIZER,
+    TH_STATE_SCRATCH /* never saved: summed gradients, a key-value cache */
+} th_state_kind;
+
+/* A dense, row-major tensor that outlives a step. */
+typedef struct th_state {
+    const char *name;
+    th_state_kind kind;
+    th_type type;
+    th_shape shape;
+    int64_t bytes;
+    th_initializer initializer;
+    bool decays; /* weight decay applies */
+} th_state;
+
+typedef enum th_space { TH_TEMPORARY, TH_INPUT, TH_OUTPUT, TH_CONSTANT, TH_STATE } th_space;
+
+/* At most one node writes a buffer. A TH_STATE buffer that a node writes is the state's new value.
+ * No later node reads the old one, so both can be the same memory. */
+typedef struct th_buffer {
+    th_space space;
+    int64_t bytes;
+    int64_t position; /* the offset in its block, or the number of the state */
+} th_buffer;
+
+typedef enum th_role {
+    TH_ROLE_PLAIN,
+    /* Inputs that come from the data, with a leading axis of rows. */
+    TH_ROLE_FEATURES,
+    TH_ROLE_IDS,
+    TH_ROLE_WEIGHTS,
+    /* An input: 1 over the sum of the `field` in the global batch, or 0 if that is 0. */
+    TH_ROLE_SHARE,
+    /* Outputs: this micro-batch's part of a mean over the `field`. */
+    TH_ROLE_LOSS,
+    TH_ROLE_MEAN,
+    TH_ROLE_EXP_MEAN /* reported as e to the mean */
+} th_role;
+
+/* A named, dense part of the input or output block. */
+typedef struct th_port {
+    const char *name;
+    th_role role;
+    th_type type;
+    th_shape shape;
+    int64_t offset, bytes;
+    int64_t limit;     /* ids are below this */
+    const char *field; /* the weight field of a share, loss or mean */
+} th_port;
+
+/* Run the nodes in order, or in any order that gives the same result. */
+typedef struct th_program {
+    const char *name;
+    int node_count, buffer_count, input_count, output_count;
+    const th_node *const *nodes;
+    const th_buffer *const *buffers;
+    const th_port *const *inputs;
+    const th_port *const *outputs;
+    int64_t input_bytes, output_bytes, constant_bytes;
+    const void *constants;
+} th_program;
+
+typedef struct th_job {
+    int state_count, program_count;
+    const th_state *const *states;
+    const th_program *const *programs;
+    int copies; /* from the backend's replica plan; 1 without one */
+} th_job;
+
+/* Null, or -1, if there is none. */
+TH_API const th_port *th_find_input(const th_program *program, const char *name);
+TH_API const th_port *th_find_output(const th_program *program, const char *name);
+TH_API int th_find_state(const th_job *job, const char *name);
+
+/* A state's name without its group: "block/0/ffn/up/weight". */
+TH_API const char *th_scope_of(const th_state *state);
+
+/* The number of weights, and the size of all state. */
+TH_API int64_t th_job_parameters(const th_job *job);
+TH_API int64_t th_job_state_bytes(const th_job *job);
+
+#endif

@@ -1,0 +1,69 @@
+/* A reporter hears what a run does. Every reporter found is used, on the main thread. What a slot
+ * is given is valid during the call, but for th_run_info, which lasts until `close`. */
+#ifndef TRAINHOST_REPORTER_H
+#define TRAINHOST_REPORTER_H
+
+#include <trainhost/plugin.h>
+
+typedef struct th_reporter th_reporter; /* each plugin defines its own */
+
+typedef struct th_attachment {
+    const char *title, *html;
+    const struct th_attachment *next;
+} th_attachment;
+
+typedef struct th_run_info {
+    const th_config *params; /* all sections, resolved */
+    const char *model_dir;
+    const char *backend, *device;
+    const char *target; /* the backend's first alias, such as "CPU", or else its name */
+    int64_t parameters;
+    bool trains, evaluates;
+    /* If it trains: results past first_step, from an earlier run, are about to be replaced. */
+    int64_t first_step, end_step;
+    const th_attachment *attachments;
+} th_run_info;
+
+typedef struct th_progress {
+    bool evaluating;
+    bool logged;  /* a step or batch that log_steps picks, or the last */
+    int64_t step; /* updates done */
+    int64_t done, total; /* training: steps; evaluating: batches */
+    double loss;
+    /* Since the last logged step, and since the start. */
+    double samples_per_sec, mean_samples_per_sec, mean_steps_per_sec;
+    double learning_rate, grad_norm; /* training only */
+} th_progress;
+
+typedef struct th_named_number {
+    const char *name;
+    double value;
+} th_named_number;
+
+typedef struct th_evaluation {
+    int64_t step, samples;
+    int metric_count;
+    const th_named_number *metrics; /* "loss" first */
+    double samples_per_sec;
+} th_evaluation;
+
+typedef struct th_reporter_table {
+    th_plugin plugin;
+
+    th_status (*open)(const th_host *host, const th_run_info *run, th_reporter **reporter,
+                      th_error *error);
+    /* Called after a failed run too. Frees the reporter, whatever it returns. */
+    th_status (*close)(th_reporter *reporter, th_error *error);
+
+    /* These may be null. */
+
+    /* Each logged training step. */
+    th_status (*step)(th_reporter *reporter, const th_progress *progress, th_error *error);
+    th_status (*evaluation)(th_reporter *reporter, const th_evaluation *result, th_error *error);
+    /* The checkpoint is complete and synced. */
+    th_status (*checkpoint)(th_reporter *reporter, const char *path, int64_t step, th_error *error);
+    /* Every step and evaluation batch, logged or not, once the device has finished it. */
+    void (*progress)(th_reporter *reporter, const th_progress *progress);
+} th_reporter_table;
+
+#endif

@@ -1,0 +1,26 @@
+/* What this process may use of the machine, and figures as people read them. */
+#ifndef TRAINHOST_SYSTEM_H
+#define TRAINHOST_SYSTEM_H
+
+#include <trainhost/base.h>
+
+/* The smaller of the machine's memory, the cgroup's limit and the address-space limit. It does not
+ * depend on what is free, so a choice made from it repeats. */
+TH_API int64_t th_usable_memory(void);
+
+/* A cgroup's limits, or 0 for none. `root` stands for "/", where proc/ and sys/ are. */
+TH_API int th_cgroup_cores(const char *root);
+TH_API int64_t th_cgroup_memory(const char *root);
+
+/* Seconds on a clock that never goes back. */
+TH_API double th_seconds(void);
+
+typedef struct th_text {
+    char text[160];
+} th_text;
+
+TH_API th_text th_bytes_text(int64_t bytes); /* "1.5 GiB" */
+TH_API th_text th_count_text(int64_t count); /* "124,439,808" */
+TH_API th_text th_number_text(double value); /* the shortest that reads back the same */
+
+#endif

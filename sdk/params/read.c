@@ -1,0 +1,256 @@
+/* YAML into a tree of params. It works from libyaml's events, so that a file past the limits is
+ * refused as soon as it passes them. */
+#include "scalar.h"
+
+#include <errno.h>
+#include <string.h>
+#include <trainhost/files.h>
+#include <yaml.h>
+
+enum { MAX_DEPTH = 32, MAX_NODES = 20000, MAX_FILE_BYTES = 1 << 20 };
+
+struct anchor {
+    const char *name;
+    const th_config *value;
+    int nodes;
+    struct anchor *previous;
+};
+
+struct reader {
+    yaml_parser_t parser;
+    yaml_event_t event;
+    const char *text, *origin;
+    bool has_lines;
+    int nodes;
+    struct anchor *anchors;
+    th_arena *arena;
+    th_error *error;
+};
+
+static th_status fail_at(const struct reader *r, size_t line, const char *cause)
+{
+    if (!r->has_lines)
+        return th_fail(r->error, TH_BAD_INPUT, "%s: %s", r->origin, cause);
+    return th_fail(r->error, TH_BAD_INPUT, "%s:%zu: %s", r->origin, line + 1, cause);
+}
+
+static th_status fail_here(const struct reader *r, const char *cause)
+{
+    return fail_at(r, r->event.start_mark.line, cause);
+}
+
+static th_status fail_syntax(const struct reader *r)
+{
+    const yaml_parser_t *parser = &r->parser;
+    if (parser->error == YAML_MEMORY_ERROR)
+        return th_out_of_memory(r->error);
+    if (parser->error == YAML_READER_ERROR) {
+        size_t line = 0;
+        for (size_t i = 0; i < parser->problem_offset; i++)
+            line += r->text[i] == '\n';
+        return fail_at(r, line,
+                       th_arena_printf(r->arena, "%s; save it as UTF-8 text", parser->problem));
+    }
+    const char *hint = "";
+    if (strstr(parser->problem, "tab") || strstr(parser->problem, "cannot start any token"))
+        hint = "; indent with spaces, not tabs, and quote a value that starts with a symbol";
+    else if (parser->context && parser->context_mark.line != parser->problem_mark.line)
+        hint = th_arena_printf(r->arena, " (%s that starts on line %zu)", parser->context,
+                               parser->context_mark.line + 1);
+    return fail_at(r, parser->problem_mark.line,
+                   th_arena_printf(r->arena, "not valid YAML: %s%s", parser->problem, hint));
+}
+
+static th_status advance(struct reader *r)
+{
+    yaml_event_delete(&r->event);
+    return yaml_parser_parse(&r->parser, &r->event) ? TH_OK : fail_syntax(r);
+}
+
+static th_status count_nodes(struct reader *r, int nodes)
+{
+    r->nodes += nodes;
+    if (r->nodes <= MAX_NODES)
+        return TH_OK;
+    return fail_here(r,
+                     th_arena_printf(r->arena, "more than %d values, aliases included", MAX_NODES));
+}
+
+static th_status read_value(struct reader *r, int depth, th_config **value);
+
+static th_status read_alias(struct reader *r, th_config **value)
+{
+    const char *name = (const char *)r->event.data.alias.anchor;
+    const struct anchor *anchor = r->anchors;
+    while (anchor && strcmp(anchor->name, name) != 0)
+        anchor = anchor->previous;
+    if (!anchor)
+        return fail_here(r, th_arena_printf(r->arena, "*%s: no anchor &%s above it", name, name));
+    TH_TRY(count_nodes(r, anchor->nodes));
+    *value = th_config_copy(r->arena, anchor->value);
+    return *value ? TH_OK : th_out_of_memory(r->error);
+}
+
+static th_status read_list(struct reader *r, int depth, th_config *list)
+{
+    for (;;) {
+        TH_TRY(advance(r));
+        if (r->event.type == YAML_SEQUENCE_END_EVENT)
+            return TH_OK;
+        th_config *item = NULL;
+        TH_TRY(read_value(r, depth + 1, &item));
+        th_config_put(list, NULL, item);
+    }
+}
+
+/* "<<: *other" lends the keys that the map does not set itself. */
+static th_status merge(struct reader *r, th_config *map)
+{
+    const th_config *lenders = th_config_find(map, "<<");
+    th_config_put(map, "<<", NULL);
+    for (const th_config *lender = th_config_first(lenders); lender;
+         lender = th_config_next(lenders, lender)) {
+        if (lender->type != TH_MAP)
+            return fail_at(r, (size_t)lenders->line - 1, "<< needs a map, or a list of maps");
+        for (const th_config *child = lender->first; child; child = child->next)
+            if (!th_config_find(map, child->key))
+                th_config_put(map, child->key, th_config_copy(r->arena, child));
+    }
+    return TH_OK;
+}
+
+static th_status read_map(struct reader *r, int depth, th_config *map)
+{
+    for (;;) {
+        TH_TRY(advance(r));
+        if (r->event.type == YAML_MAPPING_END_EVENT)
+            return merge(r, map);
+        if (r->event.type != YAML_SCALAR_EVENT)
+            return fail_here(r, "a key must be a plain name");
+        const char *key = th_arena_printf(r->arena, "%s", r->event.data.scalar.value);
+        int line = r->has_lines ? (int)r->event.start_mark.line + 1 : 0;
+        const th_config *earlier = th_config_find(map, key);
+        if (earlier)
+            return fail_here(r, th_arena_printf(r->arena, "%s: already set on line %d; keep one",
+                                                key, (int)th_max(1, earlier->line)));
+        th_config *value = NULL;
+        TH_TRY(advance(r));
+        TH_TRY(read_value(r, depth + 1, &value));
+        if (value)
+            value->line = line;
+        th_config_put(map, key, value);
+    }
+}
+
+static th_status read_scalar(struct reader *r, th_config *node)
+{
+    const char *text = (const char *)r->event.data.scalar.value;
+    const char *tag = (const char *)r->event.data.scalar.tag;
+    if (strlen(text) != r->event.data.scalar.length)
+        return fail_here(r, "a value holds a NUL character");
+    if (tag && strncmp(tag, "tag:yaml.org,2002:", strlen("tag:yaml.org,2002:")) != 0)
+        return fail_here(r, th_arena_printf(r->arena, "unknown tag %s; write the value", tag));
+    node->text = th_arena_printf(r->arena, "%s", text);
+    bool plain = r->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    if (tag ? strcmp(tag, YAML_STR_TAG) != 0 : plain)
+        scalar_classify(node);
+    return TH_OK;
+}
+
+static const yaml_char_t *anchor_of(const yaml_event_t *event)
+{
+    if (event->type == YAML_SCALAR_EVENT)
+        return event->data.scalar.anchor;
+    return event->type == YAML_MAPPING_START_EVENT ? event->data.mapping_start.anchor
+                                                   : event->data.sequence_start.anchor;
+}
+
+static th_status read_value(struct reader *r, int depth, th_config **value)
+{
+    if (r->event.type == YAML_ALIAS_EVENT)
+        return read_alias(r, value);
+    if (depth > MAX_DEPTH)
+        return fail_here(r, th_arena_printf(r->arena, "nested more than %d deep", MAX_DEPTH));
+    int nodes_before = r->nodes;
+    TH_TRY(count_nodes(r, 1));
+    th_config *node = *value = th_config_new(r->arena, TH_STRING, NULL, r->origin);
+    if (!node)
+        return th_out_of_memory(r->error);
+    node->line = r->has_lines ? (int)r->event.start_mark.line + 1 : 0;
+    const yaml_char_t *label = anchor_of(&r->event);
+    const char *name = label ? th_arena_printf(r->arena, "%s", label) : NULL;
+
+    if (r->event.type == YAML_SCALAR_EVENT) {
+        TH_TRY(read_scalar(r, node));
+    } else {
+        node->type = r->event.type == YAML_MAPPING_START_EVENT ? TH_MAP : TH_LIST;
+        TH_TRY(node->type == TH_MAP ? read_map(r, depth, node) : read_list(r, depth, node));
+    }
+    struct anchor *anchor = name ? th_arena_alloc(r->arena, sizeof *anchor) : NULL;
+    if (anchor) {
+        *anchor = (struct anchor){name, node, r->nodes - nodes_before, r->anchors};
+        r->anchors = anchor;
+    }
+    return TH_OK;
+}
+
+static th_status read_stream(struct reader *r, th_config **root)
+{
+    *root = th_config_new(r->arena, TH_NULL, "", r->origin);
+    for (bool seen = false; r->event.type != YAML_STREAM_END_EVENT;) {
+        TH_TRY(advance(r));
+        if (r->event.type != YAML_DOCUMENT_START_EVENT)
+            continue;
+        size_t line = r->event.start_mark.line;
+        th_config *document = NULL;
+        TH_TRY(advance(r));
+        TH_TRY(read_value(r, 0, &document));
+        if (!document || document->type == TH_NULL)
+            continue;
+        if (seen)
+            return fail_at(r, line, "a second YAML document starts here; remove the ---");
+        seen = true;
+        *root = document;
+    }
+    return r->arena->failed ? th_out_of_memory(r->error) : TH_OK;
+}
+
+static th_status read_text(struct reader r, size_t length, th_config **root)
+{
+    if (!yaml_parser_initialize(&r.parser))
+        return th_out_of_memory(r.error);
+    yaml_parser_set_input_string(&r.parser, (const unsigned char *)r.text, length);
+    th_status status = read_stream(&r, root);
+    yaml_event_delete(&r.event);
+    yaml_parser_delete(&r.parser);
+    return status;
+}
+
+th_status th_config_parse(th_arena *arena, const char *yaml, const char *origin, th_config **value,
+                          th_error *error)
+{
+    struct reader r = {.text = yaml, .origin = origin, .arena = arena, .error = error};
+    return read_text(r, strlen(yaml), value);
+}
+
+th_status th_config_load(th_arena *arena, const char *path, th_config **root, th_error *error)
+{
+    char *text = th_arena_alloc(arena, MAX_FILE_BYTES + 1);
+    if (!text)
+        return th_out_of_memory(error);
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return th_fail_errno(error, TH_BAD_INPUT, path, "open");
+    size_t length = fread(text, 1, MAX_FILE_BYTES + 1, file);
+    th_status status = ferror(file) ? th_fail_errno(error, TH_BAD_INPUT, path, "read") : TH_OK;
+    fclose(file);
+    TH_TRY(status);
+    if (length > MAX_FILE_BYTES)
+        return th_fail(error, TH_BAD_INPUT, "%s: over 1 MiB, so it is not a params file", path);
+    struct reader r = {.text = text,
+                       .origin = th_arena_printf(arena, "%s", path),
+                       .has_lines = true,
+                       .arena = arena,
+                       .error = error};
+    return read_text(r, length, root);
+}

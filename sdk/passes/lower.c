@@ -1,0 +1,73 @@
+/* Replacing the composites that a backend declines, and dropping what nothing uses. */
+#include "../graph/internal.h"
+
+static bool has_live_output(th_node *node, const bool *live)
+{
+    bool any = false;
+    for (int i = 0; i < TH_MAX_OUTPUTS; i++) {
+        bool used = node->outputs[i] && live[node->outputs[i]->buffer];
+        if (!used && node->op == TH_OP_OUTPUT_LOSS)
+            node->outputs[i] = NULL;
+        any |= used;
+    }
+    return any;
+}
+
+static void drop_dead_nodes(th_graph *g)
+{
+    bool *live = th_arena_alloc(&g->arena, (size_t)g->buffer_count * sizeof *live);
+    if (graph_failed(g))
+        return;
+    for (int i = 0; i < g->output_count; i++)
+        live[g->outputs[i].value->buffer] = true;
+    for (int i = 0; i < g->state_count; i++)
+        if (g->states[i].assigned)
+            live[g->states[i].assigned->buffer] = true;
+    for (int n = g->node_count - 1; n >= 0; n--) {
+        if (!has_live_output(g->nodes[n], live))
+            g->nodes[n] = NULL;
+        for (int i = 0; g->nodes[n] && i < TH_MAX_INPUTS; i++)
+            if (g->nodes[n]->inputs[i])
+                live[g->nodes[n]->inputs[i]->buffer] = true;
+    }
+    int kept = 0;
+    for (int n = 0; n < g->node_count; n++)
+        if (g->nodes[n])
+            g->nodes[kept++] = g->nodes[n];
+    g->node_count = kept;
+}
+
+/* The lowering writes the composite's own buffers, so the nodes that read them need no change. */
+static void replace(th_graph *g, const th_node *node)
+{
+    int first_value = g->value_count, first_buffer = g->buffer_count;
+    th_value results[TH_MAX_OUTPUTS] = {0};
+    g->context = (struct context){node->scope, node->phase, node->source};
+    lower_node(g, node, results);
+    for (int i = 0; i < TH_MAX_OUTPUTS && !graph_failed(g); i++) {
+        th_value result = results[i];
+        if (!node->outputs[i] || !result)
+            continue;
+        if (!graph_is_whole_temporary(g, result) || result->buffer < first_buffer)
+            result = th_copy(g, result, result->type);
+        int32_t fresh = result->buffer;
+        for (int id = first_value; id < g->value_count; id++)
+            if (g->values[id]->tensor.buffer == fresh)
+                g->values[id]->tensor.buffer = node->outputs[i]->buffer;
+    }
+}
+
+void lower_graph(th_graph *g, th_claim_function *claims, void *context)
+{
+    drop_dead_nodes(g);
+    th_node **nodes = g->nodes;
+    int count = g->node_count;
+    g->node_count = 0; /* the next append starts a new array */
+    for (int n = 0; n < count && !graph_failed(g); n++) {
+        if (th_is_primitive(nodes[n]->op) || (claims && claims(context, nodes[n])))
+            GRAPH_APPEND(g, nodes, node_count, nodes[n]);
+        else
+            replace(g, nodes[n]);
+    }
+    drop_dead_nodes(g);
+}

@@ -1,0 +1,178 @@
+/* The memory planner. It walks the nodes in order with a best-fit list of gaps, as an allocator
+ * would at run time, so memory just freed, and still in cache, tends to be used next. */
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/plan.h>
+
+struct gap {
+    int64_t offset, bytes;
+};
+
+struct planner {
+    const th_program *program;
+    th_plan *plan;
+    int64_t alignment, live;
+    int *last_use;    /* by buffer: the node after which it is free, or -1 once it is */
+    struct gap *gaps; /* in order of offset, never touching */
+    int gap_count;
+};
+
+static int64_t size_of(const struct planner *p, int32_t buffer)
+{
+    return th_round_up(p->program->buffers[buffer]->bytes, p->alignment);
+}
+
+static bool is_temporary(const struct planner *p, th_value value)
+{
+    return value && p->program->buffers[value->buffer]->space == TH_TEMPORARY;
+}
+
+static void remove_gap(struct planner *p, int index)
+{
+    p->gap_count--;
+    memmove(&p->gaps[index], &p->gaps[index + 1], (size_t)(p->gap_count - index) * sizeof *p->gaps);
+}
+
+static int64_t take(struct planner *p, int64_t bytes)
+{
+    p->live += bytes;
+    int best = -1;
+    for (int i = 0; i < p->gap_count; i++)
+        if (p->gaps[i].bytes >= bytes && (best < 0 || p->gaps[i].bytes < p->gaps[best].bytes))
+            best = i;
+    if (best >= 0) {
+        int64_t offset = p->gaps[best].offset;
+        p->gaps[best] = (struct gap){offset + bytes, p->gaps[best].bytes - bytes};
+        if (p->gaps[best].bytes == 0)
+            remove_gap(p, best);
+        return offset;
+    }
+    int64_t offset = p->plan->arena_bytes;
+    int last = p->gap_count - 1;
+    if (last >= 0 && p->gaps[last].offset + p->gaps[last].bytes == offset)
+        offset = p->gaps[--p->gap_count].offset;
+    p->plan->arena_bytes = offset + bytes;
+    return offset;
+}
+
+static void give_back(struct planner *p, struct gap gap)
+{
+    p->live -= gap.bytes;
+    int at = 0;
+    while (at < p->gap_count && p->gaps[at].offset < gap.offset)
+        at++;
+    memmove(&p->gaps[at + 1], &p->gaps[at], (size_t)(p->gap_count++ - at) * sizeof *p->gaps);
+    p->gaps[at] = gap;
+    for (int i = at; i >= at - 1 && i >= 0; i--) {
+        if (i + 1 < p->gap_count && p->gaps[i].offset + p->gaps[i].bytes == p->gaps[i + 1].offset) {
+            p->gaps[i].bytes += p->gaps[i + 1].bytes;
+            remove_gap(p, i + 1);
+        }
+    }
+}
+
+static void place_output(struct planner *p, int number, int output)
+{
+    const th_node *node = p->program->nodes[number];
+    int32_t buffer = node->outputs[output]->buffer;
+    for (int i = 0; i < TH_MAX_INPUTS; i++) {
+        th_value x = node->inputs[i];
+        if (is_temporary(p, x) && p->last_use[x->buffer] == number &&
+            th_can_reuse(node, output, x->buffer)) {
+            p->plan->offsets[buffer] = p->plan->offsets[x->buffer];
+            p->last_use[x->buffer] = -1;
+            return;
+        }
+    }
+    p->plan->offsets[buffer] = take(p, size_of(p, buffer));
+}
+
+static void release(struct planner *p, int number, const th_value *values, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (!is_temporary(p, values[i]) || p->last_use[values[i]->buffer] != number)
+            continue;
+        int32_t buffer = values[i]->buffer;
+        give_back(p, (struct gap){p->plan->offsets[buffer], size_of(p, buffer)});
+        p->last_use[buffer] = -1;
+    }
+}
+
+static void mark_use(const struct planner *p, int number, const th_value *values, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (values[i])
+            p->last_use[values[i]->buffer] = number;
+}
+
+static void walk(struct planner *p)
+{
+    const th_program *program = p->program;
+    for (int n = 0; n < program->node_count; n++) {
+        mark_use(p, n, program->nodes[n]->inputs, TH_MAX_INPUTS);
+        mark_use(p, n, program->nodes[n]->outputs, TH_MAX_OUTPUTS);
+    }
+    for (int n = 0; n < program->node_count; n++) {
+        const th_node *node = program->nodes[n];
+        for (int i = 0; i < TH_MAX_OUTPUTS; i++)
+            if (is_temporary(p, node->outputs[i]))
+                place_output(p, n, i);
+        p->plan->live_bytes[n] = p->live;
+        release(p, n, node->inputs, TH_MAX_INPUTS);
+        release(p, n, node->outputs, TH_MAX_OUTPUTS);
+    }
+}
+
+th_status th_plan_create(const th_program *program, int64_t alignment, th_plan *plan,
+                         th_error *error)
+{
+    size_t buffers = (size_t)program->buffer_count + 1;
+    *plan = (th_plan){0, calloc(buffers, sizeof *plan->offsets),
+                      calloc((size_t)program->node_count + 1, sizeof *plan->live_bytes)};
+    int *last_use = calloc(buffers, sizeof *last_use);
+    struct gap *gaps = calloc(buffers, sizeof *gaps);
+    bool allocated = plan->offsets && plan->live_bytes && last_use && gaps;
+    if (allocated)
+        walk(&(struct planner){program, plan, alignment, 0, last_use, gaps, 0});
+    free(last_use);
+    free(gaps);
+    return allocated ? TH_OK : th_out_of_memory(error);
+}
+
+void th_plan_free(th_plan *plan)
+{
+    free(plan->offsets);
+    free(plan->live_bytes);
+    *plan = (th_plan){0};
+}
+
+static void *writable(const th_program *program, const th_plan *plan, const th_memory *memory,
+                      th_value value)
+{
+    const th_buffer *buffer = program->buffers[value->buffer];
+    if (buffer->space == TH_STATE)
+        return memory->states[buffer->position];
+    return buffer->space == TH_OUTPUT ? (char *)memory->outputs + buffer->position
+                                      : (char *)memory->arena + plan->offsets[value->buffer];
+}
+
+th_operands th_locate(const th_program *program, const th_plan *plan, const th_memory *memory,
+                      const th_node *node)
+{
+    th_operands operands = {0};
+    for (int i = 0; i < TH_MAX_INPUTS; i++) {
+        if (!node->inputs[i])
+            continue;
+        const th_buffer *buffer = program->buffers[node->inputs[i]->buffer];
+        if (buffer->space == TH_INPUT)
+            operands.inputs[i] = (const char *)memory->inputs + buffer->position;
+        else if (buffer->space == TH_CONSTANT)
+            operands.inputs[i] = (const char *)memory->constants + buffer->position;
+        else
+            operands.inputs[i] = writable(program, plan, memory, node->inputs[i]);
+    }
+    for (int i = 0; i < TH_MAX_OUTPUTS; i++)
+        if (node->outputs[i])
+            operands.outputs[i] = writable(program, plan, memory, node->outputs[i]);
+    return operands;
+}

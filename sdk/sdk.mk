@@ -1,0 +1,64 @@
+lib_LTLIBRARIES += sdk/libtrainhost.la
+sdk_libtrainhost_la_SOURCES = \
+	sdk/graph/graph.c \
+	sdk/graph/internal.h \
+	sdk/graph/job.c \
+	sdk/graph/layers.c \
+	sdk/graph/ops.c \
+	sdk/graph/ports.c \
+	sdk/graph/primitives.c \
+	sdk/graph/reference.c \
+	sdk/graph/tensor.c \
+	sdk/graph/views.c \
+	sdk/params/check.c \
+	sdk/params/read.c \
+	sdk/params/scalar.c \
+	sdk/params/scalar.h \
+	sdk/params/tree.c \
+	sdk/params/write.c \
+	sdk/passes/finish.c \
+	sdk/passes/gradients.c \
+	sdk/passes/lower.c \
+	sdk/passes/lowerings.c \
+	sdk/passes/plan.c \
+	sdk/support/arena.c \
+	sdk/support/error.c \
+	sdk/support/files.c \
+	sdk/support/random.c \
+	sdk/support/safetensors.c \
+	sdk/support/system.c \
+	sdk/support/text.c \
+	sdk/training/data.c \
+	sdk/training/initializer.c \
+	sdk/training/optimizer.c \
+	sdk/training/schedule.c
+sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
+sdk_libtrainhost_la_LDFLAGS = -version-info 0:0:0
+
+pkginclude_HEADERS = \
+	sdk/include/trainhost/arena.h \
+	sdk/include/trainhost/backend.h \
+	sdk/include/trainhost/base.h \
+	sdk/include/trainhost/config.h \
+	sdk/include/trainhost/data.h \
+	sdk/include/trainhost/files.h \
+	sdk/include/trainhost/graph.h \
+	sdk/include/trainhost/initializer.h \
+	sdk/include/trainhost/layers.h \
+	sdk/include/trainhost/model.h \
+	sdk/include/trainhost/ops.h \
+	sdk/include/trainhost/optimizer.h \
+	sdk/include/trainhost/passes.h \
+	sdk/include/trainhost/plan.h \
+	sdk/include/trainhost/plugin.h \
+	sdk/include/trainhost/program.h \
+	sdk/include/trainhost/random.h \
+	sdk/include/trainhost/reference.h \
+	sdk/include/trainhost/reporter.h \
+	sdk/include/trainhost/safetensors.h \
+	sdk/include/trainhost/system.h \
+	sdk/include/trainhost/tensor.h \
+	sdk/include/trainhost/tokenizer.h
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = sdk/trainhost.pc

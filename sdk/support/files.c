@@ -1,0 +1,147 @@
+/* Paths, folders and drafts. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <trainhost/files.h>
+#include <unistd.h>
+
+th_path th_path_of(const char *format, ...)
+{
+    th_path path;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    return path;
+}
+
+bool th_path_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool th_is_folder(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+th_status th_fail_errno(th_error *error, th_status status, const char *path, const char *action)
+{
+    return th_fail(error, status, "%s: cannot %s: %s", path, action, strerror(errno));
+}
+
+th_status th_make_folder(const char *path, th_error *error)
+{
+    th_path part = th_path_of("%s/", path);
+    for (char *slash = strchr(part.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(part.text, 0777) != 0) {
+            int cause = errno == EEXIST ? ENOTDIR : errno;
+            if (!th_is_folder(part.text)) {
+                errno = cause;
+                return th_fail_errno(error, TH_FAILED, part.text, "create the folder");
+            }
+        }
+        *slash = '/';
+    }
+    return TH_OK;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+th_status th_list_folder(th_arena *arena, const char *path, const char ***names, int *count,
+                         th_error *error)
+{
+    *names = NULL;
+    *count = 0;
+    DIR *folder = opendir(path);
+    if (!folder)
+        return th_fail_errno(error, errno == ENOENT ? TH_NOT_FOUND : TH_BAD_INPUT, path,
+                             "list the folder");
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (entry->d_name[0] == '.')
+            continue;
+        const char **grown = th_arena_grow(arena, *names, *count, sizeof *grown);
+        if (!grown)
+            break;
+        *names = grown;
+        grown[(*count)++] = th_arena_printf(arena, "%s", entry->d_name);
+    }
+    closedir(folder);
+    if (arena->failed)
+        return th_out_of_memory(error);
+    if (*names)
+        qsort(*names, (size_t)*count, sizeof **names, by_name);
+    return TH_OK;
+}
+
+th_status th_read_at(int file, const char *path, void *data, int64_t bytes, int64_t offset,
+                     th_error *error)
+{
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t got = pread(file, (char *)data + done, (size_t)(bytes - done), offset + done);
+        if (got == 0)
+            return th_fail(error, TH_FAILED, "%s: became shorter while it was in use", path);
+        if (got < 0 && errno != EINTR)
+            return th_fail_errno(error, TH_FAILED, path, "read");
+        done += got > 0 ? got : 0;
+    }
+    return TH_OK;
+}
+
+static th_path temporary_path(const th_draft *draft)
+{
+    return th_path_of("%s.tmp", draft->path.text);
+}
+
+th_status th_draft_open(th_draft *draft, const char *path, th_error *error)
+{
+    draft->path = th_path_of("%s", path);
+    draft->stream = fopen(temporary_path(draft).text, "wbe");
+    return draft->stream ? TH_OK : th_fail_errno(error, TH_FAILED, path, "create");
+}
+
+/* A rename survives a power cut only once its folder is synced. */
+static bool sync_folder_of(th_path path)
+{
+    int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    bool synced = fsync(folder) == 0 || errno == EINVAL; /* some file systems cannot */
+    int cause = errno;
+    close(folder);
+    errno = cause;
+    return synced;
+}
+
+th_status th_draft_commit(th_draft *draft, th_error *error)
+{
+    FILE *stream = draft->stream;
+    bool done = fflush(stream) == 0 && !ferror(stream) && fsync(fileno(stream)) == 0;
+    if (done) {
+        draft->stream = NULL;
+        done = fclose(stream) == 0 && rename(temporary_path(draft).text, draft->path.text) == 0 &&
+               sync_folder_of(draft->path);
+    }
+    if (done)
+        return TH_OK;
+    th_fail_errno(error, TH_FAILED, draft->path.text, "write");
+    th_draft_discard(draft);
+    return TH_FAILED;
+}
+
+void th_draft_discard(th_draft *draft)
+{
+    if (draft->stream)
+        fclose(draft->stream);
+    draft->stream = NULL;
+    unlink(temporary_path(draft).text);
+}

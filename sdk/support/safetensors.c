@@ -1,0 +1,218 @@
+/* Reading and writing safetensors headers. */
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <trainhost/safetensors.h>
+#include <unistd.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
+
+enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* the format's own limit */
+
+static int64_t element_bytes(const char *type)
+{
+    static const struct {
+        const char *name;
+        int bytes;
+    } types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2}, {"F64", 8},  {"I64", 8},
+                 {"U64", 8}, {"I32", 4},  {"U32", 4}, {"I16", 2},  {"U16", 2},
+                 {"I8", 1},  {"U8", 1},   {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}};
+    for (int i = 0; i < TH_COUNT(types); i++)
+        if (strcmp(types[i].name, type) == 0)
+            return types[i].bytes;
+    return 0;
+}
+
+static bool read_entry(th_arena *arena, json_t *entry, th_stored_tensor *tensor)
+{
+    const char *type;
+    json_t *shape;
+    json_int_t begin, end;
+    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape, "data_offsets",
+                    &begin, &end) != 0 ||
+        !json_is_array(shape) || json_array_size(shape) > TH_MAX_RANK || begin < 0 || end < begin ||
+        element_bytes(type) == 0)
+        return false;
+    int64_t bytes = element_bytes(type);
+    tensor->shape.rank = (int)json_array_size(shape);
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        const json_t *dim = json_array_get(shape, (size_t)axis);
+        tensor->shape.dims[axis] = json_integer_value(dim);
+        if (!json_is_integer(dim) || tensor->shape.dims[axis] < 0 ||
+            __builtin_mul_overflow(bytes, tensor->shape.dims[axis], &bytes))
+            return false;
+    }
+    tensor->type = th_arena_printf(arena, "%s", type);
+    tensor->offset = begin;
+    tensor->bytes = end - begin;
+    return bytes == tensor->bytes;
+}
+
+static th_status damaged(const th_safetensors *file, const char *cause, th_error *error)
+{
+    return th_fail(error, TH_DAMAGED, "%s: damaged, or not a safetensors file: %s", file->path,
+                   cause);
+}
+
+static th_status read_entries(th_safetensors *file, json_t *header, th_error *error)
+{
+    th_arena *arena = &file->arena;
+    json_t *metadata = json_object_get(header, "__metadata__"), *value;
+    file->tensors = th_arena_alloc(arena, json_object_size(header) * sizeof *file->tensors);
+    file->metadata = th_arena_alloc(arena, json_object_size(metadata) * sizeof *file->metadata);
+    if (arena->failed)
+        return th_out_of_memory(error);
+    const char *key;
+    json_object_foreach (metadata, key, value) {
+        if (!json_is_string(value))
+            return damaged(file, "its metadata is not all text", error);
+        file->metadata[file->metadata_count++] =
+            (th_metadata){th_arena_printf(arena, "%s", key),
+                          th_arena_printf(arena, "%s", json_string_value(value))};
+    }
+    json_object_foreach (header, key, value) {
+        if (value == metadata)
+            continue;
+        th_stored_tensor *tensor = &file->tensors[file->tensor_count++];
+        tensor->name = th_arena_printf(arena, "%s", key);
+        if (!read_entry(arena, value, tensor))
+            return damaged(file, th_arena_printf(arena, "the entry of %s is wrong", key), error);
+    }
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
+}
+
+static int by_offset(const void *a, const void *b)
+{
+    const th_stored_tensor *x = a, *y = b;
+    if (x->offset != y->offset)
+        return x->offset < y->offset ? -1 : 1;
+    return (x->bytes > y->bytes) - (x->bytes < y->bytes);
+}
+
+/* Tensors and metadata both start with their name. */
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static th_status check_coverage(th_safetensors *file, int64_t data_bytes, th_error *error)
+{
+    qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, by_offset);
+    int64_t end = 0;
+    for (int i = 0; i < file->tensor_count; i++) {
+        if (file->tensors[i].offset != end)
+            return damaged(file, "its tensors overlap or leave a gap", error);
+        end += file->tensors[i].bytes;
+    }
+    if (end != data_bytes)
+        return damaged(file, end > data_bytes ? "it is cut short" : "it has bytes past its end",
+                       error);
+    return TH_OK;
+}
+
+static th_status read_header(th_safetensors *file, int64_t size, th_error *error)
+{
+    uint64_t length = 0;
+    if (size < LENGTH_BYTES)
+        return damaged(file, size ? "it is cut short" : "it is empty", error);
+    TH_TRY(th_read_at(file->file, file->path, &length, LENGTH_BYTES, 0, error));
+    if (length > MAX_HEADER_BYTES || (int64_t)length > size - LENGTH_BYTES)
+        return damaged(file, "its header's length is wrong", error);
+    char *text = th_arena_alloc(&file->arena, length);
+    if (!text)
+        return th_out_of_memory(error);
+    TH_TRY(th_read_at(file->file, file->path, text, (int64_t)length, LENGTH_BYTES, error));
+    file->data_start = LENGTH_BYTES + (int64_t)length;
+
+    json_error_t problem;
+    errno = 0;
+    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
+    if (!header && errno == ENOMEM)
+        return th_out_of_memory(error);
+    th_status status = json_is_object(header) ? read_entries(file, header, error)
+                                              : damaged(file, "its header is not JSON", error);
+    json_decref(header);
+    return status;
+}
+
+th_status th_safetensors_open(th_safetensors *file, const char *path, th_error *error)
+{
+    *file = (th_safetensors){.file = open(path, O_RDONLY | O_CLOEXEC)};
+    struct stat about;
+    if (file->file < 0 || fstat(file->file, &about) != 0)
+        return th_fail_errno(error, errno == ENOENT ? TH_NOT_FOUND : TH_BAD_INPUT, path, "open");
+    file->path = th_arena_printf(&file->arena, "%s", path);
+    TH_TRY(read_header(file, about.st_size, error));
+    TH_TRY(check_coverage(file, about.st_size - file->data_start, error));
+    qsort(file->tensors, (size_t)file->tensor_count, sizeof *file->tensors, by_name);
+    qsort(file->metadata, (size_t)file->metadata_count, sizeof *file->metadata, by_name);
+    return TH_OK;
+}
+
+void th_safetensors_close(th_safetensors *file)
+{
+    if (file->path && file->file >= 0)
+        close(file->file);
+    th_arena_free(&file->arena);
+    *file = (th_safetensors){0};
+}
+
+const th_stored_tensor *th_safetensors_find(const th_safetensors *file, const char *name)
+{
+    return bsearch(&name, file->tensors, (size_t)file->tensor_count, sizeof *file->tensors,
+                   by_name);
+}
+
+const char *th_safetensors_metadata(const th_safetensors *file, const char *key)
+{
+    const th_metadata *entry = bsearch(&key, file->metadata, (size_t)file->metadata_count,
+                                       sizeof *file->metadata, by_name);
+    return entry ? entry->value : NULL;
+}
+
+th_status th_safetensors_read(const th_safetensors *file, const th_stored_tensor *tensor,
+                              int64_t offset, int64_t bytes, void *data, th_error *error)
+{
+    return th_read_at(file->file, file->path, data, bytes,
+                      file->data_start + tensor->offset + offset, error);
+}
+
+static json_t *entry_json(const th_stored_tensor *tensor)
+{
+    json_t *shape = json_array();
+    int failed = 0;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        failed |= json_array_append_new(shape, json_integer(tensor->shape.dims[axis]));
+    if (failed) {
+        json_decref(shape);
+        return NULL;
+    }
+    return json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->type, "shape", shape, "data_offsets",
+                     (json_int_t)tensor->offset, (json_int_t)tensor->offset + tensor->bytes);
+}
+
+th_status th_safetensors_write_header(const th_safetensors *content, FILE *stream, th_error *error)
+{
+    json_t *header = json_object(), *metadata = json_object();
+    int failed = 0;
+    for (int i = 0; i < content->metadata_count; i++)
+        failed |= json_object_set_new(metadata, content->metadata[i].key,
+                                      json_string(content->metadata[i].value));
+    failed |= json_object_set_new(header, "__metadata__", metadata);
+    for (int i = 0; i < content->tensor_count; i++)
+        failed |=
+            json_object_set_new(header, content->tensors[i].name, entry_json(&content->tensors[i]));
+    char *text = failed ? NULL : json_dumps(header, JSON_COMPACT);
+    json_decref(header);
+    if (!text)
+        return th_out_of_memory(error);
+    /* Spaces after the JSON keep the data aligned. */
+    int64_t length = th_round_up((int64_t)strlen(text), LENGTH_BYTES);
+    fwrite(&length, LENGTH_BYTES, 1, stream);
+    fprintf(stream, "%-*s", (int)length, text);
+    free(text);
+    return TH_OK;
+}
