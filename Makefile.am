@@ -9,7 +9,7 @@ plugindir = $(libdir)/trainhost
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/sdk/include \
 	$(YAML_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(ZLIB_CFLAGS) $(OPENBLAS_CFLAGS) $(CMOCKA_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNING_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ftree-vectorize $(WARNING_CFLAGS)
 SDK = sdk/libtrainhost.la
 PLUGIN_FLAGS = -module -avoid-version -shared
 

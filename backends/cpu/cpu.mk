@@ -11,7 +11,6 @@ backends_cpu_libcpu_la_SOURCES = \
 	backends/cpu/products.c \
 	backends/cpu/reduce.c \
 	backends/cpu/streaming.c
-backends_cpu_libcpu_la_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 backends_cpu_libcpu_la_LIBADD = backends/kernels/libthreaded.la
 
 plugin_LTLIBRARIES += backends/backend-cpu.la

@@ -11,7 +11,7 @@ VECTOR_SOURCES = \
 	backends/kernels/vector/softmax.c \
 	backends/kernels/vector/table.c \
 	backends/kernels/vector/vector.h
-VECTOR_FLAGS = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno -ftree-vectorize -Wno-psabi
+VECTOR_FLAGS = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno -Wno-psabi
 
 noinst_LTLIBRARIES += backends/kernels/libportable.la
 backends_kernels_libportable_la_SOURCES = $(VECTOR_SOURCES)

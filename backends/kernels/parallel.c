@@ -3,6 +3,8 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <trainhost/system.h>
 #ifdef __x86_64__
@@ -47,23 +49,40 @@ __attribute__((constructor)) static void watch_for_forks(void)
     pthread_atfork(NULL, NULL, note_fork);
 }
 
-static void run_share(int thread, int threads, int64_t tasks, parallel_task *run,
-                      const void *context)
+/* One thread's run of tasks, on a cache line of its own. */
+struct share {
+    alignas(64) _Atomic int64_t next;
+    int64_t end;
+};
+
+/* A thread keeps to its own share, whose data it may still have in cache, and then helps the others:
+ * a core may be slowed by its sibling, or lent to the prefetch thread. */
+static void work(struct share *shares, int count, int own, parallel_task *run, const void *context)
 {
     unsigned mode = swap_float_mode(~0U, FLUSH_TO_ZERO);
-    for (int64_t task = tasks * thread / threads; task < tasks * (thread + 1) / threads; task++)
-        run(context, task);
+    for (int i = 0; i < count; i++) {
+        struct share *share = &shares[(own + i) % count];
+        for (int64_t task; share->next < share->end && (task = share->next++) < share->end;)
+            run(context, task);
+    }
     swap_float_mode(0, mode);
 }
 
 void parallel_for(int threads, int64_t tasks, parallel_task *run, const void *context)
 {
-    if (threads == 1 || tasks == 1 || forked) {
-        run_share(0, 1, tasks, run, context);
+    struct share shares[MAX_THREADS];
+    int count = forked ? 1 : (int)th_min(threads, tasks);
+    for (int i = 0; i < count; i++) {
+        atomic_init(&shares[i].next, tasks * i / count);
+        shares[i].end = tasks * (i + 1) / count;
+    }
+    if (count <= 1) {
+        work(shares, count, 0, run, context);
         return;
     }
+    /* The team keeps its size, since OpenMP would end the threads that it leaves out. */
 #pragma omp parallel num_threads(threads)
-    run_share(omp_get_thread_num(), omp_get_num_threads(), tasks, run, context);
+    work(shares, count, omp_get_thread_num(), run, context);
 }
 
 int parallel_thread(void)

@@ -107,11 +107,9 @@ static bool should_split(struct tiling t, int64_t k, int64_t batch)
         return true;
     if (t.count * batch >= ENOUGH_TILES || th_max(t.rows, t.columns) < 2 * SMALL_SIDE)
         return false;
-    if (area > MEDIUM_AREA)
-        return true;
-    /* A small result is worth two tiles after 10 microseconds of work, and more only after 100. */
+    /* A small result is halved once, if there are some microseconds of work in it. */
     int64_t work = th_max(t.rows, 8) * t.columns * k; /* a thin product is bound by memory */
-    return work > (t.count * batch == 1 ? 1 << 19 : 1 << 24);
+    return area > MEDIUM_AREA || (t.count * batch == 1 && work > 1 << 19);
 }
 
 struct tiling product_tiling(const struct product *p, int64_t batch)
@@ -133,19 +131,20 @@ void product_tile(const struct product *p, struct tiling tiling, int64_t tile)
     int k = (int)p->k;
     const float *a = p->a.data + top * p->a.row_stride, *b = p->b.data + left * p->b.column_stride;
     float *c = p->c + top * p->c_stride + left;
-    for (int row = 0; p->bias && row < m; row++)
-        memcpy(c + row * p->c_stride, p->bias + left, (size_t)n * sizeof *c);
+    /* OpenBLAS always adds to c, and its own way of clearing it first is slow. */
+    for (int row = 0; !p->accumulate && row < m; row++) {
+        if (p->bias)
+            memcpy(c + row * p->c_stride, p->bias + left, (size_t)n * sizeof *c);
+        else
+            memset(c + row * p->c_stride, 0, (size_t)n * sizeof *c);
+    }
 
     struct layout a_layout = layout_of(p->a, p->m, p->k), b_layout = layout_of(p->b, p->k, p->n);
-    bool adds = p->bias || p->accumulate;
-    if (p->m == 1 && a_layout.order == CblasNoTrans && b_layout.order == CblasTrans) {
-        if (!adds) /* sgemv would multiply what is there by 0, and so keep a NaN */
-            memset(c, 0, (size_t)n * sizeof *c);
+    if (p->m == 1 && a_layout.order == CblasNoTrans && b_layout.order == CblasTrans)
         blas.sgemv(CblasRowMajor, CblasNoTrans, n, k, 1, b, b_layout.stride, a, 1, 1, c, 1);
-        return;
-    }
-    blas.sgemm(CblasRowMajor, a_layout.order, b_layout.order, m, n, k, 1, a, a_layout.stride, b,
-               b_layout.stride, adds ? 1 : 0, c, (int)p->c_stride);
+    else
+        blas.sgemm(CblasRowMajor, a_layout.order, b_layout.order, m, n, k, 1, a, a_layout.stride, b,
+                   b_layout.stride, 1, c, (int)p->c_stride);
 }
 
 struct tiled {

@@ -60,6 +60,19 @@ static void fill_ids(th_random_run run, int64_t count, int64_t limit, int32_t *i
         ids[i] = (int32_t)((uint32_t)ids[i] * (uint64_t)limit >> 32);
 }
 
+/* A byte each, as pixels are: whole words would cost a small model a tenth of its step. */
+static void fill_features(th_random_run run, int64_t count, float *features)
+{
+    uint32_t words[256];
+    const unsigned char *bytes = (const unsigned char *)words;
+    for (int64_t done = 0, some; done < count; done += some) {
+        some = th_min(sizeof words, count - done);
+        th_random_words(run, done / 4, th_divide_up(some, 4), words);
+        for (int64_t i = 0; i < some; i++)
+            features[done + i] = (float)bytes[i] / 256;
+    }
+}
+
 static th_status read_sample(const th_dataset *dataset, int64_t index, int64_t epoch,
                              void *const *buffers, th_error *error)
 {
@@ -72,7 +85,7 @@ static th_status read_sample(const th_dataset *dataset, int64_t index, int64_t e
         if (field->role == TH_ROLE_IDS)
             fill_ids(run, count, field->limit, buffers[f]);
         else if (field->role == TH_ROLE_FEATURES)
-            th_random_uniform(run, 0, count, buffers[f]);
+            fill_features(run, count, buffers[f]);
         else
             for (int64_t i = 0; i < count; i++)
                 ((float *)buffers[f])[i] = 1;

@@ -1,0 +1,22 @@
+# The gpt2-124m workload of torch_speed.py.
+model:
+  name: gpt2
+  preset: gpt2-124m
+  nonlinearity: gelu_new
+  dropout_rate: 0
+
+optimizer:
+  optimizer_type: AdamW
+  learning_rate: 1e-4
+  weight_decay: 0.01
+  eps: 1e-8
+  eps_after_correction: true
+  max_gradient_norm: 1
+
+train_input:
+  data_processor: SyntheticDataProcessor
+  batch_size: 4
+  max_sequence_length: 256
+
+runconfig:
+  checkpoint_steps: 0
