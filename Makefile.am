@@ -18,6 +18,7 @@ include core/core.mk
 include plugins/plugins.mk
 include backends/kernels/kernels.mk
 include backends/cpu/cpu.mk
+include tests/tests.mk
 
 # Installing a plugin links it again, against the installed library.
 install_plugins = install-pluginLTLIBRARIES

@@ -37,6 +37,6 @@ eval_input:
   batch_size: 64
 
 runconfig:
-  max_steps: 2500
+  max_steps: 2000
   log_steps: 50
   eval_frequency: 500

@@ -96,7 +96,8 @@ static const th_key keys[] = {
 
 static void describe(char *text, size_t size, const struct kernels *kernels, int threads)
 {
-    snprintf(text, size, "%d thread%s, %s kernels", threads, threads == 1 ? "" : "s", kernels->name);
+    snprintf(text, size, "%d thread%s, %s kernels", threads, threads == 1 ? "" : "s",
+             kernels->name);
 }
 
 static th_status list_devices(th_device_info *devices, int capacity, int *count, th_error *error)
@@ -210,9 +211,10 @@ static th_status load(th_device *device, th_error *error)
     char *memory = mmap(NULL, device->mapping_bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
-        return th_fail(error, TH_FAILED,
-                       "the system refused %s of memory; lower micro_batch_size or the model's size",
-                       th_bytes_text(bytes).text);
+        return th_fail(
+            error, TH_FAILED,
+            "the system refused %s of memory; lower micro_batch_size or the model's size",
+            th_bytes_text(bytes).text);
     device->mapping = memory;
     madvise(memory, device->mapping_bytes, MADV_HUGEPAGE); /* only advice: a refusal is harmless */
     memory += -(uintptr_t)memory % HUGE_PAGE;

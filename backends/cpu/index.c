@@ -34,8 +34,8 @@ static void gather_task(const void *context, int64_t task)
 void run_gather(const struct call *call)
 {
     th_value y = call->node->outputs[0];
-    parallel_for(call->threads, th_divide_up(th_dim(y, 0), rows_per_task(th_dim(y, 1))), gather_task,
-                 call);
+    parallel_for(call->threads, th_divide_up(th_dim(y, 0), rows_per_task(th_dim(y, 1))),
+                 gather_task, call);
 }
 
 /* Tasks take columns, so repeated ids are added in order. */

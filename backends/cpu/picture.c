@@ -22,8 +22,9 @@ static void draw_bars(FILE *svg, const th_program *program, const th_plan *plan,
         fprintf(svg,
                 "<rect x='%.2f' y='%.2f' width='%.2f' height='%.2f' fill='%s'>"
                 "<title>%s: %s</title></rect>",
-                LEFT + (double)bar * width, floor - height, width, height, phase_colours[node->phase],
-                th_op_name(node->op), th_bytes_text(plan->live_bytes[tallest]).text);
+                LEFT + (double)bar * width, floor - height, width, height,
+                phase_colours[node->phase], th_op_name(node->op),
+                th_bytes_text(plan->live_bytes[tallest]).text);
     }
 }
 
@@ -32,8 +33,8 @@ static void draw(FILE *svg, const th_program *program, const th_plan *plan, int6
     int64_t total = th_max(1, state_bytes + plan->arena_bytes);
     double scale = HEIGHT / (double)total, floor = TOP + HEIGHT - (double)state_bytes * scale;
     fprintf(svg, "<svg viewBox='0 0 800 240' role='img' shape-rendering='crispEdges'>");
-    fprintf(svg, "<rect x='%d' y='%.2f' width='%d' height='%.2f' fill='#9aa3ad'/>", LEFT, floor, WIDTH,
-            TOP + HEIGHT - floor);
+    fprintf(svg, "<rect x='%d' y='%.2f' width='%d' height='%.2f' fill='#9aa3ad'/>", LEFT, floor,
+            WIDTH, TOP + HEIGHT - floor);
     draw_bars(svg, program, plan, floor, scale);
     fprintf(svg, "<text x='%d' y='%d' text-anchor='end'>%s</text>", LEFT - 8, TOP + 4,
             th_bytes_text(total).text);

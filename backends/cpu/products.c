@@ -119,8 +119,8 @@ static void softmax_task(const void *context, int64_t task)
         int64_t row = chunk->rows.first + i;
         float weight = ((const float *)at->inputs[4])[row];
         struct row_loss loss = chunk->call->kernels->cross_entropy(
-            chunk->logits + i * chunk->stride, chunk->classes, ((const int32_t *)at->inputs[3])[row],
-            weight, gradient);
+            chunk->logits + i * chunk->stride, chunk->classes,
+            ((const int32_t *)at->inputs[3])[row], weight, gradient);
         chunk->losses[row] = weight * loss.cross_entropy;
         chunk->correct[row] = loss.correct ? weight : 0;
     }
@@ -141,8 +141,9 @@ static void chunk_gradients(const struct chunk *chunk)
                                       dx + chunk->rows.first * in, in},
                     call->threads);
     if (dweight)
-        product_run(&(struct product){chunk->classes, in, rows, across, x, dweight, in, NULL, !first},
-                    call->threads);
+        product_run(
+            &(struct product){chunk->classes, in, rows, across, x, dweight, in, NULL, !first},
+            call->threads);
     if (dbias && first)
         memset(dbias, 0, (size_t)chunk->classes * sizeof *dbias);
     if (dbias)

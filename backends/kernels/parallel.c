@@ -55,8 +55,8 @@ struct share {
     int64_t end;
 };
 
-/* A thread keeps to its own share, whose data it may still have in cache, and then helps the others:
- * a core may be slowed by its sibling, or lent to the prefetch thread. */
+/* A thread keeps to its own share, whose data it may still have in cache, and then helps the
+ * others: a core may be slowed by its sibling, or lent to the prefetch thread. */
 static void work(struct share *shares, int count, int own, parallel_task *run, const void *context)
 {
     unsigned mode = swap_float_mode(~0U, FLUSH_TO_ZERO);

@@ -62,7 +62,8 @@ th_status product_load(const char **core, th_error *error)
         void *library = open_library();
         if (!library || !find(library, "openblas_get_corename", &blas.core_name) ||
             !find(library, "openblas_set_num_threads", &blas.set_threads) ||
-            !find(library, "cblas_sgemv", &blas.sgemv) || !find(library, "cblas_sgemm", &blas.sgemm))
+            !find(library, "cblas_sgemv", &blas.sgemv) ||
+            !find(library, "cblas_sgemm", &blas.sgemm))
             return th_fail(error, TH_UNAVAILABLE, "%s; install OpenBLAS", dlerror());
         blas.set_threads(1);
     }

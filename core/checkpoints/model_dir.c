@@ -25,7 +25,8 @@ static int64_t step_in(const char *name, const char *suffix)
     if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
         return -1;
     long long step = strtoll(name + strlen(PREFIX), NULL, 10);
-    return step >= 0 && strcmp(name, th_path_of(PREFIX "%lld%s", step, suffix).text) == 0 ? step : -1;
+    return step >= 0 && strcmp(name, th_path_of(PREFIX "%lld%s", step, suffix).text) == 0 ? step
+                                                                                          : -1;
 }
 
 static int by_step(const void *a, const void *b)
@@ -65,7 +66,8 @@ static th_status delete_oldest(const char *model_dir, const char *suffix, int64_
     struct checkpoint_list list;
     th_status status = list_steps(&arena, model_dir, suffix, &list, error);
     for (int i = 0; status == TH_OK && i < list.count - keep; i++) {
-        th_path path = th_path_of("%s/" PREFIX "%lld%s", model_dir, (long long)list.steps[i], suffix);
+        th_path path =
+            th_path_of("%s/" PREFIX "%lld%s", model_dir, (long long)list.steps[i], suffix);
         log_line(TH_VERBOSE, "Deleting %s", path.text);
         if (unlink(path.text) != 0 && errno != ENOENT)
             status = th_fail_errno(error, TH_FAILED, path.text, "delete");
@@ -92,7 +94,8 @@ static th_status copy_metrics(const char *model_dir, const char *folder, th_erro
     return status == TH_OK ? th_draft_commit(&copy, error) : status;
 }
 
-static th_status move_aside(const char *model_dir, struct checkpoint_list list, int64_t from, th_error *error)
+static th_status move_aside(const char *model_dir, struct checkpoint_list list, int64_t from,
+                            th_error *error)
 {
     th_path folder = {""};
     for (int i = 0; i < list.count; i++) {

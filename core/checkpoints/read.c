@@ -73,8 +73,9 @@ static th_status read_facts(struct checkpoint *checkpoint, th_error *error)
     facts->data_fingerprint = strtoull(text, NULL, 16);
     TH_TRY(need(file, KEY_PARAMS, &text, error));
     TH_TRY(th_config_parse(&file->arena, text, file->path, &facts->params, error));
-    return facts->params->type == TH_MAP ? TH_OK
-                                         : damaged(file, "its metadata is wrong for ", KEY_PARAMS, error);
+    return facts->params->type == TH_MAP
+               ? TH_OK
+               : damaged(file, "its metadata is wrong for ", KEY_PARAMS, error);
 }
 
 static th_status verify(struct checkpoint *checkpoint, th_error *error)

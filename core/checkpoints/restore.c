@@ -14,10 +14,14 @@ static bool add_state_named(const char *name, size_t length, unsigned *states)
     static const struct {
         const char *name;
         unsigned bits;
-    } known[] = {{"all", STATE_ALL},         {"model", STATE_MODEL},
-                 {"optimizer", STATE_OPTIMIZER}, {"lr_scheduler", STATE_SCHEDULE},
-                 {"dataloader", STATE_DATA}, {"global_step", STATE_STEP},
-                 {"grad_scaler", 0},         {"sparsity", 0}};
+    } known[] = {{"all", STATE_ALL},
+                 {"model", STATE_MODEL},
+                 {"optimizer", STATE_OPTIMIZER},
+                 {"lr_scheduler", STATE_SCHEDULE},
+                 {"dataloader", STATE_DATA},
+                 {"global_step", STATE_STEP},
+                 {"grad_scaler", 0},
+                 {"sparsity", 0}};
     for (int i = 0; i < TH_COUNT(known); i++) {
         if (strlen(known[i].name) == length && strncmp(known[i].name, name, length) == 0) {
             *states |= known[i].bits;
@@ -100,8 +104,8 @@ th_status checkpoint_match(const struct checkpoint *checkpoint, const th_job *jo
     if (found.count == 0)
         return TH_OK;
     if (strict || found.shapes)
-        return th_fail(error, TH_BAD_INPUT, "%s: does not match this model and optimizer:\n%s", path,
-                       found.lines.message);
+        return th_fail(error, TH_BAD_INPUT, "%s: does not match this model and optimizer:\n%s",
+                       path, found.lines.message);
     log_line(TH_WARNING, "%s matches only in part; what it lacks starts afresh:\n%s", path,
              found.lines.message);
     return TH_OK;

@@ -74,7 +74,8 @@ static void list_metadata(struct writer *w, const struct checkpoint_facts *facts
     }
     w->first_checksum = content->metadata_count;
     for (int i = 0; i < content->tensor_count; i++)
-        add_metadata(content, th_arena_printf(arena, CHECKSUM_PREFIX "%s", content->tensors[i].name),
+        add_metadata(content,
+                     th_arena_printf(arena, CHECKSUM_PREFIX "%s", content->tensors[i].name),
                      checksum_text(0).text);
 }
 

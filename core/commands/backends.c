@@ -29,12 +29,13 @@ static json_t *as_json(const struct listing *l)
 {
     json_t *devices = json_array();
     for (int i = 0; i < l->count; i++)
-        json_array_append_new(devices, json_pack("{s:s, s:I}", "name", l->devices[i].name,
-                                                 "memory_bytes", (json_int_t)l->devices[i].memory_bytes));
+        json_array_append_new(devices,
+                              json_pack("{s:s, s:I}", "name", l->devices[i].name, "memory_bytes",
+                                        (json_int_t)l->devices[i].memory_bytes));
     /* A path need not be UTF-8, and then json_string gives null. */
-    return json_pack("{s:o?, s:b, s:o?, s:o, s:o?}", "name", json_string(l->file->name), "available",
-                     !l->reason, "reason", json_string(l->reason), "devices", devices, "path",
-                     json_string(l->file->path));
+    return json_pack("{s:o?, s:b, s:o?, s:o, s:o?}", "name", json_string(l->file->name),
+                     "available", !l->reason, "reason", json_string(l->reason), "devices", devices,
+                     "path", json_string(l->file->path));
 }
 
 th_status command_backends(th_arena *arena, char **arguments, th_error *error)
@@ -42,14 +43,14 @@ th_status command_backends(th_arena *arena, char **arguments, th_error *error)
     static const th_key keys[] = {{"json", TH_BOOL}, {0}};
     const char *operand;
     th_config *options;
-    TH_TRY(flags_read(arena, arguments, &(struct flag_rules){(const th_key *[]){keys, NULL}}, &operand,
-                      &options, error));
+    TH_TRY(flags_read(arena, arguments, &(struct flag_rules){(const th_key *[]){keys, NULL}},
+                      &operand, &options, error));
     json_t *list = th_config_bool(options, "json") ? json_array() : NULL;
     for (const struct loaded *file = loader_all(TH_PLUGIN_BACKEND); file; file = file->next) {
         struct listing listing = {file, file->problem};
         th_error problem = {0};
-        if (file->table && device_list((const th_backend *)file->table, listing.devices, MAX_DEVICES,
-                                       &listing.count, &problem) != TH_OK)
+        if (file->table && device_list((const th_backend *)file->table, listing.devices,
+                                       MAX_DEVICES, &listing.count, &problem) != TH_OK)
             listing = (struct listing){file, problem.message};
         if (list)
             json_array_append_new(list, as_json(&listing));

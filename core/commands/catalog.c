@@ -12,7 +12,8 @@ struct gatherer {
     const struct key_group **end;
 };
 
-static void add(struct gatherer *g, const char *section, const th_plugin *plugin, const th_key *keys)
+static void add(struct gatherer *g, const char *section, const th_plugin *plugin,
+                const th_key *keys)
 {
     struct key_group *group = th_arena_alloc(g->arena, sizeof *group);
     if (group) {
@@ -62,10 +63,11 @@ const char *group_title(th_arena *arena, const struct key_group *group)
 const char *key_description(th_arena *arena, const th_key *key)
 {
     const char *unless_given = key->flags & TH_KEY_REQUIRED ? "; required"
-                               : key->fallback ? th_arena_printf(arena, "; default %s", key->fallback)
-                                               : "";
-    return th_arena_printf(arena, "%s (%s%s)", key->help ? key->help : "", th_key_expects(arena, key),
-                           unless_given);
+                               : key->fallback
+                                   ? th_arena_printf(arena, "; default %s", key->fallback)
+                                   : "";
+    return th_arena_printf(arena, "%s (%s%s)", key->help ? key->help : "",
+                           th_key_expects(arena, key), unless_given);
 }
 
 const char *group_presets(th_arena *arena, const struct key_group *group)

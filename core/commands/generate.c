@@ -30,15 +30,17 @@ static th_status open_model(struct generator *gen, const char *path, th_error *e
     struct setup *setup = &gen->setup;
     TH_TRY(checkpoint_open_any(&gen->checkpoint, path, error));
     if (gen->checkpoint.foreign)
-        return th_fail(error, TH_BAD_INPUT, "%s: trainhost did not write it, so it names no model", path);
+        return th_fail(error, TH_BAD_INPUT, "%s: trainhost did not write it, so it names no model",
+                       path);
     setup->root = th_config_new(setup->arena, TH_MAP, NULL, path);
-    th_config_put(setup->root, "model",
-                  th_config_copy(setup->arena, th_config_get(gen->checkpoint.facts.params, "model")));
+    th_config_put(
+        setup->root, "model",
+        th_config_copy(setup->arena, th_config_get(gen->checkpoint.facts.params, "model")));
     if (!model_find(setup, error) || !model_create(setup, error) || error->status != TH_OK)
         return error->status != TH_OK ? error->status : th_out_of_memory(error);
     if (!setup->model.info.decodes)
-        return th_fail(error, TH_BAD_INPUT, "%s: holds a %s model, which does not generate text", path,
-                       gen->checkpoint.facts.model);
+        return th_fail(error, TH_BAD_INPUT, "%s: holds a %s model, which does not generate text",
+                       path, gen->checkpoint.facts.model);
     return TH_OK;
 }
 
@@ -72,7 +74,8 @@ static th_status compile(struct generator *gen, th_error *error)
     if (!logits)
         return th_fail(error, TH_BAD_INPUT, "the model has no output named " TH_DECODE_LOGITS);
     gen->vocabulary = th_min(th_elements(logits->shape), gen->tokens->vocab_size(gen->tokenizer));
-    gen->inputs = aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(program->input_bytes + program->output_bytes));
+    gen->inputs =
+        aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(program->input_bytes + program->output_bytes));
     if (!gen->inputs)
         return th_out_of_memory(error);
     gen->outputs = gen->inputs + program->input_bytes;
@@ -86,9 +89,10 @@ static th_status forget(struct generator *gen, th_error *error)
     static const char zeros[1 << 16];
     for (int i = 0; i < gen->job->state_count; i++) {
         const th_state *state = gen->job->states[i];
-        for (int64_t done = 0; state->kind == TH_STATE_SCRATCH && done < state->bytes; done += (int64_t)sizeof zeros)
-            TH_TRY(device_write(&gen->setup.device, i, done, th_min(sizeof zeros, state->bytes - done),
-                                zeros, error));
+        for (int64_t done = 0; state->kind == TH_STATE_SCRATCH && done < state->bytes;
+             done += (int64_t)sizeof zeros)
+            TH_TRY(device_write(&gen->setup.device, i, done,
+                                th_min(sizeof zeros, state->bytes - done), zeros, error));
     }
     gen->fed = 0;
     return TH_OK;
@@ -132,10 +136,11 @@ static th_status encode_prompt(struct generator *gen, const char *prompt, th_err
     gen->length = gen->tokens->encode(gen->tokenizer, text, (int64_t)strlen(text), gen->context);
     for (int64_t i = 0; i < gen->length; i++)
         if (gen->context[i] >= gen->vocabulary)
-            return th_fail(error, TH_BAD_INPUT,
-                           "--prompt: has the token id %d, past the model's vocabulary of %lld; use "
-                           "text like the training data",
-                           gen->context[i], (long long)gen->vocabulary);
+            return th_fail(
+                error, TH_BAD_INPUT,
+                "--prompt: has the token id %d, past the model's vocabulary of %lld; use "
+                "text like the training data",
+                gen->context[i], (long long)gen->vocabulary);
     return TH_OK;
 }
 
@@ -143,7 +148,8 @@ static th_status continue_text(struct generator *gen, const char *prompt, th_err
 {
     const th_port *port = th_find_output(gen->job->programs[0], TH_DECODE_LOGITS);
     const float *logits = (const void *)(gen->outputs + port->offset);
-    struct candidate *scratch = th_arena_alloc(gen->setup.arena, (size_t)gen->vocabulary * sizeof *scratch);
+    struct candidate *scratch =
+        th_arena_alloc(gen->setup.arena, (size_t)gen->vocabulary * sizeof *scratch);
     if (!scratch)
         return th_out_of_memory(error);
     struct text_printer printer = {0};
@@ -152,7 +158,8 @@ static th_status continue_text(struct generator *gen, const char *prompt, th_err
         TH_TRY(catch_up(gen, error));
         int32_t token = sample_token(gen->options, number, logits, gen->vocabulary, scratch);
         if (token < 0)
-            return th_fail(error, TH_FAILED, "the model gave a NaN or infinity; try an earlier checkpoint");
+            return th_fail(error, TH_FAILED,
+                           "the model gave a NaN or infinity; try an earlier checkpoint");
         gen->context[gen->length++] = token;
         int64_t bytes;
         const char *text = gen->tokens->decode(gen->tokenizer, token, &bytes);
@@ -171,7 +178,8 @@ static th_status generate(struct generator *gen, const char *path, th_error *err
     TH_TRY(encode_prompt(gen, prompt, error));
     TH_TRY(checkpoint_match(&gen->checkpoint, gen->job, STATE_MODEL, true, error));
     TH_TRY(device_load(&gen->setup.device, error));
-    TH_TRY(checkpoint_restore(&gen->checkpoint, STATE_MODEL, &gen->setup.device, gen->job, 0, error));
+    TH_TRY(
+        checkpoint_restore(&gen->checkpoint, STATE_MODEL, &gen->setup.device, gen->job, 0, error));
     return continue_text(gen, prompt, error);
 }
 

@@ -63,7 +63,8 @@ th_status command_help(th_arena *arena, char **arguments, th_error *error)
     fputs(generates ? "usage: trainhost generate CHECKPOINT [flags]\n" : usage, stdout);
     printf("\nflags of generate\n");
     print_keys(arena, generate_keys, "--");
-    for (const struct key_group *group = generates ? NULL : catalog(arena); group; group = group->next) {
+    for (const struct key_group *group = generates ? NULL : catalog(arena); group;
+         group = group->next) {
         printf("\n%s\n", group_title(arena, group));
         if (group->plugin)
             printf("  %s\n", group->plugin->summary);

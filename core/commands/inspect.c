@@ -8,7 +8,8 @@ static void print_facts(const struct checkpoint *checkpoint)
 {
     const struct checkpoint_facts *facts = &checkpoint->facts;
     const struct position *at = &facts->position;
-    printf("format:       %d, written by trainhost %s\n", FORMAT_VERSION, checkpoint->writer_version);
+    printf("format:       %d, written by trainhost %s\n", FORMAT_VERSION,
+           checkpoint->writer_version);
     printf("model:        %s\n", facts->model);
     printf("step:         %lld of %lld\n", (long long)at->step, (long long)at->end_step);
     printf("data:         fingerprint %s; epoch %lld, %lld of %lld samples read\n",
@@ -39,14 +40,16 @@ static void print_content(const struct checkpoint *checkpoint)
 
 th_status command_inspect(th_arena *arena, char **arguments, th_error *error)
 {
-    struct flag_rules rules = {(const th_key *[]){NULL}, .operand = "CHECKPOINT", .needs_operand = true};
+    struct flag_rules rules = {(const th_key *[]){NULL}, .operand = "CHECKPOINT",
+                               .needs_operand = true};
     const char *path;
     th_config *options;
     TH_TRY(flags_read(arena, arguments, &rules, &path, &options, error));
     /* Of a folder, the very newest: falling back to an earlier one would hide the damage. */
     struct checkpoint_list list;
     TH_TRY(list_checkpoints(arena, path, &list, error));
-    th_path file = list.count ? checkpoint_path(path, list.steps[list.count - 1]) : th_path_of("%s", path);
+    th_path file =
+        list.count ? checkpoint_path(path, list.steps[list.count - 1]) : th_path_of("%s", path);
     struct checkpoint checkpoint;
     TH_TRY(checkpoint_open_any(&checkpoint, file.text, error));
     if (checkpoint.missing)

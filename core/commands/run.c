@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const struct shortcut shortcuts[] = {
-    {"--params", NULL},           {"-p", NULL}, {"-m", "runconfig.mode"}, {"-o", "runconfig.model_dir"},
+    {"--params", NULL},        {"-p", NULL},
+    {"-m", "runconfig.mode"},  {"-o", "runconfig.model_dir"},
     {"--model", "model.name"}, {0},
 };
 
@@ -21,16 +22,16 @@ static void choose_device(th_arena *arena, struct flags *flags)
     if (!target || !unset)
         return;
     if (flags->operand) {
-        *target = (struct override){path, th_config_new(arena, TH_STRING, flags->operand, "trainhost"),
-                                    flags->overrides};
+        *target = (struct override){
+            path, th_config_new(arena, TH_STRING, flags->operand, "trainhost"), flags->overrides};
         flags->overrides = target;
     }
     const struct override *given = flags->overrides;
     while (given && strcmp(given->path, path) != 0)
         given = given->next;
     if (given) {
-        *unset = (struct override){"runconfig.backend", th_config_new(arena, TH_NULL, "", "trainhost"),
-                                   flags->overrides};
+        *unset = (struct override){
+            "runconfig.backend", th_config_new(arena, TH_NULL, "", "trainhost"), flags->overrides};
         flags->overrides = unset;
     }
 }
@@ -39,7 +40,8 @@ static th_status check_operand(const struct flags *flags, th_error *error)
 {
     const char *operand = flags->operand;
     const th_key *key = th_key_find((const th_key *[]){run_keys, NULL}, "target_device");
-    if (operand && (strlen(operand) != strcspn(key->choices, "|") || !strcasestr(key->choices, operand)))
+    if (operand &&
+        (strlen(operand) != strcspn(key->choices, "|") || !strcasestr(key->choices, operand)))
         return th_fail(error, TH_BAD_INPUT,
                        "%s: not a command or a target device (%s); a params file goes after "
                        "--params, and trainhost --help says more",
@@ -52,7 +54,8 @@ static th_status check_operand(const struct flags *flags, th_error *error)
 th_status command_run(th_arena *arena, char **arguments, th_error *error)
 {
     double started = th_seconds();
-    struct flag_rules rules = {run_key_tables(arena), "runconfig", true, shortcuts, "a target device"};
+    struct flag_rules rules = {run_key_tables(arena), "runconfig", true, shortcuts,
+                               "a target device"};
     if (!rules.tables)
         return th_out_of_memory(error);
     struct flags flags;
@@ -63,7 +66,8 @@ th_status command_run(th_arena *arena, char **arguments, th_error *error)
     if (root->type != TH_MAP)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: %s; it needs the sections model, optimizer, train_input and runconfig",
-                       flags.params, root->type == TH_NULL ? "the file is empty" : "not a params file");
+                       flags.params,
+                       root->type == TH_NULL ? "the file is empty" : "not a params file");
     choose_device(arena, &flags);
     TH_TRY(flags_apply(arena, &flags, root, error));
     return run_params(arena, root, started, error);

@@ -48,19 +48,25 @@ int32_t sample_token(const th_config *options, int64_t number, const float *logi
     qsort(scratch, (size_t)count, sizeof *scratch, likeliest_first);
     if (th_config_integer(options, "top_k") > 0)
         count = th_min(count, th_config_integer(options, "top_k"));
-    count = enough_for(scratch, count, th_config_number(options, "top_p") * total_weight(scratch, count));
+    count = enough_for(scratch, count,
+                       th_config_number(options, "top_p") * total_weight(scratch, count));
 
     uint64_t seed = (uint64_t)th_config_integer(options, "seed");
     float uniform;
-    th_random_uniform((th_random_run){{th_random_seed(seed), th_random_stream("generate")}, {0}}, number,
-                      1, &uniform);
+    th_random_uniform((th_random_run){{th_random_seed(seed), th_random_stream("generate")}, {0}},
+                      number, 1, &uniform);
     return scratch[enough_for(scratch, count, uniform * total_weight(scratch, count)) - 1].id;
 }
 
 /* 0 for a byte that starts no character. */
 static int character_length(unsigned char first)
 {
-    return first < 0x80 ? 1 : first < 0xC2 ? 0 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : first < 0xF5 ? 4 : 0;
+    return first < 0x80   ? 1
+           : first < 0xC2 ? 0
+           : first < 0xE0 ? 2
+           : first < 0xF0 ? 3
+           : first < 0xF5 ? 4
+                          : 0;
 }
 
 /* The second byte is narrower where it could spell an overlong form, a surrogate or too much. */

@@ -16,8 +16,9 @@ static const char *in_any_case(th_arena *arena, const char *choices)
 {
     const char *pattern = "";
     for (const unsigned char *c = (const unsigned char *)choices; *c; c++)
-        pattern = isalpha(*c) ? th_arena_printf(arena, "%s[%c%c]", pattern, tolower(*c), toupper(*c))
-                              : th_arena_printf(arena, "%s%c", pattern, *c);
+        pattern = isalpha(*c)
+                      ? th_arena_printf(arena, "%s[%c%c]", pattern, tolower(*c), toupper(*c))
+                      : th_arena_printf(arena, "%s%c", pattern, *c);
     return pattern;
 }
 
@@ -76,7 +77,8 @@ static json_t *key_schema(th_arena *arena, const th_key *key)
     json_t *schema = value_schema(arena, key, key->types | TH_NULL);
     json_object_set_new(schema, "description", json_string(key->help ? key->help : ""));
     th_config *fallback;
-    if (key->fallback && th_config_parse(arena, key->fallback, "", &fallback, &(th_error){0}) == TH_OK)
+    if (key->fallback &&
+        th_config_parse(arena, key->fallback, "", &fallback, &(th_error){0}) == TH_OK)
         json_object_set_new(schema, "default",
                             json_loads(th_config_json(arena, fallback), JSON_DECODE_ANY, NULL));
     return schema;
@@ -118,7 +120,8 @@ static bool print_schema(th_arena *arena)
                                "trainhost params", "type", "object", "properties", sections,
                                "additionalProperties", "type", "object", "null", "description",
                                "The section of a backend that is not installed here.");
-    bool printed = schema && json_dumpf(schema, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0;
+    bool printed =
+        schema && json_dumpf(schema, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0;
     putchar('\n');
     json_decref(schema);
     return printed;
@@ -158,8 +161,8 @@ th_status command_schema(th_arena *arena, char **arguments, th_error *error)
     static const th_key keys[] = {{"markdown", TH_BOOL}, {0}};
     const char *operand;
     th_config *options;
-    TH_TRY(flags_read(arena, arguments, &(struct flag_rules){(const th_key *[]){keys, NULL}}, &operand,
-                      &options, error));
+    TH_TRY(flags_read(arena, arguments, &(struct flag_rules){(const th_key *[]){keys, NULL}},
+                      &operand, &options, error));
     if (th_config_bool(options, "markdown"))
         print_markdown(arena);
     else if (!print_schema(arena))

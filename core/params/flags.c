@@ -110,7 +110,8 @@ static void parse_flag(struct parser *p, struct flag flag)
         parse_set(p, flag);
     } else if (key) {
         const char *section = p->rules->section;
-        const char *path = section ? th_arena_printf(p->arena, "%s.%s", section, key->name) : key->name;
+        const char *path =
+            section ? th_arena_printf(p->arena, "%s.%s", section, key->name) : key->name;
         const char *text = key->types == TH_BOOL ? take_switch(p, flag) : take_value(p, flag);
         /* Paths and prompts are taken as typed. */
         bool is_yaml = !(key->types & TH_STRING) || (key->types & TH_LIST && text && *text == '[');

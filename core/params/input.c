@@ -94,7 +94,8 @@ void input_fit_model(const struct setup *setup, struct input *input, th_error *e
 
 th_status input_load(struct input *input, th_error *error)
 {
-    TH_TRY(input->table->load(input->dataset, input->fields, input->field_count, &input->info, error));
+    TH_TRY(
+        input->table->load(input->dataset, input->fields, input->field_count, &input->info, error));
     int64_t samples = input->info.samples;
     if (samples < 1)
         return th_config_fail(error, input->params, NULL, "the data has no samples; give it more");

@@ -48,14 +48,15 @@ const th_key run_keys[] = {
      .help = "Let a checkpoint lack tensors, or have extra ones."},
     {"save_stream", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0",
      .help = "Write this many first batches of each input to model_dir/stream."},
-    {"num_replicas", TH_INTEGER, 0, "1", "Copies of the model, or -1 for the backend's best number.",
-     .maximum = 1 << 20},
+    {"num_replicas", TH_INTEGER, 0, "1",
+     "Copies of the model, or -1 for the backend's best number.", .maximum = 1 << 20},
     {"multireplica", TH_BOOL, 0, "false", .help = "The same as num_replicas: -1."},
     {0},
 };
 
 const th_key model_keys[] = {
-    {"name", TH_STRING, .help = "A model plugin's name or path; recognised from the keys if unset."},
+    {"name", TH_STRING,
+     .help = "A model plugin's name or path; recognised from the keys if unset."},
     {"preset", TH_STRING, .help = "A known shape. Other keys override it."},
     {"mixed_precision", TH_BOOL, 0, "false",
      .help = "Asks for 16-bit arithmetic. The run stays in fp32, and the log says so."},
@@ -65,7 +66,8 @@ const th_key model_keys[] = {
 
 const th_key input_keys[] = {
     {"data_processor", TH_STRING,
-     .help = "A data plugin's name or path. If unset, train_input's, or else the model's usual one."},
+     .help =
+         "A data plugin's name or path. If unset, train_input's, or else the model's usual one."},
     {"batch_size", TH_INTEGER, TH_KEY_REQUIRED | TH_KEY_POSITIVE,
      .help = "The global batch. eval_input takes train_input's if unset.", .maximum = INT32_MAX},
     {"micro_batch_size", TH_INTEGER | TH_STRING | TH_NULL, TH_KEY_POSITIVE, "auto",
@@ -88,7 +90,8 @@ const th_key generate_keys[] = {
     {"prompt", TH_STRING, 0, "''", .help = "The text to go on from."},
     {"max_tokens", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "256", .help = "How many tokens to add."},
     {"temperature", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "1", .help = "0 always takes the likeliest."},
-    {"top_k", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0", .help = "Draw from this many likeliest; 0: all."},
+    {"top_k", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0",
+     .help = "Draw from this many likeliest; 0: all."},
     {"top_p", TH_NUMBER, TH_KEY_POSITIVE, "1",
      "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},

@@ -109,7 +109,8 @@ bool model_create(struct setup *setup, th_error *error)
     if (!th_config_check(setup->arena, model->params, tables, error))
         return false;
     th_error problem = {0}; /* a plugin may judge by an error that is empty at the start */
-    th_status status = model->table->create(&host, model->params, &model->handle, &model->info, &problem);
+    th_status status =
+        model->table->create(&host, model->params, &model->handle, &model->info, &problem);
     if (status != TH_OK)
         th_fail(error, status, "%s", problem.message);
     return model->created = status == TH_OK;

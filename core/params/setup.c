@@ -52,7 +52,8 @@ static void check_sections(const struct setup *setup, th_error *error)
     const th_key *run_table[] = {run_keys, NULL};
     for (th_config *value = setup->root->first; value; value = value->next) {
         int distance;
-        const th_key *nearest = th_key_nearest((const th_key *[]){sections, NULL}, value->key, &distance);
+        const th_key *nearest =
+            th_key_nearest((const th_key *[]){sections, NULL}, value->key, &distance);
         const th_key *refused = th_key_find((const th_key *[]){unsupported, NULL}, value->key);
         if (is_core_section(value))
             continue;
@@ -80,7 +81,8 @@ static void read_mode(struct setup *setup)
         if (th_config_is(setup->run, "mode", names[mode]))
             setup->mode = (enum mode)mode;
     if (!th_config_get(setup->run, "mode"))
-        th_config_put(setup->run, "mode", th_config_new(setup->arena, TH_STRING, names[setup->mode], NULL));
+        th_config_put(setup->run, "mode",
+                      th_config_new(setup->arena, TH_STRING, names[setup->mode], NULL));
     setup->trains = setup->mode == MODE_TRAIN || setup->mode == MODE_TRAIN_AND_EVAL;
     setup->evaluates = setup->mode != MODE_TRAIN;
 }
@@ -155,10 +157,12 @@ static th_status find_backend(const struct setup *setup, const char *name, const
     return loader_find(TH_PLUGIN_BACKEND, name, plugin, error);
 }
 
-static th_config *backend_section(const struct setup *setup, const th_plugin *plugin, th_error *error)
+static th_config *backend_section(const struct setup *setup, const th_plugin *plugin,
+                                  th_error *error)
 {
     th_config *section = setup_section(setup, plugin->name, error);
-    bool sound = th_config_check(setup->arena, section, (const th_key *[]){plugin->keys, NULL}, error);
+    bool sound =
+        th_config_check(setup->arena, section, (const th_key *[]){plugin->keys, NULL}, error);
     return sound ? section : NULL;
 }
 

@@ -62,7 +62,8 @@ th_status device_load(const struct device *device, th_error *error)
 th_status device_start(const struct device *device, int program, const void *inputs, void *outputs,
                        th_ticket *ticket, th_error *error)
 {
-    th_status status = device->backend->start(device->handle, program, inputs, outputs, ticket, error);
+    th_status status =
+        device->backend->start(device->handle, program, inputs, outputs, ticket, error);
     return checked(device->backend, "start", status, error);
 }
 
@@ -80,14 +81,16 @@ th_status device_wait(const struct device *device, th_ticket ticket, th_error *e
 th_status device_read(const struct device *device, int state, int64_t offset, int64_t bytes,
                       void *data, th_error *error)
 {
-    th_status status = device->backend->read_state(device->handle, state, offset, bytes, data, error);
+    th_status status =
+        device->backend->read_state(device->handle, state, offset, bytes, data, error);
     return checked(device->backend, "read_state", status, error);
 }
 
 th_status device_write(const struct device *device, int state, int64_t offset, int64_t bytes,
                        const void *data, th_error *error)
 {
-    th_status status = device->backend->write_state(device->handle, state, offset, bytes, data, error);
+    th_status status =
+        device->backend->write_state(device->handle, state, offset, bytes, data, error);
     return checked(device->backend, "write_state", status, error);
 }
 

@@ -66,7 +66,8 @@ static const th_plugin *open_table(const char *path, const char **problem)
     lt_dlhandle handle = open_resident(path);
     void *address = handle ? lt_dlsym(handle, "trainhost_plugin") : NULL;
     if (!address) {
-        *problem = handle ? "it is not a plugin: it does not export trainhost_plugin" : lt_dlerror();
+        *problem =
+            handle ? "it is not a plugin: it does not export trainhost_plugin" : lt_dlerror();
         return NULL;
     }
     const th_plugin *(*entry)(void);
@@ -194,10 +195,11 @@ th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **t
     if (arena.failed)
         return th_out_of_memory(error);
     if (!file)
-        return th_fail(error, failure,
-                       "no %s plugin for \"%s\"; those installed are: %s (TRAINHOST_PLUGIN_PATH adds "
-                       "folders to search)",
-                       what, name, loader_names(kind, ", ", kind == TH_PLUGIN_MODEL));
+        return th_fail(
+            error, failure,
+            "no %s plugin for \"%s\"; those installed are: %s (TRAINHOST_PLUGIN_PATH adds "
+            "folders to search)",
+            what, name, loader_names(kind, ", ", kind == TH_PLUGIN_MODEL));
     if (!file->table)
         return th_fail(error, failure, "cannot load %s plugin %s: %s", what, name, file->problem);
     if (file->table->kind != kind)

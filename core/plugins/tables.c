@@ -71,7 +71,8 @@ const th_plugin *table_adopt(th_arena *arena, const th_plugin *table, const char
     copy->aliases = copy->aliases ? copy->aliases : no_aliases;
     copy->summary = copy->summary ? copy->summary : "";
     if (missing_slot(copy)) {
-        *problem = th_arena_printf(arena, "its table lacks the required slot %s", missing_slot(copy));
+        *problem =
+            th_arena_printf(arena, "its table lacks the required slot %s", missing_slot(copy));
         return NULL;
     }
     return copy;

@@ -23,14 +23,11 @@ static th_status add_program(struct run *run, const struct input *input, enum pr
     th_build request = {kind == EVALUATE ? TH_EVALUATE : TH_TRAIN, input->micro_batch_size,
                         input->length};
     setup->model.table->build(setup->model.handle, g, request);
-    if (kind == ACCUMULATE)
-        th_accumulate(g, th_differentiate(g));
-    if (kind == UPDATE) {
-        th_gradients gradients = th_differentiate(g);
-        if (is_split(input))
-            th_finish_accumulating(g, gradients);
+    th_gradients gradients = {0};
+    if (kind != EVALUATE)
+        gradients = th_differentiate(g, is_split(input));
+    if (kind == UPDATE)
         th_optimizer_build(g, setup->optimizer, gradients);
-    }
     th_status status = th_finish_program(g, names[kind], device_claims, &setup->device, error);
     th_graph_destroy(g);
     return status;
@@ -113,7 +110,8 @@ static th_status plan_replicas(struct run *run, int *copies, th_error *error)
 {
     const struct setup *setup = &run->setup;
     int wanted = (int)th_config_integer(setup->run, "num_replicas");
-    if (th_config_bool(setup->run, "multireplica") && !th_config_written(setup->run, "num_replicas"))
+    if (th_config_bool(setup->run, "multireplica") &&
+        !th_config_written(setup->run, "num_replicas"))
         wanted = -1;
     th_replica_plan plan;
     TH_TRY(device_plan_replicas(&setup->device, wanted, &plan, error));
@@ -128,7 +126,8 @@ static th_status plan_replicas(struct run *run, int *copies, th_error *error)
 static th_status list_fields(struct run *run, struct input *input, th_error *error)
 {
     const th_program *program = run->job->programs[input->program];
-    input->fields = th_arena_alloc(run->setup.arena, (size_t)program->input_count * sizeof(th_field));
+    input->fields =
+        th_arena_alloc(run->setup.arena, (size_t)program->input_count * sizeof(th_field));
     if (!input->fields)
         return th_out_of_memory(error);
     for (int i = 0; i < program->input_count; i++) {
@@ -137,9 +136,9 @@ static th_status list_fields(struct run *run, struct input *input, th_error *err
             continue;
         bool own = strcmp(port->name, TH_SAMPLE_WEIGHT) == 0;
         if (port->shape.dims[0] != input->micro_batch_size || (own && port->shape.rank != 1))
-            return th_fail(error, TH_BAD_INPUT, "the model's field %s is %s, but the batch has %lld rows",
-                           port->name, th_shape_text(port->shape).text,
-                           (long long)input->micro_batch_size);
+            return th_fail(error, TH_BAD_INPUT,
+                           "the model's field %s is %s, but the batch has %lld rows", port->name,
+                           th_shape_text(port->shape).text, (long long)input->micro_batch_size);
         th_field field = {port->name, port->role, {.rank = port->shape.rank - 1}, port->limit};
         memcpy(field.shape.dims, port->shape.dims + 1, (size_t)field.shape.rank * sizeof(int64_t));
         if (!own)
@@ -156,10 +155,11 @@ static const struct input *main_input(const struct run *run)
 static void log_job(const struct run *run)
 {
     const struct input *input = main_input(run);
-    log_line(TH_INFO, "Compiled for %s: %s parameters, batch %lld in micro-batches of %lld, %s of %s",
-             run->report.device, th_count_text(th_job_parameters(run->job)).text,
-             (long long)input->batch_size, (long long)input->micro_batch_size,
-             th_bytes_text(run->report.peak_bytes).text, th_bytes_text(run->report.limit_bytes).text);
+    log_line(
+        TH_INFO, "Compiled for %s: %s parameters, batch %lld in micro-batches of %lld, %s of %s",
+        run->report.device, th_count_text(th_job_parameters(run->job)).text,
+        (long long)input->batch_size, (long long)input->micro_batch_size,
+        th_bytes_text(run->report.peak_bytes).text, th_bytes_text(run->report.limit_bytes).text);
     for (int i = 0; i < run->job->program_count; i++)
         log_line(TH_VERBOSE, "Program %s has %d ops", run->job->programs[i]->name,
                  run->job->programs[i]->node_count);
@@ -174,8 +174,8 @@ th_status compile_job(struct run *run, th_error *error)
     if (th_config_bool(setup->model.params, "mixed_precision"))
         log_line(TH_WARNING, "model.mixed_precision is set, but this trainhost computes in fp32");
     if (compiles)
-        log_line(TH_INFO, "Compiling %s for backend %s", th_config_string(setup->model.params, "name"),
-                 setup->device.backend->plugin.name);
+        log_line(TH_INFO, "Compiling %s for backend %s",
+                 th_config_string(setup->model.params, "name"), setup->device.backend->plugin.name);
     TH_TRY(choose_micro_batches(run, copies, error));
     if (compiles)
         log_job(run);
@@ -204,5 +204,6 @@ th_status write_compile_report(const struct run *run, th_error *error)
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
         (json_int_t)main_input(run)->micro_batch_size, "replicas", run->replicas);
-    return write_json(th_path_of("%s/compile_report.json", run->setup.model_dir).text, content, error);
+    return write_json(th_path_of("%s/compile_report.json", run->setup.model_dir).text, content,
+                      error);
 }

@@ -61,9 +61,11 @@ static th_status report(const struct evaluator *e, th_error *error)
         else if (port->role == TH_ROLE_EXP_MEAN)
             metrics[count++] = (th_named_number){port->name, fmin(exp(mean), DBL_MAX)};
     }
-    th_evaluation result = {run->position.step, e->meter.samples, count, metrics, e->samples_per_sec};
+    th_evaluation result = {run->position.step, e->meter.samples, count, metrics,
+                            e->samples_per_sec};
     TH_TRY(report_evaluation(&run->reporters, &result, error));
-    log_line(TH_INFO, "Evaluation completed successfully! Processed %lld sample(s) in %.2f seconds.",
+    log_line(TH_INFO,
+             "Evaluation completed successfully! Processed %lld sample(s) in %.2f seconds.",
              (long long)result.samples, th_seconds() - e->meter.origin);
     return TH_OK;
 }
@@ -92,7 +94,8 @@ th_status evaluate(struct run *run, bool *finished, th_error *error)
 {
     const struct input *input = &run->setup.eval;
     int64_t limit = th_config_integer(run->setup.run, "eval_steps");
-    struct evaluator e = {run, meter_start(), th_min(input_batches(input), limit ? limit : INT64_MAX)};
+    struct evaluator e = {run, meter_start(),
+                          th_min(input_batches(input), limit ? limit : INT64_MAX)};
     struct batches *batches;
     *finished = false;
     TH_TRY(batches_start(input, (struct cursor){0, 0}, e.batches, &batches, error));

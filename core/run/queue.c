@@ -71,8 +71,9 @@ static th_status finish_oldest(struct queue *q, th_error *error)
 
 th_status queue_collect(struct queue *q, bool all, th_error *error)
 {
-    while (q->finished < q->started &&
-           (all || device_ready(&q->setup->device, q->launches[q->finished % TH_MAX_TICKETS].ticket)))
+    while (
+        q->finished < q->started &&
+        (all || device_ready(&q->setup->device, q->launches[q->finished % TH_MAX_TICKETS].ticket)))
         TH_TRY(finish_oldest(q, error));
     return TH_OK;
 }
@@ -114,6 +115,8 @@ static void fill_port(const struct micro_batch *m, const th_port *port, void *to
     } else if (port->role == TH_ROLE_SHARE) {
         double total = total_of(m->input, m->batch, port->field);
         *(float *)to = total != 0 ? (float)(1 / total) : 0;
+    } else if (strcmp(port->name, TH_CONTINUES_INPUT) == 0) {
+        *(float *)to = m->first > 0 ? 1 : 0;
     } else if (strcmp(port->name, TH_RANDOM_KEY_INPUT) == 0) {
         memcpy(to, m->random_key, sizeof m->random_key);
     } else if (strcmp(port->name, TH_RANDOM_ROWS_INPUT) == 0) {
@@ -122,8 +125,8 @@ static void fill_port(const struct micro_batch *m, const th_port *port, void *to
     }
 }
 
-static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m, struct order order,
-                                    th_error *error)
+static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m,
+                                    struct order order, th_error *error)
 {
     const struct input *input = m->input;
     if (q->started - q->finished == TH_MAX_TICKETS)

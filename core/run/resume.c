@@ -21,19 +21,22 @@ static const char *model_difference(const struct setup *setup, const struct chec
 {
     const th_plugin *plugin = &setup->model.table->plugin;
     if (strcmp(facts->model, plugin->name) != 0)
-        return th_arena_printf(setup->arena, "it is %s there and %s here", facts->model, plugin->name);
+        return th_arena_printf(setup->arena, "it is %s there and %s here", facts->model,
+                               plugin->name);
     for (const th_key *key = plugin->keys; key->name; key++) {
         /* A key that the checkpoint's writer did not know cannot be compared. */
         const th_config *was = th_config_find(th_config_get(facts->params, "model"), key->name);
         const th_config *is = th_config_find(setup->model.params, key->name);
         if (key->flags & TH_KEY_IDENTITY && was && !th_config_equal(was, is))
             return th_arena_printf(setup->arena, "model.%s is %s there and %s here", key->name,
-                                   th_config_json(setup->arena, was), th_config_json(setup->arena, is));
+                                   th_config_json(setup->arena, was),
+                                   th_config_json(setup->arena, is));
     }
     return NULL;
 }
 
-static th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error)
+static th_status check_same_model(const struct run *run, const struct checkpoint *own,
+                                  th_error *error)
 {
     const char *difference =
         own->foreign ? "trainhost did not write it" : model_difference(&run->setup, &own->facts);
@@ -49,7 +52,8 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
     run->states = run->source.foreign ? STATE_MODEL : run->setup.states_to_load;
     if (!run->setup.trains)
         run->states &= STATE_MODEL | STATE_STEP;
-    const char *difference = run->source.foreign ? NULL : model_difference(&run->setup, &run->source.facts);
+    const char *difference =
+        run->source.foreign ? NULL : model_difference(&run->setup, &run->source.facts);
     if (difference)
         log_line(TH_WARNING, "%s is of another model: %s", run->source.file.path, difference);
     return TH_OK;
@@ -72,11 +76,13 @@ th_status choose_source(struct run *run, th_error *error)
     return given ? open_given(run, given, error) : TH_OK;
 }
 
-static th_status check_same_data(const struct run *run, const struct checkpoint *own, th_error *error)
+static th_status check_same_data(const struct run *run, const struct checkpoint *own,
+                                 th_error *error)
 {
     if (own->facts.data_fingerprint == run->setup.train.info.fingerprint)
         return TH_OK;
-    return th_fail(error, TH_BAD_INPUT, "%s: was trained on other data than train_input gives; " ELSEWHERE,
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: was trained on other data than train_input gives; " ELSEWHERE,
                    own->file.path);
 }
 
@@ -97,13 +103,15 @@ static th_status check_same_job(const struct run *run, th_error *error)
 th_status match_source(const struct run *run, th_error *error)
 {
     bool strict = !th_config_bool(run->setup.run, "disable_strict_checkpoint_loading");
-    if (!run->source.open || checkpoint_match(&run->source, run->job, run->states, strict, error) == TH_OK)
+    if (!run->source.open ||
+        checkpoint_match(&run->source, run->job, run->states, strict, error) == TH_OK)
         return TH_OK;
     return th_fail(error, TH_BAD_INPUT, "%s",
-                   run->resumed ? "Correct the params, or " ELSEWHERE
-                                : "Correct the params; or take only the weights with "
-                                  "--load_checkpoint_states model; or allow missing and extra tensors "
-                                  "with --disable_strict_checkpoint_loading");
+                   run->resumed
+                       ? "Correct the params, or " ELSEWHERE
+                       : "Correct the params; or take only the weights with "
+                         "--load_checkpoint_states model; or allow missing and extra tensors "
+                         "with --disable_strict_checkpoint_loading");
 }
 
 static const char *list_changes(th_arena *arena, const char *changes, const char *path,
@@ -118,7 +126,8 @@ static const char *list_changes(th_arena *arena, const char *changes, const char
         for (const th_config *value = side->first; value; value = value->next) {
             if (side == is && th_config_find(was, value->key))
                 continue;
-            const char *inner = th_arena_printf(arena, "%s%s%s", path, *path ? "." : "", value->key);
+            const char *inner =
+                th_arena_printf(arena, "%s%s%s", path, *path ? "." : "", value->key);
             changes = list_changes(arena, changes, inner, th_config_find(was, value->key),
                                    th_config_find(is, value->key));
         }
@@ -141,7 +150,8 @@ static void log_source(const struct run *run)
     if (source->foreign)
         return;
     if (strcmp(source->writer_version, th_version()) != 0)
-        log_line(TH_INFO, "trainhost %s wrote it; this is %s", source->writer_version, th_version());
+        log_line(TH_INFO, "trainhost %s wrote it; this is %s", source->writer_version,
+                 th_version());
     const char *changes = list_changes(setup->arena, "", "", source->facts.params,
                                        portable_params(setup->arena, setup->root));
     if (*changes && setup->trains)
@@ -178,7 +188,8 @@ static int64_t end_step(const struct run *run)
     int64_t end = INT64_MAX, steps = th_config_integer(params, "num_steps");
     if (steps) {
         const th_config *earlier = th_config_get(run->source.facts.params, "runconfig");
-        bool interrupted = run->resumed && (saved->step < saved->end_step || saved->evaluation_due) &&
+        bool interrupted = run->resumed &&
+                           (saved->step < saved->end_step || saved->evaluation_due) &&
                            th_config_integer(earlier, "num_steps") == steps;
         end = interrupted ? saved->end_step : run->position.step + steps;
     }
@@ -187,14 +198,16 @@ static int64_t end_step(const struct run *run)
         each = each ? each : th_min(input_batches(&run->setup.train), INT64_C(1) << 40);
         end = run->position.first_step + th_config_integer(params, "num_epochs") * each;
     }
-    return th_config_get(params, "max_steps") ? th_min(end, th_config_integer(params, "max_steps")) : end;
+    return th_config_get(params, "max_steps") ? th_min(end, th_config_integer(params, "max_steps"))
+                                              : end;
 }
 
 th_status plan_start(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
     if (setup->trains && !run->dry)
-        TH_TRY(run->resumed ? check_same_data(run, &run->source, error) : check_same_job(run, error));
+        TH_TRY(run->resumed ? check_same_data(run, &run->source, error)
+                            : check_same_job(run, error));
     TH_TRY(match_source(run, error));
     if (run->source.open)
         take_position(run);
@@ -227,7 +240,8 @@ th_status make_way(const struct run *run, th_error *error)
 {
     const char *model_dir = run->setup.model_dir;
     int64_t step = run->position.step;
-    if (run->source.open && is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
+    if (run->source.open &&
+        is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
         return set_checkpoints_aside(model_dir, step + 1, error);
     return set_checkpoints_aside(model_dir, 0, error);
 }

@@ -96,7 +96,8 @@ static th_status find_all(const struct run *run, const char **folder, struct che
     TH_TRY(list_checkpoints(setup->arena, *folder, list, error));
     if (list->count == 0)
         return th_fail(error, TH_BAD_INPUT,
-                       "%s: mode eval_all needs a folder with checkpoints; name one with -o", *folder);
+                       "%s: mode eval_all needs a folder with checkpoints; name one with -o",
+                       *folder);
     return TH_OK;
 }
 
@@ -117,10 +118,11 @@ static void log_end(const struct run *run, double seconds)
 {
     const struct position *at = &run->position;
     if (stop_signal())
-        log_line(TH_WARNING, "Stopped by %s at step %lld", stop_signal() == SIGINT ? "SIGINT" : "SIGTERM",
-                 (long long)at->step);
+        log_line(TH_WARNING, "Stopped by %s at step %lld",
+                 stop_signal() == SIGINT ? "SIGINT" : "SIGTERM", (long long)at->step);
     else if (run->setup.trains)
-        log_line(TH_INFO, "Training completed successfully! Processed %lld sample(s) in %.2f seconds.",
+        log_line(TH_INFO,
+                 "Training completed successfully! Processed %lld sample(s) in %.2f seconds.",
                  (long long)run->performance.samples, seconds);
 }
 
@@ -132,7 +134,8 @@ static th_status execute(struct run *run, th_error *error)
     if (setup->mode == MODE_EVAL_ALL)
         TH_TRY(find_all(run, &folder, &all, error));
     if (setup->mode == MODE_EVAL && !run->source.open)
-        log_line(TH_WARNING, "No checkpoint in %s and no checkpoint_path: evaluating initial weights",
+        log_line(TH_WARNING,
+                 "No checkpoint in %s and no checkpoint_path: evaluating initial weights",
                  setup->model_dir);
     TH_TRY(device_load(&setup->device, error));
     TH_TRY(queue_create(setup, run->job, &run->queue, error));
@@ -174,7 +177,8 @@ static th_status carry_out(struct run *run, th_error *error)
     if (run->dry)
         return open_outputs(run, error);
     if (setup->trains && at->step >= at->end_step && !(at->evaluation_due && setup->evaluates)) {
-        log_line(TH_INFO, "Training is already complete at step %lld; raise the run's length to go on",
+        log_line(TH_INFO,
+                 "Training is already complete at step %lld; raise the run's length to go on",
                  (long long)at->step);
         return TH_OK;
     }

@@ -27,8 +27,9 @@ th_status batch_save(const struct input *input, const struct batch *batch, const
     th_path folder = th_path_of("%s/stream", model_dir);
     TH_TRY(th_make_folder(folder.text, error));
     for (int f = 0; f < input->field_count; f++) {
-        th_path path = th_path_of("%s/%s_%06lld_%s.npy", folder.text, input->training ? "train" : "eval",
-                                  (long long)number, input->fields[f].name);
+        th_path path =
+            th_path_of("%s/%s_%06lld_%s.npy", folder.text, input->training ? "train" : "eval",
+                       (long long)number, input->fields[f].name);
         th_draft draft;
         TH_TRY(th_draft_open(&draft, path.text, error));
         write_npy(draft.stream, &input->fields[f], batch->rows, batch->fields[f]);

@@ -48,8 +48,9 @@ static bool checkpoint_is_due(const struct trainer *t)
 {
     const struct run *run = t->run;
     int64_t every = th_config_integer(run->setup.run, "checkpoint_steps");
-    return saves_at_all(run) && (is_due(run, run->position.step, every) ||
-                                 (!every && th_seconds() - t->saved_at > SECONDS_BETWEEN_CHECKPOINTS));
+    return saves_at_all(run) &&
+           (is_due(run, run->position.step, every) ||
+            (!every && th_seconds() - t->saved_at > SECONDS_BETWEEN_CHECKPOINTS));
 }
 
 static th_status step_done(void *context, const struct outcome *outcome, th_error *error)
@@ -98,7 +99,8 @@ static th_status start_step(struct trainer *t, th_error *error)
     at->schedule_step++;
     at->epoch = batch->next.epoch;
     at->epoch_offset = batch->next.offset;
-    at->evaluation_due = setup->evaluates && is_due(t->run, at->step, steps_between_evaluations(t->run));
+    at->evaluation_due =
+        setup->evaluates && is_due(t->run, at->step, steps_between_evaluations(t->run));
     return TH_OK;
 }
 

@@ -29,9 +29,11 @@ struct th_dataset {
 static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
      .help = "One folder with the IDX files, gzipped or not, in it or in its MNIST/raw."},
-    {"split", TH_STRING, .help = "val and test are the t10k files. If unset, train for training alone.",
+    {"split", TH_STRING,
+     .help = "val and test are the t10k files. If unset, train for training alone.",
      .choices = "train|val|test"},
-    {"data_subset", TH_STRING, .help = "Shares of a fixed random order of the rows, such as 0.0-0.9."},
+    {"data_subset", TH_STRING,
+     .help = "Shares of a fixed random order of the rows, such as 0.0-0.9."},
     {"to_float16", TH_BOOL, .help = "No effect: pixels are fp32, as in the Model Zoo on a CPU."},
     {0},
 };
@@ -73,10 +75,11 @@ static th_status find_file(const th_dataset *d, int which, th_path *path, th_err
         if (th_path_exists(path->text) && !th_is_folder(path->text))
             return TH_OK;
     }
-    th_config_fail(error, params, "data_dir",
-                   "no %s-%s-idx%d-ubyte, or .gz, in %s or its MNIST/raw; name the folder that holds "
-                   "the IDX files",
-                   split, kind, rank, folder);
+    th_config_fail(
+        error, params, "data_dir",
+        "no %s-%s-idx%d-ubyte, or .gz, in %s or its MNIST/raw; name the folder that holds "
+        "the IDX files",
+        split, kind, rank, folder);
     return TH_NOT_FOUND;
 }
 
@@ -103,7 +106,8 @@ static th_status read_body(gzFile file, struct idx *idx, int64_t bytes, th_error
             return th_out_of_memory(error);
         idx->data = grown;
         if (gzfread(grown + done, 1, (size_t)some, file) != (size_t)some)
-            return malformed(idx, "is cut short or damaged: it has less than its header says", error);
+            return malformed(idx, "is cut short or damaged: it has less than its header says",
+                             error);
     }
     if (gzgetc(file) != -1)
         return malformed(idx, "has more than its header says", error);
@@ -116,17 +120,20 @@ static th_status read_content(gzFile file, int which, struct idx *idx, th_error 
 {
     int64_t magic = read_word(file);
     if (magic != UNSIGNED_BYTES + (which == IMAGES ? 3 : 1))
-        return malformed(idx, magic < 0 ? "is empty or cut short"
-                              : which == IMAGES ? "is not an IDX file of images"
-                                                : "is not an IDX file of labels", error);
+        return malformed(idx,
+                         magic < 0         ? "is empty or damaged"
+                         : which == IMAGES ? "is not an IDX file of images"
+                                           : "is not an IDX file of labels",
+                         error);
     idx->count = read_word(file);
     int64_t height = which == IMAGES ? read_word(file) : SIDE;
     int64_t width = which == IMAGES ? read_word(file) : SIDE;
     if (idx->count < 0 || width < 0)
         return malformed(idx, "is cut short", error);
     if (height != SIDE || width != SIDE)
-        return th_fail(error, TH_BAD_INPUT, "%s: the images are %lld by %lld; resize them to %d by %d",
-                       idx->path.text, (long long)height, (long long)width, SIDE, SIDE);
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: the images are %lld by %lld; resize them to %d by %d", idx->path.text,
+                       (long long)height, (long long)width, SIDE, SIDE);
     return read_body(file, idx, idx->count * (which == IMAGES ? PIXELS : 1), error);
 }
 
@@ -157,11 +164,13 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
     static const th_field wanted[FIELDS] = {{"images", TH_ROLE_FEATURES, {1, {PIXELS}}},
                                             {"labels", TH_ROLE_IDS, {1, {1}}}};
     const struct idx *images = &d->files[IMAGES], *labels = &d->files[LABELS];
-    TH_TRY(th_match_fields(d->request.params, fields, field_count, wanted, FIELDS, d->numbers, error));
+    TH_TRY(
+        th_match_fields(d->request.params, fields, field_count, wanted, FIELDS, d->numbers, error));
     TH_TRY(read_file(d, IMAGES, error));
     TH_TRY(read_file(d, LABELS, error));
     if (images->count != labels->count)
-        return th_fail(error, TH_BAD_INPUT, "%s: has %lld labels, but %s has %lld images; give a pair",
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: has %lld labels, but %s has %lld images; give a pair",
                        labels->path.text, (long long)labels->count, images->path.text,
                        (long long)images->count);
     int64_t classes = fields[d->numbers[LABELS]].limit;
@@ -169,18 +178,18 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
     for (int64_t index = 0; index < info->samples; index++) {
         int64_t row = row_of(d, index);
         if (labels->data[row] >= classes)
-            return th_fail(error, TH_BAD_INPUT,
-                           "%s: label %lld is %d, but the model's classes are 0 to %lld; correct it",
-                           labels->path.text, (long long)row + 1, labels->data[row],
-                           (long long)classes - 1);
-        info->fingerprint =
-            XXH3_64bits_withSeed(images->data + row * PIXELS, PIXELS, info->fingerprint + labels->data[row]);
+            return th_fail(
+                error, TH_BAD_INPUT,
+                "%s: label %lld is %d, but the model's classes are 0 to %lld; correct it",
+                labels->path.text, (long long)row + 1, labels->data[row], (long long)classes - 1);
+        info->fingerprint = XXH3_64bits_withSeed(images->data + row * PIXELS, PIXELS,
+                                                 info->fingerprint + labels->data[row]);
     }
     return TH_OK;
 }
 
-static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch, void *const *buffers,
-                             th_error *error)
+static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
+                             void *const *buffers, th_error *error)
 {
     (void)epoch, (void)error;
     int64_t row = row_of(d, index);

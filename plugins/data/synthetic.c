@@ -48,8 +48,10 @@ static th_status load(th_dataset *dataset, const th_field *fields, int field_cou
     dataset->field_count = field_count;
     int64_t given = th_config_integer(dataset->request.params, "num_samples");
     int64_t usual = dataset->request.training ? TRAINING_SAMPLES : EVALUATION_SAMPLES;
-    info->samples = given ? given : th_max(usual, th_config_integer(dataset->request.params, "batch_size"));
-    info->fingerprint = th_random_stream("synthetic"); /* noise is noise, whatever its seed or amount */
+    info->samples =
+        given ? given : th_max(usual, th_config_integer(dataset->request.params, "batch_size"));
+    info->fingerprint =
+        th_random_stream("synthetic"); /* noise is noise, whatever its seed or amount */
     return TH_OK;
 }
 

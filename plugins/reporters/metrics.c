@@ -16,7 +16,8 @@ struct th_reporter {
 static bool outlives(const char *line, ssize_t length, int64_t step)
 {
     json_t *entry = json_loadb(line, (size_t)length, 0, NULL);
-    bool kept = line[length - 1] == '\n' && json_integer_value(json_object_get(entry, "step")) <= step;
+    bool kept =
+        line[length - 1] == '\n' && json_integer_value(json_object_get(entry, "step")) <= step;
     json_decref(entry);
     return kept;
 }
@@ -97,8 +98,8 @@ static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 
 static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_error *error)
 {
-    fprintf(r->file, "{\"mode\": \"eval\", \"step\": %lld, \"samples\": %lld", (long long)result->step,
-            (long long)result->samples);
+    fprintf(r->file, "{\"mode\": \"eval\", \"step\": %lld, \"samples\": %lld",
+            (long long)result->step, (long long)result->samples);
     return finish_line(r, result->metrics, result->metric_count, error);
 }
 
@@ -106,7 +107,8 @@ static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_e
 static th_status on_checkpoint(th_reporter *r, const char *path, int64_t step, th_error *error)
 {
     (void)path, (void)step;
-    return fdatasync(fileno(r->file)) == 0 ? TH_OK : th_fail_errno(error, TH_FAILED, r->path.text, "sync");
+    return fdatasync(fileno(r->file)) == 0 ? TH_OK
+                                           : th_fail_errno(error, TH_FAILED, r->path.text, "sync");
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -1,4 +1,5 @@
-/* Progress: a bar on a terminal, and otherwise the Model Zoo's lines. run.log always has the lines. */
+/* Progress: a bar on a terminal, and otherwise the Model Zoo's lines. run.log always has the lines.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/reporter.h>
@@ -35,7 +36,8 @@ static void write_line(const th_reporter *r, const th_progress *p, bool to_conso
 {
     char line[LINE_BYTES], where[96];
     if (p->evaluating)
-        snprintf(where, sizeof where, "GlobalStep=%lld, Batch=%lld", (long long)p->step, (long long)p->done);
+        snprintf(where, sizeof where, "GlobalStep=%lld, Batch=%lld", (long long)p->step,
+                 (long long)p->done);
     else
         snprintf(where, sizeof where, "Step=%lld", (long long)p->step);
     snprintf(line, sizeof line,
@@ -54,8 +56,8 @@ static th_text time_left(const th_progress *p)
     long long seconds = estimate < 1e12 ? (long long)estimate : 0;
     th_text result;
     if (seconds >= 3600)
-        snprintf(result.text, sizeof result.text, "%lld:%02lld:%02lld", seconds / 3600, seconds / 60 % 60,
-                 seconds % 60);
+        snprintf(result.text, sizeof result.text, "%lld:%02lld:%02lld", seconds / 3600,
+                 seconds / 60 % 60, seconds % 60);
     else
         snprintf(result.text, sizeof result.text, "%lld:%02lld", seconds / 60, seconds % 60);
     return result;
@@ -71,8 +73,8 @@ static void draw_bar(const th_reporter *r, const th_progress *p, int columns)
     int width = (int)th_max(0, th_min(WIDEST_BAR, columns - used - (int)strlen("train [] ") - 1));
     for (int i = 0; i < width; i++)
         bar[i] = (i + 1) * p->total <= p->done * width ? '#' : '-';
-    snprintf(line, (size_t)th_min(columns, sizeof line), "%-5s [%s] %s", p->evaluating ? "eval" : "train",
-             bar, figures);
+    snprintf(line, (size_t)th_min(columns, sizeof line), "%-5s [%s] %s",
+             p->evaluating ? "eval" : "train", bar, figures);
     r->host->show_status(line);
 }
 
@@ -99,7 +101,8 @@ static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_e
     for (int i = 0; i < result->metric_count && used < sizeof line; i++)
         used += (size_t)snprintf(line + used, sizeof line - used, "%s%s=%.6g", i ? ", " : "",
                                  result->metrics[i].name, result->metrics[i].value);
-    r->host->log(TH_INFO, "Evaluation at global step %lld: %s", (long long)result->step, used ? line : "");
+    r->host->log(TH_INFO, "Evaluation at global step %lld: %s", (long long)result->step,
+                 used ? line : "");
     return TH_OK;
 }
 

@@ -144,8 +144,9 @@ th_output_sums th_output_loss(th_graph *g, th_value x, th_value weight, th_value
 void th_adam(th_graph *g, const th_value *inputs, double beta1, double beta2)
 {
     static const int updated[] = {TH_ADAM_WEIGHT, TH_ADAM_MEAN, TH_ADAM_VARIANCE};
-    th_node node = {.op = TH_OP_ADAM,
-                    .numbers = {(float)beta1, (float)beta2, (float)(1 - beta1), (float)(1 - beta2)}};
+    th_node node = {
+        .op = TH_OP_ADAM,
+        .numbers = {(float)beta1, (float)beta2, (float)(1 - beta1), (float)(1 - beta2)}};
     th_shape shape = inputs[TH_ADAM_WEIGHT]->shape;
     for (int i = 0; i <= TH_ADAM_L2; i++)
         node.inputs[i] = operand(g, node.op, "an input", inputs[i], TH_F32,

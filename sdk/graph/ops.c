@@ -50,7 +50,8 @@ bool th_can_reuse(const th_node *node, int output, int32_t buffer)
 {
     for (int i = 0; i < TH_MAX_INPUTS; i++) {
         th_value x = node->inputs[i];
-        if (x && x->buffer == buffer && !(ops[node->op].overwrites[output] & INPUT(i) && th_is_dense(x)))
+        if (x && x->buffer == buffer &&
+            !(ops[node->op].overwrites[output] & INPUT(i) && th_is_dense(x)))
             return false;
     }
     return true;

@@ -95,8 +95,8 @@ static th_value field(th_graph *g, const char *name, th_role role, th_shape shap
     if (shape.rank < 1)
         return th_graph_fail(g, "field %s has no axis of rows", name);
     th_type type = role == TH_ROLE_IDS ? TH_I32 : TH_F32;
-    return input(g,
-                 (th_port){.name = name, .role = role, .type = type, .shape = shape, .limit = limit});
+    return input(
+        g, (th_port){.name = name, .role = role, .type = type, .shape = shape, .limit = limit});
 }
 
 th_value th_features_field(th_graph *g, const char *name, th_shape shape)
@@ -165,8 +165,8 @@ static th_value state(th_graph *g, const char *name, th_state wanted)
 {
     static const char *const groups[] = {"model", "optimizer", "scratch"};
     const char *scope = g->context.scope;
-    wanted.name =
-        th_arena_printf(&g->arena, "%s/%s%s%s", groups[wanted.kind], scope, *scope ? "/" : "", name);
+    wanted.name = th_arena_printf(&g->arena, "%s/%s%s%s", groups[wanted.kind], scope,
+                                  *scope ? "/" : "", name);
     if (!graph_check_shape(g, name, wanted.type, wanted.shape))
         return graph_poison(g);
     wanted.bytes = th_elements(wanted.shape) * th_type_bytes(wanted.type);

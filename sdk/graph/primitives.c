@@ -235,7 +235,8 @@ th_value th_one_hot(th_graph *g, th_value ids, int64_t count)
     if (!graph_expect(g, "one_hot", "ids", ids, TH_I32))
         return graph_poison(g);
     if (ids->shape.rank == TH_MAX_RANK)
-        return th_graph_fail(g, "one_hot: %s has no room for an axis", th_shape_text(ids->shape).text);
+        return th_graph_fail(g, "one_hot: %s has no room for an axis",
+                             th_shape_text(ids->shape).text);
     th_shape column = ids->shape;
     column.dims[column.rank++] = 1;
     th_value id = th_reshape(g, th_copy(g, ids, TH_F32), column), classes = th_iota(g, count);

@@ -108,8 +108,9 @@ static void fill_random(const th_node *node, const th_operands *at)
     th_value y = node->outputs[0];
     int64_t length = th_dim(y, -1);
     for (int64_t line = 0; line < th_elements(y->shape) / length; line++)
-        th_random_uniform(th_random_line(at->inputs[0], node->stream, at->inputs[1], y->shape, line),
-                          0, length, (float *)at->outputs[0] + line * length);
+        th_random_uniform(
+            th_random_line(at->inputs[0], node->stream, at->inputs[1], y->shape, line), 0, length,
+            (float *)at->outputs[0] + line * length);
 }
 
 static double element(const th_node *node, const th_operands *at, int64_t index)

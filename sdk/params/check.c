@@ -150,7 +150,7 @@ static bool check_value(th_arena *arena, th_config *value, const th_key *key, th
                th_config_check(arena, value, (const th_key *[]){key->members, NULL}, error);
     if (value->text && coerce_scalar(arena, value, key))
         return true;
-    const char *found = value->text ? th_arena_printf(arena, "\"%.80s\"", value->text)
+    const char *found = value->text             ? th_arena_printf(arena, "\"%.80s\"", value->text)
                         : value->type == TH_MAP ? "a map"
                                                 : "a list";
     th_config_fail(error, value, NULL, "expected %s, not %s", th_key_expects(arena, key), found);

@@ -71,7 +71,8 @@ static void write_block(const th_config *map, int indent, FILE *stream)
 {
     for (const th_config *child = map->first; child; child = child->next) {
         fprintf(stream, "%*s", indent, "");
-        if (child->key[0] && !child->key[strspn(child->key, "abcdefghijklmnopqrstuvwxyz_0123456789")])
+        if (child->key[0] &&
+            !child->key[strspn(child->key, "abcdefghijklmnopqrstuvwxyz_0123456789")])
             fputs(child->key, stream);
         else
             write_string(child->key, stream);

@@ -55,7 +55,8 @@ static void place_assignments(th_graph *g)
     }
 }
 
-struct export {
+struct export
+{
     const th_graph *g;
     th_arena *arena;
     th_program *program;

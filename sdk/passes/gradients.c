@@ -161,10 +161,12 @@ static void composite_gradient(const struct backward *b, const th_node *node, th
         flow(b, x[0], th_matmul(g, dy, x[1]));
         break;
     case TH_OP_NORM:
-        paired_gradient(b, node, (th_node){.op = TH_OP_NORM_GRADIENT, .inputs = {x[0], x[1], dy}}, 3);
+        paired_gradient(b, node, (th_node){.op = TH_OP_NORM_GRADIENT, .inputs = {x[0], x[1], dy}},
+                        3);
         break;
     case TH_OP_ACTIVATION:
-        paired_gradient(b, node, (th_node){.op = TH_OP_ACTIVATION_GRADIENT, .inputs = {x[0], dy}}, 1);
+        paired_gradient(b, node, (th_node){.op = TH_OP_ACTIVATION_GRADIENT, .inputs = {x[0], dy}},
+                        1);
         break;
     case TH_OP_DROPOUT:
         paired_gradient(b, node, (th_node){.op = TH_OP_DROPOUT, .inputs = {dy, x[1], x[2]}}, 1);
@@ -198,61 +200,50 @@ static void step_back(const struct backward *b, const struct value *value, th_va
         composite_gradient(b, node, th_dense(b->g, dy));
 }
 
-static th_gradients collect(const struct backward *b)
+static th_value add_to_running_sum(th_graph *g, const th_state *weight, th_value gradient)
 {
-    th_graph *g = b->g;
-    th_gradients result = {0, th_arena_alloc(&g->arena, (size_t)g->state_count * sizeof *result.items)};
-    for (int i = 0; i < g->state_count && !graph_failed(g); i++) {
-        th_value weight = g->states[i].old;
-        if (!weight || g->job->states[i]->kind != TH_STATE_WEIGHT)
-            continue;
-        th_value gradient = *gradient_of(b, weight);
-        result.items[result.count++] = (th_weight_gradient){
-            g->job->states[i], weight, th_dense(g, gradient ? gradient : th_zeros(g, weight->shape))};
-    }
-    return result;
+    g->context = (struct context){th_scope_of(weight), TH_BACKWARD, -1};
+    th_value sum = th_zero_state(g, TH_STATE_SCRATCH, "gradient", weight->shape);
+    th_value continues = th_input(g, TH_CONTINUES_INPUT, TH_F32, TH_SCALAR);
+    gradient = th_add(g, th_select(g, continues, sum, th_scalar(g, 0)), gradient);
+    th_assign(g, sum, gradient);
+    return gradient;
 }
 
-th_gradients th_differentiate(th_graph *g)
+/* The weight that a value is, or null. */
+static const th_state *weight_of(const th_graph *g, const struct value *value)
+{
+    const struct buffer *buffer = &g->buffers[value->tensor.buffer];
+    if (buffer->public.space != TH_STATE || buffer->whole != &value->tensor)
+        return NULL;
+    const th_state *state = g->job->states[buffer->public.position];
+    return state->kind == TH_STATE_WEIGHT ? state : NULL;
+}
+
+th_gradients th_differentiate(th_graph *g, bool accumulate)
 {
     if (!g->loss)
         th_graph_fail(g, "it has no loss; call th_loss");
     int count = g->value_count;
-    struct backward b = {g, th_arena_alloc(&g->arena, (size_t)count * sizeof(th_value)),
-                         th_scalar(g, 1)};
+    th_value *gradients = th_arena_alloc(&g->arena, (size_t)count * sizeof(th_value));
+    struct backward b = {g, gradients, th_scalar(g, 1)};
+    th_gradients result = {
+        0, th_arena_alloc(&g->arena, (size_t)g->state_count * sizeof *result.items)};
     if (graph_failed(g))
-        return (th_gradients){0};
+        return result;
     flow(&b, g->loss, b.seed);
-    for (int id = count - 1; id >= 0 && !graph_failed(g); id--)
-        if (b.gradients[id])
-            step_back(&b, g->values[id], b.gradients[id]);
+    for (int id = count - 1; id >= 0 && !graph_failed(g); id--) {
+        const struct value *value = g->values[id];
+        const th_state *weight = weight_of(g, value);
+        if (!weight && gradients[id])
+            step_back(&b, value, gradients[id]);
+        if (!weight)
+            continue;
+        /* The gradient is complete here. Adding it up now frees its memory for the next. */
+        th_value gradient = gradients[id] ? gradients[id] : th_zeros(g, weight->shape);
+        gradient = accumulate ? add_to_running_sum(g, weight, gradient) : th_dense(g, gradient);
+        result.items[result.count++] = (th_weight_gradient){weight, &value->tensor, gradient};
+    }
     g->context = (struct context){"", TH_UPDATE, -1};
-    return collect(&b);
-}
-
-static th_value running_sum(th_graph *g, const th_weight_gradient *item)
-{
-    return th_zero_state(g, TH_STATE_SCRATCH, "gradient", item->weight->shape);
-}
-
-void th_accumulate(th_graph *g, th_gradients gradients)
-{
-    for (int i = 0; i < gradients.count; i++) {
-        const th_weight_gradient *item = &gradients.items[i];
-        th_enter(g, "%s", th_scope_of(item->state));
-        th_value sum = running_sum(g, item);
-        th_assign(g, sum, th_leave(g, th_add(g, sum, item->gradient)));
-    }
-}
-
-void th_finish_accumulating(th_graph *g, th_gradients gradients)
-{
-    for (int i = 0; i < gradients.count; i++) {
-        th_weight_gradient *item = &gradients.items[i];
-        th_enter(g, "%s", th_scope_of(item->state));
-        th_value sum = running_sum(g, item);
-        item->gradient = th_add(g, sum, item->gradient);
-        th_assign(g, sum, th_zeros(g, sum->shape));
-        th_leave(g, NULL);
-    }
+    return result;
 }

@@ -119,7 +119,8 @@ static th_value dropout(th_graph *g, th_value x, th_value key, th_value rows, fl
 static th_value by_group(th_graph *g, const th_node *node, th_value x)
 {
     int64_t groups = th_dim(node->inputs[TH_ATTENTION_KEY], 2);
-    th_shape split = TH_SHAPE(th_dim(x, 0), th_dim(x, 1), groups, th_dim(x, 2) / groups, th_dim(x, 3));
+    th_shape split =
+        TH_SHAPE(th_dim(x, 0), th_dim(x, 1), groups, th_dim(x, 2) / groups, th_dim(x, 3));
     return th_permute(g, th_reshape(g, x, split), TH_SHAPE(0, 2, 3, 1, 4));
 }
 
@@ -157,7 +158,8 @@ static th_value attention_dropout(th_graph *g, const th_node *node, th_value p)
 {
     if (!(node->flags & TH_ATTENTION_DROPOUT))
         return p;
-    th_shape by_head = TH_SHAPE(th_dim(p, 0), th_dim(p, 1) * th_dim(p, 2), th_dim(p, 3), th_dim(p, 4));
+    th_shape by_head =
+        TH_SHAPE(th_dim(p, 0), th_dim(p, 1) * th_dim(p, 2), th_dim(p, 3), th_dim(p, 4));
     th_value kept = dropout(g, th_reshape(g, p, by_head), node->inputs[TH_ATTENTION_RANDOM_KEY],
                             node->inputs[TH_ATTENTION_RANDOM_ROWS], node->numbers[1]);
     return th_reshape(g, kept, p->shape);

@@ -34,7 +34,8 @@ th_random_run th_random_line(const int32_t key[2], uint32_t stream, const int32_
     return th_random_run_at(key, stream, rows[line / (as * bs)], line / bs % as, line % bs);
 }
 
-static inline __attribute__((always_inline)) philox4x32_ctr_t draw(const th_random_run *run, int64_t group)
+static inline __attribute__((always_inline)) philox4x32_ctr_t draw(const th_random_run *run,
+                                                                   int64_t group)
 {
     philox4x32_ctr_t counter = {
         {(uint32_t)group, run->counter[0], run->counter[1], run->counter[2]}};

@@ -17,8 +17,8 @@ static int64_t element_bytes(const char *type)
     static const struct {
         const char *name;
         int bytes;
-    } types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2}, {"F64", 8},  {"I64", 8},
-                 {"U64", 8}, {"I32", 4},  {"U32", 4}, {"I16", 2},  {"U16", 2},
+    } types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2},  {"F64", 8},     {"I64", 8},
+                 {"U64", 8}, {"I32", 4},  {"U32", 4},  {"I16", 2},     {"U16", 2},
                  {"I8", 1},  {"U8", 1},   {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}};
     for (int i = 0; i < TH_COUNT(types); i++)
         if (strcmp(types[i].name, type) == 0)

@@ -26,7 +26,8 @@ th_status th_match_fields(const th_config *params, const th_field *fields, int f
     }
     if (field_count != count)
         return th_config_fail(error, params, "data_processor",
-                              "%s gives fields that the model does not take; choose another", processor);
+                              "%s gives fields that the model does not take; choose another",
+                              processor);
     return TH_OK;
 }
 
@@ -35,7 +36,8 @@ th_status th_tokenizer_open(const th_host *host, const th_data_request *request,
 {
     const th_plugin *plugin;
     tokenizer->table = NULL;
-    TH_TRY(host->find(TH_PLUGIN_TOKENIZER, th_config_string(request->params, "tokenizer"), &plugin, error));
+    TH_TRY(host->find(TH_PLUGIN_TOKENIZER, th_config_string(request->params, "tokenizer"), &plugin,
+                      error));
     if (request->training)
         TH_TRY(host->keep_asset(TH_TOKENIZER_ASSET, plugin->name, strlen(plugin->name), error));
     const th_tokenizer_table *table = (const th_tokenizer_table *)plugin;

@@ -13,7 +13,8 @@ const th_key th_optimizer_keys[] = {
     {"eps", TH_NUMBER, TH_KEY_POSITIVE, "1e-6", .help = "Adam, AdamW: added to the denominator."},
     {"eps_after_correction", TH_BOOL, 0, "false",
      .help = "Adam, AdamW: add eps after the bias correction, as torch.optim does."},
-    {"correct_bias", TH_BOOL, 0, "true", .help = "AdamW: correct the moments for their zero start."},
+    {"correct_bias", TH_BOOL, 0, "true",
+     .help = "AdamW: correct the moments for their zero start."},
     {"amsgrad", TH_BOOL, 0, "false", .help = "Adam, AdamW: divide by the largest variance so far."},
     {"momentum", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "0", .help = "SGD: the decay of the velocity."},
     {"dampening", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "0",
@@ -51,12 +52,19 @@ static void read_betas(const th_config *params, double *beta1, double *beta2)
     *beta2 = first->next->number;
 }
 
-static void warn_if_written(const th_config *params, const char *const *keys, const th_host *host)
+static void warn_unless_default(const th_config *params, const char *const *names,
+                                const th_host *host)
 {
-    for (; *keys; keys++)
-        if (th_config_written(params, *keys))
-            host->log(TH_WARNING, "optimizer.%s has no meaning for %s", *keys,
+    th_arena arena = {0};
+    for (; *names; names++) {
+        const th_key *key = th_key_find((const th_key *[]){th_optimizer_keys, NULL}, *names);
+        th_config *fallback;
+        if (th_config_parse(&arena, key->fallback, "", &fallback, &(th_error){0}) == TH_OK &&
+            !th_config_equal(th_config_get(params, *names), fallback))
+            host->log(TH_WARNING, "optimizer.%s has no meaning for %s", *names,
                       th_config_string(params, "optimizer_type"));
+    }
+    th_arena_free(&arena);
 }
 
 th_status th_optimizer_check(const th_config *optimizer, const th_host *host, th_error *error)
@@ -64,7 +72,7 @@ th_status th_optimizer_check(const th_config *optimizer, const th_host *host, th
     static const char *const sgd_keys[] = {"momentum", "dampening", "nesterov", NULL};
     static const char *const adam_keys[] = {"betas",        "eps",     "eps_after_correction",
                                             "correct_bias", "amsgrad", NULL};
-    warn_if_written(optimizer, is_type(optimizer, "SGD") ? adam_keys : sgd_keys, host);
+    warn_unless_default(optimizer, is_type(optimizer, "SGD") ? adam_keys : sgd_keys, host);
     if (th_config_length(th_config_get(optimizer, "betas")) != 2)
         th_config_fail(error, optimizer, "betas", "expected two numbers, such as [0.9, 0.999]");
     if (is_type(optimizer, "Adam") && !th_config_bool(optimizer, "correct_bias"))
@@ -131,7 +139,8 @@ static void amsgrad(const struct update *u, const th_value *in)
     th_assign(g, peak, variance);
     th_value change = th_div(g, mean, th_add(g, th_sqrt(g, variance), in[TH_ADAM_EPSILON]));
     change = th_mul(g, change, in[TH_ADAM_STEP_SIZE]);
-    th_assign(g, weight, th_sub(g, weight, th_add(g, change, th_mul(g, weight, in[TH_ADAM_DECAY]))));
+    th_assign(g, weight,
+              th_sub(g, weight, th_add(g, change, th_mul(g, weight, in[TH_ADAM_DECAY]))));
 }
 
 static void adam(const struct update *u, const th_weight_gradient *item, double decay)

@@ -78,7 +78,8 @@ static void against_keys(const struct attention_group *a, const struct panels *p
                          const float *x, const float *across, int64_t rows, int64_t keys)
 {
     KERNEL(small_product)
-    ((struct small_product){rows, keys, a->size, x, p->size, 1, across, p->keys, c, p->keys, false});
+    ((struct small_product){rows, keys, a->size, x, p->size, 1, across, p->keys, c, p->keys,
+                            false});
 }
 
 /* block_result[rows, size] = x[rows, keys] keys_or_values[keys, size] */

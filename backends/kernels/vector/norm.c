@@ -56,7 +56,8 @@ void KERNEL(norm_gradient)(const struct norm_rows *rows)
         float mean_along = sum_of_lanes(along) / (float)p.width;
         EACH_VECTOR(p.width, {
             vec du = load(dy + i, n) * load(p.gain + i, n);
-            store(dx + i, (du - mean - unit(x + i, n, row) * mean_along) * row.inverse_deviation, n);
+            store(dx + i, (du - mean - unit(x + i, n, row) * mean_along) * row.inverse_deviation,
+                  n);
         });
     }
 }

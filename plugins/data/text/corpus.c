@@ -36,7 +36,8 @@ static const char *other_format(const char *path, const char *head)
 
 static th_status add_file(struct corpus *corpus, const char *path, int64_t bytes, th_error *error)
 {
-    struct corpus_file *files = th_arena_grow(&corpus->arena, corpus->files, corpus->count, sizeof *files);
+    struct corpus_file *files =
+        th_arena_grow(&corpus->arena, corpus->files, corpus->count, sizeof *files);
     if (!files)
         return th_out_of_memory(error);
     corpus->files = files;
@@ -64,14 +65,17 @@ static th_status add_path(struct corpus *corpus, const char *path, int depth, th
     if (S_ISREG(about.st_mode))
         return about.st_size > 0 ? add_file(corpus, path, about.st_size, error) : TH_OK;
     if (!S_ISDIR(about.st_mode))
-        return th_fail(error, TH_BAD_INPUT, "%s: is not a file or a folder; save it to a file", path);
+        return th_fail(error, TH_BAD_INPUT, "%s: is not a file or a folder; save it to a file",
+                       path);
     if (depth == MAX_FOLDER_DEPTH)
-        return th_fail(error, TH_BAD_INPUT, "%s: over %d folders deep; is a link in a loop?", path, depth);
+        return th_fail(error, TH_BAD_INPUT, "%s: over %d folders deep; is a link in a loop?", path,
+                       depth);
     const char **names;
     int count;
     TH_TRY(th_list_folder(&corpus->arena, path, &names, &count, error));
     for (int i = 0; i < count; i++)
-        TH_TRY(add_path(corpus, th_arena_printf(&corpus->arena, "%s/%s", path, names[i]), depth + 1, error));
+        TH_TRY(add_path(corpus, th_arena_printf(&corpus->arena, "%s/%s", path, names[i]), depth + 1,
+                        error));
     return TH_OK;
 }
 
@@ -121,7 +125,8 @@ th_status corpus_read(const struct corpus *corpus, int64_t offset, int64_t bytes
         const struct corpus_file *file = file_at(corpus, offset + done);
         int64_t within = offset + done - file->start;
         some = th_min(bytes - done, file->bytes - within);
-        int descriptor = file->descriptor >= 0 ? file->descriptor : open(file->path, O_RDONLY | O_CLOEXEC);
+        int descriptor =
+            file->descriptor >= 0 ? file->descriptor : open(file->path, O_RDONLY | O_CLOEXEC);
         if (descriptor < 0)
             return th_fail_errno(error, TH_FAILED, file->path, "open");
         th_status status = th_read_at(descriptor, file->path, data + done, some, within, error);

@@ -74,7 +74,8 @@ static th_status check_ids(th_dataset *d, const char *piece, int64_t bytes, int6
 }
 
 /* One pass over the text, for its fingerprint and for ids that the model lacks. */
-static th_status scan(th_dataset *d, int64_t tokens, int64_t limit, XXH3_state_t *hash, th_error *error)
+static th_status scan(th_dataset *d, int64_t tokens, int64_t limit, XXH3_state_t *hash,
+                      th_error *error)
 {
     char piece[PIECE_BYTES];
     bool warned = false;
@@ -85,7 +86,8 @@ static th_status scan(th_dataset *d, int64_t tokens, int64_t limit, XXH3_state_t
         XXH3_64bits_update(hash, piece, (size_t)bytes);
         const char *nul = warned ? NULL : memchr(piece, 0, (size_t)bytes);
         if (nul)
-            d->host->log(TH_WARNING, "%s: has a NUL byte, so it may not be text; it is used as it is",
+            d->host->log(TH_WARNING,
+                         "%s: has a NUL byte, so it may not be text; it is used as it is",
                          corpus_place(&d->corpus, offset + (nul - piece)));
         warned |= nul != NULL;
     }
@@ -95,23 +97,24 @@ static th_status scan(th_dataset *d, int64_t tokens, int64_t limit, XXH3_state_t
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
                       th_error *error)
 {
-    static const th_field wanted[FIELDS] = {{"input_ids", TH_ROLE_IDS},
-                                            {"attention_mask", TH_ROLE_WEIGHTS},
-                                            {"labels", TH_ROLE_IDS}};
+    static const th_field wanted[FIELDS] = {
+        {"input_ids", TH_ROLE_IDS}, {"attention_mask", TH_ROLE_WEIGHTS}, {"labels", TH_ROLE_IDS}};
     TH_TRY(th_match_fields(d->params, fields, field_count, wanted, FIELDS, d->numbers, error));
     d->length = th_elements(fields[0].shape);
     for (int f = 1; f < FIELDS; f++)
         if (th_elements(fields[f].shape) != d->length)
-            return th_config_fail(error, d->params, "data_processor",
-                                  "the model's fields differ in length; choose another data_processor");
+            return th_config_fail(
+                error, d->params, "data_processor",
+                "the model's fields differ in length; choose another data_processor");
     TH_TRY(corpus_open(&d->corpus, d->params, error));
     int64_t tokens = th_subset_size(&d->subset, d->corpus.bytes);
     if (tokens <= d->length)
-        return th_config_fail(error, d->params, "data_dir",
-                              "%s gives %lld tokens, too few for one batch: a sample alone takes %lld; "
-                              "give it more text, or lower max_sequence_length",
-                              d->corpus.count == 1 ? d->corpus.files[0].path : "the text",
-                              (long long)tokens, (long long)d->length + 1);
+        return th_config_fail(
+            error, d->params, "data_dir",
+            "%s gives %lld tokens, too few for one batch: a sample alone takes %lld; "
+            "give it more text, or lower max_sequence_length",
+            d->corpus.count == 1 ? d->corpus.files[0].path : "the text", (long long)tokens,
+            (long long)d->length + 1);
     info->samples = (tokens - 1) / d->length;
 
     XXH3_state_t *hash = XXH3_createState();
@@ -136,8 +139,8 @@ static th_status read_tokens(const th_dataset *d, int64_t first, int64_t count, 
     return TH_OK;
 }
 
-static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch, void *const *buffers,
-                             th_error *error)
+static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
+                             void *const *buffers, th_error *error)
 {
     (void)epoch;
     float *mask = buffers[d->numbers[MASK]];

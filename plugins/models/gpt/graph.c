@@ -29,7 +29,8 @@ static th_value norm(th_graph *g, const struct gpt *m, const char *name, th_valu
     th_enter(g, "%s", name);
     th_value gain =
         (rms ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(m->is->hidden), th_filled(1));
-    return th_leave(g, th_norm(g, x, gain, bias(g, !rms, m->is->hidden), m->is->epsilon, m->is->norm));
+    return th_leave(g,
+                    th_norm(g, x, gain, bias(g, !rms, m->is->hidden), m->is->epsilon, m->is->norm));
 }
 
 static th_value dropout(th_graph *g, th_value x, double rate)
@@ -54,7 +55,8 @@ static th_value project(th_graph *g, const struct gpt *m, const char *name, th_v
     x = linear(g, name, x, is->hidden, is->projection_bias, is->inner_first);
     if (cached && m->position)
         x = remember(g, m, name, x);
-    return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), is->heads, is->hidden / is->heads));
+    return th_reshape(g, x,
+                      TH_SHAPE(th_dim(x, 0), th_dim(x, 1), is->heads, is->hidden / is->heads));
 }
 
 static th_value attention(th_graph *g, const struct gpt *m, th_value x)
@@ -95,7 +97,8 @@ static th_value block(th_graph *g, const struct gpt *m, th_value x)
 
 static th_value token_table(th_graph *g, const th_model *is)
 {
-    return th_weight(g, "embedding/tokens", TH_SHAPE(is->vocabulary, is->hidden), is->embedding_first);
+    return th_weight(g, "embedding/tokens", TH_SHAPE(is->vocabulary, is->hidden),
+                     is->embedding_first);
 }
 
 static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
@@ -103,7 +106,8 @@ static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
     const th_model *is = m->is;
     th_value tokens = token_table(g, is);
     th_enter(g, "embedding");
-    th_value table = th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
+    th_value table =
+        th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
     th_value positions = m->position ? m->position : th_copy(g, th_iota(g, th_dim(ids, 1)), TH_I32);
     th_value x = th_gather(g, tokens, ids);
     x = th_add(g, x, th_gather(g, table, positions));

@@ -29,9 +29,10 @@ static const th_key keys[] = {
      .choices = "learned"},
     {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
     {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
-    {"attention_type", CHOICE, "scaled_dot_product", "Whether scores are divided by sqrt(head size).",
-     .choices = "scaled_dot_product|dot_product"},
-    {"use_projection_bias_in_attention", SWITCH, "true", .help = "Biases for query, key and value."},
+    {"attention_type", CHOICE, "scaled_dot_product",
+     "Whether scores are divided by sqrt(head size).", .choices = "scaled_dot_product|dot_product"},
+    {"use_projection_bias_in_attention", SWITCH, "true",
+     .help = "Biases for query, key and value."},
     {"use_ffn_bias_in_attention", SWITCH, "true", .help = "A bias for attention's output."},
     {"use_ffn_bias", SWITCH, "true", .help = "Biases in the feed-forward layer."},
     {"use_bias_in_output", SWITCH, "false", .help = "A bias for the logits."},
@@ -58,10 +59,14 @@ static const th_key keys[] = {
 static const th_preset presets[] = {
     {"gpt-mini", "{max_position_embeddings: 256, vocab_size: 256, hidden_size: 256, "
                  "num_hidden_layers: 4, num_heads: 4, filter_size: 1024}"},
-    {"gpt2-124m", "{" GPT2 "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
-    {"gpt2-355m", "{" GPT2 "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
-    {"gpt2-774m", "{" GPT2 "hidden_size: 1280, num_hidden_layers: 36, num_heads: 20, filter_size: 5120}"},
-    {"gpt2-1558m", "{" GPT2 "hidden_size: 1600, num_hidden_layers: 48, num_heads: 25, filter_size: 6400}"},
+    {"gpt2-124m",
+     "{" GPT2 "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
+    {"gpt2-355m",
+     "{" GPT2 "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
+    {"gpt2-774m",
+     "{" GPT2 "hidden_size: 1280, num_hidden_layers: 36, num_heads: 20, filter_size: 5120}"},
+    {"gpt2-1558m",
+     "{" GPT2 "hidden_size: 1600, num_hidden_layers: 48, num_heads: 25, filter_size: 6400}"},
     {0},
 };
 
@@ -127,14 +132,16 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     read_activation(params, &m);
     read_initializers(params, &m, error);
     if (m.hidden % m.heads != 0)
-        th_config_fail(error, params, th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
+        th_config_fail(error, params,
+                       th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
                        "num_heads (%lld) does not divide hidden_size (%lld); change one of them",
                        (long long)m.heads, (long long)m.hidden);
     TH_TRY(error->status);
     bool scaled = th_config_is(params, "attention_type", "scaled_dot_product");
     m.attention_scale = scaled ? sqrt((double)m.heads / (double)m.hidden) : 1;
     if (m.loss_per_token && m.loss_weight != 1) {
-        host->log(TH_WARNING, "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
+        host->log(TH_WARNING,
+                  "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
         m.loss_weight = 1;
     }
     if (!(*model = malloc(sizeof m)))

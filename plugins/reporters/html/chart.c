@@ -86,7 +86,8 @@ static void write_axes(FILE *html, struct axis x, struct axis y)
     for (int i = 0; i <= 2 * TICKS && x.low + (i - 0.5) * x.tick < x.high; i++)
         fprintf(html, "<text x='%.1f' y='%d' text-anchor='middle'>%.0f</text>",
                 across(x, x.low + i * x.tick), TOP + HEIGHT + 18, x.low + i * x.tick);
-    fprintf(html, "<text x='%d' y='%d' text-anchor='end'>step</text>", LEFT - 24, TOP + HEIGHT + 18);
+    fprintf(html, "<text x='%d' y='%d' text-anchor='end'>step</text>", LEFT - 24,
+            TOP + HEIGHT + 18);
 }
 
 static void write_curve(FILE *html, const struct curve *curve, const char *name, bool dots,
@@ -101,12 +102,14 @@ static void write_curve(FILE *html, const struct curve *curve, const char *name,
     fputs("'/>", html);
     for (int i = 0; (dots || count == 1) && i < CURVE_POINTS; i++)
         if (point_of(curve, i, &step, &value))
-            fprintf(html, "<circle class='%s' cx='%.1f' cy='%.1f' r='3'><title>step %.0f: %.5g</title></circle>",
+            fprintf(html,
+                    "<circle class='%s' cx='%.1f' cy='%.1f' r='3'><title>step %.0f: "
+                    "%.5g</title></circle>",
                     name, across(x, step), down(y, value), step, value);
 }
 
-void chart_write(FILE *html, const char *title, const struct curve *line, const struct curve *marked,
-                 bool from_zero)
+void chart_write(FILE *html, const char *title, const struct curve *line,
+                 const struct curve *marked, bool from_zero)
 {
     struct axis x = {INFINITY, -INFINITY}, y = {from_zero ? 0 : INFINITY, -INFINITY};
     cover(line, &x, &y);

@@ -23,7 +23,7 @@ void curve_add(struct curve *curve, int64_t step, double value);
 
 /* Draws `line`, and `marked` with a dot at each point. Either may be null or empty; if both are,
  * nothing is written. `title` must be safe as HTML. */
-void chart_write(FILE *html, const char *title, const struct curve *line, const struct curve *marked,
-                 bool from_zero);
+void chart_write(FILE *html, const char *title, const struct curve *line,
+                 const struct curve *marked, bool from_zero);
 
 #endif

@@ -1,5 +1,5 @@
-/* report.html: one page, with no scripts and nothing fetched. Its curves come from metrics.jsonl, so
- * they cover earlier runs in the folder too. */
+/* report.html: one page, with no scripts and nothing fetched. Its curves come from metrics.jsonl,
+ * so they cover earlier runs in the folder too. */
 #include "chart.h"
 
 #include <jansson.h>

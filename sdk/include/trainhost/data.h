@@ -46,8 +46,8 @@ typedef struct th_data_table {
 
 #define TH_MODEL_DEFAULTS_BYTES 256
 
-/* Gives the number of each field that a processor offers. Fails unless those are the model's fields,
- * by name and role, and by size where the offer has a shape. */
+/* Gives the number of each field that a processor offers. Fails unless those are the model's
+ * fields, by name and role, and by size where the offer has a shape. */
 TH_API th_status th_match_fields(const th_config *params, const th_field *fields, int field_count,
                                  const th_field *offered, int count, int *numbers, th_error *error);
 

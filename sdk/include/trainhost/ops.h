@@ -40,7 +40,8 @@ typedef enum th_op {
     TH_OP_ACTIVATION,
     /* x, dy -> dx */
     TH_OP_ACTIVATION_GRADIENT,
-    /* x, int key, int rows -> 0 where TH_OP_RANDOM is under numbers[0], else x / (1 - numbers[0]) */
+    /* x, int key, int rows -> 0 where TH_OP_RANDOM is under numbers[0], else x / (1 - numbers[0])
+     */
     TH_OP_DROPOUT,
     /* See th_attention_input. -> y[b,q,h,d], log_sum[b,h,q]. Scores are scaled by numbers[0];
      * numbers[1] is the dropout rate. A query that sees no key gives zeros in both outputs. */

@@ -15,13 +15,12 @@ typedef struct th_gradients {
     th_weight_gradient *items; /* belongs to the graph */
 } th_gradients;
 
-/* Adds the backward pass of the sum of the graph's th_loss terms. */
-TH_API th_gradients th_differentiate(th_graph *g);
+/* Adds the backward pass of the sum of the graph's th_loss terms. With `accumulate`, the gradients
+ * are sums over the batch's micro-batches so far, kept in scratch state. */
+TH_API th_gradients th_differentiate(th_graph *g, bool accumulate);
 
-/* For a micro-batch that is not the last: adds the gradients to scratch state. */
-TH_API void th_accumulate(th_graph *g, th_gradients gradients);
-/* For the last: replaces the gradients with the whole batch's, and clears that state. */
-TH_API void th_finish_accumulating(th_graph *g, th_gradients gradients);
+/* An fp32 scalar input that accumulating adds: 0 for a batch's first micro-batch, else 1. */
+#define TH_CONTINUES_INPUT "accumulate/continues"
 
 /* Says whether a backend runs a composite node itself. */
 typedef bool th_claim_function(void *context, const th_node *node);

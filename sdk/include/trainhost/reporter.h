@@ -26,8 +26,8 @@ typedef struct th_run_info {
 
 typedef struct th_progress {
     bool evaluating;
-    bool logged;  /* a step or batch that log_steps picks, or the last */
-    int64_t step; /* updates done */
+    bool logged;         /* a step or batch that log_steps picks, or the last */
+    int64_t step;        /* updates done */
     int64_t done, total; /* training: steps; evaluating: batches */
     double loss;
     /* Since the last logged step, and since the start. */

@@ -1,0 +1,168 @@
+"""The params file, flags, the schema and help."""
+
+import json
+
+import jsonschema
+import pytest
+import yaml
+from harness import GPT, MLP, ROOT, trainhost
+
+FAULTY = """\
+model:
+  name: gpt2
+  hiden_size: 30
+  num_heads: 4
+optimizer:
+  learning_rate: 1e-4x
+  optimizer_type: Adom
+train_input:
+  data_dir: text.txt
+  batch_size: 0
+runconfg:
+  max_steps: 2.5
+"""
+
+
+def test_all_faults_come_at_once_with_their_lines(tmp_path):
+    (tmp_path / "p.yaml").write_text(FAULTY)
+    lines = trainhost("-p", "p.yaml", cwd=tmp_path, status=2).stderr.splitlines()
+    assert sorted(lines) == [
+        'p.yaml:10: train_input.batch_size: expected an integer above 0, at most 2147483647, not "0"',
+        "p.yaml:11: runconfg: unknown section; did you mean runconfig?",
+        "p.yaml:12: runconfig.max_steps: expected an integer above 0, at most 1099511627776, "
+        'not "2.5"',
+        "p.yaml:3: model.hiden_size: unknown key; did you mean hidden_size?",
+        "p.yaml:4: model.num_heads: num_heads (4) does not divide hidden_size (30); "
+        "change one of them",
+        "p.yaml:6: optimizer.learning_rate: expected a number of 0 or more or a map of keys or a "
+        'list of them, not "1e-4x"',
+        'p.yaml:7: optimizer.optimizer_type: expected SGD|Adam|AdamW, not "Adom"',
+    ]
+    assert [path.name for path in tmp_path.iterdir()] == ["p.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "p.yaml: cannot open"),
+        (b"", "p.yaml: the file is empty"),
+        (b"# only a comment\n", "p.yaml: the file is empty"),
+        (b"just words", "p.yaml: not a params file"),
+        (b"model:\n\tname: gpt2\n", "p.yaml:2: not valid YAML"),
+        (b"model:\n  name: [gpt2\nrunconfig: {}\n", "starts on line 2"),
+        (b"model:\n  name: a\n  name: b\n", "p.yaml:3: name: already set on line 2"),
+        (b"model: {}\n# caf\xe9\n", "p.yaml:2: "),
+        (b"model: {}\n---\nmodel: {}\n", "p.yaml:2: a second YAML document"),
+        (b"model: gpt2\n", "p.yaml:1: model: expected a section"),
+        (b"trainer:\n  init: {}\n", "this layout is not supported"),
+    ],
+)
+def test_a_bad_file_is_refused(tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "p.yaml").write_bytes(content)
+    assert message in trainhost("-p", "p.yaml", cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"---\n{text}---\n".encode(),
+        lambda text: json.dumps(yaml.safe_load(text)).encode(),
+    ],
+    ids=["windows", "utf-16", "markers", "json"],
+)
+def test_a_file_saved_another_way_gives_the_same_run(job, resave):
+    other = job()
+    other.file.write_bytes(resave(other.file.read_text()))
+    assert other.run().bits() == job().run().bits()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--max_stpes", "3"], "--max_stpes: unknown flag; the nearest is --max_steps"),
+        (["--max_steps"], "--max_steps: needs a value"),
+        (["--max_steps", "-1"], "--max_steps: runconfig.max_steps: expected an integer above 0"),
+        (["--set", "model.num_heads"], "expected KEY=VALUE"),
+        (
+            ["--set", "model.layers=2"],
+            "--set: model.layers: unknown key; the nearest is num_hidden_l",
+        ),
+        (["--set", "max_steps=2"], "belongs in a section: runconfig.max_steps"),
+        (["--set", "model.name.x=2"], 'model.name has no part "x"'),
+        (["--set", "cpu.composite=false"], "did you mean composites?"),
+        (["--set", "sparsity.sparsity=0.5"], "not supported"),
+        (["--set", "model.preset=gpt5"], "it has: gpt-mini, gpt2-124m"),
+        (["--set", "model.position_embedding_type=rotary"], 'expected learned, not "rotary"'),
+        (["--set", "model.initializer={name: zeros, std: 1}"], "zeros does not take it"),
+        (["--set", "train_input.max_sequence_length=9"], "more than the 8 positions"),
+        (["--set", "optimizer.betas=[0.9]"], "expected two numbers"),
+        (["--set", "optimizer.learning_rate={scheduler: Linear}"], "total_iters: missing"),
+        (["--load_checkpoint_states=modle"], 'unknown state "modle"'),
+        (["--model", "t5"], "those installed are: fc_mnist, gpt2, gpt3"),
+        (["-m", "eval"], "eval_input: missing; mode eval needs this section"),
+        (["TPU"], "TPU: not a command or a target device"),
+    ],
+)
+def test_a_bad_flag_is_refused(job, flags, message):
+    bad = job()
+    assert message in bad.refused(*flags)
+    assert not bad.dir.exists()
+
+
+def resolved(done):
+    return yaml.safe_load((done.dir / "train" / "params_train.yaml").read_text())
+
+
+def test_flags_reach_the_params_in_any_spelling(job):
+    hold = [{"scheduler": "Constant", "learning_rate": 1}]
+    done = job(optimizer__learning_rate=hold).run(
+        *("cpu", "--max-steps=2", "--log_steps", "2", "--save-initial-checkpoint", "False"),
+        *("--model", "gpt3", "--set=optimizer.learning_rate.0.learning_rate=1e-5"),
+    )
+    params = resolved(done)
+    assert params["runconfig"]["max_steps"] == params["runconfig"]["log_steps"] == 2
+    assert params["runconfig"]["save_initial_checkpoint"] is False
+    assert (params["model"]["name"], params["model"]["vocab_size"]) == ("gpt3", 256)
+    assert params["optimizer"]["learning_rate"][0]["learning_rate"] == 1e-5
+
+
+@pytest.mark.parametrize("params", [GPT, MLP], ids=["gpt", "mlp"])
+def test_the_model_is_recognised_and_the_resolved_params_run_the_same(job, params):
+    done = job(params, model__name=None).run()
+    assert f"recognised {params['model']['name']}" in done.last.stdout
+    again = job(resolved(done)).run()
+    assert again.bits() == done.bits() and again.last.stderr == ""
+
+
+def test_sections_of_other_backends_are_left_alone(job):
+    assert job(cuda__anything=1, hpu__device="gaudi2").run().bits() == job().run().bits()
+
+
+def test_mixed_precision_says_what_it_does(job):
+    assert "computes in fp32" in job(model__mixed_precision=True).run().last.stderr
+
+
+def test_the_schema_takes_the_examples_and_refuses_faults(job):
+    schema = json.loads(trainhost("schema").stdout)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
+    for path in [*ROOT.glob("examples/*.yaml"), *ROOT.glob("bench/*.yaml")]:
+        validator.validate(yaml.safe_load(path.read_text()))
+        trainhost("-p", path, "--validate_only", "-o", job().dir)
+    faults = {"model__hiden_size": 1, "model__num_heads": "many", "cpu__kernels": "mmx"}
+    for name, value in (faults | {"optimizer__betas": [1, 2]}).items():
+        assert not validator.is_valid(job(**{name: value}).params)
+
+
+def test_help_and_version():
+    assert trainhost("--version").stdout.startswith("trainhost 0.")
+    text = trainhost("--help").stdout
+    assert all(word in text for word in ("--max_steps", "filter_size", "composites", "--top_p"))
+    assert "usage" in trainhost(status=2).stderr
+
+
+def test_the_docs_list_of_keys_is_current():
+    assert (ROOT / "docs" / "keys.md").read_text() == trainhost("schema", "--markdown").stdout

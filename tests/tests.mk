@@ -1,0 +1,51 @@
+# `make check` runs the unit tests. scripts/test also runs the end-to-end tests, which need Python.
+EXTRA_DIST += tests/e2e tests/reference tests/requirements.txt
+
+# -rpath makes libtool build a shared object that is never installed.
+FIXTURE_FLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
+check_LTLIBRARIES =
+
+check_LTLIBRARIES += tests/backend-primitives.la
+tests_backend_primitives_la_SOURCES = tests/fixtures/primitives.c
+tests_backend_primitives_la_LIBADD = $(SDK)
+tests_backend_primitives_la_LDFLAGS = $(FIXTURE_FLAGS)
+
+check_LTLIBRARIES += tests/backend-undefined.la
+tests_backend_undefined_la_SOURCES = tests/fixtures/undefined.c
+tests_backend_undefined_la_LIBADD = $(SDK)
+tests_backend_undefined_la_LDFLAGS = $(FIXTURE_FLAGS)
+
+check_LTLIBRARIES += tests/data-uneven.la
+tests_data_uneven_la_SOURCES = tests/fixtures/uneven.c
+tests_data_uneven_la_LIBADD = $(SDK)
+tests_data_uneven_la_LDFLAGS = $(FIXTURE_FLAGS)
+
+check_LTLIBRARIES += tests/reporter-listener.la
+tests_reporter_listener_la_SOURCES = tests/fixtures/listener.c
+tests_reporter_listener_la_LIBADD = $(SDK)
+tests_reporter_listener_la_LDFLAGS = $(FIXTURE_FLAGS)
+
+check_LTLIBRARIES += tests/backend-wide.la
+tests_backend_wide_la_SOURCES = tests/fixtures/wide.c $(VECTOR_SOURCES)
+tests_backend_wide_la_CFLAGS = $(VECTOR_FLAGS) -DISA=wide -DLANES=16
+tests_backend_wide_la_LIBADD = backends/cpu/libcpu.la $(SDK)
+tests_backend_wide_la_LDFLAGS = $(FIXTURE_FLAGS) $(OPENMP_CFLAGS)
+
+check_LTLIBRARIES += tests/librig.la
+tests_librig_la_SOURCES = \
+	tests/unit/cases.c \
+	tests/unit/cases.h \
+	tests/unit/rig.c \
+	tests/unit/rig.h \
+	tests/unit/unit.h
+tests_librig_la_CPPFLAGS = $(AM_CPPFLAGS) -DBUILD_FOLDER='"$(abs_builddir)"'
+
+LDADD = tests/librig.la $(SDK) $(CMOCKA_LIBS)
+check_PROGRAMS = \
+	tests/unit/test_config \
+	tests/unit/test_files \
+	tests/unit/test_gradients \
+	tests/unit/test_graph \
+	tests/unit/test_kernels \
+	tests/unit/test_random
+TESTS = $(check_PROGRAMS)

@@ -1,0 +1,214 @@
+/* The cases. */
+#include "cases.h"
+
+enum { MAX_IDS = 4096 };
+
+static th_value weight(th_graph *g, const char *name, th_shape shape)
+{
+    return th_weight(g, name, shape, th_normal(1));
+}
+
+/* Fixed numbers from `low` to `low + 1`. */
+static th_value fixed(th_graph *g, th_shape shape, double low)
+{
+    int64_t count = th_elements(shape);
+    float *values = malloc((size_t)count * sizeof *values);
+    th_initialize(&(th_initializer){TH_UNIFORM, .low = low, .high = low + 1}, 0, "", 0, count,
+                  values);
+    th_value result = th_constant(g, TH_F32, shape, values);
+    free(values);
+    return result;
+}
+
+/* From `low` up to, but not, `high`, with repeats. */
+static th_value ids(th_graph *g, int64_t count, int64_t low, int64_t high)
+{
+    int32_t values[MAX_IDS];
+    struct dice dice = {7};
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (int32_t)(low + (i == 0 ? 0 : roll(&dice, (int)(high - low))));
+    return th_constant(g, TH_I32, TH_SHAPE(count), values);
+}
+
+static th_value positive(th_graph *g, th_value x)
+{
+    return th_shift(g, th_mul(g, x, x), 1);
+}
+
+static th_value elementwise(th_graph *g, struct sizes s, uint32_t op)
+{
+    th_value x = weight(g, "x", TH_SHAPE(s.a, s.b, s.c)), row = weight(g, "row", TH_SHAPE(s.c));
+    th_value across = th_permute(g, weight(g, "across", TH_SHAPE(s.c, s.a, 1)), TH_SHAPE(1, 2, 0));
+    switch (op) {
+    case TH_OP_COPY:
+        return th_reshape(g, th_permute(g, x, TH_SHAPE(2, 0, 1)), TH_SHAPE(s.c * s.a, s.b));
+    case TH_OP_ADD:
+        return th_add(g, th_add(g, x, row), across);
+    case TH_OP_MUL:
+        return th_mul(g, th_mul(g, across, x), x);
+    case TH_OP_DIV:
+        return th_div(g, x, positive(g, row));
+    case TH_OP_EXP:
+        return th_exp(g, x);
+    case TH_OP_LOG:
+        return th_log(g, positive(g, x));
+    case TH_OP_SQRT:
+        return th_sqrt(g, positive(g, x));
+    case TH_OP_ERF:
+        return th_erf(g, x);
+    case TH_OP_SELECT:
+        return th_select(g, th_less(g, x, th_scalar(g, 0)), row, th_mul(g, x, across));
+    default:
+        return th_mul(g, x, th_random(g, x->shape));
+    }
+}
+
+static th_value sum(th_graph *g, struct sizes s, uint32_t axis)
+{
+    return th_sum(g, weight(g, "x", TH_SHAPE(s.a, s.b, s.c)), (int)axis);
+}
+
+static th_value largest(th_graph *g, struct sizes s, uint32_t axis)
+{
+    return th_largest(g, weight(g, "x", TH_SHAPE(s.a, s.b, s.c)), (int)axis);
+}
+
+/* Some ids are out of range, and the table is transposed. */
+static th_value indexed(th_graph *g, struct sizes s, uint32_t op)
+{
+    th_value table = th_transpose(g, weight(g, "table", TH_SHAPE(s.c, s.b)));
+    th_value picks = ids(g, s.a * s.b, -1, s.b + 1);
+    if (op == TH_OP_GATHER)
+        return th_gather(g, table, picks);
+    return th_scatter_add(g, table, picks, weight(g, "rows", TH_SHAPE(s.a * s.b, s.c)));
+}
+
+enum { PLAIN, TRANSPOSED, SHARED, INTERLEAVED };
+
+static th_value matmul(th_graph *g, struct sizes s, uint32_t layout)
+{
+    int64_t n = s.b + 1;
+    if (layout == TRANSPOSED)
+        return th_matmul(g, th_transpose(g, weight(g, "a", TH_SHAPE(s.c, s.b))),
+                         th_transpose(g, weight(g, "b", TH_SHAPE(n, s.c))));
+    th_value a = layout == INTERLEAVED
+                     ? th_permute(g, weight(g, "a", TH_SHAPE(s.b, s.c, s.a)), TH_SHAPE(2, 0, 1))
+                     : weight(g, "a", TH_SHAPE(s.a, s.b, s.c));
+    return th_matmul(g, a,
+                     weight(g, "b", layout == SHARED ? TH_SHAPE(s.c, n) : TH_SHAPE(s.a, s.c, n)));
+}
+
+static th_value linear(th_graph *g, struct sizes s, uint32_t biased)
+{
+    th_value x = weight(g, "x", TH_SHAPE(s.a, s.b, s.c)),
+             w = weight(g, "w", TH_SHAPE(s.c + 2, s.c));
+    return th_linear(g, x, w, biased ? weight(g, "bias", TH_SHAPE(s.c + 2)) : NULL);
+}
+
+static th_value norm(th_graph *g, struct sizes s, uint32_t flags)
+{
+    th_value x = weight(g, "x", TH_SHAPE(s.a, s.b, s.c)), gain = weight(g, "gain", TH_SHAPE(s.c));
+    return th_norm(g, x, gain, flags ? NULL : weight(g, "bias", TH_SHAPE(s.c)), 1e-2, flags);
+}
+
+static th_value activation(th_graph *g, struct sizes s, uint32_t kind)
+{
+    return th_activation(g, th_scale(g, weight(g, "x", TH_SHAPE(s.a, s.b, s.c)), 2), kind);
+}
+
+static th_value dropout(th_graph *g, struct sizes s, uint32_t rank)
+{
+    th_shape shape = rank == 2   ? TH_SHAPE(s.b, s.c)
+                     : rank == 3 ? TH_SHAPE(s.a, s.b, s.c)
+                                 : TH_SHAPE(s.a, 2, s.b, s.c);
+    return th_dropout(g, weight(g, "x", shape), 0.3);
+}
+
+enum { CAUSAL = 1, DROPPED = 2, GROUPED = 4, COUNTED = 8, OFFSET = 16 };
+
+/* With COUNTED, the first row of the batch sees no key at all. */
+static th_value attention(th_graph *g, struct sizes s, uint32_t option)
+{
+    int64_t heads = option & GROUPED ? 4 : 2, keys = option & OFFSET ? s.b + 3 : s.b;
+    int64_t size = th_min(s.c, 37);
+    th_value query = weight(g, "query", TH_SHAPE(s.a, s.b, heads, size));
+    th_value key = weight(g, "key", TH_SHAPE(s.a, keys, 2, size));
+    th_value value = weight(g, "value", key->shape);
+    th_attention_options options = {
+        0.3, option & DROPPED ? 0.25 : 0, (option & CAUSAL) != 0,
+        option & OFFSET ? th_constant(g, TH_I32, TH_SCALAR, &(int32_t){2}) : NULL,
+        option & COUNTED ? ids(g, s.a, 0, keys + 2) : NULL};
+    return th_attention(g, query, key, value, options);
+}
+
+static th_value output_loss(th_graph *g, struct sizes s, uint32_t biased)
+{
+    int64_t rows = s.a * s.b, classes = s.c + 1;
+    th_value x = weight(g, "x", TH_SHAPE(rows, 3)), w = weight(g, "w", TH_SHAPE(classes, 3));
+    th_output_sums sums =
+        th_output_loss(g, x, w, biased ? weight(g, "bias", TH_SHAPE(classes)) : NULL,
+                       ids(g, rows, 0, classes), fixed(g, TH_SHAPE(rows), 0));
+    th_output(g, "correct", sums.correct);
+    return sums.loss;
+}
+
+static th_value sum_squares(th_graph *g, struct sizes s, uint32_t option)
+{
+    (void)option;
+    return th_sum_squares(g, weight(g, "x", TH_SHAPE(s.a, s.b, s.c)));
+}
+
+const struct op_case op_cases[] = {
+    {"copy", elementwise, TH_OP_COPY},
+    {"add", elementwise, TH_OP_ADD},
+    {"mul", elementwise, TH_OP_MUL},
+    {"div", elementwise, TH_OP_DIV},
+    {"exp", elementwise, TH_OP_EXP},
+    {"log", elementwise, TH_OP_LOG},
+    {"sqrt", elementwise, TH_OP_SQRT},
+    {"erf", elementwise, TH_OP_ERF},
+    {"less and select", elementwise, TH_OP_SELECT},
+    {"random", elementwise, TH_OP_RANDOM},
+    {"sum of axis 0", sum, 0},
+    {"sum of axis 1", sum, 1},
+    {"sum of axis 2", sum, 2},
+    {"max of axis 1", largest, 1},
+    {"max of axis 2", largest, 2},
+    {"gather", indexed, TH_OP_GATHER},
+    {"scatter_add", indexed, TH_OP_SCATTER_ADD},
+    {"matmul", matmul, PLAIN},
+    {"matmul, transposed", matmul, TRANSPOSED},
+    {"matmul, one b for all", matmul, SHARED},
+    {"matmul, no unit stride", matmul, INTERLEAVED},
+    {"linear", linear, 0},
+    {"linear with bias", linear, 1},
+    {"layer norm", norm, 0},
+    {"rms norm", norm, TH_NORM_RMS},
+    {"relu", activation, TH_RELU},
+    {"gelu", activation, TH_GELU},
+    {"gelu, tanh form", activation, TH_GELU_TANH},
+    {"silu", activation, TH_SILU},
+    {"tanh", activation, TH_TANH},
+    {"dropout of 2 axes", dropout, 2},
+    {"dropout of 3 axes", dropout, 3},
+    {"dropout of 4 axes", dropout, 4},
+    {"attention", attention, 0},
+    {"attention, causal", attention, CAUSAL},
+    {"attention, key counts", attention, COUNTED},
+    {"attention, everything", attention, CAUSAL | DROPPED | GROUPED | COUNTED | OFFSET},
+    {"attention, causal with dropout", attention, CAUSAL | DROPPED},
+    {"output loss", output_loss, 0},
+    {"output loss with bias", output_loss, 1},
+    {"sum of squares", sum_squares, 0},
+    {0},
+};
+
+void build_case(th_graph *g, const struct op_case *op_case, struct sizes sizes)
+{
+    th_value y = op_case->build(g, sizes, op_case->option);
+    th_output(g, "y", y);
+    th_loss(g, th_sum_all(g, th_mul(g, y, fixed(g, y->shape, -0.3))), TH_SAMPLE_WEIGHT);
+    th_gradients gradients = th_differentiate(g, false);
+    for (int i = 0; i < gradients.count; i++)
+        th_output(g, gradients.items[i].state->name, gradients.items[i].gradient);
+}

@@ -1,0 +1,131 @@
+/* A small stand-in for the core. */
+#include "rig.h"
+
+#include <dlfcn.h>
+#include <trainhost/files.h>
+
+const struct target reference_target = {"tests/.libs/backend-primitives.so", "{}", "1"};
+
+static void ignore_line(th_level level, const char *format, ...)
+{
+    (void)level, (void)format;
+}
+
+static th_status ignore_figure(const char *title, const char *html, th_error *error)
+{
+    (void)title, (void)html, (void)error;
+    return TH_OK;
+}
+
+static const th_backend *table_of(const char *file)
+{
+    void *library = dlopen(th_path_of("%s/%s", BUILD_FOLDER, file).text, RTLD_NOW);
+    require(library, "%s", dlerror());
+    const th_plugin *(*entry)(void);
+    void *address = dlsym(library, "trainhost_plugin");
+    memcpy(&entry, &address, sizeof entry);
+    return (const th_backend *)entry();
+}
+
+bool rig_open(struct rig *rig, struct target target)
+{
+    static const th_host host = {.log = ignore_line, .attach = ignore_figure};
+    *rig = (struct rig){.backend = table_of(target.file)};
+    th_error error = {0};
+    th_config *params;
+    require_ok(th_config_parse(&rig->arena, target.params, "test", &params, &error), error);
+    th_config_check(&rig->arena, params, (const th_key *[]){rig->backend->plugin.keys, NULL},
+                    &error);
+    require_ok(error.status, error);
+    setenv("OMP_NUM_THREADS", target.threads, 1);
+    if (rig->backend->open(&host, params, &rig->device, &error) != TH_OK) {
+        require_says(error, "this processor lacks");
+        th_arena_free(&rig->arena);
+        return false;
+    }
+    rig->job = th_job_create();
+    rig->g = th_graph_create(rig->job);
+    return true;
+}
+
+static bool claims(void *context, const th_node *node)
+{
+    const struct rig *rig = context;
+    return rig->backend->accepts && rig->backend->accepts(rig->device, node);
+}
+
+void rig_compile(struct rig *rig)
+{
+    th_error error = {0};
+    require_ok(th_finish_program(rig->g, "test", claims, rig, &error), error);
+    require_ok(rig->backend->compile(rig->device, rig->job, &rig->report, &error), error);
+    rig->program = rig->job->programs[0];
+}
+
+/* Rows are numbered from 5 and the key is arbitrary, so that a kernel must use both. */
+static void fill_random_inputs(const struct rig *rig)
+{
+    const th_port *key = th_find_input(rig->program, TH_RANDOM_KEY_INPUT);
+    const th_port *rows = th_find_input(rig->program, TH_RANDOM_ROWS_INPUT);
+    if (key)
+        memcpy(rig->inputs + key->offset, (int32_t[]){-1234567, 89}, (size_t)key->bytes);
+    for (int32_t row = 0; rows && row < rows->shape.dims[0]; row++)
+        memcpy(rig->inputs + rows->offset + row * (int64_t)sizeof row, &(int32_t){5 + row},
+               sizeof row);
+}
+
+void rig_load(struct rig *rig)
+{
+    th_error error = {0};
+    rig_compile(rig);
+    require_ok(rig->backend->load(rig->device, &error), error);
+    rig->inputs = th_arena_alloc(&rig->arena, (size_t)rig->program->input_bytes);
+    rig->outputs = th_arena_alloc(&rig->arena, (size_t)rig->program->output_bytes);
+    fill_random_inputs(rig);
+    for (int i = 0; i < rig->job->state_count; i++) {
+        const th_state *state = rig->job->states[i];
+        float *values = rig_read(rig, i);
+        th_initialize(&state->initializer, 1, state->name, 0, th_elements(state->shape), values);
+        rig_write(rig, i, values);
+    }
+}
+
+void rig_step(struct rig *rig)
+{
+    th_error error = {0};
+    th_ticket ticket;
+    require_ok(rig->backend->start(rig->device, 0, rig->inputs, rig->outputs, &ticket, &error),
+               error);
+    require_ok(rig->backend->wait(rig->device, ticket, &error), error);
+}
+
+void rig_close(struct rig *rig)
+{
+    rig->backend->close(rig->device);
+    th_graph_destroy(rig->g);
+    th_job_destroy(rig->job);
+    th_arena_free(&rig->arena);
+}
+
+const float *rig_output(const struct rig *rig, const char *name)
+{
+    const th_port *port = th_find_output(rig->program, name);
+    require(port, "no output %s", name);
+    return (const void *)(rig->outputs + port->offset);
+}
+
+float *rig_read(struct rig *rig, int state)
+{
+    th_error error = {0};
+    int64_t bytes = rig->job->states[state]->bytes;
+    float *values = th_arena_alloc(&rig->arena, (size_t)bytes);
+    require_ok(rig->backend->read_state(rig->device, state, 0, bytes, values, &error), error);
+    return values;
+}
+
+void rig_write(struct rig *rig, int state, const float *values)
+{
+    th_error error = {0};
+    int64_t bytes = rig->job->states[state]->bytes;
+    require_ok(rig->backend->write_state(rig->device, state, 0, bytes, values, &error), error);
+}

@@ -1,0 +1,47 @@
+/* Runs one graph on one backend, straight through its table. */
+#ifndef TESTS_UNIT_RIG_H
+#define TESTS_UNIT_RIG_H
+
+#include "unit.h"
+
+#include <trainhost/backend.h>
+#include <trainhost/model.h>
+#include <trainhost/passes.h>
+
+struct target {
+    const char *file;   /* under the build folder */
+    const char *params; /* its section, as YAML */
+    const char *threads;
+};
+
+#define CPU_BACKEND "backends/.libs/backend-cpu.so"
+#define WIDE_BACKEND "tests/.libs/backend-wide.so"
+
+/* The primitives in plain loops, with every composite lowered. */
+extern const struct target reference_target;
+
+struct rig {
+    th_arena arena;
+    const th_backend *backend;
+    th_device *device;
+    th_job *job;
+    th_graph *g; /* build into this, then load */
+    const th_program *program;
+    th_compile_report report;
+    char *inputs, *outputs;
+};
+
+/* False if this processor lacks the target's instruction set. */
+bool rig_open(struct rig *rig, struct target target);
+void rig_compile(struct rig *rig);
+/* Compiles, and gives the weights their initial values. */
+void rig_load(struct rig *rig);
+void rig_step(struct rig *rig);
+void rig_close(struct rig *rig);
+
+const float *rig_output(const struct rig *rig, const char *name);
+/* A copy, which the rig owns. */
+float *rig_read(struct rig *rig, int state);
+void rig_write(struct rig *rig, int state, const float *values);
+
+#endif

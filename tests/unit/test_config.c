@@ -1,0 +1,182 @@
+/* Reading, checking and writing params. */
+#include "unit.h"
+
+#include <trainhost/data.h>
+#include <trainhost/optimizer.h>
+
+static th_arena arena;
+
+static th_config *parsed(const char *yaml)
+{
+    th_error error = {0};
+    th_config *root;
+    require_ok(th_config_parse(&arena, yaml, "test", &root, &error), error);
+    return root;
+}
+
+static th_error check_optimizer(th_config *section)
+{
+    th_error error = {0};
+    if (th_config_check(&arena, section,
+                        (const th_key *[]){th_optimizer_keys, th_schedule_keys, NULL}, &error))
+        th_schedule_check(section, &error);
+    return error;
+}
+
+TEST(rates_parse_however_they_are_spelled)
+{
+    static const char *const spellings[] = {"1e-4",  "1E-4",   "1.e-4", "0.0001",
+                                            ".1e-3", "'1e-4'", "+1e-04"};
+    for (int i = 0; i < TH_COUNT(spellings); i++) {
+        th_config *section = parsed(th_arena_printf(&arena, "learning_rate: %s", spellings[i]));
+        assert_int_equal(check_optimizer(section).status, TH_OK);
+        assert_true(th_learning_rate(section, 0, 1) == 1e-4);
+    }
+}
+
+TEST(what_only_looks_like_a_rate_is_refused)
+{
+    static const char *const wrong[] = {"1e-4x", "0,001", "1e",   "nan",   ".inf",
+                                        "1e999", "-1",    "true", "0x1p-4"};
+    for (int i = 0; i < TH_COUNT(wrong); i++) {
+        th_error error =
+            check_optimizer(parsed(th_arena_printf(&arena, "learning_rate: %s", wrong[i])));
+        require_says(error, "learning_rate: expected a number");
+    }
+}
+
+TEST(anchors_aliases_and_merge_keys_expand)
+{
+    const th_config *root = parsed("{a: &x {p: 1, q: [2, 3]}, b: {<<: *x, p: 10_000}, c: *x}");
+    assert_string_equal(th_config_json(&arena, th_config_get(root, "b")),
+                        "{\"p\": 10000, \"q\": [2, 3]}");
+    assert_true(th_config_equal(th_config_get(root, "a"), th_config_get(root, "c")));
+}
+
+static void require_refused(const char *yaml, const char *cause)
+{
+    th_error error = {0};
+    th_config *root;
+    assert_int_equal(th_config_parse(&arena, yaml, "test", &root, &error), TH_BAD_INPUT);
+    require_says(error, cause);
+}
+
+TEST(yaml_past_the_limits_is_refused)
+{
+    const char *bomb = "k0: &k0 [1, 1, 1, 1]\n", *deep = "";
+    for (int i = 1; i < 40; i++) {
+        bomb = th_arena_printf(&arena, "%sk%d: &k%d [*k%d, *k%d]\n", bomb, i, i, i - 1, i - 1);
+        deep = th_arena_printf(&arena, "[%s]", deep);
+    }
+    require_refused(bomb, "more than 20000 values");
+    require_refused(deep, "nested more than 32 deep");
+    require_refused("a: &a [*a]", "no anchor &a");
+    require_refused("{a: 1, a: 2}", "already set");
+}
+
+static th_config *random_value(struct dice *dice, int depth)
+{
+    static const char *const scalars[] = {
+        "null",   "true", "-17",        "1e-5",           "0.1",        "2.0", "1e300", "'1e-5'",
+        "'true'", "''",   "'a: b # c'", "\"\\n\\t\\\"\"", "'\xC3\xA9'", "'*x'"};
+    static const char *const keys[] = {"a", "b_c", "with space", "1", "x: y"};
+    if (depth > 0 && (depth == 4 || roll(dice, 2)))
+        return parsed(scalars[roll(dice, TH_COUNT(scalars))]);
+    th_config *parent =
+        th_config_new(&arena, depth == 0 || roll(dice, 2) ? TH_MAP : TH_LIST, NULL, NULL);
+    for (int count = roll(dice, 4) + (depth == 0); count > 0; count--) {
+        const char *key = parent->type == TH_MAP ? keys[roll(dice, TH_COUNT(keys))] : NULL;
+        th_config_put(parent, key, random_value(dice, depth + 1));
+    }
+    return parent;
+}
+
+static char *yaml_of(const th_config *root)
+{
+    char *text;
+    size_t length;
+    FILE *stream = open_memstream(&text, &length);
+    th_config_write_yaml(root, stream);
+    fclose(stream);
+    return text;
+}
+
+TEST(random_trees_read_back_as_they_were_written)
+{
+    for (uint32_t seed = 0; seed < 500; seed++) {
+        const th_config *root = random_value(&(struct dice){seed}, 0);
+        char *yaml = yaml_of(root);
+        require(th_config_equal(root, parsed(yaml)), "%s", yaml);
+        require(th_config_equal(root, parsed(th_config_json(&arena, root))), "%s", yaml);
+        free(yaml);
+    }
+}
+
+TEST(mangled_params_are_read_or_refused_with_a_message)
+{
+    static const char sound[] =
+        "betas: [0.9, &b 0.99]\neps: *b\nlearning_rate:\n"
+        "- {scheduler: Linear, initial_learning_rate: 0, end_learning_rate: 1, total_iters: 5}\n"
+        "- scheduler: Constant\n  learning_rate: 1\n";
+    static const char noise[] = "[]{}:,-&*!|>'\"#\n\t 0.e<?%\xFF";
+    int refused = 0;
+    for (uint32_t seed = 0; seed < 5000; seed++) {
+        struct dice dice = {seed};
+        char yaml[sizeof sound];
+        memcpy(yaml, sound, sizeof yaml);
+        for (int change = roll(&dice, 3); change >= 0; change--) {
+            int place = roll(&dice, sizeof sound - 1);
+            yaml[place] = noise[roll(&dice, sizeof noise)];
+        }
+        th_error error = {0};
+        th_config *root;
+        if (th_config_parse(&arena, yaml, "test", &root, &error) == TH_OK && root->type != TH_MAP)
+            continue;
+        error = error.status == TH_OK ? check_optimizer(root) : error;
+        refused += error.status != TH_OK;
+        assert_true(error.status == TH_OK ? th_learning_rate(root, 7, 9) >= 0
+                                          : strncmp(error.message, "test: ", 6) == 0);
+    }
+    assert_in_range(refused, 1000, 4990);
+}
+
+TEST(neighbouring_subsets_share_out_every_item_once)
+{
+    th_subset train, held_out;
+    th_error error = {0};
+    require_ok(th_subset_read(parsed("data_subset: 0.0-0.29, 0.5 - 1"), &train, &error), error);
+    require_ok(th_subset_read(parsed("data_subset: 0.29-0.5"), &held_out, &error), error);
+    assert_int_equal(th_subset_size(&held_out, 100), 21);
+    for (int64_t total = 0; total < 200; total++) {
+        int taken[200] = {0};
+        for (int64_t i = 0; i < th_subset_size(&train, total); i++)
+            taken[th_subset_item(&train, total, i, NULL)]++;
+        for (int64_t i = 0; i < th_subset_size(&held_out, total); i++)
+            taken[th_subset_item(&held_out, total, i, NULL)]++;
+        for (int64_t i = 0; i < total; i++)
+            assert_int_equal(taken[i], 1);
+    }
+    static const char *const wrong[] = {"0.9", "0.5-0.2", "0-2", "0-0.6,0.5-1",
+                                        "a-b", "0-1,",    "''"};
+    for (int i = 0; i < TH_COUNT(wrong); i++)
+        assert_int_equal(
+            th_subset_read(parsed(th_arena_printf(&arena, "data_subset: %s", wrong[i])), &train,
+                           &error),
+            TH_BAD_INPUT);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rates_parse_however_they_are_spelled),
+        cmocka_unit_test(what_only_looks_like_a_rate_is_refused),
+        cmocka_unit_test(anchors_aliases_and_merge_keys_expand),
+        cmocka_unit_test(yaml_past_the_limits_is_refused),
+        cmocka_unit_test(random_trees_read_back_as_they_were_written),
+        cmocka_unit_test(mangled_params_are_read_or_refused_with_a_message),
+        cmocka_unit_test(neighbouring_subsets_share_out_every_item_once),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    th_arena_free(&arena);
+    return failed;
+}

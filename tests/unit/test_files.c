@@ -1,0 +1,120 @@
+/* What the SDK reads from disk: safetensors, and the limits of cgroups. */
+#include "unit.h"
+
+#include <ftw.h>
+#include <libgen.h>
+#include <trainhost/safetensors.h>
+
+static char folder[] = "/tmp/trainhost-test-XXXXXX";
+
+static th_path put(const char *name, const void *data, size_t bytes)
+{
+    th_error error = {0};
+    th_path path = th_path_of("%s/%s", folder, name), parent = path;
+    require_ok(th_make_folder(dirname(parent.text), &error), error);
+    FILE *file = fopen(path.text, "w");
+    require(file, "cannot create %s", path.text);
+    fwrite(data, 1, bytes, file);
+    fclose(file);
+    return path;
+}
+
+static void put_text(const char *name, const char *text)
+{
+    put(name, text, strlen(text));
+}
+
+TEST(the_tightest_limit_above_a_cgroup_counts)
+{
+    put_text("v2/proc/self/cgroup", "0::/pod/job\n");
+    put_text("v2/sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+    put_text("v2/sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
+    put_text("v2/sys/fs/cgroup/pod/memory.max", "5000000000\n");
+    put_text("v2/sys/fs/cgroup/pod/job/memory.max", "6000000000\n");
+    assert_int_equal(th_cgroup_cores(th_path_of("%s/v2", folder).text), 3);
+    assert_int_equal(th_cgroup_memory(th_path_of("%s/v2", folder).text), 5000000000);
+}
+
+TEST(a_version_1_container_sees_its_limit_at_the_top)
+{
+    put_text("v1/proc/self/cgroup", "4:memory:/docker/x\n3:cpuset:/\n2:cpu,cpuacct:/docker/x\n");
+    put_text("v1/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+    put_text("v1/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    assert_int_equal(th_cgroup_cores(th_path_of("%s/v1", folder).text), 1);
+    assert_int_equal(th_cgroup_memory(th_path_of("%s/v1", folder).text), 0);
+    put_text("v1/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(th_cgroup_cores(th_path_of("%s/v1", folder).text), 0);
+}
+
+static char *sound_safetensors(size_t *length)
+{
+    th_stored_tensor tensors[] = {{"b", "F32", TH_SHAPE(2, 3), 0, 24},
+                                  {"a", "U8", TH_SHAPE(5), 24, 5}};
+    th_safetensors content = {2, 1, tensors, &(th_metadata){"key", "a \"value\""}};
+    th_error error = {0};
+    char *bytes;
+    FILE *stream = open_memstream(&bytes, length);
+    require_ok(th_safetensors_write_header(&content, stream, &error), error);
+    fprintf(stream, "%24sbytes", "");
+    fclose(stream);
+    return bytes;
+}
+
+TEST(safetensors_read_back)
+{
+    size_t length;
+    char *bytes = sound_safetensors(&length), data[4] = "";
+    th_safetensors file;
+    th_error error = {0};
+    require_ok(th_safetensors_open(&file, put("sound", bytes, length).text, &error), error);
+    assert_string_equal(th_safetensors_metadata(&file, "key"), "a \"value\"");
+    require_ok(th_safetensors_read(&file, th_safetensors_find(&file, "a"), 2, 3, data, &error),
+               error);
+    assert_string_equal(data, "tes");
+    th_safetensors_close(&file);
+    free(bytes);
+}
+
+TEST(mangled_safetensors_are_refused_or_lie_within_the_file)
+{
+    for (uint32_t seed = 0; seed < 2000; seed++) {
+        struct dice dice = {seed};
+        size_t length;
+        char *bytes = sound_safetensors(&length), data[256];
+        int place = roll(&dice, (int)length);
+        bool cut = seed % 4 == 0;
+        bytes[place] =
+            (char)(seed % 2 ? bytes[place] ^ 1 << roll(&dice, 8) : '0' + roll(&dice, 10));
+        th_safetensors file;
+        th_error error = {0};
+        th_status status = th_safetensors_open(
+            &file, put("mangled", bytes, cut ? (size_t)place : length).text, &error);
+        assert_true(status == TH_DAMAGED || (status == TH_OK && !cut));
+        for (int i = 0; status == TH_OK && i < file.tensor_count; i++)
+            require_ok(th_safetensors_read(&file, &file.tensors[i], 0, file.tensors[i].bytes, data,
+                                           &error),
+                       error);
+        th_safetensors_close(&file);
+        free(bytes);
+    }
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk)
+{
+    (void)about, (void)kind, (void)walk;
+    return remove(path);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_tightest_limit_above_a_cgroup_counts),
+        cmocka_unit_test(a_version_1_container_sees_its_limit_at_the_top),
+        cmocka_unit_test(safetensors_read_back),
+        cmocka_unit_test(mangled_safetensors_are_refused_or_lie_within_the_file),
+    };
+    if (!mkdtemp(folder))
+        return 1;
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0 || failed;
+}
