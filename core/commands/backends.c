@@ -17,8 +17,10 @@ struct listing {
 
 static void print_text(const struct listing *l)
 {
-    printf("%-10s %s%s\n", l->file->name, l->reason ? "cannot run: " : "",
-           l->reason ? l->reason : l->file->table->summary);
+    if (l->reason)
+        printf("%-10s cannot run: %s\n", l->file->name, l->reason);
+    else if (l->file->table)
+        printf("%-10s %s\n", l->file->name, l->file->table->summary);
     for (int i = 0; i < l->count; i++)
         printf("%10s device %d: %s, %s\n", "", i, l->devices[i].name,
                th_bytes_text(l->devices[i].memory_bytes).text);

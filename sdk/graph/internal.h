@@ -77,7 +77,8 @@ static inline th_value graph_poison(const th_graph *g)
 /* Appends to one of the graph's arrays, unless memory has run out. */
 #define GRAPH_APPEND(g, array, count, item)                                                        \
     do {                                                                                           \
-        void *grown = th_arena_grow(&(g)->arena, (g)->array, (g)->count, sizeof *(g)->array);      \
+        void *grown =                                                                              \
+            th_arena_grow(&(g)->arena, (g)->array, (g)->count, sizeof(__typeof__(item)));          \
         if (grown) {                                                                               \
             (g)->array = grown;                                                                    \
             (g)->array[(g)->count++] = (item);                                                     \
@@ -87,8 +88,8 @@ static inline th_value graph_poison(const th_graph *g)
 /* ---- job.c */
 
 /* The number of the state with this name, added if it is new; -1 if memory has run out. */
-int job_add_state(th_job *job, const th_state *state);
-bool job_add_program(th_job *job, const th_program *program);
+int job_add_state(th_job *public, const th_state *state);
+bool job_add_program(th_job *public, const th_program *program);
 th_arena *job_arena(th_job *job);
 
 /* ---- graph.c */

@@ -7,6 +7,9 @@
 
 enum { MAX_NAME = 64, LIKELY_TYPO = 3 };
 
+/* A maximum this large is mentioned only to someone who passes it. */
+enum { SELDOM_REACHED = 1 << 20 };
+
 const th_key *th_key_find(const th_key *const *tables, const char *name)
 {
     for (; *tables; tables++)
@@ -61,8 +64,9 @@ static const char *range_of(th_arena *arena, const th_key *key)
                         : key->flags & TH_KEY_NOT_NEGATIVE ? " of 0 or more"
                         : key->flags & TH_KEY_BELOW_ONE    ? " of 0 or more and under 1"
                                                            : "";
-    return key->maximum ? th_arena_printf(arena, "%s, at most %lld", range, (long long)key->maximum)
-                        : range;
+    bool shown = key->maximum && key->maximum < SELDOM_REACHED;
+    return shown ? th_arena_printf(arena, "%s, at most %lld", range, (long long)key->maximum)
+                 : range;
 }
 
 static const char *either(th_arena *arena, const char *so_far, const char *next)
@@ -150,6 +154,11 @@ static bool check_value(th_arena *arena, th_config *value, const th_key *key, th
                th_config_check(arena, value, (const th_key *[]){key->members, NULL}, error);
     if (value->text && coerce_scalar(arena, value, key))
         return true;
+    if (key->maximum && value->number > (double)key->maximum) {
+        th_config_fail(error, value, NULL, "%s is too large; the most is %lld", value->text,
+                       (long long)key->maximum);
+        return false;
+    }
     const char *found = value->text             ? th_arena_printf(arena, "\"%.80s\"", value->text)
                         : value->type == TH_MAP ? "a map"
                                                 : "a list";

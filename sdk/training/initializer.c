@@ -101,9 +101,12 @@ static double normal_quantile(double share)
         return -normal_quantile(1 - share);
     share = fmax(share, 1e-300);
     double z = -sqrt(-2 * log(share));
-    for (double move = 1; move > 1e-9; z += move) {
+    for (int round = 0; round < 20; round++) {
         double below = normal_share(z), density = exp(-z * z / 2) * M_2_SQRTPI * M_SQRT1_2 / 2;
-        move = log(share / below) * below / density;
+        double move = log(share / below) * below / density;
+        z += move;
+        if (move < 1e-9)
+            break;
     }
     return z;
 }

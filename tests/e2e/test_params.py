@@ -27,10 +27,9 @@ def test_all_faults_come_at_once_with_their_lines(tmp_path):
     (tmp_path / "p.yaml").write_text(FAULTY)
     lines = trainhost("-p", "p.yaml", cwd=tmp_path, status=2).stderr.splitlines()
     assert sorted(lines) == [
-        'p.yaml:10: train_input.batch_size: expected an integer above 0, at most 2147483647, not "0"',
+        'p.yaml:10: train_input.batch_size: expected an integer above 0, not "0"',
         "p.yaml:11: runconfg: unknown section; did you mean runconfig?",
-        "p.yaml:12: runconfig.max_steps: expected an integer above 0, at most 1099511627776, "
-        'not "2.5"',
+        'p.yaml:12: runconfig.max_steps: expected an integer above 0, not "2.5"',
         "p.yaml:3: model.hiden_size: unknown key; did you mean hidden_size?",
         "p.yaml:4: model.num_heads: num_heads (4) does not divide hidden_size (30); "
         "change one of them",

@@ -16,8 +16,8 @@ void KERNEL(norm)(const struct norm_rows *rows);
 void KERNEL(norm_gradient)(const struct norm_rows *rows);
 void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count);
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
-void KERNEL(attention)(const struct attention_group *group, float *workspace);
-void KERNEL(attention_gradient)(const struct attention_group *group, float *workspace);
+void KERNEL(attention)(const struct attention_group *a, float *workspace);
+void KERNEL(attention_gradient)(const struct attention_group *a, float *workspace);
 struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                       bool gradient);
 void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);

@@ -140,7 +140,7 @@ th_status corpus_read(const struct corpus *corpus, int64_t offset, int64_t bytes
 const char *corpus_place(struct corpus *corpus, int64_t offset)
 {
     const struct corpus_file *file = file_at(corpus, offset);
-    char piece[1 << 14];
+    char piece[1 << 14] = "";
     int64_t line = 1;
     for (int64_t at = file->start; at < offset; at += (int64_t)sizeof piece) {
         int64_t some = th_min(sizeof piece, offset - at);

@@ -20,6 +20,6 @@ struct th_model {
     th_initializer embedding_first, inner_first, residual_first, head_first;
 };
 
-void gpt_build(const th_model *model, th_graph *g, th_build request);
+void gpt_build(const th_model *is, th_graph *g, th_build request);
 
 #endif
