@@ -4,17 +4,24 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <time.h>
 #include <unistd.h>
 
 static atomic_bool deferring;
 static atomic_int received;
+static atomic_long received_at;
 
+/* Ctrl-C again gives up on saving. Not at once, though: some launchers send a signal twice. */
 static void on_signal(int number)
 {
-    if (!deferring)
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!deferring || (number == SIGINT && received && now.tv_sec > received_at + 1))
         _exit(128 + number);
-    if (!received)
+    if (!received) {
+        received_at = now.tv_sec;
         received = number;
+    }
 }
 
 void stop_install(void)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <trainhost/backend.h>
 #include <trainhost/reference.h>
 
@@ -90,7 +91,8 @@ static const th_key keys[] = {
     {"kernels", TH_STRING, 0, "auto", "The instruction set of the kernels other than OpenBLAS's.",
      .choices = "auto|avx512|avx2|portable"},
     {"memory_gib", TH_NUMBER, TH_KEY_POSITIVE,
-     .help = "Plan for this much memory, not the machine's or the cgroup's.", .maximum = 1 << 30},
+     .help = "Plan for this much memory, not 90% of the machine's or the cgroup's.",
+     .maximum = 1 << 30},
     {0},
 };
 
@@ -114,19 +116,37 @@ static th_status list_devices(th_device_info *devices, int capacity, int *count,
     return TH_OK;
 }
 
+/* What a job may plan for. A tenth is left for batches, libraries and the system. OpenBLAS also
+ * maps 128 MiB for each thread, little of it used, and retries for ever if ulimit -v refuses. */
+static th_status find_limit(const th_config *params, int threads, int64_t *limit, th_error *error)
+{
+    double given = th_config_number(params, "memory_gib");
+    *limit = given > 0 ? (int64_t)(given * 0x1p30) : th_usable_memory() / 10 * 9;
+    int64_t reserved = (256 + 144 * (int64_t)threads) << 20;
+    struct rlimit space;
+    if (getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur > INT64_MAX)
+        return TH_OK;
+    *limit = th_min(*limit, (int64_t)space.rlim_cur - reserved);
+    if (*limit > 0)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "ulimit -v allows %s, and %d thread(s) alone need %s of address space; raise "
+                   "it, or lower OMP_NUM_THREADS",
+                   th_bytes_text((int64_t)space.rlim_cur).text, threads,
+                   th_bytes_text(reserved).text);
+}
+
 static th_status open_device(const th_host *host, const th_config *params, th_device **device,
                              th_error *error)
 {
     th_device opened = {.host = host,
                         .kernels = kernels_named(th_config_string(params, "kernels")),
-                        .composites = th_config_bool(params, "composites"),
-                        .limit_bytes = th_usable_memory()};
+                        .composites = th_config_bool(params, "composites")};
     if (!opened.kernels)
         return th_config_fail(error, params, "kernels", "this processor lacks %s; use auto",
                               th_config_string(params, "kernels"));
-    if (th_config_get(params, "memory_gib"))
-        opened.limit_bytes = (int64_t)(th_config_number(params, "memory_gib") * 0x1p30);
     TH_TRY(parallel_default_threads(&opened.threads, error));
+    TH_TRY(find_limit(params, opened.threads, &opened.limit_bytes, error));
     if (!(*device = malloc(sizeof opened)))
         return th_out_of_memory(error);
     **device = opened;

@@ -13,10 +13,9 @@ struct position {
     int64_t optimizer_step, schedule_step;
     int64_t epoch, epoch_offset; /* the next sample, in that epoch's order */
     int64_t epoch_samples;
-    int64_t first_step; /* where this model_dir's training began */
+    int64_t first_step, first_epoch; /* where this model_dir's training began */
     int64_t end_step;
     int64_t micro_batch_size;
-    int64_t evaluation_due; /* a stop cut this step's evaluation short */
 };
 
 struct checkpoint_facts {

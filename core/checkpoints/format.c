@@ -11,9 +11,10 @@ const struct position_key position_keys[] = {
     {"epoch_offset", offsetof(struct position, epoch_offset)},
     {"epoch_samples", offsetof(struct position, epoch_samples)},
     {"first_step", offsetof(struct position, first_step)},
+    {"first_epoch", offsetof(struct position, first_epoch)},
     {"end_step", offsetof(struct position, end_step)},
     {"micro_batch_size", offsetof(struct position, micro_batch_size)},
-    {"evaluation_due", offsetof(struct position, evaluation_due)},
+
     {0},
 };
 

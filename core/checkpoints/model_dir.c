@@ -81,6 +81,34 @@ th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error
     return delete_oldest(model_dir, ".mdl", keep, error);
 }
 
+static th_path marker_path(const char *model_dir)
+{
+    return th_path_of("%s/.evaluation_owed", model_dir);
+}
+
+th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *error)
+{
+    th_path path = marker_path(model_dir);
+    if (step < 0)
+        return unlink(path.text) == 0 || errno == ENOENT
+                   ? TH_OK
+                   : th_fail_errno(error, TH_FAILED, path.text, "delete");
+    th_draft marker;
+    TH_TRY(th_draft_open(&marker, path.text, error));
+    fprintf(marker.stream, "%lld\n", (long long)step);
+    return th_draft_commit(&marker, error);
+}
+
+bool evaluation_is_owed(const char *model_dir, int64_t step)
+{
+    FILE *marker = fopen(marker_path(model_dir).text, "re");
+    char line[32];
+    bool owed = marker && fgets(line, sizeof line, marker) && strtoll(line, NULL, 10) == step;
+    if (marker)
+        fclose(marker);
+    return owed;
+}
+
 static th_status copy_metrics(const char *model_dir, const char *folder, th_error *error)
 {
     FILE *from = fopen(th_path_of("%s/metrics.jsonl", model_dir).text, "re");
@@ -97,20 +125,22 @@ static th_status copy_metrics(const char *model_dir, const char *folder, th_erro
 static th_status move_aside(const char *model_dir, struct checkpoint_list list, int64_t from,
                             th_error *error)
 {
-    th_path folder = {""};
+    struct stat metrics;
+    bool has_metrics =
+        stat(th_path_of("%s/metrics.jsonl", model_dir).text, &metrics) == 0 && metrics.st_size > 0;
+    bool has_checkpoints = list.count > 0 && list.steps[list.count - 1] >= from;
+    if (!has_checkpoints && !(from == 0 && has_metrics))
+        return TH_OK;
+    th_path folder;
+    TH_TRY(make_dated_folder(th_path_of("%s/replaced", model_dir).text, &folder, error));
+    TH_TRY(copy_metrics(model_dir, folder.text, error));
     for (int i = 0; i < list.count; i++) {
-        if (list.steps[i] < from)
-            continue;
-        if (!folder.text[0]) {
-            TH_TRY(make_dated_folder(th_path_of("%s/replaced", model_dir).text, &folder, error));
-            TH_TRY(copy_metrics(model_dir, folder.text, error));
-        }
         th_path path = checkpoint_path(model_dir, list.steps[i]);
-        if (rename(path.text, checkpoint_path(folder.text, list.steps[i]).text) != 0)
+        if (list.steps[i] >= from &&
+            rename(path.text, checkpoint_path(folder.text, list.steps[i]).text) != 0)
             return th_fail_errno(error, TH_FAILED, path.text, "move");
     }
-    if (folder.text[0])
-        log_line(TH_WARNING, "Moved the checkpoints that this run replaces to %s", folder.text);
+    log_line(TH_WARNING, "What this run replaces is kept in %s", folder.text);
     return TH_OK;
 }
 

@@ -19,8 +19,15 @@ th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkp
 th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error);
 
 /* Moves checkpoints from step `from` on into a new folder under
- * replaced/, with a copy of metrics.jsonl. Does nothing if there are none. */
+ * replaced/, with a copy of metrics.jsonl. From step 0, that copy is made even if there are none.
+ */
 th_status set_checkpoints_aside(const char *model_dir, int64_t from, th_error *error);
+
+/* A checkpoint is saved before its step's evaluation, so that a failure there loses nothing. A
+ * marker file beside it tells a resume that the evaluation is still owed. A step of -1 clears it.
+ */
+th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *error);
+bool evaluation_is_owed(const char *model_dir, int64_t step);
 
 /* Creates the folder and claims it for this training until `*lock` is closed, or the process ends.
  * Clears away the half-written checkpoints of a killed run. */

@@ -25,6 +25,15 @@ struct generator {
     int64_t length, fed; /* the tokens in it, and how many of them the model has seen */
 };
 
+/* A checkpoint may come from anyone, so it can name an installed plugin but never a file to run. */
+static th_status expect_installed(const struct generator *gen, const char *name, th_error *error)
+{
+    if (!strpbrk(name, "/."))
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT, "%s: names the plugin %s by path, so it is not loaded",
+                   gen->checkpoint.file.path, name);
+}
+
 static th_status open_model(struct generator *gen, const char *path, th_error *error)
 {
     struct setup *setup = &gen->setup;
@@ -36,6 +45,10 @@ static th_status open_model(struct generator *gen, const char *path, th_error *e
     th_config_put(
         setup->root, "model",
         th_config_copy(setup->arena, th_config_get(gen->checkpoint.facts.params, "model")));
+    const char *name = gen->checkpoint.facts.model;
+    TH_TRY(expect_installed(gen, name, error));
+    th_config_put(setup_section(setup, "model", error), "name",
+                  th_config_new(setup->arena, TH_STRING, name, NULL));
     if (!model_find(setup, error) || !model_create(setup, error) || error->status != TH_OK)
         return error->status != TH_OK ? error->status : th_out_of_memory(error);
     if (!setup->model.info.decodes)
@@ -48,9 +61,10 @@ static th_status open_tokenizer(struct generator *gen, th_error *error)
 {
     TH_TRY(checkpoint_restore_assets(&gen->checkpoint, error));
     size_t bytes;
-    const char *name = host.asset(TH_TOKENIZER_ASSET, &bytes);
+    const char *kept = host.asset(TH_TOKENIZER_ASSET, &bytes), *name = kept ? kept : "default";
+    TH_TRY(expect_installed(gen, name, error));
     const th_plugin *plugin;
-    TH_TRY(host.find(TH_PLUGIN_TOKENIZER, name ? name : "default", &plugin, error));
+    TH_TRY(host.find(TH_PLUGIN_TOKENIZER, name, &plugin, error));
     const th_tokenizer_table *table = (const th_tokenizer_table *)plugin;
     TH_TRY(table->create(&host, &gen->tokenizer, error));
     gen->tokens = table;

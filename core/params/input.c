@@ -71,7 +71,7 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
         return false;
 
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
-    th_data_request request = {input->params, input->training, setup->seed};
+    th_data_request request = {input->params, input->training, setup->seed, setup->model_dir};
     th_error problem = {0};
     th_status status = input->table->create(&host, &request, &input->dataset, defaults, &problem);
     if (status != TH_OK)
@@ -99,7 +99,7 @@ th_status input_load(struct input *input, th_error *error)
     int64_t samples = input->info.samples;
     if (samples < 1)
         return th_config_fail(error, input->params, NULL, "the data has no samples; give it more");
-    if (input_batches(input) == 0)
+    if (input_batches(input, 0) == 0)
         return th_config_fail(error, input->params, "batch_size",
                               "the data has %lld sample%s, fewer than one batch of %lld; give it "
                               "more data, or lower batch_size",
@@ -108,8 +108,9 @@ th_status input_load(struct input *input, th_error *error)
     return TH_OK;
 }
 
-int64_t input_batches(const struct input *input)
+int64_t input_batches(const struct input *input, int64_t from)
 {
-    return input->drop_last ? input->info.samples / input->batch_size
-                            : th_divide_up(input->info.samples, input->batch_size);
+    int64_t samples = th_max(0, input->info.samples - from);
+    return input->drop_last ? samples / input->batch_size
+                            : th_divide_up(samples, input->batch_size);
 }

@@ -73,6 +73,7 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
 void input_fit_model(const struct setup *setup, struct input *input, th_error *error);
 /* Opens the data, once the fields are known. */
 th_status input_load(struct input *input, th_error *error);
-int64_t input_batches(const struct input *input);
+/* The batches in an epoch, from this sample of it on. */
+int64_t input_batches(const struct input *input, int64_t from);
 
 #endif

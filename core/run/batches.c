@@ -52,7 +52,7 @@ static th_status fill(struct batches *b, struct batch *batch, th_error *error)
 {
     const struct input *input = b->input;
     int64_t samples = input->info.samples;
-    if (samples - b->cursor.offset < (input->drop_last ? input->batch_size : 1))
+    if (input_batches(input, b->cursor.offset) == 0)
         b->cursor = (struct cursor){b->cursor.epoch + 1, 0};
     batch->rows = th_min(input->batch_size, samples - b->cursor.offset);
     for (int f = 0; f < input->field_count; f++)

@@ -194,7 +194,7 @@ th_status check_fit(const th_compile_report *report, th_error *error)
                    th_bytes_text(report->peak_bytes).text, th_bytes_text(report->limit_bytes).text);
 }
 
-th_status write_compile_report(const struct run *run, th_error *error)
+th_status write_compile_report(const struct run *run, const char *path, th_error *error)
 {
     const th_compile_report *report = &run->report;
     json_t *content = json_pack(
@@ -204,6 +204,5 @@ th_status write_compile_report(const struct run *run, th_error *error)
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
         (json_int_t)main_input(run)->micro_batch_size, "replicas", run->replicas);
-    return write_json(th_path_of("%s/compile_report.json", run->setup.model_dir).text, content,
-                      error);
+    return write_json(path, content, error);
 }

@@ -95,7 +95,7 @@ th_status evaluate(struct run *run, bool *finished, th_error *error)
     const struct input *input = &run->setup.eval;
     int64_t limit = th_config_integer(run->setup.run, "eval_steps");
     struct evaluator e = {run, meter_start(),
-                          th_min(input_batches(input), limit ? limit : INT64_MAX)};
+                          th_min(input_batches(input, 0), limit ? limit : INT64_MAX)};
     struct batches *batches;
     *finished = false;
     TH_TRY(batches_start(input, (struct cursor){0, 0}, e.batches, &batches, error));

@@ -4,7 +4,6 @@
 #include "run.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #define ELSEWHERE                                                                                  \
     "choose another model_dir with -o, and add --checkpoint_path to start from this checkpoint"
@@ -35,8 +34,7 @@ static const char *model_difference(const struct setup *setup, const struct chec
     return NULL;
 }
 
-static th_status check_same_model(const struct run *run, const struct checkpoint *own,
-                                  th_error *error)
+th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error)
 {
     const char *difference =
         own->foreign ? "trainhost did not write it" : model_difference(&run->setup, &own->facts);
@@ -50,6 +48,9 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
 {
     TH_TRY(checkpoint_open_any(&run->source, path, error));
     run->states = run->source.foreign ? STATE_MODEL : run->setup.states_to_load;
+    if (!run->setup.trains && !(run->states & STATE_MODEL))
+        return th_config_fail(error, run->setup.run, "load_checkpoint_states",
+                              "leaves nothing to evaluate; add model");
     if (!run->setup.trains)
         run->states &= STATE_MODEL | STATE_STEP;
     const char *difference =
@@ -158,6 +159,20 @@ static void log_source(const struct run *run)
         log_line(TH_INFO, "Params that differ from the checkpoint's: %s", changes);
 }
 
+/* Moments that start afresh, after a change of optimizer, need their bias correction afresh too. */
+static bool loads_moments(const struct run *run)
+{
+    bool has_moments = false;
+    for (int i = 0; run->states & STATE_OPTIMIZER && i < run->job->state_count; i++) {
+        const th_state *state = run->job->states[i];
+        has_moments |= state->kind == TH_STATE_OPTIMIZER;
+        if (state->kind == TH_STATE_OPTIMIZER &&
+            th_safetensors_find(&run->source.file, state->name))
+            return true;
+    }
+    return run->states & STATE_OPTIMIZER && !has_moments;
+}
+
 static void take_position(struct run *run)
 {
     const struct checkpoint_facts *facts = &run->source.facts;
@@ -165,10 +180,11 @@ static void take_position(struct run *run)
     const th_data_info *data = &run->setup.train.info;
     struct position *position = &run->position;
     position->step = run->states & STATE_STEP ? saved->step : 0;
-    position->optimizer_step = run->states & STATE_OPTIMIZER ? saved->optimizer_step : 0;
+    position->optimizer_step = loads_moments(run) ? saved->optimizer_step : 0;
     position->schedule_step = run->states & STATE_SCHEDULE ? saved->schedule_step : 0;
     position->first_step = run->resumed ? saved->first_step : position->step;
-    position->evaluation_due = run->resumed && saved->evaluation_due;
+    run->evaluation_due = run->resumed && run->setup.mode == MODE_TRAIN_AND_EVAL &&
+                          evaluation_is_owed(run->setup.model_dir, saved->step);
     if (!(run->states & STATE_DATA) || run->dry)
         return;
     if (facts->data_fingerprint == data->fingerprint && saved->epoch_samples == data->samples) {
@@ -178,6 +194,21 @@ static void take_position(struct run *run)
         position->epoch = facts->data_fingerprint == data->fingerprint ? saved->epoch + 1 : 0;
         log_line(TH_INFO, "The samples are not the checkpoint's, so a new epoch starts");
     }
+    bool at_its_end = input_batches(&run->setup.train, position->epoch_offset) == 0;
+    position->first_epoch = run->resumed ? saved->first_epoch : position->epoch + at_its_end;
+}
+
+/* Counts from the place in the data, which holds even if batch_size has changed on the way. */
+static int64_t end_of_epochs(const struct run *run, int64_t epochs)
+{
+    const struct position *at = &run->position;
+    const struct input *train = &run->setup.train;
+    int64_t each = th_config_integer(run->setup.run, "steps_per_epoch");
+    if (each)
+        return at->first_step + epochs * each;
+    int64_t later_epochs = th_max(-1, at->first_epoch + epochs - at->epoch - 1);
+    return at->step + input_batches(train, at->epoch_offset) +
+           later_epochs * th_min(input_batches(train, 0), INT64_C(1) << 40);
 }
 
 /* The smallest of the limits that are set. */
@@ -188,16 +219,12 @@ static int64_t end_step(const struct run *run)
     int64_t end = INT64_MAX, steps = th_config_integer(params, "num_steps");
     if (steps) {
         const th_config *earlier = th_config_get(run->source.facts.params, "runconfig");
-        bool interrupted = run->resumed &&
-                           (saved->step < saved->end_step || saved->evaluation_due) &&
+        bool interrupted = run->resumed && (saved->step < saved->end_step || run->evaluation_due) &&
                            th_config_integer(earlier, "num_steps") == steps;
         end = interrupted ? saved->end_step : run->position.step + steps;
     }
-    if (th_config_get(params, "num_epochs")) {
-        int64_t each = th_config_integer(params, "steps_per_epoch");
-        each = each ? each : th_min(input_batches(&run->setup.train), INT64_C(1) << 40);
-        end = run->position.first_step + th_config_integer(params, "num_epochs") * each;
-    }
+    if (th_config_get(params, "num_epochs"))
+        end = end_of_epochs(run, th_config_integer(params, "num_epochs"));
     return th_config_get(params, "max_steps") ? th_min(end, th_config_integer(params, "max_steps"))
                                               : end;
 }
@@ -228,20 +255,13 @@ th_status plan_start(struct run *run, th_error *error)
     return TH_OK;
 }
 
-static bool is_same_file(int open_file, const char *path)
-{
-    struct stat a, b;
-    return fstat(open_file, &a) == 0 && stat(path, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 /* A start from one of model_dir's own checkpoints keeps that one and those before it. */
 th_status make_way(const struct run *run, th_error *error)
 {
     const char *model_dir = run->setup.model_dir;
     int64_t step = run->position.step;
     if (run->source.open &&
-        is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
+        th_is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
         return set_checkpoints_aside(model_dir, step + 1, error);
     return set_checkpoints_aside(model_dir, 0, error);
 }

@@ -53,7 +53,9 @@ static th_status open_outputs(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
     const th_plugin *backend = &setup->device.backend->plugin;
-    TH_TRY(write_compile_report(run, error));
+    th_path report = th_path_of("%s/compile_report.json", setup->model_dir);
+    if (setup->trains || run->dry || !th_path_exists(report.text)) /* keep the training's */
+        TH_TRY(write_compile_report(run, report.text, error));
     th_run_info info = {.params = setup->root,
                         .model_dir = setup->model_dir,
                         .backend = backend->name,
@@ -77,7 +79,14 @@ static th_status restore(struct run *run, th_error *error)
 static th_status evaluate_checkpoint(struct run *run, const char *path, th_error *error)
 {
     checkpoint_close(&run->source);
-    TH_TRY(checkpoint_open(&run->source, path, error));
+    th_status status = checkpoint_open(&run->source, path, error);
+    if (status == TH_DAMAGED) {
+        log_line(TH_WARNING, "%s; it is not evaluated", error->message);
+        th_error_clear(error);
+        return TH_OK;
+    }
+    TH_TRY(status);
+    TH_TRY(check_same_model(run, &run->source, error));
     run->states = STATE_MODEL;
     run->position.step = run->source.facts.position.step;
     TH_TRY(match_source(run, error));
@@ -154,6 +163,8 @@ static th_status execute(struct run *run, th_error *error)
         TH_TRY(evaluate(run, &(bool){false}, error));
     for (int i = 0; i < all.count && !stop_signal(); i++)
         TH_TRY(evaluate_checkpoint(run, checkpoint_path(folder, all.steps[i]).text, error));
+    if (all.count > 0 && run->performance.samples == 0 && !stop_signal())
+        return th_fail(error, TH_DAMAGED, "%s: no checkpoint there is good", folder);
     double seconds = th_seconds() - began;
     TH_TRY(write_performance(run, seconds, error));
     TH_TRY(reporters_close(&run->reporters, error));
@@ -176,10 +187,10 @@ static th_status carry_out(struct run *run, th_error *error)
     }
     if (run->dry)
         return open_outputs(run, error);
-    if (setup->trains && at->step >= at->end_step && !(at->evaluation_due && setup->evaluates)) {
+    if (setup->trains && at->step >= at->end_step && !run->evaluation_due) {
         log_line(TH_INFO,
-                 "Training is already complete at step %lld; raise the run's length to go on",
-                 (long long)at->step);
+                 "Training is already complete at step %lld; raise the run's length to go on%s",
+                 (long long)at->step, setup->evaluates ? ", or evaluate with --mode eval" : "");
         return TH_OK;
     }
     return execute(run, error);

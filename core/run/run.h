@@ -21,6 +21,7 @@ struct run {
     unsigned states;          /* what it takes from that */
     bool resumed;             /* the source is model_dir's own newest */
     struct position position;
+    bool evaluation_due; /* at this step, and not yet done */
 
     struct queue *queue;
     struct reporters reporters;
@@ -37,7 +38,7 @@ th_status run_params(th_arena *arena, th_config *root, double started, th_error 
 th_status compile_job(struct run *run, th_error *error);
 /* Refuses a job that needs more memory than the device has. */
 th_status check_fit(const th_compile_report *report, th_error *error);
-th_status write_compile_report(const struct run *run, th_error *error);
+th_status write_compile_report(const struct run *run, const char *path, th_error *error);
 
 /* ---- resume.c: the rules for reruns */
 
@@ -45,6 +46,8 @@ th_status write_compile_report(const struct run *run, th_error *error);
 th_status choose_source(struct run *run, th_error *error);
 /* Checks the source against the job and the data, and sets the position. */
 th_status plan_start(struct run *run, th_error *error);
+/* Refuses a checkpoint that was written for another model. */
+th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error);
 /* Refuses a checkpoint whose tensors are not the job's. */
 th_status match_source(const struct run *run, th_error *error);
 /* Moves aside the checkpoints that this training is about to replace. */

@@ -81,14 +81,20 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
     return report_progress(&run->reporters, &progress, error);
 }
 
-static th_status start_step(struct trainer *t, th_error *error)
+static th_status next_batch(struct trainer *t, const struct batch **batch, th_error *error)
+{
+    const struct setup *setup = &t->run->setup;
+    int64_t step = t->run->position.step;
+    TH_TRY(batches_next(t->batches, batch, error));
+    if (step - t->first_step < th_config_integer(setup->run, "save_stream"))
+        return batch_save(&setup->train, *batch, setup->model_dir, step + 1, error);
+    return TH_OK;
+}
+
+static th_status start_step(struct trainer *t, const struct batch *batch, th_error *error)
 {
     const struct setup *setup = &t->run->setup;
     struct position *at = &t->run->position;
-    const struct batch *batch;
-    TH_TRY(batches_next(t->batches, &batch, error));
-    if (at->step - t->first_step < th_config_integer(setup->run, "save_stream"))
-        TH_TRY(batch_save(&setup->train, batch, setup->model_dir, at->step + 1, error));
     int64_t schedule_end = at->schedule_step + (at->end_step - at->step);
     struct order order = {at->step + 1, at->optimizer_step,
                           th_learning_rate(setup->optimizer, at->schedule_step, schedule_end),
@@ -99,7 +105,7 @@ static th_status start_step(struct trainer *t, th_error *error)
     at->schedule_step++;
     at->epoch = batch->next.epoch;
     at->epoch_offset = batch->next.offset;
-    at->evaluation_due =
+    t->run->evaluation_due =
         setup->evaluates && is_due(t->run, at->step, steps_between_evaluations(t->run));
     return TH_OK;
 }
@@ -110,6 +116,8 @@ static th_status save(struct trainer *t, th_error *error)
     struct run *run = t->run;
     const struct setup *setup = &run->setup;
     int64_t step = run->position.step, keep = th_config_integer(setup->run, "max_checkpoints");
+    if (run->evaluation_due)
+        TH_TRY(mark_evaluation_owed(setup->model_dir, step, error));
     th_path path = checkpoint_path(setup->model_dir, step);
     th_arena arena = {0};
     struct checkpoint_facts facts = {run->position, setup->model.table->plugin.name,
@@ -127,22 +135,37 @@ static th_status save(struct trainer *t, th_error *error)
     return keep ? prune_checkpoints(setup->model_dir, keep, error) : TH_OK;
 }
 
-/* The evaluation comes first: a resume then finds its line, or knows that it is still due. */
-static th_status evaluate_and_save(struct trainer *t, bool saves, th_error *error)
+static th_status save_if_unsaved(struct trainer *t, th_error *error)
+{
+    return t->run->position.step > t->saved_step && saves_at_all(t->run) ? save(t, error) : TH_OK;
+}
+
+static th_status evaluate_now(struct trainer *t, th_error *error)
+{
+    struct run *run = t->run;
+    bool finished;
+    th_status status = evaluate(run, &finished, error);
+    if (status != TH_OK) /* the training itself is sound */
+        save_if_unsaved(t, error);
+    if (status != TH_OK || !finished)
+        return status;
+    run->evaluation_due = false;
+    return t->saved_step == run->position.step
+               ? mark_evaluation_owed(run->setup.model_dir, -1, error)
+               : TH_OK;
+}
+
+static th_status pause_training(struct trainer *t, bool saves, th_error *error)
 {
     struct run *run = t->run;
     double paused = th_seconds();
-    bool finished = false;
-    th_status evaluated = TH_OK;
-    if (run->position.evaluation_due && run->setup.evaluates && !stop_signal())
-        evaluated = evaluate(run, &finished, error);
-    run->position.evaluation_due &= !finished;
-    /* Bad evaluation data is no reason to lose the training. */
-    if (saves || (evaluated == TH_BAD_INPUT && saves_at_all(run)))
-        TH_TRY(evaluated == TH_OK || evaluated == TH_BAD_INPUT ? save(t, error) : evaluated);
+    if (saves)
+        TH_TRY(save(t, error));
+    if (run->evaluation_due && !stop_signal())
+        TH_TRY(evaluate_now(t, error));
     t->meter.origin += th_seconds() - paused;
     performance_restart(&run->performance);
-    return evaluated;
+    return TH_OK;
 }
 
 static th_status loop(struct trainer *t, th_error *error)
@@ -150,20 +173,25 @@ static th_status loop(struct trainer *t, th_error *error)
     struct run *run = t->run;
     const struct position *at = &run->position;
     bool initial = !run->resumed && th_config_bool(run->setup.run, "save_initial_checkpoint");
-    /* Saving again records that the evaluation is no longer due. */
-    bool owed = at->evaluation_due && run->setup.evaluates && saves_at_all(run);
-    TH_TRY(evaluate_and_save(t, initial || owed, error));
+    if (!run->evaluation_due)
+        TH_TRY(mark_evaluation_owed(run->setup.model_dir, -1, error));
+    TH_TRY(pause_training(t, initial, error));
+    th_status data = TH_OK;
     while (at->step < at->end_step && !stop_signal()) {
-        TH_TRY(start_step(t, error));
-        bool saves = checkpoint_is_due(t), pauses = saves || at->evaluation_due;
+        const struct batch *batch;
+        if ((data = next_batch(t, &batch, error)) != TH_OK)
+            break; /* the steps so far are still worth saving */
+        TH_TRY(start_step(t, batch, error));
+        bool saves = checkpoint_is_due(t), pauses = saves || run->evaluation_due;
         TH_TRY(queue_collect(run->queue, pauses || is_logged(run, at->step), error));
         performance_mark(&run->performance);
         if (pauses)
-            TH_TRY(evaluate_and_save(t, saves, error));
+            TH_TRY(pause_training(t, saves, error));
     }
     TH_TRY(queue_collect(run->queue, true, error));
     performance_mark(&run->performance);
-    return at->step > t->saved_step && saves_at_all(run) ? save(t, error) : TH_OK;
+    TH_TRY(save_if_unsaved(t, error));
+    return data;
 }
 
 th_status train(struct run *run, th_error *error)

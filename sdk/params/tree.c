@@ -81,7 +81,7 @@ bool th_config_equal(const th_config *a, const th_config *b)
 {
     if (!a || !b)
         return a == b;
-    if ((a->type | b->type) == (TH_INTEGER | TH_NUMBER))
+    if ((a->type | b->type) == TH_NUMBER || (a->type | b->type) == (TH_INTEGER | TH_NUMBER))
         return a->number == b->number;
     if (a->type != b->type || th_config_length(a) != th_config_length(b))
         return false;
@@ -90,7 +90,7 @@ bool th_config_equal(const th_config *a, const th_config *b)
     for (const th_config *x = a->first, *y = b->first; x && y; x = x->next, y = y->next)
         if (!th_config_equal(x, a->type == TH_MAP ? th_config_find(b, x->key) : y))
             return false;
-    return a->integer == b->integer && a->number == b->number;
+    return a->integer == b->integer;
 }
 
 static void append(char *text, size_t size, const char *part)

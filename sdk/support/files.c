@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <trainhost/files.h>
 #include <unistd.h>
@@ -28,6 +29,13 @@ bool th_is_folder(const char *path)
 {
     struct stat about;
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+bool th_is_same_file(int open_file, const char *path)
+{
+    struct stat a, b;
+    return fstat(open_file, &a) == 0 && stat(path, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
 }
 
 th_status th_fail_errno(th_error *error, th_status status, const char *path, const char *action)
@@ -102,11 +110,31 @@ static th_path temporary_path(const th_draft *draft)
     return th_path_of("%s.tmp", draft->path.text);
 }
 
+/* Another process may be drafting the same file. Once its lock is ours, its temporary file may have
+ * become the real one, and then we start again. */
+static int open_exclusively(const char *path)
+{
+    for (;;) {
+        int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+        if (file < 0 || flock(file, LOCK_EX) != 0 || th_is_same_file(file, path))
+            return file;
+        close(file);
+    }
+}
+
 th_status th_draft_open(th_draft *draft, const char *path, th_error *error)
 {
     draft->path = th_path_of("%s", path);
-    draft->stream = fopen(temporary_path(draft).text, "wbe");
-    return draft->stream ? TH_OK : th_fail_errno(error, TH_FAILED, path, "create");
+    int file = open_exclusively(temporary_path(draft).text);
+    draft->stream = file >= 0 && ftruncate(file, 0) == 0 ? fdopen(file, "wb") : NULL;
+    if (draft->stream)
+        return TH_OK;
+    th_fail_errno(error, TH_FAILED, path, "create");
+    if (file >= 0) {
+        unlink(temporary_path(draft).text);
+        close(file);
+    }
+    return TH_FAILED;
 }
 
 /* A rename survives a power cut only once its folder is synced. */
@@ -125,23 +153,18 @@ static bool sync_folder_of(th_path path)
 th_status th_draft_commit(th_draft *draft, th_error *error)
 {
     FILE *stream = draft->stream;
-    bool done = fflush(stream) == 0 && !ferror(stream) && fsync(fileno(stream)) == 0;
-    if (done) {
-        draft->stream = NULL;
-        done = fclose(stream) == 0 && rename(temporary_path(draft).text, draft->path.text) == 0 &&
-               sync_folder_of(draft->path);
+    if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0 ||
+        rename(temporary_path(draft).text, draft->path.text) != 0) {
+        th_fail_errno(error, TH_FAILED, draft->path.text, "write");
+        th_draft_discard(draft);
+        return TH_FAILED;
     }
-    if (done)
-        return TH_OK;
-    th_fail_errno(error, TH_FAILED, draft->path.text, "write");
-    th_draft_discard(draft);
-    return TH_FAILED;
+    bool done = fclose(stream) == 0 && sync_folder_of(draft->path);
+    return done ? TH_OK : th_fail_errno(error, TH_FAILED, draft->path.text, "write");
 }
 
 void th_draft_discard(th_draft *draft)
 {
-    if (draft->stream)
-        fclose(draft->stream);
-    draft->stream = NULL;
     unlink(temporary_path(draft).text);
+    fclose(draft->stream);
 }

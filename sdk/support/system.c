@@ -1,7 +1,6 @@
 /* The cores and memory that this process may use, under either version of cgroups. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <trainhost/files.h>
 #include <trainhost/system.h>
@@ -95,11 +94,7 @@ int64_t th_cgroup_memory(const char *root)
 
 int64_t th_usable_memory(void)
 {
-    int64_t bytes = tighter(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), th_cgroup_memory(""));
-    struct rlimit space;
-    if (getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY)
-        bytes = tighter(bytes, (int64_t)space.rlim_cur);
-    return bytes;
+    return tighter(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), th_cgroup_memory(""));
 }
 
 double th_seconds(void)

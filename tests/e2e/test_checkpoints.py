@@ -25,7 +25,7 @@ def test_ten_steps_a_resume_and_ten_more_are_twenty(job, changes):
     whole = job(**changes).run("--max_steps=20")
     halves = job(**changes).run("--max_steps=10").run("--max_steps=20")
     assert "Resuming from" in halves.last.stdout
-    assert "runconfig.max_steps was 10, is 20" in halves.last.stdout
+    assert "checkpoint's: runconfig.max_steps was 10, is 20\n" in halves.last.stdout
     assert halves.checkpoint().read_bytes() == whole.checkpoint().read_bytes()
     assert halves.results() == whole.results()
 
@@ -84,7 +84,7 @@ def stop_with(number, done, after, *flags):
         next(line for line in process.stdout if after in line)
         process.send_signal(number)
         process.communicate()
-    assert process.returncode == 128 + number
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -98,12 +98,48 @@ def test_a_signal_saves_and_the_rerun_has_the_unbroken_bits(job, number):
     assert stopped.results() == whole.results()
 
 
-def test_an_evaluation_that_a_signal_cut_short_is_made_up(job):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_evaluation_that_was_cut_short_loses_nothing_and_is_made_up(job, number):
     endless = {"data_processor": "SyntheticDataProcessor", "num_samples": 10**9}
     stopped = job(GPT | {"eval_input": endless})
-    stop_with(signal.SIGTERM, stopped, "| Eval")
+    stop_with(number, stopped, "| Eval")
     assert (stopped.saved_steps(), stopped.metrics("eval")) == ([6], [])
     assert stopped.run("--eval_steps=2").run("--eval_steps=2").column("step", "eval") == [6]
+
+
+@pytest.mark.parametrize("section", ["train_input", "eval_input"])
+def test_data_that_fails_in_mid_run_loses_no_step(job, tmp_path, section):
+    text = shutil.copy(TEXT, tmp_path / "text.txt")
+    failing = job(EVALUATED, **{f"{section}__data_dir": str(text)})
+    flags = ["--max_steps=1000000", "--eval_frequency=5"]
+    with failing.start(*flags, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        next(line for line in process.stdout if "Step=3," in line)
+        text.write_bytes(b"")
+        assert "became shorter" in process.communicate()[1]
+    assert process.returncode == 1
+    assert failing.saved_steps() == failing.column("step")[-1:]
+
+
+def test_evaluations_may_run_side_by_side(job):
+    done = job(EVALUATED).run()
+    report = done.json("compile_report.json")
+    processes = [done.start("-m", "eval", stdout=subprocess.DEVNULL) for _ in range(8)]
+    assert [process.wait() for process in processes] == [0] * 8
+    assert len(done.metrics("eval")) == 9 and done.json("compile_report.json") == report
+
+
+def test_a_rerun_without_checkpoints_keeps_the_earlier_metrics(job):
+    done = job().run("--checkpoint_steps=0")
+    earlier = (done.dir / "metrics.jsonl").read_text()
+    assert done.run("--checkpoint_steps=0").column("step") == [1, 2, 3, 4, 5, 6]
+    assert next(done.dir.glob("replaced/*/metrics.jsonl")).read_text() == earlier
+
+
+def test_moments_that_start_afresh_get_their_full_correction(job):
+    done = job(MLP).run("--set", "optimizer.optimizer_type=SGD", "--max_steps=50")
+    done.run("--max_steps=51", "--disable_strict_checkpoint_loading")
+    change = done.tensors(51)["model/head/bias"] - done.tensors(50)["model/head/bias"]
+    np.testing.assert_allclose(np.abs(change), 0.01, rtol=0.05)  # Adam's first step is the rate
 
 
 def test_a_second_training_in_one_folder_is_refused(job):

@@ -37,6 +37,14 @@ def test_files_and_folders_join_in_order(job, tmp_path):
     assert tokens(done.run(*ONE_EPOCH)) == text[:400]
 
 
+def test_a_model_dir_inside_the_data_is_not_data(job, tmp_path):
+    (tmp_path / "texts").mkdir()
+    shutil.copy(TEXT, tmp_path / "texts")
+    inside = job(train_input__data_dir=str(tmp_path / "texts"))
+    inside.dir = tmp_path / "texts" / "out"
+    assert inside.run("--max_steps=3").run().bits() == job().run().bits()
+
+
 def test_a_subset_takes_stretches_of_the_text(job, tmp_path):
     text = bytes(range(32, 232))
     (tmp_path / "t").write_bytes(text)

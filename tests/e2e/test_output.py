@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from harness import EVALUATED, MLP, fixture_plugin, trainhost
+from harness import BUILD, EVALUATED, MLP, fixture_plugin, trainhost
 from pytest import approx
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -116,7 +116,7 @@ def test_a_reporter_hears_of_each_event_and_brings_its_own_flag(job, tmp_path):
     env = {"TRAINHOST_PLUGIN_PATH": tmp_path}
     flags = ["--log_steps=4", "--checkpoint_steps=5", "--listener_word=saw"]
     heard = re.findall(r"saw (.*)", job(EVALUATED).run(*flags, env=env).last.stdout)
-    assert heard == ["step 4", "checkpoint 5", "step 6", "evaluation 6", "checkpoint 6"]
+    assert heard == ["step 4", "checkpoint 5", "step 6", "checkpoint 6", "evaluation 6"]
     assert "listener_word" in trainhost("schema", env=env).stdout
 
 
@@ -137,6 +137,13 @@ def test_generation_follows_its_flags_and_runs_past_the_context(job):
     assert sample("--top_k=1") == sample("--top_p=0.001") == sample("--temperature=1e-6") == greedy
     assert greedy != sample() == sample("--seed=0") != sample("--seed=1")
     assert "\ufffd" in sample("--temperature=100")
+
+
+def test_generate_loads_no_plugin_by_a_path_in_the_checkpoint(job, tmp_path):
+    shutil.copy(BUILD / "install/lib/trainhost/model-gpt2.so", tmp_path / "mine.so")
+    done = job().run("--model=mine.so", cwd=tmp_path)
+    (tmp_path / "mine.so").write_text("must not be opened")
+    trainhost("generate", done.dir, "--max_tokens=1", cwd=tmp_path)
 
 
 def test_what_cannot_generate_says_why(job):

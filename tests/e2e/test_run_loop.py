@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from harness import EVALUATED, GPT, MLP, REFERENCE
+from harness import BUILD, EVALUATED, GPT, MLP, REFERENCE
 from pytest import approx
 
 UNBOUNDED = MLP | {"runconfig": {}}  # 16 samples, in batches of 4
@@ -37,6 +37,20 @@ def test_num_epochs_counts_all_of_a_folders_training(job):
     assert done.saved_steps() == [4, 12]
 
 
+def test_epochs_stay_whole_when_the_batch_size_changes(job):
+    done = job(UNBOUNDED).run("--num_epochs=1")
+    assert done.run("--num_epochs=2", "--set", "train_input.batch_size=8").saved_steps() == [4, 6]
+    tuned = job(UNBOUNDED).run("--num_epochs=1", "--checkpoint_path", done.dir)
+    assert tuned.saved_steps() == [10]
+
+
+def test_an_address_space_limit_is_refused_rather_than_hung_on(job):
+    if "sanitized" in str(BUILD):
+        pytest.skip("the sanitizers need terabytes of address space")
+    assert "ulimit -v allows" in job().refused(prefix=["prlimit", f"--as={160 << 20}"])
+    job().run(prefix=["prlimit", f"--as={560 << 20}"], env={"OMP_NUM_THREADS": 2})
+
+
 def test_a_run_needs_one_kind_of_length(job):
     assert "set max_steps, num_steps or num_epochs" in job(UNBOUNDED).refused()
     assert "keep one" in job(UNBOUNDED).refused("--num_steps=1", "--num_epochs=1")
@@ -64,6 +78,15 @@ def test_eval_and_eval_all_repeat_the_trainings_evaluations(job):
     assert done.run("-m", "eval_all").metrics("eval") == [*during, during[2], during[0], *during]
     assert done.json("performance/performance.json") == performance
     assert len(done.metrics()) == 6
+
+
+def test_only_the_right_weights_are_evaluated(job):
+    done = job(EVALUATED).run("--mode=train", "--checkpoint_steps=2")
+    assert "another model" in done.refused("-m", "eval_all", "--set", "model.num_heads=4")
+    flags = ["--checkpoint_path", done.dir, "--load_checkpoint_states=optimizer"]
+    assert "nothing to evaluate" in done.refused("-m", "eval", *flags)
+    done.checkpoint(2).write_bytes(b"junk")
+    assert done.run("-m", "eval_all").column("step", "eval") == [4, 6]
 
 
 def test_evaluating_without_a_checkpoint_says_so(job):

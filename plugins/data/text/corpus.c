@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <trainhost/files.h>
 #include <unistd.h>
 
@@ -67,6 +66,10 @@ static th_status add_path(struct corpus *corpus, const char *path, int depth, th
     if (!S_ISDIR(about.st_mode))
         return th_fail(error, TH_BAD_INPUT, "%s: is not a file or a folder; save it to a file",
                        path);
+    if (about.st_dev == corpus->model_dir.st_dev && about.st_ino == corpus->model_dir.st_ino)
+        return depth > 0 ? TH_OK
+                         : th_fail(error, TH_BAD_INPUT,
+                                   "%s is also model_dir; choose another with -o", path);
     if (depth == MAX_FOLDER_DEPTH)
         return th_fail(error, TH_BAD_INPUT, "%s: over %d folders deep; is a link in a loop?", path,
                        depth);
@@ -79,9 +82,11 @@ static th_status add_path(struct corpus *corpus, const char *path, int depth, th
     return TH_OK;
 }
 
-th_status corpus_open(struct corpus *corpus, const th_config *params, th_error *error)
+th_status corpus_open(struct corpus *corpus, const th_data_request *request, th_error *error)
 {
-    const th_config *paths = th_config_get(params, "data_dir");
+    const th_config *paths = th_config_get(request->params, "data_dir");
+    if (stat(request->model_dir, &corpus->model_dir) != 0)
+        corpus->model_dir = (struct stat){0};
     for (const th_config *path = th_config_first(paths); path; path = th_config_next(paths, path)) {
         int64_t before = corpus->bytes;
         th_error problem = {0};

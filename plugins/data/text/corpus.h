@@ -3,7 +3,8 @@
 #ifndef PLUGINS_DATA_TEXT_CORPUS_H
 #define PLUGINS_DATA_TEXT_CORPUS_H
 
-#include <trainhost/config.h>
+#include <sys/stat.h>
+#include <trainhost/data.h>
 
 struct corpus_file {
     const char *path;
@@ -17,10 +18,11 @@ struct corpus {
     struct corpus_file *files;
     int count;
     int64_t bytes;
+    struct stat model_dir; /* zeroed if there is none */
 };
 
 /* Adds the files of the section's `data_dir`, in order; a folder's go by name. */
-th_status corpus_open(struct corpus *corpus, const th_config *params, th_error *error);
+th_status corpus_open(struct corpus *corpus, const th_data_request *request, th_error *error);
 void corpus_close(struct corpus *corpus);
 
 /* Safe on any thread. */

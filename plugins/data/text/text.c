@@ -12,7 +12,7 @@ enum { PIECE_BYTES = 1 << 16 };
 
 struct th_dataset {
     const th_host *host;
-    const th_config *params;
+    th_data_request request;
     th_named_tokenizer tokenizer;
     th_subset subset;
     struct corpus corpus;
@@ -43,9 +43,9 @@ static th_status create(const th_host *host, const th_data_request *request, th_
     if (!d)
         return th_out_of_memory(error);
     d->host = host;
-    d->params = request->params;
+    d->request = *request;
     th_tokenizer_open(host, request, &d->tokenizer, model_defaults, error);
-    if (th_subset_read(d->params, &d->subset, error) != TH_OK || error->status != TH_OK)
+    if (th_subset_read(d->request.params, &d->subset, error) != TH_OK || error->status != TH_OK)
         destroy(d);
     return error->status;
 }
@@ -99,18 +99,19 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
 {
     static const th_field wanted[FIELDS] = {
         {"input_ids", TH_ROLE_IDS}, {"attention_mask", TH_ROLE_WEIGHTS}, {"labels", TH_ROLE_IDS}};
-    TH_TRY(th_match_fields(d->params, fields, field_count, wanted, FIELDS, d->numbers, error));
+    TH_TRY(
+        th_match_fields(d->request.params, fields, field_count, wanted, FIELDS, d->numbers, error));
     d->length = th_elements(fields[0].shape);
     for (int f = 1; f < FIELDS; f++)
         if (th_elements(fields[f].shape) != d->length)
             return th_config_fail(
-                error, d->params, "data_processor",
+                error, d->request.params, "data_processor",
                 "the model's fields differ in length; choose another data_processor");
-    TH_TRY(corpus_open(&d->corpus, d->params, error));
+    TH_TRY(corpus_open(&d->corpus, &d->request, error));
     int64_t tokens = th_subset_size(&d->subset, d->corpus.bytes);
     if (tokens <= d->length)
         return th_config_fail(
-            error, d->params, "data_dir",
+            error, d->request.params, "data_dir",
             "%s gives %lld tokens, too few for one batch: a sample alone takes %lld; "
             "give it more text, or lower max_sequence_length",
             d->corpus.count == 1 ? d->corpus.files[0].path : "the text", (long long)tokens,

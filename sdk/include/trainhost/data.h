@@ -19,6 +19,7 @@ typedef struct th_data_request {
     const th_config *params; /* the checked input section; outlives the dataset */
     bool training;
     uint64_t seed;
+    const char *model_dir; /* the run's output, which is never its data */
 } th_data_request;
 
 typedef struct th_data_info {

@@ -13,6 +13,7 @@ typedef struct th_path {
 TH_API th_path th_path_of(const char *format, ...) TH_PRINTF(1, 2);
 TH_API bool th_path_exists(const char *path);
 TH_API bool th_is_folder(const char *path);
+TH_API bool th_is_same_file(int open_file, const char *path);
 
 /* Reports errno as "PATH: cannot ACTION: CAUSE". */
 TH_API th_status th_fail_errno(th_error *error, th_status status, const char *path,

@@ -4,8 +4,8 @@
 
 #include <trainhost/base.h>
 
-/* The smaller of the machine's memory, the cgroup's limit and the address-space limit. It does not
- * depend on what is free, so a choice made from it repeats. */
+/* The smaller of the machine's memory and the cgroup's limit. It does not depend on what is free,
+ * so a choice made from it repeats. */
 TH_API int64_t th_usable_memory(void);
 
 /* A cgroup's limits, or 0 for none. `root` stands for "/", where proc/ and sys/ are. */
