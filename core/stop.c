@@ -29,6 +29,8 @@ void stop_install(void)
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* under nohup it stays ignored */
+        sigaction(SIGHUP, &action, NULL);
     /* A file over the size limit should be a failed write, with a message. */
     signal(SIGXFSZ, SIG_IGN);
 }

@@ -1,4 +1,4 @@
-/* SIGINT and SIGTERM. */
+/* SIGINT, SIGTERM and SIGHUP. */
 #ifndef CORE_STOP_H
 #define CORE_STOP_H
 

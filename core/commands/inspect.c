@@ -12,8 +12,8 @@ static void print_facts(const struct checkpoint *checkpoint)
            checkpoint->writer_version);
     printf("model:        %s\n", facts->model);
     printf("step:         %lld of %lld\n", (long long)at->step, (long long)at->end_step);
-    printf("data:         fingerprint %s; epoch %lld, %lld of %lld samples read\n",
-           checksum_text(facts->data_fingerprint).text, (long long)at->epoch + 1,
+    printf("data:         fingerprint %s; %lld epoch(s) and %lld of %lld samples read\n",
+           checksum_text(facts->data_fingerprint).text, (long long)at->epoch,
            (long long)at->epoch_offset, (long long)at->epoch_samples);
 }
 

@@ -36,19 +36,18 @@ static void choose_device(th_arena *arena, struct flags *flags)
     }
 }
 
-static th_status check_operand(const struct flags *flags, th_error *error)
+/* A mistyped command explains whatever else is wrong with the flags, so it is reported alone. */
+static th_status check_operand(const char *operand, th_error *error)
 {
-    const char *operand = flags->operand;
     const th_key *key = th_key_find((const th_key *[]){run_keys, NULL}, "target_device");
-    if (operand &&
-        (strlen(operand) != strcspn(key->choices, "|") || !strcasestr(key->choices, operand)))
-        return th_fail(error, TH_BAD_INPUT,
-                       "%s: not a command or a target device (%s); a params file goes after "
-                       "--params, and trainhost --help says more",
-                       operand, key->choices);
-    if (!flags->params)
-        return th_fail(error, TH_BAD_INPUT, "--params FILE is missing; see trainhost --help");
-    return TH_OK;
+    if (!operand ||
+        strcasestr(th_path_of("|%s|", key->choices).text, th_path_of("|%s|", operand).text))
+        return error->status;
+    th_error_clear(error);
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: not a command or a target device (%s); a params file goes after "
+                   "--params, and trainhost --help lists the commands",
+                   operand, key->choices);
 }
 
 th_status command_run(th_arena *arena, char **arguments, th_error *error)
@@ -59,8 +58,10 @@ th_status command_run(th_arena *arena, char **arguments, th_error *error)
     if (!rules.tables)
         return th_out_of_memory(error);
     struct flags flags;
-    TH_TRY(flags_parse(arena, arguments, &rules, &flags, error));
-    TH_TRY(check_operand(&flags, error));
+    flags_parse(arena, arguments, &rules, &flags, error);
+    TH_TRY(check_operand(flags.operand, error));
+    if (!flags.params)
+        return th_fail(error, TH_BAD_INPUT, "--params FILE is missing; see trainhost --help");
     th_config *root;
     TH_TRY(th_config_load(arena, flags.params, &root, error));
     if (root->type != TH_MAP)

@@ -37,7 +37,8 @@ static const char *take_value(struct parser *p, struct flag flag)
         return flag.value;
     if (*p->rest && strncmp(*p->rest, "--", 2) != 0)
         return *p->rest++;
-    th_fail(p->error, TH_BAD_INPUT, "%s: needs a value", flag.written);
+    th_fail(p->error, TH_BAD_INPUT, "%s: needs a value%s", flag.written,
+            *p->rest ? "; write one that starts with -- after an =" : "");
     return NULL;
 }
 

@@ -57,6 +57,8 @@ static void check_sections(const struct setup *setup, th_error *error)
         const th_key *refused = th_key_find((const th_key *[]){unsupported, NULL}, value->key);
         if (is_core_section(value))
             continue;
+        for (const th_config *part = value; part && !value->file; part = part->first)
+            value->file = part->file; /* a section that only a flag made */
         if (refused) {
             th_config_fail(error, value, NULL, "%s", refused->help);
         } else if (distance <= 2 || (distance <= 5 && strlen(value->key) >= 8)) {
@@ -108,7 +110,10 @@ static void check_run(struct setup *setup, th_error *error)
         th_config_fail(error, run, "num_replicas", "expected 1 or more, or -1 for the best number");
     if (th_config_is(run, "model_dir", ""))
         th_config_fail(error, run, "model_dir", "is empty; name a folder");
-    checkpoint_read_states(run, &setup->states_to_load, error);
+    if (checkpoint_read_states(run, &setup->states_to_load, error) == TH_OK &&
+        setup->states_to_load != STATE_ALL && !th_config_get(run, "checkpoint_path"))
+        log_line(TH_WARNING,
+                 "runconfig.load_checkpoint_states has no meaning without checkpoint_path");
 }
 
 static void read_run(struct setup *setup, th_error *error)

@@ -55,8 +55,18 @@ static lt_dlhandle open_resident(const char *path)
     return handle;
 }
 
+/* By default a waiting OpenMP thread spins for milliseconds, and two runs that share cores then
+ * take twenty times as long. OpenMP reads this as a plugin loads it, before any of the plugin's
+ * code. */
+static void limit_spinning(void)
+{
+    if (!getenv("OMP_WAIT_POLICY"))
+        setenv("GOMP_SPINCOUNT", "3000", 0);
+}
+
 static const th_plugin *open_table(const char *path, const char **problem)
 {
+    limit_spinning();
     /* libltdl binds lazily, so a missing symbol would end a run hours in, and it reports every
      * other fault as "file not found". Binding everything first gives the true cause now. */
     if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {

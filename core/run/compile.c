@@ -188,10 +188,11 @@ th_status check_fit(const th_compile_report *report, th_error *error)
 {
     if (fits(report))
         return TH_OK;
-    return th_fail(error, TH_BAD_INPUT,
-                   "the job does not fit in memory: it needs %s, and there is %s; make the model "
-                   "smaller, or lower max_sequence_length or micro_batch_size",
-                   th_bytes_text(report->peak_bytes).text, th_bytes_text(report->limit_bytes).text);
+    return th_fail(
+        error, TH_BAD_INPUT,
+        "the job does not fit in memory: it needs %s, and there is %s; make the model "
+        "smaller, lower max_sequence_length, or set micro_batch_size to auto if it is not",
+        th_bytes_text(report->peak_bytes).text, th_bytes_text(report->limit_bytes).text);
 }
 
 th_status write_compile_report(const struct run *run, const char *path, th_error *error)

@@ -110,6 +110,7 @@ th_status match_source(const struct run *run, th_error *error)
     return th_fail(error, TH_BAD_INPUT, "%s",
                    run->resumed
                        ? "Correct the params, or " ELSEWHERE
+                         " (with --load_checkpoint_states model for another optimizer)"
                        : "Correct the params; or take only the weights with "
                          "--load_checkpoint_states model; or allow missing and extra tensors "
                          "with --disable_strict_checkpoint_loading");

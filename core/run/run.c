@@ -7,8 +7,8 @@
 #include "../stop.h"
 #include "queue.h"
 
-#include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* A dry run turns one kind of failure into a warning. */
@@ -127,8 +127,8 @@ static void log_end(const struct run *run, double seconds)
 {
     const struct position *at = &run->position;
     if (stop_signal())
-        log_line(TH_WARNING, "Stopped by %s at step %lld",
-                 stop_signal() == SIGINT ? "SIGINT" : "SIGTERM", (long long)at->step);
+        log_line(TH_WARNING, "Stopped by signal %d (%s) at step %lld", stop_signal(),
+                 strsignal(stop_signal()), (long long)at->step);
     else if (run->setup.trains)
         log_line(TH_INFO,
                  "Training completed successfully! Processed %lld sample(s) in %.2f seconds.",

@@ -7,7 +7,7 @@
 
 #define SECONDS_BETWEEN_REDRAWS 0.1
 
-enum { LINE_BYTES = 512, WIDEST_BAR = 30 };
+enum { LINE_BYTES = 512, WIDEST_BAR = 30, WIDE_WINDOW = 70 };
 
 struct th_reporter {
     const th_host *host;
@@ -67,10 +67,13 @@ static th_text time_left(const th_progress *p)
 static void draw_bar(const th_reporter *r, const th_progress *p, int columns)
 {
     char figures[LINE_BYTES / 2], line[LINE_BYTES], bar[WIDEST_BAR + 1] = "";
-    int used = snprintf(figures, sizeof figures, "%lld/%lld  loss %.4f  %.1f samples/s  %.32s left",
-                        (long long)p->done, (long long)p->total, p->loss, p->mean_samples_per_sec,
-                        time_left(p).text);
-    int width = (int)th_max(0, th_min(WIDEST_BAR, columns - used - (int)strlen("train [] ") - 1));
+    char rate[64] = "";
+    if (columns >= WIDE_WINDOW)
+        snprintf(rate, sizeof rate, "  %.1f samples/s", p->mean_samples_per_sec);
+    int used = snprintf(figures, sizeof figures, "%lld/%lld  loss %.4f%s  %.32s left",
+                        (long long)p->done, (long long)p->total, p->loss, rate, time_left(p).text);
+    int room = columns - (int)strlen("train [] ") - 1;
+    int width = (int)th_max(0, th_min(WIDEST_BAR, room - used));
     for (int i = 0; i < width; i++)
         bar[i] = (i + 1) * p->total <= p->done * width ? '#' : '-';
     snprintf(line, (size_t)th_min(columns, sizeof line), "%-5s [%s] %s",
@@ -89,8 +92,8 @@ static void on_progress(th_reporter *r, const th_progress *p)
         r->host->show_status("");
     else if (redraws && columns > 0)
         draw_bar(r, p, columns);
-    if (redraws)
-        r->drawn_at = th_seconds();
+    if (redraws || ends) /* after an evaluation, the training's bar comes back at once */
+        r->drawn_at = ends ? 0 : th_seconds();
 }
 
 static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_error *error)

@@ -3,7 +3,9 @@
 import copy
 import json
 import os
+import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +78,8 @@ class Job:
 
     def start(self, *flags, **options):
         command = [TRAINHOST, "--params", self.file, "-o", self.dir, *map(str, flags)]
-        return subprocess.Popen(command, text=True, **options)
+        hears_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # even under nohup
+        return subprocess.Popen(command, text=True, preexec_fn=hears_hangups, **options)
 
     def refused(self, *flags, status=2, **options):
         return self.run(*flags, status=status, **options).last.stderr

@@ -87,7 +87,7 @@ def stop_with(number, done, after, *flags):
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_the_rerun_has_the_unbroken_bits(job, number):
     stopped = job()
     stop_with(number, stopped, "Step=3,", "--max_steps=1000000")

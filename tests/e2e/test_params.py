@@ -102,6 +102,8 @@ def test_a_file_saved_another_way_gives_the_same_run(job, resave):
         (["--load_checkpoint_states=modle"], 'unknown state "modle"'),
         (["--model", "t5"], "those installed are: fc_mnist, gpt2, gpt3"),
         (["-m", "eval"], "eval_input: missing; mode eval needs this section"),
+        (["--set", "runconfg.seed=1"], "--set: runconfg: unknown section; did you mean runconfig?"),
+        (["genrate", "run"], "genrate: not a command"),
         (["TPU"], "TPU: not a command or a target device"),
     ],
 )

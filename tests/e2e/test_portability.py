@@ -170,6 +170,14 @@ def test_openblas_gets_fast_kernels_unless_the_user_chose(job, monkeypatch):
     assert "its Nehalem kernels" in chosen.last.stdout
 
 
+def test_idle_threads_spin_briefly_unless_the_user_chose(monkeypatch):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    shown = {"OMP_DISPLAY_ENV": "verbose"}
+    assert "GOMP_SPINCOUNT = '3000'" in trainhost("backends", env=shown).stderr
+    assert "SPINCOUNT = '7'" in trainhost("backends", env=shown | {"GOMP_SPINCOUNT": 7}).stderr
+
+
 def test_the_core_links_no_plugin_or_its_libraries():
     libraries = subprocess.check_output(["ldd", TRAINHOST], text=True)
     assert "libltdl" in libraries
