@@ -12,7 +12,8 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 WARM_UP_STEPS = 2  # as torch_speed.py takes
-TIMED_STEPS = {"mlp": 2000, "gpt-mini": 20, "gpt2-124m": 5}
+TIMED_STEPS = {"mlp": 2000, "gpt-mini": 10, "gpt2-124m": 5}
+ROUNDS = {"mlp": 5, "gpt-mini": 9, "gpt2-124m": 3}  # a shared machine's speed drifts
 
 
 @dataclass
@@ -76,16 +77,19 @@ def compare(trainhost: str, workload: str, rounds: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(TIMED_STEPS)}; all if none")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="for every workload")
     parser.add_argument("--trainhost", default=BENCH.parent / "build/release/install/bin/trainhost")
     args = parser.parse_args()
-    if not set(args.workloads) <= set(TIMED_STEPS) or args.rounds < 1:
+    if not set(args.workloads) <= set(TIMED_STEPS) or (args.rounds or 0) < 0:
         parser.error(f"the workloads are {', '.join(TIMED_STEPS)}, and rounds start at 1")
     trainhost = str(args.trainhost)
 
     print("| Workload | Step, ms | PyTorch, ms | Speed ratio | Peak, MiB | PyTorch, MiB | Ratio |")
     print("|---|---|---|---|---|---|---|")
-    peers = {compare(trainhost, name, args.rounds) for name in args.workloads or TIMED_STEPS}
+    peers = {
+        compare(trainhost, name, args.rounds or ROUNDS[name])
+        for name in args.workloads or TIMED_STEPS
+    }
     demo = BENCH.parent / "examples" / "demo.yaml"
     start = median_of([time_trainhost(trainhost, demo, 1) for _ in range(5)]).first_step_seconds
     backends = json.loads(output_of([trainhost, "backends", "--json"]))
