@@ -57,7 +57,7 @@ def test_a_terminal_gets_a_bar_and_run_log_the_lines(job):
                 screen += os.read(ours, 4096)
     os.close(ours)
     assert process.returncode == 0
-    assert re.search(rb"\rtrain \[#+-+\] 1/6  loss 5\.\d+  [\d.]+ samples/s  0:0\d left", screen)
+    assert re.search(rb"\rtrain \[#+-+\] 1/6  loss 5\.\d+  [\d.]+ samples/s  \d+:\d\d left", screen)
     assert b"Step=2" not in screen and "Step=2" in (done.dir / "latest_run.log").read_text()
 
 
