@@ -4,7 +4,9 @@ plugin_LTLIBRARIES += plugins/model-gpt2.la
 plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
-	plugins/models/gpt/params.c
+	plugins/models/gpt/params.c \
+	plugins/models/gpt/rotary.c \
+	plugins/models/gpt/rotary.h
 plugins_model_gpt2_la_LIBADD = $(SDK)
 plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
 

@@ -66,6 +66,7 @@ static const struct {
     [TH_OP_OUTPUT_LOSS] = {run_output_loss, output_loss_workspace},
     [TH_OP_SUM_SQUARES] = {run_sum_squares, sum_squares_workspace},
     [TH_OP_ADAM] = {run_adam},
+    [TH_OP_ROPE] = {run_rope},
 };
 
 #define ACTIVATIONS (TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH)
@@ -83,6 +84,7 @@ static const th_claim claims[] = {
     {TH_OP_OUTPUT_LOSS, 0},
     {TH_OP_SUM_SQUARES, 0},
     {TH_OP_ADAM, 0},
+    {TH_OP_ROPE, 0},
     {0},
 };
 

@@ -23,7 +23,7 @@ typedef void op_function(const struct call *call);
 typedef int64_t workspace_function(const struct call *call);
 
 op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul, run_linear,
-    run_norm, run_norm_gradient, run_activation, run_dropout, run_sum_squares, run_adam,
+    run_norm, run_norm_gradient, run_activation, run_dropout, run_rope, run_sum_squares, run_adam,
     run_attention, run_output_loss;
 workspace_function matmul_workspace, norm_gradient_workspace, sum_squares_workspace,
     attention_workspace, output_loss_workspace;

@@ -1,4 +1,4 @@
-/* The composites that pass over their operands once: norms, activations, dropout and Adam. */
+/* The composites that pass over their operands once: norms, activations, dropout, RoPE and Adam. */
 #include "ops.h"
 
 #include <string.h>
@@ -113,6 +113,27 @@ void run_dropout(const struct call *call)
     int64_t width = th_dim(call->node->inputs[0], -1);
     parallel_for(call->threads, th_divide_up(elements_of(call) / width, rows_per_task(width)),
                  dropout_task, call);
+}
+
+static void rope_task(const void *context, int64_t task)
+{
+    const struct call *call = context;
+    th_value x = call->node->inputs[0];
+    int64_t heads = th_dim(x, 2), pairs = th_dim(x, 3) / 2, width = heads * 2 * pairs;
+    struct span span = span_of(task, rows_per_task(width), elements_of(call) / width);
+    for (int64_t token = span.first; token < span.first + span.count; token++) {
+        int64_t angles = token % th_dim(x, 1) * pairs;
+        call->kernels->rope(output_at(call, 0, token * width), input_at(call, 0, token * width),
+                            input_at(call, 1, angles), input_at(call, 2, angles),
+                            call->node->numbers[0], heads, pairs);
+    }
+}
+
+void run_rope(const struct call *call)
+{
+    int64_t width = th_dim(call->node->inputs[0], 2) * th_dim(call->node->inputs[0], 3);
+    parallel_for(call->threads, th_divide_up(elements_of(call) / width, rows_per_task(width)),
+                 rope_task, call);
 }
 
 static void adam_task(const void *context, int64_t task)

@@ -59,6 +59,9 @@ struct kernels {
     void (*norm)(const struct norm_rows *rows);
     void (*norm_gradient)(const struct norm_rows *rows);
     void (*dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count);
+    /* The heads of one position, each of `pairs` pairs. */
+    void (*rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
+                 int64_t heads, int64_t pairs);
     /* The floats of workspace that either attention kernel needs. */
     int64_t (*attention_workspace)(int64_t keys, int64_t size);
     void (*attention)(const struct attention_group *group, float *workspace);

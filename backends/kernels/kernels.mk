@@ -6,12 +6,13 @@ VECTOR_SOURCES = \
 	backends/kernels/vector/map.c \
 	backends/kernels/vector/norm.c \
 	backends/kernels/vector/reduce.c \
+	backends/kernels/vector/rope.c \
 	backends/kernels/vector/simd.h \
 	backends/kernels/vector/small_product.c \
 	backends/kernels/vector/softmax.c \
 	backends/kernels/vector/table.c \
 	backends/kernels/vector/vector.h
-VECTOR_FLAGS = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno -Wno-psabi
+VECTOR_FLAGS = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno -fopenmp-simd -Wno-psabi
 
 noinst_LTLIBRARIES += backends/kernels/libportable.la
 backends_kernels_libportable_la_SOURCES = $(VECTOR_SOURCES)

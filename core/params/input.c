@@ -76,7 +76,7 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
     th_status status = input->table->create(&host, &request, &input->dataset, defaults, &problem);
     if (status != TH_OK)
         th_fail(error, status, "%s", problem.message);
-    model_add_defaults(setup, defaults, error);
+    model_add_defaults(setup, defaults, input->table->plugin.name, error);
     return input->created = status == TH_OK;
 }
 

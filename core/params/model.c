@@ -69,7 +69,7 @@ static bool apply_preset(struct setup *setup, th_error *error)
     const char *name = th_config_string(model->params, "preset"), *known = "";
     const th_preset *preset = preset_named(model->table, name);
     if (preset)
-        model_add_defaults(setup, preset->params, error);
+        model_add_defaults(setup, preset->params, "model.preset", error);
     if (preset || !name)
         return true;
     for (preset = model->table->presets; preset && preset->name; preset++)
@@ -85,11 +85,11 @@ bool model_find(struct setup *setup, th_error *error)
     return setup->model.params && choose_plugin(setup, error) && apply_preset(setup, error);
 }
 
-void model_add_defaults(struct setup *setup, const char *yaml, th_error *error)
+void model_add_defaults(struct setup *setup, const char *yaml, const char *origin, th_error *error)
 {
     const struct model *model = &setup->model;
     th_config *defaults = NULL;
-    if (!model->table || th_config_parse(setup->arena, yaml, "a plugin", &defaults, error) != TH_OK)
+    if (!model->table || th_config_parse(setup->arena, yaml, origin, &defaults, error) != TH_OK)
         return;
     for (const th_config *value = defaults->first; value && value->key; value = value->next) {
         if (th_config_get(model->params, value->key) ||

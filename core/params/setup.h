@@ -63,7 +63,7 @@ th_config *setup_section(const struct setup *setup, const char *name, th_error *
 /* Finds the plugin and applies the preset. */
 bool model_find(struct setup *setup, th_error *error);
 /* Fills the keys that the model declares and the user left out from a YAML map. */
-void model_add_defaults(struct setup *setup, const char *yaml, th_error *error);
+void model_add_defaults(struct setup *setup, const char *yaml, const char *origin, th_error *error);
 bool model_create(struct setup *setup, th_error *error);
 
 /* ---- input.c */

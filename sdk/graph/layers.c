@@ -92,6 +92,22 @@ th_value th_sum_squares(th_graph *g, th_value x)
     return graph_node(g, node);
 }
 
+th_value th_rope(th_graph *g, th_value x, th_value cos, th_value sin)
+{
+    if (x->shape.rank != 4 || th_dim(x, 3) % 2 != 0)
+        return th_graph_fail(g, "rope: x is %s, but needs 4 axes, the last of even length",
+                             th_shape_text(x->shape).text);
+    th_shape angles = TH_SHAPE(th_dim(x, 1), th_dim(x, 3) / 2);
+    th_node node = {.op = TH_OP_ROPE, .numbers = {1}};
+    node.inputs[0] = operand(g, node.op, "x", x, TH_F32, x->shape);
+    node.inputs[1] = operand(g, node.op, "cos", cos, TH_F32, angles);
+    node.inputs[2] = operand(g, node.op, "sin", sin, TH_F32, angles);
+    if (value_of(node.inputs[1])->differentiable || value_of(node.inputs[2])->differentiable)
+        return th_graph_fail(g, "rope: the angles must not be learned");
+    node.outputs[0] = graph_temporary(g, x->shape);
+    return graph_node(g, node);
+}
+
 th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
                       th_attention_options options)
 {

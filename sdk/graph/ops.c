@@ -33,6 +33,7 @@ static const struct {
     [TH_OP_ATTENTION_GRADIENT] = {"attention_gradient", {0}},
     [TH_OP_OUTPUT_LOSS] = {"output_loss", {0}},
     [TH_OP_SUM_SQUARES] = {"sum_squares", {0}},
+    [TH_OP_ROPE] = {"rope", {INPUT(0)}},
     [TH_OP_ADAM] = {"adam", {INPUT(TH_ADAM_WEIGHT), INPUT(TH_ADAM_MEAN), INPUT(TH_ADAM_VARIANCE)}},
 };
 

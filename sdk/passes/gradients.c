@@ -149,6 +149,15 @@ static th_node attention_gradient(const th_node *node, th_value dy)
     return backward;
 }
 
+static th_value turned_back(th_graph *g, const th_node *rope, th_value dy)
+{
+    th_node backward = *rope;
+    backward.inputs[0] = dy;
+    backward.numbers[0] = -rope->numbers[0];
+    backward.outputs[0] = graph_temporary(g, dy->shape);
+    return graph_node(g, backward);
+}
+
 static void composite_gradient(const struct backward *b, const th_node *node, th_value dy)
 {
     th_graph *g = b->g;
@@ -179,6 +188,9 @@ static void composite_gradient(const struct backward *b, const th_node *node, th
             th_value unit = node->outputs[TH_LOSS_DX + i];
             flow(b, x[i], dy == b->seed ? unit : th_mul(g, unit, dy));
         }
+        break;
+    case TH_OP_ROPE:
+        flow(b, x[0], turned_back(g, node, dy));
         break;
     case TH_OP_SUM_SQUARES:
         flow(b, x[0], th_mul(g, x[0], th_scale(g, dy, 2)));

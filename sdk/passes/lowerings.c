@@ -114,6 +114,19 @@ static th_value dropout(th_graph *g, th_value x, th_value key, th_value rows, fl
     return th_select(g, dropped, th_scalar(g, 0), th_scale(g, x, 1 / (1 - rate)));
 }
 
+/* A turn is cos times the pair, plus sin times the pair after a quarter turn. */
+static th_value rope(th_graph *g, const th_value *in, float direction)
+{
+    th_value x = in[0];
+    th_shape pairs = TH_SHAPE(th_dim(x, 0), th_dim(x, 1), th_dim(x, 2), th_dim(x, 3) / 2, 2);
+    th_shape angles = TH_SHAPE(th_dim(x, 1), 1, th_dim(x, 3) / 2, 1);
+    th_value quarter =
+        th_constant(g, TH_F32, TH_SHAPE(2, 2), (float[]){0, direction, -direction, 0});
+    th_value turned = th_matmul(g, th_reshape(g, x, TH_SHAPE(th_elements(pairs) / 2, 2)), quarter);
+    turned = th_mul(g, th_reshape(g, turned, pairs), th_reshape(g, in[2], angles));
+    return th_add(g, th_mul(g, th_reshape(g, x, pairs), th_reshape(g, in[1], angles)), turned);
+}
+
 /* ---- Attention, on [batch, group, head in group, position, ...] */
 
 static th_value by_group(th_graph *g, const th_node *node, th_value x)
@@ -280,6 +293,9 @@ void lower_node(th_graph *g, const th_node *node, th_value *results)
         break;
     case TH_OP_SUM_SQUARES:
         results[0] = th_sum_all(g, th_mul(g, in[0], in[0]));
+        break;
+    case TH_OP_ROPE:
+        results[0] = rope(g, in, node->numbers[0]);
         break;
     case TH_OP_ADAM:
         adam(g, node, results);

@@ -93,8 +93,12 @@ def test_a_file_saved_another_way_gives_the_same_run(job, resave):
         (["--set", "model.name.x=2"], 'model.name has no part "x"'),
         (["--set", "cpu.composite=false"], "did you mean composites?"),
         (["--set", "sparsity.sparsity=0.5"], "not supported"),
-        (["--set", "model.preset=gpt5"], "it has: gpt-mini, gpt2-124m"),
-        (["--set", "model.position_embedding_type=rotary"], 'expected learned, not "rotary"'),
+        (["--set", "model.preset=gpt5"], "gpt-mini, gpt2-124m"),
+        (["--set", "model.position_embedding_type=alibi"], 'expected learned|rotary, not "alibi"'),
+        (["--set", "model.pos_scaling_factor=2"], "needs position_embedding_type: rotary"),
+        (["--set", "model.extra_attention_params.num_kv_groups=1"], "needs attention_module"),
+        (["--set", "model.preset=llama-135m"], "3 does not divide num_heads (2)"),
+        (["--set", "model.preset=llama-7b", "--set", "model.rotary_dim=3"], "an even number"),
         (["--set", "model.initializer={name: zeros, std: 1}"], "zeros does not take it"),
         (["--set", "train_input.max_sequence_length=9"], "more than the 8 positions"),
         (["--set", "optimizer.betas=[0.9]"], "expected two numbers"),
@@ -140,6 +144,11 @@ def test_the_model_is_recognised_and_the_resolved_params_run_the_same(job, param
 
 def test_sections_of_other_backends_are_left_alone(job):
     assert job(cuda__anything=1, hpu__device="gaudi2").run().bits() == job().run().bits()
+
+
+def test_the_name_llama_alone_gets_a_warning(job):
+    assert "model.preset" in job(model__name="llama").run().last.stderr
+    assert job(model__name="llama", model__preset="llama-7b").run().last.stderr == ""
 
 
 def test_mixed_precision_says_what_it_does(job):

@@ -17,7 +17,7 @@ WAYS = {
 
 
 def job_for(job, case):
-    if case["model"]["name"] == "gpt2":
+    if case["model"]["name"] != "fc_mnist":
         data = {"data_dir": str(TEXT), "batch_size": 3, "max_sequence_length": 13}
     else:
         data = {"data_dir": str(REFERENCE), "batch_size": 4, "split": "train"}
@@ -43,11 +43,24 @@ def test_ten_steps_match_pytorch(job, name, way):
 
 
 @pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])
-def test_greedy_generation_matches_transformers(job, backend):
-    case = CASES["gpt-gelu"]
-    done = job_for(job, case).run()
+@pytest.mark.parametrize("name", ["gpt-variant", "llama-default", "llama-llama3"])
+def test_greedy_generation_matches_pytorch(job, name, backend):
+    case = CASES[name]
+    start = job_for(job, case).run("--save_initial_checkpoint").checkpoint(0)
     flags = ["--prompt", "3 an", "--max_tokens", 13, "--temperature", 0, "--backend", backend]
-    assert trainhost("generate", done.dir, *flags).stdout == bytes(case["greedy"]).decode() + "\n"
+    assert len(set(case["greedy"][4:])) > 3
+    assert trainhost("generate", start, *flags).stdout == bytes(case["greedy"]).decode() + "\n"
+
+
+def test_only_the_first_rotary_dim_elements_turn(job):
+    """With so slow a second wave, turning one pair is the same as turning all."""
+
+    def losses(**changes):
+        keys = {"position_embedding_type": "rotary", "initializer_range": 0.3} | changes
+        return job(GPT | {"model": GPT["model"] | keys}).run().column("loss")
+
+    assert losses(rotary_dim=2) == approx(losses(rope_theta=1e36), abs=1e-5)
+    assert losses(rotary_dim=2) != approx(losses(), abs=1e-4)
 
 
 def initial_weights(job, params, **changes):
@@ -88,7 +101,13 @@ def test_the_mlp_starts_as_pytorchs_does(job):
 
 @pytest.mark.parametrize(
     ("preset", "published"),
-    [("gpt2-124m", 124439808), ("gpt2-355m", 354823168), ("gpt2-1558m", 1557611200)],
+    [
+        ("gpt2-124m", 124439808),
+        ("gpt2-355m", 354823168),
+        ("gpt2-1558m", 1557611200),
+        ("llama-135m", 134515008),
+        ("llama-7b", 6738415616),
+    ],
 )
 def test_presets_have_the_published_sizes(job, preset, published):
     done = job(GPT | {"model": {"preset": preset}}, train_input__max_sequence_length=8)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 HERE = Path(__file__).resolve().parent
 STEPS, BATCH, LENGTH, VOCABULARY, WIDTH, HEADS, FILTER, LAYERS = 10, 3, 13, 128, 24, 3, 40, 2
@@ -55,6 +55,52 @@ class HuggingFaceGpt(torch.nn.Module):
                 layers[f"block/{i}/{name}"] = (layer.weight.T, layer.bias)
         for name, (weight, bias) in layers.items():
             named |= {f"{name}/weight": weight, f"{name}/bias": bias}
+        return named
+
+
+class HuggingFaceLlama(torch.nn.Module):
+    def __init__(self, rope: Params) -> None:
+        super().__init__()
+        config = LlamaConfig(
+            vocab_size=VOCABULARY,
+            hidden_size=32,
+            intermediate_size=FILTER,
+            num_hidden_layers=LAYERS,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            max_position_embeddings=16,
+            rms_norm_eps=1e-5,
+            tie_word_embeddings=True,
+            rope_parameters=rope,
+        )
+        self.llama = LlamaForCausalLM(config)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.llama(ids).logits
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        def paired(layer: Any) -> torch.Tensor:
+            """Hugging Face turns the halves of a head against each other, and we neighbours."""
+            return layer.weight.unflatten(0, (-1, 2, 4)).transpose(1, 2).flatten(0, 2)
+
+        body = self.llama.model
+        named = {
+            "embedding/tokens": body.embed_tokens.weight,
+            "final_norm/weight": body.norm.weight,
+        }
+        for i, block in enumerate(body.layers):
+            attention = block.self_attn
+            parts = {
+                "attention_norm": block.input_layernorm.weight,
+                "attention/query": paired(attention.q_proj),
+                "attention/key": paired(attention.k_proj),
+                "attention/value": attention.v_proj.weight,
+                "attention/output": attention.o_proj.weight,
+                "ffn_norm": block.post_attention_layernorm.weight,
+            }
+            for name in ("up", "gate", "down"):
+                parts[f"ffn/{name}"] = getattr(block.mlp, f"{name}_proj").weight
+            named |= {f"block/{i}/{name}/weight": weight for name, weight in parts.items()}
         return named
 
 
@@ -194,6 +240,7 @@ def train(
 
 
 def greedy(model: Any, prompt: bytes, count: int) -> list[int]:
+    """For use before training, which teaches so small a model little but to print spaces."""
     ids = list(prompt)
     for _ in range(count):
         ids.append(int(model(torch.tensor([ids]))[0, -1].argmax()))
@@ -215,7 +262,7 @@ def gpt_cases() -> dict[str, Params]:
     cases = {}
     for activation in ("gelu", "gelu_new"):
         model = fresh(HuggingFaceGpt(activation), "gpt.safetensors")
-        results = train(model, text_batch, ADAMW) | {"greedy": greedy(model, b"3 an", 13)}
+        results = train(model, text_batch, ADAMW)
         keys = shape | {"num_hidden_layers": LAYERS, "nonlinearity": activation}
         cases[f"gpt-{activation}"] = case("gpt.safetensors", keys, TORCH_ADAM, results)
 
@@ -225,13 +272,47 @@ def gpt_cases() -> dict[str, Params]:
     keys |= dict.fromkeys(("embedding_layer_norm", "use_bias_in_output"), True)
     keys |= dict.fromkeys(("share_embedding_weights", "use_ffn_bias"), False)
     keys |= dict.fromkeys(("use_projection_bias_in_attention", "use_ffn_bias_in_attention"), False)
-    results = train(
-        fresh(VariantGpt(), "variant.safetensors"),
+    model = fresh(VariantGpt(), "variant.safetensors")
+    results = {"greedy": greedy(model, b"3 an", 13)} | train(
+        model,
         text_batch,
         ADAMW,
         lambda logits, labels: F.cross_entropy(logits, labels, reduction="sum") / BATCH * 0.05,
     )
     return cases | {"gpt-variant": case("variant.safetensors", keys, TORCH_ADAM, results)}
+
+
+def llama_cases() -> dict[str, Params]:
+    shape: Params = {"name": "llama", "preset": "llama-135m", "vocab_size": VOCABULARY}
+    shape |= {"hidden_size": 32, "filter_size": FILTER, "num_hidden_layers": LAYERS, "num_heads": 4}
+    shape |= {"extra_attention_params": {"num_kv_groups": 2}, "max_position_embeddings": 16}
+    # One wave is kept, one blended and two stretched.
+    bands = {
+        "low_freq_factor": 0.5,
+        "high_freq_factor": 1.5,
+        "original_max_position_embeddings": 12,
+    }
+    scalings: dict[str, tuple[Params, Params]] = {
+        "default": ({}, {}),
+        "linear": ({"factor": 2.0}, {"pos_scaling_factor": 2}),
+        "llama3": (
+            {"factor": 4.0} | bands,
+            {
+                "pos_scaling_type": "llama3",
+                "pos_scaling_factor": 4,
+                "pos_scaling_extra_args": bands,
+            },
+        ),
+    }
+    cases = {}
+    for kind, (rope, keys) in scalings.items():
+        model = fresh(
+            HuggingFaceLlama({"rope_type": kind, "rope_theta": 50.0} | rope), "llama.safetensors"
+        )
+        results = {"greedy": greedy(model, b"3 an", 13)} | train(model, text_batch, ADAMW)
+        params = shape | {"rope_theta": 50} | keys
+        cases[f"llama-{kind}"] = case("llama.safetensors", params, TORCH_ADAM, results)
+    return cases
 
 
 def mlp_cases() -> dict[str, Params]:
@@ -269,7 +350,8 @@ def mlp_cases() -> dict[str, Params]:
 def main() -> None:
     (HERE / "text.txt").write_bytes(TEXT)
     lines = (
-        f"{json.dumps(name)}: {json.dumps(c)}" for name, c in (gpt_cases() | mlp_cases()).items()
+        f"{json.dumps(name)}: {json.dumps(c)}"
+        for name, c in (gpt_cases() | llama_cases() | mlp_cases()).items()
     )
     (HERE / "reference.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

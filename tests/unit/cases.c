@@ -124,6 +124,13 @@ static th_value dropout(th_graph *g, struct sizes s, uint32_t rank)
     return th_dropout(g, weight(g, "x", shape), 0.3);
 }
 
+static th_value rope(th_graph *g, struct sizes s, uint32_t heads)
+{
+    th_value x = th_scale(g, weight(g, "x", TH_SHAPE(s.a, s.b, heads, 2 * s.c)), 0.5);
+    th_shape angles = TH_SHAPE(s.b, s.c);
+    return th_rope(g, x, fixed(g, angles, -0.2), fixed(g, angles, -0.9));
+}
+
 enum { CAUSAL = 1, DROPPED = 2, GROUPED = 4, COUNTED = 8, OFFSET = 16 };
 
 /* With COUNTED, the first row of the batch sees no key at all. */
@@ -192,6 +199,7 @@ const struct op_case op_cases[] = {
     {"dropout of 2 axes", dropout, 2},
     {"dropout of 3 axes", dropout, 3},
     {"dropout of 4 axes", dropout, 4},
+    {"rope", rope, 2},
     {"attention", attention, 0},
     {"attention, causal", attention, CAUSAL},
     {"attention, key counts", attention, COUNTED},

@@ -16,6 +16,7 @@ const struct kernels KERNEL(kernels) = {
     .norm = KERNEL(norm),
     .norm_gradient = KERNEL(norm_gradient),
     .dropout = KERNEL(dropout),
+    .rope = KERNEL(rope),
     .attention_workspace = KERNEL(attention_workspace),
     .attention = KERNEL(attention),
     .attention_gradient = KERNEL(attention_gradient),

@@ -15,6 +15,8 @@ void KERNEL(activation_gradient)(uint32_t kind, float *dx, const float *x, const
 void KERNEL(norm)(const struct norm_rows *rows);
 void KERNEL(norm_gradient)(const struct norm_rows *rows);
 void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count);
+void KERNEL(rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
+                  int64_t heads, int64_t pairs);
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
 void KERNEL(attention)(const struct attention_group *a, float *workspace);
 void KERNEL(attention_gradient)(const struct attention_group *a, float *workspace);

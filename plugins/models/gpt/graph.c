@@ -7,6 +7,7 @@ struct gpt {
     struct dropouts dropouts; /* zero unless training */
     th_value position;        /* when decoding: where the one token stands */
     int64_t context;
+    struct angles angles; /* of the tokens at hand, if positions are rotary */
 };
 
 static th_value bias(th_graph *g, bool wanted, int64_t size)
@@ -39,33 +40,40 @@ static th_value dropout(th_graph *g, th_value x, double rate)
     return th_leave(g, th_dropout(g, x, rate));
 }
 
-/* Writes one token's keys or values, x: [1, 1, hidden], and returns those of the whole context. */
+/* Writes one token's keys or values, x: [1, 1, groups, size], and returns the whole context's. */
 static th_value remember(th_graph *g, const struct gpt *m, const char *name, th_value x)
 {
-    th_value cache = th_zero_state(g, TH_STATE_SCRATCH, name, TH_SHAPE(m->context, th_dim(x, -1)));
-    th_value filled = th_scatter_add(g, cache, th_reshape(g, m->position, TH_SHAPE(1, 1)), x);
+    int64_t width = th_elements(x->shape);
+    th_value cache = th_zero_state(g, TH_STATE_SCRATCH, name, TH_SHAPE(m->context, width));
+    th_value filled = th_scatter_add(g, cache, m->position, th_reshape(g, x, TH_SHAPE(width)));
     th_assign(g, cache, filled);
-    return th_reshape(g, filled, TH_SHAPE(1, m->context, th_dim(x, -1)));
+    return th_reshape(g, filled, TH_SHAPE(1, m->context, th_dim(x, 2), th_dim(x, 3)));
 }
 
 /* -> [batch, length, heads, size] */
-static th_value project(th_graph *g, const struct gpt *m, const char *name, th_value x, bool cached)
+static th_value project(th_graph *g, const th_model *is, const char *name, th_value x,
+                        int64_t heads)
 {
-    const th_model *is = m->is;
-    x = linear(g, name, x, is->hidden, is->projection_bias, is->inner_first);
-    if (cached && m->position)
-        x = remember(g, m, name, x);
-    return th_reshape(g, x,
-                      TH_SHAPE(th_dim(x, 0), th_dim(x, 1), is->heads, is->hidden / is->heads));
+    int64_t size = is->hidden / is->heads;
+    x = linear(g, name, x, heads * size, is->projection_bias, is->inner_first);
+    return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), heads, size));
 }
 
 static th_value attention(th_graph *g, const struct gpt *m, th_value x)
 {
     const th_model *is = m->is;
     th_enter(g, "attention");
-    th_value query = project(g, m, "query", x, false);
-    th_value key = project(g, m, "key", x, true);
-    th_value value = project(g, m, "value", x, true);
+    th_value query = project(g, is, "query", x, is->heads);
+    th_value key = project(g, is, "key", x, is->key_groups);
+    th_value value = project(g, is, "value", x, is->key_groups);
+    if (is->rotates) {
+        query = th_rope(g, query, m->angles.cos, m->angles.sin);
+        key = th_rope(g, key, m->angles.cos, m->angles.sin);
+    }
+    if (m->position) {
+        key = remember(g, m, "key", key);
+        value = remember(g, m, "value", value);
+    }
     th_attention_options options = {is->attention_scale, m->dropouts.attention, .causal = true,
                                     .offset = m->position};
     x = th_reshape(g, th_attention(g, query, key, value, options), x->shape);
@@ -101,16 +109,22 @@ static th_value token_table(th_graph *g, const th_model *is)
                      is->embedding_first);
 }
 
+static th_value learned_positions(th_graph *g, const struct gpt *m, int64_t length)
+{
+    const th_model *is = m->is;
+    th_value table =
+        th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
+    return th_gather(g, table, m->position ? m->position : th_copy(g, th_iota(g, length), TH_I32));
+}
+
 static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
 {
     const th_model *is = m->is;
     th_value tokens = token_table(g, is);
     th_enter(g, "embedding");
-    th_value table =
-        th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
-    th_value positions = m->position ? m->position : th_copy(g, th_iota(g, th_dim(ids, 1)), TH_I32);
     th_value x = th_gather(g, tokens, ids);
-    x = th_add(g, x, th_gather(g, table, positions));
+    if (!is->rotates)
+        x = th_add(g, x, learned_positions(g, m, th_dim(ids, 1)));
     if (is->embedding_norm)
         x = norm(g, m, "norm", x);
     return th_leave(g, dropout(g, x, m->dropouts.embedding));
@@ -144,6 +158,12 @@ static struct head enter_head(th_graph *g, const th_model *is)
 static void build_decoder(th_graph *g, const th_model *is, int64_t context)
 {
     struct gpt m = {is, .position = th_input(g, TH_DECODE_POSITION, TH_I32, TH_SCALAR), context};
+    if (is->rotates) {
+        struct angles all = rotary_angles(g, &is->rotary, context);
+        th_value position = th_reshape(g, m.position, TH_SHAPE(1));
+        m.angles.cos = th_gather(g, all.cos, position);
+        m.angles.sin = th_gather(g, all.sin, position);
+    }
     th_value x = transformer(g, &m, th_input(g, TH_DECODE_TOKEN, TH_I32, TH_SHAPE(1, 1)));
     struct head head = enter_head(g, is);
     th_output(g, TH_DECODE_LOGITS, th_leave(g, th_linear(g, x, head.weight, head.bias)));
@@ -164,6 +184,8 @@ void gpt_build(const th_model *is, th_graph *g, th_build request)
     th_value mask = th_weights_field(g, MASK, shape);
     th_value labels = th_ids_field(g, "labels", shape, is->vocabulary);
     struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}};
+    if (is->rotates)
+        m.angles = rotary_angles(g, &is->rotary, request.length);
     th_value x = transformer(g, &m, ids);
 
     struct head head = enter_head(g, is);

@@ -3,14 +3,21 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define SIZE TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
 #define SWITCH TH_BOOL, TH_KEY_IDENTITY
 #define CHOICE TH_STRING, TH_KEY_IDENTITY
+#define FACTOR TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
 #define RATE TH_NUMBER, TH_KEY_BELOW_ONE
 #define INITIALIZER TH_STRING | TH_MAP, .members = th_initializer_keys
 
 enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here */
+
+static const th_key attention_keys[] = {
+    {"num_kv_groups", TH_INTEGER, TH_KEY_POSITIVE, .help = "Must divide num_heads; 1 if unset."},
+    {0},
+};
 
 static const th_key keys[] = {
     {"vocab_size", SIZE, "50257", "The tokenizer's, if the data has one.", .maximum = MAX_SIZE},
@@ -26,7 +33,19 @@ static const th_key keys[] = {
      .choices = "layernorm|rmsnorm"},
     {"layer_norm_epsilon", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Added to the variance."},
     {"position_embedding_type", CHOICE, "learned", "How positions are told apart.",
-     .choices = "learned"},
+     .choices = "learned|rotary"},
+    {"rotary_dim", SIZE, .help = "How much of each head rotates; all of it if unset."},
+    {"rope_theta", FACTOR, "10000", .help = "The base of the rotary frequencies."},
+    {"pos_scaling_type", CHOICE, "linear", "How rotary positions are stretched.",
+     .choices = "linear|llama3"},
+    {"pos_scaling_factor", FACTOR, "1", .help = "By how much."},
+    {"pos_scaling_extra_args", TH_MAP, TH_KEY_IDENTITY, .help = "For llama3 scaling.",
+     .members = rotary_scaling_keys},
+    {"attention_module", CHOICE, "aiayn_attention",
+     "multiquery_attention shares keys and values among heads.",
+     .choices = "aiayn_attention|multiquery_attention"},
+    {"extra_attention_params", TH_MAP, TH_KEY_IDENTITY, .help = "For multiquery_attention.",
+     .members = attention_keys},
     {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
     {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
     {"attention_type", CHOICE, "scaled_dot_product",
@@ -56,7 +75,19 @@ static const th_key keys[] = {
 
 #define GPT2 "vocab_size: 50257, max_position_embeddings: 1024, "
 
+#define LLAMA                                                                                      \
+    "norm_type: rmsnorm, nonlinearity: swiglu, position_embedding_type: rotary, dropout_rate: 0, " \
+    "use_projection_bias_in_attention: false, use_ffn_bias_in_attention: false, use_ffn_bias: "    \
+    "false, "
+
 static const th_preset presets[] = {
+    {"llama-135m",
+     "{" LLAMA "vocab_size: 49152, max_position_embeddings: 2048, hidden_size: 576, "
+     "num_hidden_layers: 30, num_heads: 9, filter_size: 1536, "
+     "attention_module: multiquery_attention, extra_attention_params: {num_kv_groups: 3}}"},
+    {"llama-7b",
+     "{" LLAMA "vocab_size: 32000, max_position_embeddings: 2048, hidden_size: 4096, "
+     "num_hidden_layers: 32, num_heads: 32, filter_size: 11008, share_embedding_weights: false}"},
     {"gpt-mini", "{max_position_embeddings: 256, vocab_size: 256, hidden_size: 256, "
                  "num_hidden_layers: 4, num_heads: 4, filter_size: 1024}"},
     {"gpt2-124m",
@@ -100,6 +131,27 @@ static void read_initializers(const th_config *params, th_model *m, th_error *er
     th_initializer_read(params, "output_layer_initializer", &m->residual_first, error);
 }
 
+static void read_attention(const th_config *params, th_model *m, th_error *error)
+{
+    const th_config *extra = th_config_get(params, "extra_attention_params");
+    int64_t groups = th_config_integer(extra, "num_kv_groups");
+    bool shared = th_config_is(params, "attention_module", "multiquery_attention");
+    m->key_groups = shared ? th_max(1, groups) : m->heads;
+    if (groups && groups != m->key_groups)
+        th_config_fail(error, extra, "num_kv_groups",
+                       "needs attention_module: multiquery_attention");
+    else if (m->heads % m->key_groups != 0)
+        th_config_fail(error, extra, "num_kv_groups",
+                       "%lld does not divide num_heads (%lld); change one of them",
+                       (long long)groups, (long long)m->heads);
+    m->rotates = th_config_is(params, "position_embedding_type", "rotary");
+    if (!m->rotates && th_config_number(params, "pos_scaling_factor") != 1)
+        th_config_fail(error, params, "pos_scaling_factor",
+                       "needs position_embedding_type: rotary");
+    if (m->rotates && m->hidden % m->heads == 0)
+        rotary_read(params, m->hidden / m->heads, &m->rotary, error);
+}
+
 static th_model read_plain_keys(const th_config *params)
 {
     double dropout = th_config_number(params, "dropout_rate");
@@ -131,6 +183,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     th_model m = read_plain_keys(params);
     read_activation(params, &m);
     read_initializers(params, &m, error);
+    read_attention(params, &m, error);
     if (m.hidden % m.heads != 0)
         th_config_fail(error, params,
                        th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
@@ -144,6 +197,12 @@ static th_status create(const th_host *host, const th_config *params, th_model *
                   "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
         m.loss_weight = 1;
     }
+    if (strcasecmp(th_config_string(params, "name"), "llama") == 0 &&
+        !(m.rotates && m.gated && m.norm == TH_NORM_RMS))
+        host->log(
+            TH_WARNING,
+            "model.name: llama changes no default, so this model lacks some of rotary positions, "
+            "rmsnorm and swiglu; set those keys, or a model.preset such as llama-135m");
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);
     **model = m;
@@ -158,7 +217,7 @@ static void destroy(th_model *model)
 
 const th_plugin *trainhost_plugin(void)
 {
-    static const char *const aliases[] = {"gpt3", NULL};
+    static const char *const aliases[] = {"gpt3", "llama", NULL};
     static const th_model_table table = {
         {TH_PLUGIN_HEADER(th_model_table, TH_PLUGIN_MODEL), .name = "gpt2",
          .summary = "A causal transformer with pre-norm blocks.", .aliases = aliases, .keys = keys},

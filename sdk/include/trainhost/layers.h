@@ -15,6 +15,9 @@ TH_API th_value th_activation(th_graph *g, th_value x, uint32_t kind);
 TH_API th_value th_dropout(th_graph *g, th_value x, double rate);
 TH_API th_value th_sum_squares(th_graph *g, th_value x);
 
+/* x: [batch, length, heads, size]; cos and sin: [length, size / 2], and not learned. */
+TH_API th_value th_rope(th_graph *g, th_value x, th_value cos, th_value sin);
+
 typedef struct th_attention_options {
     double scale;
     double dropout;

@@ -59,6 +59,9 @@ typedef enum th_op {
      *     variance = beta2 * variance + (1 - beta2) * g * g
      *     weight -= step_size * mean / (sqrt(variance) + epsilon) + decay * weight */
     TH_OP_ADAM,
+    /* x[b,s,h,d], cos[s,d/2], sin[s,d/2] -> x with each pair (2i, 2i + 1) turned by its angle.
+     * numbers[0] is 1, or -1 to turn back, which is the gradient. */
+    TH_OP_ROPE,
 
     TH_OP_END
 } th_op;

@@ -1,0 +1,27 @@
+/* Rotary positions: their keys, and the tables of angles. */
+#ifndef PLUGINS_MODELS_GPT_ROTARY_H
+#define PLUGINS_MODELS_GPT_ROTARY_H
+
+#include <trainhost/model.h>
+
+struct rotary {
+    int64_t head_size, turned; /* the first `turned` elements of a head rotate */
+    double theta, factor;
+    /* llama3 scaling: waves that turn fewer than `low` times in the original context are stretched
+     * by the factor, and those that turn more than `high` times are kept. */
+    bool by_wavelength;
+    double low, high, original_length;
+};
+
+struct angles {
+    th_value cos, sin; /* [positions, head_size / 2] */
+};
+
+/* The members of pos_scaling_extra_args. */
+extern const th_key rotary_scaling_keys[];
+
+void rotary_read(const th_config *params, int64_t head_size, struct rotary *rotary,
+                 th_error *error);
+struct angles rotary_angles(th_graph *g, const struct rotary *rotary, int64_t positions);
+
+#endif
