@@ -19,6 +19,14 @@ trainhost_SOURCES = \
 	core/commands/sample.c \
 	core/commands/sample.h \
 	core/commands/schema.c \
+	core/loader/device.c \
+	core/loader/device.h \
+	core/loader/host.c \
+	core/loader/host.h \
+	core/loader/loader.c \
+	core/loader/loader.h \
+	core/loader/tables.c \
+	core/loader/tables.h \
 	core/log.c \
 	core/log.h \
 	core/main.c \
@@ -30,14 +38,6 @@ trainhost_SOURCES = \
 	core/params/model.c \
 	core/params/setup.c \
 	core/params/setup.h \
-	core/plugins/device.c \
-	core/plugins/device.h \
-	core/plugins/host.c \
-	core/plugins/host.h \
-	core/plugins/loader.c \
-	core/plugins/loader.h \
-	core/plugins/tables.c \
-	core/plugins/tables.h \
 	core/run/batches.c \
 	core/run/batches.h \
 	core/run/compile.c \

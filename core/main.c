@@ -1,8 +1,8 @@
 /* The trainhost program: picks a command, and turns its result into an exit status. */
 #include "commands/commands.h"
+#include "loader/host.h"
+#include "loader/loader.h"
 #include "log.h"
-#include "plugins/host.h"
-#include "plugins/loader.h"
 #include "stop.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef CORE_CHECKPOINTS_CHECKPOINT_H
 #define CORE_CHECKPOINTS_CHECKPOINT_H
 
-#include "../plugins/device.h"
+#include "../loader/device.h"
 
 #include <trainhost/safetensors.h>
 

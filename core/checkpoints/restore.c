@@ -1,6 +1,6 @@
 /* Giving a job's state its values: from a checkpoint, or from its initializers. */
+#include "../loader/host.h"
 #include "../log.h"
-#include "../plugins/host.h"
 #include "format.h"
 
 #include <stdlib.h>

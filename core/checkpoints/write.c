@@ -1,6 +1,6 @@
 /* Writing a checkpoint: the header with blank checksums, the tensors a piece at a time, then the
  * header again. */
-#include "../plugins/host.h"
+#include "../loader/host.h"
 #include "format.h"
 
 #include <string.h>

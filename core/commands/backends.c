@@ -1,7 +1,7 @@
 /* trainhost backends [--json] */
+#include "../loader/device.h"
+#include "../loader/loader.h"
 #include "../params/flags.h"
-#include "../plugins/device.h"
-#include "../plugins/loader.h"
 #include "commands.h"
 
 #include <jansson.h>

@@ -1,8 +1,8 @@
 /* Gathering the tables of keys. */
 #include "catalog.h"
 
+#include "../loader/loader.h"
 #include "../params/keys.h"
-#include "../plugins/loader.h"
 
 #include <trainhost/model.h>
 #include <trainhost/optimizer.h>

@@ -1,8 +1,8 @@
 /* trainhost generate CHECKPOINT --prompt TEXT */
+#include "../loader/host.h"
 #include "../log.h"
 #include "../params/flags.h"
 #include "../params/keys.h"
-#include "../plugins/host.h"
 #include "../run/run.h"
 #include "commands.h"
 #include "sample.h"

@@ -1,6 +1,6 @@
 /* The train_input and eval_input sections. */
-#include "../plugins/host.h"
-#include "../plugins/loader.h"
+#include "../loader/host.h"
+#include "../loader/loader.h"
 #include "keys.h"
 #include "setup.h"
 

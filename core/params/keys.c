@@ -1,8 +1,8 @@
 /* The core's keys. */
 #include "keys.h"
 
+#include "../loader/loader.h"
 #include "../log.h"
-#include "../plugins/loader.h"
 
 #define MAX_STEPS (INT64_C(1) << 40)
 

@@ -1,7 +1,7 @@
 /* The `model` section: which plugin, which preset, and its keys. */
+#include "../loader/host.h"
+#include "../loader/loader.h"
 #include "../log.h"
-#include "../plugins/host.h"
-#include "../plugins/loader.h"
 #include "keys.h"
 #include "setup.h"
 

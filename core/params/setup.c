@@ -2,9 +2,9 @@
 #include "setup.h"
 
 #include "../checkpoints/checkpoint.h"
+#include "../loader/host.h"
+#include "../loader/loader.h"
 #include "../log.h"
-#include "../plugins/host.h"
-#include "../plugins/loader.h"
 #include "keys.h"
 
 #include <math.h>

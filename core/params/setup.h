@@ -2,7 +2,7 @@
 #ifndef CORE_PARAMS_SETUP_H
 #define CORE_PARAMS_SETUP_H
 
-#include "../plugins/device.h"
+#include "../loader/device.h"
 
 #include <trainhost/data.h>
 #include <trainhost/model.h>

@@ -1,9 +1,9 @@
 /* One wrapper for each slot of a reporter's table. */
 #include "reporters.h"
 
+#include "../loader/host.h"
+#include "../loader/loader.h"
 #include "../log.h"
-#include "../plugins/host.h"
-#include "../plugins/loader.h"
 
 struct open_reporter {
     const th_reporter_table *table;

@@ -2,8 +2,8 @@
 #include "run.h"
 
 #include "../checkpoints/model_dir.h"
+#include "../loader/host.h"
 #include "../log.h"
-#include "../plugins/host.h"
 #include "../stop.h"
 #include "queue.h"
 

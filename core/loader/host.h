@@ -1,6 +1,6 @@
 /* The table that plugins call back, and what they have left with it. */
-#ifndef CORE_PLUGINS_HOST_H
-#define CORE_PLUGINS_HOST_H
+#ifndef CORE_LOADER_HOST_H
+#define CORE_LOADER_HOST_H
 
 #include <trainhost/reporter.h>
 

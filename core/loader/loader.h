@@ -1,6 +1,6 @@
 /* Finding plugins: in the folders of TRAINHOST_PLUGIN_PATH, then in the install's own. */
-#ifndef CORE_PLUGINS_LOADER_H
-#define CORE_PLUGINS_LOADER_H
+#ifndef CORE_LOADER_LOADER_H
+#define CORE_LOADER_LOADER_H
 
 #include <trainhost/plugin.h>
 

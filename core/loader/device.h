@@ -1,7 +1,7 @@
 /* An open backend. The core calls each slot through its wrapper here, which holds the default for a
  * null slot and makes sure that a failure has a message. */
-#ifndef CORE_PLUGINS_DEVICE_H
-#define CORE_PLUGINS_DEVICE_H
+#ifndef CORE_LOADER_DEVICE_H
+#define CORE_LOADER_DEVICE_H
 
 #include <trainhost/backend.h>
 #include <trainhost/passes.h>

@@ -1,6 +1,6 @@
 /* What the core knows of each kind of plugin's table. */
-#ifndef CORE_PLUGINS_TABLES_H
-#define CORE_PLUGINS_TABLES_H
+#ifndef CORE_LOADER_TABLES_H
+#define CORE_LOADER_TABLES_H
 
 #include <trainhost/plugin.h>
 
