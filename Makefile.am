@@ -8,14 +8,18 @@ EXTRA_DIST = LICENSE bench docs examples scripts
 plugindir = $(libdir)/trainhost
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/sdk/include \
-	$(YAML_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(ZLIB_CFLAGS) $(OPENBLAS_CFLAGS) $(CMOCKA_CFLAGS)
+	$(YAML_CFLAGS) $(JANSSON_CFLAGS) $(XXHASH_CFLAGS) $(ZLIB_CFLAGS) $(ZSTD_CFLAGS) \
+	$(UTF8PROC_CFLAGS) $(PCRE2_CFLAGS) $(CURL_CFLAGS) $(NETTLE_CFLAGS) $(OPENBLAS_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ftree-vectorize $(WARNING_CFLAGS)
 SDK = sdk/libtrainhost.la
 PLUGIN_FLAGS = -module -avoid-version -shared
 
 include sdk/sdk.mk
+include sdk/chat/chat.mk
 include core/core.mk
 include plugins/plugins.mk
+include plugins/hub/download/download.mk
+include plugins/tokenizers/pipeline/pipeline.mk
 include backends/kernels/kernels.mk
 include backends/cpu/cpu.mk
 include tests/tests.mk

@@ -19,6 +19,7 @@ trainhost_SOURCES = \
 	core/commands/sample.c \
 	core/commands/sample.h \
 	core/commands/schema.c \
+	core/commands/tokenize.c \
 	core/loader/device.c \
 	core/loader/device.h \
 	core/loader/host.c \
@@ -27,6 +28,8 @@ trainhost_SOURCES = \
 	core/loader/loader.h \
 	core/loader/tables.c \
 	core/loader/tables.h \
+	core/loader/tokenizers.c \
+	core/loader/tokenizers.h \
 	core/log.c \
 	core/log.h \
 	core/main.c \

@@ -77,8 +77,9 @@ static void write_to_file(th_level level, const char *text)
 
 static void draw_status(const char *line)
 {
-    printf("\r%s\033[K", line);
-    fflush(stdout);
+    FILE *console = all_to_stderr ? stderr : stdout;
+    fprintf(console, "\r%s\033[K", line);
+    fflush(console);
 }
 
 static void write_everywhere(th_level level, const char *text, bool prefixed)
@@ -118,7 +119,8 @@ int log_terminal_width(void)
 {
     const char *terminal = getenv("TERM");
     struct winsize size;
-    if (threshold > TH_INFO || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 ||
+    if (threshold > TH_INFO ||
+        ioctl(all_to_stderr ? STDERR_FILENO : STDOUT_FILENO, TIOCGWINSZ, &size) != 0 ||
         (terminal && strcmp(terminal, "dumb") == 0))
         return 0;
     return size.ws_col ? size.ws_col : 80;

@@ -2,6 +2,7 @@
 #include "commands/commands.h"
 #include "loader/host.h"
 #include "loader/loader.h"
+#include "loader/tokenizers.h"
 #include "log.h"
 #include "stop.h"
 
@@ -14,7 +15,8 @@ static const struct {
 } commands[] = {{"backends", command_backends},
                 {"schema", command_schema},
                 {"inspect", command_inspect},
-                {"generate", command_generate}};
+                {"generate", command_generate},
+                {"tokenize", command_tokenize}};
 
 static bool has_flag(char **arguments, const char *flag)
 {
@@ -62,6 +64,7 @@ int main(int count, char **arguments)
     if (status != TH_OK)
         log_fatal(&error);
     log_close();
+    tokenizers_free();
     host_free();
     loader_free();
     th_arena_free(&arena);

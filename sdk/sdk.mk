@@ -24,25 +24,29 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/support/arena.c \
 	sdk/support/error.c \
 	sdk/support/files.c \
+	sdk/support/progress.c \
 	sdk/support/random.c \
 	sdk/support/safetensors.c \
 	sdk/support/system.c \
 	sdk/support/text.c \
+	sdk/text/tokens.c \
 	sdk/training/data.c \
 	sdk/training/initializer.c \
 	sdk/training/optimizer.c \
 	sdk/training/schedule.c
-sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
+sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(UTF8PROC_LIBS)
 sdk_libtrainhost_la_LDFLAGS = -version-info 0:0:0
 
 pkginclude_HEADERS = \
 	sdk/include/trainhost/arena.h \
 	sdk/include/trainhost/backend.h \
 	sdk/include/trainhost/base.h \
+	sdk/include/trainhost/chat.h \
 	sdk/include/trainhost/config.h \
 	sdk/include/trainhost/data.h \
 	sdk/include/trainhost/files.h \
 	sdk/include/trainhost/graph.h \
+	sdk/include/trainhost/hub.h \
 	sdk/include/trainhost/initializer.h \
 	sdk/include/trainhost/layers.h \
 	sdk/include/trainhost/model.h \
@@ -52,6 +56,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/plan.h \
 	sdk/include/trainhost/plugin.h \
 	sdk/include/trainhost/program.h \
+	sdk/include/trainhost/progress.h \
 	sdk/include/trainhost/random.h \
 	sdk/include/trainhost/reference.h \
 	sdk/include/trainhost/reporter.h \

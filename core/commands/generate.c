@@ -1,5 +1,6 @@
 /* trainhost generate CHECKPOINT --prompt TEXT */
 #include "../loader/host.h"
+#include "../loader/tokenizers.h"
 #include "../log.h"
 #include "../params/flags.h"
 #include "../params/keys.h"
@@ -15,8 +16,7 @@ struct generator {
     const th_config *options;
     struct checkpoint checkpoint;
     struct setup setup;
-    const th_tokenizer_table *tokens;
-    th_tokenizer *tokenizer;
+    const th_open_tokenizer *tokenizer;
     th_job *job;
     char *inputs, *outputs; /* one allocation */
     int64_t vocabulary;     /* the ids that both the model and the tokenizer have */
@@ -60,15 +60,8 @@ static th_status open_model(struct generator *gen, const char *path, th_error *e
 static th_status open_tokenizer(struct generator *gen, th_error *error)
 {
     TH_TRY(checkpoint_restore_assets(&gen->checkpoint, error));
-    size_t bytes;
-    const char *kept = host.asset(TH_TOKENIZER_ASSET, &bytes), *name = kept ? kept : "default";
-    TH_TRY(expect_installed(gen, name, error));
-    const th_plugin *plugin;
-    TH_TRY(host.find(TH_PLUGIN_TOKENIZER, name, &plugin, error));
-    const th_tokenizer_table *table = (const th_tokenizer_table *)plugin;
-    TH_TRY(table->create(&host, &gen->tokenizer, error));
-    gen->tokens = table;
-    return TH_OK;
+    TH_TRY(tokenizer_of_assets(gen->checkpoint.file.path, &gen->tokenizer, error));
+    return gen->tokenizer ? TH_OK : tokenizer_assumed(&gen->tokenizer, error);
 }
 
 static th_status compile(struct generator *gen, th_error *error)
@@ -87,7 +80,7 @@ static th_status compile(struct generator *gen, th_error *error)
     const th_port *logits = th_find_output(program, TH_DECODE_LOGITS);
     if (!logits)
         return th_fail(error, TH_BAD_INPUT, "the model has no output named " TH_DECODE_LOGITS);
-    gen->vocabulary = th_min(th_elements(logits->shape), gen->tokens->vocab_size(gen->tokenizer));
+    gen->vocabulary = th_min(th_elements(logits->shape), gen->tokenizer->info.vocab_size);
     gen->inputs =
         aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(program->input_bytes + program->output_bytes));
     if (!gen->inputs)
@@ -147,7 +140,10 @@ static th_status encode_prompt(struct generator *gen, const char *prompt, th_err
     size_t room = strlen(text) + (size_t)gen->setup.model.info.max_length + 1;
     if (!(gen->context = th_arena_alloc(gen->setup.arena, room * sizeof *gen->context)))
         return th_out_of_memory(error);
-    gen->length = gen->tokens->encode(gen->tokenizer, text, (int64_t)strlen(text), gen->context);
+    th_ids ids = {gen->context, 0, (int64_t)room};
+    TH_TRY(gen->tokenizer->table->encode(gen->tokenizer->handle, text, (int64_t)strlen(text), 0,
+                                         &ids, error));
+    gen->length = ids.count;
     for (int64_t i = 0; i < gen->length; i++)
         if (gen->context[i] >= gen->vocabulary)
             return th_fail(
@@ -176,7 +172,7 @@ static th_status continue_text(struct generator *gen, const char *prompt, th_err
                            "the model gave a NaN or infinity; try an earlier checkpoint");
         gen->context[gen->length++] = token;
         int64_t bytes;
-        const char *text = gen->tokens->decode(gen->tokenizer, token, &bytes);
+        const char *text = gen->tokenizer->table->decode(gen->tokenizer->handle, token, &bytes);
         print_text(&printer, text, bytes);
     }
     print_text(&printer, "\n", 1);
@@ -208,8 +204,7 @@ th_status command_generate(th_arena *arena, char **arguments, th_error *error)
     struct generator gen = {.options = options, .setup = {.arena = arena}};
     th_status status = generate(&gen, path, error);
     setup_free(&gen.setup);
-    if (gen.tokens)
-        gen.tokens->destroy(gen.tokenizer);
+
     free(gen.inputs);
     th_job_destroy(gen.job);
     checkpoint_close(&gen.checkpoint);

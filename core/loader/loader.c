@@ -1,6 +1,7 @@
 /* Opening plugins with libltdl. A file is opened once, and only when its kind is wanted. */
 #include "loader.h"
 
+#include "host.h"
 #include "tables.h"
 
 #include <dlfcn.h>
@@ -217,6 +218,30 @@ th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **t
                        kind_name(file->table->kind), what);
     *table = file->table;
     return TH_OK;
+}
+
+th_status loader_find_installed(th_plugin_kind kind, const char *name, const char *file,
+                                const th_plugin **table, th_error *error)
+{
+    if (name[0] == '/' || strchr(name, '.') || (strchr(name, '/') && !search(kind, name)))
+        return th_fail(error, TH_BAD_INPUT, "%s: names the plugin %s by path, so it is not loaded",
+                       file, name);
+    return loader_find(kind, name, table, error);
+}
+
+th_status loader_fetch(const char *address, unsigned parts, th_path *path, th_error *error)
+{
+    size_t length = strspn(address, "abcdefghijklmnopqrstuvwxyz0123456789");
+    *path = th_path_of("%s", address);
+    if (length == 0 || strncmp(address + length, "://", 3) != 0)
+        return TH_OK;
+    const th_plugin *hub = NULL;
+    th_error problem = {0};
+    loader_find(TH_PLUGIN_HUB, th_path_of("%.*s", (int)length, address).text, &hub, &problem);
+    if (!hub)
+        return th_fail(error, TH_BAD_INPUT, "%s: %s; a published model is hf://owner/name", address,
+                       problem.message);
+    return ((const th_hub_table *)hub)->fetch(&host, address, parts, path, error);
 }
 
 void loader_free(void)

@@ -2,7 +2,7 @@
 #ifndef CORE_LOADER_LOADER_H
 #define CORE_LOADER_LOADER_H
 
-#include <trainhost/plugin.h>
+#include <trainhost/hub.h>
 
 struct loaded {
     const char *path;
@@ -17,6 +17,14 @@ struct loaded {
 /* By name, alias or path. */
 th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **table,
                       th_error *error);
+
+/* For a name that a file gives. The file may come from anyone, so it can name an installed plugin
+ * but never code to run. */
+th_status loader_find_installed(th_plugin_kind kind, const char *name, const char *file,
+                                const th_plugin **table, th_error *error);
+
+/* Has the hub of an address such as hf://owner/name bring those parts. A path stays as it is. */
+th_status loader_fetch(const char *address, unsigned parts, th_path *path, th_error *error);
 
 /* All the plugins of a kind, and the refused files that may be. Of two with one name, the first. */
 const struct loaded *loader_all(th_plugin_kind kind);

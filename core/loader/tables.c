@@ -4,6 +4,7 @@
 #include <string.h>
 #include <trainhost/backend.h>
 #include <trainhost/data.h>
+#include <trainhost/hub.h>
 #include <trainhost/model.h>
 #include <trainhost/reporter.h>
 #include <trainhost/tokenizer.h>
@@ -22,8 +23,9 @@ static const struct {
     [TH_PLUGIN_DATA] = {"data", sizeof(th_data_table), {"create", "destroy", "load", "read"}},
     [TH_PLUGIN_TOKENIZER] = {"tokenizer",
                              sizeof(th_tokenizer_table),
-                             {"create", "destroy", "vocab_size", "encode", "decode"}},
+                             {"create", "destroy", "encode", "decode"}},
     [TH_PLUGIN_REPORTER] = {"reporter", sizeof(th_reporter_table), {"open", "close"}},
+    [TH_PLUGIN_HUB] = {"hub", sizeof(th_hub_table), {"fetch"}},
 };
 
 const char *kind_name(th_plugin_kind kind)

@@ -1,6 +1,7 @@
 /* The train_input and eval_input sections. */
 #include "../loader/host.h"
 #include "../loader/loader.h"
+#include "../loader/tokenizers.h"
 #include "keys.h"
 #include "setup.h"
 
@@ -72,6 +73,10 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
 
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
     th_data_request request = {input->params, input->training, setup->seed, setup->model_dir};
+    const char *named = th_config_string(input->params, "tokenizer");
+    if ((named ? tokenizer_open(named, &request.tokenizer, error)
+               : tokenizer_assumed(&request.tokenizer, error)) != TH_OK)
+        return false;
     th_error problem = {0};
     th_status status = input->table->create(&host, &request, &input->dataset, defaults, &problem);
     if (status != TH_OK)

@@ -86,6 +86,10 @@ const th_key input_keys[] = {
     {0},
 };
 
+#define LOGGING                                                                                    \
+    "logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "INFO",                                \
+        "The lowest level logged, to standard error.", .choices = LOG_LEVELS
+
 const th_key generate_keys[] = {
     {"prompt", TH_STRING, 0, "''", .help = "The text to go on from."},
     {"max_tokens", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "256", .help = "How many tokens to add."},
@@ -96,8 +100,14 @@ const th_key generate_keys[] = {
      "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
     {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
-    {"logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "INFO",
-     "The lowest level logged, to standard error.", .choices = LOG_LEVELS},
+    {LOGGING},
+    {0},
+};
+
+const th_key tokenize_keys[] = {
+    {"tokenizer", TH_STRING, TH_KEY_REQUIRED,
+     .help = "bytes, a tokenizer.json, a model's folder or hf://owner/name."},
+    {LOGGING},
     {0},
 };
 

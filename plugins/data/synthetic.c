@@ -17,18 +17,15 @@ static const th_key keys[] = {
      .maximum = UINT32_MAX},
     {"data_dir", TH_STRING | TH_LIST, .help = "No effect: nothing is read."},
     {"data_subset", TH_STRING, .help = "No effect: training and evaluation share no samples."},
-    {"tokenizer", TH_STRING, .help = "Gives the model's default vocab_size.", .choices = "bytes"},
+    {"tokenizer", TH_STRING, .help = "Gives the model's default vocab_size."},
     {0},
 };
 
 static th_status create(const th_host *host, const th_data_request *request, th_dataset **dataset,
                         char *model_defaults, th_error *error)
 {
-    if (th_config_get(request->params, "tokenizer")) {
-        th_named_tokenizer tokenizer;
-        TH_TRY(th_tokenizer_open(host, request, &tokenizer, model_defaults, error));
-        tokenizer.table->destroy(tokenizer.handle);
-    }
+    if (!request->tokenizer->assumed)
+        TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
     if (!(*dataset = malloc(sizeof **dataset)))
         return th_out_of_memory(error);
     **dataset = (th_dataset){*request};

@@ -1,46 +1,74 @@
-/* The simplest tokenizer: each byte is its own id. */
+/* The simplest tokenizer: each byte is its own id. NUL ends a document. */
 #include <stdlib.h>
 #include <trainhost/tokenizer.h>
 
-enum { BYTES = 256 };
+enum { BYTES = 256, ASCII = 128 };
 
 struct th_tokenizer {
     unsigned char bytes[BYTES];
+    th_arena arena;
 };
 
-static th_status create(const th_host *host, th_tokenizer **tokenizer, th_error *error)
+/* The same as a BPE without merges: ASCII is in the vocabulary, and the rest falls back to bytes.
+ */
+static const char *definition(th_arena *arena)
 {
-    (void)host;
-    if (!(*tokenizer = malloc(sizeof **tokenizer)))
-        return th_out_of_memory(error);
+    const char *vocabulary = "";
     for (int id = 0; id < BYTES; id++)
-        (*tokenizer)->bytes[id] = (unsigned char)id;
-    return TH_OK;
+        vocabulary =
+            th_arena_printf(arena, id < ASCII ? "%s%s\"\\u%04x\":%d" : "%s%s\"<0x%02X>\":%d",
+                            vocabulary, id ? "," : "", id, id);
+    return th_arena_printf(
+        arena,
+        "{\"version\":\"1.0\",\"added_tokens\":[],\"decoder\":{\"type\":\"Sequence\",\"decoders\":"
+        "[{\"type\":\"ByteFallback\"},{\"type\":\"Fuse\"}]},\"model\":{\"type\":\"BPE\","
+        "\"byte_fallback\":true,\"merges\":[],\"vocab\":{%s}}}",
+        vocabulary);
 }
 
 static void destroy(th_tokenizer *tokenizer)
 {
+    th_arena_free(&tokenizer->arena);
     free(tokenizer);
 }
 
-static int64_t vocab_size(const th_tokenizer *tokenizer)
+static th_status create(const th_host *host, const th_tokenizer_source *source,
+                        th_tokenizer **tokenizer, th_tokenizer_info *info, th_error *error)
 {
-    (void)tokenizer;
-    return BYTES;
+    (void)host, (void)source;
+    th_tokenizer *t = *tokenizer = calloc(1, sizeof *t);
+    if (!t)
+        return th_out_of_memory(error);
+    for (int id = 0; id < BYTES; id++)
+        t->bytes[id] = (unsigned char)id;
+    *info = (th_tokenizer_info){BYTES,
+                                .raw_bytes = true,
+                                .begin = -1,
+                                .end = 0,
+                                .definition = definition(&t->arena),
+                                .settings = "{\"eos_token\":\"\\u0000\"}"};
+    if (!t->arena.failed)
+        return TH_OK;
+    destroy(t);
+    return th_out_of_memory(error);
 }
 
-static int64_t encode(const th_tokenizer *tokenizer, const char *text, int64_t bytes, int32_t *ids)
+static th_status encode(const th_tokenizer *tokenizer, const char *text, int64_t bytes,
+                        unsigned flags, th_ids *ids, th_error *error)
 {
-    (void)tokenizer;
+    (void)tokenizer, (void)flags;
+    if (!th_ids_reserve(ids, bytes))
+        return th_out_of_memory(error);
     for (int64_t i = 0; i < bytes; i++)
-        ids[i] = (unsigned char)text[i];
-    return bytes;
+        ids->items[ids->count + i] = (unsigned char)text[i];
+    ids->count += bytes;
+    return TH_OK;
 }
 
 static const char *decode(const th_tokenizer *tokenizer, int32_t id, int64_t *bytes)
 {
-    *bytes = 1;
-    return (const char *)&tokenizer->bytes[id];
+    *bytes = id >= 0 && id < BYTES;
+    return (const char *)&tokenizer->bytes[*bytes ? id : 0];
 }
 
 const th_plugin *trainhost_plugin(void)
@@ -51,7 +79,6 @@ const th_plugin *trainhost_plugin(void)
          .summary = "Ids 0 to 255.", .aliases = aliases},
         .create = create,
         .destroy = destroy,
-        .vocab_size = vocab_size,
         .encode = encode,
         .decode = decode,
     };

@@ -31,21 +31,24 @@ th_status th_match_fields(const th_config *params, const th_field *fields, int f
     return TH_OK;
 }
 
-th_status th_tokenizer_open(const th_host *host, const th_data_request *request,
-                            th_named_tokenizer *tokenizer, char *model_defaults, th_error *error)
+static th_status keep_text(const th_host *host, const char *name, const char *text, th_error *error)
 {
-    const th_plugin *plugin;
-    tokenizer->table = NULL;
-    TH_TRY(host->find(TH_PLUGIN_TOKENIZER, th_config_string(request->params, "tokenizer"), &plugin,
-                      error));
-    if (request->training)
-        TH_TRY(host->keep_asset(TH_TOKENIZER_ASSET, plugin->name, strlen(plugin->name), error));
-    const th_tokenizer_table *table = (const th_tokenizer_table *)plugin;
-    TH_TRY(table->create(host, &tokenizer->handle, error));
-    tokenizer->table = table;
+    return text ? host->keep_asset(name, text, strlen(text), error) : TH_OK;
+}
+
+th_status th_use_tokenizer(const th_host *host, const th_data_request *request,
+                           char *model_defaults, th_error *error)
+{
+    const th_open_tokenizer *tokenizer = request->tokenizer;
     snprintf(model_defaults, TH_MODEL_DEFAULTS_BYTES, "vocab_size: %lld",
-             (long long)table->vocab_size(tokenizer->handle));
-    return TH_OK;
+             (long long)tokenizer->info.vocab_size);
+    if (!request->training)
+        return TH_OK;
+    TH_TRY(keep_text(host, TH_TOKENIZER_ASSET, tokenizer->table->plugin.name, error));
+    if (!tokenizer->table->reads)
+        return TH_OK;
+    TH_TRY(keep_text(host, TH_DEFINITION_ASSET, tokenizer->info.definition, error));
+    return keep_text(host, TH_SETTINGS_ASSET, tokenizer->info.settings, error);
 }
 
 /* Reads a number and the spaces after it; NaN if there is none. */

@@ -13,7 +13,7 @@ enum { PIECE_BYTES = 1 << 16 };
 struct th_dataset {
     const th_host *host;
     th_data_request request;
-    th_named_tokenizer tokenizer;
+
     th_subset subset;
     struct corpus corpus;
     int numbers[FIELDS];
@@ -30,8 +30,6 @@ static const th_key keys[] = {
 
 static void destroy(th_dataset *dataset)
 {
-    if (dataset->tokenizer.table)
-        dataset->tokenizer.table->destroy(dataset->tokenizer.handle);
     corpus_close(&dataset->corpus);
     free(dataset);
 }
@@ -44,7 +42,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
         return th_out_of_memory(error);
     d->host = host;
     d->request = *request;
-    th_tokenizer_open(host, request, &d->tokenizer, model_defaults, error);
+    th_use_tokenizer(host, request, model_defaults, error);
     if (th_subset_read(d->request.params, &d->subset, error) != TH_OK || error->status != TH_OK)
         destroy(d);
     return error->status;
@@ -135,7 +133,8 @@ static th_status read_tokens(const th_dataset *d, int64_t first, int64_t count, 
     for (int64_t done = 0, bytes, offset; done < count; done += bytes) {
         bytes = count - done;
         TH_TRY(read_piece(d, first + done, &bytes, piece, &offset, error));
-        d->tokenizer.table->encode(d->tokenizer.handle, piece, bytes, ids + done);
+        for (int64_t i = 0; i < bytes; i++)
+            ids[done + i] = (unsigned char)piece[i];
     }
     return TH_OK;
 }

@@ -20,6 +20,9 @@ typedef struct th_data_request {
     bool training;
     uint64_t seed;
     const char *model_dir; /* the run's output, which is never its data */
+    /* For a processor that declares the key `tokenizer`: the one that the key names, or else the
+     * starting model's. It outlives the dataset. */
+    const th_open_tokenizer *tokenizer;
 } th_data_request;
 
 typedef struct th_data_info {
@@ -52,16 +55,13 @@ typedef struct th_data_table {
 TH_API th_status th_match_fields(const th_config *params, const th_field *fields, int field_count,
                                  const th_field *offered, int count, int *numbers, th_error *error);
 
-typedef struct th_named_tokenizer {
-    const th_tokenizer_table *table; /* null after a failure */
-    th_tokenizer *handle;
-} th_named_tokenizer;
-
-/* Creates the tokenizer that the `tokenizer` key names, and makes its size the model's default
- * vocab_size. That of the training data goes into checkpoints. */
-TH_API th_status th_tokenizer_open(const th_host *host, const th_data_request *request,
-                                   th_named_tokenizer *tokenizer, char *model_defaults,
-                                   th_error *error);
+/* Makes the tokenizer's size the model's default vocab_size. That of the training data goes into
+ * checkpoints, as these assets: its plugin's name, and the two texts of its th_tokenizer_info. */
+TH_API th_status th_use_tokenizer(const th_host *host, const th_data_request *request,
+                                  char *model_defaults, th_error *error);
+#define TH_TOKENIZER_ASSET "tokenizer"
+#define TH_DEFINITION_ASSET "tokenizer.json"
+#define TH_SETTINGS_ASSET "tokenizer_config.json"
 
 /* The `data_subset` key, such as "0.0-0.5,0.7-1.0": sorted shares that do not overlap. */
 typedef struct th_subset {

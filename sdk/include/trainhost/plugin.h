@@ -12,7 +12,8 @@ typedef enum th_plugin_kind {
     TH_PLUGIN_MODEL,
     TH_PLUGIN_DATA,
     TH_PLUGIN_TOKENIZER,
-    TH_PLUGIN_REPORTER
+    TH_PLUGIN_REPORTER,
+    TH_PLUGIN_HUB
 } th_plugin_kind;
 
 /* The first member of every table. Slots past `size` count as null, so a table may be shorter or
@@ -47,8 +48,8 @@ typedef enum th_level {
     TH_CRITICAL = 50
 } th_level;
 
-/* Lives as long as the process. `log` may be called from any thread; the rest only from within a
- * slot that the core called on its main thread. All copy what they are given. */
+/* Lives as long as the process. The first three may be called from any thread; the rest only from
+ * within a slot that the core called on its main thread. All copy what they are given. */
 typedef struct th_host {
     uint32_t size;
     uint16_t abi_major, abi_minor;

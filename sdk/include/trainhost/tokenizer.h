@@ -1,4 +1,4 @@
-/* A tokenizer turns text into ids and back. Data processors and `generate` find one by name. */
+/* A tokenizer turns text into ids and back. The core opens it, and lends it to data processors. */
 #ifndef TRAINHOST_TOKENIZER_H
 #define TRAINHOST_TOKENIZER_H
 
@@ -6,19 +6,71 @@
 
 typedef struct th_tokenizer th_tokenizer; /* each plugin defines its own */
 
-/* The checkpoint asset that holds the name of the training data's tokenizer plugin. */
-#define TH_TOKENIZER_ASSET "tokenizer"
+/* Ids that grow as they are added. Starts zeroed; the owner frees `items`. */
+typedef struct th_ids {
+    int32_t *items;
+    int64_t count, capacity;
+} th_ids;
+
+/* Makes room for `more` ids after the last. False if memory has run out. */
+TH_API bool th_ids_reserve(th_ids *ids, int64_t more);
+
+#define TH_MAX_STOPS 8
+
+/* Its texts belong to the tokenizer. An id that it lacks is -1, and such a text is null. */
+typedef struct th_tokenizer_info {
+    int64_t vocab_size; /* the largest id plus 1 */
+    bool raw_bytes;     /* each byte is its own id, so any file is its own tokens */
+    int32_t begin;      /* goes before a prompt, if the model expects that */
+    int32_t end;        /* goes after a document */
+    int stop_count;
+    int32_t stops[TH_MAX_STOPS];       /* each ends generation */
+    const char *bos_token, *eos_token; /* as a chat template spells them */
+    const char *chat_template;
+    /* The whole tokenizer as two JSON texts, which checkpoints keep and exports write: those of a
+     * tokenizer.json, and of a tokenizer_config.json that needs no other file. */
+    const char *definition, *settings;
+} th_tokenizer_info;
+
+typedef struct th_tokenizer_source {
+    const char *path; /* a file or folder, or null for a tokenizer that needs none */
+    /* From an earlier th_tokenizer_info, or null. With these, `path` only serves in messages. */
+    const char *definition, *settings;
+} th_tokenizer_source;
+
+enum {
+    TH_TEXT_CONTINUES = 1 << 0 /* the text is a later piece of one, so it gets no prefix space */
+};
 
 typedef struct th_tokenizer_table {
     th_plugin plugin;
 
-    th_status (*create)(const th_host *host, th_tokenizer **tokenizer, th_error *error);
+    /* Copies what it needs of the source. */
+    th_status (*create)(const th_host *host, const th_tokenizer_source *source,
+                        th_tokenizer **tokenizer, th_tokenizer_info *info, th_error *error);
     void (*destroy)(th_tokenizer *tokenizer);
-    int64_t (*vocab_size)(const th_tokenizer *tokenizer);
-    /* `ids` has room for one id a byte. Returns how many there are. Safe on any thread. */
-    int64_t (*encode)(const th_tokenizer *tokenizer, const char *text, int64_t bytes, int32_t *ids);
-    /* The bytes of one token, which belong to the tokenizer. */
+    /* Appends the text's ids, adding no special token; one that the text spells gets its own id.
+     * Unless the tokenizer is raw_bytes, the caller has checked that the text is UTF-8; it may hold
+     * NULs. Safe on many threads at once. */
+    th_status (*encode)(const th_tokenizer *tokenizer, const char *text, int64_t bytes,
+                        unsigned flags, th_ids *ids, th_error *error);
+    /* A token's bytes within a text, which belong to the tokenizer; none for an unused id. */
     const char *(*decode)(const th_tokenizer *tokenizer, int32_t id, int64_t *bytes);
+
+    /* Whether a file or folder that exists is of its kind. Null for a tokenizer that has no files.
+     */
+    bool (*reads)(const char *path);
 } th_tokenizer_table;
+
+typedef struct th_open_tokenizer {
+    const th_tokenizer_table *table;
+    th_tokenizer *handle;
+    th_tokenizer_info info;
+    const char *origin; /* for messages */
+    bool assumed;       /* nothing named a tokenizer, so this is the default one */
+} th_open_tokenizer;
+
+/* The length of the longest start of a text that is whole, valid UTF-8. */
+TH_API int64_t th_utf8_length(const char *text, int64_t bytes);
 
 #endif

@@ -1,0 +1,1 @@
+# The hub for hf:// addresses.

@@ -1,0 +1,1 @@
+# Tokenizers that a tokenizer.json describes.
