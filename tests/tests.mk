@@ -41,11 +41,16 @@ tests_librig_la_SOURCES = \
 tests_librig_la_CPPFLAGS = $(AM_CPPFLAGS) -DBUILD_FOLDER='"$(abs_builddir)"'
 
 LDADD = tests/librig.la $(SDK) $(CMOCKA_LIBS)
-check_PROGRAMS = \
+UNIT_TESTS = \
 	tests/unit/test_config \
 	tests/unit/test_files \
 	tests/unit/test_gradients \
 	tests/unit/test_graph \
 	tests/unit/test_kernels \
 	tests/unit/test_random
-TESTS = $(check_PROGRAMS)
+TESTS = $(UNIT_TESTS)
+
+check_PROGRAMS = $(UNIT_TESTS) tests/fetch
+tests_fetch_SOURCES = tests/fixtures/fetch.c
+tests_fetch_LDADD = $(SDK)
+tests_fetch_LDFLAGS = -no-install

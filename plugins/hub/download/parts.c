@@ -1,0 +1,148 @@
+/* Getting the files that a part needs, and no others. */
+#include "parts.h"
+
+#include <jansson.h>
+#include <string.h>
+#include <trainhost/hub.h>
+
+#define CONFIG "config.json"
+#define TOKENIZER "tokenizer.json"
+#define WEIGHTS "model.safetensors"
+#define INDEX WEIGHTS ".index.json"
+
+/* From a plain server, nothing but 404 is the only sign of a wrong name. */
+static bool is_known_to_exist(const struct repo *repo, const char *absent_file)
+{
+    return (repo->pinned || repo->cache_only) && (th_is_folder(cache_snapshot(&repo->cache).text) ||
+                                                  cache_is_absent(&repo->cache, absent_file, true));
+}
+
+static th_status fail_missing(const struct repo *repo, const char *file, enum presence presence,
+                              th_error *error)
+{
+    if (presence == UNKNOWN)
+        return th_fail(error, TH_NOT_FOUND,
+                       "%s: %s is not in the cache at %s, and HF_HUB_OFFLINE is set; unset it, or "
+                       "copy the cache from a machine that has the model",
+                       repo->address, file, repo->client->settings.cache.text);
+    if (!is_known_to_exist(repo, file))
+        return repo_fail_not_found(repo, error);
+    return th_fail(error, TH_NOT_FOUND, "%s: has no %s; give a model in the format of transformers",
+                   repo->address, file);
+}
+
+static th_status get_config(struct repo *repo, th_error *error)
+{
+    enum presence config, adapter;
+    TH_TRY(repo_get(repo, CONFIG, &config, error));
+    if (config == PRESENT)
+        return TH_OK;
+    TH_TRY(repo_has(repo, "adapter_config.json", &adapter, error));
+    if (adapter == PRESENT)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: is a PEFT adapter, not a whole model; give its base model, or merge "
+                       "the two first",
+                       repo->address);
+    return fail_missing(repo, CONFIG, config, error);
+}
+
+/* Gives UNKNOWN if no form is there and the cache cannot rule one out. */
+static th_status get_vocabulary(struct repo *repo, enum presence *found, th_error *error)
+{
+    static const char *const forms[][2] = {
+        {TOKENIZER}, {"vocab.json", "merges.txt"}, {"vocab.txt"}, {"tokenizer.model"}};
+    bool unsure = false;
+    for (int i = 0; i < TH_COUNT(forms); i++) {
+        TH_TRY(repo_get(repo, forms[i][0], found, error));
+        if (*found == PRESENT && forms[i][1])
+            TH_TRY(repo_get(repo, forms[i][1], found, error));
+        if (*found == PRESENT)
+            return TH_OK;
+        unsure = unsure || *found == UNKNOWN;
+    }
+    *found = unsure ? UNKNOWN : ABSENT;
+    return TH_OK;
+}
+
+/* The vocabulary comes last, so a cache that has it has the rest. */
+static th_status get_tokenizer(struct repo *repo, th_error *error)
+{
+    static const char *const extras[] = {
+        CONFIG,
+        "generation_config.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "chat_template.jinja",
+    };
+    enum presence found;
+    for (int i = 0; i < TH_COUNT(extras); i++)
+        TH_TRY(repo_get(repo, extras[i], &found, error));
+    TH_TRY(get_vocabulary(repo, &found, error));
+    if (found == PRESENT || (found == ABSENT && is_known_to_exist(repo, TOKENIZER)))
+        return TH_OK;
+    return fail_missing(repo, TOKENIZER, found, error);
+}
+
+static th_status get_shards(struct repo *repo, json_t *weight_map, th_error *error)
+{
+    if (json_object_size(weight_map) == 0)
+        return th_fail(error, TH_BAD_INPUT, "%s/" INDEX ": expected JSON with a weight_map",
+                       repo->address);
+    for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
+        const char *shard = json_string_value(json_object_iter_value(at));
+        const char *suffix = shard ? strrchr(shard, '.') : NULL;
+        if (!suffix || strcmp(suffix, ".safetensors") != 0 || !cache_is_safe_name(shard))
+            return th_fail(error, TH_BAD_INPUT,
+                           "%s/" INDEX ": the weight_map may name only .safetensors files within "
+                           "the model's folder",
+                           repo->address);
+        enum presence found;
+        TH_TRY(repo_get(repo, shard, &found, error));
+        if (found != PRESENT)
+            return fail_missing(repo, shard, found, error);
+    }
+    return TH_OK;
+}
+
+static th_status refuse_pickles(struct repo *repo, th_error *error)
+{
+    static const char *const pickles[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
+    for (int i = 0; i < TH_COUNT(pickles); i++) {
+        enum presence found;
+        TH_TRY(repo_has(repo, pickles[i], &found, error));
+        if (found == PRESENT)
+            return th_fail(error, TH_BAD_INPUT,
+                           "%s: has only %s, and a pickle can run code as it is read; give a "
+                           "revision with " WEIGHTS " (often @refs/pr/N), or convert the model "
+                           "with save_pretrained in transformers",
+                           repo->address, pickles[i]);
+    }
+    return TH_OK;
+}
+
+static th_status get_weights(struct repo *repo, th_error *error)
+{
+    enum presence whole, sharded;
+    TH_TRY(repo_get(repo, WEIGHTS, &whole, error));
+    if (whole == PRESENT)
+        return TH_OK;
+    TH_TRY(repo_get(repo, INDEX, &sharded, error));
+    if (sharded != PRESENT) {
+        TH_TRY(refuse_pickles(repo, error));
+        return fail_missing(repo, WEIGHTS, sharded == UNKNOWN ? UNKNOWN : whole, error);
+    }
+    json_t *index = json_load_file(cache_file(&repo->cache, INDEX).text, 0, NULL);
+    th_status status = get_shards(repo, json_object_get(index, "weight_map"), error);
+    json_decref(index);
+    return status;
+}
+
+th_status parts_get(struct repo *repo, unsigned parts, th_error *error)
+{
+    if (parts & TH_PART_CONFIG)
+        TH_TRY(get_config(repo, error));
+    if (parts & TH_PART_TOKENIZER)
+        TH_TRY(get_tokenizer(repo, error));
+    return parts & TH_PART_WEIGHTS ? get_weights(repo, error) : TH_OK;
+}
