@@ -54,3 +54,7 @@ check_PROGRAMS = $(UNIT_TESTS) tests/fetch
 tests_fetch_SOURCES = tests/fixtures/fetch.c
 tests_fetch_LDADD = $(SDK)
 tests_fetch_LDFLAGS = -no-install
+
+check_PROGRAMS += tests/render
+tests_render_SOURCES = tests/fixtures/render.c
+tests_render_LDADD = $(SDK) $(JANSSON_LIBS)
