@@ -1,6 +1,7 @@
 bin_PROGRAMS += trainhost
 trainhost_SOURCES = \
 	core/checkpoints/checkpoint.h \
+	core/checkpoints/find.c \
 	core/checkpoints/format.c \
 	core/checkpoints/format.h \
 	core/checkpoints/model_dir.c \
@@ -12,12 +13,17 @@ trainhost_SOURCES = \
 	core/commands/catalog.c \
 	core/commands/catalog.h \
 	core/commands/commands.h \
+	core/commands/decoder.c \
+	core/commands/decoder.h \
+	core/commands/export.c \
 	core/commands/generate.c \
 	core/commands/help.c \
 	core/commands/inspect.c \
 	core/commands/run.c \
 	core/commands/sample.c \
 	core/commands/sample.h \
+	core/commands/saved.c \
+	core/commands/saved.h \
 	core/commands/schema.c \
 	core/commands/tokenize.c \
 	core/loader/device.c \
@@ -39,12 +45,15 @@ trainhost_SOURCES = \
 	core/params/keys.c \
 	core/params/keys.h \
 	core/params/model.c \
+	core/params/origin.c \
 	core/params/setup.c \
 	core/params/setup.h \
 	core/run/batches.c \
 	core/run/batches.h \
+	core/run/best.c \
 	core/run/compile.c \
 	core/run/evaluate.c \
+	core/run/lengths.c \
 	core/run/performance.c \
 	core/run/performance.h \
 	core/run/queue.c \

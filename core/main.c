@@ -12,11 +12,9 @@
 static const struct {
     const char *name;
     command_function *run;
-} commands[] = {{"backends", command_backends},
-                {"schema", command_schema},
-                {"inspect", command_inspect},
-                {"generate", command_generate},
-                {"tokenize", command_tokenize}};
+} commands[] = {{"backends", command_backends}, {"schema", command_schema},
+                {"inspect", command_inspect},   {"generate", command_generate},
+                {"export", command_export},     {"tokenize", command_tokenize}};
 
 static bool has_flag(char **arguments, const char *flag)
 {

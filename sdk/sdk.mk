@@ -18,6 +18,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/params/write.c \
 	sdk/passes/finish.c \
 	sdk/passes/gradients.c \
+	sdk/passes/lora.c \
 	sdk/passes/lower.c \
 	sdk/passes/lowerings.c \
 	sdk/passes/plan.c \
@@ -29,8 +30,10 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/support/safetensors.c \
 	sdk/support/system.c \
 	sdk/support/text.c \
+	sdk/text/keep.c \
 	sdk/text/tokens.c \
 	sdk/training/data.c \
+	sdk/training/family.c \
 	sdk/training/initializer.c \
 	sdk/training/optimizer.c \
 	sdk/training/schedule.c
@@ -44,11 +47,14 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/chat.h \
 	sdk/include/trainhost/config.h \
 	sdk/include/trainhost/data.h \
+	sdk/include/trainhost/family.h \
 	sdk/include/trainhost/files.h \
+	sdk/include/trainhost/format.h \
 	sdk/include/trainhost/graph.h \
 	sdk/include/trainhost/hub.h \
 	sdk/include/trainhost/initializer.h \
 	sdk/include/trainhost/layers.h \
+	sdk/include/trainhost/lora.h \
 	sdk/include/trainhost/model.h \
 	sdk/include/trainhost/ops.h \
 	sdk/include/trainhost/optimizer.h \

@@ -70,7 +70,8 @@ static const struct {
 };
 
 #define ACTIVATIONS (TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH)
-#define ATTENTION_OPTIONS (TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT)
+#define ATTENTION_OPTIONS                                                                          \
+    (TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW | TH_ATTENTION_PACKED)
 
 static const th_claim claims[] = {
     {TH_OP_LINEAR, 0},

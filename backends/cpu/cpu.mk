@@ -6,6 +6,7 @@ backends_cpu_libcpu_la_SOURCES = \
 	backends/cpu/elementwise.c \
 	backends/cpu/index.c \
 	backends/cpu/ops.h \
+	backends/cpu/output.c \
 	backends/cpu/picture.c \
 	backends/cpu/picture.h \
 	backends/cpu/products.c \

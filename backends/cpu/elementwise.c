@@ -76,11 +76,27 @@ static void elementwise_task(const void *context, int64_t task)
     }
 }
 
+static void widen_task(const void *context, int64_t task)
+{
+    const struct call *call = context;
+    struct span span = span_of(task, TASK_ELEMENTS, th_elements(call->node->inputs[0]->shape));
+    const uint16_t *restrict from = (const uint16_t *)call->at.inputs[0] + span.first;
+    uint32_t *restrict to = (uint32_t *)call->at.outputs[0] + span.first;
+    for (int64_t i = 0; i < span.count; i++)
+        to[i] = (uint32_t)from[i] << 16;
+}
+
 void run_elementwise(const struct call *call)
 {
     const th_node *node = call->node;
+    th_value x = node->inputs[0];
+    if (x->type == TH_BF16 && node->outputs[0]->type == TH_F32 && th_is_dense(x)) {
+        parallel_for(call->threads, th_divide_up(th_elements(x->shape), TASK_ELEMENTS), widen_task,
+                     call);
+        return;
+    }
     if (node->inputs[0]->type != TH_F32 || node->outputs[0]->type != TH_F32) {
-        th_reference_run(node, &call->at); /* casts are of ids and positions, and small */
+        th_reference_run(node, &call->at); /* other casts are of ids and positions, and small */
         return;
     }
     struct walk w = {.call = call, .elements = th_elements(node->outputs[0]->shape)};

@@ -28,6 +28,9 @@ op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul
 workspace_function matmul_workspace, norm_gradient_workspace, sum_squares_workspace,
     attention_workspace, output_loss_workspace;
 
+/* y = x weight' + bias, with the node's weight and bias. */
+void run_affine(const struct call *call, const float *x, int64_t rows, float *y, int64_t y_stride);
+
 /* Copies x, which lies at `from`, into dense memory. */
 void copy_dense(const struct call *call, th_value x, const void *from, float *to);
 

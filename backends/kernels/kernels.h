@@ -20,12 +20,15 @@ struct norm_rows {
 struct attention_group {
     int64_t queries, keys, heads, size;
     int64_t query_stride, key_stride; /* between positions */
+    int64_t log_sum_stride;           /* between heads */
     int64_t visible_keys;
     int64_t first_end; /* query i sees keys below first_end + i, and below visible_keys */
+    int64_t window;    /* and of the former, only this many, the last */
     float scale, dropout;
     const int32_t *random_key;
     uint32_t stream;
-    int32_t row;
+    const int32_t *random_rows; /* one, or if packed, one for each query */
+    bool packed;
     int64_t first_head;
     const float *query, *key, *value;
     const float *saved_result, *saved_log_sum, *dresult; /* the gradient's inputs */

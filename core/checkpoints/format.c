@@ -1,6 +1,8 @@
 /* The checkpoint format's names and checksums. */
 #include "format.h"
 
+#include "model_dir.h"
+
 #include <string.h>
 
 const struct position_key position_keys[] = {
@@ -14,7 +16,7 @@ const struct position_key position_keys[] = {
     {"first_epoch", offsetof(struct position, first_epoch)},
     {"end_step", offsetof(struct position, end_step)},
     {"micro_batch_size", offsetof(struct position, micro_batch_size)},
-
+    {"evaluations", offsetof(struct position, evaluations), .optional = true},
     {0},
 };
 
@@ -52,4 +54,12 @@ uint64_t metadata_checksum(const th_safetensors *file)
 const char *after_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+th_text frozen_name(const th_safetensors *file)
+{
+    th_text name;
+    snprintf(name.text, sizeof name.text, FROZEN_PREFIX "%016llx.safetensors",
+             (unsigned long long)metadata_checksum(file));
+    return name;
 }

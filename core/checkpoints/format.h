@@ -13,6 +13,10 @@
 #define KEY_MODEL "model"
 #define KEY_PARAMS "params"
 #define KEY_FINGERPRINT "data_fingerprint"
+#define KEY_FROZEN "frozen"
+#define KEY_BEST_METRIC "best_metric"
+#define KEY_BEST_VALUE "best_value"
+#define KEY_BEST_FINGERPRINT "best_fingerprint"
 #define KEY_CHECKSUM "metadata_checksum"
 #define CHECKSUM_PREFIX "checksum/" /* then a tensor's name */
 #define ASSET_PREFIX "asset/"
@@ -23,6 +27,7 @@ enum { PIECE_BYTES = 1 << 20 };
 struct position_key {
     const char *name;
     size_t offset;
+    bool optional; /* 0 if it is not there */
 };
 
 /* Ends with a null name. */
@@ -36,6 +41,9 @@ th_text checksum_text(uint64_t checksum);
 void checksum_start(XXH3_state_t *state, const th_stored_tensor *tensor);
 /* Of all the metadata but KEY_CHECKSUM, in any order. */
 uint64_t metadata_checksum(const th_safetensors *file);
+
+/* A file of frozen weights is named for its metadata_checksum, and so for its content. */
+th_text frozen_name(const th_safetensors *file);
 
 /* What follows the prefix, or null if the text does not start with it. */
 const char *after_prefix(const char *text, const char *prefix);

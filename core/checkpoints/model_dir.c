@@ -19,6 +19,11 @@ th_path checkpoint_path(const char *model_dir, int64_t step)
     return th_path_of("%s/" PREFIX "%lld.mdl", model_dir, (long long)step);
 }
 
+th_path best_checkpoint_path(const char *model_dir)
+{
+    return th_path_of("%s/" PREFIX "best.mdl", model_dir);
+}
+
 /* The step in a name that is exactly PREFIX, a number and `suffix`; else -1. */
 static int64_t step_in(const char *name, const char *suffix)
 {
@@ -122,6 +127,22 @@ static th_status copy_metrics(const char *model_dir, const char *folder, th_erro
     return status == TH_OK ? th_draft_commit(&copy, error) : status;
 }
 
+static th_status link_frozen(const char *model_dir, const char *folder, th_error *error)
+{
+    th_arena arena = {0};
+    const char **names;
+    int count;
+    th_status status = th_list_folder(&arena, model_dir, &names, &count, error);
+    for (int i = 0; status == TH_OK && i < count; i++) {
+        th_path from = th_path_of("%s/%s", model_dir, names[i]);
+        if (strncmp(names[i], FROZEN_PREFIX, strlen(FROZEN_PREFIX)) == 0 &&
+            link(from.text, th_path_of("%s/%s", folder, names[i]).text) != 0)
+            log_line(TH_WARNING, "The checkpoints in %s may need a copy of %s", folder, from.text);
+    }
+    th_arena_free(&arena);
+    return status;
+}
+
 static th_status move_aside(const char *model_dir, struct checkpoint_list list, int64_t from,
                             th_error *error)
 {
@@ -129,11 +150,16 @@ static th_status move_aside(const char *model_dir, struct checkpoint_list list, 
     bool has_metrics =
         stat(th_path_of("%s/metrics.jsonl", model_dir).text, &metrics) == 0 && metrics.st_size > 0;
     bool has_checkpoints = list.count > 0 && list.steps[list.count - 1] >= from;
-    if (!has_checkpoints && !(from == 0 && has_metrics))
+    th_path best = best_checkpoint_path(model_dir);
+    bool moves_best = from == 0 && th_path_exists(best.text);
+    if (!has_checkpoints && !moves_best && !(from == 0 && has_metrics))
         return TH_OK;
     th_path folder;
     TH_TRY(make_dated_folder(th_path_of("%s/replaced", model_dir).text, &folder, error));
     TH_TRY(copy_metrics(model_dir, folder.text, error));
+    TH_TRY(link_frozen(model_dir, folder.text, error));
+    if (moves_best && rename(best.text, best_checkpoint_path(folder.text).text) != 0)
+        return th_fail_errno(error, TH_FAILED, best.text, "move");
     for (int i = 0; i < list.count; i++) {
         th_path path = checkpoint_path(model_dir, list.steps[i]);
         if (list.steps[i] >= from &&
@@ -166,6 +192,7 @@ th_status claim_model_dir(const char *model_dir, int *lock, th_error *error)
                        "%s: another trainhost is training here; wait for it, or choose another "
                        "folder with -o",
                        model_dir);
+    unlink(th_path_of("%s.tmp", best_checkpoint_path(model_dir).text).text);
     return delete_oldest(model_dir, ".mdl.tmp", 0, error);
 }
 

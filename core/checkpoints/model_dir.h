@@ -9,7 +9,10 @@ struct checkpoint_list {
     int64_t *steps; /* rising */
 };
 
+#define FROZEN_PREFIX "frozen_"
+
 th_path checkpoint_path(const char *model_dir, int64_t step);
+th_path best_checkpoint_path(const char *model_dir);
 
 /* A folder that does not exist has none. */
 th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkpoint_list *list,
@@ -18,9 +21,9 @@ th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkp
 /* Deletes all but the newest `keep`. */
 th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error);
 
-/* Moves checkpoints from step `from` on into a new folder under
- * replaced/, with a copy of metrics.jsonl. From step 0, that copy is made even if there are none.
- */
+/* Moves checkpoints from step `from` on into a new folder under replaced/, with a copy of
+ * metrics.jsonl and links to the frozen weights. From step 0, the best goes too, and that copy is
+ * made even if there are none. */
 th_status set_checkpoints_aside(const char *model_dir, int64_t from, th_error *error);
 
 /* A checkpoint is saved before its step's evaluation, so that a failure there loses nothing. A

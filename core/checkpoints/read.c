@@ -1,7 +1,5 @@
-/* Finding, opening and verifying a checkpoint. */
-#include "../log.h"
+/* Opening and verifying a checkpoint. */
 #include "format.h"
-#include "model_dir.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,20 +28,22 @@ static th_status verify_tensor(const th_safetensors *file, const th_stored_tenso
     return TH_OK;
 }
 
-static th_status verify_tensors(struct checkpoint *checkpoint, th_error *error)
+/* Those whose names start with the prefix. */
+static th_status verify_tensors(const th_safetensors *file, const char *prefix,
+                                const char **missing, th_error *error)
 {
-    const th_safetensors *file = &checkpoint->file;
     XXH3_state_t *hash = XXH3_createState();
     void *piece = malloc(PIECE_BYTES);
     th_status status = hash && piece ? TH_OK : th_out_of_memory(error);
     for (int i = 0; status == TH_OK && i < file->tensor_count; i++)
-        status = verify_tensor(file, &file->tensors[i], hash, piece, error);
+        if (after_prefix(file->tensors[i].name, prefix))
+            status = verify_tensor(file, &file->tensors[i], hash, piece, error);
     free(piece);
     XXH3_freeState(hash);
     for (int i = 0; i < file->metadata_count; i++) {
         const char *name = after_prefix(file->metadata[i].key, CHECKSUM_PREFIX);
         if (name && !th_safetensors_find(file, name))
-            checkpoint->missing = name;
+            *missing = name;
     }
     return status;
 }
@@ -61,6 +61,8 @@ static th_status read_facts(struct checkpoint *checkpoint, th_error *error)
     struct checkpoint_facts *facts = &checkpoint->facts;
     const char *text;
     for (const struct position_key *key = position_keys; key->name; key++) {
+        if (key->optional && !th_safetensors_metadata(file, key->name))
+            continue;
         TH_TRY(need(file, key->name, &text, error));
         int64_t value = strtoll(text, NULL, 10);
         if (value < 0 || value > INT64_MAX / 4)
@@ -71,6 +73,13 @@ static th_status read_facts(struct checkpoint *checkpoint, th_error *error)
     TH_TRY(need(file, KEY_MODEL, &facts->model, error));
     TH_TRY(need(file, KEY_FINGERPRINT, &text, error));
     facts->data_fingerprint = strtoull(text, NULL, 16);
+    facts->frozen = th_safetensors_metadata(file, KEY_FROZEN);
+    if ((facts->best_metric = th_safetensors_metadata(file, KEY_BEST_METRIC))) {
+        TH_TRY(need(file, KEY_BEST_VALUE, &text, error));
+        facts->best_value = strtod(text, NULL);
+        TH_TRY(need(file, KEY_BEST_FINGERPRINT, &text, error));
+        facts->best_fingerprint = strtoull(text, NULL, 16);
+    }
     TH_TRY(need(file, KEY_PARAMS, &text, error));
     TH_TRY(th_config_parse(&file->arena, text, file->path, &facts->params, error));
     return facts->params->type == TH_MAP
@@ -78,7 +87,7 @@ static th_status read_facts(struct checkpoint *checkpoint, th_error *error)
                : damaged(file, "its metadata is wrong for ", KEY_PARAMS, error);
 }
 
-static th_status verify(struct checkpoint *checkpoint, th_error *error)
+static th_status verify(struct checkpoint *checkpoint, const char *prefix, th_error *error)
 {
     const th_safetensors *file = &checkpoint->file;
     const char *format = th_safetensors_metadata(file, KEY_FORMAT);
@@ -93,68 +102,74 @@ static th_status verify(struct checkpoint *checkpoint, th_error *error)
                        "%s: it has format %s, and trainhost %s reads format %d; upgrade trainhost",
                        file->path, format, th_version(), FORMAT_VERSION);
     TH_TRY(read_facts(checkpoint, error));
-    return verify_tensors(checkpoint, error);
+    return verify_tensors(file, prefix, &checkpoint->missing, error);
+}
+
+static th_status open_frozen(th_safetensors *file, const char *path, th_error *error)
+{
+    const char *missing = NULL;
+    TH_TRY(th_safetensors_open(file, path, error));
+    if (strcmp(strrchr(path, '/') + 1, frozen_name(file).text) != 0)
+        return damaged(file, "the checksum is wrong for ", "its metadata", error);
+    TH_TRY(verify_tensors(file, "", &missing, error));
+    return missing ? damaged(file, "it lacks ", missing, error) : TH_OK;
+}
+
+bool checkpoint_frozen_is_good(const char *path)
+{
+    th_safetensors file;
+    bool good = open_frozen(&file, path, &(th_error){0}) == TH_OK;
+    th_safetensors_close(&file);
+    return good;
+}
+
+/* Its failure is not the checkpoint's damage: an earlier checkpoint would need the same file. */
+static th_status add_frozen(struct checkpoint *checkpoint, th_error *error)
+{
+    char *real = realpath(checkpoint->path, NULL);
+    if (!real)
+        return th_fail_errno(error, TH_FAILED, checkpoint->path, "find");
+    *strrchr(real, '/') = '\0';
+    th_path path = th_path_of("%s/%s", real, checkpoint->facts.frozen);
+    free(real);
+    th_error problem = {0};
+    if (open_frozen(&checkpoint->frozen, path.text, &problem) == TH_OK)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s; %s keeps its frozen weights there, so put a good copy beside it",
+                   problem.message, checkpoint->path);
+}
+
+static th_status open_file(struct checkpoint *checkpoint, const char *path, const char *prefix,
+                           th_error *error)
+{
+    *checkpoint = (struct checkpoint){.open = true};
+    TH_TRY(th_safetensors_open(&checkpoint->file, path, error));
+    checkpoint->path = checkpoint->file.path;
+    return verify(checkpoint, prefix, error);
 }
 
 th_status checkpoint_open(struct checkpoint *checkpoint, const char *path, th_error *error)
 {
-    *checkpoint = (struct checkpoint){.open = true};
-    th_status status = th_safetensors_open(&checkpoint->file, path, error);
-    if (status == TH_OK)
-        status = verify(checkpoint, error);
+    th_status status = open_file(checkpoint, path, "", error);
+    if (status == TH_OK && checkpoint->facts.frozen)
+        status = add_frozen(checkpoint, error);
     if (status != TH_OK)
         checkpoint_close(checkpoint);
     return status;
 }
 
-static th_status open_newest_of(struct checkpoint *checkpoint, const char *model_dir,
-                                struct checkpoint_list list, th_error *error)
+void checkpoint_open_assets(struct checkpoint *checkpoint, const char *path)
 {
-    for (int i = list.count - 1; i >= 0; i--) {
-        th_path path = checkpoint_path(model_dir, list.steps[i]);
-        th_error problem = {0};
-        th_status status = checkpoint_open(checkpoint, path.text, &problem);
-        if (status == TH_OK)
-            return TH_OK;
-        if (status != TH_DAMAGED)
-            return th_fail(error, status, "%s", problem.message);
-        if (i == 0)
-            return th_fail(error, status,
-                           "%s, and no other checkpoint there is good; restore one, or choose "
-                           "another folder",
-                           problem.message);
-        log_line(TH_WARNING, "%s; trying the checkpoint before it", problem.message);
-    }
-    return TH_OK;
-}
-
-th_status checkpoint_open_newest(struct checkpoint *checkpoint, const char *model_dir,
-                                 th_error *error)
-{
-    th_arena arena = {0};
-    struct checkpoint_list list;
-    *checkpoint = (struct checkpoint){0};
-    th_status status = list_checkpoints(&arena, model_dir, &list, error);
-    if (status == TH_OK)
-        status = open_newest_of(checkpoint, model_dir, list, error);
-    th_arena_free(&arena);
-    return status;
-}
-
-th_status checkpoint_open_any(struct checkpoint *checkpoint, const char *path, th_error *error)
-{
-    if (!th_is_folder(path))
-        return checkpoint_open(checkpoint, path, error);
-    TH_TRY(checkpoint_open_newest(checkpoint, path, error));
-    if (!checkpoint->open)
-        return th_fail(error, TH_NOT_FOUND,
-                       "%s: has no checkpoint_<step>.mdl; name a checkpoint or a model_dir", path);
-    log_line(TH_INFO, "The newest checkpoint in %s is %s", path, checkpoint->file.path);
-    return TH_OK;
+    if (open_file(checkpoint, path, ASSET_PREFIX, &(th_error){0}) != TH_OK || checkpoint->foreign)
+        checkpoint_close(checkpoint);
 }
 
 void checkpoint_close(struct checkpoint *checkpoint)
 {
+    if (checkpoint->import)
+        checkpoint->format->close(checkpoint->import);
     th_safetensors_close(&checkpoint->file);
+    th_safetensors_close(&checkpoint->frozen);
     *checkpoint = (struct checkpoint){0};
 }

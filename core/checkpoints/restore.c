@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/lora.h>
 
 enum { MAX_NAMED = 8 };
 
@@ -67,18 +68,55 @@ static bool has_room(struct differences *found)
     return found->count++ < MAX_NAMED;
 }
 
-static void compare(const th_safetensors *file, const th_job *job, unsigned states,
-                    struct differences *found)
+struct place {
+    const th_safetensors *file;
+    const th_stored_tensor *tensor; /* null if neither file has it */
+};
+
+static struct place find_tensor(const struct checkpoint *checkpoint, const char *name)
+{
+    struct place place = {&checkpoint->file};
+    if (checkpoint->file.tensors)
+        place.tensor = th_safetensors_find(place.file, name);
+    if (place.tensor || !checkpoint->frozen.tensors)
+        return place;
+    return (struct place){&checkpoint->frozen, th_safetensors_find(&checkpoint->frozen, name)};
+}
+
+static bool has_type(const th_stored_tensor *tensor, th_type type)
+{
+    return strcmp(tensor->type, stored_type(type)) == 0;
+}
+
+/* A weight may be frozen in one run and not in another, so it may change its width. */
+static bool fits(const th_stored_tensor *tensor, const th_state *state)
+{
+    bool converts = th_is_weight(state) && (has_type(tensor, TH_F32) || has_type(tensor, TH_BF16));
+    return th_same_shape(tensor->shape, state->shape) &&
+           (converts || has_type(tensor, state->type));
+}
+
+static void find_extra(const th_safetensors *file, const th_job *job, unsigned states,
+                       struct differences *found)
+{
+    for (int i = 0; i < file->tensor_count; i++) {
+        const char *name = file->tensors[i].name;
+        if (is_picked(name, states) && th_find_state(job, name) < 0 && has_room(found))
+            th_fail(&found->lines, TH_BAD_INPUT, "  it has %s, which this job lacks", name);
+    }
+}
+
+static void compare(const struct checkpoint *checkpoint, const th_job *job, unsigned states,
+                    bool adds_adapters, struct differences *found)
 {
     for (int i = 0; i < job->state_count; i++) {
         const th_state *state = job->states[i];
-        const th_stored_tensor *tensor = th_safetensors_find(file, state->name);
-        if (!is_picked(state->name, states))
+        const th_stored_tensor *tensor = find_tensor(checkpoint, state->name).tensor;
+        if (!is_picked(state->name, states) || (adds_adapters && th_is_adapter(state)))
             continue;
         if (!tensor && has_room(found))
             th_fail(&found->lines, TH_BAD_INPUT, "  it lacks %s", state->name);
-        if (!tensor || (th_same_shape(tensor->shape, state->shape) &&
-                        strcmp(tensor->type, stored_type(state->type)) == 0))
+        if (!tensor || fits(tensor, state))
             continue;
         found->shapes = true;
         if (has_room(found))
@@ -86,45 +124,90 @@ static void compare(const th_safetensors *file, const th_job *job, unsigned stat
                     tensor->type, th_shape_text(tensor->shape).text, stored_type(state->type),
                     th_shape_text(state->shape).text);
     }
-    for (int i = 0; i < file->tensor_count; i++) {
-        const char *name = file->tensors[i].name;
-        if (is_picked(name, states) && th_find_state(job, name) < 0 && has_room(found))
-            th_fail(&found->lines, TH_BAD_INPUT, "  it has %s, which this job lacks", name);
-    }
+    find_extra(&checkpoint->file, job, states, found);
+    find_extra(&checkpoint->frozen, job, states, found);
     if (found->count > MAX_NAMED)
         th_fail(&found->lines, TH_BAD_INPUT, "  and %d more", found->count - MAX_NAMED);
 }
 
-th_status checkpoint_match(const struct checkpoint *checkpoint, const th_job *job, unsigned states,
-                           bool strict, th_error *error)
+th_status checkpoint_match(struct checkpoint *checkpoint, const th_built *built, unsigned states,
+                           enum match match, th_error *error)
 {
+    if (checkpoint->format)
+        return checkpoint->format->open(&host, checkpoint->folder, built, match == MATCH_WHOLE,
+                                        &checkpoint->import, error);
     struct differences found = {0};
-    const char *path = checkpoint->file.path;
-    compare(&checkpoint->file, job, states, &found);
+    compare(checkpoint, built->job, states, match != MATCH_WHOLE && !checkpoint->facts.frozen,
+            &found);
     if (found.count == 0)
         return TH_OK;
-    if (strict || found.shapes)
+    if (match != MATCH_LOOSE || found.shapes)
         return th_fail(error, TH_BAD_INPUT, "%s: does not match this model and optimizer:\n%s",
-                       path, found.lines.message);
-    log_line(TH_WARNING, "%s matches only in part; what it lacks starts afresh:\n%s", path,
-             found.lines.message);
+                       checkpoint->path, found.lines.message);
+    log_line(TH_WARNING, "%s matches only in part; what it lacks starts afresh:\n%s",
+             checkpoint->path, found.lines.message);
     return TH_OK;
 }
 
-static th_status restore_state(const th_safetensors *file, const th_stored_tensor *tensor,
-                               const struct device *device, const th_state *state, int number,
-                               uint64_t seed, float *piece, th_error *error)
+th_status checkpoint_read_weight(const struct checkpoint *checkpoint, const th_state *state,
+                                 uint64_t seed, float *values, th_error *error)
+{
+    int64_t count = th_elements(state->shape), filled = 0;
+    struct place from = find_tensor(checkpoint, state->name);
+    if (checkpoint->import) {
+        TH_TRY(checkpoint->format->read(checkpoint->import, state, values, &filled, error));
+    } else if (from.tensor) {
+        TH_TRY(
+            th_safetensors_read_floats(from.file, from.tensor, 0, filled = count, values, error));
+    }
+    if (filled < count)
+        th_initialize(&state->initializer, seed, state->name, filled, count - filled,
+                      values + filled);
+    return TH_OK;
+}
+
+struct restorer {
+    const struct checkpoint *checkpoint;
+    const struct device *device;
+    uint64_t seed;
+    float *piece;
+};
+
+/* For a weight that needs another layout or type than it is stored in. */
+static th_status restore_whole(const struct restorer *r, const th_state *state, int number,
+                               th_error *error)
+{
+    int64_t count = th_elements(state->shape);
+    float *values = malloc((size_t)count * sizeof *values);
+    if (!values)
+        return th_out_of_memory(error);
+    th_status status = checkpoint_read_weight(r->checkpoint, state, r->seed, values, error);
+    for (int64_t i = 0; status == TH_OK && state->type == TH_BF16 && i < count; i++)
+        memcpy((char *)values + 2 * i, &(uint16_t){th_float_to_bf16(values[i])}, 2);
+    if (status == TH_OK)
+        status = device_write(r->device, number, 0, state->bytes, values, error);
+    free(values);
+    return status;
+}
+
+static th_status restore_state(const struct restorer *r, const th_state *state, int number,
+                               th_error *error)
 {
     const th_initializer *first = &state->initializer;
-    if (!tensor && first->distribution == TH_FILL && first->mean == 0)
+    struct place from = find_tensor(r->checkpoint, state->name);
+    if (th_is_weight(state) &&
+        (r->checkpoint->import ||
+         (from.tensor ? !has_type(from.tensor, state->type) : state->type != TH_F32)))
+        return restore_whole(r, state, number, error);
+    if (!from.tensor && first->distribution == TH_FILL && first->mean == 0)
         return TH_OK; /* as the backend loaded it */
     for (int64_t done = 0; done < state->bytes; done += PIECE_BYTES) {
         int64_t bytes = th_min(PIECE_BYTES, state->bytes - done);
-        if (tensor)
-            TH_TRY(th_safetensors_read(file, tensor, done, bytes, piece, error));
+        if (from.tensor)
+            TH_TRY(th_safetensors_read(from.file, from.tensor, done, bytes, r->piece, error));
         else
-            th_initialize(first, seed, state->name, done / 4, bytes / 4, piece);
-        TH_TRY(device_write(device, number, done, bytes, piece, error));
+            th_initialize(first, r->seed, state->name, done / 4, bytes / 4, r->piece);
+        TH_TRY(device_write(r->device, number, done, bytes, r->piece, error));
     }
     return TH_OK;
 }
@@ -133,16 +216,14 @@ th_status checkpoint_restore(const struct checkpoint *checkpoint, unsigned state
                              const struct device *device, const th_job *job, uint64_t seed,
                              th_error *error)
 {
-    float *piece = malloc(PIECE_BYTES);
-    th_status status = piece ? TH_OK : th_out_of_memory(error);
+    static const struct checkpoint none;
+    struct restorer r = {NULL, device, seed, malloc(PIECE_BYTES)};
+    th_status status = r.piece ? TH_OK : th_out_of_memory(error);
     for (int i = 0; status == TH_OK && i < job->state_count; i++) {
-        const th_state *state = job->states[i];
-        const th_stored_tensor *tensor = checkpoint->open && is_picked(state->name, states)
-                                             ? th_safetensors_find(&checkpoint->file, state->name)
-                                             : NULL;
-        status = restore_state(&checkpoint->file, tensor, device, state, i, seed, piece, error);
+        r.checkpoint = is_picked(job->states[i]->name, states) ? checkpoint : &none;
+        status = restore_state(&r, job->states[i], i, error);
     }
-    free(piece);
+    free(r.piece);
     return status;
 }
 

@@ -13,7 +13,7 @@ struct writer {
     int first_checksum; /* the metadata entry of tensor 0 */
     XXH3_state_t *hash;
     void *piece;
-    th_draft draft;
+    th_draft draft; /* without a stream, only the checksums are made */
 };
 
 static void add_tensor(th_safetensors *content, th_stored_tensor tensor)
@@ -41,15 +41,18 @@ static void add_metadata(th_safetensors *content, const char *key, const char *v
     }
 }
 
-static void list_tensors(struct writer *w)
+static void list_states(struct writer *w, bool frozen)
 {
-    th_safetensors *content = &w->content;
     for (int i = 0; i < w->job->state_count; i++) {
         const th_state *state = w->job->states[i];
-        if (state->kind != TH_STATE_SCRATCH)
-            add_tensor(content, (th_stored_tensor){state->name, stored_type(state->type),
-                                                   state->shape, 0, state->bytes});
+        if (state->kind != TH_STATE_SCRATCH && (state->kind == TH_STATE_FROZEN) == frozen)
+            add_tensor(&w->content, (th_stored_tensor){state->name, stored_type(state->type),
+                                                       state->shape, 0, state->bytes});
     }
+}
+
+static void list_assets(th_safetensors *content)
+{
     for (const struct asset *asset = host_assets(); asset; asset = asset->next) {
         const char *name = th_arena_printf(&content->arena, ASSET_PREFIX "%s", asset->name);
         int64_t bytes = (int64_t)asset->bytes;
@@ -57,12 +60,9 @@ static void list_tensors(struct writer *w)
     }
 }
 
-static void list_metadata(struct writer *w, const struct checkpoint_facts *facts)
+static void list_facts(th_safetensors *content, const struct checkpoint_facts *facts)
 {
-    th_safetensors *content = &w->content;
     th_arena *arena = &content->arena;
-    add_metadata(content, KEY_CHECKSUM, checksum_text(0).text);
-    add_metadata(content, KEY_FORMAT, th_arena_printf(arena, "%d", FORMAT_VERSION));
     add_metadata(content, KEY_WRITER, th_version());
     add_metadata(content, KEY_MODEL, facts->model);
     add_metadata(content, KEY_FINGERPRINT, checksum_text(facts->data_fingerprint).text);
@@ -71,6 +71,30 @@ static void list_metadata(struct writer *w, const struct checkpoint_facts *facts
         int64_t value;
         memcpy(&value, (const char *)&facts->position + key->offset, sizeof value);
         add_metadata(content, key->name, th_arena_printf(arena, "%lld", (long long)value));
+    }
+    if (facts->frozen)
+        add_metadata(content, KEY_FROZEN, facts->frozen);
+    if (facts->best_metric) {
+        add_metadata(content, KEY_BEST_METRIC, facts->best_metric);
+        add_metadata(content, KEY_BEST_VALUE, th_number_text(facts->best_value).text);
+        add_metadata(content, KEY_BEST_FINGERPRINT, checksum_text(facts->best_fingerprint).text);
+    }
+}
+
+/* Without facts, it is the file of frozen weights. */
+static void start(struct writer *w, const struct checkpoint_facts *facts)
+{
+    th_safetensors *content = &w->content;
+    th_arena *arena = &content->arena;
+    w->hash = XXH3_createState();
+    w->piece = th_arena_alloc(arena, PIECE_BYTES);
+    arena->failed |= !w->hash;
+    add_metadata(content, KEY_CHECKSUM, checksum_text(0).text);
+    add_metadata(content, KEY_FORMAT, th_arena_printf(arena, "%d", FORMAT_VERSION));
+    list_states(w, !facts);
+    if (facts) {
+        list_assets(content);
+        list_facts(content, facts);
     }
     w->first_checksum = content->metadata_count;
     for (int i = 0; i < content->tensor_count; i++)
@@ -91,7 +115,7 @@ static bool all_finite(const void *data, int64_t count)
 static th_status write_bytes(struct writer *w, const void *data, size_t bytes, th_error *error)
 {
     XXH3_64bits_update(w->hash, data, bytes);
-    if (fwrite(data, 1, bytes, w->draft.stream) != bytes)
+    if (w->draft.stream && fwrite(data, 1, bytes, w->draft.stream) != bytes)
         return th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
     return TH_OK;
 }
@@ -118,9 +142,8 @@ static void set_checksum(struct writer *w, int entry, uint64_t checksum)
         th_arena_printf(&w->content.arena, "%s", checksum_text(checksum).text);
 }
 
-static th_status write_content(struct writer *w, th_error *error)
+static th_status write_tensors(struct writer *w, th_error *error)
 {
-    TH_TRY(th_safetensors_write_header(&w->content, w->draft.stream, error));
     for (int i = 0; i < w->content.tensor_count; i++) {
         const th_stored_tensor *tensor = &w->content.tensors[i];
         const char *asset = after_prefix(tensor->name, ASSET_PREFIX);
@@ -132,8 +155,13 @@ static th_status write_content(struct writer *w, th_error *error)
         set_checksum(w, w->first_checksum + i, XXH3_64bits_digest(w->hash));
     }
     set_checksum(w, 0, metadata_checksum(&w->content));
-    if (w->content.arena.failed)
-        return th_out_of_memory(error);
+    return w->content.arena.failed ? th_out_of_memory(error) : TH_OK;
+}
+
+static th_status write_content(struct writer *w, th_error *error)
+{
+    TH_TRY(th_safetensors_write_header(&w->content, w->draft.stream, error));
+    TH_TRY(write_tensors(w, error));
     if (fseek(w->draft.stream, 0, SEEK_SET) != 0)
         return th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
     return th_safetensors_write_header(&w->content, w->draft.stream, error);
@@ -141,7 +169,7 @@ static th_status write_content(struct writer *w, th_error *error)
 
 static th_status write_file(struct writer *w, const char *path, th_error *error)
 {
-    if (!w->hash || w->content.arena.failed)
+    if (w->content.arena.failed)
         return th_out_of_memory(error);
     TH_TRY(th_draft_open(&w->draft, path, error));
     th_status status = write_content(w, error);
@@ -151,16 +179,31 @@ static th_status write_file(struct writer *w, const char *path, th_error *error)
     return status;
 }
 
+static th_status finish(struct writer *w, th_status status)
+{
+    XXH3_freeState(w->hash);
+    th_arena_free(&w->content.arena);
+    return status;
+}
+
 th_status checkpoint_write(const char *path, const struct device *device, const th_job *job,
                            const struct checkpoint_facts *facts, th_error *error)
 {
-    struct writer w = {
-        .device = device, .job = job, .step = facts->position.step, .hash = XXH3_createState()};
-    w.piece = th_arena_alloc(&w.content.arena, PIECE_BYTES);
-    list_tensors(&w);
-    list_metadata(&w, facts);
-    th_status status = write_file(&w, path, error);
-    XXH3_freeState(w.hash);
-    th_arena_free(&w.content.arena);
-    return status;
+    struct writer w = {.device = device, .job = job, .step = facts->position.step};
+    start(&w, facts);
+    return finish(&w, write_file(&w, path, error));
+}
+
+th_status checkpoint_write_frozen(const char *folder, const struct device *device,
+                                  const th_job *job, th_text *name, th_error *error)
+{
+    struct writer w = {.device = device, .job = job};
+    start(&w, NULL);
+    th_status status = w.content.arena.failed ? th_out_of_memory(error) : write_tensors(&w, error);
+    if (status != TH_OK)
+        return finish(&w, status);
+    *name = frozen_name(&w.content);
+    th_path path = th_path_of("%s/%s", folder, name->text);
+    return finish(&w,
+                  checkpoint_frozen_is_good(path.text) ? TH_OK : write_file(&w, path.text, error));
 }

@@ -1,212 +1,247 @@
-/* trainhost generate CHECKPOINT --prompt TEXT */
-#include "../loader/host.h"
+/* trainhost generate CHECKPOINT --prompt TEXT, or --chat */
 #include "../loader/tokenizers.h"
 #include "../log.h"
 #include "../params/flags.h"
 #include "../params/keys.h"
-#include "../run/run.h"
 #include "commands.h"
+#include "decoder.h"
 #include "sample.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/tokenizer.h>
+#include <time.h>
+#include <trainhost/data.h>
+#include <unistd.h>
+
+/* A conversation's length is not known ahead, and a cache for all positions can take gigabytes. */
+enum { LONGEST_CONVERSATION = 8192 };
 
 struct generator {
     const th_config *options;
-    struct checkpoint checkpoint;
-    struct setup setup;
+    th_arena *arena;
+    struct saved saved;
+    struct decoder decoder;
     const th_open_tokenizer *tokenizer;
-    th_job *job;
-    char *inputs, *outputs; /* one allocation */
-    int64_t vocabulary;     /* the ids that both the model and the tokenizer have */
-
-    int32_t *context;
-    int64_t length, fed; /* the tokens in it, and how many of them the model has seen */
+    th_chat *chat;
+    th_config *conversation; /* {"messages": [...]} */
+    th_ids prompt;
+    struct candidate *scratch;
+    int64_t drawn; /* tokens so far */
+    char *answer;  /* the last one */
+    size_t answer_bytes;
 };
 
-/* A checkpoint may come from anyone, so it can name an installed plugin but never a file to run. */
-static th_status expect_installed(const struct generator *gen, const char *name, th_error *error)
+static th_status encode(struct generator *gen, const char *text, int64_t bytes, th_error *error)
 {
-    if (!strpbrk(name, "/."))
-        return TH_OK;
-    return th_fail(error, TH_BAD_INPUT, "%s: names the plugin %s by path, so it is not loaded",
-                   gen->checkpoint.file.path, name);
+    const th_open_tokenizer *tokenizer = gen->tokenizer;
+    if (!tokenizer->info.raw_bytes && th_utf8_length(text, bytes) < bytes)
+        return th_fail(error, TH_BAD_INPUT,
+                       "the prompt is not UTF-8; convert it with iconv -t UTF-8");
+    return tokenizer->table->encode(tokenizer->handle, text, bytes, 0, &gen->prompt, error);
 }
 
-static th_status open_model(struct generator *gen, const char *path, th_error *error)
+/* An empty prompt stands for the start of a document, or else of a line. */
+static th_status encode_text(struct generator *gen, const char *text, th_error *error)
 {
-    struct setup *setup = &gen->setup;
-    TH_TRY(checkpoint_open_any(&gen->checkpoint, path, error));
-    if (gen->checkpoint.foreign)
-        return th_fail(error, TH_BAD_INPUT, "%s: trainhost did not write it, so it names no model",
-                       path);
-    setup->root = th_config_new(setup->arena, TH_MAP, NULL, path);
-    th_config_put(
-        setup->root, "model",
-        th_config_copy(setup->arena, th_config_get(gen->checkpoint.facts.params, "model")));
-    const char *name = gen->checkpoint.facts.model;
-    TH_TRY(expect_installed(gen, name, error));
-    th_config_put(setup_section(setup, "model", error), "name",
-                  th_config_new(setup->arena, TH_STRING, name, NULL));
-    if (!model_find(setup, error) || !model_create(setup, error) || error->status != TH_OK)
-        return error->status != TH_OK ? error->status : th_out_of_memory(error);
-    if (!setup->model.info.decodes)
-        return th_fail(error, TH_BAD_INPUT, "%s: holds a %s model, which does not generate text",
-                       path, gen->checkpoint.facts.model);
-    return TH_OK;
-}
-
-static th_status open_tokenizer(struct generator *gen, th_error *error)
-{
-    TH_TRY(checkpoint_restore_assets(&gen->checkpoint, error));
-    TH_TRY(tokenizer_of_assets(gen->checkpoint.file.path, &gen->tokenizer, error));
-    return gen->tokenizer ? TH_OK : tokenizer_assumed(&gen->tokenizer, error);
-}
-
-static th_status compile(struct generator *gen, th_error *error)
-{
-    struct setup *setup = &gen->setup;
-    TH_TRY(setup_open_device(setup, th_config_string(gen->options, "backend"), error));
-    th_graph *g = th_graph_create(gen->job = th_job_create());
-    if (!g)
+    const th_tokenizer_info *info = &gen->tokenizer->info;
+    if (!th_ids_reserve(&gen->prompt, 1))
         return th_out_of_memory(error);
-    setup->model.table->build(setup->model.handle, g,
-                              (th_build){TH_DECODE, 1, setup->model.info.max_length});
-    th_status status = th_finish_program(g, "decode", device_claims, &setup->device, error);
-    th_graph_destroy(g);
-    TH_TRY(status);
-    const th_program *program = gen->job->programs[0];
-    const th_port *logits = th_find_output(program, TH_DECODE_LOGITS);
-    if (!logits)
-        return th_fail(error, TH_BAD_INPUT, "the model has no output named " TH_DECODE_LOGITS);
-    gen->vocabulary = th_min(th_elements(logits->shape), gen->tokenizer->info.vocab_size);
-    gen->inputs =
-        aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(program->input_bytes + program->output_bytes));
-    if (!gen->inputs)
-        return th_out_of_memory(error);
-    gen->outputs = gen->inputs + program->input_bytes;
-    th_compile_report report;
-    TH_TRY(device_compile(&setup->device, gen->job, &report, error));
-    return check_fit(&report, error);
+    if (info->begin >= 0 || (!*text && info->stop_count > 0))
+        gen->prompt.items[gen->prompt.count++] = info->begin >= 0 ? info->begin : info->stops[0];
+    TH_TRY(encode(gen, text, (int64_t)strlen(text), error));
+    return gen->prompt.count > 0 ? TH_OK : encode(gen, "\n", 1, error);
 }
 
-static th_status forget(struct generator *gen, th_error *error)
+static void say(struct generator *gen, const char *role, const char *content)
 {
-    static const char zeros[1 << 16];
-    for (int i = 0; i < gen->job->state_count; i++) {
-        const th_state *state = gen->job->states[i];
-        for (int64_t done = 0; state->kind == TH_STATE_SCRATCH && done < state->bytes;
-             done += (int64_t)sizeof zeros)
-            TH_TRY(device_write(&gen->setup.device, i, done,
-                                th_min(sizeof zeros, state->bytes - done), zeros, error));
-    }
-    gen->fed = 0;
-    return TH_OK;
+    th_config *message = th_config_new(gen->arena, TH_MAP, NULL, NULL);
+    th_config_put(message, "role", th_config_new(gen->arena, TH_STRING, role, NULL));
+    th_config_put(message, "content", th_config_new(gen->arena, TH_STRING, content, NULL));
+    th_config_put(th_config_find(gen->conversation, "messages"), NULL, message);
 }
 
-static void set_input(const struct generator *gen, const char *name, int32_t value)
+static th_status encode_turn(struct generator *gen, const char *text, th_error *error)
 {
-    const th_port *port = th_find_input(gen->job->programs[0], name);
-    if (port)
-        memcpy(gen->inputs + port->offset, &value, sizeof value);
+    th_conversation rendered;
+    if (th_utf8_length(text, (int64_t)strlen(text)) < (int64_t)strlen(text))
+        return th_fail(error, TH_BAD_INPUT,
+                       "the prompt is not UTF-8; convert it with iconv -t UTF-8");
+    say(gen, "user", text);
+    TH_TRY(th_chat_render(gen->chat, th_config_json(gen->arena, gen->conversation), true,
+                          gen->arena, &rendered, error));
+    gen->prompt.count = 0;
+    TH_TRY(encode(gen, rendered.text, rendered.bytes, error));
+    return gen->prompt.count > 0 ? TH_OK : encode(gen, "\n", 1, error);
 }
 
-/* Leaves the next token's logits in the outputs. Positions cannot slide, so a context that has
- * overflowed starts again from its last half. */
-static th_status catch_up(struct generator *gen, th_error *error)
+static th_status start_chat(struct generator *gen, th_error *error)
 {
-    int64_t window = gen->setup.model.info.max_length;
-    if (gen->length > window) {
-        int64_t kept = gen->fed ? th_divide_up(window, 2) : window;
-        memmove(gen->context, gen->context + gen->length - kept, (size_t)kept * sizeof(int32_t));
-        gen->length = kept;
-        TH_TRY(forget(gen, error));
-    }
-    for (; gen->fed < gen->length; gen->fed++) {
-        th_ticket ticket;
-        set_input(gen, TH_DECODE_TOKEN, gen->context[gen->fed]);
-        set_input(gen, TH_DECODE_POSITION, (int32_t)gen->fed);
-        TH_TRY(device_start(&gen->setup.device, 0, gen->inputs, gen->outputs, &ticket, error));
-        TH_TRY(device_wait(&gen->setup.device, ticket, error));
-    }
-    return TH_OK;
+    const th_config *options = gen->options;
+    th_chat_format format;
+    TH_TRY(th_choose_chat_format(gen->arena, options, gen->tokenizer, &format, error));
+    if (!format.source)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: has no chat template; leave out --chat, or give "
+                       "--chat_template: " TH_CHAT_BUILT_INS " or a Jinja file",
+                       gen->saved.checkpoint.path);
+    format.now = time(NULL);
+    gen->conversation = th_config_putf(gen->arena, NULL, NULL, "{messages: []}");
+    if (th_config_get(options, "system"))
+        say(gen, "system", th_config_string(options, "system"));
+    return th_chat_create(&format, &gen->chat, error);
 }
 
-/* An empty prompt stands for the start of a line. */
-static th_status encode_prompt(struct generator *gen, const char *prompt, th_error *error)
+static bool is_stop(const th_tokenizer_info *info, int32_t token)
 {
-    const char *text = *prompt ? prompt : "\n";
-    size_t room = strlen(text) + (size_t)gen->setup.model.info.max_length + 1;
-    if (!(gen->context = th_arena_alloc(gen->setup.arena, room * sizeof *gen->context)))
-        return th_out_of_memory(error);
-    th_ids ids = {gen->context, 0, (int64_t)room};
-    TH_TRY(gen->tokenizer->table->encode(gen->tokenizer->handle, text, (int64_t)strlen(text), 0,
-                                         &ids, error));
-    gen->length = ids.count;
-    for (int64_t i = 0; i < gen->length; i++)
-        if (gen->context[i] >= gen->vocabulary)
-            return th_fail(
-                error, TH_BAD_INPUT,
-                "--prompt: has the token id %d, past the model's vocabulary of %lld; use "
-                "text like the training data",
-                gen->context[i], (long long)gen->vocabulary);
-    return TH_OK;
+    for (int i = 0; i < info->stop_count; i++)
+        if (info->stops[i] == token)
+            return true;
+    return false;
 }
 
-static th_status continue_text(struct generator *gen, const char *prompt, th_error *error)
+/* Negative at a token that ends the text. */
+static th_status draw(struct generator *gen, int32_t *token, th_error *error)
 {
-    const th_port *port = th_find_output(gen->job->programs[0], TH_DECODE_LOGITS);
-    const float *logits = (const void *)(gen->outputs + port->offset);
-    struct candidate *scratch =
-        th_arena_alloc(gen->setup.arena, (size_t)gen->vocabulary * sizeof *scratch);
-    if (!scratch)
-        return th_out_of_memory(error);
-    struct text_printer printer = {0};
-    print_text(&printer, prompt, (int64_t)strlen(prompt));
-    for (int64_t number = 0; number < th_config_integer(gen->options, "max_tokens"); number++) {
-        TH_TRY(catch_up(gen, error));
-        int32_t token = sample_token(gen->options, number, logits, gen->vocabulary, scratch);
-        if (token < 0)
-            return th_fail(error, TH_FAILED,
-                           "the model gave a NaN or infinity; try an earlier checkpoint");
-        gen->context[gen->length++] = token;
+    const th_tokenizer_info *info = &gen->tokenizer->info;
+    const float *logits;
+    TH_TRY(decoder_logits(&gen->decoder, &logits, error));
+    *token = sample_token(gen->options, gen->drawn++, logits,
+                          th_min(gen->decoder.vocabulary, info->vocab_size), gen->scratch);
+    if (*token < 0)
+        return th_fail(error, TH_FAILED,
+                       "the model gave a NaN or infinity; try an earlier checkpoint");
+    if (is_stop(info, *token) && !th_config_bool(gen->options, "ignore_eos"))
+        *token = -1;
+    return *token < 0 ? TH_OK : decoder_add(&gen->decoder, *token, error);
+}
+
+/* A chat's closing may take several tokens, so what could be its start is held back. */
+static th_status continue_text(struct generator *gen, struct text_printer *printer, FILE *answer,
+                               th_error *error)
+{
+    const th_open_tokenizer *tokenizer = gen->tokenizer;
+    bool closes = gen->chat && !th_config_bool(gen->options, "ignore_eos"), closed = false;
+    size_t shown = 0, ready = 0;
+    TH_TRY(decoder_set(&gen->decoder, &gen->prompt, error));
+    for (int64_t left = th_config_integer(gen->options, "max_tokens"); left > 0 && !closed;
+         left--) {
+        int32_t token;
         int64_t bytes;
-        const char *text = gen->tokenizer->table->decode(gen->tokenizer->handle, token, &bytes);
-        print_text(&printer, text, bytes);
+        TH_TRY(draw(gen, &token, error));
+        if (token < 0)
+            break;
+        const char *text = tokenizer->table->decode(tokenizer->handle, token, &bytes);
+        fwrite(text ? text : "", 1, (size_t)bytes, answer);
+        if (fflush(answer) != 0)
+            return th_out_of_memory(error);
+        ready = text_before(gen->answer, shown, gen->answer_bytes,
+                            closes ? th_chat_closing(gen->chat) : "", &closed);
+        print_text(printer, gen->answer + shown, (int64_t)(ready - shown));
+        shown = ready;
     }
-    print_text(&printer, "\n", 1);
+    if (closed)
+        gen->answer[ready] = '\0';
+    else if (gen->answer)
+        print_text(printer, gen->answer + shown, (int64_t)(gen->answer_bytes - shown));
     return TH_OK;
 }
 
-static th_status generate(struct generator *gen, const char *path, th_error *error)
+static th_status respond(struct generator *gen, const char *before, th_error *error)
 {
-    const char *prompt = th_config_string(gen->options, "prompt");
-    TH_TRY(open_model(gen, path, error));
-    TH_TRY(open_tokenizer(gen, error));
-    TH_TRY(compile(gen, error));
-    TH_TRY(encode_prompt(gen, prompt, error));
-    TH_TRY(checkpoint_match(&gen->checkpoint, gen->job, STATE_MODEL, true, error));
-    TH_TRY(device_load(&gen->setup.device, error));
-    TH_TRY(
-        checkpoint_restore(&gen->checkpoint, STATE_MODEL, &gen->setup.device, gen->job, 0, error));
-    return continue_text(gen, prompt, error);
+    struct text_printer printer = {0};
+    free(gen->answer);
+    gen->answer = NULL;
+    FILE *answer = open_memstream(&gen->answer, &gen->answer_bytes);
+    if (!answer)
+        return th_out_of_memory(error);
+    print_text(&printer, before, (int64_t)strlen(before));
+    th_status status = continue_text(gen, &printer, answer, error);
+    fclose(answer);
+    print_text(&printer, "\n", 1);
+    return status;
+}
+
+/* Each line of standard input is the user's next message. */
+static th_status converse(struct generator *gen, th_error *error)
+{
+    char *line = NULL;
+    size_t room = 0;
+    while (error->status == TH_OK) {
+        fputs(isatty(STDIN_FILENO) ? "> " : "", stderr);
+        if (getline(&line, &room, stdin) < 0)
+            break;
+        line[strcspn(line, "\r\n")] = '\0';
+        if (*line && encode_turn(gen, line, error) == TH_OK && respond(gen, "", error) == TH_OK)
+            say(gen, "assistant", gen->answer ? gen->answer : "");
+    }
+    free(line);
+    return error->status;
+}
+
+static th_status choose_tokenizer(struct generator *gen, th_error *error)
+{
+    const struct saved *saved = &gen->saved;
+    if (!saved->setup.model.info.decodes)
+        return th_fail(error, TH_BAD_INPUT, "%s: holds a %s model, which does not generate text",
+                       saved->checkpoint.path, saved->checkpoint.facts.model);
+    if ((gen->tokenizer = saved->tokenizer))
+        return TH_OK;
+    TH_TRY(tokenizer_assumed(&gen->tokenizer, error));
+    log_line(TH_WARNING, "%s has no tokenizer, so %s is taken; --tokenizer names another",
+             saved->checkpoint.path, gen->tokenizer->table->plugin.name);
+    return TH_OK;
+}
+
+static th_status generate(struct generator *gen, th_error *error)
+{
+    const th_config *options = gen->options;
+    const char *prompt = th_config_string(options, "prompt");
+    bool chats = th_config_bool(options, "chat");
+    bool converses = chats && !th_config_written(options, "prompt");
+    TH_TRY(choose_tokenizer(gen, error));
+    if (chats)
+        TH_TRY(start_chat(gen, error));
+    if (!converses)
+        TH_TRY(chats ? encode_turn(gen, prompt, error) : encode_text(gen, prompt, error));
+
+    int64_t positions = gen->saved.setup.model.info.max_length;
+    int64_t needed =
+        converses ? LONGEST_CONVERSATION
+                  : gen->prompt.count + th_min(positions, th_config_integer(options, "max_tokens"));
+    if (gen->prompt.count > positions)
+        log_line(TH_WARNING, "The prompt has %lld tokens, and the model sees only the last %lld",
+                 (long long)gen->prompt.count, (long long)positions);
+    TH_TRY(decoder_open(&gen->decoder, &gen->saved, th_config_string(options, "backend"),
+                        th_min(positions, needed), error));
+    gen->scratch =
+        th_arena_alloc(gen->arena, (size_t)gen->decoder.vocabulary * sizeof *gen->scratch);
+    if (gen->arena->failed)
+        return th_out_of_memory(error);
+    TH_TRY(decoder_set(&gen->decoder, &gen->prompt, error)); /* a refusal comes before any text */
+    return converses ? converse(gen, error) : respond(gen, chats ? "" : prompt, error);
 }
 
 th_status command_generate(th_arena *arena, char **arguments, th_error *error)
 {
+    static const char *const chat_keys[] = {"system", "chat_template"};
     struct flag_rules rules = {(const th_key *[]){generate_keys, NULL}, .operand = "CHECKPOINT",
                                .needs_operand = true};
     const char *path;
     th_config *options;
     TH_TRY(flags_read(arena, arguments, &rules, &path, &options, error));
+    for (int i = 0; i < TH_COUNT(chat_keys); i++)
+        if (th_config_get(options, chat_keys[i]) && !th_config_bool(options, "chat"))
+            return th_config_fail(error, options, chat_keys[i], "needs --chat");
     log_set_level(options);
-    struct generator gen = {.options = options, .setup = {.arena = arena}};
-    th_status status = generate(&gen, path, error);
-    setup_free(&gen.setup);
-
-    free(gen.inputs);
-    th_job_destroy(gen.job);
-    checkpoint_close(&gen.checkpoint);
+    struct generator gen = {options, arena};
+    th_status status = saved_open(&gen.saved, arena, path, options, error);
+    if (status == TH_OK)
+        status = generate(&gen, error);
+    saved_close(&gen.saved);
+    decoder_free(&gen.decoder);
+    if (gen.chat)
+        th_chat_destroy(gen.chat);
+    free(gen.prompt.items);
+    free(gen.answer);
     return status;
 }

@@ -9,13 +9,16 @@ enum { TEXT_COLUMN = 30, LINE_WIDTH = 100 };
 
 static const char usage[] =
     "usage: trainhost [CPU|GPU|CSX] --params FILE [flags]   train or evaluate\n"
-    "       trainhost generate CHECKPOINT [flags]           sample text\n"
+    "       trainhost generate CHECKPOINT [flags]           sample text, or chat\n"
+    "       trainhost export CHECKPOINT --to DIR [flags]    write a Hugging Face folder\n"
+    "       trainhost tokenize --tokenizer PATH             standard input to token ids\n"
     "       trainhost inspect CHECKPOINT                    verify a checkpoint and list it\n"
     "       trainhost backends [--json]                     list backends and their devices\n"
     "       trainhost schema [--markdown]                   print the params file's JSON Schema\n"
     "       trainhost --help | --version\n"
     "\n"
-    "CHECKPOINT is a file, or a model_dir for its newest.\n"
+    "CHECKPOINT is a file, a model_dir for its best or else its newest, a Hugging Face folder, or\n"
+    "hf://owner/name.\n"
     "\n"
     "flags\n"
     "  -p, --params FILE           The params file: YAML, with the sections below.\n"
@@ -59,12 +62,25 @@ static void print_keys(th_arena *arena, const th_key *keys, const char *prefix)
 
 th_status command_help(th_arena *arena, char **arguments, th_error *error)
 {
-    bool generates = strcmp(arguments[0], "generate") == 0;
-    fputs(generates ? "usage: trainhost generate CHECKPOINT [flags]\n" : usage, stdout);
-    printf("\nflags of generate\n");
-    print_keys(arena, generate_keys, "--");
-    for (const struct key_group *group = generates ? NULL : catalog(arena); group;
-         group = group->next) {
+    static const struct {
+        const char *name, *operands;
+        const th_key *keys;
+    } commands[] = {{"generate", "CHECKPOINT", generate_keys},
+                    {"export", "CHECKPOINT --to DIR", export_keys},
+                    {"tokenize", "--tokenizer PATH", tokenize_keys}};
+    for (int i = 0; i < TH_COUNT(commands); i++) {
+        if (strcmp(arguments[0], commands[i].name) == 0) {
+            printf("usage: trainhost %s %s [flags]\n\n", commands[i].name, commands[i].operands);
+            print_keys(arena, commands[i].keys, "--");
+            return TH_OK;
+        }
+    }
+    fputs(usage, stdout);
+    for (int i = 0; i < TH_COUNT(commands); i++) {
+        printf("\nflags of %s\n", commands[i].name);
+        print_keys(arena, commands[i].keys, "--");
+    }
+    for (const struct key_group *group = catalog(arena); group; group = group->next) {
         printf("\n%s\n", group_title(arena, group));
         if (group->plugin)
             printf("  %s\n", group->plugin->summary);

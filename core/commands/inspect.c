@@ -3,6 +3,7 @@
 #include "../checkpoints/model_dir.h"
 #include "../params/flags.h"
 #include "commands.h"
+#include "saved.h"
 
 static void print_facts(const struct checkpoint *checkpoint)
 {
@@ -15,27 +16,63 @@ static void print_facts(const struct checkpoint *checkpoint)
     printf("data:         fingerprint %s; %lld epoch(s) and %lld of %lld samples read\n",
            checksum_text(facts->data_fingerprint).text, (long long)at->epoch,
            (long long)at->epoch_offset, (long long)at->epoch_samples);
+    if (facts->best_metric)
+        printf("best:         %s %.6g\n", facts->best_metric, facts->best_value);
+    if (facts->frozen)
+        printf("frozen:       %s\n", facts->frozen);
+}
+
+static int64_t count_weights(const th_safetensors *file)
+{
+    int64_t count = 0;
+    for (int i = 0; i < file->tensor_count; i++)
+        if (after_prefix(file->tensors[i].name, "model/"))
+            count += th_elements(file->tensors[i].shape);
+    return count;
+}
+
+static void print_tensors(const th_safetensors *file, const char *remark)
+{
+    for (int i = 0; i < file->tensor_count; i++)
+        printf("%-56s %-4s %s%s\n", file->tensors[i].name, file->tensors[i].type,
+               th_shape_text(file->tensors[i].shape).text, remark);
 }
 
 static void print_content(const struct checkpoint *checkpoint)
 {
-    const th_safetensors *file = &checkpoint->file;
-    int64_t parameters = 0;
-    for (int i = 0; i < file->tensor_count; i++)
-        if (after_prefix(file->tensors[i].name, "model/"))
-            parameters += th_elements(file->tensors[i].shape);
-    printf("checkpoint:   %s\n", file->path);
+    printf("checkpoint:   %s\n", checkpoint->path);
     printf("checksums:    %s\n", checkpoint->foreign ? "none: trainhost did not write it" : "ok");
     if (!checkpoint->foreign)
         print_facts(checkpoint);
-    printf("parameters:   %s\n\n", th_count_text(parameters).text);
-    for (int i = 0; i < file->tensor_count; i++)
-        printf("%-56s %-4s %s\n", file->tensors[i].name, file->tensors[i].type,
-               th_shape_text(file->tensors[i].shape).text);
+    printf(
+        "parameters:   %s\n\n",
+        th_count_text(count_weights(&checkpoint->file) + count_weights(&checkpoint->frozen)).text);
+    print_tensors(&checkpoint->file, "");
+    print_tensors(&checkpoint->frozen, " frozen");
     if (!checkpoint->foreign) {
         putchar('\n');
         th_config_write_yaml(checkpoint->facts.params, stdout);
     }
+}
+
+/* It has no checksums, so the check is that its files are whole and have every weight. */
+static th_status inspect_published(th_arena *arena, const char *path, th_error *error)
+{
+    struct saved saved;
+    if (saved_open(&saved, arena, path, NULL, error) == TH_OK &&
+        saved_sketch(&saved, error) == TH_OK) {
+        printf("checkpoint:   %s\n", saved.checkpoint.folder);
+        printf("checksums:    none: trainhost did not write it\n");
+        printf("model:        %s\n", saved.checkpoint.published.family->architecture);
+        printf("parameters:   %s\n\n", th_count_text(th_job_parameters(saved.job)).text);
+        for (int i = 0; i < saved.job->state_count; i++)
+            printf("%-56s %s\n", saved.job->states[i]->name,
+                   th_shape_text(saved.job->states[i]->shape).text);
+        putchar('\n');
+        th_config_write_yaml(saved.checkpoint.facts.params, stdout);
+    }
+    saved_close(&saved);
+    return error->status;
 }
 
 th_status command_inspect(th_arena *arena, char **arguments, th_error *error)
@@ -45,14 +82,18 @@ th_status command_inspect(th_arena *arena, char **arguments, th_error *error)
     const char *path;
     th_config *options;
     TH_TRY(flags_read(arena, arguments, &rules, &path, &options, error));
-    /* Of a folder, the very newest: falling back to an earlier one would hide the damage. */
+    /* Of a folder with no best, the very newest: falling back to an earlier one would hide the
+     * damage. */
     struct checkpoint_list list;
     TH_TRY(list_checkpoints(arena, path, &list, error));
-    th_path file =
-        list.count ? checkpoint_path(path, list.steps[list.count - 1]) : th_path_of("%s", path);
+    th_path file = list.count && !th_path_exists(best_checkpoint_path(path).text)
+                       ? checkpoint_path(path, list.steps[list.count - 1])
+                       : th_path_of("%s", path);
     struct checkpoint checkpoint;
     TH_TRY(checkpoint_open_any(&checkpoint, file.text, error));
-    if (checkpoint.missing)
+    if (checkpoint.format)
+        inspect_published(arena, path, error);
+    else if (checkpoint.missing)
         th_fail(error, TH_DAMAGED, "%s: damaged: it lacks %s", file.text, checkpoint.missing);
     else
         print_content(&checkpoint);

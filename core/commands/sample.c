@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <trainhost/random.h>
 #include <unistd.h>
 
@@ -100,4 +101,17 @@ void print_text(struct text_printer *p, const char *bytes, int64_t count)
         }
     }
     fflush(stdout);
+}
+
+size_t text_before(const char *text, size_t from, size_t bytes, const char *closing, bool *closed)
+{
+    size_t length = strlen(closing);
+    for (size_t at = from; length > 0 && at < bytes; at++) {
+        size_t left = bytes - at;
+        if (memcmp(text + at, closing, left < length ? left : length) == 0) {
+            *closed = left >= length;
+            return at;
+        }
+    }
+    return bytes;
 }

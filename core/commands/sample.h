@@ -23,4 +23,8 @@ struct text_printer {
 /* Prints whole characters, and U+FFFD for the rest. On a terminal, control characters too. */
 void print_text(struct text_printer *printer, const char *bytes, int64_t count);
 
+/* How much of a text is surely before its closing, which starts at `from` or later if at all. Sets
+ * `closed` if the whole closing is there. */
+size_t text_before(const char *text, size_t from, size_t bytes, const char *closing, bool *closed);
+
 #endif

@@ -9,18 +9,23 @@
 static th_arena arena;
 static struct asset *assets, *figures;
 
-/* Adds or replaces a named copy, which ends with a NUL so that it can be text. */
+/* Adds or replaces a named copy, which ends with a NUL so that it can be text. The list is in order
+ * of name, so that a resumed run writes the same checkpoint. */
 static th_status keep(struct asset **list, const char *name, const void *data, size_t bytes,
                       th_error *error)
 {
-    while (*list && strcmp((*list)->name, name) != 0)
+    while (*list && strcmp((*list)->name, name) < 0)
         list = &(*list)->next;
+    if (*list && strcmp((*list)->name, name) == 0)
+        *list = (*list)->next;
+    if (!data)
+        return TH_OK;
     struct asset *kept = th_arena_alloc(&arena, sizeof *kept);
     void *copy = th_arena_alloc(&arena, bytes + 1);
     name = th_arena_printf(&arena, "%s", name);
     if (arena.failed)
         return th_out_of_memory(error);
-    *kept = (struct asset){name, memcpy(copy, data, bytes), bytes, *list ? (*list)->next : NULL};
+    *kept = (struct asset){name, memcpy(copy, data, bytes), bytes, *list};
     *list = kept;
     return TH_OK;
 }
@@ -44,6 +49,14 @@ static const void *find_asset(const char *name, size_t *bytes)
     return asset ? asset->data : NULL;
 }
 
+static const th_plugin *installed(th_plugin_kind kind, int number)
+{
+    for (const struct loaded *file = loader_all(kind); file; file = file->next)
+        if (file->table && number-- == 0)
+            return file->table;
+    return NULL;
+}
+
 const th_host host = {
     .size = sizeof host,
     .abi_major = TH_ABI_MAJOR,
@@ -56,6 +69,7 @@ const th_host host = {
     .keep_asset = keep_asset,
     .asset = find_asset,
     .find = loader_find,
+    .installed = installed,
 };
 
 const struct asset *host_assets(void)

@@ -229,11 +229,17 @@ th_status loader_find_installed(th_plugin_kind kind, const char *name, const cha
     return loader_find(kind, name, table, error);
 }
 
+bool loader_is_address(const char *text)
+{
+    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789");
+    return length > 0 && strncmp(text + length, "://", 3) == 0;
+}
+
 th_status loader_fetch(const char *address, unsigned parts, th_path *path, th_error *error)
 {
-    size_t length = strspn(address, "abcdefghijklmnopqrstuvwxyz0123456789");
+    size_t length = strcspn(address, ":");
     *path = th_path_of("%s", address);
-    if (length == 0 || strncmp(address + length, "://", 3) != 0)
+    if (!loader_is_address(address))
         return TH_OK;
     const th_plugin *hub = NULL;
     th_error problem = {0};

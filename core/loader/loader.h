@@ -23,6 +23,7 @@ th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **t
 th_status loader_find_installed(th_plugin_kind kind, const char *name, const char *file,
                                 const th_plugin **table, th_error *error);
 
+bool loader_is_address(const char *text);
 /* Has the hub of an address such as hf://owner/name bring those parts. A path stays as it is. */
 th_status loader_fetch(const char *address, unsigned parts, th_path *path, th_error *error);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <trainhost/backend.h>
 #include <trainhost/data.h>
+#include <trainhost/format.h>
 #include <trainhost/hub.h>
 #include <trainhost/model.h>
 #include <trainhost/reporter.h>
@@ -26,6 +27,9 @@ static const struct {
                              {"create", "destroy", "encode", "decode"}},
     [TH_PLUGIN_REPORTER] = {"reporter", sizeof(th_reporter_table), {"open", "close"}},
     [TH_PLUGIN_HUB] = {"hub", sizeof(th_hub_table), {"fetch"}},
+    [TH_PLUGIN_FORMAT] = {"format",
+                          sizeof(th_format_table),
+                          {"holds", "describe", "open", "read", "close", "write"}},
 };
 
 const char *kind_name(th_plugin_kind kind)

@@ -1,9 +1,11 @@
 /* The train_input and eval_input sections. */
 #include "../loader/host.h"
 #include "../loader/loader.h"
-#include "../loader/tokenizers.h"
+
 #include "keys.h"
 #include "setup.h"
+
+#include <string.h>
 
 static void default_to(th_arena *arena, th_config *section, const char *key, const char *text)
 {
@@ -54,6 +56,17 @@ static void read_keys(const struct setup *setup, struct input *input, th_error *
                               : setup->seed;
 }
 
+static void inherit_keys(struct setup *setup, struct input *input)
+{
+    const th_key *tables[] = {input_keys, input->table->plugin.keys, NULL};
+    for (const th_config *value = setup->train.created ? setup->train.params->first : NULL; value;
+         value = value->next) {
+        const th_key *key = th_key_find(tables, value->key);
+        if (key && key->flags & TH_KEY_INHERITED && !th_config_get(input->params, key->name))
+            th_config_put(input->params, key->name, th_config_copy(setup->arena, value));
+    }
+}
+
 bool input_create(struct setup *setup, struct input *input, const char *section, th_error *error)
 {
     input->training = input == &setup->train;
@@ -65,18 +78,17 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
                    setup->train.batch_size ? th_config_string(setup->train.params, "batch_size")
                                            : NULL);
     const th_key *tables[] = {input_keys, input->table->plugin.keys, NULL};
+    if (!input->training)
+        inherit_keys(setup, input);
     bool sound = th_config_check(setup->arena, input->params, tables, error);
     default_to(setup->arena, input->params, "data_processor", input->table->plugin.name);
     read_keys(setup, input, error);
-    if (!sound)
+    if (!sound || (th_key_find(tables, "tokenizer") && !origin_tokenizer(setup, input, error)))
         return false;
 
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
-    th_data_request request = {input->params, input->training, setup->seed, setup->model_dir};
-    const char *named = th_config_string(input->params, "tokenizer");
-    if ((named ? tokenizer_open(named, &request.tokenizer, error)
-               : tokenizer_assumed(&request.tokenizer, error)) != TH_OK)
-        return false;
+    th_data_request request = {input->params, input->training, setup->seed, setup->model_dir,
+                               input->tokenizer};
     th_error problem = {0};
     th_status status = input->table->create(&host, &request, &input->dataset, defaults, &problem);
     if (status != TH_OK)
@@ -97,10 +109,51 @@ void input_fit_model(const struct setup *setup, struct input *input, th_error *e
     input->length = asked ? asked : longest;
 }
 
-th_status input_load(struct input *input, th_error *error)
+static th_status list_fields(th_arena *arena, const th_program *program, int64_t rows,
+                             struct input *input, th_error *error)
 {
-    TH_TRY(
-        input->table->load(input->dataset, input->fields, input->field_count, &input->info, error));
+    if (!(input->fields = th_arena_alloc(arena, (size_t)program->input_count * sizeof(th_field))))
+        return th_out_of_memory(error);
+    for (int i = 0; i < program->input_count; i++) {
+        const th_port *port = program->inputs[i];
+        if (port->role == TH_ROLE_PLAIN || port->role == TH_ROLE_SHARE)
+            continue;
+        bool own = strcmp(port->name, TH_SAMPLE_WEIGHT) == 0;
+        if (port->shape.dims[0] != rows || (own && port->shape.rank != 1))
+            return th_fail(error, TH_BAD_INPUT,
+                           "the model's field %s is %s, but the batch has %lld rows", port->name,
+                           th_shape_text(port->shape).text, (long long)rows);
+        th_field field = {th_arena_printf(arena, "%s", port->name),
+                          port->role,
+                          {.rank = port->shape.rank - 1},
+                          port->limit};
+        memcpy(field.shape.dims, port->shape.dims + 1, (size_t)field.shape.rank * sizeof(int64_t));
+        if (!own)
+            input->fields[input->field_count++] = field;
+    }
+    return TH_OK;
+}
+
+static th_status find_fields(struct setup *setup, struct input *input, th_error *error)
+{
+    th_build request = {input->training ? TH_TRAIN : TH_EVALUATE, th_min(2, input->batch_size),
+                        input->length};
+    th_job *job = th_job_create();
+    th_status status = model_sketch(setup, job, request, error);
+    if (status == TH_OK)
+        status = list_fields(setup->arena, job->programs[0], request.rows, input, error);
+    th_job_destroy(job);
+    return status;
+}
+
+th_status input_load(struct setup *setup, struct input *input, th_error *error)
+{
+    TH_TRY(find_fields(setup, input, error));
+    if (setup->origin_missing)
+        return TH_OK;
+    th_data_info info = {0};
+    TH_TRY(input->table->load(input->dataset, input->fields, input->field_count, &info, error));
+    input->info = info;
     int64_t samples = input->info.samples;
     if (samples < 1)
         return th_config_fail(error, input->params, NULL, "the data has no samples; give it more");
@@ -118,4 +171,9 @@ int64_t input_batches(const struct input *input, int64_t from)
     int64_t samples = th_max(0, input->info.samples - from);
     return input->drop_last ? samples / input->batch_size
                             : th_divide_up(samples, input->batch_size);
+}
+
+int64_t input_row_length(const struct input *input, int64_t index)
+{
+    return th_max(1, th_min(input->length, input->table->length(input->dataset, index)));
 }

@@ -4,6 +4,9 @@
 #include "../loader/loader.h"
 #include "../log.h"
 
+#include <trainhost/chat.h>
+#include <trainhost/lora.h>
+
 #define MAX_STEPS (INT64_C(1) << 40)
 
 const th_key run_keys[] = {
@@ -29,6 +32,11 @@ const th_key run_keys[] = {
     {"eval_frequency", TH_INTEGER | TH_NUMBER, TH_KEY_POSITIVE,
      .help = "Steps between evaluations, or a share of the run. There is always one at the end.",
      .maximum = MAX_STEPS},
+    {"best_metric", TH_STRING,
+     .help = "Keep checkpoint_best.mdl by this metric of the evaluation: the lowest loss or "
+             "perplexity, or the highest of any other."},
+    {"early_stopping_patience", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "Stop after this many evaluations in a row with no better best_metric, or else loss."},
     {"log_steps", TH_INTEGER, TH_KEY_POSITIVE, "1",
      .help = "Steps between logged steps. The last is always logged."},
     {"logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "INFO",
@@ -38,7 +46,8 @@ const th_key run_keys[] = {
     {"max_checkpoints", TH_INTEGER, TH_KEY_POSITIVE, .help = "Keep only this many, the newest."},
     {"save_initial_checkpoint", TH_BOOL, 0, "false", .help = "Save before the first step."},
     {"checkpoint_path", TH_STRING,
-     .help = "A checkpoint, a model_dir or a safetensors file to start from or evaluate."},
+     .help = "A checkpoint, model_dir, safetensors file, Hugging Face folder or hf://owner/name to "
+             "start from or evaluate."},
     {"load_checkpoint_states", TH_STRING | TH_LIST, 0, "all",
      .help = "What to take from checkpoint_path, with commas between: model, optimizer, "
              "lr_scheduler, dataloader, global_step, or all."},
@@ -58,8 +67,13 @@ const th_key model_keys[] = {
     {"name", TH_STRING,
      .help = "A model plugin's name or path; recognised from the keys if unset."},
     {"preset", TH_STRING, .help = "A known shape. Other keys override it."},
+    {"pretrained", TH_STRING,
+     .help = "A Hugging Face folder or hf://owner/name[@revision]. It gives the architecture, "
+             "weights and tokenizer; other keys override it."},
+    {"lora_params", TH_MAP, .help = "Freeze the model, and train low-rank adapters.",
+     .members = th_lora_keys},
     {"mixed_precision", TH_BOOL, 0, "false",
-     .help = "Asks for 16-bit arithmetic. The run stays in fp32, and the log says so."},
+     .help = "Holds frozen weights in bf16. The arithmetic stays in fp32, and the log says so."},
     {"fp16_type", TH_STRING, .help = "No effect in fp32.", .choices = "float16|bfloat16|cbfloat16"},
     {0},
 };
@@ -90,9 +104,19 @@ const th_key input_keys[] = {
     "logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "INFO",                                \
         "The lowest level logged, to standard error.", .choices = LOG_LEVELS
 
+#define OTHER_TOKENIZER "tokenizer", TH_STRING, .help = "For a checkpoint that has none."
+
 const th_key generate_keys[] = {
-    {"prompt", TH_STRING, 0, "''", .help = "The text to go on from."},
-    {"max_tokens", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "256", .help = "How many tokens to add."},
+    {"prompt", TH_STRING, 0, "''",
+     .help = "The text to go on from, or with --chat the user's message."},
+    {"chat", TH_BOOL, 0, "false",
+     .help = "Answer in the model's chat format. Without --prompt, each line of standard input is "
+             "a message."},
+    {"system", TH_STRING, .help = "A chat's system message."},
+    {"chat_template", TH_STRING,
+     .help = "In place of the model's: " TH_CHAT_BUILT_INS ", or a Jinja file."},
+    {"max_tokens", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "256", .help = "The most tokens to add."},
+    {"ignore_eos", TH_BOOL, 0, "false", .help = "Go on past the end token."},
     {"temperature", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "1", .help = "0 always takes the likeliest."},
     {"top_k", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0",
      .help = "Draw from this many likeliest; 0: all."},
@@ -100,6 +124,19 @@ const th_key generate_keys[] = {
      "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
     {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
+    {OTHER_TOKENIZER},
+    {LOGGING},
+    {0},
+};
+
+const th_key export_keys[] = {
+    {"to", TH_STRING, TH_KEY_REQUIRED, .help = "The folder to write."},
+    {"dtype", TH_STRING, 0, "float32", "Of the weights.",
+     .choices = "float32|float16|bfloat16|fp32|fp16|bf16"},
+    {"adapter", TH_BOOL, 0, "false",
+     .help = "Write LoRA as a PEFT adapter, not merged into the weights."},
+    {"overwrite", TH_BOOL, 0, "false", .help = "Replace a model that trainhost did not export."},
+    {OTHER_TOKENIZER},
     {LOGGING},
     {0},
 };

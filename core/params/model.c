@@ -6,6 +6,7 @@
 #include "setup.h"
 
 #include <string.h>
+#include <trainhost/lora.h>
 
 static const th_preset *preset_named(const th_model_table *table, const char *name)
 {
@@ -79,9 +80,37 @@ static bool apply_preset(struct setup *setup, th_error *error)
     return true;
 }
 
+static bool apply_pretrained(struct setup *setup, th_error *error)
+{
+    th_config *params = setup->model.params, *given = NULL;
+    const char *keys = origin_model_keys(setup, error);
+    if (th_config_get(params, "preset"))
+        th_config_fail(error, params, "preset", "cannot go with pretrained; keep one");
+    if (!keys || th_config_parse(setup->arena, keys, "model.pretrained", &given, error) != TH_OK)
+        return false;
+    const char *name = th_config_string(given, "name");
+    const th_plugin *plugin;
+    if (!name ||
+        loader_find_installed(TH_PLUGIN_MODEL, name, "model.pretrained", &plugin, error) != TH_OK)
+        return false;
+    if (!th_config_get(params, "name"))
+        th_config_put(params, "name", th_config_new(setup->arena, TH_STRING, name, NULL));
+    if (!choose_plugin(setup, error))
+        return false;
+    if (!origin_family(setup->model.table)) {
+        th_config_fail(error, params, "name", "%s is a %s model; leave the name out",
+                       th_config_string(params, "pretrained"), name);
+        return false;
+    }
+    model_add_defaults(setup, keys, "model.pretrained", error);
+    return true;
+}
+
 bool model_find(struct setup *setup, th_error *error)
 {
     setup->model.params = setup_section(setup, "model", error);
+    if (th_config_string(setup->model.params, "pretrained"))
+        return apply_pretrained(setup, error);
     return setup->model.params && choose_plugin(setup, error) && apply_preset(setup, error);
 }
 
@@ -114,4 +143,43 @@ bool model_create(struct setup *setup, th_error *error)
     if (status != TH_OK)
         th_fail(error, status, "%s", problem.message);
     return model->created = status == TH_OK;
+}
+
+th_status model_build(const struct setup *setup, th_graph *g, th_build request, th_error *error)
+{
+    const struct model *model = &setup->model;
+    const th_family *imported = origin_family(model->table);
+    /* Widening every weight for each token would make decoding several times as slow. */
+    bool narrow = th_config_bool(model->params, "mixed_precision") && request.purpose != TH_DECODE;
+    th_lora lora = {th_config_get(model->params, "lora_params"),
+                    imported ? imported : model->info.family, request.purpose == TH_TRAIN,
+                    narrow ? TH_BF16 : TH_F32};
+    if (!g)
+        return th_out_of_memory(error);
+    if (lora.params)
+        th_lora_begin(g, lora);
+    model->table->build(model->handle, g, request);
+    return lora.params ? th_lora_end(g, error) : th_graph_status(g, error);
+}
+
+static bool claims_all(void *context, const th_node *node)
+{
+    (void)context, (void)node;
+    return true;
+}
+
+th_status model_sketch(const struct setup *setup, th_job *job, th_build request, th_error *error)
+{
+    th_graph *g = th_graph_create(job);
+    th_status status = model_build(setup, g, request, error);
+    if (status == TH_OK)
+        status = th_finish_program(g, "sketch", claims_all, NULL, error);
+    th_graph_destroy(g);
+    return status;
+}
+
+th_built model_built(const struct setup *setup, const th_job *job)
+{
+    const struct model *model = &setup->model;
+    return (th_built){model->table, model->handle, model->info, model->params, job};
 }

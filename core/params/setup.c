@@ -93,8 +93,8 @@ static void check_run(struct setup *setup, th_error *error)
 {
     const th_config *run = setup->run;
     bool steps = th_config_get(run, "num_steps"), epochs = th_config_get(run, "num_epochs");
-    bool dry = th_config_bool(run, "validate_only") || th_config_bool(run, "compile_only");
-    if (setup->trains && !dry && !steps && !epochs && !th_config_get(run, "max_steps"))
+
+    if (setup->trains && !setup->dry && !steps && !epochs && !th_config_get(run, "max_steps"))
         th_config_fail(error, run, "max_steps", "missing; set max_steps, num_steps or num_epochs");
     if (steps && epochs)
         th_config_fail(error, run, "num_steps", "cannot go with num_epochs; keep one");
@@ -123,6 +123,8 @@ static void read_run(struct setup *setup, th_error *error)
     bool sound = tables && th_config_check(setup->arena, setup->run, tables, error);
     log_set_level(setup->run);
     read_mode(setup);
+    setup->dry =
+        th_config_bool(setup->run, "validate_only") || th_config_bool(setup->run, "compile_only");
     setup->seed = (uint64_t)th_config_integer(setup->run, "seed");
     setup->model_dir = th_config_string(setup->run, "model_dir");
     if (sound)
@@ -192,6 +194,7 @@ th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, th_e
     if (th_config_find(root, unsupported[0].name))
         return error->status;
     read_run(setup, error);
+    origin_recall(setup, error);
     bool has_model = wanted(setup, "model", true, error) && model_find(setup, error);
     if (wanted(setup, "train_input", setup->trains, error))
         input_create(setup, &setup->train, "train_input", error);

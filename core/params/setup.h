@@ -5,7 +5,7 @@
 #include "../loader/device.h"
 
 #include <trainhost/data.h>
-#include <trainhost/model.h>
+#include <trainhost/format.h>
 
 enum mode { MODE_TRAIN, MODE_EVAL, MODE_TRAIN_AND_EVAL, MODE_EVAL_ALL };
 
@@ -17,6 +17,14 @@ struct model {
     th_model_info info;
 };
 
+enum { MAX_SIZES = 40 };
+
+/* The programs for micro-batches of up to so many packed tokens; 0 if rows are not packed. */
+struct size {
+    int64_t tokens;
+    int program, early_program; /* for a batch's last micro-batch, and for the others */
+};
+
 /* train_input or eval_input. */
 struct input {
     th_config *params; /* null if the file has no such section */
@@ -26,14 +34,19 @@ struct input {
     uint64_t shuffle_seed;
     int64_t batch_size, length;
 
-    /* Set by compiling. */
-    int64_t micro_batch_size;
-    int program, early_program; /* for a batch's last micro-batch, and for the others */
-    th_field *fields;
-    int field_count;
+    const th_open_tokenizer *tokenizer; /* if the processor takes one */
 
     /* Set by loading. */
+    th_field *fields;
+    int field_count;
     th_data_info info;
+    int64_t *lengths; /* if rows are packed: how many have each length */
+    int64_t longest;
+
+    /* Set by compiling. */
+    int64_t micro_batch_size;
+    struct size sizes[MAX_SIZES]; /* falling */
+    int size_count;
 };
 
 struct setup {
@@ -41,15 +54,21 @@ struct setup {
     th_config *root, *run, *optimizer;
     enum mode mode;
     bool trains, evaluates;
+    bool dry; /* --validate_only or --compile_only */
     const char *model_dir;
     uint64_t seed;
     unsigned states_to_load;
+    /* The checkpoint whose assets the host holds, and its params; or null. */
+    const char *recalled;
+    th_config *recalled_params;
+    bool origin_missing; /* a dry run lacks the pretrained model or a tokenizer */
     struct model model;
     struct input train, eval;
     struct device device;
 };
 
-/* Checks everything that needs no file, and reports all the faults. Call setup_free in any case. */
+/* Checks everything that needs no data or weights, and reports all the faults. Call setup_free in
+ * any case. */
 th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, th_error *error);
 /* Opens the backend that runconfig names. Without a runconfig, `name` or the default. */
 th_status setup_open_device(struct setup *setup, const char *name, th_error *error);
@@ -60,19 +79,39 @@ th_config *setup_section(const struct setup *setup, const char *name, th_error *
 
 /* ---- model.c */
 
-/* Finds the plugin and applies the preset. */
+/* Finds the plugin, and applies the preset or the pretrained model's keys. */
 bool model_find(struct setup *setup, th_error *error);
 /* Fills the keys that the model declares and the user left out from a YAML map. */
 void model_add_defaults(struct setup *setup, const char *yaml, const char *origin, th_error *error);
 bool model_create(struct setup *setup, th_error *error);
+
+/* Builds the forward graph, with LoRA if the params ask. `g` may be null, for no memory. */
+th_status model_build(const struct setup *setup, th_graph *g, th_build request, th_error *error);
+/* Adds that as a program which no backend is to run: it tells the fields and the weights. */
+th_status model_sketch(const struct setup *setup, th_job *job, th_build request, th_error *error);
+th_built model_built(const struct setup *setup, const th_job *job);
+
+/* ---- origin.c */
+
+/* Takes the assets of the checkpoint that the run will start from, if there is one. */
+void origin_recall(struct setup *setup, th_error *error);
+/* The keys that model.pretrained gives, as a YAML map; null if it cannot be read. */
+const char *origin_model_keys(struct setup *setup, th_error *error);
+th_status origin_keep(const th_published *published, th_arena *arena, th_error *error);
+/* The family that the model was imported from, or null. */
+const th_family *origin_family(const th_model_table *table);
+/* Sets the input's tokenizer. */
+bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error);
 
 /* ---- input.c */
 
 bool input_create(struct setup *setup, struct input *input, const char *section, th_error *error);
 /* Settles the length of a sample, once the model is known. */
 void input_fit_model(const struct setup *setup, struct input *input, th_error *error);
-/* Opens the data, once the fields are known. */
-th_status input_load(struct input *input, th_error *error);
+/* Finds the fields that the model takes, and opens the data. */
+th_status input_load(struct setup *setup, struct input *input, th_error *error);
+/* Of a packed row: from 1 to the input's length. */
+int64_t input_row_length(const struct input *input, int64_t index);
 /* The batches in an epoch, from this sample of it on. */
 int64_t input_batches(const struct input *input, int64_t from);
 

@@ -11,8 +11,9 @@ struct cursor {
 
 struct batch {
     int64_t rows;
-    char **fields;  /* each dense, [rows, ...] */
-    double *totals; /* the sum of each weights field */
+    char **fields;    /* each dense, [rows, ...] */
+    int64_t *lengths; /* of each row, if they are packed */
+    double *totals;   /* the sum of each weights field */
     struct cursor next;
 };
 

@@ -2,7 +2,6 @@
 #include "../log.h"
 #include "run.h"
 
-#include <string.h>
 #include <trainhost/optimizer.h>
 
 enum program_kind { ACCUMULATE, UPDATE, EVALUATE };
@@ -13,24 +12,37 @@ static bool is_split(const struct input *input)
 }
 
 static th_status add_program(struct run *run, const struct input *input, enum program_kind kind,
-                             th_error *error)
+                             int64_t tokens, th_error *error)
 {
     static const char *const names[] = {"accumulate", "update", "evaluate"};
     struct setup *setup = &run->setup;
     th_graph *g = th_graph_create(run->job);
-    if (!g)
-        return th_out_of_memory(error);
     th_build request = {kind == EVALUATE ? TH_EVALUATE : TH_TRAIN, input->micro_batch_size,
-                        input->length};
-    setup->model.table->build(setup->model.handle, g, request);
+                        tokens ? input->longest : input->length, tokens};
+    th_status status = model_build(setup, g, request, error);
     th_gradients gradients = {0};
-    if (kind != EVALUATE)
+    if (status == TH_OK && kind != EVALUATE)
         gradients = th_differentiate(g, is_split(input));
-    if (kind == UPDATE)
+    if (status == TH_OK && kind == UPDATE)
         th_optimizer_build(g, setup->optimizer, gradients);
-    th_status status = th_finish_program(g, names[kind], device_claims, &setup->device, error);
+    if (status == TH_OK)
+        status = th_finish_program(g, names[kind], device_claims, &setup->device, error);
     th_graph_destroy(g);
     return status;
+}
+
+static th_status add_programs(struct run *run, struct input *input, th_error *error)
+{
+    lengths_choose_sizes(input);
+    for (struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
+        size->program = size->early_program = run->job->program_count;
+        TH_TRY(add_program(run, input, input->training ? UPDATE : EVALUATE, size->tokens, error));
+        if (input->training && is_split(input)) {
+            size->early_program = run->job->program_count;
+            TH_TRY(add_program(run, input, ACCUMULATE, size->tokens, error));
+        }
+    }
+    return TH_OK;
 }
 
 static th_status build_job(struct run *run, int copies, th_error *error)
@@ -39,15 +51,9 @@ static th_status build_job(struct run *run, int copies, th_error *error)
     if (!(run->job = th_job_create()))
         return th_out_of_memory(error);
     run->job->copies = copies;
-    if (setup->trains) {
-        setup->train.program = run->job->program_count;
-        TH_TRY(add_program(run, &setup->train, UPDATE, error));
-        setup->train.early_program = run->job->program_count;
-        if (is_split(&setup->train))
-            TH_TRY(add_program(run, &setup->train, ACCUMULATE, error));
-    }
-    setup->eval.program = setup->eval.early_program = run->job->program_count;
-    return setup->evaluates ? add_program(run, &setup->eval, EVALUATE, error) : TH_OK;
+    if (setup->trains)
+        TH_TRY(add_programs(run, &setup->train, error));
+    return setup->evaluates ? add_programs(run, &setup->eval, error) : TH_OK;
 }
 
 static bool is_auto(const struct input *input)
@@ -123,30 +129,6 @@ static th_status plan_replicas(struct run *run, int *copies, th_error *error)
     return TH_OK;
 }
 
-static th_status list_fields(struct run *run, struct input *input, th_error *error)
-{
-    const th_program *program = run->job->programs[input->program];
-    input->fields =
-        th_arena_alloc(run->setup.arena, (size_t)program->input_count * sizeof(th_field));
-    if (!input->fields)
-        return th_out_of_memory(error);
-    for (int i = 0; i < program->input_count; i++) {
-        const th_port *port = program->inputs[i];
-        if (port->role == TH_ROLE_PLAIN || port->role == TH_ROLE_SHARE)
-            continue;
-        bool own = strcmp(port->name, TH_SAMPLE_WEIGHT) == 0;
-        if (port->shape.dims[0] != input->micro_batch_size || (own && port->shape.rank != 1))
-            return th_fail(error, TH_BAD_INPUT,
-                           "the model's field %s is %s, but the batch has %lld rows", port->name,
-                           th_shape_text(port->shape).text, (long long)input->micro_batch_size);
-        th_field field = {port->name, port->role, {.rank = port->shape.rank - 1}, port->limit};
-        memcpy(field.shape.dims, port->shape.dims + 1, (size_t)field.shape.rank * sizeof(int64_t));
-        if (!own)
-            input->fields[input->field_count++] = field;
-    }
-    return TH_OK;
-}
-
 static const struct input *main_input(const struct run *run)
 {
     return run->setup.trains ? &run->setup.train : &run->setup.eval;
@@ -160,6 +142,12 @@ static void log_job(const struct run *run)
         run->report.device, th_count_text(th_job_parameters(run->job)).text,
         (long long)input->batch_size, (long long)input->micro_batch_size,
         th_bytes_text(run->report.peak_bytes).text, th_bytes_text(run->report.limit_bytes).text);
+    int64_t trained = th_job_trained_parameters(run->job), all = th_job_parameters(run->job);
+    if (trained < all && run->setup.trains)
+        log_line(TH_INFO, "LoRA trains %s of them (%.2f%%)", th_count_text(trained).text,
+                 100 * (double)trained / (double)all);
+    for (int i = 0; input->lengths && i < input->size_count; i++)
+        log_line(TH_VERBOSE, "Rows are packed into %lld tokens", (long long)input->sizes[i].tokens);
     for (int i = 0; i < run->job->program_count; i++)
         log_line(TH_VERBOSE, "Program %s has %d ops", run->job->programs[i]->name,
                  run->job->programs[i]->node_count);
@@ -179,9 +167,7 @@ th_status compile_job(struct run *run, th_error *error)
     TH_TRY(choose_micro_batches(run, copies, error));
     if (compiles)
         log_job(run);
-    if (setup->trains)
-        TH_TRY(list_fields(run, &setup->train, error));
-    return setup->evaluates ? list_fields(run, &setup->eval, error) : TH_OK;
+    return TH_OK;
 }
 
 th_status check_fit(const th_compile_report *report, th_error *error)
@@ -199,9 +185,10 @@ th_status write_compile_report(const struct run *run, const char *path, th_error
 {
     const th_compile_report *report = &run->report;
     json_t *content = json_pack(
-        "{s:s, s:s, s:I, s:b, s:I, s:I, s:I, s:I, s:i}", "backend",
+        "{s:s, s:s, s:I, s:I, s:b, s:I, s:I, s:I, s:I, s:i}", "backend",
         run->setup.device.backend->plugin.name, "device", report->device, "parameters",
-        (json_int_t)th_job_parameters(run->job), "fits", fits(report), "peak_bytes",
+        (json_int_t)th_job_parameters(run->job), "trained_parameters",
+        (json_int_t)th_job_trained_parameters(run->job), "fits", fits(report), "peak_bytes",
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
         (json_int_t)main_input(run)->micro_batch_size, "replicas", run->replicas);

@@ -47,8 +47,8 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
 
 static th_status report(const struct evaluator *e, th_error *error)
 {
-    const struct run *run = e->run;
-    const th_program *program = run->job->programs[run->setup.eval.program];
+    struct run *run = e->run;
+    const th_program *program = run->job->programs[run->setup.eval.sizes[0].program];
     th_named_number metrics[MAX_RESULTS + 1] = {{"loss", 0}};
     int count = 1;
     for (int i = 0; i < program->output_count; i++) {
@@ -64,6 +64,7 @@ static th_status report(const struct evaluator *e, th_error *error)
     th_evaluation result = {run->position.step, e->meter.samples, count, metrics,
                             e->samples_per_sec};
     TH_TRY(report_evaluation(&run->reporters, &result, error));
+    best_consider(run, &result);
     log_line(TH_INFO,
              "Evaluation completed successfully! Processed %lld sample(s) in %.2f seconds.",
              (long long)result.samples, th_seconds() - e->meter.origin);

@@ -99,13 +99,47 @@ struct micro_batch {
     const struct batch *batch;
     int64_t first;
     int32_t random_key[2];
+    int64_t rows;
+    const struct size *size;
 };
+
+static void choose_size(struct micro_batch *m)
+{
+    const struct input *input = m->input;
+    int64_t tokens = 0;
+    m->rows = th_min(input->micro_batch_size, m->batch->rows - m->first);
+    for (int64_t row = m->first; row < m->first + m->rows; row++)
+        tokens += m->batch->lengths[row];
+    m->size = input->sizes + input->size_count - 1;
+    while (m->size > input->sizes && m->size->tokens < tokens)
+        m->size--;
+}
+
+/* A port whose first axis is the packed tokens. What is left of it is padding. */
+static void pack_port(const struct micro_batch *m, const th_port *port, int field, char *to)
+{
+    enum { POSITION_BITS = 17 };
+    int64_t each = port->bytes / m->size->tokens;
+    bool random = strcmp(port->name, TH_RANDOM_TOKENS_INPUT) == 0;
+    memset(to, 0, (size_t)port->bytes);
+    for (int64_t row = m->first; row < m->first + m->rows; row++) {
+        int64_t length = m->batch->lengths[row];
+        if (field >= 0)
+            memcpy(to, m->batch->fields[field] + row * field_bytes(&m->input->fields[field]),
+                   (size_t)(length * each));
+        for (int64_t position = 0; field < 0 && position < length; position++)
+            ((uint32_t *)to)[position] = (uint32_t)(position + (random ? row << POSITION_BITS : 0));
+        to += length * each;
+    }
+}
 
 static void fill_port(const struct micro_batch *m, const th_port *port, void *to)
 {
-    int64_t slots = m->input->micro_batch_size, rows = th_min(slots, m->batch->rows - m->first);
+    int64_t slots = m->input->micro_batch_size, rows = m->rows;
     int field = port->role == TH_ROLE_PLAIN ? -1 : field_number(m->input, port->name);
-    if (field >= 0) {
+    if (m->size->tokens && port->shape.rank > 0 && port->shape.dims[0] == m->size->tokens) {
+        pack_port(m, port, field, to);
+    } else if (field >= 0) {
         int64_t each = field_bytes(&m->input->fields[field]);
         memcpy(to, m->batch->fields[field] + m->first * each, (size_t)(rows * each));
         memset((char *)to + rows * each, 0, (size_t)((slots - rows) * each));
@@ -133,7 +167,7 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
         TH_TRY(finish_oldest(q, error));
     struct launch *launch = &q->launches[q->started % TH_MAX_TICKETS];
     launch->last = m->first + input->micro_batch_size >= m->batch->rows;
-    int number = launch->last ? input->program : input->early_program;
+    int number = launch->last ? m->size->program : m->size->early_program;
     const th_program *program = q->job->programs[number];
 
     launch->outcome = (struct outcome){order, program, m->batch->rows};
@@ -156,7 +190,9 @@ th_status queue_submit(struct queue *q, const struct input *input, const struct 
 {
     struct micro_batch m = {
         input, batch, 0, {(int32_t)th_random_seed(q->setup->seed), (int32_t)order.number}};
-    for (; m.first < batch->rows; m.first += input->micro_batch_size)
+    for (; m.first < batch->rows; m.first += input->micro_batch_size) {
+        choose_size(&m);
         TH_TRY(launch_micro_batch(q, &m, order, error));
+    }
     return TH_OK;
 }

@@ -1,6 +1,8 @@
 /* Where a run starts and ends. Running a command again never loses work. */
 #include "../checkpoints/model_dir.h"
+#include "../loader/loader.h"
 #include "../log.h"
+#include "../params/keys.h"
 #include "run.h"
 
 #include <string.h>
@@ -31,6 +33,12 @@ static const char *model_difference(const struct setup *setup, const struct chec
                                    th_config_json(setup->arena, was),
                                    th_config_json(setup->arena, is));
     }
+    const th_config *was =
+        th_config_get(th_config_get(th_config_get(facts->params, "model"), "lora_params"), "alpha");
+    const th_config *is = th_config_get(th_config_get(setup->model.params, "lora_params"), "alpha");
+    if (was && is && !th_config_equal(was, is))
+        return th_arena_printf(setup->arena, "model.lora_params.alpha is %s there and %s here",
+                               was->text, is->text);
     return NULL;
 }
 
@@ -40,23 +48,40 @@ th_status check_same_model(const struct run *run, const struct checkpoint *own, 
         own->foreign ? "trainhost did not write it" : model_difference(&run->setup, &own->facts);
     if (!difference)
         return TH_OK;
-    return th_fail(error, TH_BAD_INPUT, "%s: holds another model: %s; " ELSEWHERE, own->file.path,
+    return th_fail(error, TH_BAD_INPUT, "%s: holds another model: %s; " ELSEWHERE, own->path,
                    difference);
+}
+
+/* A dry run downloads no weights. */
+static th_status open_pretrained(struct run *run, const char *address, th_error *error)
+{
+    run->states = STATE_MODEL;
+    if (run->setup.dry && loader_is_address(address))
+        return TH_OK;
+    return checkpoint_open_published(&run->source, address, TH_PART_WEIGHTS, error);
 }
 
 static th_status open_given(struct run *run, const char *path, th_error *error)
 {
-    TH_TRY(checkpoint_open_any(&run->source, path, error));
-    run->states = run->source.foreign ? STATE_MODEL : run->setup.states_to_load;
-    if (!run->setup.trains && !(run->states & STATE_MODEL))
-        return th_config_fail(error, run->setup.run, "load_checkpoint_states",
+    const struct setup *setup = &run->setup;
+    const struct checkpoint *source = &run->source;
+    TH_TRY(loader_is_address(path) ? open_pretrained(run, path, error)
+                                   : checkpoint_open_any(&run->source, path, error));
+    /* New adapters have no moments or schedule to go on with. */
+    bool adds_adapters = th_config_get(setup->model.params, "lora_params") && !source->facts.frozen;
+    run->states = source->foreign || adds_adapters ? STATE_MODEL : setup->states_to_load;
+    if (!setup->trains && !(run->states & STATE_MODEL))
+        return th_config_fail(error, setup->run, "load_checkpoint_states",
                               "leaves nothing to evaluate; add model");
-    if (!run->setup.trains)
+    if (!setup->trains)
         run->states &= STATE_MODEL | STATE_STEP;
-    const char *difference =
-        run->source.foreign ? NULL : model_difference(&run->setup, &run->source.facts);
+    if (source->format) { /* so that the keys which its config leaves at their defaults count too */
+        const th_key *tables[] = {source->published.model->plugin.keys, model_keys, NULL};
+        th_config_check(&run->source.file.arena, source->published.params, tables, &(th_error){0});
+    }
+    const char *difference = source->facts.model ? model_difference(setup, &source->facts) : NULL;
     if (difference)
-        log_line(TH_WARNING, "%s is of another model: %s", run->source.file.path, difference);
+        log_line(TH_WARNING, "%s is of another model: %s", source->path, difference);
     return TH_OK;
 }
 
@@ -74,7 +99,14 @@ th_status choose_source(struct run *run, th_error *error)
     }
     if (run->resumed)
         return check_same_model(run, &run->source, error);
-    return given ? open_given(run, given, error) : TH_OK;
+    const char *pretrained = th_config_string(setup->model.params, "pretrained");
+    if (given || pretrained)
+        return given ? open_given(run, given, error) : open_pretrained(run, pretrained, error);
+    if (setup->trains && th_config_get(setup->model.params, "lora_params"))
+        log_line(
+            TH_WARNING,
+            "model.lora_params freezes random weights; set model.pretrained or checkpoint_path");
+    return TH_OK;
 }
 
 static th_status check_same_data(const struct run *run, const struct checkpoint *own,
@@ -83,8 +115,7 @@ static th_status check_same_data(const struct run *run, const struct checkpoint 
     if (own->facts.data_fingerprint == run->setup.train.info.fingerprint)
         return TH_OK;
     return th_fail(error, TH_BAD_INPUT,
-                   "%s: was trained on other data than train_input gives; " ELSEWHERE,
-                   own->file.path);
+                   "%s: was trained on other data than train_input gives; " ELSEWHERE, own->path);
 }
 
 /* A fresh start may replace an earlier run of the same job, but not another job. */
@@ -101,12 +132,16 @@ static th_status check_same_job(const struct run *run, th_error *error)
     return status;
 }
 
-th_status match_source(const struct run *run, th_error *error)
+th_status match_source(struct run *run, th_error *error)
 {
-    bool strict = !th_config_bool(run->setup.run, "disable_strict_checkpoint_loading");
-    if (!run->source.open ||
-        checkpoint_match(&run->source, run->job, run->states, strict, error) == TH_OK)
-        return TH_OK;
+    bool loose = th_config_bool(run->setup.run, "disable_strict_checkpoint_loading");
+    enum match match = loose ? MATCH_LOOSE : run->resumed ? MATCH_WHOLE : MATCH_START;
+    th_built built = model_built(&run->setup, run->job);
+    th_status status = run->source.open
+                           ? checkpoint_match(&run->source, &built, run->states, match, error)
+                           : TH_OK;
+    if (status == TH_OK || run->source.format)
+        return status;
     return th_fail(error, TH_BAD_INPUT, "%s",
                    run->resumed
                        ? "Correct the params, or " ELSEWHERE
@@ -143,12 +178,15 @@ static void log_source(const struct run *run)
     const struct checkpoint *source = &run->source;
     if (run->resumed && setup->trains)
         log_line(TH_INFO, "Resuming from %s, the newest checkpoint in model_dir, at step %lld%s",
-                 source->file.path, (long long)run->position.step,
+                 source->path, (long long)run->position.step,
                  th_config_get(setup->run, "checkpoint_path")
                      ? "; checkpoint_path applies only to a first start"
+                 : th_config_get(setup->model.params, "pretrained")
+                     ? "; model.pretrained applies only to a first start"
                      : "");
     else
-        log_line(TH_INFO, "Loading checkpoint %s", source->file.path);
+        log_line(TH_INFO, "Loading %s %s", source->format ? "the weights of" : "checkpoint",
+                 source->path);
     if (source->foreign)
         return;
     if (strcmp(source->writer_version, th_version()) != 0)
@@ -184,9 +222,10 @@ static void take_position(struct run *run)
     position->optimizer_step = loads_moments(run) ? saved->optimizer_step : 0;
     position->schedule_step = run->states & STATE_SCHEDULE ? saved->schedule_step : 0;
     position->first_step = run->resumed ? saved->first_step : position->step;
+    position->evaluations = run->resumed ? saved->evaluations : 0;
     run->evaluation_due = run->resumed && run->setup.mode == MODE_TRAIN_AND_EVAL &&
                           evaluation_is_owed(run->setup.model_dir, saved->step);
-    if (!(run->states & STATE_DATA) || run->dry)
+    if (!(run->states & STATE_DATA) || run->setup.dry)
         return;
     if (facts->data_fingerprint == data->fingerprint && saved->epoch_samples == data->samples) {
         position->epoch = saved->epoch;
@@ -233,13 +272,13 @@ static int64_t end_step(const struct run *run)
 th_status plan_start(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
-    if (setup->trains && !run->dry)
+    if (setup->trains && !run->setup.dry)
         TH_TRY(run->resumed ? check_same_data(run, &run->source, error)
                             : check_same_job(run, error));
     TH_TRY(match_source(run, error));
     if (run->source.open)
         take_position(run);
-    if (run->dry)
+    if (run->setup.dry)
         return TH_OK;
     if (run->source.open)
         log_source(run);
@@ -252,7 +291,7 @@ th_status plan_start(struct run *run, th_error *error)
         return th_config_fail(error, setup->run, "max_steps",
                               "%s is already at step %lld; raise max_steps, or count from 0 with "
                               "--load_checkpoint_states model",
-                              run->source.file.path, (long long)run->position.step);
+                              run->source.path, (long long)run->position.step);
     return TH_OK;
 }
 
@@ -261,7 +300,7 @@ th_status make_way(const struct run *run, th_error *error)
 {
     const char *model_dir = run->setup.model_dir;
     int64_t step = run->position.step;
-    if (run->source.open &&
+    if (run->source.open && !run->source.format &&
         th_is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
         return set_checkpoints_aside(model_dir, step + 1, error);
     return set_checkpoints_aside(model_dir, 0, error);

@@ -14,7 +14,7 @@
 /* A dry run turns one kind of failure into a warning. */
 static th_status forgive(const struct run *run, th_status status, th_status kind, th_error *error)
 {
-    if (!run->dry || status != kind)
+    if (!run->setup.dry || status != kind)
         return status;
     log_line(TH_WARNING, "%s", error->message);
     th_error_clear(error);
@@ -29,9 +29,15 @@ static th_status open_model_dir(struct run *run, th_error *error)
                               setup->model_dir);
     if (th_config_bool(setup->run, "validate_only"))
         return TH_OK;
-    if (setup->trains && !run->dry)
+    if (setup->trains && !run->setup.dry)
         TH_TRY(claim_model_dir(setup->model_dir, &run->lock, error));
     return log_open(setup->model_dir, th_config_string(setup->run, "mode"), error);
+}
+
+static th_status load_input(struct run *run, struct input *input, th_error *error)
+{
+    TH_TRY(forgive(run, input_load(&run->setup, input, error), TH_NOT_FOUND, error));
+    return lengths_count(&run->setup, input, error);
 }
 
 static th_status prepare(struct run *run, th_error *error)
@@ -40,13 +46,14 @@ static th_status prepare(struct run *run, th_error *error)
     TH_TRY(open_model_dir(run, error));
     TH_TRY(setup_open_device(setup, NULL, error));
     TH_TRY(forgive(run, choose_source(run, error), TH_NOT_FOUND, error));
+    if (setup->trains)
+        TH_TRY(load_input(run, &setup->train, error));
+    if (setup->evaluates)
+        TH_TRY(load_input(run, &setup->eval, error));
     TH_TRY(compile_job(run, error));
     TH_TRY(forgive(run, check_fit(&run->report, error), TH_BAD_INPUT, error));
-    if (setup->trains)
-        TH_TRY(forgive(run, input_load(&setup->train, error), TH_NOT_FOUND, error));
-    if (setup->evaluates)
-        TH_TRY(forgive(run, input_load(&setup->eval, error), TH_NOT_FOUND, error));
-    return plan_start(run, error);
+    TH_TRY(forgive(run, plan_start(run, error), TH_NOT_FOUND, error));
+    return best_start(run, error);
 }
 
 static th_status open_outputs(struct run *run, th_error *error)
@@ -54,7 +61,7 @@ static th_status open_outputs(struct run *run, th_error *error)
     const struct setup *setup = &run->setup;
     const th_plugin *backend = &setup->device.backend->plugin;
     th_path report = th_path_of("%s/compile_report.json", setup->model_dir);
-    if (setup->trains || run->dry || !th_path_exists(report.text)) /* keep the training's */
+    if (setup->trains || run->setup.dry || !th_path_exists(report.text)) /* keep the training's */
         TH_TRY(write_compile_report(run, report.text, error));
     th_run_info info = {.params = setup->root,
                         .model_dir = setup->model_dir,
@@ -62,8 +69,8 @@ static th_status open_outputs(struct run *run, th_error *error)
                         .device = run->report.device,
                         .target = backend->aliases[0] ? backend->aliases[0] : backend->name,
                         .parameters = th_job_parameters(run->job),
-                        .trains = setup->trains && !run->dry,
-                        .evaluates = setup->evaluates && !run->dry,
+                        .trains = setup->trains && !run->setup.dry,
+                        .evaluates = setup->evaluates && !run->setup.dry,
                         .first_step = run->position.step,
                         .end_step = run->position.end_step,
                         .attachments = host_attachments()};
@@ -126,6 +133,7 @@ static th_status write_performance(struct run *run, double seconds, th_error *er
 static void log_end(const struct run *run, double seconds)
 {
     const struct position *at = &run->position;
+    best_log(run);
     if (stop_signal())
         log_line(TH_WARNING, "Stopped by signal %d (%s) at step %lld", stop_signal(),
                  strsignal(stop_signal()), (long long)at->step);
@@ -177,7 +185,11 @@ static th_status carry_out(struct run *run, th_error *error)
     const struct setup *setup = &run->setup;
     const struct position *at = &run->position;
     bool validates = th_config_bool(setup->run, "validate_only");
-    run->dry = validates || th_config_bool(setup->run, "compile_only");
+    if (!setup->model.created) {
+        log_line(TH_WARNING,
+                 "The model cannot be checked without its config; the other params are valid");
+        return TH_OK;
+    }
     TH_TRY(prepare(run, error));
     if (validates) {
         log_line(TH_INFO, "The params are valid: %s with %s parameters",
@@ -185,12 +197,17 @@ static th_status carry_out(struct run *run, th_error *error)
                  th_count_text(th_job_parameters(run->job)).text);
         return TH_OK;
     }
-    if (run->dry)
+    if (run->setup.dry)
         return open_outputs(run, error);
     if (setup->trains && at->step >= at->end_step && !run->evaluation_due) {
         log_line(TH_INFO,
                  "Training is already complete at step %lld; raise the run's length to go on%s",
                  (long long)at->step, setup->evaluates ? ", or evaluate with --mode eval" : "");
+        return TH_OK;
+    }
+    if (best_gives_up(run)) {
+        best_log(run);
+        log_line(TH_INFO, "Training is already complete; raise early_stopping_patience to go on");
         return TH_OK;
     }
     return execute(run, error);

@@ -7,10 +7,18 @@
 #include "performance.h"
 #include "reporters.h"
 
+struct best {
+    const char *metric; /* null unless the run keeps a best */
+    bool rises;         /* higher is better */
+    bool known, unsaved;
+    double value;
+    struct position position;
+};
+
 struct run {
     struct setup setup;
     double started; /* when the program did */
-    bool dry;       /* --validate_only or --compile_only */
+
     int lock;
 
     th_job *job;
@@ -22,6 +30,9 @@ struct run {
     bool resumed;             /* the source is model_dir's own newest */
     struct position position;
     bool evaluation_due; /* at this step, and not yet done */
+    struct best best;
+    th_text
+        frozen; /* the name of model_dir's file of frozen weights, once it is known to be there */
 
     struct queue *queue;
     struct reporters reporters;
@@ -40,6 +51,21 @@ th_status compile_job(struct run *run, th_error *error);
 th_status check_fit(const th_compile_report *report, th_error *error);
 th_status write_compile_report(const struct run *run, const char *path, th_error *error);
 
+/* ---- lengths.c */
+
+/* Decides whether an input that is loaded is packed. */
+th_status lengths_count(struct setup *setup, struct input *input, th_error *error);
+/* Sets the sizes' tokens, for the input's micro_batch_size. */
+void lengths_choose_sizes(struct input *input);
+
+/* ---- best.c */
+
+th_status best_start(struct run *run, th_error *error);
+void best_consider(struct run *run, const th_evaluation *result);
+/* Whether early_stopping_patience has run out. */
+bool best_gives_up(const struct run *run);
+void best_log(const struct run *run);
+
 /* ---- resume.c: the rules for reruns */
 
 /* Opens the checkpoint to start from, if there is one. Needs only the params. */
@@ -49,7 +75,7 @@ th_status plan_start(struct run *run, th_error *error);
 /* Refuses a checkpoint that was written for another model. */
 th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error);
 /* Refuses a checkpoint whose tensors are not the job's. */
-th_status match_source(const struct run *run, th_error *error);
+th_status match_source(struct run *run, th_error *error);
 /* Moves aside the checkpoints that this training is about to replace. */
 th_status make_way(const struct run *run, th_error *error);
 /* The params as a checkpoint keeps them: without model_dir, since the folder may move. */

@@ -107,10 +107,45 @@ static th_status start_step(struct trainer *t, const struct batch *batch, th_err
     at->epoch_offset = batch->next.offset;
     t->run->evaluation_due =
         setup->evaluates && is_due(t->run, at->step, steps_between_evaluations(t->run));
+    at->evaluations += t->run->evaluation_due;
     return TH_OK;
 }
 
 /* The queue must be empty, so that every step so far is known to be finite. */
+static th_status write_checkpoint(struct run *run, const char *path, bool best, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    bool freezes = th_job_trained_parameters(run->job) < th_job_parameters(run->job);
+    if (freezes && !run->frozen.text[0]) {
+        th_text name;
+        TH_TRY(checkpoint_write_frozen(setup->model_dir, &setup->device, run->job, &name, error));
+        run->frozen = name;
+    }
+    th_arena arena = {0};
+    struct checkpoint_facts facts = {run->position,
+                                     setup->model.table->plugin.name,
+                                     setup->train.info.fingerprint,
+                                     portable_params(&arena, setup->root),
+                                     freezes ? run->frozen.text : NULL,
+                                     best ? run->best.metric : NULL,
+                                     run->best.value,
+                                     setup->eval.info.fingerprint};
+    th_status status = arena.failed
+                           ? th_out_of_memory(error)
+                           : checkpoint_write(path, &setup->device, run->job, &facts, error);
+    th_arena_free(&arena);
+    return status;
+}
+
+static th_status save_best(struct run *run, th_error *error)
+{
+    th_path path = best_checkpoint_path(run->setup.model_dir);
+    TH_TRY(write_checkpoint(run, path.text, true, error));
+    run->best.unsaved = false;
+    log_line(TH_INFO, "Saved %s: the best %s so far", path.text, run->best.metric);
+    return report_checkpoint(&run->reporters, path.text, run->position.step, error);
+}
+
 static th_status save(struct trainer *t, th_error *error)
 {
     struct run *run = t->run;
@@ -119,15 +154,7 @@ static th_status save(struct trainer *t, th_error *error)
     if (run->evaluation_due)
         TH_TRY(mark_evaluation_owed(setup->model_dir, step, error));
     th_path path = checkpoint_path(setup->model_dir, step);
-    th_arena arena = {0};
-    struct checkpoint_facts facts = {run->position, setup->model.table->plugin.name,
-                                     setup->train.info.fingerprint,
-                                     portable_params(&arena, setup->root)};
-    th_status status = arena.failed
-                           ? th_out_of_memory(error)
-                           : checkpoint_write(path.text, &setup->device, run->job, &facts, error);
-    th_arena_free(&arena);
-    TH_TRY(status);
+    TH_TRY(write_checkpoint(run, path.text, false, error));
     t->saved_step = step;
     t->saved_at = th_seconds();
     log_line(TH_INFO, "Saved checkpoint at global step: %lld", (long long)step);
@@ -145,6 +172,8 @@ static th_status evaluate_now(struct trainer *t, th_error *error)
     struct run *run = t->run;
     bool finished;
     th_status status = evaluate(run, &finished, error);
+    if (status == TH_OK && run->best.unsaved)
+        status = save_best(run, error);
     if (status != TH_OK) /* the training itself is sound */
         save_if_unsaved(t, error);
     if (status != TH_OK || !finished)
@@ -177,7 +206,7 @@ static th_status loop(struct trainer *t, th_error *error)
         TH_TRY(mark_evaluation_owed(run->setup.model_dir, -1, error));
     TH_TRY(pause_training(t, initial, error));
     th_status data = TH_OK;
-    while (at->step < at->end_step && !stop_signal()) {
+    while (at->step < at->end_step && !stop_signal() && !best_gives_up(run)) {
         const struct batch *batch;
         if ((data = next_batch(t, &batch, error)) != TH_OK)
             break; /* the steps so far are still worth saving */

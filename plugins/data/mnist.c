@@ -152,10 +152,7 @@ static th_status read_file(th_dataset *d, int which, th_error *error)
 /* The order does not follow the run's seed, so a held-out share stays held out. */
 static int64_t row_of(const th_dataset *d, int64_t index)
 {
-    int64_t rows = d->files[LABELS].count;
-    if (th_subset_size(&d->subset, rows) == rows)
-        return index;
-    return th_shuffled(0, 0, rows, th_subset_item(&d->subset, rows, index, NULL));
+    return th_subset_row(&d->subset, d->files[LABELS].count, index);
 }
 
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,

@@ -61,7 +61,7 @@ static void build(const th_model *m, th_graph *g, th_build request)
     th_value weights = th_mul(g, samples, th_share(g, TH_SAMPLE_WEIGHT));
     th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels, weights);
     if (!m->softmax) {
-        th_value logits = th_linear(g, x, head.weight, head.bias);
+        th_value logits = th_logits(g, x, head.weight, head.bias);
         th_value picked = th_mul(g, logits, th_one_hot(g, labels, CLASSES));
         sums.loss = th_scale(g, th_sum_all(g, th_mul(g, th_transpose(g, picked), weights)), -1);
     }

@@ -1,4 +1,5 @@
 /* The simplest tokenizer: each byte is its own id. NUL ends a document. */
+#include <jansson.h>
 #include <stdlib.h>
 #include <trainhost/tokenizer.h>
 
@@ -26,6 +27,20 @@ static const char *definition(th_arena *arena)
         vocabulary);
 }
 
+/* Training adds a chat template, and NUL as a stop if the data had documents. */
+static void read_settings(th_arena *arena, const char *text, th_tokenizer_info *info)
+{
+    json_t *settings = json_loads(text, JSON_ALLOW_NUL, NULL);
+    const char *template = json_string_value(json_object_get(settings, "chat_template"));
+    const json_t *stops = json_object_get(settings, "stop_token_ids");
+    info->settings = th_arena_printf(arena, "%s", text);
+    info->chat_template = template ? th_arena_printf(arena, "%s", template) : NULL;
+    info->stop_count = (int)th_min(TH_MAX_STOPS, (int64_t)json_array_size(stops));
+    for (int i = 0; i < info->stop_count; i++)
+        info->stops[i] = (int32_t)json_integer_value(json_array_get(stops, (size_t)i));
+    json_decref(settings);
+}
+
 static void destroy(th_tokenizer *tokenizer)
 {
     th_arena_free(&tokenizer->arena);
@@ -35,18 +50,16 @@ static void destroy(th_tokenizer *tokenizer)
 static th_status create(const th_host *host, const th_tokenizer_source *source,
                         th_tokenizer **tokenizer, th_tokenizer_info *info, th_error *error)
 {
-    (void)host, (void)source;
+    (void)host;
     th_tokenizer *t = *tokenizer = calloc(1, sizeof *t);
     if (!t)
         return th_out_of_memory(error);
     for (int id = 0; id < BYTES; id++)
         t->bytes[id] = (unsigned char)id;
-    *info = (th_tokenizer_info){BYTES,
-                                .raw_bytes = true,
-                                .begin = -1,
-                                .end = 0,
-                                .definition = definition(&t->arena),
-                                .settings = "{\"eos_token\":\"\\u0000\"}"};
+    *info = (th_tokenizer_info){BYTES, .raw_bytes = true, .begin = -1, .end = 0,
+                                .definition = definition(&t->arena)};
+    read_settings(&t->arena, source->settings ? source->settings : "{\"eos_token\":\"\\u0000\"}",
+                  info);
     if (!t->arena.failed)
         return TH_OK;
     destroy(t);

@@ -2,6 +2,7 @@
 #ifndef SDK_GRAPH_INTERNAL_H
 #define SDK_GRAPH_INTERNAL_H
 
+#include <trainhost/lora.h>
 #include <trainhost/model.h>
 #include <trainhost/passes.h>
 
@@ -50,6 +51,8 @@ struct th_graph {
     struct outer_scope *outer;
     int32_t sources;
     th_value loss;
+    int64_t packed_tokens;
+    struct adapter *adapter; /* under LoRA */
 
     int node_count, value_count, buffer_count, input_count, output_count, state_count;
     th_node **nodes;
@@ -110,6 +113,17 @@ bool graph_expect(th_graph *g, const char *op, const char *operand, th_value x, 
 /* ---- ports.c */
 
 void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers);
+
+/* The state of this name in the current scope. */
+th_value graph_state(th_graph *g, const char *name, th_state wanted);
+/* The frozen weight that a value is, or is widened from; else null. */
+const th_state *graph_frozen(const th_graph *g, th_value x);
+
+/* ---- passes/lora.c. Without LoRA, both return their last argument. */
+
+th_state lora_freeze(const th_graph *g, th_state weight);
+/* y is the linear layer of x and the weight. */
+th_value lora_adapt(th_graph *g, th_value x, th_value weight, th_value y);
 
 /* ---- primitives.c */
 

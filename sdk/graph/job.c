@@ -114,13 +114,23 @@ const th_port *th_find_output(const th_program *program, const char *name)
     return find_port(program->outputs, program->output_count, name);
 }
 
-int64_t th_job_parameters(const th_job *job)
+static int64_t count_elements(const th_job *job, th_state_kind kind)
 {
     int64_t count = 0;
     for (int i = 0; i < job->state_count; i++)
-        if (job->states[i]->kind == TH_STATE_WEIGHT)
+        if (job->states[i]->kind == kind)
             count += th_elements(job->states[i]->shape);
     return count;
+}
+
+int64_t th_job_trained_parameters(const th_job *job)
+{
+    return count_elements(job, TH_STATE_WEIGHT);
+}
+
+int64_t th_job_parameters(const th_job *job)
+{
+    return count_elements(job, TH_STATE_WEIGHT) + count_elements(job, TH_STATE_FROZEN);
 }
 
 int64_t th_job_state_bytes(const th_job *job)

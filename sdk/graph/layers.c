@@ -37,7 +37,7 @@ static th_node affine_node(th_graph *g, th_op op, th_value x, th_value weight, t
     return node;
 }
 
-th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
+th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
 {
     th_node node = affine_node(g, TH_OP_LINEAR, x, weight, bias);
     if (graph_failed(g))
@@ -46,6 +46,22 @@ th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
     shape.dims[shape.rank - 1] = th_dim(weight, 0);
     node.outputs[0] = graph_temporary(g, TH_SHAPE(th_dim(node.inputs[0], 0), th_dim(weight, 0)));
     return th_reshape(g, graph_node(g, node), shape);
+}
+
+th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
+{
+    return lora_adapt(g, x, weight, th_logits(g, x, weight, bias));
+}
+
+th_value th_embed(th_graph *g, th_value table, th_value ids, int64_t padding)
+{
+    th_value x = th_gather(g, table, ids);
+    if (padding < 0 || !value_of(x)->differentiable)
+        return x;
+    th_shape column = x->shape;
+    column.dims[column.rank - 1] = 1;
+    th_value other = th_shift(g, th_reshape(g, th_copy(g, ids, TH_F32), column), (double)-padding);
+    return th_select(g, other, x, th_detach(g, x));
 }
 
 th_value th_norm(th_graph *g, th_value x, th_value gain, th_value bias, double epsilon,
@@ -108,6 +124,32 @@ th_value th_rope(th_graph *g, th_value x, th_value cos, th_value sin)
     return graph_node(g, node);
 }
 
+/* Sets the flags and inputs that say which keys a query sees. */
+static void limit_sight(th_graph *g, th_node *node, th_attention_options options)
+{
+    th_value *in = node->inputs, query = in[TH_ATTENTION_QUERY];
+    int64_t batch = th_dim(query, 0), queries = th_dim(query, 1),
+            keys = th_dim(in[TH_ATTENTION_KEY], 1);
+    in[TH_ATTENTION_OFFSET] =
+        optional(g, node->op, "the offset", options.offset, TH_I32, TH_SCALAR);
+    in[TH_ATTENTION_KEY_COUNT] =
+        optional(g, node->op, "the key count", options.key_count, TH_I32, TH_SHAPE(batch));
+    in[TH_ATTENTION_POSITIONS] =
+        optional(g, node->op, "positions", options.positions, TH_I32, TH_SHAPE(queries));
+    if (options.positions && (batch > 1 || keys != queries || options.offset || options.key_count))
+        th_graph_fail(
+            g,
+            "attention: packed rows are one row of queries and keys, with no offset or key count");
+    if (options.window && !options.causal)
+        th_graph_fail(g, "attention: a window needs causal");
+    node->flags |= (options.causal ? TH_ATTENTION_CAUSAL : 0U) |
+                   (options.positions ? TH_ATTENTION_PACKED : 0U);
+    if (options.window > 0 && options.window < keys) {
+        node->flags |= TH_ATTENTION_WINDOW;
+        node->numbers[2] = (float)options.window;
+    }
+}
+
 th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
                       th_attention_options options)
 {
@@ -121,18 +163,17 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     th_shape query_shape = TH_SHAPE(batch, queries, heads, size);
     th_shape key_shape = TH_SHAPE(batch, th_dim(key, 1), groups, size);
     th_node node = {.op = TH_OP_ATTENTION,
-                    .flags = options.causal ? TH_ATTENTION_CAUSAL : 0,
+
                     .numbers = {(float)options.scale, (float)options.dropout}};
     th_value *in = node.inputs;
     in[TH_ATTENTION_QUERY] = operand(g, node.op, "the query", query, TH_F32, query_shape);
     in[TH_ATTENTION_KEY] = operand(g, node.op, "the key", key, TH_F32, key_shape);
     in[TH_ATTENTION_VALUE] = operand(g, node.op, "the value", value, TH_F32, key_shape);
-    in[TH_ATTENTION_OFFSET] = optional(g, node.op, "the offset", options.offset, TH_I32, TH_SCALAR);
-    in[TH_ATTENTION_KEY_COUNT] =
-        optional(g, node.op, "the key count", options.key_count, TH_I32, TH_SHAPE(batch));
+    limit_sight(g, &node, options);
     if (options.dropout > 0) {
         node.flags |= TH_ATTENTION_DROPOUT;
-        graph_random_inputs(g, batch, &in[TH_ATTENTION_RANDOM_KEY], &in[TH_ATTENTION_RANDOM_ROWS]);
+        graph_random_inputs(g, options.positions ? queries : batch, &in[TH_ATTENTION_RANDOM_KEY],
+                            &in[TH_ATTENTION_RANDOM_ROWS]);
     }
     node.outputs[0] = graph_temporary(g, query_shape);
     node.outputs[1] = graph_temporary(g, TH_SHAPE(batch, heads, queries));

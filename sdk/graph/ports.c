@@ -87,7 +87,14 @@ th_value th_input(th_graph *g, const char *name, th_type type, th_shape shape)
 void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers)
 {
     *key = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
-    *row_numbers = th_input(g, TH_RANDOM_ROWS_INPUT, TH_I32, TH_SHAPE(rows));
+    const char *name = rows == g->packed_tokens ? TH_RANDOM_TOKENS_INPUT : TH_RANDOM_ROWS_INPUT;
+    *row_numbers = th_input(g, name, TH_I32, TH_SHAPE(rows));
+}
+
+th_value th_packed_positions(th_graph *g, int64_t tokens)
+{
+    g->packed_tokens = tokens;
+    return th_input(g, TH_POSITIONS_INPUT, TH_I32, TH_SHAPE(tokens));
 }
 
 static th_value field(th_graph *g, const char *name, th_role role, th_shape shape, int64_t limit)
@@ -161,9 +168,9 @@ void th_loss(th_graph *g, th_value term, const char *field)
     g->loss = g->loss ? th_add(g, g->loss, term) : term;
 }
 
-static th_value state(th_graph *g, const char *name, th_state wanted)
+th_value graph_state(th_graph *g, const char *name, th_state wanted)
 {
-    static const char *const groups[] = {"model", "optimizer", "scratch"};
+    static const char *const groups[] = {"model", "optimizer", "scratch", "model"};
     const char *scope = g->context.scope;
     wanted.name = th_arena_printf(&g->arena, "%s/%s%s%s", groups[wanted.kind], scope,
                                   *scope ? "/" : "", name);
@@ -192,19 +199,38 @@ static th_value state(th_graph *g, const char *name, th_state wanted)
     return g->states[number].old;
 }
 
+/* A narrow weight is widened anew each time, so that no wide copy lives long. */
+static th_value weight(th_graph *g, const char *name, th_state wanted)
+{
+    th_value value = graph_state(g, name, lora_freeze(g, wanted));
+    return value->type == TH_F32 ? value : th_copy(g, value, TH_F32);
+}
+
+const th_state *graph_frozen(const th_graph *g, th_value x)
+{
+    const th_node *copy = value_of(x)->producer;
+    if (copy && copy->op == TH_OP_COPY && copy->inputs[0]->type == TH_BF16)
+        x = copy->inputs[0];
+    const struct buffer *buffer = graph_failed(g) ? NULL : &g->buffers[x->buffer];
+    if (!buffer || buffer->public.space != TH_STATE || buffer->whole != x)
+        return NULL;
+    const th_state *state = g->job->states[buffer->public.position];
+    return state->kind == TH_STATE_FROZEN ? state : NULL;
+}
+
 th_value th_weight(th_graph *g, const char *name, th_shape shape, th_initializer first)
 {
-    return state(g, name, (th_state){.shape = shape, .initializer = first, .decays = true});
+    return weight(g, name, (th_state){.shape = shape, .initializer = first, .decays = true});
 }
 
 th_value th_undecayed_weight(th_graph *g, const char *name, th_shape shape, th_initializer first)
 {
-    return state(g, name, (th_state){.shape = shape, .initializer = first});
+    return weight(g, name, (th_state){.shape = shape, .initializer = first});
 }
 
 th_value th_zero_state(th_graph *g, th_state_kind kind, const char *name, th_shape shape)
 {
-    return state(g, name, (th_state){.kind = kind, .shape = shape});
+    return graph_state(g, name, (th_state){.kind = kind, .shape = shape});
 }
 
 void th_assign(th_graph *g, th_value target, th_value value)

@@ -1,4 +1,5 @@
 /* Shapes, strides and element types. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <trainhost/tensor.h>
@@ -91,4 +92,28 @@ uint16_t th_float_to_bf16(float value)
     if ((bits & 0x7FFFFFFF) > 0x7F800000) /* rounding could turn a NaN into infinity */
         return (uint16_t)(bits >> 16 | 0x40);
     return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+float th_f16_to_float(uint16_t value)
+{
+    uint32_t bits = (uint32_t)(value & 0x7FFF) << 13;
+    float size;
+    memcpy(&size, &bits, sizeof size);
+    if ((value & 0x7C00) == 0x7C00)
+        size = value & 0x3FF ? NAN : INFINITY;
+    else /* the exponent's bias is 15, not 127 */
+        size = value & 0x7C00 ? size * 0x1p112F : (float)(value & 0x3FF) * 0x1p-24F;
+    return value & 0x8000 ? -size : size;
+}
+
+uint16_t th_float_to_f16(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    uint32_t sign = bits >> 16 & 0x8000, size = bits & 0x7FFFFFFF;
+    if (!(fabsf(value) < 65520))
+        return (uint16_t)(sign | (isnan(value) ? 0x7E00 : 0x7C00));
+    if (fabsf(value) < 0x1p-14F)
+        return (uint16_t)(sign | (uint32_t)lrintf(fabsf(value) * 0x1p24F));
+    return (uint16_t)(sign | (size - (112U << 23) + 0xFFF + (size >> 13 & 1)) >> 13);
 }

@@ -100,6 +100,12 @@ th_value th_broadcast(th_graph *g, th_value x, th_shape shape)
     return view(g, VIEW_BROADCAST, x, result, TH_SCALAR);
 }
 
+th_value th_detach(th_graph *g, th_value x)
+{
+    struct value *value = graph_value(g, *x);
+    return value ? &value->tensor : graph_poison(g);
+}
+
 th_value th_dense(th_graph *g, th_value x)
 {
     return !x || th_is_dense(x) ? x : th_copy(g, x, x->type);

@@ -193,6 +193,23 @@ static void forget_origin(th_config *value)
         forget_origin(child);
 }
 
+th_config *th_config_putf(th_arena *arena, th_config *parent, const char *key, const char *format,
+                          ...)
+{
+    char yaml[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(yaml, sizeof yaml, format, arguments);
+    va_end(arguments);
+    th_config *value = NULL;
+    if (th_config_parse(arena, yaml, "", &value, &(th_error){0}) != TH_OK)
+        value = th_config_new(arena, TH_STRING, yaml, NULL);
+    if (value)
+        forget_origin(value);
+    th_config_put(parent, key, value);
+    return value;
+}
+
 static bool add_default(th_arena *arena, th_config *section, const th_key *key, th_error *error)
 {
     if (key->flags & TH_KEY_REQUIRED) {
@@ -200,14 +217,10 @@ static bool add_default(th_arena *arena, th_config *section, const th_key *key, 
                        th_key_expects(arena, key));
         return false;
     }
-    th_config *value = NULL;
     if (!key->fallback)
         return true;
-    if (th_config_parse(arena, key->fallback, key->name, &value, error) != TH_OK)
-        return false;
-    forget_origin(value);
-    th_config_put(section, key->name, value);
-    return check_value(arena, value, key, error);
+    th_config *value = th_config_putf(arena, section, key->name, "%s", key->fallback);
+    return value && check_value(arena, value, key, error);
 }
 
 bool th_config_check(th_arena *arena, th_config *section, const th_key *const *tables,

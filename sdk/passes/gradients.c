@@ -158,6 +158,13 @@ static th_value turned_back(th_graph *g, const th_node *rope, th_value dy)
     return graph_node(g, backward);
 }
 
+/* Keeping a narrow weight's wide copy until the backward pass would take more than was saved. */
+static th_value widened_again(th_graph *g, th_value weight)
+{
+    const th_node *copy = value_of(weight)->producer;
+    return copy && graph_frozen(g, weight) ? th_copy(g, copy->inputs[0], TH_F32) : weight;
+}
+
 static void composite_gradient(const struct backward *b, const th_node *node, th_value dy)
 {
     th_graph *g = b->g;
@@ -167,7 +174,7 @@ static void composite_gradient(const struct backward *b, const th_node *node, th
         if (x[2])
             flow(b, x[2], th_reshape(g, th_sum(g, dy, 0), x[2]->shape));
         flow(b, x[1], th_matmul(g, th_transpose(g, dy), x[0]));
-        flow(b, x[0], th_matmul(g, dy, x[1]));
+        flow(b, x[0], th_matmul(g, dy, widened_again(g, x[1])));
         break;
     case TH_OP_NORM:
         paired_gradient(b, node, (th_node){.op = TH_OP_NORM_GRADIENT, .inputs = {x[0], x[1], dy}},

@@ -108,9 +108,9 @@ static th_value activation_gradient(th_graph *g, th_value x, th_value dy, uint32
     return th_mul(g, dy, th_add(g, open, th_mul(g, x, gate_slope(g, x, open, kind))));
 }
 
-static th_value dropout(th_graph *g, th_value x, th_value key, th_value rows, float rate)
+static th_value dropout(th_graph *g, th_value x, th_value random, float rate)
 {
-    th_value dropped = th_less(g, graph_random(g, key, rows, x->shape), th_scalar(g, rate));
+    th_value dropped = th_less(g, random, th_scalar(g, rate));
     return th_select(g, dropped, th_scalar(g, 0), th_scale(g, x, 1 / (1 - rate)));
 }
 
@@ -142,6 +142,15 @@ static th_value by_position(th_graph *g, th_value x)
     return th_permute(g, x, TH_SHAPE(0, 3, 1, 2, 4));
 }
 
+/* 1 where two packed tokens are of rows that start at the same place. */
+static th_value same_row(th_graph *g, th_value positions)
+{
+    int64_t count = th_dim(positions, 0);
+    th_value starts = th_sub(g, th_iota(g, count), th_copy(g, positions, TH_F32));
+    th_value apart = th_sub(g, th_reshape(g, starts, TH_SHAPE(count, 1)), starts);
+    return th_select(g, apart, th_scalar(g, 0), th_scalar(g, 1));
+}
+
 /* 1 where a query sees a key. */
 static th_value visible(th_graph *g, const th_node *node)
 {
@@ -153,7 +162,11 @@ static th_value visible(th_graph *g, const th_node *node)
         if (in[TH_ATTENTION_OFFSET])
             ends = th_add(g, ends, th_copy(g, in[TH_ATTENTION_OFFSET], TH_F32));
         seen = th_less(g, keys, ends);
+        if (node->flags & TH_ATTENTION_WINDOW)
+            seen = th_mul(g, seen, th_less(g, th_shift(g, ends, -1.0 - node->numbers[2]), keys));
     }
+    if (node->flags & TH_ATTENTION_PACKED)
+        seen = th_mul(g, seen, same_row(g, in[TH_ATTENTION_POSITIONS]));
     if (!in[TH_ATTENTION_KEY_COUNT])
         return seen;
     th_value counts = th_copy(g, in[TH_ATTENTION_KEY_COUNT], TH_F32);
@@ -167,15 +180,27 @@ static th_value scores(th_graph *g, const th_node *node)
     return th_scale(g, th_matmul(g, query, th_transpose(g, key)), node->numbers[0]);
 }
 
+/* -> [b,h,q,k] */
+static th_value attention_random(th_graph *g, const th_node *node)
+{
+    const th_value *in = node->inputs;
+    th_value key = in[TH_ATTENTION_RANDOM_KEY], rows = in[TH_ATTENTION_RANDOM_ROWS],
+             query = in[TH_ATTENTION_QUERY];
+    int64_t queries = th_dim(query, 1), heads = th_dim(query, 2),
+            keys = th_dim(in[TH_ATTENTION_KEY], 1);
+    if (!(node->flags & TH_ATTENTION_PACKED))
+        return graph_random(g, key, rows, TH_SHAPE(th_dim(query, 0), heads, queries, keys));
+    th_value drawn = graph_random(g, key, rows, TH_SHAPE(queries, heads, keys));
+    th_value by_position = th_transpose(g, th_reshape(g, drawn, TH_SHAPE(queries * heads, keys)));
+    th_value by_key = th_gather(g, by_position, in[TH_ATTENTION_POSITIONS]);
+    return th_permute(g, th_reshape(g, by_key, TH_SHAPE(keys, queries, heads)), TH_SHAPE(2, 1, 0));
+}
+
 static th_value attention_dropout(th_graph *g, const th_node *node, th_value p)
 {
     if (!(node->flags & TH_ATTENTION_DROPOUT))
         return p;
-    th_shape by_head =
-        TH_SHAPE(th_dim(p, 0), th_dim(p, 1) * th_dim(p, 2), th_dim(p, 3), th_dim(p, 4));
-    th_value kept = dropout(g, th_reshape(g, p, by_head), node->inputs[TH_ATTENTION_RANDOM_KEY],
-                            node->inputs[TH_ATTENTION_RANDOM_ROWS], node->numbers[1]);
-    return th_reshape(g, kept, p->shape);
+    return dropout(g, p, th_reshape(g, attention_random(g, node), p->shape), node->numbers[1]);
 }
 
 static void attention(th_graph *g, const th_node *node, th_value *results)
@@ -280,7 +305,8 @@ void lower_node(th_graph *g, const th_node *node, th_value *results)
         results[0] = activation_gradient(g, in[0], in[1], node->flags);
         break;
     case TH_OP_DROPOUT:
-        results[0] = dropout(g, in[0], in[1], in[2], node->numbers[0]);
+        results[0] =
+            dropout(g, in[0], graph_random(g, in[1], in[2], in[0]->shape), node->numbers[0]);
         break;
     case TH_OP_ATTENTION:
         attention(g, node, results);

@@ -105,6 +105,26 @@ th_status th_read_at(int file, const char *path, void *data, int64_t bytes, int6
     return TH_OK;
 }
 
+th_status th_read_file(th_arena *arena, const char *path, const char **text, int64_t *bytes,
+                       th_error *error)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return th_fail_errno(error, errno == ENOENT ? TH_NOT_FOUND : TH_BAD_INPUT, path, "open");
+    struct stat about;
+    char *data = NULL;
+    th_status status = TH_OK;
+    if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode))
+        status = th_fail(error, TH_BAD_INPUT, "%s: is not a file", path);
+    else if (!(data = th_arena_alloc(arena, (size_t)about.st_size + 1)))
+        status = th_out_of_memory(error);
+    else
+        status = th_read_at(file, path, data, *bytes = about.st_size, 0, error);
+    close(file);
+    *text = data;
+    return status;
+}
+
 static th_path temporary_path(const th_draft *draft)
 {
     return th_path_of("%s.tmp", draft->path.text);

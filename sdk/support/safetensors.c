@@ -180,6 +180,29 @@ th_status th_safetensors_read(const th_safetensors *file, const th_stored_tensor
                       file->data_start + tensor->offset + offset, error);
 }
 
+th_status th_safetensors_read_floats(const th_safetensors *file, const th_stored_tensor *tensor,
+                                     int64_t first, int64_t count, float *values, th_error *error)
+{
+    bool half = strcmp(tensor->type, "F16") == 0;
+    if (strcmp(tensor->type, "F32") == 0)
+        return th_safetensors_read(file, tensor, 4 * first, 4 * count, values, error);
+    if (!half && strcmp(tensor->type, "BF16") != 0)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: %s is %s; save the model as float32, float16 or bfloat16", file->path,
+                       tensor->name, tensor->type);
+    enum { RUN = 1 << 15 };
+    uint16_t narrow[RUN];
+    for (int64_t done = 0; done < count; done += RUN) {
+        int64_t some = th_min(RUN, count - done);
+        TH_TRY(th_safetensors_read(file, tensor, 2 * (first + done), 2 * some, narrow, error));
+        for (int64_t i = 0; half && i < some; i++)
+            values[done + i] = th_f16_to_float(narrow[i]);
+        for (int64_t i = 0; !half && i < some; i++)
+            memcpy(values + done + i, &(uint32_t){(uint32_t)narrow[i] << 16}, sizeof(float));
+    }
+    return TH_OK;
+}
+
 static json_t *entry_json(const th_stored_tensor *tensor)
 {
     json_t *shape = json_array();

@@ -1,8 +1,9 @@
-/* What data processors share: the model's fields, the tokenizer and data_subset. */
+/* What data processors share: the model's fields, and data_subset. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/data.h>
+#include <trainhost/random.h>
 
 static bool serves(const th_field *offer, const th_field *field)
 {
@@ -29,26 +30,6 @@ th_status th_match_fields(const th_config *params, const th_field *fields, int f
                               "%s gives fields that the model does not take; choose another",
                               processor);
     return TH_OK;
-}
-
-static th_status keep_text(const th_host *host, const char *name, const char *text, th_error *error)
-{
-    return text ? host->keep_asset(name, text, strlen(text), error) : TH_OK;
-}
-
-th_status th_use_tokenizer(const th_host *host, const th_data_request *request,
-                           char *model_defaults, th_error *error)
-{
-    const th_open_tokenizer *tokenizer = request->tokenizer;
-    snprintf(model_defaults, TH_MODEL_DEFAULTS_BYTES, "vocab_size: %lld",
-             (long long)tokenizer->info.vocab_size);
-    if (!request->training)
-        return TH_OK;
-    TH_TRY(keep_text(host, TH_TOKENIZER_ASSET, tokenizer->table->plugin.name, error));
-    if (!tokenizer->table->reads)
-        return TH_OK;
-    TH_TRY(keep_text(host, TH_DEFINITION_ASSET, tokenizer->info.definition, error));
-    return keep_text(host, TH_SETTINGS_ASSET, tokenizer->info.settings, error);
 }
 
 /* Reads a number and the spaces after it; NaN if there is none. */
@@ -119,4 +100,11 @@ int64_t th_subset_item(const th_subset *subset, int64_t total, int64_t index, in
         }
         index -= size;
     }
+}
+
+int64_t th_subset_row(const th_subset *subset, int64_t total, int64_t index)
+{
+    if (th_subset_size(subset, total) == total)
+        return index;
+    return th_shuffled(0, 0, total, th_subset_item(subset, total, index, NULL));
 }

@@ -131,32 +131,52 @@ static th_value rope(th_graph *g, struct sizes s, uint32_t heads)
     return th_rope(g, x, fixed(g, angles, -0.2), fixed(g, angles, -0.9));
 }
 
-enum { CAUSAL = 1, DROPPED = 2, GROUPED = 4, COUNTED = 8, OFFSET = 16 };
+enum { CAUSAL = 1, DROPPED = 2, GROUPED = 4, COUNTED = 8, OFFSET = 16, WINDOW = 32, PACKED = 64 };
+
+/* Rows of 3, 1 and 30 tokens, over and over. */
+static th_value packed_positions(th_graph *g, int64_t count)
+{
+    int32_t positions[1024];
+    for (int i = 0; i < count; i++)
+        positions[i] = i % 34 < 3 ? i % 34 : i % 34 < 4 ? 0 : i % 34 - 4;
+    return th_constant(g, TH_I32, TH_SHAPE(count), positions);
+}
 
 /* With COUNTED, the first row of the batch sees no key at all. */
 static th_value attention(th_graph *g, struct sizes s, uint32_t option)
 {
+    if (option & PACKED)
+        s = (struct sizes){1, s.a * s.b, s.c};
     int64_t heads = option & GROUPED ? 4 : 2, keys = option & OFFSET ? s.b + 3 : s.b;
     int64_t size = th_min(s.c, 37);
     th_value query = weight(g, "query", TH_SHAPE(s.a, s.b, heads, size));
     th_value key = weight(g, "key", TH_SHAPE(s.a, keys, 2, size));
     th_value value = weight(g, "value", key->shape);
     th_attention_options options = {
-        0.3, option & DROPPED ? 0.25 : 0, (option & CAUSAL) != 0,
+        0.3,
+        option & DROPPED ? 0.25 : 0,
+        (option & CAUSAL) != 0,
         option & OFFSET ? th_constant(g, TH_I32, TH_SCALAR, &(int32_t){2}) : NULL,
-        option & COUNTED ? ids(g, s.a, 0, keys + 2) : NULL};
+        option & COUNTED ? ids(g, s.a, 0, keys + 2) : NULL,
+        option & PACKED ? packed_positions(g, s.b) : NULL,
+        option & WINDOW ? 2 : 0};
     return th_attention(g, query, key, value, options);
 }
 
-static th_value output_loss(th_graph *g, struct sizes s, uint32_t biased)
+enum { BIASED = 1, MASKED = 2, EMPTY = 4 };
+
+static th_value output_loss(th_graph *g, struct sizes s, uint32_t option)
 {
     int64_t rows = s.a * s.b, classes = s.c + 1;
     th_value x = weight(g, "x", TH_SHAPE(rows, 3)), w = weight(g, "w", TH_SHAPE(classes, 3));
+    th_value weights = fixed(g, TH_SHAPE(rows), 0);
+    if (option & MASKED)
+        weights = th_mul(g, weights, th_copy(g, ids(g, rows, 0, option & EMPTY ? 1 : 2), TH_F32));
     th_output_sums sums =
-        th_output_loss(g, x, w, biased ? weight(g, "bias", TH_SHAPE(classes)) : NULL,
-                       ids(g, rows, 0, classes), fixed(g, TH_SHAPE(rows), 0));
+        th_output_loss(g, x, w, option & BIASED ? weight(g, "bias", TH_SHAPE(classes)) : NULL,
+                       ids(g, rows, 0, classes), weights);
     th_output(g, "correct", sums.correct);
-    return sums.loss;
+    return option & EMPTY ? th_add(g, sums.loss, th_sum_squares(g, w)) : sums.loss;
 }
 
 static th_value sum_squares(th_graph *g, struct sizes s, uint32_t option)
@@ -205,8 +225,14 @@ const struct op_case op_cases[] = {
     {"attention, key counts", attention, COUNTED},
     {"attention, everything", attention, CAUSAL | DROPPED | GROUPED | COUNTED | OFFSET},
     {"attention, causal with dropout", attention, CAUSAL | DROPPED},
+    {"attention, window", attention, CAUSAL | WINDOW},
+    {"attention, window past the keys", attention, CAUSAL | WINDOW | COUNTED | OFFSET},
+    {"attention, packed", attention, PACKED},
+    {"attention, packed with everything", attention, PACKED | CAUSAL | DROPPED | GROUPED | WINDOW},
     {"output loss", output_loss, 0},
-    {"output loss with bias", output_loss, 1},
+    {"output loss with bias", output_loss, BIASED},
+    {"output loss, some rows weighing nothing", output_loss, BIASED | MASKED},
+    {"output loss, all rows weighing nothing", output_loss, BIASED | MASKED | EMPTY},
     {"sum of squares", sum_squares, 0},
     {0},
 };

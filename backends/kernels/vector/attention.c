@@ -70,7 +70,9 @@ static void transpose(float *to, int64_t to_stride, const float *from, int64_t f
 
 static th_random_run random_run(const struct attention_group *a, int64_t head, int64_t query)
 {
-    return th_random_run_at(a->random_key, a->stream, a->row, a->first_head + head, query);
+    head += a->first_head;
+    return a->packed ? th_random_run_at(a->random_key, a->stream, a->random_rows[query], 0, head)
+                     : th_random_run_at(a->random_key, a->stream, *a->random_rows, head, query);
 }
 
 /* c[rows, keys] = x[rows, size] across[size, keys] */
@@ -99,10 +101,13 @@ static void over_queries(const struct attention_group *a, const struct panels *p
     ((struct small_product){keys, a->size, rows, x, 1, p->keys, y, p->size, c, p->size, true});
 }
 
-/* Hides the keys from `seen` on. Returns how many scores to work on: whole vectors. */
-static int64_t mask_row(float *scores, int64_t seen, int64_t keys)
+/* Hides the keys that the query does not see. Returns how many scores to work on: whole vectors. */
+static int64_t mask_row(const struct attention_group *a, float *scores, int64_t query, int64_t keys)
 {
-    int64_t whole = th_round_up(seen, LANES);
+    int64_t first = a->first_end + query - a->window, seen = keys_seen_by(a, query);
+    int64_t whole = first < seen ? th_round_up(seen, LANES) : 0;
+    for (int64_t key = 0; key < th_min(first, whole); key++)
+        scores[key] = -INFINITY;
     for (int64_t key = seen; key < whole; key++)
         scores[key] = -INFINITY;
     for (int64_t key = whole; key < keys; key += LANES)
@@ -119,10 +124,10 @@ static void forward_block(const struct attention_group *a, const struct panels *
     against_keys(a, p, p->scores, p->queries, p->keys_across, rows, keys);
     for (int64_t row = 0; row < rows; row++) {
         float *scores = p->scores + row * p->keys;
-        int64_t count = mask_row(scores, keys_seen_by(a, first + row), keys);
+        int64_t count = mask_row(a, scores, first + row, keys);
         float top = KERNEL(largest)(scores, count);
         float sum = KERNEL(exp_and_sum)(scores, count, top);
-        a->log_sum[head * a->queries + first + row] = count ? top + logf(sum) : 0;
+        a->log_sum[head * a->log_sum_stride + first + row] = count ? top + logf(sum) : 0;
         inverse_sums[row] = count ? 1 / sum : 0;
         if (a->dropout > 0)
             KERNEL(dropout)(random_run(a, head, first + row), a->dropout, scores, scores, count);
@@ -157,11 +162,11 @@ static void backward_row(const struct attention_group *a, const struct panels *p
                          int64_t query, int64_t row, int64_t keys)
 {
     float *scores = p->scores + row * p->keys, *dscores = p->dscores + row * p->keys;
-    int64_t seen = keys_seen_by(a, query), at = query * a->query_stride + head * a->size;
-    int64_t count = mask_row(scores, seen, keys);
+    int64_t count = mask_row(a, scores, query, keys), seen = th_min(count, keys_seen_by(a, query));
+    int64_t at = query * a->query_stride + head * a->size;
     memset(dscores + seen, 0, (size_t)(th_round_up(keys, LANES) - seen) * sizeof *dscores);
     float along = dot(a->dresult + at, a->saved_result + at, a->size);
-    float log_sum = a->saved_log_sum[head * a->queries + query];
+    float log_sum = a->saved_log_sum[head * a->log_sum_stride + query];
     bool drops = a->dropout > 0;
     for (int64_t key = 0; drops && key < count; key += LANES)
         store(p->mask + key, splat(1), LANES);

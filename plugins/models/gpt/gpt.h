@@ -8,14 +8,23 @@ struct dropouts {
     double embedding, attention, residual;
 };
 
+struct norm {
+    bool rms;
+    double epsilon;
+};
+
 struct th_model {
-    int64_t vocabulary, positions, hidden, layers, heads, key_groups, filter;
-    bool rotates; /* rotary positions, not learned ones */
+    int64_t vocabulary, positions, hidden, layers, heads, head_size, key_groups, filter;
+    int64_t padding; /* a token, or -1 */
+    int64_t window;  /* 0 for none */
+    bool rotates;    /* rotary positions, not learned ones */
     struct rotary rotary;
     bool tied, embedding_norm, gated;
     bool projection_bias, attention_output_bias, ffn_bias, output_bias;
-    uint32_t norm, activation;
-    double epsilon, attention_scale;
+    bool scaled;    /* scores are divided by sqrt(head size) */
+    bool head_norm; /* on each head of the queries and keys */
+    struct norm norm, per_head;
+    uint32_t activation;
     struct dropouts dropouts;
     bool loss_per_token;
     double loss_weight;
@@ -23,5 +32,9 @@ struct th_model {
 };
 
 void gpt_build(const th_model *is, th_graph *g, th_build request);
+
+enum { GPT2, LLAMA, MISTRAL, QWEN2, QWEN3 };
+extern const th_family gpt_families[];
+const th_family *nearest_family(const th_model *is);
 
 #endif

@@ -1,12 +1,15 @@
 /* The GPT's forward pass. */
 #include "gpt.h"
 
+#include <math.h>
+
 /* A model, and what one graph of it is for. */
 struct gpt {
     const th_model *is;
     struct dropouts dropouts; /* zero unless training */
-    th_value position;        /* when decoding: where the one token stands */
-    int64_t context;
+    th_build request;
+    th_value positions;   /* int [tokens], if they are packed or decoded */
+    th_value offset;      /* when decoding: the first of those */
     struct angles angles; /* of the tokens at hand, if positions are rotary */
 };
 
@@ -24,14 +27,19 @@ static th_value linear(th_graph *g, const char *name, th_value x, int64_t out, b
 }
 
 /* As in the Model Zoo's release 2.3, weight decay spares a layer norm but not an RMS norm. */
-static th_value norm(th_graph *g, const struct gpt *m, const char *name, th_value x)
+static th_value normalise(th_graph *g, struct norm how, const char *name, th_value x)
 {
-    bool rms = m->is->norm == TH_NORM_RMS;
+    int64_t size = th_dim(x, -1);
     th_enter(g, "%s", name);
     th_value gain =
-        (rms ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(m->is->hidden), th_filled(1));
-    return th_leave(g,
-                    th_norm(g, x, gain, bias(g, !rms, m->is->hidden), m->is->epsilon, m->is->norm));
+        (how.rms ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(size), th_filled(1));
+    return th_leave(
+        g, th_norm(g, x, gain, bias(g, !how.rms, size), how.epsilon, how.rms ? TH_NORM_RMS : 0));
+}
+
+static th_value norm(th_graph *g, const struct gpt *m, const char *name, th_value x)
+{
+    return normalise(g, m->is->norm, name, x);
 }
 
 static th_value dropout(th_graph *g, th_value x, double rate)
@@ -40,43 +48,56 @@ static th_value dropout(th_graph *g, th_value x, double rate)
     return th_leave(g, th_dropout(g, x, rate));
 }
 
-/* Writes one token's keys or values, x: [1, 1, groups, size], and returns the whole context's. */
+/* Writes new keys or values, x: [1, tokens, groups, size], and returns the whole context's. */
 static th_value remember(th_graph *g, const struct gpt *m, const char *name, th_value x)
 {
-    int64_t width = th_elements(x->shape);
-    th_value cache = th_zero_state(g, TH_STATE_SCRATCH, name, TH_SHAPE(m->context, width));
-    th_value filled = th_scatter_add(g, cache, m->position, th_reshape(g, x, TH_SHAPE(width)));
+    int64_t context = m->request.length, width = th_dim(x, 2) * th_dim(x, 3);
+    th_value cache = th_zero_state(g, TH_STATE_SCRATCH, name, TH_SHAPE(context, width));
+    th_value filled =
+        th_scatter_add(g, cache, m->positions, th_reshape(g, x, TH_SHAPE(th_dim(x, 1), width)));
     th_assign(g, cache, filled);
-    return th_reshape(g, filled, TH_SHAPE(1, m->context, th_dim(x, 2), th_dim(x, 3)));
+    return th_reshape(g, filled, TH_SHAPE(1, context, th_dim(x, 2), th_dim(x, 3)));
 }
 
-/* -> [batch, length, heads, size] */
-static th_value project(th_graph *g, const th_model *is, const char *name, th_value x,
+/* -> [batch, length, heads, size]. To attention, packed rows are one row. */
+static th_value project(th_graph *g, const struct gpt *m, const char *name, th_value x,
                         int64_t heads)
 {
-    int64_t size = is->hidden / is->heads;
-    x = linear(g, name, x, heads * size, is->projection_bias, is->inner_first);
-    return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), heads, size));
+    const th_model *is = m->is;
+    int64_t tokens = m->request.tokens;
+    x = linear(g, name, x, heads * is->head_size, is->projection_bias, is->inner_first);
+    return th_reshape(
+        g, x,
+        TH_SHAPE(tokens ? 1 : th_dim(x, 0), tokens ? tokens : th_dim(x, 1), heads, is->head_size));
 }
 
 static th_value attention(th_graph *g, const struct gpt *m, th_value x)
 {
     const th_model *is = m->is;
     th_enter(g, "attention");
-    th_value query = project(g, is, "query", x, is->heads);
-    th_value key = project(g, is, "key", x, is->key_groups);
-    th_value value = project(g, is, "value", x, is->key_groups);
+    th_value query = project(g, m, "query", x, is->heads);
+    th_value key = project(g, m, "key", x, is->key_groups);
+    th_value value = project(g, m, "value", x, is->key_groups);
+    if (is->head_norm) {
+        query = normalise(g, is->per_head, "query_norm", query);
+        key = normalise(g, is->per_head, "key_norm", key);
+    }
     if (is->rotates) {
         query = th_rope(g, query, m->angles.cos, m->angles.sin);
         key = th_rope(g, key, m->angles.cos, m->angles.sin);
     }
-    if (m->position) {
+    if (m->offset) {
         key = remember(g, m, "key", key);
         value = remember(g, m, "value", value);
     }
-    th_attention_options options = {is->attention_scale, m->dropouts.attention, .causal = true,
-                                    .offset = m->position};
-    x = th_reshape(g, th_attention(g, query, key, value, options), x->shape);
+    th_attention_options options = {is->scaled ? 1 / sqrt((double)is->head_size) : 1,
+                                    m->dropouts.attention,
+                                    .causal = true,
+                                    .offset = m->offset,
+                                    .positions = m->offset ? NULL : m->positions,
+                                    .window = is->window};
+    x = th_reshape(g, th_attention(g, query, key, value, options),
+                   TH_SHAPE(th_dim(x, 0), th_dim(x, 1), is->heads * is->head_size));
     x = linear(g, "output", x, is->hidden, is->attention_output_bias, is->residual_first);
     return th_leave(g, dropout(g, x, m->dropouts.residual));
 }
@@ -109,12 +130,23 @@ static th_value token_table(th_graph *g, const th_model *is)
                      is->embedding_first);
 }
 
-static th_value learned_positions(th_graph *g, const struct gpt *m, int64_t length)
+static th_value learned_positions(th_graph *g, const struct gpt *m, th_value ids)
 {
     const th_model *is = m->is;
     th_value table =
         th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
-    return th_gather(g, table, m->position ? m->position : th_copy(g, th_iota(g, length), TH_I32));
+    return th_gather(g, table,
+                     m->positions ? th_reshape(g, m->positions, ids->shape)
+                                  : th_copy(g, th_iota(g, th_dim(ids, 1)), TH_I32));
+}
+
+static struct angles angles_at_hand(th_graph *g, const struct gpt *m)
+{
+    struct angles all = rotary_angles(g, &m->is->rotary, m->request.length);
+    if (!m->positions)
+        return all;
+    th_value cosines = th_gather(g, all.cos, m->positions);
+    return (struct angles){cosines, th_gather(g, all.sin, m->positions)};
 }
 
 static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
@@ -122,17 +154,19 @@ static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
     const th_model *is = m->is;
     th_value tokens = token_table(g, is);
     th_enter(g, "embedding");
-    th_value x = th_gather(g, tokens, ids);
+    th_value x = th_embed(g, tokens, ids, m->request.purpose == TH_TRAIN ? is->padding : -1);
     if (!is->rotates)
-        x = th_add(g, x, learned_positions(g, m, th_dim(ids, 1)));
+        x = th_add(g, x, learned_positions(g, m, ids));
     if (is->embedding_norm)
         x = norm(g, m, "norm", x);
     return th_leave(g, dropout(g, x, m->dropouts.embedding));
 }
 
 /* ids: [batch, length] -> [batch, length, hidden] */
-static th_value transformer(th_graph *g, const struct gpt *m, th_value ids)
+static th_value transformer(th_graph *g, struct gpt *m, th_value ids)
 {
+    if (m->is->rotates)
+        m->angles = angles_at_hand(g, m);
     th_value x = embed(g, m, ids);
     for (int layer = 0; layer < m->is->layers; layer++) {
         th_enter(g, "block/%d", layer);
@@ -155,18 +189,18 @@ static struct head enter_head(th_graph *g, const th_model *is)
     return (struct head){weight, bias(g, is->output_bias, is->vocabulary)};
 }
 
-static void build_decoder(th_graph *g, const th_model *is, int64_t context)
+static void build_decoder(th_graph *g, const th_model *is, th_build request)
 {
-    struct gpt m = {is, .position = th_input(g, TH_DECODE_POSITION, TH_I32, TH_SCALAR), context};
-    if (is->rotates) {
-        struct angles all = rotary_angles(g, &is->rotary, context);
-        th_value position = th_reshape(g, m.position, TH_SHAPE(1));
-        m.angles.cos = th_gather(g, all.cos, position);
-        m.angles.sin = th_gather(g, all.sin, position);
-    }
-    th_value x = transformer(g, &m, th_input(g, TH_DECODE_TOKEN, TH_I32, TH_SHAPE(1, 1)));
+    struct gpt m = {is, .request = request,
+                    .offset = th_input(g, TH_DECODE_POSITION, TH_I32, TH_SCALAR)};
+    m.positions =
+        th_copy(g, th_add(g, th_iota(g, request.tokens), th_copy(g, m.offset, TH_F32)), TH_I32);
+    th_value x =
+        transformer(g, &m, th_input(g, TH_DECODE_TOKEN, TH_I32, TH_SHAPE(1, request.tokens)));
+    if (request.tokens > 1)
+        return;
     struct head head = enter_head(g, is);
-    th_output(g, TH_DECODE_LOGITS, th_leave(g, th_linear(g, x, head.weight, head.bias)));
+    th_output(g, TH_DECODE_LOGITS, th_leave(g, th_logits(g, x, head.weight, head.bias)));
 }
 
 /* The Model Zoo's name for the weights of the loss. It hides nothing from attention. */
@@ -175,17 +209,17 @@ static void build_decoder(th_graph *g, const th_model *is, int64_t context)
 void gpt_build(const th_model *is, th_graph *g, th_build request)
 {
     if (request.purpose == TH_DECODE) {
-        build_decoder(g, is, request.length);
+        build_decoder(g, is, request);
         return;
     }
     bool training = request.purpose == TH_TRAIN;
-    th_shape shape = TH_SHAPE(request.rows, request.length);
+    th_shape shape =
+        request.tokens ? TH_SHAPE(request.tokens, 1) : TH_SHAPE(request.rows, request.length);
     th_value ids = th_ids_field(g, "input_ids", shape, is->vocabulary);
     th_value mask = th_weights_field(g, MASK, shape);
     th_value labels = th_ids_field(g, "labels", shape, is->vocabulary);
-    struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}};
-    if (is->rotates)
-        m.angles = rotary_angles(g, &is->rotary, request.length);
+    struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}, request,
+                    request.tokens ? th_packed_positions(g, request.tokens) : NULL};
     th_value x = transformer(g, &m, ids);
 
     struct head head = enter_head(g, is);

@@ -24,7 +24,7 @@ static const th_key keys[] = {
     {"max_position_embeddings", SIZE, "1024", "The longest sequence.", .maximum = MAX_SIZE},
     {"hidden_size", SIZE, "768", "The width.", .maximum = MAX_SIZE},
     {"num_hidden_layers", SIZE, "12", "The depth.", .maximum = 4096},
-    {"num_heads", SIZE, "12", "Must divide hidden_size.", .maximum = MAX_SIZE},
+    {"num_heads", SIZE, "12", "Must divide attention_inner_dim.", .maximum = MAX_SIZE},
     {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", .maximum = MAX_SIZE},
     {"nonlinearity", CHOICE, "gelu",
      "gelu is the exact form, gelu_new and gelu_fast the tanh form. Those in -glu are gated.",
@@ -46,7 +46,16 @@ static const th_key keys[] = {
      .choices = "aiayn_attention|multiquery_attention"},
     {"extra_attention_params", TH_MAP, TH_KEY_IDENTITY, .help = "For multiquery_attention.",
      .members = attention_keys},
+    {"attention_inner_dim", SIZE, .help = "num_heads times a head's size; hidden_size if unset.",
+     .maximum = MAX_SIZE},
+    {"attention_qk_norm_layer", CHOICE, .help = "A norm on each head of the queries and keys.",
+     .choices = "layernorm|rmsnorm"},
+    {"attention_qk_norm_eps", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Its epsilon."},
+    {"attention_sliding_window_length", SIZE,
+     .help = "A token sees only this many, itself included.", .maximum = MAX_SIZE},
     {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
+    {"pad_token_id", TH_INTEGER,
+     .help = "Looking this token up gives its embedding no gradient, as in transformers."},
     {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
     {"attention_type", CHOICE, "scaled_dot_product",
      "Whether scores are divided by sqrt(head size).", .choices = "scaled_dot_product|dot_product"},
@@ -73,31 +82,31 @@ static const th_key keys[] = {
     {0},
 };
 
-#define GPT2 "vocab_size: 50257, max_position_embeddings: 1024, "
+#define GPT2_KEYS "vocab_size: 50257, max_position_embeddings: 1024, "
 
-#define LLAMA                                                                                      \
+#define LLAMA_KEYS                                                                                 \
     "norm_type: rmsnorm, nonlinearity: swiglu, position_embedding_type: rotary, dropout_rate: 0, " \
     "use_projection_bias_in_attention: false, use_ffn_bias_in_attention: false, use_ffn_bias: "    \
     "false, "
 
 static const th_preset presets[] = {
     {"llama-135m",
-     "{" LLAMA "vocab_size: 49152, max_position_embeddings: 2048, hidden_size: 576, "
+     "{" LLAMA_KEYS "vocab_size: 49152, max_position_embeddings: 2048, hidden_size: 576, "
      "num_hidden_layers: 30, num_heads: 9, filter_size: 1536, "
      "attention_module: multiquery_attention, extra_attention_params: {num_kv_groups: 3}}"},
     {"llama-7b",
-     "{" LLAMA "vocab_size: 32000, max_position_embeddings: 2048, hidden_size: 4096, "
+     "{" LLAMA_KEYS "vocab_size: 32000, max_position_embeddings: 2048, hidden_size: 4096, "
      "num_hidden_layers: 32, num_heads: 32, filter_size: 11008, share_embedding_weights: false}"},
     {"gpt-mini", "{max_position_embeddings: 256, vocab_size: 256, hidden_size: 256, "
                  "num_hidden_layers: 4, num_heads: 4, filter_size: 1024}"},
     {"gpt2-124m",
-     "{" GPT2 "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
+     "{" GPT2_KEYS "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
     {"gpt2-355m",
-     "{" GPT2 "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
+     "{" GPT2_KEYS "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
     {"gpt2-774m",
-     "{" GPT2 "hidden_size: 1280, num_hidden_layers: 36, num_heads: 20, filter_size: 5120}"},
+     "{" GPT2_KEYS "hidden_size: 1280, num_hidden_layers: 36, num_heads: 20, filter_size: 5120}"},
     {"gpt2-1558m",
-     "{" GPT2 "hidden_size: 1600, num_hidden_layers: 48, num_heads: 25, filter_size: 6400}"},
+     "{" GPT2_KEYS "hidden_size: 1600, num_hidden_layers: 48, num_heads: 25, filter_size: 6400}"},
     {0},
 };
 
@@ -148,8 +157,16 @@ static void read_attention(const th_config *params, th_model *m, th_error *error
     if (!m->rotates && th_config_number(params, "pos_scaling_factor") != 1)
         th_config_fail(error, params, "pos_scaling_factor",
                        "needs position_embedding_type: rotary");
-    if (m->rotates && m->hidden % m->heads == 0)
-        rotary_read(params, m->hidden / m->heads, &m->rotary, error);
+    const char *width =
+        th_config_get(params, "attention_inner_dim") ? "attention_inner_dim" : "hidden_size";
+    int64_t inner = th_config_integer(params, width);
+    m->head_size = inner / m->heads;
+    if (inner % m->heads != 0)
+        th_config_fail(error, params, th_config_written(params, "num_heads") ? "num_heads" : width,
+                       "num_heads (%lld) does not divide %s (%lld); change one of them",
+                       (long long)m->heads, width, (long long)inner);
+    else if (m->rotates)
+        rotary_read(params, m->head_size, &m->rotary, error);
 }
 
 static th_model read_plain_keys(const th_config *params)
@@ -168,8 +185,14 @@ static th_model read_plain_keys(const th_config *params)
         .attention_output_bias = th_config_bool(params, "use_ffn_bias_in_attention"),
         .ffn_bias = th_config_bool(params, "use_ffn_bias"),
         .output_bias = th_config_bool(params, "use_bias_in_output"),
-        .norm = th_config_is(params, "norm_type", "rmsnorm") ? TH_NORM_RMS : 0,
-        .epsilon = th_config_number(params, "layer_norm_epsilon"),
+        .padding = (int64_t)th_config_number_or(params, "pad_token_id", -1),
+        .window = th_config_integer(params, "attention_sliding_window_length"),
+        .scaled = th_config_is(params, "attention_type", "scaled_dot_product"),
+        .head_norm = th_config_get(params, "attention_qk_norm_layer"),
+        .norm = {th_config_is(params, "norm_type", "rmsnorm"),
+                 th_config_number(params, "layer_norm_epsilon")},
+        .per_head = {th_config_is(params, "attention_qk_norm_layer", "rmsnorm"),
+                     th_config_number(params, "attention_qk_norm_eps")},
         .dropouts = {th_config_number_or(params, "embedding_dropout_rate", dropout),
                      th_config_number_or(params, "attention_dropout_rate", dropout), dropout},
         .loss_per_token = th_config_is(params, "loss_scaling", "num_tokens"),
@@ -184,21 +207,14 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     read_activation(params, &m);
     read_initializers(params, &m, error);
     read_attention(params, &m, error);
-    if (m.hidden % m.heads != 0)
-        th_config_fail(error, params,
-                       th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
-                       "num_heads (%lld) does not divide hidden_size (%lld); change one of them",
-                       (long long)m.heads, (long long)m.hidden);
     TH_TRY(error->status);
-    bool scaled = th_config_is(params, "attention_type", "scaled_dot_product");
-    m.attention_scale = scaled ? sqrt((double)m.heads / (double)m.hidden) : 1;
     if (m.loss_per_token && m.loss_weight != 1) {
         host->log(TH_WARNING,
                   "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
         m.loss_weight = 1;
     }
     if (strcasecmp(th_config_string(params, "name"), "llama") == 0 &&
-        !(m.rotates && m.gated && m.norm == TH_NORM_RMS))
+        !(m.rotates && m.gated && m.norm.rms))
         host->log(
             TH_WARNING,
             "model.name: llama changes no default, so this model lacks some of rotary positions, "
@@ -206,7 +222,11 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);
     **model = m;
-    *info = (th_model_info){.max_length = m.positions, .decodes = true};
+    *info = (th_model_info){.max_length = m.positions,
+                            .decodes = true,
+                            .packs = true,
+                            .family = nearest_family(&m),
+                            .head_size = m.head_size};
     return TH_OK;
 }
 
@@ -226,6 +246,7 @@ const th_plugin *trainhost_plugin(void)
         .build = gpt_build,
         .presets = presets,
         .data_processor = "TextDataProcessor",
+        .families = gpt_families,
     };
     return &table.plugin;
 }

@@ -24,4 +24,9 @@ void rotary_read(const th_config *params, int64_t head_size, struct rotary *rota
                  th_error *error);
 struct angles rotary_angles(th_graph *g, const struct rotary *rotary, int64_t positions);
 
+/* For a th_family's `read` and `write`. */
+void rotary_import(th_arena *arena, const th_config *config, th_config *params, th_error *error);
+void rotary_export(const struct rotary *rotary, const th_config *params, th_arena *arena,
+                   th_config *config, th_error *error);
+
 #endif

@@ -67,6 +67,9 @@ TH_API th_config *th_config_copy(th_arena *arena, const th_config *value);
 TH_API th_config *th_config_find(const th_config *map, const char *key);
 /* Replaces or adds a key; a null `value` removes it. A null `key` appends to a list. */
 TH_API void th_config_put(th_config *parent, const char *key, th_config *value);
+/* Puts a value given as YAML, and returns it. It has no origin, as a default has none. */
+TH_API th_config *th_config_putf(th_arena *arena, th_config *parent, const char *key,
+                                 const char *format, ...) TH_PRINTF(4, 5);
 /* Sets a dotted path such as "optimizer.learning_rate.0.total_iters", making maps on the way. */
 TH_API th_status th_config_set(th_arena *arena, th_config *root, const char *path, th_config *value,
                                th_error *error);
@@ -82,7 +85,8 @@ enum {
     TH_KEY_POSITIVE = 1 << 1,     /* above 0 */
     TH_KEY_NOT_NEGATIVE = 1 << 2, /* 0 or above */
     TH_KEY_BELOW_ONE = 1 << 3,    /* from 0 up to, but not, 1 */
-    TH_KEY_IDENTITY = 1 << 4      /* a model with another value is another model */
+    TH_KEY_IDENTITY = 1 << 4,     /* a model with another value is another model */
+    TH_KEY_INHERITED = 1 << 5     /* eval_input takes train_input's if it has none */
 };
 
 /* A table of keys ends with a null name. */

@@ -2,6 +2,7 @@
 #ifndef TRAINHOST_DATA_H
 #define TRAINHOST_DATA_H
 
+#include <trainhost/chat.h>
 #include <trainhost/program.h>
 #include <trainhost/tokenizer.h>
 
@@ -46,6 +47,10 @@ typedef struct th_data_table {
      * thread. */
     th_status (*read)(const th_dataset *dataset, int64_t index, int64_t epoch, void *const *buffers,
                       th_error *error);
+
+    /* Null if rows are even. Otherwise how many of a sample's positions matter, in any epoch; the
+     * rest are padding, and are not computed. Safe on any thread. */
+    int64_t (*length)(const th_dataset *dataset, int64_t index);
 } th_data_table;
 
 #define TH_MODEL_DEFAULTS_BYTES 256
@@ -63,6 +68,17 @@ TH_API th_status th_use_tokenizer(const th_host *host, const th_data_request *re
 #define TH_DEFINITION_ASSET "tokenizer.json"
 #define TH_SETTINGS_ASSET "tokenizer_config.json"
 
+/* Adds to those assets how the training data ends its texts: a token, or -1, at which generation is
+ * to stop, and a chat template, or null. */
+TH_API th_status th_keep_endings(const th_host *host, const th_data_request *request,
+                                 const char *chat_template, int32_t stop, th_error *error);
+
+/* The format that the `chat_template` key gives, or else the tokenizer's. Its source is null if
+ * there is neither. */
+TH_API th_status th_choose_chat_format(th_arena *arena, const th_config *params,
+                                       const th_open_tokenizer *tokenizer, th_chat_format *format,
+                                       th_error *error);
+
 /* The `data_subset` key, such as "0.0-0.5,0.7-1.0": sorted shares that do not overlap. */
 typedef struct th_subset {
     int count;
@@ -77,5 +93,9 @@ TH_API th_status th_subset_read(const th_config *params, th_subset *subset, th_e
  * if not null, gets how many follow without a gap, that one included. */
 TH_API int64_t th_subset_size(const th_subset *subset, int64_t total);
 TH_API int64_t th_subset_item(const th_subset *subset, int64_t total, int64_t index, int64_t *run);
+
+/* The same for rows: a share of one fixed random order, so that it is held out whatever the seed.
+ */
+TH_API int64_t th_subset_row(const th_subset *subset, int64_t total, int64_t index);
 
 #endif

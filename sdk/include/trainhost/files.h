@@ -30,6 +30,10 @@ TH_API th_status th_list_folder(th_arena *arena, const char *path, const char **
 TH_API th_status th_read_at(int file, const char *path, void *data, int64_t bytes, int64_t offset,
                             th_error *error);
 
+/* A whole file, with a NUL after it. One that is not there is TH_NOT_FOUND. */
+TH_API th_status th_read_file(th_arena *arena, const char *path, const char **text, int64_t *bytes,
+                              th_error *error);
+
 /* A file that appears under its name whole and synced, or not at all. Until then it is PATH.tmp.
  * Write to `stream` unchecked: the commit reports any failure. */
 typedef struct th_draft {

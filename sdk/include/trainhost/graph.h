@@ -51,7 +51,8 @@ TH_API th_value th_reshape(th_graph *g, th_value x, th_shape shape);
 TH_API th_value th_permute(th_graph *g, th_value x, th_shape order);
 TH_API th_value th_transpose(th_graph *g, th_value x); /* the last two axes */
 TH_API th_value th_broadcast(th_graph *g, th_value x, th_shape shape);
-TH_API th_value th_dense(th_graph *g, th_value x); /* copies only if it must */
+TH_API th_value th_detach(th_graph *g, th_value x); /* no gradient flows through it */
+TH_API th_value th_dense(th_graph *g, th_value x);  /* copies only if it must */
 
 /* ---- Primitives. Operands broadcast as in NumPy. */
 
@@ -78,6 +79,8 @@ TH_API th_value th_random(th_graph *g, th_shape shape);
 /* The int32 inputs behind th_random: {seed, step}, and each row's place in the global batch. */
 #define TH_RANDOM_KEY_INPUT "random/key"
 #define TH_RANDOM_ROWS_INPUT "random/rows"
+/* In its place where the first axis is packed tokens: a number for each one's row and position. */
+#define TH_RANDOM_TOKENS_INPUT "random/tokens"
 
 /* ---- Shorthands */
 

@@ -6,6 +6,10 @@
 
 /* x: [..., in]; weight: [out, in]; bias: [out] or null. */
 TH_API th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias);
+/* The same for an output layer, which LoRA leaves alone, as it does that of th_output_loss. */
+TH_API th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias);
+/* th_gather, but looking up the id `padding` gives the table no gradient. -1 for none. */
+TH_API th_value th_embed(th_graph *g, th_value table, th_value ids, int64_t padding);
 /* Over the last axis. flags: 0 or TH_NORM_RMS. bias may be null. */
 TH_API th_value th_norm(th_graph *g, th_value x, th_value gain, th_value bias, double epsilon,
                         uint32_t flags);
@@ -24,6 +28,8 @@ typedef struct th_attention_options {
     bool causal;
     th_value offset;    /* int scalar, or null for 0 */
     th_value key_count; /* int [batch], or null for all */
+    th_value positions; /* th_packed_positions, for a batch of 1 that is packed; or null */
+    int64_t window;     /* the most keys that a causal query sees, or 0 for all */
 } th_attention_options;
 
 /* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */

@@ -2,6 +2,7 @@
 #ifndef TRAINHOST_MODEL_H
 #define TRAINHOST_MODEL_H
 
+#include <trainhost/family.h>
 #include <trainhost/layers.h>
 #include <trainhost/plugin.h>
 
@@ -10,11 +11,12 @@ typedef struct th_model th_model; /* each plugin defines its own */
 typedef enum th_purpose {
     TH_TRAIN,    /* declares fields and th_loss terms */
     TH_EVALUATE, /* the same without dropout, and metrics */
-    TH_DECODE    /* one token of one row; see below */
+    TH_DECODE    /* the next tokens of one row; see below */
 } th_purpose;
 
-/* Decoding feeds an int32 token [1, 1] and its int32 scalar position, and reads the next token's
- * logits. What the model remembers goes in scratch state, which is zeroed before position 0. */
+/* Decoding feeds int32 tokens [1, tokens] and the int32 scalar position of the first. Given one
+ * token, it reads the next one's logits. What the model remembers goes in scratch state, which is
+ * zeroed before position 0. */
 #define TH_DECODE_TOKEN "token"
 #define TH_DECODE_POSITION "position"
 #define TH_DECODE_LOGITS "logits"
@@ -23,11 +25,18 @@ typedef struct th_build {
     th_purpose purpose;
     int64_t rows;
     int64_t length; /* of each row; when decoding, of the whole context */
+    /* When decoding, how many are fed at once. Otherwise 0, or for a model that packs, how many
+     * hold the rows end to end. A field [rows, length] is then [tokens, 1], and there are more
+     * tokens than rows. */
+    int64_t tokens;
 } th_build;
 
 typedef struct th_model_info {
     int64_t max_length; /* 0 if rows are not sequences */
     bool decodes;
+    bool packs;              /* it can take rows of uneven length without their padding */
+    const th_family *family; /* the nearest of its families, or null */
+    int64_t head_size;       /* for TH_MODULE_HALVES and th_fold */
 } th_model_info;
 
 typedef struct th_preset {
@@ -47,6 +56,7 @@ typedef struct th_model_table {
     /* These may be null. */
     const th_preset *presets;   /* ends with a null name */
     const char *data_processor; /* for an input that names none */
+    const th_family *families;  /* ends with a null model_type */
 } th_model_table;
 
 /* ---- Batch fields. Shapes start with the rows. Rows of padding are zero in every field. */
@@ -57,6 +67,11 @@ TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
 
 /* A weights field [rows] that the core itself fills: 1 for a sample, 0 for padding. */
 #define TH_SAMPLE_WEIGHT "sample_weight"
+
+/* int32 [tokens]: each packed token's place in its row. A token of padding is a row of its own. Ask
+ * for this before any dropout. */
+TH_API th_value th_packed_positions(th_graph *g, int64_t tokens);
+#define TH_POSITIONS_INPUT "packed/positions"
 
 /* ---- Losses and metrics are means over a weights field across the global batch, however that is
  * split. So each is a sum over the rows at hand, times th_share of the field. */

@@ -44,7 +44,8 @@ typedef enum th_op {
      */
     TH_OP_DROPOUT,
     /* See th_attention_input. -> y[b,q,h,d], log_sum[b,h,q]. Scores are scaled by numbers[0];
-     * numbers[1] is the dropout rate. A query that sees no key gives zeros in both outputs. */
+     * numbers[1] is the dropout rate, and numbers[2] the window. A query that sees no key gives
+     * zeros in both outputs. */
     TH_OP_ATTENTION,
     /* -> dq, dk, dv */
     TH_OP_ATTENTION_GRADIENT,
@@ -76,8 +77,12 @@ enum {
     TH_SILU = 1 << 3,
     TH_TANH = 1 << 4,
 
-    TH_ATTENTION_CAUSAL = 1 << 0, /* query i sees keys 0 to i + offset */
-    TH_ATTENTION_DROPOUT = 1 << 1 /* on the probabilities [b,h,q,k], as TH_OP_DROPOUT */
+    TH_ATTENTION_CAUSAL = 1 << 0,  /* query i sees keys 0 to i + offset */
+    TH_ATTENTION_DROPOUT = 1 << 1, /* on the probabilities [b,h,q,k], as TH_OP_DROPOUT */
+    TH_ATTENTION_WINDOW = 1 << 2,  /* of its causal keys, a query sees only that many, the last */
+    /* b is 1, and holds many rows end to end; a query sees only its own row's keys. The random rows
+     * are [q], and the numbers those of [q,h,k], where a key counts from its row's start. */
+    TH_ATTENTION_PACKED = 1 << 3
 };
 
 enum th_attention_input {
@@ -86,6 +91,7 @@ enum th_attention_input {
     TH_ATTENTION_VALUE,     /* [b,k,g,d] */
     TH_ATTENTION_OFFSET,    /* optional int scalar: the position of the first query */
     TH_ATTENTION_KEY_COUNT, /* optional int [b]: keys from this one on are unseen */
+    TH_ATTENTION_POSITIONS, /* if packed, int [q]: each token's place in its row, from 0 */
     TH_ATTENTION_RANDOM_KEY,
     TH_ATTENTION_RANDOM_ROWS,
     TH_ATTENTION_RESULT, /* from here on, the gradient's alone */

@@ -13,7 +13,8 @@ typedef enum th_plugin_kind {
     TH_PLUGIN_DATA,
     TH_PLUGIN_TOKENIZER,
     TH_PLUGIN_REPORTER,
-    TH_PLUGIN_HUB
+    TH_PLUGIN_HUB,
+    TH_PLUGIN_FORMAT
 } th_plugin_kind;
 
 /* The first member of every table. Slots past `size` count as null, so a table may be shorter or
@@ -66,13 +67,17 @@ typedef struct th_host {
     /* Adds a figure to report.html, as HTML or SVG. The same title again replaces it. */
     th_status (*attach)(const char *title, const char *html, th_error *error);
 
-    /* Bytes that travel in every checkpoint, such as a tokenizer. `asset` gives null if none. */
+    /* Bytes that travel in every checkpoint, such as a tokenizer. Null data drops them, and `asset`
+     * gives null if there are none. A NUL follows them. A run starts with those of its checkpoint.
+     */
     th_status (*keep_asset)(const char *name, const void *data, size_t bytes, th_error *error);
     const void *(*asset)(const char *name, size_t *bytes);
 
     /* Another plugin, by name or alias. */
     th_status (*find)(th_plugin_kind kind, const char *name, const th_plugin **plugin,
                       th_error *error);
+    /* The installed plugins of a kind, from number 0 on; null after the last. */
+    const th_plugin *(*installed)(th_plugin_kind kind, int number);
 } th_host;
 
 #endif

@@ -11,7 +11,8 @@
 typedef enum th_state_kind {
     TH_STATE_WEIGHT,
     TH_STATE_OPTIMIZER,
-    TH_STATE_SCRATCH /* never saved: summed gradients, a key-value cache */
+    TH_STATE_SCRATCH, /* never saved: summed gradients, a key-value cache */
+    TH_STATE_FROZEN   /* a weight that no program assigns */
 } th_state_kind;
 
 /* A dense, row-major tensor that outlives a step. */
@@ -87,8 +88,14 @@ TH_API int th_find_state(const th_job *job, const char *name);
 /* A state's name without its group: "block/0/ffn/up/weight". */
 TH_API const char *th_scope_of(const th_state *state);
 
-/* The number of weights, and the size of all state. */
+static inline bool th_is_weight(const th_state *state)
+{
+    return state->kind == TH_STATE_WEIGHT || state->kind == TH_STATE_FROZEN;
+}
+
+/* The number of weights, of those that are not frozen, and the size of all state. */
 TH_API int64_t th_job_parameters(const th_job *job);
+TH_API int64_t th_job_trained_parameters(const th_job *job);
 TH_API int64_t th_job_state_bytes(const th_job *job);
 
 #endif

@@ -37,6 +37,11 @@ TH_API const char *th_safetensors_metadata(const th_safetensors *file, const cha
 TH_API th_status th_safetensors_read(const th_safetensors *file, const th_stored_tensor *tensor,
                                      int64_t offset, int64_t bytes, void *data, th_error *error);
 
+/* Elements of a tensor that is F32, F16 or BF16. Any other type is refused. */
+TH_API th_status th_safetensors_read_floats(const th_safetensors *file,
+                                            const th_stored_tensor *tensor, int64_t first,
+                                            int64_t count, float *values, th_error *error);
+
 /* Writes the length and header for the tensors and metadata of `content`. */
 TH_API th_status th_safetensors_write_header(const th_safetensors *content, FILE *stream,
                                              th_error *error);

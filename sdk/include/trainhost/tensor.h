@@ -45,4 +45,8 @@ TH_API int64_t th_element_offset(th_value value, int64_t index);
 TH_API float th_bf16_to_float(uint16_t value);
 TH_API uint16_t th_float_to_bf16(float value); /* to the nearest, ties to even */
 
+/* IEEE half precision, which files may hold but graphs do not. */
+TH_API float th_f16_to_float(uint16_t value);
+TH_API uint16_t th_float_to_f16(float value);
+
 #endif

@@ -1,0 +1,133 @@
+/* The output layer with its loss, a chunk of rows at a time: logits, loss, gradients. Rows that
+ * weigh nothing, such as a chat's prompts, are left out. */
+#include "../kernels/product.h"
+#include "ops.h"
+
+#include <string.h>
+
+enum { LABELS = 3, WEIGHTS = 4 }; /* among the inputs */
+
+struct chunk {
+    const struct call *call;
+    int64_t in, classes, stride;
+    int64_t count;
+    int32_t *rows;           /* which rows they are */
+    float *logits, *x;       /* x turns into its gradient */
+    float *losses, *correct; /* for all rows */
+};
+
+static int64_t logits_stride(const th_node *node)
+{
+    return th_round_up(th_dim(node->inputs[1], 0), 16);
+}
+
+/* Every chunk reads all the weights and their gradient, so few rows would be bound by memory. */
+static int64_t most_rows(const th_node *node)
+{
+    enum { MIN_ROWS = 512, CACHED_FLOATS = 1 << 20 };
+    int64_t width = logits_stride(node) + th_dim(node->inputs[0], 1);
+    return th_min(th_dim(node->inputs[0], 0), th_max(MIN_ROWS, CACHED_FLOATS / width));
+}
+
+int64_t output_loss_workspace(const struct call *call)
+{
+    th_value x = call->node->inputs[0];
+    return most_rows(call->node) * (logits_stride(call->node) + th_dim(x, 1)) + 3 * th_dim(x, 0);
+}
+
+static void softmax_task(const void *context, int64_t task)
+{
+    const struct chunk *chunk = context;
+    const th_operands *at = &chunk->call->at;
+    bool gradient =
+        at->outputs[TH_LOSS_DX] || at->outputs[TH_LOSS_DWEIGHT] || at->outputs[TH_LOSS_DBIAS];
+    struct span span = span_of(task, rows_per_task(chunk->stride), chunk->count);
+    for (int64_t i = span.first; i < span.first + span.count; i++) {
+        int64_t row = chunk->rows[i];
+        float weight = ((const float *)at->inputs[WEIGHTS])[row];
+        struct row_loss loss = chunk->call->kernels->cross_entropy(
+            chunk->logits + i * chunk->stride, chunk->classes,
+            ((const int32_t *)at->inputs[LABELS])[row], weight, gradient);
+        chunk->losses[row] = weight * loss.cross_entropy;
+        chunk->correct[row] = loss.correct ? weight : 0;
+    }
+}
+
+static void add_gradients(const struct chunk *chunk, bool first)
+{
+    const struct call *call = chunk->call;
+    int64_t rows = chunk->count, in = chunk->in;
+    float *dx = call->at.outputs[TH_LOSS_DX], *dweight = call->at.outputs[TH_LOSS_DWEIGHT];
+    float *dbias = call->at.outputs[TH_LOSS_DBIAS];
+    struct matrix dlogits = {chunk->logits, chunk->stride, 1}, x = {chunk->x, in, 1};
+    struct matrix across = {chunk->logits, 1, chunk->stride}, weight = {call->at.inputs[1], in, 1};
+    if (dweight)
+        product_run(
+            &(struct product){chunk->classes, in, rows, across, x, dweight, in, NULL, !first},
+            call->threads);
+    if (dbias)
+        add_rows(call, dbias, chunk->logits, rows, chunk->stride, chunk->classes);
+    if (dx)
+        product_run(&(struct product){rows, in, chunk->classes, dlogits, weight, chunk->x, in},
+                    call->threads);
+    for (int64_t i = 0; dx && i < rows; i++)
+        memcpy(dx + chunk->rows[i] * in, chunk->x + i * in, (size_t)in * sizeof *dx);
+}
+
+static void run_chunk(const struct chunk *chunk, bool first)
+{
+    const struct call *call = chunk->call;
+    const float *x = call->at.inputs[0];
+    for (int64_t i = 0; i < chunk->count; i++)
+        memcpy(chunk->x + i * chunk->in, x + chunk->rows[i] * chunk->in,
+               (size_t)chunk->in * sizeof *x);
+    run_affine(call, chunk->x, chunk->count, chunk->logits, chunk->stride);
+    parallel_for(call->threads, th_divide_up(chunk->count, rows_per_task(chunk->stride)),
+                 softmax_task, chunk);
+    add_gradients(chunk, first);
+}
+
+static void clear(void *floats, int64_t count)
+{
+    if (floats)
+        memset(floats, 0, (size_t)count * sizeof(float));
+}
+
+/* Lists the rows that weigh something, and clears what the others would have written. */
+static int64_t pick_rows(const struct chunk *chunk, int64_t rows)
+{
+    const th_operands *at = &chunk->call->at;
+    float *dx = at->outputs[TH_LOSS_DX];
+    int64_t count = 0;
+    for (int32_t row = 0; row < rows; row++) {
+        chunk->losses[row] = chunk->correct[row] = 0;
+        if (((const float *)at->inputs[WEIGHTS])[row] != 0)
+            chunk->rows[count++] = row;
+        else if (dx)
+            clear(dx + row * chunk->in, chunk->in);
+    }
+    clear(at->outputs[TH_LOSS_DBIAS], chunk->classes);
+    clear(at->outputs[TH_LOSS_DWEIGHT], count ? 0 : chunk->classes * chunk->in);
+    return count;
+}
+
+void run_output_loss(const struct call *call)
+{
+    const th_node *node = call->node;
+    int64_t rows = th_dim(node->inputs[0], 0), most = most_rows(node);
+    struct chunk chunk = {call, th_dim(node->inputs[0], 1), th_dim(node->inputs[1], 0),
+                          logits_stride(node), .logits = call->workspace};
+    chunk.x = chunk.logits + most * chunk.stride;
+    chunk.losses = chunk.x + most * chunk.in;
+    chunk.correct = chunk.losses + rows;
+    chunk.rows = (int32_t *)(chunk.correct + rows);
+    int64_t picked = pick_rows(&chunk, rows);
+    for (int64_t left = picked; left > 0; left -= chunk.count, chunk.rows += chunk.count) {
+        chunk.count = th_divide_up(left, th_divide_up(left, most));
+        run_chunk(&chunk, left == picked);
+    }
+    if (call->at.outputs[TH_LOSS_SUM])
+        *(float *)call->at.outputs[TH_LOSS_SUM] = call->kernels->sum(chunk.losses, rows);
+    if (call->at.outputs[TH_LOSS_CORRECT])
+        *(float *)call->at.outputs[TH_LOSS_CORRECT] = call->kernels->sum(chunk.correct, rows);
+}

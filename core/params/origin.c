@@ -1,0 +1,125 @@
+/* What the params take from the model that a run starts from: an architecture and a tokenizer. A
+ * checkpoint carries both, so a resume needs neither the network nor the folder that it began from.
+ */
+#include "../checkpoints/checkpoint.h"
+#include "../loader/host.h"
+#include "../loader/loader.h"
+#include "../loader/tokenizers.h"
+#include "../log.h"
+#include "setup.h"
+
+#include <string.h>
+
+#define PRETRAINED_ASSET "pretrained" /* the model keys that it gave, as JSON */
+#define FAMILY_ASSET "family"
+
+void origin_recall(struct setup *setup, th_error *error)
+{
+    const char *given = th_config_string(setup->run, "checkpoint_path");
+    struct checkpoint checkpoint = {0};
+    if (setup->model_dir && th_config_bool(setup->run, "autoload_last_checkpoint") &&
+        (setup->trains || !given))
+        checkpoint_peek(&checkpoint, setup->model_dir, false);
+    if (!checkpoint.open && given)
+        checkpoint_peek(&checkpoint, given, true);
+    if (!checkpoint.open)
+        return;
+    setup->recalled = th_arena_printf(setup->arena, "%s", checkpoint.path);
+    th_config_parse(setup->arena, th_config_json(setup->arena, checkpoint.facts.params),
+                    setup->recalled, &setup->recalled_params, error);
+    checkpoint_restore_assets(&checkpoint, error);
+    checkpoint_close(&checkpoint);
+}
+
+/* Whether the recalled checkpoint was written with the same value for a key. */
+static bool is_recalled(const struct setup *setup, const th_config *section, const char *key)
+{
+    const th_config *earlier = th_config_get(setup->recalled_params, section->key);
+    return earlier && th_config_equal(th_config_get(earlier, key), th_config_get(section, key));
+}
+
+/* A dry run goes on without a file that is missing. */
+static void report(const struct setup *setup, const th_config *section, const char *key,
+                   const th_error *problem, th_error *error)
+{
+    th_error placed = {0};
+    th_config_fail(&placed, section, key, "%s", problem->message);
+    if (setup->dry && problem->status == TH_NOT_FOUND)
+        log_line(TH_WARNING, "%s", placed.message);
+    else
+        th_fail(error, problem->status, "%s", placed.message);
+}
+
+th_status origin_keep(const th_published *published, th_arena *arena, th_error *error)
+{
+    const char *keys = th_config_json(arena, published->params),
+               *type = published->family->model_type;
+    TH_TRY(host.keep_asset(PRETRAINED_ASSET, keys, strlen(keys), error));
+    return host.keep_asset(FAMILY_ASSET, type, strlen(type), error);
+}
+
+const char *origin_model_keys(struct setup *setup, th_error *error)
+{
+    const th_config *params = setup->model.params;
+    size_t bytes;
+    if (is_recalled(setup, params, "pretrained") && host.asset(PRETRAINED_ASSET, &bytes))
+        return host.asset(PRETRAINED_ASSET, &bytes);
+    struct checkpoint folder;
+    th_error problem = {0};
+    if (checkpoint_open_published(&folder, th_config_string(params, "pretrained"), TH_PART_CONFIG,
+                                  &problem) == TH_OK)
+        origin_keep(&folder.published, setup->arena, &problem);
+    checkpoint_close(&folder);
+    if (problem.status == TH_OK)
+        return host.asset(PRETRAINED_ASSET, &bytes);
+    report(setup, params, "pretrained", &problem, error);
+    setup->origin_missing = true;
+    return NULL;
+}
+
+const th_family *origin_family(const th_model_table *table)
+{
+    size_t bytes;
+    const char *type = host.asset(FAMILY_ASSET, &bytes);
+    for (const th_family *family = table->families; type && family && family->model_type; family++)
+        if (strcmp(family->model_type, type) == 0)
+            return family;
+    return NULL;
+}
+
+static th_status starting_tokenizer(struct setup *setup, const th_open_tokenizer **tokenizer,
+                                    th_error *error)
+{
+    const char *published = th_config_string(setup->model.params, "pretrained");
+    const char *given = th_config_string(setup->run, "checkpoint_path");
+    if (setup->recalled)
+        TH_TRY(tokenizer_of_assets(setup->recalled, tokenizer, error));
+    else if (!published && given && (loader_is_address(given) || th_is_folder(given)))
+        published = given;
+    bool recalls = setup->recalled && is_recalled(setup, setup->model.params, "pretrained");
+    if (!*tokenizer && published && !recalls && !setup->origin_missing)
+        TH_TRY(tokenizer_of_model(published, tokenizer, error));
+    return *tokenizer ? TH_OK : tokenizer_assumed(tokenizer, error);
+}
+
+bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error)
+{
+    const char *name = th_config_string(input->params, "tokenizer");
+    th_error problem = {0};
+    if (name)
+        tokenizer_open(name, &input->tokenizer, &problem);
+    else if (!input->training && setup->train.tokenizer)
+        input->tokenizer = setup->train.tokenizer;
+    else
+        starting_tokenizer(setup, &input->tokenizer, &problem);
+    if (problem.status == TH_NOT_FOUND && name && is_recalled(setup, input->params, "tokenizer") &&
+        tokenizer_of_assets(setup->recalled, &input->tokenizer, &problem) == TH_OK &&
+        input->tokenizer)
+        return true;
+    if (problem.status == TH_OK)
+        return true;
+    report(setup, input->params, "tokenizer", &problem, error);
+    setup->origin_missing = true;
+    return setup->dry && problem.status == TH_NOT_FOUND &&
+           tokenizer_assumed(&input->tokenizer, error) == TH_OK;
+}

@@ -1,0 +1,109 @@
+/* best_metric and early stopping. checkpoint_best.mdl is their only record: it holds the best
+ * value, and how many evaluations had been made by then. */
+#include "../checkpoints/model_dir.h"
+#include "../log.h"
+#include "run.h"
+
+#include <string.h>
+
+/* transformers and TensorBoard put "eval_" or "eval/" before the name. */
+static const char *wanted_metric(const th_config *params)
+{
+    const char *name = th_config_string(params, "best_metric");
+    if (!name)
+        return th_config_get(params, "early_stopping_patience") ? "loss" : NULL;
+    return strncmp(name, "eval", 4) == 0 && (name[4] == '_' || name[4] == '/') ? name + 5 : name;
+}
+
+static th_status find_metric(struct run *run, const char *name, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    const th_program *program = run->job->programs[setup->eval.sizes[0].program];
+    const th_port *port = th_find_output(program, name);
+    const char *known = "loss";
+    for (int i = 0; i < program->output_count; i++)
+        if (program->outputs[i]->role > TH_ROLE_LOSS)
+            known = th_arena_printf(setup->arena, "%s, %s", known, program->outputs[i]->name);
+    if (!port || port->role < TH_ROLE_LOSS)
+        return th_config_fail(error, setup->run, "best_metric",
+                              "the model has no metric %s; it has %s", name, known);
+    run->best = (struct best){name, .rises = port->role == TH_ROLE_MEAN};
+    return TH_OK;
+}
+
+static void recall(struct run *run)
+{
+    struct checkpoint kept;
+    th_path path = best_checkpoint_path(run->setup.model_dir);
+    th_error problem = {0};
+    if (!run->resumed || !th_path_exists(path.text))
+        return;
+    if (checkpoint_open(&kept, path.text, &problem) != TH_OK) {
+        log_line(TH_WARNING, "%s; the next evaluation replaces it", problem.message);
+        return;
+    }
+    const struct checkpoint_facts *facts = &kept.facts;
+    run->best.known = facts->best_metric && strcmp(facts->best_metric, run->best.metric) == 0 &&
+                      facts->best_fingerprint == run->setup.eval.info.fingerprint;
+    run->best.value = facts->best_value;
+    run->best.position = facts->position;
+    if (!run->best.known)
+        log_line(
+            TH_WARNING,
+            "%s was chosen by another metric or on other data; the next evaluation replaces it",
+            path.text);
+    checkpoint_close(&kept);
+}
+
+th_status best_start(struct run *run, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    const char *name = wanted_metric(setup->run);
+    const char *key =
+        th_config_get(setup->run, "best_metric") ? "best_metric" : "early_stopping_patience";
+    if (!name || !setup->trains)
+        return TH_OK;
+    if (!setup->evaluates)
+        return th_config_fail(error, setup->run, key,
+                              "needs evaluations; give an eval_input and mode train_and_eval, or "
+                              "set it to null");
+    TH_TRY(find_metric(run, name, error));
+    if (!th_config_get(setup->run, "eval_frequency"))
+        log_line(TH_WARNING,
+                 "runconfig.%s has only the last evaluation to go by; set eval_frequency", key);
+    if (!run->setup.dry)
+        recall(run);
+    return TH_OK;
+}
+
+void best_consider(struct run *run, const th_evaluation *result)
+{
+    struct best *best = &run->best;
+    for (int i = 0; best->metric && i < result->metric_count; i++) {
+        double value = result->metrics[i].value;
+        if (strcmp(result->metrics[i].name, best->metric) == 0 &&
+            (!best->known || (best->rises ? value > best->value : value < best->value)))
+            *best = (struct best){best->metric, best->rises, true, true, value, run->position};
+    }
+}
+
+bool best_gives_up(const struct run *run)
+{
+    int64_t patience = th_config_integer(run->setup.run, "early_stopping_patience");
+    return patience && run->best.known && !run->evaluation_due &&
+           run->position.evaluations - run->best.position.evaluations >= patience;
+}
+
+void best_log(const struct run *run)
+{
+    const struct best *best = &run->best;
+    if (best_gives_up(run) && run->position.step < run->position.end_step)
+        log_line(TH_INFO,
+                 "Stopped early at step %lld: the last %lld evaluation(s) brought no better %s",
+                 (long long)run->position.step,
+                 (long long)(run->position.evaluations - best->position.evaluations), best->metric);
+    if (best->known)
+        log_line(TH_INFO, "The best %s is %.6g, at step %lld, kept in %s", best->metric,
+                 best->value, (long long)best->position.step,
+                 best_checkpoint_path(run->setup.model_dir).text);
+}

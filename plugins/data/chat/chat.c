@@ -1,0 +1,276 @@
+/* Conversations for a language model, one to a sample, with the loss on the answers alone. */
+#include "../common/cache.h"
+#include "../common/windows.h"
+#include "row.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <xxhash.h>
+
+/* A template may write the date. A resumed run goes on with that of its first day. */
+#define DAY_ASSET "chat_day"
+
+struct row {
+    int64_t start;  /* of its header, in the stream */
+    int32_t length; /* up to its last target that fits */
+};
+
+struct th_dataset {
+    struct language data;
+    struct chat_format format;
+    const char *description;
+    struct row *rows;
+    th_ids ids; /* of the row being checked */
+};
+
+static const th_key keys[] = {
+    {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
+     .help = "JSON Lines files, or folders of them. They may be gzip or zstd."},
+    {"data_subset", TH_STRING,
+     .help = "Shares of a fixed random order of the rows, such as 0.0-0.9."},
+    {"chat_template", TH_STRING, TH_KEY_INHERITED,
+     .help = TH_CHAT_BUILT_INS
+     ", a Jinja file or its text. If unset, train_input's, or else the tokenizer's."},
+    {TOKENIZER_KEY},
+    {CACHE_KEY},
+    {0},
+};
+
+static th_status choose_day(const th_host *host, th_chat_format *format, th_error *error)
+{
+    size_t bytes;
+    const char *kept = host->asset(DAY_ASSET, &bytes);
+    time_t now = time(NULL);
+    struct tm day;
+    if (!strstr(format->source, "strftime_now"))
+        return TH_OK;
+    localtime_r(&now, &day);
+    day.tm_hour = 12;
+    day.tm_min = day.tm_sec = 0;
+    format->now = kept ? strtoll(kept, NULL, 10) : mktime(&day);
+    th_text text = th_number_text((double)format->now);
+    return host->keep_asset(DAY_ASSET, text.text, strlen(text.text), error);
+}
+
+/* The token that ends an answer, or -1 if that takes several. */
+static th_status find_stop(th_dataset *d, int32_t *stop, th_error *error)
+{
+    const th_open_tokenizer *tokenizer = d->format.tokenizer;
+    const char *closing = th_chat_closing(d->format.chat);
+    TH_TRY(tokenizer->table->encode(tokenizer->handle, closing, (int64_t)strlen(closing),
+                                    TH_TEXT_CONTINUES, &d->ids, error));
+    d->format.end = *closing ? -1 : tokenizer->info.end;
+    *stop = d->ids.count == 1 ? d->ids.items[0] : d->format.end;
+    return TH_OK;
+}
+
+static th_status choose_format(th_dataset *d, th_error *error)
+{
+    const th_data_request *request = &d->data.request;
+    th_arena *arena = &d->data.stream.arena;
+    th_chat_format format;
+    int32_t stop;
+    TH_TRY(th_choose_chat_format(arena, request->params, request->tokenizer, &format, error));
+    d->format = (struct chat_format){request->tokenizer, .assumed = !format.source};
+    if (!format.source)
+        TH_TRY(th_choose_chat_format(arena,
+                                     th_config_putf(arena, NULL, NULL, "{chat_template: plain}"),
+                                     request->tokenizer, &format, error));
+    if (arena->failed)
+        return th_out_of_memory(error);
+    TH_TRY(choose_day(d->data.host, &format, error));
+    TH_TRY(th_chat_create(&format, &d->format.chat, error));
+    TH_TRY(find_stop(d, &stop, error));
+    d->description =
+        th_arena_printf(arena, "chat %d %d %lld %s %s %s", d->format.assumed, d->format.end,
+                        (long long)format.now, format.bos_token ? format.bos_token : "",
+                        format.eos_token ? format.eos_token : "", format.source);
+    return th_keep_endings(d->data.host, request, format.source, stop, error);
+}
+
+static void destroy(th_dataset *d)
+{
+    if (d->format.chat)
+        th_chat_destroy(d->format.chat);
+    free(d->ids.items);
+    language_destroy(d);
+}
+
+static th_status create(const th_host *host, const th_data_request *request, th_dataset **dataset,
+                        char *model_defaults, th_error *error)
+{
+    TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
+    TH_TRY(language_create(host, request, sizeof **dataset, dataset, error));
+    th_status status = choose_format(*dataset, error);
+    if (status != TH_OK)
+        destroy(*dataset);
+    return status;
+}
+
+static th_status list_rows(th_dataset *d, struct row **rows, int *count, th_error *error)
+{
+    struct stream *stream = &d->data.stream;
+    int32_t length = 0;
+    for (int64_t start = 0; start < stream->count; start += ROW_HEADER + length) {
+        TH_TRY(stream_read(stream, start + ROW_LENGTH, 1, &length, error));
+        if (!(*rows = th_arena_grow(&stream->arena, *rows, *count, sizeof **rows)))
+            return th_out_of_memory(error);
+        (*rows)[(*count)++] = (struct row){start, length};
+    }
+    return TH_OK;
+}
+
+/* Rows of one kind, and where the first of them is. */
+struct tally {
+    int64_t count;
+    const char *first;
+};
+
+struct survey {
+    struct tally cut, too_long, unanswered;
+    int64_t kept, tokens, targets;
+    uint64_t fingerprint;
+};
+
+static const char *place_of(th_dataset *d)
+{
+    return th_arena_printf(&d->data.stream.arena, "%s:%d",
+                           d->data.files.items[d->ids.items[ROW_FILE]].path,
+                           d->ids.items[ROW_LINE]);
+}
+
+static void count_in(th_dataset *d, struct tally *tally)
+{
+    if (tally->count++ == 0)
+        tally->first = place_of(d);
+}
+
+/* Keeps a row if some of its answers fit. */
+static th_status consider(th_dataset *d, struct row row, struct survey *s, th_error *error)
+{
+    d->ids.count = 0;
+    if (!th_ids_reserve(&d->ids, ROW_HEADER + row.length))
+        return th_out_of_memory(error);
+    TH_TRY(stream_read(&d->data.stream, row.start, ROW_HEADER + row.length, d->ids.items, error));
+    const int32_t *ids = d->ids.items + ROW_HEADER;
+    int32_t last = 0, fitting = 0;
+    for (int32_t i = 0; i < row.length; i++) {
+        if ((ids[i] & ~TARGET) >= d->data.vocabulary)
+            return language_refuse_id(&d->data, place_of(d), ids[i] & ~TARGET, error);
+        last = ids[i] & TARGET ? i : last;
+        fitting = last <= d->data.length ? last : fitting;
+        s->targets += i > 0 && i == fitting;
+    }
+    s->fingerprint = XXH3_64bits_withSeed(ids, (size_t)row.length * sizeof *ids, s->fingerprint);
+    if (fitting < last || last == 0)
+        count_in(d, fitting ? &s->cut : last ? &s->too_long : &s->unanswered);
+    if (fitting)
+        d->rows[s->kept++] = (struct row){row.start, fitting};
+    s->tokens += fitting;
+    return TH_OK;
+}
+
+static void log_survey(const th_dataset *d, const struct survey *s)
+{
+    const th_host *host = d->data.host;
+    const char *section = d->data.request.params->key;
+    if (d->format.assumed)
+        host->log(TH_INFO,
+                  "%s: the tokenizer has no chat template, so each prompt and its completion are "
+                  "joined as they are",
+                  section);
+    host->log(TH_INFO, "%s: %s rows of %s tokens, %s of them in answers; %lld cut, %lld skipped",
+              section, th_count_text(s->kept).text, th_count_text(s->tokens).text,
+              th_count_text(s->targets).text, (long long)s->cut.count,
+              (long long)s->too_long.count + s->unanswered.count);
+    if (s->cut.count)
+        host->log(TH_WARNING,
+                  "%s: %lld row(s) are cut at max_sequence_length, %lld; the first is %s", section,
+                  (long long)s->cut.count, (long long)d->data.length, s->cut.first);
+    if (s->too_long.count)
+        host->log(TH_WARNING,
+                  "%s: %lld row(s) are skipped, as no answer starts within max_sequence_length, "
+                  "%lld; the first is %s",
+                  section, (long long)s->too_long.count, (long long)d->data.length,
+                  s->too_long.first);
+    if (s->unanswered.count)
+        host->log(TH_WARNING,
+                  "%s: %lld row(s) are skipped, as they have no answer to learn; the first is %s",
+                  section, (long long)s->unanswered.count, s->unanswered.first);
+}
+
+static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
+                      th_error *error)
+{
+    struct language *data = &d->data;
+    TH_TRY(language_open(data, fields, field_count, LINES_PATTERN, error));
+    for (int i = 0; i < data->files.count; i++)
+        data->files.items[i].lines = true;
+    struct recipe recipe = {data->host,     &data->request,  &data->files,
+                            d->description, sizeof(int32_t), 0,
+                            convert_chat,   &d->format};
+    TH_TRY(cache_open(&recipe, &data->stream, error));
+    struct row *all = NULL;
+    int count = 0;
+    TH_TRY(list_rows(d, &all, &count, error));
+    int64_t chosen = th_subset_size(&data->subset, count);
+    if (!all || chosen == 0)
+        return th_config_fail(error, data->request.params, all ? "data_subset" : "data_dir",
+                              "gives none of the %d rows of %s; give it more", count,
+                              files_name(&data->files));
+    if (!(d->rows = th_arena_alloc(&data->stream.arena, (size_t)chosen * sizeof *d->rows)))
+        return th_out_of_memory(error);
+    struct survey survey = {0};
+    for (int64_t index = 0; index < chosen; index++)
+        TH_TRY(consider(d, all[th_subset_row(&data->subset, count, index)], &survey, error));
+    if (survey.kept == 0)
+        return th_fail(error, TH_BAD_INPUT, "%s: this row and all others are skipped: %s",
+                       survey.too_long.count ? survey.too_long.first : survey.unanswered.first,
+                       survey.too_long.count
+                           ? "no answer starts within max_sequence_length; raise it"
+                           : "none has an assistant's answer; add some");
+    log_survey(d, &survey);
+    *info = (th_data_info){survey.kept, survey.fingerprint};
+    return TH_OK;
+}
+
+static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
+                             void *const *buffers, th_error *error)
+{
+    (void)epoch;
+    const struct language *data = &d->data;
+    int32_t *inputs = buffers[data->numbers[INPUTS]], *labels = buffers[data->numbers[LABELS]],
+            length;
+    float *mask = buffers[data->numbers[MASK]];
+    int64_t start = d->rows[index].start;
+    TH_TRY(stream_read(&data->stream, start + ROW_LENGTH, 1, &length, error));
+    int64_t given = th_min(length, data->length), labelled = th_min(length - 1, data->length);
+    TH_TRY(stream_read(&data->stream, start + ROW_HEADER, given, inputs, error));
+    TH_TRY(stream_read(&data->stream, start + ROW_HEADER + 1, labelled, labels, error));
+    for (int64_t i = 0; i < data->length; i++) {
+        mask[i] = i < labelled && labels[i] & TARGET ? 1 : 0;
+        inputs[i] = i < given ? inputs[i] & ~TARGET : 0;
+        labels[i] = i < labelled ? labels[i] & ~TARGET : 0;
+    }
+    return TH_OK;
+}
+
+static int64_t row_length(const th_dataset *d, int64_t index)
+{
+    return d->rows[index].length;
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const th_data_table table = {
+        {TH_PLUGIN_HEADER(th_data_table, TH_PLUGIN_DATA), .name = "ChatDataProcessor",
+         .summary = "JSON Lines of messages, or of a prompt and its completion.", .keys = keys},
+        .create = create,
+        .destroy = destroy,
+        .load = load,
+        .read = read_sample,
+        .length = row_length,
+    };
+    return &table.plugin;
+}

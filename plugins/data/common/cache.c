@@ -1,0 +1,196 @@
+/* Naming, checking and writing the token cache. */
+#include "cache.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/files.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define MAGIC "THTOKENS"
+
+enum { FORMAT_VERSION = 1, PIECE_BYTES = 1 << 18 };
+
+struct header {
+    char magic[8];
+    int64_t version, width, bytes;
+    uint64_t checksum;
+};
+
+struct cache {
+    const struct recipe *recipe;
+    XXH3_state_t *hash;
+    char *piece;
+    th_path path;
+    struct header header;
+    th_draft draft;
+};
+
+static th_status hash_part(struct cache *c, int file, const char *path, int64_t offset,
+                           int64_t bytes, th_error *error)
+{
+    for (int64_t done = 0; done < bytes; done += PIECE_BYTES) {
+        int64_t some = th_min(PIECE_BYTES, bytes - done);
+        TH_TRY(th_read_at(file, path, c->piece, some, offset + done, error));
+        XXH3_64bits_update(c->hash, c->piece, (size_t)some);
+    }
+    return TH_OK;
+}
+
+/* By content, since a file can change and keep its size and time, or move and stay the same. */
+static th_status make_name(struct cache *c, th_text *name, th_error *error)
+{
+    const struct recipe *recipe = c->recipe;
+    const th_open_tokenizer *tokenizer = recipe->request->tokenizer;
+    const char *texts[] = {recipe->description, tokenizer->table->plugin.name,
+                           tokenizer->info.definition};
+    XXH3_64bits_reset(c->hash);
+    for (int i = 0; i < TH_COUNT(texts) && texts[i]; i++)
+        XXH3_64bits_update(c->hash, texts[i], strlen(texts[i]) + 1);
+    for (const struct data_file *file = recipe->files->items;
+         file < recipe->files->items + recipe->files->count; file++) {
+        int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
+        if (descriptor < 0)
+            return th_fail_errno(error, TH_BAD_INPUT, file->path, "open");
+        XXH3_64bits_update(c->hash, (int64_t[]){file->about.st_size, file->lines},
+                           2 * sizeof(int64_t));
+        th_status status = hash_part(c, descriptor, file->path, 0, file->about.st_size, error);
+        close(descriptor);
+        TH_TRY(status);
+    }
+    snprintf(name->text, sizeof name->text, "%016llx.tokens",
+             (unsigned long long)XXH3_64bits_digest(c->hash));
+    return TH_OK;
+}
+
+static bool is_good(struct cache *c)
+{
+    struct header *h = &c->header;
+    th_error problem = {0};
+    int file = open(c->path.text, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    XXH3_64bits_reset(c->hash);
+    bool good = th_read_at(file, "", h, sizeof *h, 0, &problem) == TH_OK &&
+                memcmp(h->magic, MAGIC, sizeof h->magic) == 0 && h->version == FORMAT_VERSION &&
+                h->width == c->recipe->width &&
+                hash_part(c, file, "", sizeof *h, h->bytes, &problem) == TH_OK &&
+                XXH3_64bits_digest(c->hash) == h->checksum;
+    close(file);
+    return good;
+}
+
+static th_status store(void *cache, const void *data, int64_t bytes, th_error *error)
+{
+    struct cache *c = cache;
+    XXH3_64bits_update(c->hash, data, (size_t)bytes);
+    c->header.bytes += bytes;
+    if (fwrite(data, 1, (size_t)bytes, c->draft.stream) == (size_t)bytes)
+        return TH_OK;
+    th_fail_errno(error, TH_FAILED, c->path.text, "write");
+    return th_fail(error, TH_FAILED, "Make room, or set cache_dir to another disk");
+}
+
+/* Or the ids would be kept under the name of other content. */
+static th_status check_unchanged(const struct data_files *files, th_error *error)
+{
+    for (const struct data_file *file = files->items; file < files->items + files->count; file++) {
+        struct stat now;
+        if (stat(file->path, &now) != 0 || now.st_size != file->about.st_size ||
+            now.st_mtim.tv_sec != file->about.st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != file->about.st_mtim.tv_nsec)
+            return th_fail(error, TH_FAILED, "%s: changed while it was read; run the command again",
+                           file->path);
+    }
+    return TH_OK;
+}
+
+static th_status fill(struct cache *c, th_error *error)
+{
+    const struct recipe *recipe = c->recipe;
+    double started = th_seconds();
+    if (th_path_exists(c->path.text))
+        recipe->host->log(TH_WARNING, "%s is damaged, so it is made again", c->path.text);
+    c->header = (struct header){.version = FORMAT_VERSION, .width = recipe->width};
+    memcpy(c->header.magic, MAGIC, sizeof c->header.magic);
+    fwrite(&c->header, sizeof c->header, 1, c->draft.stream);
+    XXH3_64bits_reset(c->hash);
+    TH_TRY(convert_files(recipe, store, c, error));
+    TH_TRY(check_unchanged(recipe->files, error));
+    c->header.checksum = XXH3_64bits_digest(c->hash);
+    if (fseek(c->draft.stream, 0, SEEK_SET) != 0)
+        return th_fail_errno(error, TH_FAILED, c->path.text, "write");
+    fwrite(&c->header, sizeof c->header, 1, c->draft.stream);
+    recipe->host->log(TH_INFO, "Tokenized %s (%s) in %.1f seconds, into %s",
+                      files_name(recipe->files), th_bytes_text(recipe->files->bytes).text,
+                      th_seconds() - started, c->path.text);
+    return TH_OK;
+}
+
+/* The draft is locked, so of several processes one does the work and the others find it done. */
+static th_status finish_draft(struct cache *c, th_error *error)
+{
+    bool done = is_good(c);
+    th_status status = done ? TH_OK : fill(c, error);
+    if (!done && status == TH_OK)
+        return th_draft_commit(&c->draft, error);
+    th_draft_discard(&c->draft);
+    return status;
+}
+
+/* Those to try, in order: a home folder may be missing or read-only. */
+static int list_folders(const th_data_request *request, th_path *folders)
+{
+    const char *given = th_config_string(request->params, "cache_dir");
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    int count = 0;
+    if (given) {
+        folders[count++] = th_path_of("%s", given);
+        return count;
+    }
+    if (caches && *caches)
+        folders[count++] = th_path_of("%s/trainhost/tokens", caches);
+    else if (home && *home)
+        folders[count++] = th_path_of("%s/.cache/trainhost/tokens", home);
+    folders[count++] = th_path_of("%s/tokens", request->model_dir);
+    return count;
+}
+
+static th_status find_or_make(struct cache *c, th_error *error)
+{
+    th_text name;
+    th_path folders[2];
+    int count = list_folders(c->recipe->request, folders);
+    TH_TRY(make_name(c, &name, error));
+    for (int i = 0; i < count; i++) {
+        c->path = th_path_of("%s/%s", folders[i].text, name.text);
+        if (is_good(c)) {
+            c->recipe->host->log(TH_INFO, "The tokens of %s are cached in %s",
+                                 files_name(c->recipe->files), c->path.text);
+            return TH_OK;
+        }
+    }
+    th_error problem = {0};
+    for (int i = 0; i < count; i++) {
+        c->path = th_path_of("%s/%s", folders[i].text, name.text);
+        if (th_make_folder(folders[i].text, &problem) == TH_OK &&
+            th_draft_open(&c->draft, c->path.text, &problem) == TH_OK)
+            return finish_draft(c, error);
+    }
+    return th_config_fail(error, c->recipe->request->params, "cache_dir",
+                          "%s; name a folder that can be written", problem.message);
+}
+
+th_status cache_open(const struct recipe *recipe, struct stream *stream, th_error *error)
+{
+    struct cache c = {recipe, XXH3_createState(), malloc(PIECE_BYTES)};
+    th_status status = c.hash && c.piece ? find_or_make(&c, error) : th_out_of_memory(error);
+    XXH3_freeState(c.hash);
+    free(c.piece);
+    TH_TRY(status);
+    struct segment segment = {th_arena_printf(&stream->arena, "%s", c.path.text), sizeof c.header,
+                              c.header.bytes / recipe->width, recipe->width,
+                              .origin = files_name(recipe->files)};
+    return stream_add(stream, segment, error);
+}

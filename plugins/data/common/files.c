@@ -1,0 +1,87 @@
+/* Walking data_dir. */
+#include "files.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <trainhost/files.h>
+
+enum { MAX_FOLDER_DEPTH = 16 };
+
+struct walk {
+    th_arena *arena;
+    struct data_files *files;
+    const char *pattern;
+    struct stat model_dir; /* zeroed if there is none */
+};
+
+static th_status add_file(const struct walk *w, struct data_file file, th_error *error)
+{
+    struct data_files *files = w->files;
+    struct data_file *items = th_arena_grow(w->arena, files->items, files->count, sizeof *items);
+    if (!items)
+        return th_out_of_memory(error);
+    files->items = items;
+    items[files->count++] = file;
+    files->bytes += file.about.st_size;
+    return TH_OK;
+}
+
+static th_status add_path(const struct walk *w, const char *path, int depth, th_error *error)
+{
+    struct stat about;
+    if (stat(path, &about) != 0)
+        return th_fail_errno(error, errno == ENOENT ? TH_NOT_FOUND : TH_BAD_INPUT, path, "open");
+    if (S_ISREG(about.st_mode)) {
+        bool wanted = depth == 0 || fnmatch(w->pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+        return wanted && about.st_size > 0 ? add_file(w, (struct data_file){path, about}, error)
+                                           : TH_OK;
+    }
+    if (!S_ISDIR(about.st_mode))
+        return th_fail(error, TH_BAD_INPUT, "%s: is not a file or a folder; save it to a file",
+                       path);
+    if (about.st_dev == w->model_dir.st_dev && about.st_ino == w->model_dir.st_ino)
+        return depth > 0 ? TH_OK
+                         : th_fail(error, TH_BAD_INPUT,
+                                   "%s is also model_dir; choose another with -o", path);
+    if (depth == MAX_FOLDER_DEPTH)
+        return th_fail(error, TH_BAD_INPUT, "%s: over %d folders deep; is a link in a loop?", path,
+                       depth);
+    const char **names;
+    int count;
+    TH_TRY(th_list_folder(w->arena, path, &names, &count, error));
+    for (int i = 0; i < count; i++)
+        TH_TRY(add_path(w, th_arena_printf(w->arena, "%s/%s", path, names[i]), depth + 1, error));
+    return TH_OK;
+}
+
+th_status files_find(const th_data_request *request, const char *pattern, th_arena *arena,
+                     struct data_files *files, th_error *error)
+{
+    const th_config *paths = th_config_get(request->params, "data_dir");
+    struct walk w = {arena, files, pattern};
+    *files = (struct data_files){0};
+    if (stat(request->model_dir, &w.model_dir) != 0)
+        w.model_dir = (struct stat){0};
+    for (const th_config *path = th_config_first(paths); path; path = th_config_next(paths, path)) {
+        int before = files->count;
+        th_error problem = {0};
+        th_status status = add_path(&w, path->text, 0, &problem);
+        if (status == TH_OK && files->count == before && pattern[1] && th_is_folder(path->text))
+            status =
+                th_fail(&problem, TH_BAD_INPUT, "%s has no file like %s; name the files themselves",
+                        path->text, pattern);
+        else if (status == TH_OK && files->count == before)
+            status = th_fail(&problem, TH_BAD_INPUT, "%s is empty; give it some data", path->text);
+        if (status != TH_OK) {
+            th_config_fail(error, path, NULL, "%s%s", problem.message,
+                           status == TH_NOT_FOUND ? "; paths count from the current folder" : "");
+            return status;
+        }
+    }
+    return files->count ? TH_OK : th_config_fail(error, paths, NULL, "names no file");
+}
+
+const char *files_name(const struct data_files *files)
+{
+    return files->count == 1 ? files->items[0].path : "the data";
+}

@@ -1,0 +1,22 @@
+/* Lines of text: counting them, and reading one as a JSON object. */
+#ifndef PLUGINS_DATA_COMMON_LINES_H
+#define PLUGINS_DATA_COMMON_LINES_H
+
+#include <jansson.h>
+#include <trainhost/system.h>
+
+/* Names of JSON Lines files, for fnmatch. */
+#define LINES_PATTERN "*.@(jsonl|ndjson|json)?(.gz|.zst|.zstd)"
+
+int64_t count_newlines(const char *text, int64_t bytes);
+
+/* The messages of these three leave out the file and the line. */
+
+/* `valid` gets the length of the part before the fault. */
+th_status check_utf8(const char *text, int64_t bytes, int64_t *valid, th_error *error);
+/* `row` is null for a blank line. `flags` are Jansson's. */
+th_status parse_row(const char *line, int64_t bytes, size_t flags, json_t **row, th_error *error);
+/* "a, b, c" */
+th_text row_keys(json_t *row);
+
+#endif

@@ -1,0 +1,140 @@
+/* A language model's fields, and windows over a stream of ids. */
+#include "windows.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum { PIECE_IDS = 1 << 14 };
+
+th_status language_create(const th_host *host, const th_data_request *request, size_t bytes,
+                          th_dataset **dataset, th_error *error)
+{
+    th_subset subset;
+    TH_TRY(th_subset_read(request->params, &subset, error));
+    struct language *data = calloc(1, bytes);
+    if (!data)
+        return th_out_of_memory(error);
+    *data = (struct language){host, *request, subset};
+    *dataset = (th_dataset *)data;
+    return TH_OK;
+}
+
+void language_destroy(th_dataset *dataset)
+{
+    stream_close(&((struct language *)dataset)->stream);
+    free(dataset);
+}
+
+th_status language_open(struct language *data, const th_field *fields, int field_count,
+                        const char *pattern, th_error *error)
+{
+    static const th_field offered[FIELDS] = {
+        {"input_ids", TH_ROLE_IDS}, {"attention_mask", TH_ROLE_WEIGHTS}, {"labels", TH_ROLE_IDS}};
+    const th_config *params = data->request.params;
+    TH_TRY(th_match_fields(params, fields, field_count, offered, FIELDS, data->numbers, error));
+    data->length = th_elements(fields[0].shape);
+    data->vocabulary = fields[data->numbers[INPUTS]].limit;
+    for (int f = 1; f < FIELDS; f++)
+        if (th_elements(fields[f].shape) != data->length)
+            return th_config_fail(
+                error, params, "data_processor",
+                "the model's fields differ in length; choose another data_processor");
+    return files_find(&data->request, pattern, &data->stream.arena, &data->files, error);
+}
+
+th_status language_refuse_id(const struct language *data, const char *place, int32_t id,
+                             th_error *error)
+{
+    const th_open_tokenizer *tokenizer = data->request.tokenizer;
+    if (id < 0)
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "%s: a token id is negative, or too large for any vocabulary; correct the data", place);
+    return th_fail(
+        error, TH_BAD_INPUT,
+        "%s: token id %d is past the model's vocabulary of %lld; set model.vocab_size to %s%lld%s",
+        place, id, (long long)data->vocabulary, id < tokenizer->info.vocab_size ? "" : "at least ",
+        (long long)th_max(id + INT64_C(1), tokenizer->info.vocab_size),
+        id < tokenizer->info.vocab_size ? ", or leave it out" : "");
+}
+
+static th_status check_ids(struct language *data, int64_t first, int64_t count, const void *stored,
+                           th_error *error)
+{
+    const struct segment *segment = stream_segment(&data->stream, first);
+    int32_t ids[PIECE_IDS];
+    uint32_t largest = 0;
+    if (segment->width == 1 && !segment->is_signed && data->vocabulary > UINT8_MAX)
+        return TH_OK;
+    segment_widen(segment, stored, count, ids);
+    for (int64_t i = 0; i < count; i++)
+        largest = (uint32_t)ids[i] > largest ? (uint32_t)ids[i] : largest;
+    for (int64_t i = 0; largest >= data->vocabulary && i < count; i++)
+        if ((uint32_t)ids[i] >= data->vocabulary)
+            return language_refuse_id(data, stream_place(&data->stream, first + i), ids[i], error);
+    return TH_OK;
+}
+
+static th_status scan(struct language *data, int64_t tokens, XXH3_state_t *hash, th_error *error)
+{
+    _Alignas(uint64_t) char piece[PIECE_IDS * sizeof(uint64_t)];
+    bool warned = false;
+    for (int64_t done = 0, count; done < tokens; done += count) {
+        int64_t first = th_subset_item(&data->subset, data->stream.count, done, &count);
+        const struct segment *segment = stream_segment(&data->stream, first);
+        count = th_min(th_min(count, PIECE_IDS), segment->start + segment->count - first);
+        TH_TRY(segment_read(segment, first, count, piece, error));
+        TH_TRY(check_ids(data, first, count, piece, error));
+        XXH3_64bits_update(hash, piece, (size_t)(count * segment->width));
+        const char *nul = warned || !segment->is_text ? NULL : memchr(piece, 0, (size_t)count);
+        if (nul)
+            data->host->log(TH_WARNING,
+                            "%s: has a NUL byte, so it may not be text; it is used as it is",
+                            stream_place(&data->stream, first + (nul - piece)));
+        warned |= nul != NULL;
+    }
+    return TH_OK;
+}
+
+th_status windows_load(struct language *data, th_data_info *info, th_error *error)
+{
+    int64_t tokens = th_subset_size(&data->subset, data->stream.count);
+    if (tokens <= data->length)
+        return th_config_fail(
+            error, data->request.params, "data_dir",
+            "%s gives %lld tokens, too few for one batch: a sample alone takes %lld; "
+            "give it more text, or lower max_sequence_length",
+            files_name(&data->files), (long long)tokens, (long long)data->length + 1);
+    XXH3_state_t *hash = XXH3_createState();
+    if (!hash)
+        return th_out_of_memory(error);
+    XXH3_64bits_reset(hash);
+    th_status status = scan(data, tokens, hash, error);
+    *info = (th_data_info){(tokens - 1) / data->length, XXH3_64bits_digest(hash)};
+    XXH3_freeState(hash);
+    return status;
+}
+
+static th_status read_subset(const struct language *data, int64_t first, int32_t *ids,
+                             th_error *error)
+{
+    for (int64_t done = 0, count; done < data->length; done += count) {
+        int64_t index = th_subset_item(&data->subset, data->stream.count, first + done, &count);
+        count = th_min(count, data->length - done);
+        TH_TRY(stream_read(&data->stream, index, count, ids + done, error));
+    }
+    return TH_OK;
+}
+
+th_status windows_read(const th_dataset *dataset, int64_t index, int64_t epoch,
+                       void *const *buffers, th_error *error)
+{
+    (void)epoch;
+    const struct language *data = (const struct language *)dataset;
+    float *mask = buffers[data->numbers[MASK]];
+    for (int64_t i = 0; i < data->length; i++)
+        mask[i] = 1;
+    TH_TRY(read_subset(data, index * data->length, buffers[data->numbers[INPUTS]], error));
+    return read_subset(data, index * data->length + 1, buffers[data->numbers[LABELS]], error);
+}

@@ -1,0 +1,137 @@
+/* config.json to a `model` section and back, by a family's tables. */
+#include "huggingface.h"
+
+#include <string.h>
+
+/* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not. */
+static bool is_class_of(const char *architecture, const char *type)
+{
+    static const char *const endings[] = {"For", "Model", "LMHead", "DoubleHeads"};
+    if (strncasecmp(architecture, type, strlen(type)) != 0)
+        return false;
+    for (int i = 0; i < TH_COUNT(endings); i++)
+        if (strncmp(architecture + strlen(type), endings[i], strlen(endings[i])) == 0)
+            return true;
+    return false;
+}
+
+static th_status find_family(const th_host *host, const th_config *config, th_arena *arena,
+                             th_published *published, th_error *error)
+{
+    const th_config *first = th_config_first(th_config_get(config, "architectures"));
+    const char *type = th_config_string(config, "model_type"), *class = first ? first->text : NULL;
+    const char *known = "";
+    const th_plugin *plugin;
+    for (int i = 0; (plugin = host->installed(TH_PLUGIN_MODEL, i)); i++) {
+        const th_model_table *model = (const th_model_table *)plugin;
+        for (const th_family *family = model->families; family && family->model_type; family++) {
+            known = th_arena_printf(arena, "%s%s%s", known, *known ? ", " : "", family->model_type);
+            if ((type || class) && (!type || strcmp(type, family->model_type) == 0) &&
+                (!class || is_class_of(class, family->model_type))) {
+                *published = (th_published){model, family};
+                return TH_OK;
+            }
+        }
+    }
+    return th_config_fail(error, config, "model_type", "%s%s%s%s; trainhost imports %s",
+                          type ? type : "none", class ? " (" : "", class ? class : "",
+                          class ? ") is not implemented" : " is not implemented", known);
+}
+
+static void import_setting(const th_setting *row, th_arena *arena, th_config *config,
+                           th_config *params, th_error *error)
+{
+    const th_config *value = th_config_find(config, row->theirs);
+    const th_config *fallback = th_config_putf(arena, NULL, NULL, "%s", row->fallback);
+    if (!value)
+        value = th_config_putf(arena, config, row->theirs, "%s", row->fallback);
+    if (!value || value->type == TH_NULL)
+        return;
+    if (row->ours)
+        th_config_put(params, row->ours, th_config_copy(arena, value));
+    else if (!th_config_equal(value, fallback))
+        th_config_fail(error, value, NULL, "%s is not implemented; only %s is",
+                       th_config_json(arena, value), row->fallback);
+}
+
+th_status config_import(const th_host *host, const char *folder, th_arena *arena,
+                        th_published *published, th_config **config, th_error *error)
+{
+    const char *path = th_arena_printf(arena, "%s/" CONFIG_FILE, folder);
+    if (!th_path_exists(path))
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "%s: is a PEFT adapter, not a whole model; merge it into its base model first", folder);
+    TH_TRY(th_config_load(arena, path, config, error));
+    if ((*config)->type != TH_MAP)
+        return th_fail(error, TH_BAD_INPUT, "%s: expected a JSON object; get the file again", path);
+    TH_TRY(find_family(host, *config, arena, published, error));
+    if (th_config_get(*config, "quantization_config"))
+        return th_config_fail(
+            error, *config, "quantization_config",
+            "quantized weights are not implemented; use the model that they were made from");
+    const th_family *family = published->family;
+    th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
+    th_config_put(params, "name",
+                  th_config_new(arena, TH_STRING, published->model->plugin.name, NULL));
+    for (const th_setting *const *table = family->settings; *table; table++)
+        for (const th_setting *row = *table; row->theirs; row++)
+            import_setting(row, arena, *config, params, error);
+    if (family->read && !arena->failed)
+        family->read(family, arena, *config, params, error);
+    return arena->failed ? th_out_of_memory(error) : error->status;
+}
+
+static void export_setting(const th_setting *row, const th_family *family, const th_config *params,
+                           th_arena *arena, th_config *config, th_error *error)
+{
+    const th_config *value = th_config_get(params, row->ours);
+    const th_config *earlier = th_config_get(config, row->theirs);
+    if (earlier && !th_config_equal(earlier, value))
+        th_config_fail(error, params, row->ours, "%s has one %s for all, and that is %s",
+                       family->architecture, row->theirs, earlier->text);
+    th_config_put(config, row->theirs,
+                  value ? th_config_copy(arena, value) : th_config_new(arena, TH_NULL, "", NULL));
+}
+
+static bool is_carried(const th_family *family, const char *key)
+{
+    for (const th_setting *const *table = family->settings; *table; table++)
+        for (const th_setting *row = *table; row->theirs; row++)
+            if (row->ours && strcmp(row->ours, key) == 0)
+                return true;
+    return family->written &&
+           strstr(th_path_of("|%s|", family->written).text, th_path_of("|%s|", key).text);
+}
+
+static void check_the_rest(const th_built *built, const th_family *family, th_arena *arena,
+                           th_error *error)
+{
+    const th_config *fixed = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
+    for (const th_key *key = built->table->plugin.keys; key->name; key++) {
+        const th_config *value = th_config_get(built->params, key->name);
+        const th_config *needed = th_config_get(fixed, key->name);
+        if (!needed && key->fallback)
+            needed = th_config_putf(arena, NULL, NULL, "%s", key->fallback);
+        if (key->flags & TH_KEY_IDENTITY && !is_carried(family, key->name) &&
+            !th_config_equal(value, needed))
+            th_config_fail(error, built->params, key->name, "%s cannot express %s; it needs %s",
+                           family->architecture, th_config_json(arena, value),
+                           th_config_json(arena, needed));
+    }
+}
+
+th_status config_export(const th_built *built, const th_family *family, th_arena *arena,
+                        th_config **config, th_error *error)
+{
+    *config = th_config_putf(arena, NULL, NULL, "{architectures: [%s], model_type: %s}",
+                             family->architecture, family->model_type);
+    for (const th_setting *const *table = family->settings; *table; table++)
+        for (const th_setting *row = *table; row->theirs; row++)
+            if (row->ours)
+                export_setting(row, family, built->params, arena, *config, error);
+    if (family->write)
+        family->write(family, built->model, built->params, arena, *config, error);
+    check_the_rest(built, family, arena, error);
+    return arena->failed ? th_out_of_memory(error) : error->status;
+}

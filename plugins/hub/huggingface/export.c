@@ -1,0 +1,252 @@
+/* The files of an export: weights, config, tokenizer, chat template and stop tokens. */
+#include "huggingface.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/lora.h>
+#include <unistd.h>
+
+/* What transformers reads from a folder. Any that an export does not write would be stale. */
+static const char *const model_files[] = {WEIGHTS_FILE,
+                                          CONFIG_FILE,
+                                          ADAPTER_FILE,
+                                          ADAPTER_CONFIG_FILE,
+                                          "generation_config.json",
+                                          "tokenizer.json",
+                                          "tokenizer_config.json",
+                                          "chat_template.jinja",
+                                          "special_tokens_map.json",
+                                          "added_tokens.json"};
+
+struct exporter {
+    const th_host *host;
+    const th_export *request;
+    th_arena arena;
+    const th_family *family;
+    th_config *config;
+    bool written[TH_COUNT(model_files)];
+};
+
+static th_path path_of(struct exporter *e, const char *file)
+{
+    for (int i = 0; i < TH_COUNT(model_files); i++)
+        e->written[i] |= strcmp(model_files[i], file) == 0;
+    return th_path_of("%s/%s", e->request->folder, file);
+}
+
+static th_status write_text(struct exporter *e, const char *file, const char *text, th_error *error)
+{
+    th_draft draft;
+    if (e->arena.failed || !text)
+        return th_out_of_memory(error);
+    TH_TRY(th_draft_open(&draft, path_of(e, file).text, error));
+    fputs(text, draft.stream);
+    return th_draft_commit(&draft, error);
+}
+
+static th_status write_map(struct exporter *e, const char *file, const th_config *map,
+                           th_error *error)
+{
+    const char *text = "{";
+    for (const th_config *value = map ? map->first : NULL; value; value = value->next)
+        text = th_arena_printf(&e->arena, "%s\n  \"%s\": %s%s", text, value->key,
+                               th_config_json(&e->arena, value), value->next ? "," : "\n}\n");
+    return write_text(e, file, text, error);
+}
+
+/* Another export of the same kind is replaced; anything else might be someone's only copy. */
+static th_status check_folder(const th_export *request, const char *weights, th_error *error)
+{
+    th_safetensors file;
+    if (th_path_exists(request->folder) && !th_is_folder(request->folder))
+        return th_fail(error, TH_BAD_INPUT, "%s: is a file; give --to a folder", request->folder);
+    bool ours = th_safetensors_open(&file, weights, &(th_error){0}) == TH_OK &&
+                th_safetensors_metadata(&file, WRITER_KEY);
+    th_safetensors_close(&file);
+    for (int i = 0; !ours && !request->overwrite && i < TH_COUNT(model_files); i++)
+        if (th_path_exists(th_path_of("%s/%s", request->folder, model_files[i]).text))
+            return th_fail(error, TH_BAD_INPUT,
+                           "%s: already has a %s, and not from an export like this one; choose "
+                           "another folder, or add --overwrite",
+                           request->folder, model_files[i]);
+    return TH_OK;
+}
+
+/* The family that the model came from, unless its params have since outgrown that. */
+static th_status choose_family(struct exporter *e, th_error *error)
+{
+    const th_built *built = &e->request->built;
+    th_error problem = {0};
+    e->family = e->request->family;
+    if (e->family && config_export(built, e->family, &e->arena, &e->config, &problem) == TH_OK)
+        return TH_OK;
+    if (!(e->family = built->info.family))
+        return th_fail(error, TH_BAD_INPUT,
+                       "Hugging Face has no class for a %s model; its checkpoint is a safetensors "
+                       "file, so read the weights from that",
+                       built->table->plugin.name);
+    return config_export(built, e->family, &e->arena, &e->config, error);
+}
+
+static void put_token_ids(struct exporter *e, th_config *config)
+{
+    const th_open_tokenizer *tokenizer = e->request->tokenizer;
+    const th_tokenizer_info *info = tokenizer ? &tokenizer->info : &(th_tokenizer_info){0};
+    const char *stops = "";
+    th_ids ids = {0};
+    if (tokenizer && info->bos_token)
+        tokenizer->table->encode(tokenizer->handle, info->bos_token,
+                                 (int64_t)strlen(info->bos_token), 0, &ids, &(th_error){0});
+    th_config_putf(&e->arena, config, "bos_token_id", ids.count == 1 ? "%d" : "null",
+                   ids.count == 1 ? ids.items[0] : 0);
+    free(ids.items);
+    for (int i = 0; i < info->stop_count; i++)
+        stops = th_arena_printf(&e->arena, "%s%s%d", stops, i ? ", " : "", info->stops[i]);
+    th_config_putf(&e->arena, config, "eos_token_id", info->stop_count > 1 ? "[%s]" : "%s",
+                   *stops ? stops : "null");
+}
+
+/* The generic class follows tokenizer.json, where a model's own may rebuild parts of it. */
+static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *info, th_error *error)
+{
+    if (!info->definition)
+        return th_fail(error, TH_BAD_INPUT, "the tokenizer %s has no tokenizer.json to export",
+                       e->request->tokenizer->table->plugin.name);
+    TH_TRY(write_text(e, "tokenizer.json", info->definition, error));
+    if (info->chat_template)
+        TH_TRY(write_text(e, "chat_template.jinja", info->chat_template, error));
+    json_t *settings = json_loads(info->settings ? info->settings : "{}", JSON_ALLOW_NUL, NULL);
+    json_t *added = json_pack("{s:s, s:b, s:[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
+                              "clean_up_tokenization_spaces", false, "model_input_names",
+                              "input_ids", "attention_mask");
+    json_object_del(settings, "stop_token_ids");
+    char *text = json_object_update_missing(settings, added) == 0
+                     ? json_dumps(settings, JSON_INDENT(2) | JSON_SORT_KEYS)
+                     : NULL;
+    th_status status = write_text(e, "tokenizer_config.json", text, error);
+    free(text);
+    json_decref(added);
+    json_decref(settings);
+    return status;
+}
+
+static th_status write_configs(struct exporter *e, th_error *error)
+{
+    th_config *generation = th_config_putf(&e->arena, NULL, NULL, "{}");
+    put_token_ids(e, generation);
+    put_token_ids(e, e->config);
+    th_config_putf(&e->arena, e->config, "torch_dtype", "%s", e->request->dtype);
+    TH_TRY(write_map(e, "generation_config.json", generation, error));
+    return write_map(e, CONFIG_FILE, e->config, error);
+}
+
+static const char *last_word(const th_module *module)
+{
+    const char *dot = strrchr(module->theirs, '.');
+    return dot ? dot + 1 : module->theirs;
+}
+
+/* Whether every module whose name ends in this word has an adapter. */
+static bool all_adapted(const struct exporter *e, const char *word)
+{
+    const th_job *job = e->request->built.job;
+    for (int i = 0; i < job->state_count; i++) {
+        struct located at = locate(e->family, job->states[i]);
+        if (at.module && at.module->part == 0 && strcmp(last_word(at.module), word) == 0 &&
+            th_find_state(job, our_name(at.module, at.number, TH_LORA_A).text) < 0)
+            return false;
+    }
+    return true;
+}
+
+static void list_targets(struct exporter *e, th_config *config)
+{
+    const th_job *job = e->request->built.job;
+    th_config *targets = th_config_putf(&e->arena, config, "target_modules", "[]");
+    for (int i = 0; targets && i < job->state_count; i++) {
+        struct located at = locate(e->family, job->states[i]);
+        if (!at.module || strcmp(at.leaf, TH_LORA_A) != 0)
+            continue;
+        const th_config *listed = targets->first;
+        while (listed && strcmp(listed->text, last_word(at.module)) != 0)
+            listed = listed->next;
+        if (!listed)
+            th_config_putf(&e->arena, targets, NULL, "%s",
+                           all_adapted(e, last_word(at.module))
+                               ? last_word(at.module)
+                               : their_module(e->family, at.module, at.number).text);
+        if (at.module->flags & TH_MODULE_TRANSPOSED)
+            th_config_putf(&e->arena, config, "fan_in_fan_out", "true");
+    }
+}
+
+static void put_base_model(struct exporter *e, th_config *config)
+{
+    const char *base = th_config_string(e->request->built.params, "pretrained");
+    if (!base) {
+        e->host->log(TH_WARNING,
+                     "The model is not from model.pretrained, so the adapter names no base "
+                     "model; export the checkpoint that it started from for that");
+        return;
+    }
+    bool remote = strncmp(base, "hf://", 5) == 0;
+    const char *revision = remote ? strchr(base, '@') : NULL;
+    th_path name =
+        th_path_of("%.*s", (int)(revision ? (size_t)(revision - base) : strlen(base)), base);
+    th_config_put(config, "base_model_name_or_path",
+                  th_config_new(&e->arena, TH_STRING, name.text + (remote ? 5 : 0), NULL));
+    if (revision)
+        th_config_put(config, "revision", th_config_new(&e->arena, TH_STRING, revision + 1, NULL));
+}
+
+static th_status write_adapter_config(struct exporter *e, th_error *error)
+{
+    const th_config *lora = th_config_get(e->request->built.params, "lora_params");
+    th_config *config =
+        th_config_putf(&e->arena, NULL, NULL,
+                       "{peft_type: LORA, task_type: CAUSAL_LM, r: %lld, lora_alpha: %.17g, "
+                       "lora_dropout: %#.17g, bias: none, "
+                       "fan_in_fan_out: false, inference_mode: true}",
+                       (long long)th_config_integer(lora, "r"), th_config_number(lora, "alpha"),
+                       th_config_number(lora, "dropout"));
+    put_base_model(e, config);
+    list_targets(e, config);
+    return write_map(e, ADAPTER_CONFIG_FILE, config, error);
+}
+
+static th_status write_folder(struct exporter *e, th_error *error)
+{
+    const th_export *request = e->request;
+    bool adapted = th_config_get(request->built.params, "lora_params");
+    th_path weights = path_of(e, request->adapter ? ADAPTER_FILE : WEIGHTS_FILE);
+    if (request->adapter && !adapted)
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "--adapter: the model was trained without model.lora_params; leave the flag out");
+    TH_TRY(choose_family(e, error));
+    TH_TRY(check_folder(request, weights.text, error));
+    TH_TRY(weights_write(request, e->family, e->config, weights.text, error));
+    if (request->tokenizer)
+        TH_TRY(write_tokenizer(e, &request->tokenizer->info, error));
+    else
+        e->host->log(TH_WARNING,
+                     "The checkpoint has no tokenizer, so none is written; --tokenizer adds one");
+    TH_TRY(request->adapter ? write_adapter_config(e, error) : write_configs(e, error));
+    for (int i = 0; i < TH_COUNT(model_files); i++)
+        if (!e->written[i])
+            unlink(th_path_of("%s/%s", request->folder, model_files[i]).text);
+    e->host->log(TH_INFO, "Exported %s%s in %s%s to %s",
+                 request->adapter ? "a PEFT adapter for " : "", e->family->architecture,
+                 request->dtype, adapted && !request->adapter ? ", with LoRA merged," : "",
+                 request->folder);
+    return TH_OK;
+}
+
+th_status export_write(const th_host *host, const th_export *request, th_error *error)
+{
+    struct exporter e = {host, request};
+    th_status status = write_folder(&e, error);
+    th_arena_free(&e.arena);
+    return status;
+}

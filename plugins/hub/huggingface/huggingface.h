@@ -1,0 +1,82 @@
+/* Hugging Face's model folders. */
+#ifndef PLUGINS_HUB_HUGGINGFACE_HUGGINGFACE_H
+#define PLUGINS_HUB_HUGGINGFACE_HUGGINGFACE_H
+
+#include <trainhost/format.h>
+#include <trainhost/safetensors.h>
+
+#define CONFIG_FILE "config.json"
+#define WEIGHTS_FILE "model.safetensors"
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ADAPTER_FILE "adapter_model.safetensors"
+#define WRITER_KEY "trainhost_version" /* in the metadata of the weights that we write */
+
+/* ---- config.c */
+
+/* Also gives the config itself, with the defaults of the family's rows. */
+th_status config_import(const th_host *host, const char *folder, th_arena *arena,
+                        th_published *published, th_config **config, th_error *error);
+/* Refuses each key that the family cannot express. */
+th_status config_export(const th_built *built, const th_family *family, th_arena *arena,
+                        th_config **config, th_error *error);
+
+/* ---- layout.c */
+
+/* One of our weights, in a family's tables. */
+struct located {
+    const th_module *module; /* null if the family has no such weight */
+    int number;
+    const char *leaf; /* "weight", "bias", "lora_a"... */
+};
+
+struct located locate(const th_family *family, const th_state *state);
+/* Ours, such as "model/block/3/ffn/up/bias". */
+th_path our_name(const th_module *module, int number, const char *leaf);
+/* Their module's, with the prefix. */
+th_path their_module(const th_family *family, const th_module *module, int number);
+
+struct matrix {
+    float *values;
+    int64_t rows, columns;
+};
+
+/* Reorders each head's rows: from halves to neighbouring pairs, or back. */
+th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_error *error);
+/* to[c, r] = from[r * stride + c], for `to` of that shape. */
+void transpose(struct matrix to, const float *from, int64_t stride);
+
+/* ---- shards.c */
+
+struct shard {
+    th_safetensors file;
+    bool *used; /* by tensor */
+};
+
+struct shards {
+    struct shard *items;
+    int count;
+};
+
+/* Close even after a failure. */
+th_status shards_open(struct shards *shards, const char *folder, th_arena *arena, th_error *error);
+void shards_close(struct shards *shards);
+
+/* ---- import.c */
+
+th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
+                      th_import **opened, th_error *error);
+th_status import_read(const th_import *opened, const th_state *state, float *values,
+                      int64_t *filled, th_error *error);
+void import_close(th_import *opened);
+
+/* ---- weights.c */
+
+/* Writes the model's weights, or its adapters, as one safetensors file. */
+th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
+                        const char *path, th_error *error);
+
+/* ---- export.c */
+
+th_status export_write(const th_host *host, const th_export *request, th_error *error);
+
+#endif

@@ -1,0 +1,253 @@
+/* Finding each of a job's weights among a folder's tensors, and reading it in our layout. */
+#include "huggingface.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/lora.h>
+
+enum { MOST_LISTED = 48 };
+
+/* What transformers saves beside the weights, and computes again when it loads. */
+#define BUFFERS "*.@(attn.bias|attn.masked_bias|inv_freq|position_ids)"
+
+struct source {
+    struct shard *shard;
+    const th_stored_tensor *tensor; /* null if the weight is new */
+    const th_module *module;
+};
+
+struct th_import {
+    th_arena arena;
+    const th_host *host;
+    const char *folder;
+    th_built built;
+    th_published published;
+    bool tied; /* by its config */
+    struct shards shards;
+    struct source *sources; /* by state */
+};
+
+struct list {
+    const char *text;
+    int count;
+};
+
+static void list_add(th_arena *arena, struct list *list, const char *name)
+{
+    if (list->count++ < MOST_LISTED)
+        list->text = list->text ? th_arena_printf(arena, "%s, %s", list->text, name)
+                                : th_arena_printf(arena, "%s", name);
+    else if (list->count == MOST_LISTED + 1)
+        list->text = th_arena_printf(arena, "%s and more", list->text);
+}
+
+static struct source find(const th_import *im, const th_module *module, int number,
+                          const char *leaf)
+{
+    th_path names[] = {
+        th_path_of("%s.%s", their_module(im->published.family, module, number).text, leaf),
+        th_path_of("%s.%s", th_module_name(module->theirs, number).text, leaf)};
+    for (int i = 0; i < TH_COUNT(names); i++)
+        for (struct shard *shard = im->shards.items; shard < im->shards.items + im->shards.count;
+             shard++) {
+            const th_stored_tensor *tensor = th_safetensors_find(&shard->file, names[i].text);
+            if (tensor)
+                return (struct source){shard, tensor, module};
+        }
+    return (struct source){.module = module};
+}
+
+static void mark_used(struct source source)
+{
+    source.shard->used[source.tensor - source.shard->file.tensors] = true;
+}
+
+static th_status compare(struct source a, struct source b, bool *same, th_error *error)
+{
+    enum { RUN = 1 << 13 };
+    float these[RUN], those[RUN];
+    int64_t count = th_elements(a.tensor->shape);
+    *same = th_same_shape(a.tensor->shape, b.tensor->shape);
+    for (int64_t done = 0; *same && done < count; done += RUN) {
+        int64_t some = th_min(RUN, count - done);
+        TH_TRY(th_safetensors_read_floats(&a.shard->file, a.tensor, done, some, these, error));
+        TH_TRY(th_safetensors_read_floats(&b.shard->file, b.tensor, done, some, those, error));
+        for (int64_t i = 0; i < some; i++)
+            *same &= these[i] == those[i];
+    }
+    return TH_OK;
+}
+
+/* Tied weights may be stored under either name, or both. */
+static th_status consider_twin(th_import *im, struct source *own, th_error *error)
+{
+    int number;
+    const th_module *module = th_find_module(im->published.family, own->module->twin, &number);
+    struct source twin = find(im, module, number, "weight");
+    if (!twin.tensor || !im->tied)
+        return TH_OK;
+    if (!own->tensor)
+        *own = twin;
+    if (own->tensor == twin.tensor ||
+        th_find_state(im->built.job, our_name(module, number, "weight").text) >= 0)
+        return TH_OK;
+    bool same;
+    TH_TRY(compare(*own, twin, &same, error));
+    mark_used(twin);
+    return same ? TH_OK
+                : th_fail(error, TH_BAD_INPUT,
+                          "%s: its config ties %s to %s, but they differ; set "
+                          "model.share_embedding_weights to false, or tie_word_embeddings there",
+                          im->folder, twin.tensor->name, own->tensor->name);
+}
+
+static bool is_transposed(struct source source)
+{
+    return source.module->flags & TH_MODULE_TRANSPOSED && source.tensor->shape.rank == 2;
+}
+
+static th_status check_shape(const th_import *im, struct source source, const th_state *state,
+                             th_error *error)
+{
+    th_shape wanted = state->shape, found = source.tensor->shape;
+    wanted.dims[0] *= th_max(1, source.module->parts);
+    if (is_transposed(source) && wanted.rank == 2)
+        wanted = TH_SHAPE(wanted.dims[1], wanted.dims[0]);
+    int64_t rows = wanted.dims[0];
+    if (source.module->flags & TH_MODULE_TABLE && found.rank > 0)
+        wanted.dims[0] = found.dims[0];
+    if (!th_same_shape(found, wanted))
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "%s: %s is %s, but the config and the params make it %s; leave out the model "
+            "keys that change its shape",
+            source.shard->file.path, source.tensor->name, th_shape_text(found).text,
+            th_shape_text(wanted).text);
+    if (rows != found.dims[0])
+        im->host->log(TH_WARNING, "%s has %lld rows, and %s has %lld: the rest are %s",
+                      source.tensor->name, (long long)found.dims[0], state->name, (long long)rows,
+                      rows > found.dims[0] ? "newly initialised" : "unused");
+    return th_safetensors_read_floats(&source.shard->file, source.tensor, 0, 0, &(float){0}, error);
+}
+
+static th_status match(th_import *im, int number, struct list *fresh, th_error *error)
+{
+    const th_state *state = im->built.job->states[number];
+    const th_family *family = im->published.family;
+    struct located at = locate(family, state);
+    struct source *source = &im->sources[number];
+    if (!at.module) {
+        list_add(&im->arena, fresh, state->name);
+        return TH_OK;
+    }
+    *source = find(im, at.module, at.number, at.leaf);
+    bool is_weight = strcmp(at.leaf, "weight") == 0;
+    if (at.module->twin && is_weight)
+        TH_TRY(consider_twin(im, source, error));
+    if (source->tensor) {
+        mark_used(*source);
+        return check_shape(im, *source, state, error);
+    }
+    th_path name = th_path_of("%s.%s", their_module(family, at.module, at.number).text, at.leaf);
+    if (at.module->flags & TH_MODULE_ESSENTIAL && is_weight)
+        return th_fail(error, TH_BAD_INPUT, "%s: lacks %s%s; it is not a whole %s", im->folder,
+                       name.text, im->tied ? ", and the head that is tied to it" : "",
+                       family->architecture);
+    if (at.module->part == 0)
+        list_add(&im->arena, fresh, name.text);
+    return TH_OK;
+}
+
+static void log_unused(th_import *im)
+{
+    struct list weights = {0}, buffers = {0};
+    for (const struct shard *shard = im->shards.items; shard < im->shards.items + im->shards.count;
+         shard++)
+        for (int i = 0; i < shard->file.tensor_count; i++) {
+            const char *name = shard->file.tensors[i].name;
+            if (!shard->used[i])
+                list_add(&im->arena,
+                         fnmatch(BUFFERS, name, FNM_EXTMATCH) == 0 ? &buffers : &weights, name);
+        }
+    if (weights.count)
+        im->host->log(TH_WARNING, "%d tensor(s) of %s are unused: %s", weights.count, im->folder,
+                      weights.text);
+    if (buffers.count)
+        im->host->log(TH_VERBOSE, "%d buffer(s) are unused: %s", buffers.count, buffers.text);
+}
+
+static th_status match_all(th_import *im, bool whole, th_error *error)
+{
+    const th_job *job = im->built.job;
+    struct list fresh = {0};
+    if (!(im->sources = th_arena_alloc(&im->arena, (size_t)job->state_count * sizeof *im->sources)))
+        return th_out_of_memory(error);
+    for (int i = 0; i < job->state_count; i++)
+        if (th_is_weight(job->states[i]) && !th_is_adapter(job->states[i]))
+            TH_TRY(match(im, i, &fresh, error));
+    if (fresh.count && whole)
+        return th_fail(error, TH_BAD_INPUT, "%s: lacks %d tensor(s): %s; train it first",
+                       im->folder, fresh.count, fresh.text);
+    if (fresh.count)
+        im->host->log(TH_WARNING, "%d tensor(s) that %s lacks are newly initialised: %s",
+                      fresh.count, im->folder, fresh.text);
+    log_unused(im);
+    return TH_OK;
+}
+
+th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
+                      th_import **opened, th_error *error)
+{
+    th_import *im = *opened = calloc(1, sizeof *im);
+    if (!im)
+        return th_out_of_memory(error);
+    *im = (th_import){.host = host, .folder = folder, .built = *built};
+    th_config *config;
+    TH_TRY(config_import(host, folder, &im->arena, &im->published, &config, error));
+    if (strcmp(im->published.model->plugin.name, built->table->plugin.name) != 0)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: holds a %s model, and the params have %s; name it as model.pretrained",
+                       folder, im->published.model->plugin.name, built->table->plugin.name);
+    im->tied = th_config_bool(config, "tie_word_embeddings");
+    TH_TRY(shards_open(&im->shards, folder, &im->arena, error));
+    return match_all(im, whole, error);
+}
+
+static th_status read_transposed(struct source source, struct matrix to, th_error *error)
+{
+    int64_t count = th_elements(source.tensor->shape);
+    float *all = malloc((size_t)count * sizeof *all);
+    if (!all)
+        return th_out_of_memory(error);
+    th_status status =
+        th_safetensors_read_floats(&source.shard->file, source.tensor, 0, count, all, error);
+    if (status == TH_OK)
+        transpose(to, all + source.module->part * to.rows, source.tensor->shape.dims[1]);
+    free(all);
+    return status;
+}
+
+th_status import_read(const th_import *opened, const th_state *state, float *values,
+                      int64_t *filled, th_error *error)
+{
+    struct source source = opened->sources[th_find_state(opened->built.job, state->name)];
+    int64_t count = th_elements(state->shape), rows = state->shape.dims[0];
+    *filled = source.tensor ? th_min(count, th_elements(source.tensor->shape)) : 0;
+    if (!source.tensor)
+        return TH_OK;
+    struct matrix to = {values, rows, count / rows};
+    TH_TRY(is_transposed(source)
+               ? read_transposed(source, to, error)
+               : th_safetensors_read_floats(&source.shard->file, source.tensor,
+                                            source.module->part * count, *filled, values, error));
+    bool reorders = source.module->flags & TH_MODULE_HALVES;
+    return reorders ? reorder_heads(to, opened->built.info.head_size, true, error) : TH_OK;
+}
+
+void import_close(th_import *opened)
+{
+    shards_close(&opened->shards);
+    th_arena_free(&opened->arena);
+    free(opened);
+}

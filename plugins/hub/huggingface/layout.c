@@ -1,0 +1,58 @@
+/* Our tensors' names and layouts, and theirs. */
+#include "huggingface.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct located locate(const th_family *family, const th_state *state)
+{
+    const char *name = th_scope_of(state), *slash = strrchr(name, '/');
+    struct located found = {.leaf = "weight"};
+    if ((found.module = th_find_module(family, name, &found.number)) || !slash)
+        return found;
+    found.leaf = slash + 1;
+    found.module =
+        th_find_module(family, th_path_of("%.*s", (int)(slash - name), name).text, &found.number);
+    return found;
+}
+
+th_path our_name(const th_module *module, int number, const char *leaf)
+{
+    bool bare = module->flags & TH_MODULE_BARE && strcmp(leaf, "weight") == 0;
+    return th_path_of("model/%s%s%s", th_module_name(module->ours, number).text, bare ? "" : "/",
+                      bare ? "" : leaf);
+}
+
+th_path their_module(const th_family *family, const th_module *module, int number)
+{
+    return th_path_of("%s%s", module->flags & TH_MODULE_UNPREFIXED ? "" : family->prefix,
+                      th_module_name(module->theirs, number).text);
+}
+
+th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_error *error)
+{
+    size_t row_bytes = (size_t)m.columns * sizeof(float);
+    float *copy = malloc((size_t)head_size * row_bytes);
+    if (!copy)
+        return th_out_of_memory(error);
+    for (int64_t first = 0; first + head_size <= m.rows; first += head_size) {
+        float *head = m.values + first * m.columns;
+        memcpy(copy, head, (size_t)head_size * row_bytes);
+        for (int64_t paired = 0; paired < head_size; paired++) {
+            int64_t halved = paired / 2 + paired % 2 * (head_size / 2);
+            memcpy(head + (to_pairs ? paired : halved) * m.columns,
+                   copy + (to_pairs ? halved : paired) * m.columns, row_bytes);
+        }
+    }
+    free(copy);
+    return TH_OK;
+}
+
+void transpose(struct matrix to, const float *from, int64_t stride)
+{
+    enum { BAND = 16 }; /* a cache line of each row */
+    for (int64_t left = 0; left < to.columns; left += BAND)
+        for (int64_t row = 0; row < to.rows; row++)
+            for (int64_t column = left; column < th_min(left + BAND, to.columns); column++)
+                to.values[row * to.columns + column] = from[column * stride + row];
+}

@@ -1,0 +1,32 @@
+/* The format's table. */
+#include "huggingface.h"
+
+static bool holds(const char *folder)
+{
+    return th_path_exists(th_path_of("%s/" CONFIG_FILE, folder).text) ||
+           th_path_exists(th_path_of("%s/" ADAPTER_CONFIG_FILE, folder).text);
+}
+
+static th_status describe(const th_host *host, const char *folder, th_arena *arena,
+                          th_published *published, th_error *error)
+{
+    th_config *config;
+    return config_import(host, folder, arena, published, &config, error);
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const char *const aliases[] = {"default", NULL};
+    static const th_format_table table = {
+        {TH_PLUGIN_HEADER(th_format_table, TH_PLUGIN_FORMAT), .name = "huggingface",
+         .summary = "A config.json and safetensors, as transformers reads them.",
+         .aliases = aliases},
+        .holds = holds,
+        .describe = describe,
+        .open = import_open,
+        .read = import_read,
+        .close = import_close,
+        .write = export_write,
+    };
+    return &table.plugin;
+}

@@ -1,0 +1,82 @@
+/* The safetensors files of a folder: one, or those that an index lists. */
+#include "huggingface.h"
+
+#include <fnmatch.h>
+#include <jansson.h>
+#include <string.h>
+
+#define INDEX_FILE WEIGHTS_FILE ".index.json"
+
+static th_status add(struct shards *shards, const char *path, th_arena *arena, th_error *error)
+{
+    for (int i = 0; i < shards->count; i++)
+        if (strcmp(shards->items[i].file.path, path) == 0)
+            return TH_OK;
+    struct shard *items = th_arena_grow(arena, shards->items, shards->count, sizeof *items);
+    if (!items)
+        return th_out_of_memory(error);
+    shards->items = items;
+    struct shard *shard = &items[shards->count++];
+    th_error problem = {0};
+    if (th_safetensors_open(&shard->file, path, &problem) != TH_OK)
+        return th_fail(error, problem.status,
+                       "%s; get the file again (in a git clone, with git lfs pull)",
+                       problem.message);
+    shard->used = th_arena_alloc(arena, (size_t)shard->file.tensor_count + 1);
+    return shard->used ? TH_OK : th_out_of_memory(error);
+}
+
+static th_status add_listed(struct shards *shards, const char *folder, const char *index,
+                            th_arena *arena, th_error *error)
+{
+    json_error_t problem;
+    json_t *root = json_load_file(index, 0, &problem), *map = json_object_get(root, "weight_map"),
+           *file;
+    th_status status = TH_OK;
+    if (json_object_size(map) == 0)
+        status = th_fail(error, TH_BAD_INPUT, "%s: %s; get the file again", index,
+                         root ? "has no weight_map" : problem.text);
+    const char *name;
+    json_object_foreach (map, name, file) {
+        if (status == TH_OK && !json_is_string(file))
+            status = th_fail(error, TH_BAD_INPUT, "%s: names no file for %s", index, name);
+        if (status == TH_OK)
+            status = add(shards, th_path_of("%s/%s", folder, json_string_value(file)).text, arena,
+                         error);
+    }
+    json_decref(root);
+    return status;
+}
+
+static th_status refuse(const char *folder, th_arena *arena, th_error *error)
+{
+    const char **names;
+    int count;
+    TH_TRY(th_list_folder(arena, folder, &names, &count, error));
+    for (int i = 0; i < count; i++)
+        if (fnmatch("@(pytorch_model*.bin|*.pt|*.pth|*.ckpt)", names[i], FNM_EXTMATCH) == 0)
+            return th_fail(
+                error, TH_BAD_INPUT,
+                "%s/%s: is a Python pickle, which trainhost does not read; load the model "
+                "in transformers and call save_pretrained, which writes " WEIGHTS_FILE,
+                folder, names[i]);
+    return th_fail(error, TH_NOT_FOUND,
+                   "%s: has no " WEIGHTS_FILE " and no " INDEX_FILE "; add the weights", folder);
+}
+
+th_status shards_open(struct shards *shards, const char *folder, th_arena *arena, th_error *error)
+{
+    th_path single = th_path_of("%s/" WEIGHTS_FILE, folder),
+            index = th_path_of("%s/" INDEX_FILE, folder);
+    *shards = (struct shards){0};
+    if (th_path_exists(single.text))
+        return add(shards, single.text, arena, error);
+    return th_path_exists(index.text) ? add_listed(shards, folder, index.text, arena, error)
+                                      : refuse(folder, arena, error);
+}
+
+void shards_close(struct shards *shards)
+{
+    while (shards->count > 0)
+        th_safetensors_close(&shards->items[--shards->count].file);
+}

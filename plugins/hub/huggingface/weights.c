@@ -1,0 +1,235 @@
+/* Our weights as their tensors: merged with LoRA, folded, joined, and written one at a time. */
+#include "huggingface.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/lora.h>
+
+/* One of their tensors. */
+struct target {
+    struct located from; /* the first of the modules that it joins */
+    int64_t rows, columns;
+    bool transposed;
+};
+
+struct writer {
+    const th_export *request;
+    const th_family *family;
+    const char *type;
+    th_safetensors content;
+    struct target *targets;
+    th_draft draft;
+};
+
+static const th_state *state_of(const struct writer *w, struct located at, int part,
+                                const char *leaf)
+{
+    const th_job *job = w->request->built.job;
+    int number = th_find_state(job, our_name(at.module + part, at.number, leaf).text);
+    return number < 0 ? NULL : job->states[number];
+}
+
+static th_fold fold_of(const struct writer *w, const th_module *module)
+{
+    return w->family->fold ? w->family->fold(w->family, w->request->built.model, module)
+                           : (th_fold){1, 1};
+}
+
+/* ---- The list of tensors */
+
+static void add_target(struct writer *w, struct located at, const char *name, int64_t columns)
+{
+    th_safetensors *content = &w->content;
+    struct target target = {at, 0, th_max(1, columns),
+                            at.module->flags & TH_MODULE_TRANSPOSED &&
+                                strcmp(at.leaf, "weight") == 0};
+    for (int part = 0; part < th_max(1, at.module->parts); part++)
+        target.rows +=
+            state_of(w, at, part, "weight")->shape.dims[0] * fold_of(w, at.module + part).repeats;
+    if (strcmp(at.leaf, TH_LORA_A) == 0)
+        target.rows = state_of(w, at, 0, TH_LORA_A)->shape.dims[0];
+    th_stored_tensor tensor = {th_arena_printf(&content->arena, "%s", name), w->type,
+                               !columns            ? TH_SHAPE(target.rows)
+                               : target.transposed ? TH_SHAPE(columns, target.rows)
+                                                   : TH_SHAPE(target.rows, columns)};
+    tensor.bytes = th_elements(tensor.shape) * (strcmp(w->type, "F32") == 0 ? 4 : 2);
+    if (content->tensor_count > 0)
+        tensor.offset = content->tensors[content->tensor_count - 1].offset +
+                        content->tensors[content->tensor_count - 1].bytes;
+    w->targets[content->tensor_count] = target;
+    content->tensors[content->tensor_count++] = tensor;
+}
+
+static bool has_bias(const th_module *module, const th_config *config)
+{
+    return module->bias && (!*module->bias || th_config_bool(config, module->bias));
+}
+
+static th_status list_state(struct writer *w, const th_state *state, const th_config *config,
+                            th_error *error)
+{
+    struct located at = locate(w->family, state);
+    if (!at.module || (strcmp(at.leaf, "bias") == 0 && !has_bias(at.module, config)))
+        return th_fail(error, TH_BAD_INPUT, "%s has no place for %s", w->family->architecture,
+                       state->name);
+    th_path module = their_module(w->family, at.module, at.number);
+    int64_t columns = state->shape.rank == 2 ? state->shape.dims[1] : 0;
+    if (at.module->part > 0 || strcmp(at.leaf, w->request->adapter ? TH_LORA_A : "weight") != 0)
+        return TH_OK;
+    if (w->request->adapter) {
+        add_target(w, at, th_path_of("base_model.model.%s.lora_A.weight", module.text).text,
+                   columns);
+        at.leaf = TH_LORA_B;
+        add_target(w, at, th_path_of("base_model.model.%s.lora_B.weight", module.text).text,
+                   state->shape.dims[0]);
+        return TH_OK;
+    }
+    add_target(w, at, th_path_of("%s.weight", module.text).text, columns);
+    at.leaf = "bias";
+    if (has_bias(at.module, config))
+        add_target(w, at, th_path_of("%s.bias", module.text).text, 0);
+    return TH_OK;
+}
+
+/* ---- Their values */
+
+/* A bias or an adapter that we lack is zeros. */
+static th_status read_state(const struct writer *w, const th_state *state, float *values,
+                            th_error *error)
+{
+    return state ? w->request->read(w->request->context, state, values, error) : TH_OK;
+}
+
+static void add_product(struct matrix sum, const float *restrict b, const float *restrict a,
+                        int64_t rank, float scale)
+{
+    for (int64_t row = 0; row < sum.rows; row++)
+        for (int64_t k = 0; k < rank; k++) {
+            float factor = scale * b[row * rank + k], *restrict to = sum.values + row * sum.columns;
+            for (int64_t column = 0; column < sum.columns; column++)
+                to[column] += factor * a[k * sum.columns + column];
+        }
+}
+
+static th_status merge_adapter(const struct writer *w, struct located at, int part,
+                               struct matrix weight, th_error *error)
+{
+    const th_state *a = state_of(w, at, 0, TH_LORA_A), *b = state_of(w, at, part, TH_LORA_B);
+    if (!b || strcmp(at.leaf, "weight") != 0)
+        return TH_OK;
+    float *values = calloc((size_t)(th_elements(a->shape) + th_elements(b->shape)), sizeof *values);
+    if (!values)
+        return th_out_of_memory(error);
+    float *b_values = values + th_elements(a->shape);
+    th_status status = read_state(w, a, values, error);
+    if (status == TH_OK)
+        status = read_state(w, b, b_values, error);
+    add_product(weight, b_values, values, a->shape.dims[0],
+                (float)th_lora_scale(th_config_get(w->request->built.params, "lora_params")));
+    free(values);
+    return status;
+}
+
+/* `m` has room for the repeats, which spread from the back. */
+static void apply_fold(struct matrix *m, th_fold fold, int64_t head_size)
+{
+    int64_t each = head_size * m->columns;
+    for (int64_t i = 0; fold.scale != 1 && i < m->rows * m->columns; i++)
+        m->values[i] = (float)(m->values[i] * fold.scale);
+    m->rows *= fold.repeats;
+    for (int64_t head = fold.repeats > 1 ? m->rows / head_size - 1 : 0; head > 0; head--)
+        memcpy(m->values + head * each, m->values + head / fold.repeats * each,
+               (size_t)each * sizeof(float));
+}
+
+static th_status compose(const struct writer *w, const struct target *target, float *values,
+                         th_error *error)
+{
+    struct located at = target->from;
+    int64_t head_size = w->request->built.info.head_size;
+    if (strcmp(at.leaf, TH_LORA_A) == 0)
+        return read_state(w, state_of(w, at, 0, at.leaf), values, error);
+    for (int part = 0; part < th_max(1, at.module->parts); part++) {
+        struct matrix m = {values, state_of(w, at, part, "weight")->shape.dims[0], target->columns};
+        TH_TRY(read_state(w, state_of(w, at, part, at.leaf), values, error));
+        TH_TRY(merge_adapter(w, at, part, m, error));
+        apply_fold(&m, fold_of(w, at.module + part), head_size);
+        if (at.module[part].flags & TH_MODULE_HALVES)
+            TH_TRY(reorder_heads(m, head_size, false, error));
+        values += m.rows * m.columns;
+    }
+    return TH_OK;
+}
+
+/* In place. False if a value is too large for the type. */
+static bool narrow(float *values, int64_t count, const char *type)
+{
+    bool half = strcmp(type, "F16") == 0, fits = true;
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t bits = half ? th_float_to_f16(values[i]) : th_float_to_bf16(values[i]);
+        fits &= !half || !isinf(th_f16_to_float(bits));
+        memcpy((char *)values + 2 * i, &bits, sizeof bits);
+    }
+    return fits;
+}
+
+static th_status write_tensor(struct writer *w, int number, th_error *error)
+{
+    const struct target *target = &w->targets[number];
+    const th_stored_tensor *tensor = &w->content.tensors[number];
+    int64_t count = target->rows * target->columns;
+    float *values = calloc((size_t)count * (target->transposed ? 2 : 1), sizeof *values);
+    if (!values)
+        return th_out_of_memory(error);
+    float *ours = target->transposed ? values + count : values;
+    th_status status = compose(w, target, ours, error);
+    if (target->transposed)
+        transpose((struct matrix){values, target->columns, target->rows}, ours, target->columns);
+    if (status == TH_OK && tensor->bytes < 4 * count && !narrow(values, count, w->type))
+        status = th_fail(error, TH_BAD_INPUT,
+                         "%s has values too large for float16; use --dtype bfloat16", tensor->name);
+    if (status == TH_OK &&
+        fwrite(values, 1, (size_t)tensor->bytes, w->draft.stream) != (size_t)tensor->bytes)
+        status = th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
+    free(values);
+    return status;
+}
+
+static th_status write_all(struct writer *w, const th_config *config, const char *path,
+                           th_error *error)
+{
+    const th_job *job = w->request->built.job;
+    size_t most = 2 * (size_t)job->state_count;
+    w->targets = th_arena_alloc(&w->content.arena, most * sizeof *w->targets);
+    w->content.tensors = th_arena_alloc(&w->content.arena, most * sizeof *w->content.tensors);
+    for (int i = 0; i < job->state_count && !w->content.arena.failed; i++)
+        if (th_is_weight(job->states[i]))
+            TH_TRY(list_state(w, job->states[i], config, error));
+    if (w->content.arena.failed)
+        return th_out_of_memory(error);
+    TH_TRY(th_make_folder(w->request->folder, error));
+    TH_TRY(th_draft_open(&w->draft, path, error));
+    th_status status = th_safetensors_write_header(&w->content, w->draft.stream, error);
+    for (int i = 0; status == TH_OK && i < w->content.tensor_count; i++)
+        status = write_tensor(w, i, error);
+    if (status == TH_OK)
+        return th_draft_commit(&w->draft, error);
+    th_draft_discard(&w->draft);
+    return status;
+}
+
+th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
+                        const char *path, th_error *error)
+{
+    th_metadata metadata[] = {{"format", "pt"}, {WRITER_KEY, th_version()}};
+    struct writer w = {request,
+                       family,
+                       strcmp(request->dtype, "float32") == 0   ? "F32"
+                       : strcmp(request->dtype, "float16") == 0 ? "F16"
+                                                                : "BF16",
+                       {.metadata_count = TH_COUNT(metadata), .metadata = metadata}};
+    th_status status = write_all(&w, config, path, error);
+    th_arena_free(&w.content.arena);
+    return status;
+}

@@ -1,0 +1,69 @@
+/* A family is one Hugging Face architecture, as tables: how its config.json and its tensors' names
+ * map to a model's. Import, export and LoRA's targets all come from these. */
+#ifndef TRAINHOST_FAMILY_H
+#define TRAINHOST_FAMILY_H
+
+#include <trainhost/config.h>
+#include <trainhost/files.h>
+
+struct th_model;
+
+/* A key of config.json. A table of them ends with a null `theirs`. */
+typedef struct th_setting {
+    const char *theirs;
+    const char *ours;     /* a key of `model`; null if the fallback is the one value implemented */
+    const char *fallback; /* their default, as YAML */
+} th_setting;
+
+enum {
+    TH_MODULE_TABLE =
+        1 << 0, /* its rows stand alone, so an import may cut them short or add to them */
+    TH_MODULE_TRANSPOSED = 1 << 1, /* they store [in, out] */
+    TH_MODULE_HALVES = 1 << 2, /* they pair the two halves of a head, where we pair neighbours */
+    TH_MODULE_UNPREFIXED = 1 << 3, /* it lies outside the family's prefix */
+    TH_MODULE_ESSENTIAL = 1 << 4,  /* files without it are refused */
+    TH_MODULE_BARE = 1 << 5        /* our weight has no "/weight" after its name */
+};
+
+/* A weight and its bias. A "#" stands for a layer's number. A table ends with a null `ours`. */
+typedef struct th_module {
+    const char *ours, *theirs; /* "block/#/attention/query", "layers.#.self_attn.q_proj" */
+    unsigned flags;
+    /* When their class has a bias: never if null, always if "", or else as this config key says. */
+    const char *bias;
+    int part, parts;  /* theirs joins the rows of this many of ours, listed in order; 0 for one */
+    const char *twin; /* ours, of the module that tie_word_embeddings makes the same */
+} th_module;
+
+/* What an export does to a module's weight and bias, so that their class needs no key for it. */
+typedef struct th_fold {
+    double scale;
+    int64_t repeats; /* of each head */
+} th_fold;
+
+typedef struct th_family {
+    const char *model_type, *architecture, *prefix; /* "llama", "LlamaForCausalLM", "model." */
+    const char *fixed; /* a YAML map of the model keys that their class has no choice in */
+    const th_setting *const *settings; /* each list of tables ends with a null */
+    const th_module *const *modules;
+
+    /* The rest may be null. These carry what no row can, and refuse by key what they cannot. Both
+     * come after the rows. `config` has the rows' fallbacks; `params` is a `model` section. */
+    void (*read)(const struct th_family *family, th_arena *arena, const th_config *config,
+                 th_config *params, th_error *error);
+    void (*write)(const struct th_family *family, const struct th_model *model,
+                  const th_config *params, th_arena *arena, th_config *config, th_error *error);
+    /* "a|b": the model keys that `write` answers for. An export refuses any other TH_KEY_IDENTITY
+     * key that is in no row, unless it has the fixed value or else its default. */
+    const char *written;
+    th_fold (*fold)(const struct th_family *family, const struct th_model *model,
+                    const th_module *module);
+} th_family;
+
+/* The row for one of our modules, such as "block/3/attention/query", or null. `number` gets the
+ * layer's. */
+TH_API const th_module *th_find_module(const th_family *family, const char *ours, int *number);
+/* A row's `ours` or `theirs`, with the number in place. */
+TH_API th_path th_module_name(const char *pattern, int number);
+
+#endif

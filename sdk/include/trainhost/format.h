@@ -1,0 +1,60 @@
+/* A format reads and writes the folders that models are published in. It maps names and layouts by
+ * the model's families, and knows no model itself. */
+#ifndef TRAINHOST_FORMAT_H
+#define TRAINHOST_FORMAT_H
+
+#include <trainhost/model.h>
+#include <trainhost/tokenizer.h>
+
+typedef struct th_import th_import; /* each plugin defines its own */
+
+/* What a folder holds. */
+typedef struct th_published {
+    const th_model_table *model;
+    const th_family *family;
+    th_config *params; /* a `model` section, with the plugin's name */
+} th_published;
+
+/* A model as it is built here. */
+typedef struct th_built {
+    const th_model_table *table;
+    const th_model *model;
+    th_model_info info;
+    const th_config *params; /* the checked `model` section */
+    const th_job *job;       /* its states include the weights */
+} th_built;
+
+typedef struct th_export {
+    th_built built;
+    const th_family *family;            /* the one that it was imported from, or null */
+    const th_open_tokenizer *tokenizer; /* or null */
+    const char *folder;
+    const char *dtype; /* float32, float16 or bfloat16 */
+    bool adapter;      /* write LoRA's adapters alone, not merged */
+    bool overwrite;    /* even a model that an export did not write */
+    /* Gives all of a weight's elements. */
+    th_status (*read)(void *context, const th_state *state, float *values, th_error *error);
+    void *context;
+} th_export;
+
+typedef struct th_format_table {
+    th_plugin plugin;
+
+    bool (*holds)(const char *folder);
+    /* Reads no weights. The result lives in the arena. */
+    th_status (*describe)(const th_host *host, const char *folder, th_arena *arena,
+                          th_published *published, th_error *error);
+    /* Matches the folder's tensors to the job's weights, and logs what is new and what is unused.
+     * With `whole`, a new weight is refused. Close even after a failure. */
+    th_status (*open)(const th_host *host, const char *folder, const th_built *built, bool whole,
+                      th_import **opened, th_error *error);
+    /* `values` has room for the weight. `filled` gets how many of its first elements the folder
+     * has. */
+    th_status (*read)(const th_import *opened, const th_state *state, float *values,
+                      int64_t *filled, th_error *error);
+    void (*close)(th_import *opened);
+    /* Refuses what the format cannot express before it writes anything. */
+    th_status (*write)(const th_host *host, const th_export *request, th_error *error);
+} th_format_table;
+
+#endif

@@ -1,0 +1,85 @@
+/* Choosing a chat's format, and what a checkpoint keeps of a tokenizer. */
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/data.h>
+#include <trainhost/files.h>
+
+static th_status keep_text(const th_host *host, const char *name, const char *text, th_error *error)
+{
+    return host->keep_asset(name, text, text ? strlen(text) : 0, error);
+}
+
+th_status th_use_tokenizer(const th_host *host, const th_data_request *request,
+                           char *model_defaults, th_error *error)
+{
+    const th_open_tokenizer *tokenizer = request->tokenizer;
+    snprintf(model_defaults, TH_MODEL_DEFAULTS_BYTES, "vocab_size: %lld",
+             (long long)tokenizer->info.vocab_size);
+    if (!request->training)
+        return TH_OK;
+    TH_TRY(keep_text(host, TH_TOKENIZER_ASSET, tokenizer->table->plugin.name, error));
+    TH_TRY(keep_text(host, TH_DEFINITION_ASSET,
+                     tokenizer->table->reads ? tokenizer->info.definition : NULL, error));
+    return keep_text(host, TH_SETTINGS_ASSET, tokenizer->info.settings, error);
+}
+
+static bool add_stop(json_t *settings, const th_tokenizer_info *info, int32_t stop)
+{
+    json_t *stops = json_array();
+    int failed = stop >= 0 ? json_array_append_new(stops, json_integer(stop)) : 0;
+    for (int i = 0; i < info->stop_count && json_array_size(stops) < TH_MAX_STOPS; i++)
+        if (info->stops[i] != stop)
+            failed |= json_array_append_new(stops, json_integer(info->stops[i]));
+    return json_object_set_new(settings, "stop_token_ids", stops) == 0 && !failed;
+}
+
+th_status th_keep_endings(const th_host *host, const th_data_request *request,
+                          const char *chat_template, int32_t stop, th_error *error)
+{
+    const th_tokenizer_info *info = &request->tokenizer->info;
+    if (!request->training)
+        return TH_OK;
+    json_t *settings = json_loads(info->settings ? info->settings : "{}", JSON_ALLOW_NUL, NULL);
+    bool sound = add_stop(settings, info, stop) &&
+                 (!chat_template ||
+                  json_object_set_new(settings, "chat_template", json_string(chat_template)) == 0);
+    char *text = sound ? json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    th_status status =
+        text ? keep_text(host, TH_SETTINGS_ASSET, text, error) : th_out_of_memory(error);
+    free(text);
+    json_decref(settings);
+    return status;
+}
+
+th_status th_choose_chat_format(th_arena *arena, const th_config *params,
+                                const th_open_tokenizer *tokenizer, th_chat_format *format,
+                                th_error *error)
+{
+    const th_tokenizer_info *info = &tokenizer->info;
+    const char *given = th_config_string(params, "chat_template");
+    *format = (th_chat_format){info->chat_template,
+                               th_arena_printf(arena, "the chat template of %s", tokenizer->origin),
+                               info->bos_token, info->eos_token};
+    if (!given)
+        return TH_OK;
+    bool written_out = strstr(given, "{{") || strstr(given, "{%");
+    format->origin = written_out ? "chat_template" : given;
+    format->source = written_out ? given : th_chat_built_in(given);
+    if (format->source && !written_out && info->begin >= 0 && info->bos_token &&
+        !strstr(format->source, info->bos_token))
+        format->source = th_arena_printf(arena, "{{ bos_token }}%s", format->source);
+    if (format->source)
+        return TH_OK;
+    if (!th_path_exists(given))
+        return th_config_fail(
+            error, params, "chat_template",
+            "%s is not a file; give " TH_CHAT_BUILT_INS ", a Jinja file or its text", given);
+    int64_t bytes;
+    TH_TRY(th_read_file(arena, given, &format->source, &bytes, error));
+    if (th_utf8_length(format->source, bytes) < bytes || (int64_t)strlen(format->source) < bytes)
+        return th_fail(error, TH_BAD_INPUT, "%s: is not UTF-8; convert it with iconv -t UTF-8",
+                       given);
+    format->source += strncmp(format->source, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    return TH_OK;
+}
