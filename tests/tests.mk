@@ -47,7 +47,8 @@ UNIT_TESTS = \
 	tests/unit/test_gradients \
 	tests/unit/test_graph \
 	tests/unit/test_kernels \
-	tests/unit/test_random
+	tests/unit/test_random \
+	tests/unit/test_tokenizer
 TESTS = $(UNIT_TESTS)
 
 check_PROGRAMS = $(UNIT_TESTS) tests/fetch

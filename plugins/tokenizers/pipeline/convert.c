@@ -1,0 +1,100 @@
+/* From GPT-2's two files to the tokenizer.json that means the same. */
+#include "pattern.h"
+#include "source.h"
+
+static th_status read_merges(struct reader *reader, const char *path, json_t *merges)
+{
+    const char *text;
+    TH_TRY(read_text(reader, path, &text));
+    for (int number = 1; *text; number++) {
+        struct span line = {text, (int64_t)strcspn(text, "\n")};
+        text += line.bytes + (text[line.bytes] == '\n');
+        line.bytes -= line.bytes && line.text[line.bytes - 1] == '\r';
+        if (!line.bytes || span_starts(line, span_of("#version")))
+            continue;
+        int64_t space = span_find(line, 0, span_of(" "));
+        if (space == 0 || space >= line.bytes - 1 ||
+            span_find(line, space + 1, span_of(" ")) < line.bytes)
+            return th_fail(reader->error, TH_BAD_INPUT,
+                           "%s:%d: expected two tokens with a space between; fetch the file again",
+                           path, number);
+        TH_TRY(check_memory(
+            reader, !json_array_append_new(merges, json_stringn(line.text, (size_t)line.bytes))));
+    }
+    return TH_OK;
+}
+
+static json_t *byte_level(bool prefixed, bool splits)
+{
+    return json_pack("{ss sb sb sb}", "type", "ByteLevel", "add_prefix_space", prefixed,
+                     "trim_offsets", true, "use_regex", splits);
+}
+
+static json_t *qwen2_pre_tokenizer(bool prefixed)
+{
+    return json_pack("{ss s[{ss s{ss} ss sb} o]}", "type", "Sequence", "pretokenizers", "type",
+                     "Split", "pattern", "Regex", QWEN2_WORDS, "behavior", "Isolated", "invert",
+                     false, byte_level(prefixed, false));
+}
+
+static json_t *skeleton(bool qwen2, bool prefixed)
+{
+    return json_pack("{ss s[] so so so s{ss s{} s[]}}", "version", "1.0", "added_tokens",
+                     "normalizer", qwen2 ? json_pack("{ss}", "type", "NFC") : json_null(),
+                     "pre_tokenizer",
+                     qwen2 ? qwen2_pre_tokenizer(prefixed) : byte_level(prefixed, true), "decoder",
+                     byte_level(true, true), "model", "type", "BPE", "vocab", "merges");
+}
+
+static json_t *template_item(const char *kind, const char *id, int type)
+{
+    return json_pack("{s{ss si}}", kind, "id", id, "type_id", type);
+}
+
+/* What add_bos_token asks for. The token is among the added ones by now. */
+static th_status add_template(struct reader *reader, struct source *source)
+{
+    const char *name = json_string_value(token_content(member(source->config, "bos_token")));
+    const json_t *added = member(source->definition, "added_tokens");
+    json_t *id = NULL;
+    name = name ? name : END_OF_TEXT;
+    for (size_t i = 0; i < json_array_size(added); i++)
+        if (strcmp(name_member(reader, json_array_get(added, i), "content"), name) == 0)
+            id = member(json_array_get(added, i), "id");
+    if (!id)
+        return refuse(reader, "add_bos_token is true, but there is no bos_token; name one");
+    json_t *template =
+        json_pack("{ss s[oo] s[oooo] s{s{ss s[O] s[s]}}}", "type", "TemplateProcessing", "single",
+                  template_item("SpecialToken", name, 0), template_item("Sequence", "A", 0), "pair",
+                  template_item("SpecialToken", name, 0), template_item("Sequence", "A", 0),
+                  template_item("SpecialToken", name, 1), template_item("Sequence", "B", 1),
+                  "special_tokens", name, "id", name, "ids", id, "tokens", name);
+    return check_memory(reader,
+                        !json_object_set_new(source->definition, "post_processor", template));
+}
+
+th_status convert_pair(struct reader *reader, const char *vocabulary_path, const char *merges_path,
+                       struct source *source)
+{
+    const char *class = name_member(reader, source->config, "tokenizer_class"), *text;
+    bool qwen2 = strncmp(class, "Qwen2", 5) == 0;
+    if (*class && !qwen2 && strncmp(class, "GPT2", 4) != 0)
+        return refuse(reader,
+                      "the tokenizer_class %s is not supported without a tokenizer.json; write "
+                      "one with save_pretrained in transformers",
+                      class);
+    source->definition =
+        skeleton(qwen2, flag_member(reader, source->config, "add_prefix_space", false));
+    TH_TRY(check_memory(reader, source->definition));
+    json_t *model = member(source->definition, "model"), *vocabulary = NULL;
+    TH_TRY(read_text(reader, vocabulary_path, &text));
+    th_status status = parse_json(reader, vocabulary_path, text, 0, &vocabulary);
+    json_object_set_new(model, "vocab", vocabulary); /* the key is there, so this needs no memory */
+    TH_TRY(status);
+    TH_TRY(read_merges(reader, merges_path, member(model, "merges")));
+    bool has_own_end = member(source->config, "eos_token") && !member(vocabulary, END_OF_TEXT);
+    TH_TRY(add_special_tokens(reader, source, has_own_end ? NULL : END_OF_TEXT));
+    return flag_member(reader, source->config, "add_bos_token", false)
+               ? add_template(reader, source)
+               : reader->status;
+}

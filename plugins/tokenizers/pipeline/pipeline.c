@@ -1,0 +1,199 @@
+/* Tokenizers that a tokenizer.json describes, with the ids of Hugging Face's `tokenizers`.
+ *
+ * A text passes through: raw added tokens, the normalizer, normalized added tokens, the
+ * pre-tokenizer, and the model. */
+#include "source.h"
+#include "stages.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+/* What one call needs. It is kept for the next, so that short texts gain from known words too. */
+struct worker {
+    const struct stages *stages;
+    struct workbench normalizing, splitting;
+    struct merger merger;
+    th_ids *ids;
+    pthread_t last_user;
+    struct worker *next;
+};
+
+struct pool {
+    pthread_mutex_t lock;
+    struct worker *idle;
+};
+
+struct th_tokenizer {
+    th_arena arena;
+    struct stages stages;
+    struct pool *pool;
+};
+
+static void worker_free(struct worker *worker)
+{
+    workbench_close(&worker->normalizing);
+    workbench_close(&worker->splitting);
+    merger_close(&worker->merger);
+    free(worker);
+}
+
+static struct worker *worker_create(const struct stages *stages)
+{
+    struct worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return NULL;
+    worker->stages = stages;
+    if (workbench_open(&worker->normalizing) && workbench_open(&worker->splitting) &&
+        merger_open(&worker->merger))
+        return worker;
+    worker_free(worker);
+    return NULL;
+}
+
+/* A thread prefers the worker that it had last, which is still in its core's cache. */
+static struct worker *borrow(const th_tokenizer *tokenizer)
+{
+    struct pool *pool = tokenizer->pool;
+    pthread_mutex_lock(&pool->lock);
+    struct worker **link = &pool->idle;
+    while (*link && (*link)->next && !pthread_equal((*link)->last_user, pthread_self()))
+        link = &(*link)->next;
+    struct worker *worker = *link;
+    if (worker)
+        *link = worker->next;
+    pthread_mutex_unlock(&pool->lock);
+    return worker ? worker : worker_create(&tokenizer->stages);
+}
+
+static void give_back(struct pool *pool, struct worker *worker)
+{
+    worker->last_user = pthread_self();
+    pthread_mutex_lock(&pool->lock);
+    worker->next = pool->idle;
+    pool->idle = worker;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* Adds the ids of the set's tokens, and leaves the text around them to `between`. */
+static th_status around_added(struct worker *worker, const struct added_set *set,
+                              struct piece piece,
+                              th_status (*between)(struct worker *, struct piece))
+{
+    for (struct added_match match = {0};;) {
+        int64_t done = match.end;
+        added_next(set, piece.span, &match);
+        if (match.start > done)
+            TH_TRY(between(worker, piece_part(piece, done, match.start)));
+        if (match.id < 0)
+            return TH_OK;
+        if (!th_ids_reserve(worker->ids, 1))
+            return th_out_of_memory(worker->splitting.error);
+        worker->ids->items[worker->ids->count++] = match.id;
+    }
+}
+
+static th_status encode_word(void *context, struct span word)
+{
+    struct worker *worker = context;
+    return bpe_encode(&worker->stages->bpe, &worker->merger, word, worker->ids,
+                      worker->splitting.error);
+}
+
+static th_status encode_normalized(struct worker *worker, struct piece piece)
+{
+    return pre_tokenize(&worker->stages->pre_tokenizer, &worker->splitting, piece,
+                        (struct word_sink){encode_word, worker});
+}
+
+static th_status encode_raw(struct worker *worker, struct piece piece)
+{
+    TH_TRY(normalize(&worker->stages->normalizer, &worker->normalizing, &piece));
+    return around_added(worker, &worker->stages->added.normalized, piece, encode_normalized);
+}
+
+static th_status encode(const th_tokenizer *tokenizer, const char *text, int64_t bytes,
+                        unsigned flags, th_ids *ids, th_error *error)
+{
+    struct piece whole = {{text, bytes}, .continues = flags & TH_TEXT_CONTINUES};
+    if (!bytes)
+        return TH_OK;
+    if (!whole.continues)
+        next_character(whole.span, &whole.head);
+    struct worker *worker = borrow(tokenizer);
+    if (!worker)
+        return th_out_of_memory(error);
+    worker->ids = ids;
+    worker->normalizing.error = worker->splitting.error = error;
+    th_status status = around_added(worker, &tokenizer->stages.added.raw, whole, encode_raw);
+    give_back(tokenizer->pool, worker);
+    return status;
+}
+
+static const char *decode(const th_tokenizer *tokenizer, int32_t id, int64_t *bytes)
+{
+    const struct stages *stages = &tokenizer->stages;
+    struct span text = id >= 0 && id < stages->vocabulary.size ? stages->decoded[id] : span_of("");
+    *bytes = text.bytes;
+    return text.text;
+}
+
+static void destroy(th_tokenizer *tokenizer)
+{
+    while (tokenizer->pool && tokenizer->pool->idle) {
+        struct worker *worker = tokenizer->pool->idle;
+        tokenizer->pool->idle = worker->next;
+        worker_free(worker);
+    }
+    steps_free(&tokenizer->stages.normalizer);
+    steps_free(&tokenizer->stages.pre_tokenizer);
+    th_arena_free(&tokenizer->arena);
+    free(tokenizer);
+}
+
+static th_status load(struct reader *reader, const th_tokenizer_source *from, struct source *source,
+                      th_tokenizer *tokenizer, th_tokenizer_info *info)
+{
+    if (!(tokenizer->pool = th_arena_alloc(reader->arena, sizeof *tokenizer->pool)))
+        return th_out_of_memory(reader->error);
+    *tokenizer->pool = (struct pool){PTHREAD_MUTEX_INITIALIZER};
+    TH_TRY(source_read(reader, from, source));
+    TH_TRY(stages_read(reader, source->definition, &tokenizer->stages));
+    TH_TRY(describe(reader, source, &tokenizer->stages.vocabulary, info));
+    if (from->definition && from->settings)
+        info->settings = keep_text(reader, span_of(from->settings)).text;
+    info->definition = source->text;
+    return source->text ? reader->status
+                        : print_json(reader, source->definition, &info->definition);
+}
+
+static th_status create(const th_host *host, const th_tokenizer_source *from,
+                        th_tokenizer **tokenizer, th_tokenizer_info *info, th_error *error)
+{
+    (void)host;
+    if (!(*tokenizer = calloc(1, sizeof **tokenizer)))
+        return th_out_of_memory(error);
+    struct reader reader = {&(*tokenizer)->arena, from->path ? from->path : "the tokenizer", error};
+    struct source source = {0};
+    th_status status = load(&reader, from, &source, *tokenizer, info);
+    json_decref(source.definition);
+    json_decref(source.config);
+    if (status != TH_OK) {
+        destroy(*tokenizer);
+        *tokenizer = NULL;
+    }
+    return status;
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const th_tokenizer_table table = {
+        {TH_PLUGIN_HEADER(th_tokenizer_table, TH_PLUGIN_TOKENIZER), .name = "pipeline",
+         .summary = "BPE from a tokenizer.json, or from GPT-2's two files."},
+        .create = create,
+        .destroy = destroy,
+        .encode = encode,
+        .decode = decode,
+        .reads = source_exists,
+    };
+    return &table.plugin;
+}

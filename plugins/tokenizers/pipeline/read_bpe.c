@@ -1,0 +1,107 @@
+/* From the model of a tokenizer.json to the tables of BPE. */
+#include "bpe.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Most strings are their own text, and need no copy. */
+static struct span text_of(struct reader *reader, const char *string)
+{
+    return strchr(string, '\1') ? read_string(reader, string) : span_of(string);
+}
+
+/* A merge is a list of two tokens, or one string with a space between them. */
+static bool read_pair(struct reader *reader, const json_t *entry, struct span pair[2])
+{
+    if (json_is_string(entry)) {
+        struct span both = text_of(reader, json_string_value(entry));
+        int64_t space = span_find(both, 0, span_of(" "));
+        pair[0] = span_part(both, 0, space);
+        pair[1] = span_part(both, th_min(space + 1, both.bytes), both.bytes);
+        return space < both.bytes && !memchr(pair[1].text, ' ', (size_t)pair[1].bytes);
+    }
+    for (size_t i = 0; i < 2; i++) {
+        const char *string = json_string_value(json_array_get(entry, i));
+        if (!string)
+            return false;
+        pair[i] = text_of(reader, string);
+    }
+    return json_array_size(entry) == 2;
+}
+
+static th_status add_merge(struct reader *reader, struct bpe *bpe, const json_t *entry,
+                           uint32_t rank, struct buffer *joined)
+{
+    struct span texts[3];
+    int32_t ids[3];
+    if (json_is_string(entry) && strncmp(json_string_value(entry), "#version", 8) == 0)
+        return TH_OK;
+    if (!read_pair(reader, entry, texts) || !texts[0].bytes || !texts[1].bytes)
+        return refuse(reader, "merge %u: expected two tokens", rank);
+    joined->bytes = 0;
+    buffer_add(joined, texts[0]);
+    buffer_add(joined, texts[1]);
+    TH_TRY(check_memory(reader, !joined->failed));
+    texts[2] = buffer_span(joined);
+    for (int i = 0; i < 3; i++)
+        if ((ids[i] = vocabulary_find(bpe->vocabulary, texts[i])) < 0)
+            return refuse(reader,
+                          "merge %u needs the token \"%.*s\", which the vocabulary lacks; take the "
+                          "merges and the vocabulary from one tokenizer",
+                          rank, SHOWN(texts[i]));
+    *bpe_slot(bpe, ids[0], ids[1]) = (struct merge){ids[0], ids[1], ids[2], rank};
+    if (bpe->cuts_at_marks && span_starts(texts[1], bpe->mark))
+        bpe->joins_mark[(unsigned char)texts[0].text[texts[0].bytes - 1]] = true;
+    return TH_OK;
+}
+
+static th_status read_merges(struct reader *reader, const json_t *list, struct bpe *bpe)
+{
+    struct buffer joined = {0};
+    bpe->mask = table_mask(json_array_size(list));
+    bpe->merges = th_arena_alloc(reader->arena, (bpe->mask + 1) * sizeof *bpe->merges);
+    check_memory(reader, bpe->merges);
+    for (uint32_t i = 0; i < json_array_size(list) && reader->status == TH_OK; i++)
+        add_merge(reader, bpe, json_array_get(list, i), i + 1, &joined);
+    free(joined.data);
+    return reader->status;
+}
+
+static void index_characters(struct bpe *bpe)
+{
+    for (int c = 0; c < COMMON_CHARACTERS; c++) {
+        char text[] = {(char)(c < 0x80 ? c : 0xC0 | c >> 6), (char)(0x80 | (c & 0x3F))};
+        bpe->character_ids[c] =
+            vocabulary_find(bpe->vocabulary, (struct span){text, c < 0x80 ? 1 : 2});
+    }
+    for (int byte = 0; byte < 256; byte++) {
+        char name[8];
+        snprintf(name, sizeof name, "<0x%02X>", byte);
+        bpe->byte_ids[byte] =
+            bpe->byte_fallback ? vocabulary_find(bpe->vocabulary, span_of(name)) : -1;
+    }
+}
+
+th_status bpe_read(struct reader *reader, const json_t *model, struct bpe *bpe)
+{
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    const json_t *dropout = member(model, "dropout");
+    const json_t *merges = typed_member(reader, model, "merges", JSON_ARRAY);
+    if (!merges)
+        return refuse(reader, "merges: is missing; fetch or export the tokenizer again");
+    if (dropout && (!json_is_number(dropout) || json_number_value(dropout) != 0))
+        return refuse(reader, "BPE's dropout is not supported; set it to null");
+    for (int i = 0; i < TH_COUNT(affixes); i++)
+        if (*name_member(reader, model, affixes[i]))
+            return refuse_feature(reader, "BPE option", affixes[i]);
+    if (member(model, "unk_token"))
+        bpe->unknown = text_member(reader, model, "unk_token");
+    bpe->size = bpe->vocabulary->size;
+    bpe->ignore_merges = flag_member(reader, model, "ignore_merges", false);
+    bpe->byte_fallback = flag_member(reader, model, "byte_fallback", false);
+    bpe->fuse_unknown = flag_member(reader, model, "fuse_unk", false);
+    bpe->cuts_at_marks = !bpe->ignore_merges && !bpe->spells_bytes && is_one_character(bpe->mark) &&
+                         vocabulary_find(bpe->vocabulary, bpe->mark) >= 0;
+    index_characters(bpe);
+    return read_merges(reader, merges, bpe);
+}

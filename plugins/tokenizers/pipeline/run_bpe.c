@@ -1,0 +1,230 @@
+/* From a word to its ids. A heap of pairs keeps a long word from taking quadratic time. */
+#include "bpe.h"
+
+#include <stdlib.h>
+
+#define XXH_INLINE_ALL /* the call would cost as much as the hash of a word */
+#include <xxhash.h>
+
+enum { KNOWN_WORDS = 1 << 16, KNOWN_BYTES = 30, KNOWN_IDS = 8 };
+
+/* A word has one place among these, and takes it from whichever was there. */
+struct known_word {
+    int32_t ids[KNOWN_IDS];
+    uint8_t count, bytes;
+    char text[KNOWN_BYTES];
+};
+
+struct symbol {
+    int32_t id, previous, next; /* -1 past either end */
+    int32_t result;             /* of merging with the next... */
+    uint32_t rank;              /* ...or 0 if it cannot, or has been merged into the previous */
+};
+
+struct word {
+    const struct bpe *bpe;
+    struct symbol *symbols;
+    int32_t count;
+    uint64_t *heap; /* rank, then place; it keeps pairs that have since changed */
+    int64_t pairs;
+};
+
+bool merger_open(struct merger *merger)
+{
+    *merger = (struct merger){calloc(KNOWN_WORDS, sizeof *merger->known)};
+    return merger->known;
+}
+
+void merger_close(struct merger *merger)
+{
+    free(merger->known);
+    free(merger->spelled.data);
+    free(merger->symbols.data);
+    free(merger->heap.data);
+}
+
+static int32_t token_id(const struct bpe *bpe, struct span text)
+{
+    int32_t id = vocabulary_find(bpe->vocabulary, text);
+    return id < bpe->size ? id : -1;
+}
+
+static int32_t character_id(const struct bpe *bpe, int32_t character, struct span text)
+{
+    return character < COMMON_CHARACTERS ? bpe->character_ids[character] : token_id(bpe, text);
+}
+
+static void add_symbol(struct word *word, int32_t id)
+{
+    word->symbols[word->count] = (struct symbol){id, word->count - 1, word->count + 1};
+    word->count++;
+}
+
+static bool add_bytes(struct word *word, struct span character)
+{
+    for (int64_t i = 0; i < character.bytes; i++)
+        if (word->bpe->byte_ids[(unsigned char)character.text[i]] < 0)
+            return false;
+    for (int64_t i = 0; i < character.bytes; i++)
+        add_symbol(word, word->bpe->byte_ids[(unsigned char)character.text[i]]);
+    return true;
+}
+
+/* As in `tokenizers`, an unknown token waits, even behind characters that fall back to bytes. */
+static th_status add_characters(struct word *word, struct span text, th_error *error)
+{
+    const struct bpe *bpe = word->bpe;
+    int32_t waiting = -1;
+    for (int64_t at = 0, start = 0; at < text.bytes; start = at) {
+        int32_t character = next_character(text, &at);
+        int32_t id = character_id(bpe, character, span_part(text, start, at));
+        if (id < 0 && (add_bytes(word, span_part(text, start, at)) || !bpe->unknown.text))
+            continue;
+        if (waiting >= 0 && (id >= 0 || !bpe->fuse_unknown))
+            add_symbol(word, waiting);
+        waiting = -1;
+        if (id >= 0)
+            add_symbol(word, id);
+        else if ((waiting = token_id(bpe, bpe->unknown)) < 0)
+            return th_fail(error, TH_BAD_INPUT,
+                           "the tokenizer's vocabulary has neither U+%04X nor its unk_token, %.*s; "
+                           "add one of them",
+                           character, SHOWN(bpe->unknown));
+    }
+    if (waiting >= 0)
+        add_symbol(word, waiting);
+    if (word->count)
+        word->symbols[word->count - 1].next = -1;
+    return TH_OK;
+}
+
+static void push(struct word *word, uint64_t pair)
+{
+    int64_t at = word->pairs++;
+    for (; at > 0 && word->heap[(at - 1) / 2] > pair; at = (at - 1) / 2)
+        word->heap[at] = word->heap[(at - 1) / 2];
+    word->heap[at] = pair;
+}
+
+static uint64_t pop(struct word *word)
+{
+    uint64_t *heap = word->heap, least = heap[0], last = heap[--word->pairs];
+    int64_t at = 0;
+    for (int64_t child = 1; child < word->pairs; at = child, child = 2 * at + 1) {
+        child += heap[child + 1] < heap[child];
+        if (last <= heap[child])
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = last;
+    return least;
+}
+
+static void offer_pair(struct word *word, int32_t place)
+{
+    struct symbol *left = &word->symbols[place];
+    left->rank = 0;
+    if (left->next < 0)
+        return;
+    const struct merge *merge = bpe_slot(word->bpe, left->id, word->symbols[left->next].id);
+    left->result = merge->result;
+    if ((left->rank = merge->rank))
+        push(word, (uint64_t)merge->rank << 32 | (uint32_t)place);
+}
+
+static void merge_all(struct word *word)
+{
+    for (int32_t place = 0; place < word->count; place++)
+        offer_pair(word, place);
+    while (word->pairs) {
+        uint64_t pair = pop(word);
+        int32_t place = (int32_t)(pair & INT32_MAX);
+        struct symbol *left = &word->symbols[place];
+        if (left->rank != pair >> 32)
+            continue;
+        struct symbol *right = &word->symbols[left->next];
+        right->rank = 0;
+        left->id = left->result;
+        if ((left->next = right->next) >= 0)
+            word->symbols[left->next].previous = place;
+        if (left->previous >= 0)
+            offer_pair(word, left->previous);
+        offer_pair(word, place);
+    }
+}
+
+static th_status encode_new(const struct bpe *bpe, struct merger *merger, struct span text,
+                            th_ids *ids, th_error *error)
+{
+    if (bpe->spells_bytes) {
+        merger->spelled = (struct buffer){merger->spelled.data, 0, merger->spelled.capacity};
+        add_byte_characters(&merger->spelled, text);
+        text = buffer_span(&merger->spelled);
+    }
+    if (text.bytes >= INT32_MAX)
+        return th_fail(error, TH_BAD_INPUT, "the text has a word of over 2 GiB; break it up");
+    /* There are at most as many symbols as bytes. A merge takes one pair and offers two. */
+    struct word word = {
+        bpe, buffer_room(&merger->symbols, text.bytes * (int64_t)sizeof *word.symbols),
+        .heap = buffer_room(&merger->heap, 2 * text.bytes * (int64_t)sizeof(uint64_t))};
+    if (merger->spelled.failed || !word.symbols || !word.heap || !th_ids_reserve(ids, text.bytes))
+        return th_out_of_memory(error);
+    int32_t whole = bpe->ignore_merges ? token_id(bpe, text) : -1;
+    if (whole >= 0) {
+        ids->items[ids->count++] = whole;
+        return TH_OK;
+    }
+    TH_TRY(add_characters(&word, text, error));
+    merge_all(&word);
+    for (int32_t place = word.count ? 0 : -1; place >= 0; place = word.symbols[place].next)
+        ids->items[ids->count++] = word.symbols[place].id;
+    return TH_OK;
+}
+
+static th_status encode_word(const struct bpe *bpe, struct merger *merger, struct span text,
+                             th_ids *ids, th_error *error)
+{
+    if (text.bytes > KNOWN_BYTES)
+        return encode_new(bpe, merger, text, ids, error);
+    if (ids->count + KNOWN_IDS > ids->capacity && !th_ids_reserve(ids, KNOWN_IDS))
+        return th_out_of_memory(error);
+    struct known_word *known =
+        &merger->known[XXH3_64bits(text.text, (size_t)text.bytes) % KNOWN_WORDS];
+    int64_t first = ids->count;
+    if (span_equals((struct span){known->text, known->bytes}, text)) {
+        memcpy(ids->items + first, known->ids, sizeof known->ids);
+        ids->count += known->count;
+        return TH_OK;
+    }
+    TH_TRY(encode_new(bpe, merger, text, ids, error));
+    if (ids->count - first <= KNOWN_IDS) {
+        known->count = (uint8_t)(ids->count - first);
+        known->bytes = (uint8_t)text.bytes;
+        memcpy(known->ids, ids->items + first, known->count * sizeof *known->ids);
+        memcpy(known->text, text.text, known->bytes);
+    }
+    return TH_OK;
+}
+
+/* No merge crosses to the mark at `at`, if the character before is a token that none joins to. */
+static bool can_cut(const struct bpe *bpe, struct span word, int64_t at)
+{
+    int64_t start = at;
+    int32_t before = previous_character(word, &start);
+    return !bpe->joins_mark[(unsigned char)word.text[at - 1]] &&
+           character_id(bpe, before, span_part(word, start, at)) >= 0;
+}
+
+/* Llama 2 and Mistral take a whole text as one word. Its parts are short enough to remember. */
+th_status bpe_encode(const struct bpe *bpe, struct merger *merger, struct span word, th_ids *ids,
+                     th_error *error)
+{
+    int64_t done = 0;
+    if (bpe->cuts_at_marks)
+        for (int64_t at = 1; (at = span_find(word, at, bpe->mark)) < word.bytes; at++)
+            if (can_cut(bpe, word, at)) {
+                TH_TRY(encode_word(bpe, merger, span_part(word, done, at), ids, error));
+                done = at;
+            }
+    return encode_word(bpe, merger, span_part(word, done, word.bytes), ids, error);
+}

@@ -1,0 +1,36 @@
+/* From a tokenizer's files, in any layout, to one definition and one config. */
+#ifndef PIPELINE_SOURCE_H
+#define PIPELINE_SOURCE_H
+
+#include "vocabulary.h"
+
+#include <trainhost/tokenizer.h>
+
+#define END_OF_TEXT "<|endoftext|>"
+#define STOPS_KEY "stop_token_ids"
+
+/* Starts zeroed. The owner releases both trees, even after a failure. */
+struct source {
+    json_t *definition; /* a tokenizer.json */
+    const char *text;   /* the definition as it was read, or null if it has since changed */
+    json_t *config;     /* a tokenizer_config.json, with what its neighbours add; or null */
+};
+
+bool source_exists(const char *path);
+th_status source_read(struct reader *reader, const th_tokenizer_source *from,
+                      struct source *source);
+
+/* Makes the definition from GPT-2's two files and the config. */
+th_status convert_pair(struct reader *reader, const char *vocabulary_path, const char *merges_path,
+                       struct source *source);
+
+/* Gives the definition the tokens that only the config has, and then `last` unless it is null. */
+th_status add_special_tokens(struct reader *reader, struct source *source, const char *last);
+/* The text of a token that a config gives as a string or as an object, or null. */
+json_t *token_content(json_t *token);
+
+/* Fills all of the info but the definition. */
+th_status describe(struct reader *reader, const struct source *source,
+                   const struct vocabulary *vocabulary, th_tokenizer_info *info);
+
+#endif

@@ -1,0 +1,19 @@
+/* All that a definition says of encoding and decoding. It does not change once it is read. */
+#ifndef PIPELINE_STAGES_H
+#define PIPELINE_STAGES_H
+
+#include "added.h"
+#include "bpe.h"
+
+/* Starts zeroed. Its memory is the reader's arena, but for the steps. */
+struct stages {
+    struct added_tokens added;
+    struct steps normalizer, pre_tokenizer;
+    struct vocabulary vocabulary;
+    struct bpe bpe;
+    struct span *decoded; /* by id */
+};
+
+th_status stages_read(struct reader *reader, const json_t *definition, struct stages *stages);
+
+#endif

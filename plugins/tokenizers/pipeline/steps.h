@@ -1,0 +1,69 @@
+/* The normalizer and the pre-tokenizer. Each is a list of steps that rewrite a text or split it. */
+#ifndef PIPELINE_STEPS_H
+#define PIPELINE_STEPS_H
+
+#include "pattern.h"
+
+/* Part of the text that is being encoded. */
+struct piece {
+    struct span span;
+    int64_t head;   /* how many of its bytes came from the text's very first character */
+    bool continues; /* it starts where an earlier text stopped */
+};
+
+static inline struct piece piece_part(struct piece whole, int64_t start, int64_t end)
+{
+    return (struct piece){span_part(whole.span, start, end),
+                          th_max(0, th_min(whole.head, end) - start), whole.continues && !start};
+}
+
+enum step_kind { NORMAL_FORM, LOWERCASE, STRIP, PREFIX, REPLACE, SPELL_BYTES, SPLIT };
+enum behavior { REMOVED, ISOLATED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS, BEHAVIORS };
+
+struct step {
+    enum step_kind kind;
+    bool composed, compatible;       /* NORMAL_FORM */
+    bool left, right;                /* STRIP */
+    bool unless_present, first_only; /* PREFIX */
+    struct span text;                /* PREFIX and REPLACE */
+    struct pattern pattern;          /* REPLACE and SPLIT */
+    enum behavior behavior;          /* SPLIT */
+    bool invert;
+};
+
+enum { MAX_STEPS = 32 };
+
+/* Starts zeroed. */
+struct steps {
+    int count;
+    struct step items[MAX_STEPS];
+};
+
+/* `description` may be null. Free the steps even after a failure. */
+th_status read_normalizer(struct reader *reader, const json_t *description, struct steps *steps);
+th_status read_pre_tokenizer(struct reader *reader, const json_t *description, struct steps *steps);
+void steps_free(struct steps *steps);
+
+/* What one thread needs to run steps. Each step of a list writes to a buffer of its own. */
+struct workbench {
+    struct matcher matcher;
+    struct buffer buffers[MAX_STEPS];
+    th_error *error;
+};
+
+bool workbench_open(struct workbench *bench);
+void workbench_close(struct workbench *bench);
+
+/* The result lasts until the bench is next used. */
+th_status normalize(const struct steps *steps, struct workbench *bench, struct piece *piece);
+
+struct word_sink {
+    th_status (*take)(void *context, struct span word);
+    void *context;
+};
+
+/* Gives the sink each word in turn. None is empty. */
+th_status pre_tokenize(const struct steps *steps, struct workbench *bench, struct piece piece,
+                       struct word_sink sink);
+
+#endif

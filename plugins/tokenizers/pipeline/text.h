@@ -1,0 +1,71 @@
+/* Runs of bytes, and what the stages know of Unicode. All text here is valid UTF-8. */
+#ifndef PIPELINE_TEXT_H
+#define PIPELINE_TEXT_H
+
+#include <string.h>
+#include <trainhost/base.h>
+
+struct span {
+    const char *text;
+    int64_t bytes;
+};
+
+/* For printf's %.*s. */
+#define SHOWN(span) (int)th_min((span).bytes, 200), (span).text
+
+static inline struct span span_of(const char *text)
+{
+    return (struct span){text, (int64_t)strlen(text)};
+}
+
+static inline struct span span_part(struct span whole, int64_t start, int64_t end)
+{
+    return (struct span){whole.text + start, end - start};
+}
+
+static inline bool span_starts(struct span whole, struct span start)
+{
+    return whole.bytes >= start.bytes && !memcmp(whole.text, start.text, (size_t)start.bytes);
+}
+
+static inline bool span_equals(struct span a, struct span b)
+{
+    return a.bytes == b.bytes && span_starts(a, b);
+}
+
+/* Where `wanted`, which is not empty, is next found; or the length of the whole. */
+int64_t span_find(struct span whole, int64_t from, struct span wanted);
+
+/* Starts zeroed; the owner frees `data`. */
+struct buffer {
+    char *data;
+    int64_t bytes, capacity;
+    bool failed; /* memory ran out; lets a caller check once, at the end */
+};
+
+/* Makes room after the last byte, and returns it or null. */
+void *buffer_room(struct buffer *buffer, int64_t bytes);
+void buffer_add(struct buffer *buffer, struct span more);
+
+static inline struct span buffer_span(const struct buffer *buffer)
+{
+    return (struct span){buffer->data ? buffer->data : "", buffer->bytes};
+}
+
+/* Each returns the character after or before `*at`, and steps over it. */
+int32_t next_character(struct span text, int64_t *at);
+int32_t previous_character(struct span text, int64_t *at);
+
+bool is_one_character(struct span text);
+int64_t leading_space(struct span text);
+int64_t trailing_space(struct span text);
+bool is_word_character(int32_t character);
+
+void add_lowercase(struct buffer *out, struct span text);
+void add_normal_form(struct buffer *out, struct span text, bool composed, bool compatible);
+
+/* A byte-level vocabulary spells each byte as one printable character. */
+void add_byte_characters(struct buffer *out, struct span bytes);
+int byte_of_character(int32_t character); /* or -1 */
+
+#endif

@@ -1,0 +1,31 @@
+/* Tokens by text and by id. Its memory is the reader's arena. */
+#ifndef PIPELINE_VOCABULARY_H
+#define PIPELINE_VOCABULARY_H
+
+#include "reader.h"
+
+struct vocabulary {
+    int32_t size;       /* the largest id plus 1 */
+    struct span *texts; /* by id; an unused id's is null */
+    int32_t *slots;     /* a hash table of ids plus 1 */
+    uint64_t mask;
+};
+
+/* Starts with the model's tokens, and leaves room for `extra` more. */
+th_status vocabulary_read(struct reader *reader, json_t *tokens, size_t extra,
+                          struct vocabulary *vocabulary);
+th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, struct span text,
+                         int32_t id);
+/* -1 if it has none. */
+int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text);
+
+/* The mask of a hash table that holds this many and is at most half full. */
+static inline uint64_t table_mask(size_t count)
+{
+    uint64_t mask = 1;
+    while (mask < 2 * count)
+        mask = 2 * mask + 1;
+    return mask;
+}
+
+#endif
