@@ -2,6 +2,7 @@
 #ifndef PIPELINE_BPE_H
 #define PIPELINE_BPE_H
 
+#include "known.h"
 #include "vocabulary.h"
 
 #include <trainhost/tokenizer.h>
@@ -37,7 +38,7 @@ th_status bpe_read(struct reader *reader, const json_t *model, struct bpe *bpe);
 static inline struct merge *bpe_slot(const struct bpe *bpe, int32_t left, int32_t right)
 {
     uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
-    for (uint64_t hash = pair * 0x9E3779B97F4A7C15 >> 32;; hash++) {
+    for (uint64_t hash = mix(pair);; hash++) {
         struct merge *slot = &bpe->merges[hash & bpe->mask];
         if (!slot->rank || (slot->left == left && slot->right == right))
             return slot;
@@ -46,7 +47,7 @@ static inline struct merge *bpe_slot(const struct bpe *bpe, int32_t left, int32_
 
 /* What one thread needs for encoding, and the words that it remembers. */
 struct merger {
-    struct known_word *known;
+    struct known_words *known;
     struct buffer spelled, symbols, heap;
 };
 

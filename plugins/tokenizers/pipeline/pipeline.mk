@@ -8,6 +8,8 @@ plugins_tokenizer_pipeline_la_SOURCES = \
 	plugins/tokenizers/pipeline/convert.c \
 	plugins/tokenizers/pipeline/describe.c \
 	plugins/tokenizers/pipeline/dialect.c \
+	plugins/tokenizers/pipeline/known.c \
+	plugins/tokenizers/pipeline/known.h \
 	plugins/tokenizers/pipeline/pattern.c \
 	plugins/tokenizers/pipeline/pattern.h \
 	plugins/tokenizers/pipeline/pipeline.c \

@@ -3,18 +3,6 @@
 
 #include <stdlib.h>
 
-#define XXH_INLINE_ALL /* the call would cost as much as the hash of a word */
-#include <xxhash.h>
-
-enum { KNOWN_WORDS = 1 << 16, KNOWN_BYTES = 30, KNOWN_IDS = 8 };
-
-/* A word has one place among these, and takes it from whichever was there. */
-struct known_word {
-    int32_t ids[KNOWN_IDS];
-    uint8_t count, bytes;
-    char text[KNOWN_BYTES];
-};
-
 struct symbol {
     int32_t id, previous, next; /* -1 past either end */
     int32_t result;             /* of merging with the next... */
@@ -31,7 +19,7 @@ struct word {
 
 bool merger_open(struct merger *merger)
 {
-    *merger = (struct merger){calloc(KNOWN_WORDS, sizeof *merger->known)};
+    *merger = (struct merger){known_create()};
     return merger->known;
 }
 
@@ -184,25 +172,17 @@ static th_status encode_new(const struct bpe *bpe, struct merger *merger, struct
 static th_status encode_word(const struct bpe *bpe, struct merger *merger, struct span text,
                              th_ids *ids, th_error *error)
 {
-    if (text.bytes > KNOWN_BYTES)
-        return encode_new(bpe, merger, text, ids, error);
-    if (ids->count + KNOWN_IDS > ids->capacity && !th_ids_reserve(ids, KNOWN_IDS))
-        return th_out_of_memory(error);
-    struct known_word *known =
-        &merger->known[XXH3_64bits(text.text, (size_t)text.bytes) % KNOWN_WORDS];
-    int64_t first = ids->count;
-    if (span_equals((struct span){known->text, known->bytes}, text)) {
-        memcpy(ids->items + first, known->ids, sizeof known->ids);
-        ids->count += known->count;
+    int64_t first = ids->count, count;
+    const int32_t *known = known_find(merger->known, text, &count);
+    if (!known) {
+        TH_TRY(encode_new(bpe, merger, text, ids, error));
+        known_add(merger->known, text, ids->items + first, ids->count - first);
         return TH_OK;
     }
-    TH_TRY(encode_new(bpe, merger, text, ids, error));
-    if (ids->count - first <= KNOWN_IDS) {
-        known->count = (uint8_t)(ids->count - first);
-        known->bytes = (uint8_t)text.bytes;
-        memcpy(known->ids, ids->items + first, known->count * sizeof *known->ids);
-        memcpy(known->text, text.text, known->bytes);
-    }
+    if (first + count > ids->capacity && !th_ids_reserve(ids, count))
+        return th_out_of_memory(error);
+    for (int64_t i = 0; i < count; i++)
+        ids->items[ids->count++] = known[i];
     return TH_OK;
 }
 

@@ -33,6 +33,13 @@ static inline bool span_equals(struct span a, struct span b)
     return a.bytes == b.bytes && span_starts(a, b);
 }
 
+/* A quick hash of a number. */
+static inline uint64_t mix(uint64_t value)
+{
+    value = (value ^ value >> 32) * 0x9E3779B97F4A7C15;
+    return value ^ value >> 32;
+}
+
 /* Where `wanted`, which is not empty, is next found; or the length of the whole. */
 int64_t span_find(struct span whole, int64_t from, struct span wanted);
 
