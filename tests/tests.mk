@@ -50,6 +50,7 @@ UNIT_TESTS = \
 	tests/unit/test_random \
 	tests/unit/test_tokenizer
 TESTS = $(UNIT_TESTS)
+tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
 
 check_PROGRAMS = $(UNIT_TESTS) tests/fetch
 tests_fetch_SOURCES = tests/fixtures/fetch.c
