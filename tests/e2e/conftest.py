@@ -1,4 +1,6 @@
 import itertools
+import os
+from pathlib import Path
 
 import pytest
 
@@ -12,3 +14,11 @@ def job(tmp_path):
     """Makes jobs, each in a folder of its own."""
     numbers = itertools.count()
     return lambda params=GPT, **changes: Job(tmp_path / f"job {next(numbers)}", params, **changes)
+
+
+@pytest.fixture(autouse=True)
+def own_token_cache(tmp_path, monkeypatch):
+    """No test writes to the user's cache. Downloaded models are shared, as they are large."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(home)))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
