@@ -13,6 +13,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
@@ -44,10 +45,11 @@ def time_trainhost(program: Path, tokenizer: Path, text: bytes) -> Result:
 
 
 def time_tokenizers(path: Path, text: str) -> Result:
+    library: Any = tokenizers  # its releases differ in their types
     start = time.process_time()
-    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    tokenizer = library.Tokenizer.from_file(str(path))
     if hasattr(tokenizer, "compile"):  # from 1.0 on
-        tokenizers.set_max_threads(1)
+        library.set_max_threads(1)
         encode = tokenizer.compile().encode
         loaded = time.process_time()
         encoding = encode(text, add_special_tokens=False)

@@ -223,6 +223,12 @@ def test_very_long_words_and_runs_of_space_agree(tmp_path, family):
     assert_agrees(tmp_path, FAMILIES[family](), text)
 
 
+def test_more_distinct_words_than_are_remembered_agree(tmp_path):
+    dice = random.Random(4)
+    words = ["".join(dice.choices("etaoinsh", k=dice.randrange(1, 20))) for _ in range(250_000)]
+    assert_agrees(tmp_path, FAMILIES["gpt2"](), " ".join(words + words[:1000]))
+
+
 def test_a_repeated_group_outgrows_the_first_stack(tmp_path):
     described = definition("words", split("(?:th|e|t)+"))
     assert_agrees(tmp_path, described, "the" * 50_000 + " end")
@@ -230,7 +236,7 @@ def test_a_repeated_group_outgrows_the_first_stack(tmp_path):
 
 REGEXES = [r"\s+", r"\S\S", r"[^\S\n]", r"\p{Lu}|\d", "e*", "^.|.$", "(?i:t|'s)", r"[]\x41-\x{5A}]"]
 BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
-CONTENTS = ["the", "th", "The", " the", "he ", "<s>", "<s>>", "é", "ﬁ", "a b", "\0\x01", "_"]
+CONTENTS = ["the", "The", " the", "he ", "th", "<s>", "<s>>", "é", "ﬁ", "a b", "\0\x01", "_"]
 
 
 def random_normalizer(dice):
@@ -263,8 +269,8 @@ def random_definition(dice):
     def flags(*names):
         return {name: dice.random() < 0.4 for name in names}
 
-    # Two tokens must not normalize to one text.
-    contents = dice.sample([c for c in CONTENTS if c != dice.choice(["the", "The"])], 4)
+    # `tokenizers` refuses two tokens that normalize to one text.
+    contents = [dice.choice(CONTENTS[:4]), *dice.sample(CONTENTS[4:], 3)]
     return definition(
         dice.choice(["words", "lines"]),
         pre_tokenizers(*(random_pre_tokenizer(dice) for _ in range(dice.randrange(4)))),

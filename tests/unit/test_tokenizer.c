@@ -48,25 +48,28 @@ static th_open_tokenizer create(const th_tokenizer_table *table, th_tokenizer_so
     return opened;
 }
 
-/* `files` is names and contents in turn, and then null. */
-static th_open_tokenizer from_files(const char *const *files)
+/* Takes names and contents in turn, and then null. */
+static th_open_tokenizer from_files(const char *name, ...)
 {
     static int folders;
     th_error error = {0};
     th_path folder = th_path_of("%s/%d", root, folders++);
     require_ok(th_make_folder(folder.text, &error), error);
     assert_false(pipeline->reads(folder.text));
-    for (; *files; files += 2) {
-        FILE *file = fopen(th_path_of("%s/%s", folder.text, files[0]).text, "w");
-        require(file, "cannot create %s", files[0]);
-        fputs(quoted(files[1]).text, file);
+    va_list rest;
+    va_start(rest, name);
+    for (; name; name = va_arg(rest, const char *)) {
+        FILE *file = fopen(th_path_of("%s/%s", folder.text, name).text, "w");
+        require(file, "cannot create %s", name);
+        fputs(quoted(va_arg(rest, const char *)).text, file);
         fclose(file);
     }
+    va_end(rest);
     assert_true(pipeline->reads(folder.text));
     return create(pipeline, (th_tokenizer_source){folder.text});
 }
 
-#define FROM_FILES(...) from_files((const char *[]){__VA_ARGS__, NULL})
+#define FROM_FILES(...) from_files(__VA_ARGS__, NULL)
 
 static th_path listed(const int32_t *ids, int64_t count)
 {
