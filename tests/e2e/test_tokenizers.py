@@ -1,6 +1,5 @@
 """Token ids against those of Hugging Face's `tokenizers`."""
 
-import collections
 import functools
 import itertools
 import json
@@ -16,7 +15,6 @@ import tokenizers
 from harness import ROOT, TRAINHOST
 
 SHARED = Path(os.environ.get("TRAINHOST_SHARED", ROOT.parent / "shared")) / "data"
-COMPILES = hasattr(tokenizers.Tokenizer, "compile")  # from 1.0 on
 END = "<|endoftext|>"
 QWEN2_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -68,37 +66,21 @@ def token(content, **flags):
     return {"content": content, "special": True} | plain | flags
 
 
-def byte_alphabet():
-    printable = [chr(c) for c in range(33, 256) if chr(c).isprintable()]
-    spare = map(chr, itertools.count(256))
-    return [chr(byte) if chr(byte) in printable else next(spare) for byte in range(256)]
-
-
 @functools.cache
 def trained(style):
-    """Tokens and merges, by the textbook's method; `tokenizers` 1.0 has no trainer."""
-    text = "".join(WORDS[:400]) + "".join(PITFALLS[:-8]) * 2
+    """Tokens and merges. With "bytes" and "lines" they cross words, so a wrong split shows."""
+    text = "".join(WORDS) + "".join(PITFALLS[:-8]) * 9
+    tokenizer, stages = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.pre_tokenizers
     if style == "bytes":
-        tokens = byte_alphabet()
-        words = [
-            "".join(tokens[b] for b in word.encode()) for word in re.findall(r".{1,9}", text, re.S)
-        ]
+        tokenizer.pre_tokenizer = stages.ByteLevel(add_prefix_space=False, use_regex=False)
+        start = {"initial_alphabet": stages.ByteLevel.alphabet()}
     else:
-        text = text.replace(" ", "▁")
-        tokens = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *sorted(set(text))]
-        words = re.findall("▁*[^▁]+" if style == "words" else ".{1,9}", text, re.S)
-    words, merges = [list(word) for word in words], []
-    for _ in range(250):
-        counts = collections.Counter(pair for word in words for pair in itertools.pairwise(word))
-        if not counts:
-            break
-        left, right = max(counts, key=counts.get)
-        merges.append([left, right])
-        for word in words:
-            for i in range(len(word) - 1):
-                if word[i : i + 2] == [left, right]:
-                    word[i : i + 2] = [left + right]
-    return list(dict.fromkeys(tokens + ["".join(pair) for pair in merges])), merges
+        tokenizer.pre_tokenizer = stages.Metaspace(split=style == "words")
+        start = {"special_tokens": ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]}
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=900, show_progress=False, **start)
+    tokenizer.train_from_iterator(re.findall(".{1,9}", text, re.S), trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    return list(model["vocab"]), model["merges"]
 
 
 def definition(style, pre_tokenizer=None, normalizer=None, added=None, lacks=(), extra=(), **model):
@@ -126,7 +108,7 @@ FAMILIES = {
     "smollm2": lambda: definition(
         "bytes",
         pre_tokenizers(kind("Digits", individual_digits=True), byte_level()),
-        lacks=[byte_alphabet()[byte] for byte in b"\x04\x1c\xf1\xf4"],
+        lacks="ĄĜñô",  # the bytes 0x04, 0x1C, 0xF1 and 0xF4
     ),
     "llama2": lambda: definition("words", normalizer=LLAMA2, added=SENTENCE),
     "llama3": lambda: definition(
@@ -164,8 +146,7 @@ def random_text(dice, parts, more=()):
 
 def expected(described, text):
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
-    encode = tokenizer.compile().encode_batch if COMPILES else tokenizer.encode_batch_fast
-    return list(encode([text], add_special_tokens=False)[0].ids)
+    return tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
 
 def run(path, text=""):
@@ -282,7 +263,6 @@ def random_definition(dice):
     )
 
 
-@pytest.mark.skipif(COMPILES, reason="tokenizers 1.0 refuses or changes many unusual mixes")
 @pytest.mark.parametrize("seed", range(60))
 def test_any_mix_of_stages_agrees(tmp_path, seed):
     dice = random.Random(seed)
