@@ -15,6 +15,9 @@ th_status refuse(struct reader *reader, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
+    for (char *at = cause; *at; at++) /* a token or a pattern may hold line breaks */
+        if ((unsigned char)*at < ' ')
+            *at = '?';
     if (reader->status == TH_OK)
         reader->status = th_fail(reader->error, TH_BAD_INPUT, "%s: %s", reader->origin, cause);
     return reader->status;
