@@ -45,11 +45,12 @@ def fixture_plugin(name):
 PRIMITIVES = fixture_plugin("backend-primitives")
 
 
-def trainhost(*arguments, status=0, env=None, cwd=None, prefix=()):
+def trainhost(*arguments, status=0, env=None, cwd=None, prefix=(), text=True, input=None):
     done = subprocess.run(
         [*map(str, prefix), TRAINHOST, *map(str, arguments)],
         capture_output=True,
-        text=True,
+        text=text,
+        input=input,
         env=os.environ | {key: str(value) for key, value in (env or {}).items()},
         cwd=cwd,
         timeout=900,
@@ -99,7 +100,8 @@ class Job:
         return json.loads((self.dir / name).read_text())
 
     def saved_steps(self):
-        return sorted(int(path.stem.split("_")[1]) for path in self.dir.glob("checkpoint_*.mdl"))
+        paths = self.dir.glob("checkpoint_[0-9]*.mdl")
+        return sorted(int(path.stem.split("_")[1]) for path in paths)
 
     def checkpoint(self, step=None):
         return self.dir / f"checkpoint_{self.saved_steps()[-1] if step is None else step}.mdl"

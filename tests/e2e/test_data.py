@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 import pytest
+import zstandard
 from harness import GPT, MLP, REFERENCE, TEXT
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
@@ -75,10 +76,19 @@ def test_text_is_not_held_in_memory(job, tmp_path):
         ("missing.txt", None, "No such file"),
         ("empty.txt", b"", "is empty"),
         ("short.txt", b"abc", "too few for one batch"),
-        ("packed.txt", gzip.compress(b"x" * 999), "compressed"),
-        ("wide.txt", ("x" * 999).encode("utf-16"), "UTF-16"),
-        ("rows.jsonl", b'{"text": "x"}\n' * 99, "JSON Lines"),
+        ("packed.txt", gzip.compress(b"x" * 999)[:-9], "cut short"),
+        ("packed.zst", zstandard.compress(b"x" * 999)[:-2], "cut short"),
+        ("wide.txt", ("x" * 999).encode("utf-16-le"), "UTF-16"),
+        ("odd.txt", ("x" * 999).encode("utf-16") + b"x", "UTF-16"),
+        ("table.parquet", b"PAR1\x15" + bytes(99), "is Parquet; convert it"),
+        ("train.bin", b"x" * 999, "TokenDataProcessor"),
+        ("rows.jsonl", b'{"body": "x"}\n', ':1: the row has no "text"; its keys are body'),
+        ("null.jsonl", b'{"text": "x"}\n\n{"text": null}\n', ':3: "text" is not a string'),
+        ("cut.jsonl", b'{"text": "x"}\n' * 40000 + b'{"text": "x', ":40001: not JSON"),
+        ("latin.jsonl", '{"text": "x"}\n{"text": "é"}'.encode("cp1252"), ":2: the byte 0xE9"),
+        ("array.json", b'[\n{"text": "x"}\n]', "jq -c"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_text_is_named_and_harms_nothing(job, tmp_path, name, content, cause):
     if content is not None:

@@ -1,0 +1,57 @@
+"""Conversations for tests, and a small tokenizer with a chat template."""
+
+import json
+import random
+
+from harness import TEXT
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+VOCABULARY = 300
+END, START, CLOSE = 0, 1, 2
+SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+TEMPLATE = (
+    "{% if messages[0].role != 'system' %}<|im_start|>system\nAdd.<|im_end|>\n{% endif %}"
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+
+
+def save_tokenizer(folder, template=TEMPLATE):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=SPECIAL,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([TEXT.read_text(), "system\nuser\nassistant\n" * 99], trainer)
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": SPECIAL[END]}
+    settings |= {"chat_template": template} if template else {}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return tokenizer
+
+
+def conversations(count, seed=0):
+    """Of one to three turns; every third has a system message."""
+    dice, rows = random.Random(seed), []
+    for number in range(count):
+        messages = [{"role": "system", "content": "Be brief."}] if number % 3 == 0 else []
+        for _ in range(dice.randint(1, 3)):
+            a, b = dice.randrange(30), dice.randrange(900)
+            messages.append({"role": "user", "content": f"{a} and {b}?"})
+            messages.append({"role": "assistant", "content": f"They make {a + b}."})
+        rows.append({"messages": messages})
+    return rows
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def save_rows(path, rows):
+    path.write_text(lines(rows), encoding="utf-8")
+    return str(path)

@@ -1,0 +1,195 @@
+"""Hugging Face folders in and out: what loads, what is said, and what is refused. tests/peer checks
+the numbers against transformers."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from chats import VOCABULARY, save_tokenizer
+from harness import EVALUATED, GPT, MLP, trainhost
+from mock_hub import MockHub
+from safetensors.numpy import load_file, save_file
+
+ROTARY = {"norm_type": "rmsnorm", "nonlinearity": "swiglu", "position_embedding_type": "rotary"}
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+
+class Folder:
+    """A small tied Llama."""
+
+    def __init__(self, job, path):
+        save_tokenizer(path.parent / "tokenizer")
+        model = GPT["model"] | ROTARY | {"dropout_rate": 0}
+        source = job(
+            EVALUATED | {"model": model}, train_input__tokenizer=str(path.parent / "tokenizer")
+        )
+        trainhost("export", source.run().dir, "--to", path)
+        self.path, self.make_job, self.loss = path, job, source.column("loss", "eval")
+        self.tensors = load_file(path / "model.safetensors")
+
+    def configure(self, **keys):
+        config = json.loads((self.path / "config.json").read_text())
+        (self.path / "config.json").write_text(json.dumps(config | keys, indent=1))
+
+    def store(self, tensors):
+        save_file(tensors, self.path / "model.safetensors")
+
+    def job(self, **model):
+        return self.make_job(EVALUATED | {"model": {"pretrained": str(self.path)} | model})
+
+    def loads_whole(self, *flags, **model):
+        done = self.job(**model).run("--mode=eval", *flags)
+        return done.column("loss", "eval") == self.loss and done.last.stderr == ""
+
+
+@pytest.fixture
+def folder(job, tmp_path):
+    return Folder(job, tmp_path / "base model")
+
+
+def test_tied_weights_load_under_either_name_or_both_but_not_neither(folder):
+    rest = dict(folder.tensors)
+    table = rest.pop(EMBEDDING)
+    for names in ([EMBEDDING], [HEAD], [EMBEDDING, HEAD]):
+        folder.store(rest | dict.fromkeys(names, table))
+        assert folder.loads_whole() and folder.loads_whole(share_embedding_weights=False)
+    folder.store(rest)
+    assert f"lacks {EMBEDDING}" in folder.job().refused()
+    folder.store(rest | {EMBEDDING: table, HEAD: table + 1})
+    assert "but they differ" in folder.job().refused()
+
+
+def test_names_need_no_prefix(folder):
+    folder.store({name.removeprefix("model."): value for name, value in folder.tensors.items()})
+    assert folder.loads_whole()
+
+
+def test_the_log_lists_what_is_new_and_what_is_unused(folder):
+    lost = "model.layers.1.mlp.up_proj.weight"
+    tensors = dict(folder.tensors)
+    del tensors[lost]
+    folder.store(tensors | {"score.weight": tensors[EMBEDDING]})
+    warnings = folder.job().run().last.stderr
+    assert f"newly initialised: {lost}\n" in warnings and "unused: score.weight\n" in warnings
+    assert lost in trainhost("generate", folder.path, status=2).stderr
+
+
+def test_other_keys_override_the_config(folder):
+    done = folder.job(num_hidden_layers=1, vocab_size=VOCABULARY + 2)
+    warnings = done.run("--save_initial_checkpoint").last.stderr
+    assert "model.layers.1.self_attn.q_proj.weight" in warnings and "302" in warnings
+    table = done.tensors(0)["model/embedding/tokens"]
+    assert (table[:-2] == folder.tensors[EMBEDDING]).all() and table[-2:].std() > 0.01
+    assert "up_proj.weight is [24, 16], but" in folder.job(filter_size=8).refused()
+    assert "cannot go with pretrained" in folder.job(preset="gpt-mini").refused()
+    assert "leave the name out" in folder.job(name="fc_mnist").refused()
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}, "gemma2"),
+        ({"architectures": ["LlamaMoeForCausalLM"]}, "LlamaMoeForCausalLM"),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, 'rope_type: "yarn"'),
+        ({"rope_parameters": {"type": "dynamic", "factor": 4}}, "dynamic"),
+        ({"rope_scaling": {"rope_type": "llama3", "factor": 4}}, "low_freq_factor: missing"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"hidden_act": "mish"}, "mish"),
+        ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types.1"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"model_type": "qwen2", "architectures": None, "use_sliding_window": True}, "use_slid"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(folder, keys, cause):
+    folder.configure(**keys)
+    message = folder.job().refused()
+    assert "config.json:" in message and cause in message
+
+
+def test_files_that_are_not_whole_safetensors_are_refused(folder):
+    weights = folder.path / "model.safetensors"
+    folder.store(folder.tensors | {EMBEDDING: folder.tensors[EMBEDDING].astype(np.int8)})
+    assert f"{EMBEDDING} is I8" in folder.job().refused()
+    weights.write_bytes(weights.read_bytes()[:-1])
+    assert "cut short" in folder.job().refused()
+    weights.rename(folder.path / "pytorch_model.bin")
+    assert "pytorch_model.bin: is a Python pickle" in folder.job().refused()
+    (folder.path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "gone"}}')
+    assert "gone: cannot open" in folder.job().refused()
+
+
+def test_a_resume_and_an_export_need_no_folder(folder, tmp_path):
+    whole, broken = folder.job().run(), folder.job().run("--max_steps=3")
+    shutil.rmtree(folder.path)
+    assert broken.run().bits() == whole.bits()
+    trainhost("export", broken.dir, "--to", tmp_path / "again")
+    assert (tmp_path / "again" / "chat_template.jinja").exists()
+    assert "no such folder" in folder.job().refused()
+    assert "no such folder" in folder.job().run("--validate_only").last.stderr
+
+
+def test_a_folder_is_a_checkpoint_too(folder, job):
+    model = GPT["model"] | ROTARY
+    done = job(EVALUATED | {"model": model}).run("--mode=eval", "--checkpoint_path", folder.path)
+    assert done.column("loss", "eval") == folder.loss and done.last.stderr == ""
+    other = job(EVALUATED | {"model": model | {"rope_theta": 50}})
+    assert "rope_theta" in other.run("--checkpoint_path", folder.path).last.stderr
+    assert "LlamaForCausalLM" in trainhost("inspect", folder.path).stdout
+
+
+def test_an_address_is_downloaded_only_as_far_as_it_is_needed(folder, tmp_path, monkeypatch):
+    with MockHub() as hub:
+        hub.publish("acme/tiny", folder.path, "main")
+        for name, value in {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path, "no_proxy": "*"}.items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+        done = folder.job(pretrained="hf://acme/tiny").run("--compile_only")
+        assert done.json("compile_report.json")["parameters"] > 0
+        assert not any(request.file == "model.safetensors" for request in hub.requests)
+        assert done.run("--mode=eval").column("loss", "eval") == folder.loss
+        done.run("--max_steps=2")
+        hub.requests.clear()
+        assert done.run().saved_steps() == [2, 6] and not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        ({"use_bias_in_output": True}, "use_bias_in_output"),
+        ({"embedding_layer_norm": True}, "embedding_layer_norm"),
+        ({"norm_type": "rmsnorm"}, "norm_type"),
+        ({"nonlinearity": "swiglu"}, "nonlinearity"),
+        ({"attention_inner_dim": 8}, "attention_inner_dim"),
+        ({"attention_sliding_window_length": 4}, "attention_sliding_window_length"),
+        (ROTARY | {"norm_type": "layernorm"}, "norm_type"),
+        (ROTARY | {"rotary_dim": 4}, "rotary_dim"),
+        (ROTARY | {"attention_sliding_window_length": 4}, "use_ffn_bias"),
+        (ROTARY | {"attention_qk_norm_layer": "rmsnorm", "layer_norm_epsilon": 0.1}, "qk_norm_eps"),
+    ],
+)
+def test_an_export_refuses_by_key_what_the_class_cannot_express(job, tmp_path, keys, named):
+    done = job(GPT | {"model": GPT["model"] | keys}).run()
+    assert named in trainhost("export", done.dir, "--to", tmp_path / "x", status=2).stderr
+    assert not (tmp_path / "x").exists()
+
+
+def test_an_export_replaces_only_an_export(folder, job, tmp_path):
+    done = job().run()
+    trainhost("export", done.dir, "--to", folder.path)
+    assert not (folder.path / "chat_template.jinja").exists()
+    folder.store(folder.tensors)
+    before = (folder.path / "model.safetensors").read_bytes()
+    assert "--overwrite" in trainhost("export", done.dir, "--to", folder.path, status=2).stderr
+    assert (folder.path / "model.safetensors").read_bytes() == before
+    trainhost("export", done.dir, "--to", folder.path, "--overwrite")
+    to = ["--to", tmp_path / "x"]
+    assert "lora_params" in trainhost("export", done.dir, *to, "--adapter", status=2).stderr
+    assert "fc_mnist" in trainhost("export", job(MLP).run().dir, *to, status=2).stderr
+
+
+def test_float16_refuses_what_it_cannot_hold(folder, tmp_path):
+    folder.store(folder.tensors | {EMBEDDING: folder.tensors[EMBEDDING] * 1e8})
+    flags = ["export", folder.path, "--to", tmp_path / "x", "--dtype"]
+    assert "too large for float16" in trainhost(*flags, "fp16", status=2).stderr
+    assert not list((tmp_path / "x").iterdir())

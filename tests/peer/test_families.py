@@ -1,0 +1,177 @@
+"""Import, training, LoRA, generation and export of tiny models, against transformers and peft."""
+
+import json
+
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers as hf
+from chats import conversations, save_rows
+from harness import GPT, PRIMITIVES, trainhost
+from pytest import approx
+from safetensors.torch import load_file
+from tiny import CONFIGS, evaluate, greedy, load, params, save_model, train
+
+BACKENDS = pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])
+LORA = {"r": 3, "alpha": 5}
+
+
+def assert_same_training(model, done, record_property):
+    losses, norms = train(model, done)
+    record_property("error", np.abs(np.subtract(losses, done.column("loss"))).max())
+    assert done.column("loss")[0] == approx(losses[0], abs=1e-4)
+    assert done.column("loss") == approx(losses, abs=1e-3)
+    assert done.column("grad_norm") == approx(norms, rel=1e-3)
+
+
+def export(source, folder, *flags):
+    trainhost("export", source, "--to", folder, *flags)
+    return folder
+
+
+def eval_loss(done):
+    return approx(done.column("loss", "eval")[-1], abs=1e-4)
+
+
+@BACKENDS
+@pytest.mark.parametrize("name", CONFIGS)
+def test_each_family_trains_as_in_transformers_and_exports(
+    job, tmp_path, record_property, name, backend
+):
+    model = save_model(name, tmp_path / "base")
+    done = job(params(tmp_path / "base")).run("--backend", backend)
+    assert done.last.stderr == ""
+    assert_same_training(model, done, record_property)
+    exported = load(export(done.dir, tmp_path / "tuned"))
+    assert type(exported) is type(model)
+    assert evaluate(exported, done) == eval_loss(done)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_an_import_exports_the_same_tensors(tmp_path, name):
+    save_model(name, tmp_path / "base")
+    first, second = (
+        load_file(folder / "model.safetensors")
+        for folder in (tmp_path / "base", export(tmp_path / "base", tmp_path / "again"))
+    )
+    assert first.keys() == second.keys()
+    folded = "c_attn" if name == "gpt2-odd" else "?"
+    assert all(first[key].equal(second[key]) for key in first if folded not in key)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["gpt2", "qwen3"])
+def test_narrow_sharded_weights_evaluate_with_no_checkpoint(job, tmp_path, name, dtype):
+    model = save_model(name, tmp_path / "base", dtype, max_shard_size="10KB")
+    assert len(list((tmp_path / "base").glob("model-*.safetensors"))) > 2
+    done = job(params(tmp_path / "base")).run("--mode", "eval")
+    assert evaluate(model, done) == eval_loss(done)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_export_rounds_as_pytorch_does(tmp_path, dtype):
+    model = save_model("llama", tmp_path / "base")
+    model.model.embed_tokens.weight.data *= torch.logspace(-9, 4, 24)
+    model.save_pretrained(tmp_path / "base")
+    narrow = export(tmp_path / "base", tmp_path / "narrow", "--dtype", dtype)
+    wide = load_file(export(narrow, tmp_path / "wide") / "model.safetensors")
+    for key, tensor in load_file(narrow / "model.safetensors").items():
+        assert tensor.equal(model.state_dict()[key].to(getattr(torch, dtype)))
+        assert tensor.float().equal(wide[key])
+
+
+@BACKENDS
+@pytest.mark.parametrize("name", ["gpt2", "llama3", "mistral", "qwen3"])
+def test_greedy_generation_after_a_long_prompt(tmp_path, name, backend):
+    save_model(name, tmp_path)
+    prompt = "".join(f"{n} and {n * n} make {n + n * n}. " for n in range(7))
+    flags = ["--prompt", prompt, "--max_tokens", 16, "--temperature", 0, "--backend", backend]
+    printed = trainhost("generate", tmp_path, *flags, text=False).stdout.decode()
+    assert printed.replace("\ufffd", "") == greedy(tmp_path, prompt, 16).replace("\ufffd", "")
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [
+        ("gpt2", "all-linear"),
+        ("gpt2", ["c_attn", "mlp.c_proj"]),
+        ("llama3", "all-linear"),
+        ("mistral", ["q_proj", "v_proj"]),
+        ("qwen2", ["k_proj", "layers.1.mlp.up_proj"]),
+        ("qwen3", "all-linear"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+def test_lora_trains_as_in_peft_and_exports_both_ways(
+    job, tmp_path, record_property, name, targets, backend
+):
+    base = tmp_path / "base"
+    config = peft.LoraConfig(r=LORA["r"], lora_alpha=LORA["alpha"], target_modules=targets)
+    model = peft.get_peft_model(save_model(name, base), config)
+    done = job(params(base, lora_params=LORA | {"target_modules": targets}))
+    done.run("--backend", backend, "--save_initial_checkpoint")
+    first = export(done.checkpoint(0), tmp_path / "first", "--adapter")
+    weights = load_file(first / "adapter_model.safetensors")
+    assert weights.keys() == peft.get_peft_model_state_dict(model).keys()
+    peft.set_peft_model_state_dict(model, weights)
+    trained, _ = model.get_nb_trainable_parameters()
+    assert done.json("compile_report.json")["trained_parameters"] == trained
+    assert_same_training(model, done, record_property)
+
+    assert evaluate(load(export(done.dir, tmp_path / "merged")), done) == eval_loss(done)
+    adapter = export(done.dir, tmp_path / "adapter", "--adapter")
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
+    assert peft.get_peft_model_state_dict(adapted).keys() == weights.keys()
+    assert evaluate(adapted, done) == eval_loss(done)
+
+
+@BACKENDS
+@pytest.mark.parametrize("name", ["gpt2", "mistral", "qwen3"])
+def test_packed_chats_train_as_padded_ones_do(job, tmp_path, record_property, name, backend):
+    model, rows = save_model(name, tmp_path / "base"), conversations(30)
+    data = {"data_processor": "ChatDataProcessor", "batch_size": 3, "shuffle": False}
+    data |= {"data_dir": save_rows(tmp_path / "chats.jsonl", rows)}
+    done = job(params(tmp_path / "base") | {"train_input": data, "eval_input": data})
+    assert_same_training(model, done.run("--backend", backend), record_property)
+
+    tokenizer = hf.AutoTokenizer.from_pretrained(export(done.dir, tmp_path / "tuned"))
+    for row, ids in zip(rows, np.concatenate(done.stream("input_ids")), strict=True):
+        expected = tokenizer.apply_chat_template(row["messages"], return_dict=False)
+        assert ids.tolist() == expected + [0] * (len(ids) - len(expected))
+    stops = json.loads((tmp_path / "tuned" / "generation_config.json").read_text())["eos_token_id"]
+    assert set(tokenizer.convert_ids_to_tokens(stops)) == {"<|im_end|>", "<|endoftext|>"}
+
+
+ROTARY = {"norm_type": "rmsnorm", "nonlinearity": "swiglu", "position_embedding_type": "rotary"}
+GROUPED = {"num_heads": 4, "attention_module": "multiquery_attention"}
+GROUPED |= {"extra_attention_params": {"num_kv_groups": 2}}
+UNBIASED = {"use_ffn_bias": False, "use_ffn_bias_in_attention": False}
+UNSCALED = {"attention_type": "dot_product"}
+HEAD_NORM = {"attention_qk_norm_layer": "rmsnorm", "use_ffn_bias": False}
+
+
+@pytest.mark.parametrize(
+    ("keys", "architecture"),
+    [
+        ({}, "GPT2LMHeadModel"),
+        (GROUPED | UNBIASED | UNSCALED | {"share_embedding_weights": False}, "GPT2LMHeadModel"),
+        (GROUPED | {"lora_params": LORA | {"target_modules": "key"}}, "GPT2LMHeadModel"),
+        (ROTARY, "LlamaForCausalLM"),
+        (ROTARY | GROUPED | UNBIASED | UNSCALED | {"nonlinearity": "geglu"}, "LlamaForCausalLM"),
+        (ROTARY | HEAD_NORM | UNSCALED | {"attention_inner_dim": 12}, "Qwen3ForCausalLM"),
+    ],
+)
+def test_a_model_from_scratch_exports_with_what_differs_folded_in(
+    job, tmp_path, keys, architecture
+):
+    model = GPT["model"] | {"initializer_range": 0.2} | keys
+    done = job(GPT | {"model": model, "eval_input": GPT["train_input"]})
+    done.run("--save_stream=1", "--eval_steps=1")
+    exported = load(export(done.dir, tmp_path / "exported"))
+    assert type(exported).__name__ == architecture
+    assert evaluate(exported, done) == eval_loss(done)
+    tokenizer, text = hf.AutoTokenizer.from_pretrained(tmp_path / "exported"), "Ā é\0 🙂 .\r\n"
+    assert len(tokenizer) == 256 and tokenizer.encode(text) == list(text.encode())
+    assert tokenizer.decode(list(text.encode())) == text

@@ -1,0 +1,57 @@
+"""Real models from the Hub. They are skipped where it cannot be reached."""
+
+import numpy as np
+import pytest
+import transformers as hf
+from chats import conversations, save_rows
+from harness import trainhost
+from pytest import approx
+from tiny import evaluate, greedy, load, params
+
+pytestmark = pytest.mark.slow
+GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def address(name):
+    try:
+        hf.AutoConfig.from_pretrained(name)
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    return f"hf://{name}"
+
+
+@pytest.mark.parametrize(
+    ("name", "system"), [(GPT2, None), (SMOL, None), (SMOL, ""), (SMOL, "Answer in French.")]
+)
+def test_greedy_generation_gives_the_same_32_tokens(name, system):
+    prompt = "Tell me about the history of Rome, which"
+    flags = ["--prompt", prompt, "--max_tokens", 32, "--temperature", 0]
+    flags += [] if system is None else ["--chat", *(["--system", system] if system else [])]
+    chat = None if system is None else [{"role": "system", "content": system}] * bool(system)
+    printed = trainhost("generate", address(name), *flags).stdout
+    assert printed == greedy(name, prompt, 32, chat)
+
+
+def test_a_tuned_gpt2_has_our_loss_in_transformers(job, tmp_path):
+    done = job(params(address(GPT2)), optimizer__learning_rate=1e-4).run("--max_steps=1")
+    assert done.last.stderr == ""
+    trainhost("export", done.dir, "--to", tmp_path / "tuned")
+    ours = done.column("loss", "eval")[0]
+    assert evaluate(load(tmp_path / "tuned"), done) == approx(ours, abs=1e-4)
+    done.checkpoint().unlink()
+
+
+def test_a_tuned_smollm2_has_our_chat_ids_and_loss_in_transformers(job, tmp_path):
+    rows = conversations(4)
+    data = {"data_processor": "ChatDataProcessor", "batch_size": 2, "shuffle": False}
+    data |= {"data_dir": save_rows(tmp_path / "chats.jsonl", rows)}
+    sections = {"train_input": data, "eval_input": data}
+    done = job(params(address(SMOL), lora_params={}) | sections).run("--max_steps=2")
+    trainhost("export", done.dir, "--to", tmp_path / "tuned")
+    ours = done.column("loss", "eval")[0]
+    assert evaluate(load(tmp_path / "tuned"), done) == approx(ours, abs=1e-4)
+    for source in (SMOL, tmp_path / "tuned"):
+        tokenizer = hf.AutoTokenizer.from_pretrained(source)
+        for row, ids in zip(rows, np.concatenate(done.stream("input_ids")), strict=True):
+            expected = tokenizer.apply_chat_template(row["messages"], return_dict=False)
+            assert np.trim_zeros(ids, "b").tolist() == expected

@@ -1,0 +1,125 @@
+"""Tiny random models of each family, and PyTorch's side of a comparison."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers as hf
+from chats import VOCABULARY, save_tokenizer
+from harness import TEXT
+
+RATE = 0.003
+LLAMA = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 160,
+}
+GPT2 = {"vocab_size": VOCABULARY, "n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 160}
+GPT2 |= {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+ENDS = {"bos_token_id": None, "eos_token_id": 0}
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
+CONFIGS = {
+    "gpt2": (hf.GPT2Config, GPT2),
+    "gpt2-odd": (
+        hf.GPT2Config,
+        GPT2
+        | {"n_inner": 20, "activation_function": "relu"}
+        | {"scale_attn_weights": False, "tie_word_embeddings": False},
+    ),
+    "llama": (hf.LlamaConfig, LLAMA | {"tie_word_embeddings": True, "pad_token_id": 16}),
+    "llama3": (
+        hf.LlamaConfig,
+        LLAMA | {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True},
+    ),
+    "mistral": (hf.MistralConfig, LLAMA | {"sliding_window": 5, "head_dim": 8}),
+    "qwen2": (
+        hf.Qwen2Config,
+        LLAMA | {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0}},
+    ),
+    "qwen3": (hf.Qwen3Config, LLAMA | {"head_dim": 10, "rms_norm_eps": 1e-3}),
+}
+
+
+def save_model(name, folder, dtype=torch.float32, **options):
+    """Norms and biases are random too, so that a mix-up of any tensor shows."""
+    torch.manual_seed(0)
+    kind, keys = CONFIGS[name]
+    model = hf.AutoModelForCausalLM.from_config(kind(**keys, **ENDS))
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.to(dtype).save_pretrained(folder, **options)
+    save_tokenizer(folder)
+    return load(folder)
+
+
+def load(folder):
+    model, report = hf.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model
+
+
+def params(folder, **model):
+    data = {"data_dir": str(TEXT), "batch_size": 3, "max_sequence_length": 13}
+    return {
+        "model": {"pretrained": str(folder)} | model,
+        "optimizer": {"learning_rate": RATE, "eps": 1e-8, "eps_after_correction": True},
+        "train_input": data,
+        "eval_input": data | {"batch_size": 4},
+        "runconfig": {"max_steps": 10, "save_stream": 10, "eval_steps": 1},
+    }
+
+
+def batches(done, split="train"):
+    fields = (done.stream(name, split) for name in ("input_ids", "labels", "attention_mask"))
+    for batch in zip(*fields, strict=True):
+        used = np.flatnonzero(batch[2].any(0))[-1] + 1
+        ids, labels, mask = (torch.from_numpy(field[:, :used]) for field in batch)
+        yield ids.long(), labels.long(), mask
+
+
+def loss_of(model, batch):
+    ids, labels, mask = batch
+    logits = model(input_ids=ids).logits.flatten(0, 1)
+    losses = F.cross_entropy(logits, labels.flatten(), reduction="none")
+    return (losses * mask.flatten()).sum() / mask.sum()
+
+
+def evaluate(model, done):
+    with torch.no_grad():
+        return loss_of(model.eval(), next(batches(done, "eval"))).item()
+
+
+def train(model, done):
+    """The losses and gradient norms of AdamW on the batches that trainhost saw."""
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer, losses, norms = torch.optim.AdamW(trained, RATE, weight_decay=0), [], []
+    for batch in batches(done):
+        optimizer.zero_grad()
+        loss = loss_of(model, batch)
+        loss.backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(trained, np.inf).item())
+        optimizer.step()
+        losses.append(loss.item())
+    return losses, norms
+
+
+def greedy(folder, prompt, count, chat=None):
+    """The text that `trainhost generate` should print."""
+    tokenizer, model = hf.AutoTokenizer.from_pretrained(folder), load(folder)
+    if chat is None:
+        inputs = tokenizer(prompt, return_tensors="pt")
+    else:
+        messages = [*chat, {"role": "user", "content": prompt}]
+        inputs = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
+        )
+    ids = model.generate(**inputs, max_new_tokens=count, do_sample=False)[0].tolist()
+    if ids[-1] in np.atleast_1d(model.generation_config.eos_token_id):
+        ids.pop()
+    return tokenizer.decode(ids[0 if chat is None else inputs["input_ids"].shape[1] :]) + "\n"
