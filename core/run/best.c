@@ -63,10 +63,13 @@ th_status best_start(struct run *run, th_error *error)
         th_config_get(setup->run, "best_metric") ? "best_metric" : "early_stopping_patience";
     if (!name || !setup->trains)
         return TH_OK;
-    if (!setup->evaluates)
-        return th_config_fail(error, setup->run, key,
-                              "needs evaluations; give an eval_input and mode train_and_eval, or "
-                              "set it to null");
+    if (!setup->eval.params)
+        return th_config_fail(error, setup->run, key, "needs evaluations; add an eval_input");
+    if (!setup->evaluates) {
+        log_line(TH_WARNING, "runconfig.%s has no effect in mode train, which does not evaluate",
+                 key);
+        return TH_OK;
+    }
     TH_TRY(find_metric(run, name, error));
     if (!th_config_get(setup->run, "eval_frequency"))
         log_line(TH_WARNING,

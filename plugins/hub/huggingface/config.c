@@ -72,8 +72,9 @@ th_status config_import(const th_host *host, const char *folder, th_arena *arena
             "quantized weights are not implemented; use the model that they were made from");
     const th_family *family = published->family;
     th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
-    th_config_put(params, "name",
-                  th_config_new(arena, TH_STRING, published->model->plugin.name, NULL));
+    if (!th_config_get(params, "name"))
+        th_config_put(params, "name",
+                      th_config_new(arena, TH_STRING, published->model->plugin.name, NULL));
     for (const th_setting *const *table = family->settings; *table; table++)
         for (const th_setting *row = *table; row->theirs; row++)
             import_setting(row, arena, *config, params, error);

@@ -272,8 +272,9 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 #define ATTENTION_BIASES PROJECTION_BIAS "|use_ffn_bias_in_attention"
 
 #define LLAMA_LIKE(keys)                                                                           \
-    "model.", "{norm_type: rmsnorm, position_embedding_type: rotary, dropout_rate: 0, "            \
-              "use_ffn_bias: false, use_ffn_bias_in_attention: false, " keys "}"
+    "model.",                                                                                      \
+        "{name: llama, norm_type: rmsnorm, position_embedding_type: rotary, dropout_rate: 0, "     \
+        "use_ffn_bias: false, use_ffn_bias_in_attention: false, " keys "}"
 #define UNBIASED "use_projection_bias_in_attention: false"
 
 const th_family gpt_families[] = {

@@ -12,7 +12,7 @@ typedef struct th_import th_import; /* each plugin defines its own */
 typedef struct th_published {
     const th_model_table *model;
     const th_family *family;
-    th_config *params; /* a `model` section, with the plugin's name */
+    th_config *params; /* a `model` section, with its name */
 } th_published;
 
 /* A model as it is built here. */
