@@ -18,6 +18,8 @@ include sdk/sdk.mk
 include sdk/chat/chat.mk
 include core/core.mk
 include plugins/plugins.mk
+include plugins/data/squad/squad.mk
+include plugins/data/table/table.mk
 include plugins/hub/download/download.mk
 include plugins/tokenizers/pipeline/pipeline.mk
 include backends/kernels/kernels.mk

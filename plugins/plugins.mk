@@ -27,6 +27,8 @@ plugins_libtext_la_SOURCES = \
 	plugins/data/common/files.h \
 	plugins/data/common/lines.c \
 	plugins/data/common/lines.h \
+	plugins/data/common/pairs.c \
+	plugins/data/common/pairs.h \
 	plugins/data/common/reader.c \
 	plugins/data/common/reader.h \
 	plugins/data/common/stream.c \

@@ -35,6 +35,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/training/data.c \
 	sdk/training/family.c \
 	sdk/training/initializer.c \
+	sdk/training/labels.c \
 	sdk/training/optimizer.c \
 	sdk/training/schedule.c
 sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(UTF8PROC_LIBS)
@@ -53,6 +54,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/graph.h \
 	sdk/include/trainhost/hub.h \
 	sdk/include/trainhost/initializer.h \
+	sdk/include/trainhost/labels.h \
 	sdk/include/trainhost/layers.h \
 	sdk/include/trainhost/lora.h \
 	sdk/include/trainhost/model.h \

@@ -1,4 +1,5 @@
-/* The simplest tokenizer: each byte is its own id. NUL ends a document. */
+/* The simplest tokenizer: each byte is its own id. NUL ends a document, and an encoder's special
+ * tokens are ASCII's STX, ETX and SUB. */
 #include <jansson.h>
 #include <stdlib.h>
 #include <trainhost/tokenizer.h>
@@ -56,8 +57,9 @@ static th_status create(const th_host *host, const th_tokenizer_source *source,
         return th_out_of_memory(error);
     for (int id = 0; id < BYTES; id++)
         t->bytes[id] = (unsigned char)id;
-    *info = (th_tokenizer_info){BYTES, .raw_bytes = true, .begin = -1, .end = 0,
-                                .definition = definition(&t->arena)};
+    *info = (th_tokenizer_info){
+        BYTES,    .raw_bytes = true,         .begin = -1,
+        .end = 0, .frame = {2, 3, 1, 1, 26}, .definition = definition(&t->arena)};
     read_settings(&t->arena, source->settings ? source->settings : "{\"eos_token\":\"\\u0000\"}",
                   info);
     if (!t->arena.failed)
@@ -78,6 +80,22 @@ static th_status encode(const th_tokenizer *tokenizer, const char *text, int64_t
     return TH_OK;
 }
 
+static th_status locate(const th_tokenizer *tokenizer, const char *text, int64_t bytes, th_ids *ids,
+                        th_ids *offsets, th_error *error)
+{
+    if (!th_ids_reserve(offsets, 2 * bytes))
+        return th_out_of_memory(error);
+    for (int32_t first = 0, end = 1; first < bytes; first = end++) {
+        while (end < bytes && (text[end] & 0xC0) == 0x80)
+            end++;
+        for (int32_t i = first; i < end; i++) {
+            offsets->items[offsets->count++] = first;
+            offsets->items[offsets->count++] = end;
+        }
+    }
+    return encode(tokenizer, text, bytes, 0, ids, error);
+}
+
 static const char *decode(const th_tokenizer *tokenizer, int32_t id, int64_t *bytes)
 {
     *bytes = id >= 0 && id < BYTES;
@@ -94,6 +112,7 @@ const th_plugin *trainhost_plugin(void)
         .destroy = destroy,
         .encode = encode,
         .decode = decode,
+        .locate = locate,
     };
     return &table.plugin;
 }

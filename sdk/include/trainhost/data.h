@@ -24,18 +24,30 @@ typedef struct th_data_request {
     /* For a processor that declares the key `tokenizer`: the one that the key names, or else the
      * starting model's. It outlives the dataset. */
     const th_open_tokenizer *tokenizer;
+    const th_config
+        *model;      /* the `model` section, not yet checked or given its defaults; or null */
+    bool idle;       /* the run's mode only checks this section, so it will not be loaded */
+    bool predicting; /* the data needs no labels, and `predict` will be called, not `score` */
 } th_data_request;
+
+typedef struct th_data_metric {
+    const char *name;
+    bool falls; /* lower is better */
+} th_data_metric;
 
 typedef struct th_data_info {
     int64_t samples;
-    uint64_t fingerprint; /* of the samples' content, wherever the files are */
+    uint64_t fingerprint;          /* of the samples' content, wherever the files are */
+    int metric_count;              /* those that `score` gives */
+    const th_data_metric *metrics; /* they belong to the dataset */
 } th_data_info;
 
 typedef struct th_data_table {
     th_plugin plugin;
 
-    /* Checks the params, and reads no data. `model_defaults` (256 bytes, zeroed) may be given a
-     * YAML map of defaults for model keys, such as "vocab_size: 256". */
+    /* Checks the params, and reads data only if the model depends on it; a file that is not there
+     * is then for `load` to report. `model_defaults` (256 bytes, zeroed) may be given a YAML map of
+     * defaults for model keys, such as "vocab_size: 256". */
     th_status (*create)(const th_host *host, const th_data_request *request, th_dataset **dataset,
                         char *model_defaults, th_error *error);
     void (*destroy)(th_dataset *dataset);
@@ -51,6 +63,17 @@ typedef struct th_data_table {
     /* Null if rows are even. Otherwise how many of a sample's positions matter, in any epoch; the
      * rest are padding, and are not computed. Safe on any thread. */
     int64_t (*length)(const th_dataset *dataset, int64_t index);
+
+    /* These may be null. They serve results that no sum over samples gives, and are called on the
+     * main thread, while `read` runs on another. An evaluation may see only some of the samples. */
+
+    /* Takes one sample's part of the model's TH_LOGITS_OUTPUT. */
+    th_status (*observe)(th_dataset *dataset, int64_t index, const float *logits, int64_t count,
+                         th_error *error);
+    /* Gives a value for each metric, from what has been observed, and forgets that. */
+    th_status (*score)(th_dataset *dataset, double *values, th_error *error);
+    /* Writes a line of JSON for each row of the data, in order, once all have been observed. */
+    th_status (*predict)(const th_dataset *dataset, FILE *stream, th_error *error);
 } th_data_table;
 
 #define TH_MODEL_DEFAULTS_BYTES 256

@@ -65,6 +65,10 @@ TH_API th_value th_features_field(th_graph *g, const char *name, th_shape shape)
 TH_API th_value th_ids_field(th_graph *g, const char *name, th_shape shape, int64_t limit);
 TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
 
+/* An optional output [rows, ...] of an evaluation, for the data processor to score or predict from.
+ */
+#define TH_LOGITS_OUTPUT "logits"
+
 /* A weights field [rows] that the core itself fills: 1 for a sample, 0 for padding. */
 #define TH_SAMPLE_WEIGHT "sample_weight"
 

@@ -17,6 +17,15 @@ TH_API bool th_ids_reserve(th_ids *ids, int64_t more);
 
 #define TH_MAX_STOPS 8
 
+/* The special tokens around an encoder's input: open A separator, and for a pair, open A
+ * separator... B separator. */
+typedef struct th_frame {
+    int32_t open, separator;
+    int between;         /* the separators after A in a pair; 0 if the tokenizer has no frame */
+    int32_t second_type; /* the token type of what follows the first separator */
+    int32_t mask;        /* stands for a hidden token; -1 if there is none */
+} th_frame;
+
 /* Its texts belong to the tokenizer. An id that it lacks is -1, and such a text is null. */
 typedef struct th_tokenizer_info {
     int64_t vocab_size; /* the largest id plus 1 */
@@ -30,6 +39,7 @@ typedef struct th_tokenizer_info {
     /* The whole tokenizer as two JSON texts, which checkpoints keep and exports write: those of a
      * tokenizer.json, and of a tokenizer_config.json that needs no other file. */
     const char *definition, *settings;
+    th_frame frame;
 } th_tokenizer_info;
 
 typedef struct th_tokenizer_source {
@@ -60,6 +70,11 @@ typedef struct th_tokenizer_table {
     /* Whether a file or folder that exists is of its kind. Null for a tokenizer that has no files.
      */
     bool (*reads)(const char *path);
+    /* As encode, and appends two offsets for each id: its first byte in the text, and its end. They
+     * are those of `tokenizers`, so a token may stand for whole characters that it has only part
+     * of. Null if the tokenizer cannot tell. */
+    th_status (*locate)(const th_tokenizer *tokenizer, const char *text, int64_t bytes, th_ids *ids,
+                        th_ids *offsets, th_error *error);
 } th_tokenizer_table;
 
 typedef struct th_open_tokenizer {

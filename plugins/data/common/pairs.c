@@ -1,0 +1,56 @@
+/* Framing texts for an encoder. */
+#include "pairs.h"
+
+#include <string.h>
+
+th_status pair_check_tokenizer(const th_data_request *request, th_error *error)
+{
+    if (request->tokenizer->info.frame.between > 0)
+        return TH_OK;
+    return th_config_fail(
+        error, request->params, "tokenizer",
+        "%s has no tokens such as [CLS] and [SEP] to put around a text; give BERT's or RoBERTa's",
+        request->tokenizer->origin);
+}
+
+int64_t pair_overhead(const th_frame *frame, bool two)
+{
+    return 2 + (two ? frame->between : 0);
+}
+
+int64_t pair_second_start(const th_frame *frame, int64_t first_count)
+{
+    return 1 + first_count + frame->between;
+}
+
+void pair_truncate(const th_frame *frame, struct pair *pair, int64_t length)
+{
+    int64_t room = th_max(0, length - pair_overhead(frame, pair->ids[1] != NULL)),
+            *counts = pair->counts;
+    int longer = pair->ids[1] && counts[1] >= counts[0];
+    if (counts[0] + counts[1] <= room)
+        return;
+    counts[!longer] = th_min(counts[!longer], room / 2);
+    counts[longer] = room - counts[!longer];
+}
+
+void pair_write(const th_frame *frame, struct pair pair, int64_t length, const int *numbers,
+                void *const *buffers)
+{
+    int32_t *ids = buffers[numbers[PAIR_IDS]], *types = buffers[numbers[PAIR_TYPES]];
+    float *mask = buffers[numbers[PAIR_MASK]];
+    int64_t end = 0;
+    ids[end++] = frame->open;
+    for (int text = 0; text < (pair.ids[1] ? 2 : 1); text++) {
+        if (pair.counts[text] > 0)
+            memmove(ids + end, pair.ids[text], (size_t)pair.counts[text] * sizeof *ids);
+        end += pair.counts[text];
+        for (int i = 0; i < (text == 0 && pair.ids[1] ? frame->between : 1); i++)
+            ids[end++] = frame->separator;
+    }
+    for (int64_t i = 0; i < length; i++) {
+        ids[i] = i < end ? ids[i] : 0;
+        mask[i] = i < end ? 1 : 0;
+        types[i] = i < end && i >= pair.counts[0] + 2 ? frame->second_type : 0;
+    }
+}

@@ -1,0 +1,35 @@
+/* An encoder's input: one text or two, between the tokenizer's special tokens. */
+#ifndef PLUGINS_DATA_COMMON_PAIRS_H
+#define PLUGINS_DATA_COMMON_PAIRS_H
+
+#include <trainhost/data.h>
+
+/* The first fields that a processor for an encoder offers. */
+enum { PAIR_IDS, PAIR_MASK, PAIR_TYPES, PAIR_FIELDS };
+#define PAIR_OFFER                                                                                 \
+    {"input_ids", TH_ROLE_IDS}, {"attention_mask", TH_ROLE_WEIGHTS},                               \
+    {                                                                                              \
+        "token_type_ids", TH_ROLE_IDS                                                              \
+    }
+
+struct pair {
+    const int32_t *ids[2]; /* the second is null for one text */
+    int64_t counts[2];
+};
+
+/* Refuses a tokenizer that has no such special tokens. */
+th_status pair_check_tokenizer(const th_data_request *request, th_error *error);
+
+/* The special tokens around one text or two, and where the second text starts. */
+int64_t pair_overhead(const th_frame *frame, bool two);
+int64_t pair_second_start(const th_frame *frame, int64_t first_count);
+
+/* Shortens the texts until they fit with their special tokens, the longer first, as `tokenizers`
+ * does. */
+void pair_truncate(const th_frame *frame, struct pair *pair, int64_t length);
+
+/* Fills the three fields, of which `numbers` gives the buffers, and pads them with zeros. */
+void pair_write(const th_frame *frame, struct pair pair, int64_t length, const int *numbers,
+                void *const *buffers);
+
+#endif

@@ -1,0 +1,24 @@
+/* What a classifier's outputs stand for. They are a checkpoint asset, so a run starts with those of
+ * its checkpoint or pretrained classifier, and an export writes them. */
+#ifndef TRAINHOST_LABELS_H
+#define TRAINHOST_LABELS_H
+
+#include <trainhost/plugin.h>
+
+#define TH_SINGLE_LABEL "single_label_classification"
+#define TH_MULTI_LABEL "multi_label_classification"
+#define TH_REGRESSION "regression"
+
+typedef struct th_labels {
+    const char *problem_type; /* one of the three */
+    int count;                /* 0 if there are none */
+    const char **names;       /* UTF-8 */
+} th_labels;
+
+/* The names live in the arena. */
+TH_API th_status th_labels_get(const th_host *host, th_arena *arena, th_labels *labels,
+                               th_error *error);
+/* Null drops them. */
+TH_API th_status th_labels_keep(const th_host *host, const th_labels *labels, th_error *error);
+
+#endif

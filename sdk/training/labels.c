@@ -1,0 +1,42 @@
+/* The labels asset: {"problem_type": ..., "names": [...]}. */
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/labels.h>
+
+#define ASSET "labels"
+
+th_status th_labels_get(const th_host *host, th_arena *arena, th_labels *labels, th_error *error)
+{
+    size_t bytes;
+    const char *text = host->asset(ASSET, &bytes), *type;
+    json_t *root = text ? json_loads(text, 0, NULL) : NULL, *names;
+    *labels = (th_labels){TH_SINGLE_LABEL};
+    if (root && json_unpack(root, "{s:s, s:o}", "problem_type", &type, "names", &names) == 0) {
+        labels->problem_type = th_arena_printf(arena, "%s", type);
+        labels->names = th_arena_alloc(arena, json_array_size(names) * sizeof *labels->names);
+        for (const char *name;
+             labels->names &&
+             (name = json_string_value(json_array_get(names, (size_t)labels->count)));)
+            labels->names[labels->count++] = th_arena_printf(arena, "%s", name);
+    }
+    json_decref(root);
+    return arena->failed || (text && !root) ? th_out_of_memory(error) : TH_OK;
+}
+
+th_status th_labels_keep(const th_host *host, const th_labels *labels, th_error *error)
+{
+    if (!labels)
+        return host->keep_asset(ASSET, NULL, 0, error);
+    json_t *names = json_array();
+    int failed = 0;
+    for (int i = 0; i < labels->count; i++)
+        failed |= json_array_append_new(names, json_string(labels->names[i]));
+    json_t *root = json_pack("{s:s, s:o}", "problem_type", labels->problem_type, "names", names);
+    char *text = root && !failed ? json_dumps(root, JSON_COMPACT) : NULL;
+    th_status status =
+        text ? host->keep_asset(ASSET, text, strlen(text), error) : th_out_of_memory(error);
+    free(text);
+    json_decref(root);
+    return status;
+}
