@@ -19,6 +19,7 @@ trainhost_SOURCES = \
 	core/commands/generate.c \
 	core/commands/help.c \
 	core/commands/inspect.c \
+	core/commands/predict.c \
 	core/commands/run.c \
 	core/commands/sample.c \
 	core/commands/sample.h \

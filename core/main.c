@@ -14,7 +14,8 @@ static const struct {
     command_function *run;
 } commands[] = {{"backends", command_backends}, {"schema", command_schema},
                 {"inspect", command_inspect},   {"generate", command_generate},
-                {"export", command_export},     {"tokenize", command_tokenize}};
+                {"predict", command_predict},   {"export", command_export},
+                {"tokenize", command_tokenize}};
 
 static bool has_flag(char **arguments, const char *flag)
 {

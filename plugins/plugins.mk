@@ -1,5 +1,8 @@
 # A plugin's file is named KIND-NAME.so.
 
+noinst_LTLIBRARIES += plugins/libparts.la
+plugins_libparts_la_SOURCES = plugins/models/common/parts.c plugins/models/common/parts.h
+
 plugin_LTLIBRARIES += plugins/model-gpt2.la
 plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/families.c \
@@ -8,8 +11,31 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/params.c \
 	plugins/models/gpt/rotary.c \
 	plugins/models/gpt/rotary.h
-plugins_model_gpt2_la_LIBADD = $(SDK)
+plugins_model_gpt2_la_LIBADD = plugins/libparts.la $(SDK)
 plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+noinst_LTLIBRARIES += plugins/libbert.la
+plugins_libbert_la_SOURCES = \
+	plugins/models/bert/bert.h \
+	plugins/models/bert/encoder.c \
+	plugins/models/bert/families.c \
+	plugins/models/bert/params.c
+plugins_libbert_la_LIBADD = plugins/libparts.la
+
+plugin_LTLIBRARIES += plugins/model-bert.la
+plugins_model_bert_la_SOURCES = plugins/models/bert/pretraining.c
+plugins_model_bert_la_LIBADD = plugins/libbert.la $(SDK)
+plugins_model_bert_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/model-bert-classifier.la
+plugins_model_bert_classifier_la_SOURCES = plugins/models/bert/classifier.c
+plugins_model_bert_classifier_la_LIBADD = plugins/libbert.la $(SDK)
+plugins_model_bert_classifier_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/model-bert-qa.la
+plugins_model_bert_qa_la_SOURCES = plugins/models/bert/qa.c
+plugins_model_bert_qa_la_LIBADD = plugins/libbert.la $(SDK)
+plugins_model_bert_qa_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/model-fc_mnist.la
 plugins_model_fc_mnist_la_SOURCES = plugins/models/fc_mnist.c
@@ -38,7 +64,10 @@ plugins_libtext_la_SOURCES = \
 plugins_libtext_la_LIBADD = $(JANSSON_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS)
 
 plugin_LTLIBRARIES += plugins/data-text.la
-plugins_data_text_la_SOURCES = plugins/data/text.c
+plugins_data_text_la_SOURCES = \
+	plugins/data/text/masked.c \
+	plugins/data/text/masked.h \
+	plugins/data/text/text.c
 plugins_data_text_la_LIBADD = plugins/libtext.la $(SDK)
 plugins_data_text_la_LDFLAGS = $(PLUGIN_FLAGS)
 

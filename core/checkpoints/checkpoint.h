@@ -86,7 +86,7 @@ th_status checkpoint_open_newest(struct checkpoint *checkpoint, const char *mode
                                  th_error *error);
 /* A published model's folder or address, with these parts of it at hand. */
 th_status checkpoint_open_published(struct checkpoint *checkpoint, const char *address,
-                                    unsigned parts, th_error *error);
+                                    th_wish wish, unsigned parts, th_error *error);
 /* CHECKPOINT as the commands take it. */
 th_status checkpoint_open_any(struct checkpoint *checkpoint, const char *path, th_error *error);
 /* checkpoint_open_assets on a file, or on a folder's newest, or if asked its best. */

@@ -63,11 +63,12 @@ static const th_format_table *format_of(const char *folder)
     return NULL;
 }
 
-static th_status describe(struct checkpoint *checkpoint, const char *address, th_error *error)
+static th_status describe(struct checkpoint *checkpoint, const char *address, th_wish wish,
+                          th_error *error)
 {
     th_arena *arena = &checkpoint->file.arena;
-    TH_TRY(checkpoint->format->describe(&host, checkpoint->folder, arena, &checkpoint->published,
-                                        error));
+    TH_TRY(checkpoint->format->describe(&host, checkpoint->folder, wish, arena,
+                                        &checkpoint->published, error));
     checkpoint->path = th_arena_printf(arena, "%s", address);
     checkpoint->facts.model = checkpoint->published.model->plugin.name;
     checkpoint->facts.params = th_config_new(arena, TH_MAP, NULL, checkpoint->path);
@@ -76,7 +77,7 @@ static th_status describe(struct checkpoint *checkpoint, const char *address, th
 }
 
 th_status checkpoint_open_published(struct checkpoint *checkpoint, const char *address,
-                                    unsigned parts, th_error *error)
+                                    th_wish wish, unsigned parts, th_error *error)
 {
     th_path folder;
     *checkpoint = (struct checkpoint){0};
@@ -93,7 +94,7 @@ th_status checkpoint_open_published(struct checkpoint *checkpoint, const char *a
                        address);
     checkpoint->open = checkpoint->foreign = true;
     checkpoint->folder = th_arena_printf(&checkpoint->file.arena, "%s", folder.text);
-    th_status status = describe(checkpoint, address, error);
+    th_status status = describe(checkpoint, address, wish, error);
     if (status == TH_OK && parts != TH_PART_CONFIG)
         status = loader_fetch(address, parts, &folder, error);
     if (status != TH_OK)
@@ -104,7 +105,7 @@ th_status checkpoint_open_published(struct checkpoint *checkpoint, const char *a
 th_status checkpoint_open_any(struct checkpoint *checkpoint, const char *path, th_error *error)
 {
     if (loader_is_address(path))
-        return checkpoint_open_published(checkpoint, path, TH_PART_WEIGHTS, error);
+        return checkpoint_open_published(checkpoint, path, (th_wish){0}, TH_PART_WEIGHTS, error);
     if (!th_is_folder(path))
         return checkpoint_open(checkpoint, path, error);
     th_path best = best_checkpoint_path(path);
@@ -112,7 +113,7 @@ th_status checkpoint_open_any(struct checkpoint *checkpoint, const char *path, t
     TH_TRY(has_best ? checkpoint_open(checkpoint, best.text, error)
                     : checkpoint_open_newest(checkpoint, path, error));
     if (!checkpoint->open && format_of(path))
-        return checkpoint_open_published(checkpoint, path, TH_PART_WEIGHTS, error);
+        return checkpoint_open_published(checkpoint, path, (th_wish){0}, TH_PART_WEIGHTS, error);
     if (!checkpoint->open)
         return th_fail(error, TH_NOT_FOUND,
                        "%s: has no checkpoint_<step>.mdl; name a checkpoint, a model_dir or a "

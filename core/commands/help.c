@@ -10,6 +10,7 @@ enum { TEXT_COLUMN = 30, LINE_WIDTH = 100 };
 static const char usage[] =
     "usage: trainhost [CPU|GPU|CSX] --params FILE [flags]   train or evaluate\n"
     "       trainhost generate CHECKPOINT [flags]           sample text, or chat\n"
+    "       trainhost predict CHECKPOINT FILE [flags]       label rows, or answer questions\n"
     "       trainhost export CHECKPOINT --to DIR [flags]    write a Hugging Face folder\n"
     "       trainhost tokenize --tokenizer PATH             standard input to token ids\n"
     "       trainhost inspect CHECKPOINT                    verify a checkpoint and list it\n"
@@ -66,6 +67,7 @@ th_status command_help(th_arena *arena, char **arguments, th_error *error)
         const char *name, *operands;
         const th_key *keys;
     } commands[] = {{"generate", "CHECKPOINT", generate_keys},
+                    {"predict", "CHECKPOINT FILE", predict_keys},
                     {"export", "CHECKPOINT --to DIR", export_keys},
                     {"tokenize", "--tokenizer PATH", tokenize_keys}};
     for (int i = 0; i < TH_COUNT(commands); i++) {

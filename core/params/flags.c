@@ -133,11 +133,15 @@ th_status flags_parse(th_arena *arena, char **arguments, const struct flag_rules
             parse_flag(&p, split_flag(arena, argument));
         else if (rules->operand && !flags->operand)
             flags->operand = argument;
+        else if (rules->second_operand && !flags->second_operand)
+            flags->second_operand = argument;
         else
             th_fail(error, TH_BAD_INPUT, "%s: unexpected argument; see trainhost --help", argument);
     }
     if (rules->needs_operand && !flags->operand)
         th_fail(error, TH_BAD_INPUT, "%s is missing; see trainhost --help", rules->operand);
+    else if (rules->second_operand && !flags->second_operand)
+        th_fail(error, TH_BAD_INPUT, "%s is missing; see trainhost --help", rules->second_operand);
     return arena->failed ? th_out_of_memory(error) : error->status;
 }
 

@@ -17,6 +17,7 @@ struct flag_rules {
     const struct shortcut *shortcuts; /* ends with a null flag, or is null */
     const char *operand;              /* what the one argument without a flag is, or null */
     bool needs_operand;
+    const char *second_operand; /* what a second one is, which it then needs; or null */
 };
 
 struct override {
@@ -26,7 +27,7 @@ struct override {
 };
 
 struct flags {
-    const char *operand, *params;
+    const char *operand, *second_operand, *params;
     struct override *overrides; /* in the order given */
 };
 

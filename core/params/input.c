@@ -73,6 +73,13 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
     input->params = setup_section(setup, section, error);
     if (!input->params || !find_processor(setup, input, error))
         return false;
+    if (setup->predicts && !input->table->predict) {
+        th_fail(error, TH_BAD_INPUT,
+                "a %s model has nothing to predict; predict takes a classifier or a model that "
+                "answers questions, and generate a language model",
+                th_config_string(setup->model.params, "name"));
+        return false;
+    }
     if (!input->training)
         default_to(setup->arena, input->params, "batch_size",
                    setup->train.batch_size ? th_config_string(setup->train.params, "batch_size")
@@ -87,8 +94,14 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
         return false;
 
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
-    th_data_request request = {input->params, input->training, setup->seed, setup->model_dir,
-                               input->tokenizer};
+    th_data_request request = {input->params,
+                               input->training,
+                               setup->seed,
+                               setup->model_dir,
+                               input->tokenizer,
+                               setup->model.params,
+                               !(input->training ? setup->trains : setup->evaluates),
+                               setup->predicts};
     th_error problem = {0};
     th_status status = input->table->create(&host, &request, &input->dataset, defaults, &problem);
     if (status != TH_OK)

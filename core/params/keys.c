@@ -129,6 +129,16 @@ const th_key generate_keys[] = {
     {0},
 };
 
+const th_key predict_keys[] = {
+    {"batch_size", TH_INTEGER, TH_KEY_POSITIVE, "32", .help = "Rows computed at once."},
+    {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "The training's if unset. Any key of the data processor is a flag too."},
+    {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
+    {"logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "WARNING",
+     "The lowest level logged, to standard error.", .choices = LOG_LEVELS},
+    {0},
+};
+
 const th_key export_keys[] = {
     {"to", TH_STRING, TH_KEY_REQUIRED, .help = "The folder to write."},
     {"dtype", TH_STRING, 0, "float32", "Of the weights.",

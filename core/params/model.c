@@ -25,14 +25,38 @@ static int evidence_for(const th_model_table *table, const th_config *params)
     return score;
 }
 
-/* The plugin that declares the most of the section's keys, if one alone does. */
-static const th_model_table *recognise(const th_config *params)
+static const char *named_processor(const struct setup *setup)
 {
+    const char *name =
+        th_config_string(th_config_get(setup->root, "train_input"), "data_processor");
+    return name ? name
+                : th_config_string(th_config_get(setup->root, "eval_input"), "data_processor");
+}
+
+th_wish model_wish(const struct setup *setup)
+{
+    const char *name = th_config_string(setup->model.params, "name");
+    const th_plugin *plugin = NULL;
+    if (name)
+        loader_find(TH_PLUGIN_MODEL, name, &plugin, &(th_error){0});
+    return (th_wish){plugin ? plugin->name : NULL, named_processor(setup)};
+}
+
+/* The plugin that declares the most of the section's keys. Among equals, the data processor
+ * decides, and then their precedence. */
+static const th_model_table *recognise(const struct setup *setup)
+{
+    enum { RANKS = 1 << 8 };
+    const char *processor = named_processor(setup);
     const th_model_table *best = NULL;
     int best_score = 0;
     for (const struct loaded *file = loader_all(TH_PLUGIN_MODEL); file; file = file->next) {
         const th_model_table *table = (const th_model_table *)file->table;
-        int score = table ? evidence_for(table, params) : 0;
+        int score = table ? 2 * RANKS * evidence_for(table, setup->model.params) : 0;
+        if (score > 0)
+            score +=
+                table->precedence + RANKS * (processor && table->data_processor &&
+                                             strcasecmp(processor, table->data_processor) == 0);
         if (score >= best_score)
             best = score > best_score ? table : NULL;
         best_score = (int)th_max(score, best_score);
@@ -48,7 +72,7 @@ static bool choose_plugin(struct setup *setup, th_error *error)
     th_error problem = {0};
     if (name && loader_find(TH_PLUGIN_MODEL, name, &plugin, &problem) != TH_OK)
         th_config_fail(error, model->params, "name", "%s", problem.message);
-    model->table = name ? (const th_model_table *)plugin : recognise(model->params);
+    model->table = name ? (const th_model_table *)plugin : recognise(setup);
     if (name)
         return model->table != NULL;
     if (!model->table) {

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #define PRETRAINED_ASSET "pretrained" /* the model keys that it gave, as JSON */
-#define FAMILY_ASSET "family"
+#define FAMILY_ASSET "family"         /* its model_type and its architecture */
 
 void origin_recall(struct setup *setup, th_error *error)
 {
@@ -20,6 +20,7 @@ void origin_recall(struct setup *setup, th_error *error)
     if (setup->model_dir && th_config_bool(setup->run, "autoload_last_checkpoint") &&
         (setup->trains || !given))
         checkpoint_peek(&checkpoint, setup->model_dir, false);
+    setup->recalled_own = checkpoint.open;
     if (!checkpoint.open && given)
         checkpoint_peek(&checkpoint, given, true);
     if (!checkpoint.open)
@@ -52,25 +53,33 @@ static void report(const struct setup *setup, const th_config *section, const ch
 
 th_status origin_keep(const th_published *published, th_arena *arena, th_error *error)
 {
-    const char *keys = th_config_json(arena, published->params),
-               *type = published->family->model_type;
+    const char *keys = th_config_json(arena, published->params);
+    const char *family = th_arena_printf(arena, "%s %s", published->family->model_type,
+                                         published->family->architecture);
+    th_labels kept;
+    TH_TRY(th_labels_get(&host, arena, &kept, error));
+    if (kept.count == 0 && published->labels.count > 0)
+        TH_TRY(th_labels_keep(&host, &published->labels, error));
     TH_TRY(host.keep_asset(PRETRAINED_ASSET, keys, strlen(keys), error));
-    return host.keep_asset(FAMILY_ASSET, type, strlen(type), error);
+    return host.keep_asset(FAMILY_ASSET, family, strlen(family), error);
 }
 
 const char *origin_model_keys(struct setup *setup, th_error *error)
 {
     const th_config *params = setup->model.params;
     size_t bytes;
-    if (is_recalled(setup, params, "pretrained") && host.asset(PRETRAINED_ASSET, &bytes))
-        return host.asset(PRETRAINED_ASSET, &bytes);
+    const char *kept =
+        is_recalled(setup, params, "pretrained") ? host.asset(PRETRAINED_ASSET, &bytes) : NULL;
+    /* A new training may put another head on it, so that one looks again. */
+    if (kept && (setup->recalled_own || !setup->trains))
+        return kept;
     struct checkpoint folder;
     th_error problem = {0};
-    if (checkpoint_open_published(&folder, th_config_string(params, "pretrained"), TH_PART_CONFIG,
-                                  &problem) == TH_OK)
+    if (checkpoint_open_published(&folder, th_config_string(params, "pretrained"),
+                                  model_wish(setup), TH_PART_CONFIG, &problem) == TH_OK)
         origin_keep(&folder.published, setup->arena, &problem);
     checkpoint_close(&folder);
-    if (problem.status == TH_OK)
+    if (problem.status == TH_OK || (problem.status == TH_NOT_FOUND && kept))
         return host.asset(PRETRAINED_ASSET, &bytes);
     report(setup, params, "pretrained", &problem, error);
     setup->origin_missing = true;
@@ -80,11 +89,14 @@ const char *origin_model_keys(struct setup *setup, th_error *error)
 const th_family *origin_family(const th_model_table *table)
 {
     size_t bytes;
-    const char *type = host.asset(FAMILY_ASSET, &bytes);
-    for (const th_family *family = table->families; type && family && family->model_type; family++)
-        if (strcmp(family->model_type, type) == 0)
-            return family;
-    return NULL;
+    const char *kept = host.asset(FAMILY_ASSET, &bytes);
+    const th_family *found = NULL;
+    size_t length = kept ? strcspn(kept, " ") : 0;
+    for (const th_family *family = table->families; kept && family && family->model_type; family++)
+        if (strcmp(family->model_type, th_path_of("%.*s", (int)length, kept).text) == 0 &&
+            (!found || strcmp(family->architecture, kept + length + (length < bytes)) == 0))
+            found = family;
+    return found;
 }
 
 static th_status starting_tokenizer(struct setup *setup, const th_open_tokenizer **tokenizer,

@@ -187,9 +187,10 @@ static void check_backend_sections(const struct setup *setup, th_error *error)
                      value->key);
 }
 
-th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, th_error *error)
+th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, bool predicts,
+                     th_error *error)
 {
-    *setup = (struct setup){.arena = arena, .root = root};
+    *setup = (struct setup){.arena = arena, .root = root, .predicts = predicts};
     check_sections(setup, error);
     if (th_config_find(root, unsupported[0].name))
         return error->status;

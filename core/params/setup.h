@@ -54,13 +54,15 @@ struct setup {
     th_config *root, *run, *optimizer;
     enum mode mode;
     bool trains, evaluates;
-    bool dry; /* --validate_only or --compile_only */
+    bool predicts; /* an evaluation for `trainhost predict`, which has no model_dir */
+    bool dry;      /* --validate_only or --compile_only */
     const char *model_dir;
     uint64_t seed;
     unsigned states_to_load;
     /* The checkpoint whose assets the host holds, and its params; or null. */
     const char *recalled;
     th_config *recalled_params;
+    bool recalled_own;   /* it is model_dir's */
     bool origin_missing; /* a dry run lacks the pretrained model or a tokenizer */
     struct model model;
     struct input train, eval;
@@ -69,7 +71,8 @@ struct setup {
 
 /* Checks everything that needs no data or weights, and reports all the faults. Call setup_free in
  * any case. */
-th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, th_error *error);
+th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, bool predicts,
+                     th_error *error);
 /* Opens the backend that runconfig names. Without a runconfig, `name` or the default. */
 th_status setup_open_device(struct setup *setup, const char *name, th_error *error);
 void setup_free(struct setup *setup);
@@ -79,6 +82,8 @@ th_config *setup_section(const struct setup *setup, const char *name, th_error *
 
 /* ---- model.c */
 
+/* What the params say of which model is meant. */
+th_wish model_wish(const struct setup *setup);
 /* Finds the plugin, and applies the preset or the pretrained model's keys. */
 bool model_find(struct setup *setup, th_error *error);
 /* Fills the keys that the model declares and the user left out from a YAML map. */

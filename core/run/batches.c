@@ -63,6 +63,7 @@ static th_status fill(struct batches *b, struct batch *batch, th_error *error)
             index = th_shuffled(input->shuffle_seed, b->cursor.epoch, samples, index);
         for (int f = 0; f < input->field_count; f++)
             b->sample[f] = batch->fields[f] + row * field_bytes(&input->fields[f]);
+        batch->indices[row] = index;
         if (input->lengths)
             batch->lengths[row] = input_row_length(input, index);
         TH_TRY(input->table->read(input->dataset, index, b->cursor.epoch, b->sample, error));
@@ -104,6 +105,7 @@ static bool allocate_slots(struct batches *b)
     int64_t rows = th_min(input->batch_size, input->info.samples);
     b->sample = th_arena_alloc(&b->arena, fields * sizeof *b->sample);
     for (struct batch *batch = b->slots; batch < b->slots + SLOTS; batch++) {
+        batch->indices = th_arena_alloc(&b->arena, (size_t)rows * sizeof *batch->indices);
         batch->lengths = th_arena_alloc(&b->arena, (size_t)rows * sizeof *batch->lengths);
         batch->totals = th_arena_alloc(&b->arena, fields * sizeof *batch->totals);
         batch->fields = th_arena_alloc(&b->arena, fields * sizeof *batch->fields);

@@ -12,6 +12,7 @@ struct cursor {
 struct batch {
     int64_t rows;
     char **fields;    /* each dense, [rows, ...] */
+    int64_t *indices; /* each row's sample */
     int64_t *lengths; /* of each row, if they are packed */
     double *totals;   /* the sum of each weights field */
     struct cursor next;

@@ -24,6 +24,16 @@ static th_status find_metric(struct run *run, const char *name, th_error *error)
     for (int i = 0; i < program->output_count; i++)
         if (program->outputs[i]->role > TH_ROLE_LOSS)
             known = th_arena_printf(setup->arena, "%s, %s", known, program->outputs[i]->name);
+    for (int i = 0; i < setup->eval.info.metric_count; i++) {
+        th_data_metric metric = setup->eval.info.metrics[i];
+        if (!strchr(metric.name, '/'))
+            known = th_arena_printf(setup->arena, "%s, %s", known, metric.name);
+        if (strcmp(metric.name, name) == 0)
+            run->best = (struct best){name, .rises = !metric.falls};
+    }
+    if (run->best.metric ||
+        (!port && setup->eval.info.samples == 0)) /* a dry run may lack the data */
+        return TH_OK;
     if (!port || port->role < TH_ROLE_LOSS)
         return th_config_fail(error, setup->run, "best_metric",
                               "the model has no metric %s; it has %s", name, known);

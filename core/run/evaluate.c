@@ -1,4 +1,5 @@
 /* The evaluation loop. Each metric is a mean over all the samples, however they fall in batches. */
+#include "../loader/host.h"
 #include "../log.h"
 #include "../stop.h"
 #include "queue.h"
@@ -45,11 +46,32 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
     return report_progress(&run->reporters, &progress, error);
 }
 
-static th_status report(const struct evaluator *e, th_error *error)
+/* Adds the data processor's metrics. It may attach a figure too. */
+static th_status add_scores(struct run *run, th_arena *arena, th_named_number *metrics, int *count,
+                            th_error *error)
+{
+    const struct input *input = &run->setup.eval;
+    double *values = th_arena_alloc(arena, (size_t)input->info.metric_count * sizeof *values);
+    if (!values)
+        return th_out_of_memory(error);
+    if (!input->table->score)
+        return TH_OK;
+    TH_TRY(input->table->score(input->dataset, values, error));
+    for (int i = 0; i < input->info.metric_count; i++)
+        metrics[(*count)++] = (th_named_number){input->info.metrics[i].name, values[i]};
+    run->reporters.run.attachments = host_attachments();
+    return TH_OK;
+}
+
+static th_status report(const struct evaluator *e, th_arena *arena, th_error *error)
 {
     struct run *run = e->run;
     const th_program *program = run->job->programs[run->setup.eval.sizes[0].program];
-    th_named_number metrics[MAX_RESULTS + 1] = {{"loss", 0}};
+    th_named_number *metrics = th_arena_alloc(
+        arena, (size_t)(1 + MAX_RESULTS + run->setup.eval.info.metric_count) * sizeof *metrics);
+    if (!metrics)
+        return th_out_of_memory(error);
+    metrics[0].name = "loss";
     int count = 1;
     for (int i = 0; i < program->output_count; i++) {
         const th_port *port = program->outputs[i];
@@ -61,6 +83,7 @@ static th_status report(const struct evaluator *e, th_error *error)
         else if (port->role == TH_ROLE_EXP_MEAN)
             metrics[count++] = (th_named_number){port->name, fmin(exp(mean), DBL_MAX)};
     }
+    TH_TRY(add_scores(run, arena, metrics, &count, error));
     th_evaluation result = {run->position.step, e->meter.samples, count, metrics,
                             e->samples_per_sec};
     TH_TRY(report_evaluation(&run->reporters, &result, error));
@@ -103,5 +126,9 @@ th_status evaluate(struct run *run, bool *finished, th_error *error)
     th_status status = loop(&e, batches, error);
     batches_stop(batches);
     *finished = status == TH_OK && e.meter.steps == e.batches;
-    return *finished ? report(&e, error) : status;
+    th_arena arena = {0};
+    if (*finished && !run->setup.predicts)
+        status = report(&e, &arena, error);
+    th_arena_free(&arena);
+    return status;
 }

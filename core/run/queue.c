@@ -11,6 +11,7 @@ struct launch {
     char *inputs, *outputs;
     bool last; /* of its batch */
     struct outcome outcome;
+    int64_t *observed, observed_count; /* the samples whose logits the data processor takes */
 };
 
 struct queue {
@@ -38,7 +39,9 @@ th_status queue_create(const struct setup *setup, const th_job *job, struct queu
     q->job = job;
     for (struct launch *launch = q->launches; launch < q->launches + TH_MAX_TICKETS; launch++) {
         launch->inputs = aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(input_bytes + output_bytes));
-        if (!launch->inputs)
+        launch->observed =
+            calloc((size_t)setup->eval.micro_batch_size + 1, sizeof *launch->observed);
+        if (!launch->inputs || !launch->observed)
             return th_out_of_memory(error);
         memset(launch->inputs, 0, (size_t)(input_bytes + output_bytes));
         launch->outputs = launch->inputs + input_bytes;
@@ -48,9 +51,27 @@ th_status queue_create(const struct setup *setup, const th_job *job, struct queu
 
 void queue_free(struct queue *queue)
 {
-    for (int i = 0; queue && i < TH_MAX_TICKETS; i++)
+    for (int i = 0; queue && i < TH_MAX_TICKETS; i++) {
         free(queue->launches[i].inputs);
+        free(queue->launches[i].observed);
+    }
     free(queue);
+}
+
+static th_status hand_on_logits(const struct input *input, const struct launch *launch,
+                                th_error *error)
+{
+    const th_port *port = th_find_output(launch->outcome.program, TH_LOGITS_OUTPUT);
+    if (!port)
+        return th_config_fail(error, input->params, "data_processor",
+                              "needs a model with an output named " TH_LOGITS_OUTPUT
+                              "; choose another");
+    const float *logits = (const void *)(launch->outputs + port->offset);
+    int64_t each = th_elements(port->shape) / input->micro_batch_size;
+    for (int64_t row = 0; row < launch->observed_count; row++)
+        TH_TRY(input->table->observe(input->dataset, launch->observed[row], logits + row * each,
+                                     each, error));
+    return TH_OK;
 }
 
 static th_status finish_oldest(struct queue *q, th_error *error)
@@ -58,6 +79,8 @@ static th_status finish_oldest(struct queue *q, th_error *error)
     struct launch *launch = &q->launches[q->finished++ % TH_MAX_TICKETS];
     struct outcome *outcome = &launch->outcome;
     TH_TRY(device_wait(&q->setup->device, launch->ticket, error));
+    if (launch->observed_count > 0)
+        TH_TRY(hand_on_logits(&q->setup->eval, launch, error));
     for (int i = 0; i < outcome->program->output_count; i++) {
         const th_port *port = outcome->program->outputs[i];
         float value;
@@ -133,6 +156,15 @@ static void pack_port(const struct micro_batch *m, const th_port *port, int fiel
     }
 }
 
+static void describe_rows(const struct micro_batch *m, bool starts, int32_t *to)
+{
+    for (int64_t row = 0, start = 0; row < m->input->micro_batch_size; row++) {
+        int64_t length = row < m->rows ? m->batch->lengths[m->first + row] : 0;
+        to[row] = (int32_t)(starts && length ? start : length);
+        start += length;
+    }
+}
+
 static void fill_port(const struct micro_batch *m, const th_port *port, void *to)
 {
     int64_t slots = m->input->micro_batch_size, rows = m->rows;
@@ -153,6 +185,9 @@ static void fill_port(const struct micro_batch *m, const th_port *port, void *to
         *(float *)to = m->first > 0 ? 1 : 0;
     } else if (strcmp(port->name, TH_RANDOM_KEY_INPUT) == 0) {
         memcpy(to, m->random_key, sizeof m->random_key);
+    } else if (strcmp(port->name, TH_STARTS_INPUT) == 0 ||
+               strcmp(port->name, TH_LENGTHS_INPUT) == 0) {
+        describe_rows(m, strcmp(port->name, TH_STARTS_INPUT) == 0, to);
     } else if (strcmp(port->name, TH_RANDOM_ROWS_INPUT) == 0) {
         for (int64_t row = 0; row < port->shape.dims[0]; row++)
             ((int32_t *)to)[row] = (int32_t)(m->first + row);
@@ -170,6 +205,9 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
     int number = launch->last ? m->size->program : m->size->early_program;
     const th_program *program = q->job->programs[number];
 
+    launch->observed_count = !input->training && input->table->observe ? m->rows : 0;
+    memcpy(launch->observed, m->batch->indices + m->first,
+           (size_t)launch->observed_count * sizeof(int64_t));
     launch->outcome = (struct outcome){order, program, m->batch->rows};
     for (int i = 0; i < program->output_count; i++)
         if (program->outputs[i]->field)

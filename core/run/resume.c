@@ -58,7 +58,8 @@ static th_status open_pretrained(struct run *run, const char *address, th_error 
     run->states = STATE_MODEL;
     if (run->setup.dry && loader_is_address(address))
         return TH_OK;
-    return checkpoint_open_published(&run->source, address, TH_PART_WEIGHTS, error);
+    return checkpoint_open_published(&run->source, address, model_wish(&run->setup),
+                                     TH_PART_WEIGHTS, error);
 }
 
 static th_status open_given(struct run *run, const char *path, th_error *error)
@@ -69,7 +70,12 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
                                    : checkpoint_open_any(&run->source, path, error));
     /* New adapters have no moments or schedule to go on with. */
     bool adds_adapters = th_config_get(setup->model.params, "lora_params") && !source->facts.frozen;
-    run->states = source->foreign || adds_adapters ? STATE_MODEL : setup->states_to_load;
+    const char *was = source->facts.model, *is = setup->model.table->plugin.name;
+    size_t stem = strcspn(is, "/");
+    run->new_head =
+        was && strcmp(was, is) != 0 && strcspn(was, "/") == stem && strncmp(was, is, stem) == 0;
+    run->states =
+        source->foreign || adds_adapters || run->new_head ? STATE_MODEL : setup->states_to_load;
     if (!setup->trains && !(run->states & STATE_MODEL))
         return th_config_fail(error, setup->run, "load_checkpoint_states",
                               "leaves nothing to evaluate; add model");
@@ -79,7 +85,7 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
         const th_key *tables[] = {source->published.model->plugin.keys, model_keys, NULL};
         th_config_check(&run->source.file.arena, source->published.params, tables, &(th_error){0});
     }
-    const char *difference = source->facts.model ? model_difference(setup, &source->facts) : NULL;
+    const char *difference = was && !run->new_head ? model_difference(setup, &source->facts) : NULL;
     if (difference)
         log_line(TH_WARNING, "%s is of another model: %s", source->path, difference);
     return TH_OK;
@@ -134,8 +140,11 @@ static th_status check_same_job(const struct run *run, th_error *error)
 
 th_status match_source(struct run *run, th_error *error)
 {
-    bool loose = th_config_bool(run->setup.run, "disable_strict_checkpoint_loading");
-    enum match match = loose ? MATCH_LOOSE : run->resumed ? MATCH_WHOLE : MATCH_START;
+    bool loose =
+        run->new_head || th_config_bool(run->setup.run, "disable_strict_checkpoint_loading");
+    enum match match = loose                                 ? MATCH_LOOSE
+                       : run->resumed || run->setup.predicts ? MATCH_WHOLE
+                                                             : MATCH_START;
     th_built built = model_built(&run->setup, run->job);
     th_status status = run->source.open
                            ? checkpoint_match(&run->source, &built, run->states, match, error)

@@ -24,6 +24,8 @@ static th_status forgive(const struct run *run, th_status status, th_status kind
 static th_status open_model_dir(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
+    if (setup->predicts)
+        return TH_OK;
     if (th_path_exists(setup->model_dir) && !th_is_folder(setup->model_dir))
         return th_config_fail(error, setup->run, "model_dir", "%s is a file; name a folder",
                               setup->model_dir);
@@ -158,6 +160,10 @@ static th_status execute(struct run *run, th_error *error)
     TH_TRY(queue_create(setup, run->job, &run->queue, error));
     if (setup->mode != MODE_EVAL_ALL)
         TH_TRY(restore(run, error));
+    if (setup->predicts) {
+        TH_TRY(evaluate(run, &(bool){false}, error));
+        return setup->eval.table->predict(setup->eval.dataset, stdout, error);
+    }
 
     stop_defer();
     if (setup->trains)
@@ -213,14 +219,15 @@ static th_status carry_out(struct run *run, th_error *error)
     return execute(run, error);
 }
 
-th_status run_params(th_arena *arena, th_config *root, double started, th_error *error)
+static th_status run_or_predict(th_arena *arena, th_config *root, double started, bool predicts,
+                                th_error *error)
 {
     struct run *run = calloc(1, sizeof *run);
     if (!run)
         return th_out_of_memory(error);
     run->started = started;
     run->lock = -1;
-    th_status status = setup_read(&run->setup, arena, root, error);
+    th_status status = setup_read(&run->setup, arena, root, predicts, error);
     if (status == TH_OK)
         status = carry_out(run, error);
 
@@ -234,4 +241,14 @@ th_status run_params(th_arena *arena, th_config *root, double started, th_error 
         close(run->lock);
     free(run);
     return status != TH_OK ? status : closed;
+}
+
+th_status run_params(th_arena *arena, th_config *root, double started, th_error *error)
+{
+    return run_or_predict(arena, root, started, false, error);
+}
+
+th_status predict_params(th_arena *arena, th_config *root, th_error *error)
+{
+    return run_or_predict(arena, root, th_seconds(), true, error);
 }

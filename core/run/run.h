@@ -28,6 +28,7 @@ struct run {
     struct checkpoint source; /* what the run starts from, if it is open */
     unsigned states;          /* what it takes from that */
     bool resumed;             /* the source is model_dir's own newest */
+    bool new_head;            /* it is of another task on the same trunk, as bert is to bert/qa */
     struct position position;
     bool evaluation_due; /* at this step, and not yet done */
     struct best best;
@@ -42,6 +43,9 @@ struct run {
 
 /* Does what the params say, to the end. */
 th_status run_params(th_arena *arena, th_config *root, double started, th_error *error);
+
+/* The same for an evaluation that prints the data processor's predictions, and writes no file. */
+th_status predict_params(th_arena *arena, th_config *root, th_error *error);
 
 /* ---- compile.c */
 

@@ -18,6 +18,7 @@ static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, .help = "No effect: nothing is read."},
     {"data_subset", TH_STRING, .help = "No effect: training and evaluation share no samples."},
     {"tokenizer", TH_STRING, .help = "Gives the model's default vocab_size."},
+    {TH_DYNAMIC_SCALE_KEY},
     {0},
 };
 
@@ -26,6 +27,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 {
     if (!request->tokenizer->assumed)
         TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
+    th_pass_to_model(request, "dynamic_mlm_scale", model_defaults);
     if (!(*dataset = malloc(sizeof **dataset)))
         return th_out_of_memory(error);
     **dataset = (th_dataset){*request};

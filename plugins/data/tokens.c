@@ -139,7 +139,8 @@ static th_status add_file(struct language *data, const struct data_file *file, t
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
                       th_error *error)
 {
-    TH_TRY(language_open(&d->data, fields, field_count, "*.@(bin|npy)", error));
+    TH_TRY(language_match(&d->data, fields, field_count, error));
+    TH_TRY(language_find_files(&d->data, "*.@(bin|npy)", error));
     for (int i = 0; i < d->data.files.count; i++)
         TH_TRY(add_file(&d->data, &d->data.files.items[i], error));
     return windows_load(&d->data, info, error);

@@ -8,6 +8,7 @@
 #define SECONDS_BETWEEN_REDRAWS 0.1
 
 enum { LINE_BYTES = 512, WIDEST_BAR = 30, WIDE_WINDOW = 70 };
+enum { MOST_METRICS_SHOWN = 12 }; /* past that, those of single classes are left to the files */
 
 struct th_reporter {
     const th_host *host;
@@ -102,8 +103,9 @@ static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_e
     char line[4 * LINE_BYTES];
     size_t used = 0;
     for (int i = 0; i < result->metric_count && used < sizeof line; i++)
-        used += (size_t)snprintf(line + used, sizeof line - used, "%s%s=%.6g", i ? ", " : "",
-                                 result->metrics[i].name, result->metrics[i].value);
+        if (result->metric_count <= MOST_METRICS_SHOWN || !strchr(result->metrics[i].name, '/'))
+            used += (size_t)snprintf(line + used, sizeof line - used, "%s%s=%.6g", i ? ", " : "",
+                                     result->metrics[i].name, result->metrics[i].value);
     r->host->log(TH_INFO, "Evaluation at global step %lld: %s", (long long)result->step,
                  used ? line : "");
     return TH_OK;

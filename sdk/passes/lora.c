@@ -38,7 +38,10 @@ void th_lora_begin(th_graph *g, th_lora lora)
 
 th_state lora_freeze(const th_graph *g, th_state weight)
 {
-    if (g->adapter) {
+    int number;
+    const th_module *module =
+        g->adapter ? th_find_module(g->adapter->lora.family, g->context.scope, &number) : NULL;
+    if (g->adapter && !(module && module->flags & TH_MODULE_TASK)) {
         weight.kind = TH_STATE_FROZEN;
         weight.type = weight.shape.rank == 2 ? g->adapter->lora.frozen_type : TH_F32;
     }

@@ -32,6 +32,14 @@ th_status th_match_fields(const th_config *params, const th_field *fields, int f
     return TH_OK;
 }
 
+void th_pass_to_model(const th_data_request *request, const char *key, char *model_defaults)
+{
+    size_t used = strlen(model_defaults);
+    if (th_config_get(request->params, key))
+        snprintf(model_defaults + used, TH_MODEL_DEFAULTS_BYTES - used, "\n%s: %s", key,
+                 th_config_string(request->params, key));
+}
+
 /* Reads a number and the spaces after it; NaN if there is none. */
 static double read_share(const char **text)
 {

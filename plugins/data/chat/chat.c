@@ -204,7 +204,8 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
                       th_error *error)
 {
     struct language *data = &d->data;
-    TH_TRY(language_open(data, fields, field_count, LINES_PATTERN, error));
+    TH_TRY(language_match(data, fields, field_count, error));
+    TH_TRY(language_find_files(data, LINES_PATTERN, error));
     for (int i = 0; i < data->files.count; i++)
         data->files.items[i].lines = true;
     struct recipe recipe = {data->host,     &data->request,  &data->files,

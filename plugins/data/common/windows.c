@@ -26,8 +26,8 @@ void language_destroy(th_dataset *dataset)
     free(dataset);
 }
 
-th_status language_open(struct language *data, const th_field *fields, int field_count,
-                        const char *pattern, th_error *error)
+th_status language_match(struct language *data, const th_field *fields, int field_count,
+                         th_error *error)
 {
     static const th_field offered[FIELDS] = {
         {"input_ids", TH_ROLE_IDS}, {"attention_mask", TH_ROLE_WEIGHTS}, {"labels", TH_ROLE_IDS}};
@@ -40,6 +40,11 @@ th_status language_open(struct language *data, const th_field *fields, int field
             return th_config_fail(
                 error, params, "data_processor",
                 "the model's fields differ in length; choose another data_processor");
+    return TH_OK;
+}
+
+th_status language_find_files(struct language *data, const char *pattern, th_error *error)
+{
     return files_find(&data->request, pattern, &data->stream.arena, &data->files, error);
 }
 
@@ -116,13 +121,13 @@ th_status windows_load(struct language *data, th_data_info *info, th_error *erro
     return status;
 }
 
-static th_status read_subset(const struct language *data, int64_t first, int32_t *ids,
-                             th_error *error)
+th_status windows_ids(const struct language *data, int64_t first, int64_t count, int32_t *ids,
+                      th_error *error)
 {
-    for (int64_t done = 0, count; done < data->length; done += count) {
-        int64_t index = th_subset_item(&data->subset, data->stream.count, first + done, &count);
-        count = th_min(count, data->length - done);
-        TH_TRY(stream_read(&data->stream, index, count, ids + done, error));
+    for (int64_t done = 0, some; done < count; done += some) {
+        int64_t index = th_subset_item(&data->subset, data->stream.count, first + done, &some);
+        some = th_min(some, count - done);
+        TH_TRY(stream_read(&data->stream, index, some, ids + done, error));
     }
     return TH_OK;
 }
@@ -135,6 +140,8 @@ th_status windows_read(const th_dataset *dataset, int64_t index, int64_t epoch,
     float *mask = buffers[data->numbers[MASK]];
     for (int64_t i = 0; i < data->length; i++)
         mask[i] = 1;
-    TH_TRY(read_subset(data, index * data->length, buffers[data->numbers[INPUTS]], error));
-    return read_subset(data, index * data->length + 1, buffers[data->numbers[LABELS]], error);
+    TH_TRY(windows_ids(data, index * data->length, data->length, buffers[data->numbers[INPUTS]],
+                       error));
+    return windows_ids(data, index * data->length + 1, data->length, buffers[data->numbers[LABELS]],
+                       error);
 }

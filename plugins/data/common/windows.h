@@ -22,9 +22,10 @@ struct language {
 th_status language_create(const th_host *host, const th_data_request *request, size_t bytes,
                           th_dataset **dataset, th_error *error);
 void language_destroy(th_dataset *dataset);
-/* Matches the model's fields, and finds the files. */
-th_status language_open(struct language *data, const th_field *fields, int field_count,
-                        const char *pattern, th_error *error);
+/* Matches the model's fields, and sets the length and the vocabulary. */
+th_status language_match(struct language *data, const th_field *fields, int field_count,
+                         th_error *error);
+th_status language_find_files(struct language *data, const char *pattern, th_error *error);
 /* `place` is "FILE:LINE". */
 th_status language_refuse_id(const struct language *data, const char *place, int32_t id,
                              th_error *error);
@@ -32,6 +33,9 @@ th_status language_refuse_id(const struct language *data, const char *place, int
 /* With S the length, sample i of the stream is its ids i*S to i*S+S: the first S are the inputs,
  * and the last S the labels. The first call checks the ids, and takes their fingerprint. */
 th_status windows_load(struct language *data, th_data_info *info, th_error *error);
+/* Counting within the subset. */
+th_status windows_ids(const struct language *data, int64_t first, int64_t count, int32_t *ids,
+                      th_error *error);
 th_status windows_read(const th_dataset *dataset, int64_t index, int64_t epoch,
                        void *const *buffers, th_error *error);
 

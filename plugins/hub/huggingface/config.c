@@ -15,24 +15,52 @@ static bool is_class_of(const char *architecture, const char *type)
     return false;
 }
 
-static th_status find_family(const th_host *host, const th_config *config, th_arena *arena,
-                             th_published *published, th_error *error)
+static bool equal(const char *a, const char *b)
+{
+    return a && b && strcmp(a, b) == 0;
+}
+
+/* 0 if the family cannot take the config. */
+static int fitness(const th_model_table *model, const th_family *family, const char *type,
+                   const char *class, th_wish wish)
+{
+    if (!(type || class) || (type && !equal(type, family->model_type)) ||
+        (class && !is_class_of(class, family->model_type)))
+        return 0;
+    return 1 + 8 * equal(wish.model, model->plugin.name) +
+           4 * equal(wish.data_processor, model->data_processor) +
+           2 * equal(class, family->architecture);
+}
+
+static const char *class_of(const th_config *config)
 {
     const th_config *first = th_config_first(th_config_get(config, "architectures"));
-    const char *type = th_config_string(config, "model_type"), *class = first ? first->text : NULL;
-    const char *known = "";
+    return first ? first->text : NULL;
+}
+
+static th_status find_family(const th_host *host, const th_config *config, th_wish wish,
+                             th_arena *arena, th_published *published, th_error *error)
+{
+    const char *type = th_config_string(config, "model_type"), *class = class_of(config),
+               *known = "";
     const th_plugin *plugin;
+    int best = 0;
     for (int i = 0; (plugin = host->installed(TH_PLUGIN_MODEL, i)); i++) {
         const th_model_table *model = (const th_model_table *)plugin;
         for (const th_family *family = model->families; family && family->model_type; family++) {
-            known = th_arena_printf(arena, "%s%s%s", known, *known ? ", " : "", family->model_type);
-            if ((type || class) && (!type || strcmp(type, family->model_type) == 0) &&
-                (!class || is_class_of(class, family->model_type))) {
+            int score = fitness(model, family, type, class, wish);
+            if (!strstr(th_path_of(" %s,", known).text,
+                        th_path_of(" %s,", family->model_type).text))
+                known =
+                    th_arena_printf(arena, "%s%s%s", known, *known ? ", " : "", family->model_type);
+            if (score > best ||
+                (score > 0 && score == best && model->precedence > published->model->precedence))
                 *published = (th_published){model, family};
-                return TH_OK;
-            }
+            best = (int)th_max(best, score);
         }
     }
+    if (best > 0)
+        return TH_OK;
     return th_config_fail(error, config, "model_type", "%s%s%s%s; trainhost imports %s",
                           type ? type : "none", class ? " (" : "", class ? class : "",
                           class ? ") is not implemented" : " is not implemented", known);
@@ -54,7 +82,26 @@ static void import_setting(const th_setting *row, th_arena *arena, th_config *co
                        th_config_json(arena, value), row->fallback);
 }
 
-th_status config_import(const th_host *host, const char *folder, th_arena *arena,
+/* transformers leaves id2label out where it has its default of two. */
+static void import_labels(const th_config *config, th_arena *arena, th_labels *labels)
+{
+    const th_config *names = th_config_get(config, "id2label");
+    int count =
+        names ? th_config_length(names)
+              : (int)th_max(1,
+                            th_min(1 << 20, (int64_t)th_config_number_or(config, "num_labels", 2)));
+    *labels = (th_labels){th_config_string(config, "problem_type"), 0,
+                          th_arena_alloc(arena, (size_t)count * sizeof(char *))};
+    if (!labels->problem_type)
+        labels->problem_type = count == 1 ? TH_REGRESSION : TH_SINGLE_LABEL;
+    for (; labels->names && labels->count < count; labels->count++) {
+        const char *name = th_config_string(names, th_path_of("%d", labels->count).text);
+        labels->names[labels->count] =
+            name ? name : th_arena_printf(arena, "LABEL_%d", labels->count);
+    }
+}
+
+th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                         th_published *published, th_config **config, th_error *error)
 {
     const char *path = th_arena_printf(arena, "%s/" CONFIG_FILE, folder);
@@ -65,7 +112,7 @@ th_status config_import(const th_host *host, const char *folder, th_arena *arena
     TH_TRY(th_config_load(arena, path, config, error));
     if ((*config)->type != TH_MAP)
         return th_fail(error, TH_BAD_INPUT, "%s: expected a JSON object; get the file again", path);
-    TH_TRY(find_family(host, *config, arena, published, error));
+    TH_TRY(find_family(host, *config, wish, arena, published, error));
     if (th_config_get(*config, "quantization_config"))
         return th_config_fail(
             error, *config, "quantization_config",
@@ -78,6 +125,8 @@ th_status config_import(const th_host *host, const char *folder, th_arena *arena
     for (const th_setting *const *table = family->settings; *table; table++)
         for (const th_setting *row = *table; row->theirs; row++)
             import_setting(row, arena, *config, params, error);
+    if (equal(family->task, TH_TASK_LABELS) && equal(class_of(*config), family->architecture))
+        import_labels(*config, arena, &published->labels);
     if (family->read && !arena->failed)
         family->read(family, arena, *config, params, error);
     return arena->failed ? th_out_of_memory(error) : error->status;

@@ -117,9 +117,11 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
     if (info->chat_template)
         TH_TRY(write_text(e, "chat_template.jinja", info->chat_template, error));
     json_t *settings = json_loads(info->settings ? info->settings : "{}", JSON_ALLOW_NUL, NULL);
-    json_t *added = json_pack("{s:s, s:b, s:[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
-                              "clean_up_tokenization_spaces", false, "model_input_names",
-                              "input_ids", "attention_mask");
+    json_t *added =
+        json_pack("{s:s, s:b, s:[ss*s]}", "tokenizer_class", "PreTrainedTokenizerFast",
+                  "clean_up_tokenization_spaces", false, "model_input_names", "input_ids",
+                  th_config_integer(e->config, "type_vocab_size") > 1 ? "token_type_ids" : NULL,
+                  "attention_mask");
     json_object_del(settings, "stop_token_ids");
     char *text = json_object_update_missing(settings, added) == 0
                      ? json_dumps(settings, JSON_INDENT(2) | JSON_SORT_KEYS)
@@ -131,12 +133,31 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
     return status;
 }
 
+static th_status put_labels(struct exporter *e, th_error *error)
+{
+    th_labels labels;
+    TH_TRY(th_labels_get(e->host, &e->arena, &labels, error));
+    if (labels.count == 0 || labels.count != th_config_integer(e->config, "num_labels"))
+        return TH_OK;
+    th_config *names = th_config_putf(&e->arena, e->config, "id2label", "{}");
+    th_config *numbers = th_config_putf(&e->arena, e->config, "label2id", "{}");
+    for (int i = 0; i < labels.count; i++) {
+        th_config_put(names, th_arena_printf(&e->arena, "%d", i),
+                      th_config_new(&e->arena, TH_STRING, labels.names[i], NULL));
+        th_config_putf(&e->arena, numbers, labels.names[i], "%d", i);
+    }
+    return TH_OK;
+}
+
 static th_status write_configs(struct exporter *e, th_error *error)
 {
+    th_config_putf(&e->arena, e->config, "torch_dtype", "%s", e->request->dtype);
+    TH_TRY(put_labels(e, error));
+    if (!e->request->built.info.decodes)
+        return write_map(e, CONFIG_FILE, e->config, error);
     th_config *generation = th_config_putf(&e->arena, NULL, NULL, "{}");
     put_token_ids(e, generation);
     put_token_ids(e, e->config);
-    th_config_putf(&e->arena, e->config, "torch_dtype", "%s", e->request->dtype);
     TH_TRY(write_map(e, "generation_config.json", generation, error));
     return write_map(e, CONFIG_FILE, e->config, error);
 }
@@ -203,13 +224,13 @@ static void put_base_model(struct exporter *e, th_config *config)
 static th_status write_adapter_config(struct exporter *e, th_error *error)
 {
     const th_config *lora = th_config_get(e->request->built.params, "lora_params");
-    th_config *config =
-        th_config_putf(&e->arena, NULL, NULL,
-                       "{peft_type: LORA, task_type: CAUSAL_LM, r: %lld, lora_alpha: %.17g, "
-                       "lora_dropout: %#.17g, bias: none, "
-                       "fan_in_fan_out: false, inference_mode: true}",
-                       (long long)th_config_integer(lora, "r"), th_config_number(lora, "alpha"),
-                       th_config_number(lora, "dropout"));
+    th_config *config = th_config_putf(
+        &e->arena, NULL, NULL,
+        "{peft_type: LORA, task_type: %s, r: %lld, lora_alpha: %.17g, "
+        "lora_dropout: %#.17g, bias: none, "
+        "fan_in_fan_out: false, inference_mode: true}",
+        e->family->task ? e->family->task : "null", (long long)th_config_integer(lora, "r"),
+        th_config_number(lora, "alpha"), th_config_number(lora, "dropout"));
     put_base_model(e, config);
     list_targets(e, config);
     return write_map(e, ADAPTER_CONFIG_FILE, config, error);

@@ -14,7 +14,7 @@
 /* ---- config.c */
 
 /* Also gives the config itself, with the defaults of the family's rows. */
-th_status config_import(const th_host *host, const char *folder, th_arena *arena,
+th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                         th_published *published, th_config **config, th_error *error);
 /* Refuses each key that the family cannot express. */
 th_status config_export(const th_built *built, const th_family *family, th_arena *arena,
@@ -34,6 +34,9 @@ struct located locate(const th_family *family, const th_state *state);
 th_path our_name(const th_module *module, int number, const char *leaf);
 /* Their module's, with the prefix. */
 th_path their_module(const th_family *family, const th_module *module, int number);
+
+/* And one of its tensors'. */
+th_path their_name(const th_family *family, const th_module *module, int number, const char *leaf);
 
 struct matrix {
     float *values;

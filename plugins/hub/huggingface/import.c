@@ -9,7 +9,7 @@
 enum { MOST_LISTED = 48 };
 
 /* What transformers saves beside the weights, and computes again when it loads. */
-#define BUFFERS "*.@(attn.bias|attn.masked_bias|inv_freq|position_ids)"
+#define BUFFERS "*.@(attn.bias|attn.masked_bias|inv_freq|position_ids|decoder.bias)"
 
 struct source {
     struct shard *shard;
@@ -45,16 +45,20 @@ static void list_add(th_arena *arena, struct list *list, const char *name)
 static struct source find(const th_import *im, const th_module *module, int number,
                           const char *leaf)
 {
-    th_path names[] = {
-        th_path_of("%s.%s", their_module(im->published.family, module, number).text, leaf),
-        th_path_of("%s.%s", th_module_name(module->theirs, number).text, leaf)};
-    for (int i = 0; i < TH_COUNT(names); i++)
+    const th_family *family = im->published.family;
+    /* Norms that came from TensorFlow have its names. */
+    const char *leaves[] = {leaf, strcmp(leaf, "weight") == 0 ? "gamma" : "beta"};
+    for (int i = 0; i < 2 * TH_COUNT(leaves); i++) {
+        th_path name = their_name(family, module, number, leaves[i / 2]);
+        size_t skipped =
+            i % 2 && !(module->flags & TH_MODULE_UNPREFIXED) ? strlen(family->prefix) : 0;
         for (struct shard *shard = im->shards.items; shard < im->shards.items + im->shards.count;
              shard++) {
-            const th_stored_tensor *tensor = th_safetensors_find(&shard->file, names[i].text);
+            const th_stored_tensor *tensor = th_safetensors_find(&shard->file, name.text + skipped);
             if (tensor)
                 return (struct source){shard, tensor, module};
         }
+    }
     return (struct source){.module = module};
 }
 
@@ -84,7 +88,7 @@ static th_status consider_twin(th_import *im, struct source *own, th_error *erro
 {
     int number;
     const th_module *module = th_find_module(im->published.family, own->module->twin, &number);
-    struct source twin = find(im, module, number, "weight");
+    struct source twin = module ? find(im, module, number, "weight") : (struct source){0};
     if (!twin.tensor || !im->tied)
         return TH_OK;
     if (!own->tensor)
@@ -145,11 +149,14 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
     bool is_weight = strcmp(at.leaf, "weight") == 0;
     if (at.module->twin && is_weight)
         TH_TRY(consider_twin(im, source, error));
+    if (source->tensor && at.module->flags & TH_MODULE_TASK &&
+        !th_same_shape(source->tensor->shape, state->shape))
+        source->tensor = NULL;
     if (source->tensor) {
         mark_used(*source);
         return check_shape(im, *source, state, error);
     }
-    th_path name = th_path_of("%s.%s", their_module(family, at.module, at.number).text, at.leaf);
+    th_path name = their_name(family, at.module, at.number, at.leaf);
     if (at.module->flags & TH_MODULE_ESSENTIAL && is_weight)
         return th_fail(error, TH_BAD_INPUT, "%s: lacks %s%s; it is not a whole %s", im->folder,
                        name.text, im->tied ? ", and the head that is tied to it" : "",
@@ -204,7 +211,8 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
         return th_out_of_memory(error);
     *im = (th_import){.host = host, .folder = folder, .built = *built};
     th_config *config;
-    TH_TRY(config_import(host, folder, &im->arena, &im->published, &config, error));
+    TH_TRY(config_import(host, folder, (th_wish){built->table->plugin.name}, &im->arena,
+                         &im->published, &config, error));
     if (strcmp(im->published.model->plugin.name, built->table->plugin.name) != 0)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: holds a %s model, and the params have %s; name it as model.pretrained",

@@ -29,6 +29,12 @@ th_path their_module(const th_family *family, const th_module *module, int numbe
                       th_module_name(module->theirs, number).text);
 }
 
+th_path their_name(const th_family *family, const th_module *module, int number, const char *leaf)
+{
+    th_path name = their_module(family, module, number);
+    return module->flags & TH_MODULE_THEIRS_BARE ? name : th_path_of("%s.%s", name.text, leaf);
+}
+
 th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_error *error)
 {
     size_t row_bytes = (size_t)m.columns * sizeof(float);

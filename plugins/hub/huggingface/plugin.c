@@ -7,11 +7,11 @@ static bool holds(const char *folder)
            th_path_exists(th_path_of("%s/" ADAPTER_CONFIG_FILE, folder).text);
 }
 
-static th_status describe(const th_host *host, const char *folder, th_arena *arena,
+static th_status describe(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                           th_published *published, th_error *error)
 {
     th_config *config;
-    return config_import(host, folder, arena, published, &config, error);
+    return config_import(host, folder, wish, arena, published, &config, error);
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -10,7 +10,7 @@
 struct target {
     struct located from; /* the first of the modules that it joins */
     int64_t rows, columns;
-    bool transposed;
+    bool transposed, zeros;
 };
 
 struct writer {
@@ -38,9 +38,20 @@ static th_fold fold_of(const struct writer *w, const th_module *module)
 
 /* ---- The list of tensors */
 
-static void add_target(struct writer *w, struct located at, const char *name, int64_t columns)
+static void add_tensor(struct writer *w, const char *name, th_shape shape, struct target target)
 {
     th_safetensors *content = &w->content;
+    const th_stored_tensor *last =
+        content->tensor_count ? &content->tensors[content->tensor_count - 1] : NULL;
+    w->targets[content->tensor_count] = target;
+    content->tensors[content->tensor_count++] =
+        (th_stored_tensor){th_arena_printf(&content->arena, "%s", name), w->type, shape,
+                           last ? last->offset + last->bytes : 0,
+                           th_elements(shape) * (strcmp(w->type, "F32") == 0 ? 4 : 2)};
+}
+
+static void add_target(struct writer *w, struct located at, const char *name, int64_t columns)
+{
     struct target target = {at, 0, th_max(1, columns),
                             at.module->flags & TH_MODULE_TRANSPOSED &&
                                 strcmp(at.leaf, "weight") == 0};
@@ -49,16 +60,21 @@ static void add_target(struct writer *w, struct located at, const char *name, in
             state_of(w, at, part, "weight")->shape.dims[0] * fold_of(w, at.module + part).repeats;
     if (strcmp(at.leaf, TH_LORA_A) == 0)
         target.rows = state_of(w, at, 0, TH_LORA_A)->shape.dims[0];
-    th_stored_tensor tensor = {th_arena_printf(&content->arena, "%s", name), w->type,
-                               !columns            ? TH_SHAPE(target.rows)
-                               : target.transposed ? TH_SHAPE(columns, target.rows)
-                                                   : TH_SHAPE(target.rows, columns)};
-    tensor.bytes = th_elements(tensor.shape) * (strcmp(w->type, "F32") == 0 ? 4 : 2);
-    if (content->tensor_count > 0)
-        tensor.offset = content->tensors[content->tensor_count - 1].offset +
-                        content->tensors[content->tensor_count - 1].bytes;
-    w->targets[content->tensor_count] = target;
-    content->tensors[content->tensor_count++] = tensor;
+    th_shape shape =
+        target.transposed ? TH_SHAPE(columns, target.rows) : TH_SHAPE(target.rows, columns);
+    add_tensor(w, name, columns ? shape : TH_SHAPE(target.rows), target);
+}
+
+static void list_zeros(struct writer *w)
+{
+    for (const th_module *const *table = w->family->modules; *table && !w->request->adapter;
+         table++)
+        for (const th_module *module = *table; module->ours; module++) {
+            th_shape shape = fold_of(w, module).zeros;
+            if (shape.rank > 0)
+                add_tensor(w, their_name(w->family, module, 0, "weight").text, shape,
+                           (struct target){.rows = th_elements(shape), 1, .zeros = true});
+        }
 }
 
 static bool has_bias(const th_module *module, const th_config *config)
@@ -74,21 +90,24 @@ static th_status list_state(struct writer *w, const th_state *state, const th_co
         return th_fail(error, TH_BAD_INPUT, "%s has no place for %s", w->family->architecture,
                        state->name);
     th_path module = their_module(w->family, at.module, at.number);
+    const char *outer = w->request->adapter ? "base_model.model." : "";
     int64_t columns = state->shape.rank == 2 ? state->shape.dims[1] : 0;
-    if (at.module->part > 0 || strcmp(at.leaf, w->request->adapter ? TH_LORA_A : "weight") != 0)
-        return TH_OK;
-    if (w->request->adapter) {
-        add_target(w, at, th_path_of("base_model.model.%s.lora_A.weight", module.text).text,
-                   columns);
+    if (w->request->adapter && strcmp(at.leaf, TH_LORA_A) == 0) {
+        add_target(w, at, th_path_of("%s%s.lora_A.weight", outer, module.text).text, columns);
         at.leaf = TH_LORA_B;
-        add_target(w, at, th_path_of("base_model.model.%s.lora_B.weight", module.text).text,
+        add_target(w, at, th_path_of("%s%s.lora_B.weight", outer, module.text).text,
                    state->shape.dims[0]);
-        return TH_OK;
     }
-    add_target(w, at, th_path_of("%s.weight", module.text).text, columns);
+    if (at.module->part > 0 || strcmp(at.leaf, "weight") != 0 ||
+        (w->request->adapter && state->kind == TH_STATE_FROZEN))
+        return TH_OK;
+    add_target(
+        w, at,
+        th_path_of("%s%s", outer, their_name(w->family, at.module, at.number, at.leaf).text).text,
+        columns);
     at.leaf = "bias";
     if (has_bias(at.module, config))
-        add_target(w, at, th_path_of("%s.bias", module.text).text, 0);
+        add_target(w, at, th_path_of("%s%s.bias", outer, module.text).text, 0);
     return TH_OK;
 }
 
@@ -183,7 +202,7 @@ static th_status write_tensor(struct writer *w, int number, th_error *error)
     if (!values)
         return th_out_of_memory(error);
     float *ours = target->transposed ? values + count : values;
-    th_status status = compose(w, target, ours, error);
+    th_status status = target->zeros ? TH_OK : compose(w, target, ours, error);
     if (target->transposed)
         transpose((struct matrix){values, target->columns, target->rows}, ours, target->columns);
     if (status == TH_OK && tensor->bytes < 4 * count && !narrow(values, count, w->type))
@@ -200,7 +219,7 @@ static th_status write_all(struct writer *w, const th_config *config, const char
                            th_error *error)
 {
     const th_job *job = w->request->built.job;
-    size_t most = 2 * (size_t)job->state_count;
+    size_t most = 3 * (size_t)job->state_count; /* each, its bias, and zeros */
     w->targets = th_arena_alloc(&w->content.arena, most * sizeof *w->targets);
     w->content.tensors = th_arena_alloc(&w->content.arena, most * sizeof *w->content.tensors);
     for (int i = 0; i < job->state_count && !w->content.arena.failed; i++)
@@ -208,6 +227,7 @@ static th_status write_all(struct writer *w, const th_config *config, const char
             TH_TRY(list_state(w, job->states[i], config, error));
     if (w->content.arena.failed)
         return th_out_of_memory(error);
+    list_zeros(w);
     TH_TRY(th_make_folder(w->request->folder, error));
     TH_TRY(th_draft_open(&w->draft, path, error));
     th_status status = th_safetensors_write_header(&w->content, w->draft.stream, error);

@@ -6,8 +6,6 @@
 
 /* ---- What all share */
 
-#define EMBEDDING (TH_MODULE_TABLE | TH_MODULE_BARE)
-
 static const char *const activations[][3] = {
     /* theirs, ours, ours with a gate */
     {"gelu", "gelu", "geglu"},  {"gelu_new", "gelu_new"},          {"gelu_fast", "gelu_fast"},
@@ -262,9 +260,6 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
                      repeats ? is->heads / is->key_groups : 1};
 }
 
-#define SETTINGS(...) ((const th_setting *const[]){__VA_ARGS__, NULL})
-#define MODULES(...) ((const th_module *const[]){__VA_ARGS__, NULL})
-
 #define WRITTEN                                                                                    \
     "nonlinearity|attention_type|attention_module|extra_attention_params|attention_inner_dim|"     \
     "rotary_dim|rope_theta|pos_scaling_type|pos_scaling_factor|pos_scaling_extra_args"
@@ -280,22 +275,22 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 const th_family gpt_families[] = {
     [GPT2] = {"gpt2", "GPT2LMHeadModel", "transformer.", "{}", SETTINGS(gpt2_settings),
               MODULES(gpt2_modules), read_gpt2, write_gpt2,
-              WRITTEN ATTENTION_BIASES "|use_ffn_bias", fold},
+              WRITTEN ATTENTION_BIASES "|use_ffn_bias", fold, "CAUSAL_LM"},
     [LLAMA] = {"llama", "LlamaForCausalLM", LLAMA_LIKE(UNBIASED),
                SETTINGS(llama_like_settings, llama_settings), MODULES(llama_like_modules),
-               read_llama_like, write_llama_like, WRITTEN ATTENTION_BIASES, fold},
+               read_llama_like, write_llama_like, WRITTEN ATTENTION_BIASES, fold, "CAUSAL_LM"},
     [MISTRAL] = {"mistral", "MistralForCausalLM", LLAMA_LIKE(UNBIASED),
                  SETTINGS(llama_like_settings, mistral_settings), MODULES(llama_like_modules),
-                 read_llama_like, write_llama_like, WRITTEN, fold},
+                 read_llama_like, write_llama_like, WRITTEN, fold, "CAUSAL_LM"},
     [QWEN2] = {"qwen2", "Qwen2ForCausalLM", LLAMA_LIKE("use_projection_bias_in_attention: true"),
                SETTINGS(llama_like_settings, qwen_settings),
                MODULES(qwen2_modules, llama_like_modules), read_llama_like, write_llama_like,
-               WRITTEN PROJECTION_BIAS, fold},
+               WRITTEN PROJECTION_BIAS, fold, "CAUSAL_LM"},
     [QWEN3] = {"qwen3", "Qwen3ForCausalLM",
                LLAMA_LIKE(UNBIASED ", attention_qk_norm_layer: rmsnorm"),
                SETTINGS(llama_like_settings, qwen_settings, qwen3_settings),
                MODULES(qwen3_modules, llama_like_modules), read_llama_like, write_llama_like,
-               WRITTEN ATTENTION_BIASES, fold},
+               WRITTEN ATTENTION_BIASES, fold, "CAUSAL_LM"},
     {0},
 };
 

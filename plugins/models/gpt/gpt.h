@@ -2,15 +2,11 @@
 #ifndef PLUGINS_MODELS_GPT_GPT_H
 #define PLUGINS_MODELS_GPT_GPT_H
 
+#include "../common/parts.h"
 #include "rotary.h"
 
 struct dropouts {
     double embedding, attention, residual;
-};
-
-struct norm {
-    bool rms;
-    double epsilon;
 };
 
 struct th_model {

@@ -13,39 +13,9 @@ struct gpt {
     struct angles angles; /* of the tokens at hand, if positions are rotary */
 };
 
-static th_value bias(th_graph *g, bool wanted, int64_t size)
-{
-    return wanted ? th_undecayed_weight(g, "bias", TH_SHAPE(size), th_filled(0)) : NULL;
-}
-
-static th_value linear(th_graph *g, const char *name, th_value x, int64_t out, bool biased,
-                       th_initializer first)
-{
-    th_enter(g, "%s", name);
-    th_value weight = th_weight(g, "weight", TH_SHAPE(out, th_dim(x, -1)), first);
-    return th_leave(g, th_linear(g, x, weight, bias(g, biased, out)));
-}
-
-/* As in the Model Zoo's release 2.3, weight decay spares a layer norm but not an RMS norm. */
-static th_value normalise(th_graph *g, struct norm how, const char *name, th_value x)
-{
-    int64_t size = th_dim(x, -1);
-    th_enter(g, "%s", name);
-    th_value gain =
-        (how.rms ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(size), th_filled(1));
-    return th_leave(
-        g, th_norm(g, x, gain, bias(g, !how.rms, size), how.epsilon, how.rms ? TH_NORM_RMS : 0));
-}
-
 static th_value norm(th_graph *g, const struct gpt *m, const char *name, th_value x)
 {
     return normalise(g, m->is->norm, name, x);
-}
-
-static th_value dropout(th_graph *g, th_value x, double rate)
-{
-    th_enter(g, "dropout");
-    return th_leave(g, th_dropout(g, x, rate));
 }
 
 /* Writes new keys or values, x: [1, tokens, groups, size], and returns the whole context's. */
@@ -59,16 +29,13 @@ static th_value remember(th_graph *g, const struct gpt *m, const char *name, th_
     return th_reshape(g, filled, TH_SHAPE(1, context, th_dim(x, 2), th_dim(x, 3)));
 }
 
-/* -> [batch, length, heads, size]. To attention, packed rows are one row. */
 static th_value project(th_graph *g, const struct gpt *m, const char *name, th_value x,
                         int64_t heads)
 {
     const th_model *is = m->is;
-    int64_t tokens = m->request.tokens;
-    x = linear(g, name, x, heads * is->head_size, is->projection_bias, is->inner_first);
-    return th_reshape(
-        g, x,
-        TH_SHAPE(tokens ? 1 : th_dim(x, 0), tokens ? tokens : th_dim(x, 1), heads, is->head_size));
+    return split_heads(
+        g, m->request,
+        linear(g, name, x, heads * is->head_size, is->projection_bias, is->inner_first), heads);
 }
 
 static th_value attention(th_graph *g, const struct gpt *m, th_value x)
@@ -213,8 +180,7 @@ void gpt_build(const th_model *is, th_graph *g, th_build request)
         return;
     }
     bool training = request.purpose == TH_TRAIN;
-    th_shape shape =
-        request.tokens ? TH_SHAPE(request.tokens, 1) : TH_SHAPE(request.rows, request.length);
+    th_shape shape = token_shape(request);
     th_value ids = th_ids_field(g, "input_ids", shape, is->vocabulary);
     th_value mask = th_weights_field(g, MASK, shape);
     th_value labels = th_ids_field(g, "labels", shape, is->vocabulary);

@@ -5,14 +5,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#define SIZE TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
-#define SWITCH TH_BOOL, TH_KEY_IDENTITY
-#define CHOICE TH_STRING, TH_KEY_IDENTITY
 #define FACTOR TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
-#define RATE TH_NUMBER, TH_KEY_BELOW_ONE
 #define INITIALIZER TH_STRING | TH_MAP, .members = th_initializer_keys
-
-enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here */
 
 static const th_key attention_keys[] = {
     {"num_kv_groups", TH_INTEGER, TH_KEY_POSITIVE, .help = "Must divide num_heads; 1 if unset."},
@@ -110,23 +104,6 @@ static const th_preset presets[] = {
     {0},
 };
 
-static void read_activation(const th_config *params, th_model *m)
-{
-    static const struct {
-        const char *name;
-        uint32_t kind;
-        bool gated;
-    } known[] = {{"gelu", TH_GELU},        {"gelu_new", TH_GELU_TANH}, {"gelu_fast", TH_GELU_TANH},
-                 {"relu", TH_RELU},        {"silu", TH_SILU},          {"swiglu", TH_SILU, true},
-                 {"geglu", TH_GELU, true}, {"reglu", TH_RELU, true}};
-    for (int i = 0; i < TH_COUNT(known); i++) {
-        if (th_config_is(params, "nonlinearity", known[i].name)) {
-            m->activation = known[i].kind;
-            m->gated = known[i].gated;
-        }
-    }
-}
-
 static void read_initializers(const th_config *params, th_model *m, th_error *error)
 {
     double deviation = th_config_number(params, "initializer_range");
@@ -204,7 +181,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
                         th_model_info *info, th_error *error)
 {
     th_model m = read_plain_keys(params);
-    read_activation(params, &m);
+    m.activation = activation_named(th_config_string(params, "nonlinearity"), &m.gated);
     read_initializers(params, &m, error);
     read_attention(params, &m, error);
     TH_TRY(error->status);

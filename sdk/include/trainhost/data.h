@@ -78,6 +78,13 @@ typedef struct th_data_table {
 
 #define TH_MODEL_DEFAULTS_BYTES 256
 
+/* Adds a key of the input, if it is set, to the model's defaults. */
+TH_API void th_pass_to_model(const th_data_request *request, const char *key, char *model_defaults);
+
+/* The Model Zoo has this key of a model in the inputs. */
+#define TH_DYNAMIC_SCALE_KEY                                                                       \
+    "dynamic_mlm_scale", TH_BOOL, .help = "For bert: sets the model's key of this name."
+
 /* Gives the number of each field that a processor offers. Fails unless those are the model's
  * fields, by name and role, and by size where the offer has a shape. */
 TH_API th_status th_match_fields(const th_config *params, const th_field *fields, int field_count,

@@ -5,6 +5,7 @@
 
 #include <trainhost/config.h>
 #include <trainhost/files.h>
+#include <trainhost/tensor.h>
 
 struct th_model;
 
@@ -20,9 +21,13 @@ enum {
         1 << 0, /* its rows stand alone, so an import may cut them short or add to them */
     TH_MODULE_TRANSPOSED = 1 << 1, /* they store [in, out] */
     TH_MODULE_HALVES = 1 << 2, /* they pair the two halves of a head, where we pair neighbours */
-    TH_MODULE_UNPREFIXED = 1 << 3, /* it lies outside the family's prefix */
-    TH_MODULE_ESSENTIAL = 1 << 4,  /* files without it are refused */
-    TH_MODULE_BARE = 1 << 5        /* our weight has no "/weight" after its name */
+    TH_MODULE_UNPREFIXED = 1 << 3,  /* it lies outside the family's prefix */
+    TH_MODULE_ESSENTIAL = 1 << 4,   /* files without it are refused */
+    TH_MODULE_BARE = 1 << 5,        /* our weight has no "/weight" after its name */
+    TH_MODULE_THEIRS_BARE = 1 << 6, /* theirs has no ".weight" */
+    /* Part of a task's head: it starts afresh if theirs has another shape, and LoRA trains it
+       whole. */
+    TH_MODULE_TASK = 1 << 7
 };
 
 /* A weight and its bias. A "#" stands for a layer's number. A table ends with a null `ours`. */
@@ -39,6 +44,7 @@ typedef struct th_module {
 typedef struct th_fold {
     double scale;
     int64_t repeats; /* of each head */
+    th_shape zeros;  /* if it has axes: the model lacks this weight, and theirs is to be zeros */
 } th_fold;
 
 typedef struct th_family {
@@ -58,7 +64,11 @@ typedef struct th_family {
     const char *written;
     th_fold (*fold)(const struct th_family *family, const struct th_model *model,
                     const th_module *module);
+    const char
+        *task; /* PEFT's task_type. With TH_TASK_LABELS, the config has the names of the labels. */
 } th_family;
+
+#define TH_TASK_LABELS "SEQ_CLS"
 
 /* The row for one of our modules, such as "block/3/attention/query", or null. `number` gets the
  * layer's. */

@@ -3,6 +3,7 @@
 #ifndef TRAINHOST_FORMAT_H
 #define TRAINHOST_FORMAT_H
 
+#include <trainhost/labels.h>
 #include <trainhost/model.h>
 #include <trainhost/tokenizer.h>
 
@@ -13,7 +14,15 @@ typedef struct th_published {
     const th_model_table *model;
     const th_family *family;
     th_config *params; /* a `model` section, with its name */
+    th_labels labels;  /* of a classifier's head */
 } th_published;
+
+/* Several models may take one folder's weights, each under its own head. Either member may be null.
+ */
+typedef struct th_wish {
+    const char *model;          /* the plugin's own name */
+    const char *data_processor; /* the model whose usual one this is */
+} th_wish;
 
 /* A model as it is built here. */
 typedef struct th_built {
@@ -42,7 +51,7 @@ typedef struct th_format_table {
 
     bool (*holds)(const char *folder);
     /* Reads no weights. The result lives in the arena. */
-    th_status (*describe)(const th_host *host, const char *folder, th_arena *arena,
+    th_status (*describe)(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                           th_published *published, th_error *error);
     /* Matches the folder's tensors to the job's weights, and logs what is new and what is unused.
      * With `whole`, a new weight is refused. Close even after a failure. */

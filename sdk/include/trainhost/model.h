@@ -57,6 +57,7 @@ typedef struct th_model_table {
     const th_preset *presets;   /* ends with a null name */
     const char *data_processor; /* for an input that names none */
     const th_family *families;  /* ends with a null model_type */
+    int precedence; /* where the params fit several models equally, the highest is meant */
 } th_model_table;
 
 /* ---- Batch fields. Shapes start with the rows. Rows of padding are zero in every field. */
@@ -76,6 +77,10 @@ TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
  * for this before any dropout. */
 TH_API th_value th_packed_positions(th_graph *g, int64_t tokens);
 #define TH_POSITIONS_INPUT "packed/positions"
+/* Inputs, int32 [rows]: each packed row's first token, and how many it has. Both are 0 for padding.
+ */
+#define TH_STARTS_INPUT "packed/starts"
+#define TH_LENGTHS_INPUT "packed/lengths"
 
 /* ---- Losses and metrics are means over a weights field across the global batch, however that is
  * split. So each is a sum over the rows at hand, times th_share of the field. */

@@ -1,7 +1,7 @@
 /* Text for a language model: plain files as they are, or documents in JSON Lines. */
-#include "common/cache.h"
-#include "common/reader.h"
-#include "common/windows.h"
+#include "../common/cache.h"
+#include "../common/reader.h"
+#include "masked.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -9,6 +9,8 @@
 struct th_dataset {
     struct language data;
     const char *text_key;
+    bool masks;
+    struct masking masking;
 };
 
 static const th_key keys[] = {
@@ -19,6 +21,11 @@ static const th_key keys[] = {
      .help = "Where a row of JSON Lines has its document; text if unset."},
     {TOKENIZER_KEY},
     {CACHE_KEY},
+    {"masked_lm_prob", TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_INHERITED,
+     .help = "For bert: the share of tokens that is masked; 0.15 if unset.", .maximum = 1},
+    {"max_predictions_per_seq", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "For bert: the most that are masked in a sample."},
+    {TH_DYNAMIC_SCALE_KEY},
     {0},
 };
 
@@ -27,6 +34,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 {
     const char *text_key = th_config_string(request->params, "text_key");
     TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
+    th_pass_to_model(request, "dynamic_mlm_scale", model_defaults);
     TH_TRY(language_create(host, request, sizeof **dataset, dataset, error));
     (*dataset)->text_key = text_key ? text_key : "text";
     return TH_OK;
@@ -121,11 +129,26 @@ static th_status open_cache(th_dataset *d, bool documents, th_error *error)
     return cache_open(&recipe, &data->stream, error);
 }
 
+static th_status match_fields(th_dataset *d, const th_field *fields, int field_count,
+                              th_error *error)
+{
+    static const char *const masking_keys[] = {"masked_lm_prob", "max_predictions_per_seq",
+                                               "dynamic_mlm_scale"};
+    if ((d->masks = masking_is_wanted(fields, field_count)))
+        return masking_match(&d->masking, &d->data, fields, field_count, error);
+    for (int i = 0; i < TH_COUNT(masking_keys); i++)
+        if (th_config_get(d->data.request.params, masking_keys[i]))
+            return th_config_fail(error, d->data.request.params, masking_keys[i],
+                                  "this model masks no words; leave the key out");
+    return language_match(&d->data, fields, field_count, error);
+}
+
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
                       th_error *error)
 {
     struct language *data = &d->data;
-    TH_TRY(language_open(data, fields, field_count, "*", error));
+    TH_TRY(match_fields(d, fields, field_count, error));
+    TH_TRY(language_find_files(data, "*", error));
     struct survey found = {0};
     int64_t *offsets =
         th_arena_alloc(&data->stream.arena, (size_t)data->files.count * sizeof *offsets);
@@ -153,6 +176,13 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
     return windows_load(data, info, error);
 }
 
+static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
+                             void *const *buffers, th_error *error)
+{
+    return d->masks ? masking_read(&d->masking, &d->data, index, epoch, buffers, error)
+                    : windows_read(d, index, epoch, buffers, error);
+}
+
 const th_plugin *trainhost_plugin(void)
 {
     static const th_data_table table = {
@@ -161,7 +191,7 @@ const th_plugin *trainhost_plugin(void)
         .create = create,
         .destroy = language_destroy,
         .load = load,
-        .read = windows_read,
+        .read = read_sample,
     };
     return &table.plugin;
 }

@@ -1,0 +1,124 @@
+/* The encoder's forward pass. */
+#include "bert.h"
+
+#include <math.h>
+
+static th_value attention(th_graph *g, const struct bert *m, th_value x)
+{
+    static const char *const names[] = {"query", "key", "value"};
+    const th_model *is = m->is;
+    th_value in[TH_COUNT(names)];
+    th_enter(g, "attention");
+    for (int i = 0; i < TH_COUNT(names); i++)
+        in[i] = split_heads(g, m->request,
+                            linear(g, names[i], x, is->hidden, is->projection_bias, is->first),
+                            is->heads);
+    th_attention_options options = {
+        sqrt((double)is->heads / (double)is->hidden), m->dropouts.attention,
+        .key_count = m->positions ? NULL : m->lengths, .positions = m->positions};
+    x = th_reshape(g, th_attention(g, in[0], in[1], in[2], options), x->shape);
+    x = linear(g, "output", x, is->hidden, is->attention_output_bias, is->first);
+    return th_leave(g, dropout(g, x, m->dropouts.after_attention));
+}
+
+static th_value feed_forward(th_graph *g, const struct bert *m, th_value x)
+{
+    const th_model *is = m->is;
+    th_enter(g, "ffn");
+    x = th_activation(g, linear(g, "up", x, is->filter, is->ffn_bias, is->first), is->activation);
+    x = linear(g, "down", x, is->hidden, is->ffn_bias, is->first);
+    return th_leave(g, dropout(g, x, m->dropouts.hidden));
+}
+
+/* One post-norm block. x: [batch, length, hidden] */
+static th_value block(th_graph *g, const struct bert *m, th_value x)
+{
+    x = normalise(g, m->is->norm, "attention_norm", th_add(g, x, attention(g, m, x)));
+    return normalise(g, m->is->norm, "ffn_norm", th_add(g, x, feed_forward(g, m, x)));
+}
+
+th_value bert_token_table(th_graph *g, const th_model *is)
+{
+    return th_weight(g, "embedding/tokens", TH_SHAPE(is->vocabulary, is->hidden), is->first);
+}
+
+static th_value position_embeddings(th_graph *g, const struct bert *m, th_shape shape)
+{
+    const th_model *is = m->is;
+    th_value table = th_weight(g, "positions",
+                               TH_SHAPE(is->first_position + is->positions, is->hidden), is->first);
+    th_value places = m->positions ? th_reshape(g, th_copy(g, m->positions, TH_F32), shape)
+                                   : th_iota(g, shape.dims[1]);
+    return th_gather(g, table, th_copy(g, th_shift(g, places, (double)is->first_position), TH_I32));
+}
+
+/* With one segment, as in RoBERTa, every token is of it. */
+static th_value embed(th_graph *g, const struct bert *m, th_value ids, th_value types)
+{
+    const th_model *is = m->is;
+    th_value tokens = bert_token_table(g, is);
+    th_enter(g, "embedding");
+    th_value x = th_embed(g, tokens, ids, is->padding);
+    if (is->segments > 0) {
+        th_value table = th_weight(g, "segments", TH_SHAPE(is->segments, is->hidden), is->first);
+        x = th_add(g, x, is->segments > 1 ? th_gather(g, table, types) : table);
+    }
+    x = normalise(g, is->norm, "norm", th_add(g, x, position_embeddings(g, m, ids->shape)));
+    return th_leave(g, dropout(g, x, m->dropouts.hidden));
+}
+
+/* Unpacked rows have their padding last, where the mask is 0. */
+static void find_rows(th_graph *g, struct bert *m, th_value mask)
+{
+    th_build request = m->request;
+    th_shape rows = TH_SHAPE(request.rows);
+    if (request.tokens) {
+        m->positions = th_packed_positions(g, request.tokens);
+        m->starts = th_input(g, TH_STARTS_INPUT, TH_I32, rows);
+        m->lengths = th_input(g, TH_LENGTHS_INPUT, TH_I32, rows);
+    } else if (request.rows * request.length > MAX_SIZE) {
+        m->starts = m->lengths =
+            th_graph_fail(g, "a micro-batch has over %d tokens; lower micro_batch_size", MAX_SIZE);
+    } else {
+        m->starts =
+            th_copy(g, th_scale(g, th_iota(g, request.rows), (double)request.length), TH_I32);
+        m->lengths = th_copy(g, th_reshape(g, th_sum(g, mask, 1), rows), TH_I32);
+    }
+}
+
+struct bert bert_encode(th_graph *g, const th_model *is, th_build request)
+{
+    th_shape shape = token_shape(request);
+    th_value ids = th_ids_field(g, "input_ids", shape, is->vocabulary);
+    th_value mask = th_weights_field(g, "attention_mask", shape);
+    th_value types = th_ids_field(g, "token_type_ids", shape, th_max(2, is->segments));
+    struct bert m = {is, request,
+                     request.purpose == TH_TRAIN ? is->dropouts : (struct bert_dropouts){0}};
+    find_rows(g, &m, mask);
+    m.x = embed(g, &m, ids, types);
+    for (int layer = 0; layer < is->layers; layer++) {
+        th_enter(g, "block/%d", layer);
+        m.x = th_leave(g, block(g, &m, m.x));
+    }
+    return m;
+}
+
+th_value bert_pool(th_graph *g, const struct bert *m)
+{
+    const th_model *is = m->is;
+    th_value tokens =
+        th_reshape(g, m->x, TH_SHAPE(th_elements(m->x->shape) / is->hidden, is->hidden));
+    th_enter(g, "pooler");
+    th_value first =
+        th_leave(g, dropout(g, th_gather(g, tokens, m->starts), m->dropouts.before_pooler));
+    return th_activation(g, linear(g, "pooler", first, is->hidden, true, is->first),
+                         is->pooler_activation);
+}
+
+struct head bert_head(th_graph *g, const th_model *is, const char *name, int64_t out)
+{
+    th_enter(g, "%s", name);
+    struct head head = {th_weight(g, "weight", TH_SHAPE(out, is->hidden), th_normal(0.02))};
+    head.bias = th_leave(g, bias(g, true, out));
+    return head;
+}

@@ -1,0 +1,72 @@
+/* The keys that all of BERT's heads share. */
+#include "bert.h"
+
+#include <stdlib.h>
+
+#define PUBLISHED                                                                                  \
+    "vocab_size: 30522, max_position_embeddings: 512, layer_norm_epsilon: 1e-12, "                 \
+    "pooler_nonlinearity: tanh, "
+
+const th_preset bert_presets[] = {
+    {"bert-mini",
+     "{" PUBLISHED "hidden_size: 256, num_hidden_layers: 4, num_heads: 4, filter_size: 1024}"},
+    {"bert-base",
+     "{" PUBLISHED "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
+    {"bert-large",
+     "{" PUBLISHED "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
+    {0},
+};
+
+static th_model read_keys(const th_config *params)
+{
+    double rate = th_config_number(params, "dropout_rate");
+    double task_rate = th_config_number_or(params, "task_dropout", rate);
+    int64_t padding = th_config_integer(params, "pad_token_id");
+    const char *activation = th_config_string(params, "encoder_nonlinearity");
+    const char *pooler = th_config_string(params, "pooler_nonlinearity");
+    return (th_model){
+        .vocabulary = th_config_integer(params, "vocab_size"),
+        .positions = th_config_integer(params, "max_position_embeddings"),
+        .first_position =
+            th_config_bool(params, "mask_padding_in_positional_embed") ? padding + 1 : 0,
+        .segments = (int64_t)th_config_number_or(params, "num_segments",
+                                                 th_config_bool(params, "disable_nsp") ? 0 : 2),
+        .padding = padding,
+        .hidden = th_config_integer(params, "hidden_size"),
+        .layers = th_config_integer(params, "num_hidden_layers"),
+        .heads = th_config_integer(params, "num_heads"),
+        .filter = th_config_integer(params, "filter_size"),
+        .projection_bias = th_config_bool(params, "use_projection_bias_in_attention"),
+        .attention_output_bias = th_config_bool(params, "use_ffn_bias_in_attention"),
+        .ffn_bias = th_config_bool(params, "use_ffn_bias"),
+        .activation = activation_named(activation, NULL),
+        .pooler_activation = activation_named(pooler ? pooler : activation, NULL),
+        .norm = {false, th_config_number(params, "layer_norm_epsilon")},
+        .dropouts = {rate, th_config_number(params, "attention_dropout_rate"),
+                     th_config_bool(params, "attention_output_dropout") ? rate : 0,
+                     th_config_bool(params, "pooler_dropout") ? task_rate : 0, task_rate},
+        .first = th_truncated_normal(th_config_number(params, "initializer_range")),
+    };
+}
+
+th_status bert_create(const th_config *params, th_model **model, th_model_info *info,
+                      th_error *error)
+{
+    th_model m = read_keys(params);
+    if (m.hidden % m.heads != 0)
+        return th_config_fail(
+            error, params, th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
+            "num_heads (%lld) does not divide hidden_size (%lld); change one of them",
+            (long long)m.heads, (long long)m.hidden);
+    if (!(*model = malloc(sizeof m)))
+        return th_out_of_memory(error);
+    **model = m;
+    *info =
+        (th_model_info){.max_length = m.positions, .packs = true, .head_size = m.hidden / m.heads};
+    return TH_OK;
+}
+
+void bert_destroy(th_model *model)
+{
+    free(model);
+}

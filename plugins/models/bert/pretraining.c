@@ -1,0 +1,131 @@
+/* `bert`: masked words, and whether the second text follows the first. */
+#include "bert.h"
+
+#define MASKED "masked_lm_mask"
+
+static const th_key keys[] = {
+    ENCODER_KEYS,
+    POOLER_KEY,
+    {"disable_nsp", SWITCH, "false", .help = "No next-sentence task, and so no pooler."},
+    {"mlm_nonlinearity", CHOICE, .help = "encoder_nonlinearity if unset.", .choices = ACTIVATIONS},
+    {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
+    {"use_ffn_bias_in_mlm", SWITCH, "true", .help = "A bias in the layer before that."},
+    {"use_output_bias_in_mlm", SWITCH, "true", .help = "A bias for the logits."},
+    {"mlm_loss_weight", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "1",
+     .help = "Scales the masked words' summed loss, which is divided by the batch's rows."},
+    {"dynamic_mlm_scale", TH_BOOL, 0, "false",
+     .help = "Take the mean over the masked words instead. It may also be set in train_input."},
+    {"label_smoothing", RATE, "0", .help = "Of the masked words, in training."},
+    {0},
+};
+
+/* How far each label's logit is above the mean logit, which is what smoothing adds to the loss. */
+static th_value label_margin(th_graph *g, th_value x, struct head head, th_value labels)
+{
+    double share = 1 / (double)th_dim(head.weight, 0);
+    th_value apart =
+        th_sub(g, th_gather(g, head.weight, labels), th_scale(g, th_sum(g, head.weight, 0), share));
+    th_value margin = th_sum(g, th_mul(g, x, apart), -1);
+    if (head.bias) {
+        th_value column = th_reshape(g, head.bias, TH_SHAPE(th_dim(head.bias, 0), 1));
+        margin = th_add(
+            g, margin,
+            th_sub(g, th_gather(g, column, labels), th_scale(g, th_sum(g, column, 0), share)));
+    }
+    return th_reshape(g, margin, labels->shape);
+}
+
+static void masked_words(th_graph *g, const struct bert *m)
+{
+    const th_model *is = m->is;
+    bool training = m->request.purpose == TH_TRAIN;
+    th_value labels = th_ids_field(g, "labels", token_shape(m->request), is->vocabulary);
+    th_value masked = th_weights_field(g, MASKED, labels->shape);
+    th_value table = is->tied ? bert_token_table(g, is) : NULL;
+    th_enter(g, "mlm");
+    th_value x = linear(g, "transform", m->x, is->hidden, is->transform_bias, is->first);
+    x = normalise(g, is->norm, "norm", th_activation(g, x, is->transform_activation));
+    struct head head = {
+        table ? table
+              : th_weight(g, "head/weight", TH_SHAPE(is->vocabulary, is->hidden), is->first)};
+    head.bias = is->output_bias
+                    ? th_undecayed_weight(g, "word_bias", TH_SHAPE(is->vocabulary), th_filled(0))
+                    : NULL;
+
+    const char *mean_over = is->loss_per_token ? MASKED : TH_SAMPLE_WEIGHT;
+    th_value share = th_scale(g, th_share(g, mean_over), is->loss_per_token ? 1 : is->mlm_weight);
+    th_value weights = training ? th_mul(g, masked, share) : masked;
+    th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels, weights);
+    th_loss(g, training ? sums.loss : th_mul(g, sums.loss, share), mean_over);
+    if (training && is->smoothing > 0)
+        th_loss(g,
+                th_scale(g, th_sum_all(g, th_mul(g, label_margin(g, x, head, labels), weights)),
+                         is->smoothing),
+                mean_over);
+    if (!training) {
+        th_metric(g, "accuracy", TH_ROLE_MEAN, th_mul(g, sums.correct, th_share(g, MASKED)),
+                  MASKED);
+        th_metric(g, "perplexity", TH_ROLE_EXP_MEAN, th_mul(g, sums.loss, th_share(g, MASKED)),
+                  MASKED);
+    }
+    th_leave(g, NULL);
+}
+
+static void next_sentence(th_graph *g, const struct bert *m)
+{
+    th_shape rows = TH_SHAPE(m->request.rows);
+    th_value labels = th_ids_field(g, "next_sentence_label", rows, 2);
+    th_value samples = th_weights_field(g, TH_SAMPLE_WEIGHT, rows), x = bert_pool(g, m);
+    struct head head = bert_head(g, m->is, "nsp", 2);
+    th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels,
+                                         th_mul(g, samples, th_share(g, TH_SAMPLE_WEIGHT)));
+    th_loss(g, sums.loss, TH_SAMPLE_WEIGHT);
+    if (m->request.purpose != TH_TRAIN)
+        th_metric(g, "nsp_accuracy", TH_ROLE_MEAN, sums.correct, TH_SAMPLE_WEIGHT);
+}
+
+static void build(const th_model *is, th_graph *g, th_build request)
+{
+    struct bert m = bert_encode(g, is, request);
+    masked_words(g, &m);
+    if (is->next_sentence)
+        next_sentence(g, &m);
+}
+
+static th_status create(const th_host *host, const th_config *params, th_model **model,
+                        th_model_info *info, th_error *error)
+{
+    TH_TRY(bert_create(params, model, info, error));
+    th_model *m = *model;
+    const char *activation = th_config_string(params, "mlm_nonlinearity");
+    m->next_sentence = !th_config_bool(params, "disable_nsp");
+    m->tied = th_config_bool(params, "share_embedding_weights");
+    m->transform_bias = th_config_bool(params, "use_ffn_bias_in_mlm");
+    m->output_bias = th_config_bool(params, "use_output_bias_in_mlm");
+    m->transform_activation = activation ? activation_named(activation, NULL) : m->activation;
+    m->loss_per_token = th_config_bool(params, "dynamic_mlm_scale");
+    m->mlm_weight = th_config_number(params, "mlm_loss_weight");
+    m->smoothing = th_config_number(params, "label_smoothing");
+    if (m->loss_per_token && m->mlm_weight != 1)
+        host->log(TH_WARNING, "model.mlm_loss_weight has no effect with dynamic_mlm_scale");
+    info->family = &pretraining_families[m->first_position  ? ROBERTA
+                                         : m->next_sentence ? BERT
+                                                            : BERT_WITHOUT_NSP];
+    return TH_OK;
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const th_model_table table = {
+        {TH_PLUGIN_HEADER(th_model_table, TH_PLUGIN_MODEL), .name = "bert",
+         .summary = "BERT's pre-training: masked words and the next sentence.", .keys = keys},
+        .create = create,
+        .destroy = bert_destroy,
+        .build = build,
+        .presets = bert_presets,
+        .data_processor = "TextDataProcessor",
+        .families = pretraining_families,
+        .precedence = -1,
+    };
+    return &table.plugin;
+}
