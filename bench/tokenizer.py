@@ -61,8 +61,9 @@ def time_tokenizers(path: Path, text: str) -> Result:
 
 def report(name: str, results: list[Result], size: int) -> float:
     load = min(result.load_seconds for result in results)
-    rate = size / 1e6 / (min(result.total_seconds for result in results) - load)
-    print(f"  {name:<18} load {load * 1000:6.0f} ms   encode {rate:7.1f} MB/s")
+    seconds = min(result.total_seconds for result in results) - load
+    rate = size / 1e6 / seconds
+    print(f"  {name:<18} load {load * 1000:4.0f} ms  encode {seconds * 1000:5.0f} ms  {rate:6.1f} MB/s")
     return rate
 
 

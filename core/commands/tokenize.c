@@ -6,16 +6,18 @@
 #include "commands.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <trainhost/files.h>
 
 static th_status read_input(char **text, size_t *bytes, th_error *error)
 {
-    FILE *all = open_memstream(text, bytes);
-    char piece[1 << 16];
-    for (size_t got; all && (got = fread(piece, 1, sizeof piece, stdin)) > 0;)
-        fwrite(piece, 1, got, all);
-    if (!all || ferror(all) | fclose(all))
-        return th_out_of_memory(error);
+    for (size_t room = 1 << 20; !feof(stdin) && !ferror(stdin); room *= 2) {
+        char *larger = realloc(*text, room);
+        if (!larger)
+            return th_out_of_memory(error);
+        *text = larger;
+        *bytes += fread(larger + *bytes, 1, room - *bytes, stdin);
+    }
     return ferror(stdin) ? th_fail_errno(error, TH_BAD_INPUT, "standard input", "read") : TH_OK;
 }
 
@@ -32,18 +34,33 @@ static th_status check_encoding(const char *text, int64_t bytes, th_error *error
                    (long long)line, (unsigned char)text[valid]);
 }
 
-/* printf would take longer than the tokenizer. */
-static void print_ids(const th_ids *ids)
+/* printf would take longer than the tokenizer, and so would a loop over digits, whose end the
+ * processor cannot foresee. So each id's text is made once. */
+static th_status print_ids(const th_ids *ids, int64_t vocab_size, th_error *error)
 {
+    struct label {
+        char text[11], bytes;
+    } *labels = calloc((size_t)vocab_size + 1, sizeof *labels);
+    char block[1 << 16];
+    size_t used = 0;
+    if (!labels)
+        return th_out_of_memory(error);
     for (int64_t i = 0; i < ids->count; i++) {
-        char digits[16], *first = digits + sizeof digits;
-        for (int32_t id = ids->items[i]; id || first == digits + sizeof digits; id /= 10)
-            *--first = (char)('0' + id % 10);
-        if (i > 0)
-            *--first = ' ';
-        fwrite_unlocked(first, 1, (size_t)(digits + sizeof digits - first), stdout);
+        struct label *label = &labels[ids->items[i]];
+        if (!label->bytes)
+            label->bytes = (char)snprintf(label->text, sizeof label->text, "%d", ids->items[i]);
+        if (used + sizeof *label > sizeof block) {
+            fwrite(block, 1, used, stdout);
+            used = 0;
+        }
+        memcpy(block + used, label, sizeof *label);
+        used += (size_t)label->bytes;
+        block[used++] = ' ';
     }
+    fwrite(block, 1, used - (used > 0), stdout);
     putchar('\n');
+    free(labels);
+    return TH_OK;
 }
 
 th_status command_tokenize(th_arena *arena, char **arguments, th_error *error)
@@ -64,7 +81,7 @@ th_status command_tokenize(th_arena *arena, char **arguments, th_error *error)
     if (status == TH_OK)
         status = tokenizer->table->encode(tokenizer->handle, text, (int64_t)bytes, 0, &ids, error);
     if (status == TH_OK)
-        print_ids(&ids);
+        status = print_ids(&ids, tokenizer->info.vocab_size, error);
     free(ids.items);
     free(text);
     return status;

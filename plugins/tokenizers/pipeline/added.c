@@ -1,6 +1,8 @@
 /* Added tokens: the leftmost wins, and then the longest. */
 #include "added.h"
 
+#include "unicode.h"
+
 #include <stdlib.h>
 
 /* As in `tokenizers`, the id that the file gives does not count: a new token takes the next. A
@@ -8,9 +10,6 @@
 static th_status read_tokens(struct reader *reader, const json_t *list,
                              struct vocabulary *vocabulary, struct added_token *tokens, int *count)
 {
-    int32_t next_id = 0;
-    for (int32_t id = 0; id < vocabulary->size; id++)
-        next_id += vocabulary->texts[id].text != NULL;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *entry = json_array_get(list, i);
         struct span text = text_member(reader, entry, "content");
@@ -21,7 +20,7 @@ static th_status read_tokens(struct reader *reader, const json_t *list,
         while (place < *count && tokens[place].id != id)
             place++;
         if (id < 0)
-            TH_TRY(vocabulary_add(reader, vocabulary, text, id = next_id++));
+            TH_TRY(vocabulary_add(reader, vocabulary, text, id = vocabulary->count));
         *count += place == *count;
         tokens[place] = (struct added_token){
             text,

@@ -2,6 +2,7 @@
 #ifndef PIPELINE_BPE_H
 #define PIPELINE_BPE_H
 
+#include "bulk.h"
 #include "known.h"
 #include "vocabulary.h"
 
@@ -32,7 +33,8 @@ struct bpe {
 };
 
 /* Call it before the added tokens join the vocabulary. */
-th_status bpe_read(struct reader *reader, const json_t *model, struct bpe *bpe);
+th_status bpe_read(struct reader *reader, const json_t *model, const struct bulk *bulk,
+                   struct bpe *bpe);
 
 /* The pair's slot, which is empty if they do not merge. */
 static inline struct merge *bpe_slot(const struct bpe *bpe, int32_t left, int32_t right)

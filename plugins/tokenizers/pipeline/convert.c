@@ -1,8 +1,30 @@
 /* From GPT-2's two files to the tokenizer.json that means the same. */
-#include "pattern.h"
 #include "source.h"
+#include "words.h"
 
-static th_status read_merges(struct reader *reader, const char *path, json_t *merges)
+#include <stdio.h>
+#include <stdlib.h>
+
+static void add_json_string(struct buffer *out, struct span text)
+{
+    int64_t done = 0;
+    buffer_add(out, span_of("\""));
+    for (int64_t at = 0; at < text.bytes; at++) {
+        unsigned char byte = (unsigned char)text.text[at];
+        char escape[8];
+        if (byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        snprintf(escape, sizeof escape, "\\u%04X", byte);
+        buffer_add(out, span_part(text, done, at));
+        buffer_add(out, span_of(escape));
+        done = at + 1;
+    }
+    buffer_add(out, span_part(text, done, text.bytes));
+    buffer_add(out, span_of("\""));
+}
+
+static th_status list_merges(struct reader *reader, const char *path, struct buffer *out,
+                             size_t *count)
 {
     const char *text;
     TH_TRY(read_text(reader, path, &text));
@@ -18,10 +40,22 @@ static th_status read_merges(struct reader *reader, const char *path, json_t *me
             return th_fail(reader->error, TH_BAD_INPUT,
                            "%s:%d: expected two tokens with a space between; fetch the file again",
                            path, number);
-        TH_TRY(check_memory(
-            reader, !json_array_append_new(merges, json_stringn(line.text, (size_t)line.bytes))));
+        if ((*count)++)
+            buffer_add(out, span_of(","));
+        add_json_string(out, line);
     }
     return TH_OK;
+}
+
+static th_status read_merges(struct reader *reader, const char *path, struct bulk *bulk)
+{
+    struct buffer list = {0};
+    buffer_add(&list, span_of("["));
+    th_status status = list_merges(reader, path, &list, &bulk->most_merges);
+    buffer_add(&list, span_of("]"));
+    bulk->merges = keep_text(reader, buffer_span(&list));
+    free(list.data);
+    return status == TH_OK ? check_memory(reader, !list.failed) : status;
 }
 
 static json_t *byte_level(bool prefixed, bool splits)
@@ -86,13 +120,12 @@ th_status convert_pair(struct reader *reader, const char *vocabulary_path, const
     source->definition =
         skeleton(qwen2, flag_member(reader, source->config, "add_prefix_space", false));
     TH_TRY(check_memory(reader, source->definition));
-    json_t *model = member(source->definition, "model"), *vocabulary = NULL;
     TH_TRY(read_text(reader, vocabulary_path, &text));
-    th_status status = parse_json(reader, vocabulary_path, text, 0, &vocabulary);
-    json_object_set_new(model, "vocab", vocabulary); /* the key is there, so this needs no memory */
-    TH_TRY(status);
-    TH_TRY(read_merges(reader, merges_path, member(model, "merges")));
-    bool has_own_end = member(source->config, "eos_token") && !member(vocabulary, END_OF_TEXT);
+    source->bulk.vocab = span_of(text);
+    TH_TRY(vocabulary_read(reader, source->bulk.vocab, &source->vocabulary));
+    TH_TRY(read_merges(reader, merges_path, &source->bulk));
+    bool has_own_end = member(source->config, "eos_token") &&
+                       vocabulary_find(&source->vocabulary, span_of(END_OF_TEXT)) < 0;
     TH_TRY(add_special_tokens(reader, source, has_own_end ? NULL : END_OF_TEXT));
     return flag_member(reader, source->config, "add_bos_token", false)
                ? add_template(reader, source)

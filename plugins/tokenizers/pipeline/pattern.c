@@ -20,9 +20,6 @@ th_status pattern_compile(struct reader *reader, struct span regex, struct patte
         return refuse(reader, "the pattern %.*s is not valid: %s", SHOWN(regex), (char *)cause);
     }
     pattern->compiled = pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE) == 0;
-    pattern->usual_words = span_equals(regex, span_of(GPT2_WORDS)) ||
-                           span_equals(regex, span_of(LLAMA3_WORDS)) ||
-                           span_equals(regex, span_of(QWEN2_WORDS));
     return TH_OK;
 }
 
@@ -39,39 +36,6 @@ void matcher_close(struct matcher *matcher)
     pcre2_match_data_free(matcher->data);
     pcre2_match_context_free(matcher->context);
     pcre2_jit_stack_free(matcher->stack);
-}
-
-static bool is_letter(char c)
-{
-    return (unsigned char)((c | 0x20) - 'a') < 26;
-}
-
-static bool is_visible(char c)
-{
-    return c > ' ' && c < 0x7F;
-}
-
-static bool is_punctuation(char c)
-{
-    return is_visible(c) && !is_letter(c) && (c < '0' || c > '9');
-}
-
-/* The end of a match at `start` that the usual patterns agree on and that ASCII alone decides, or
- * 0. Nine in ten words of English are such, and a call to PCRE2 costs more than all else. */
-static int64_t plain_word_end(struct span text, int64_t start)
-{
-    const char *at = text.text + start, *last = text.text + text.bytes - 1;
-    if (at >= last)
-        return 0;
-    if (*at == '\n')
-        return is_visible(at[1]) ? start + 1 : 0;
-    at += *at == ' ';
-    if (is_letter(*at)) {
-        while (at < last && is_letter(*at))
-            at++;
-        return is_letter(*at) || *at & 0x80 ? 0 : at - text.text;
-    }
-    return at < last && is_punctuation(*at) && at[1] == ' ' ? at + 1 - text.text : 0;
 }
 
 /* PCRE2's own check of the UTF-8 would read the whole text for every match. */
@@ -108,11 +72,9 @@ static th_status search(const struct pattern *pattern, struct matcher *matcher, 
 th_status pattern_next(const struct pattern *pattern, struct matcher *matcher, struct span text,
                        struct match *match, th_error *error)
 {
-    int64_t from = match->end, end = pattern->usual_words ? plain_word_end(text, from) : 0;
+    int64_t from = match->end;
     bool follows_match = match->found;
-    if (end) {
-        *match = (struct match){from, end, true};
-    } else if (follows_match && from == text.bytes) {
+    if (follows_match && from == text.bytes) {
         *match = (struct match){from, from};
     } else if (!pattern->code) {
         int64_t start = span_find(text, from, pattern->literal);

@@ -7,19 +7,10 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#define GPT2_WORDS                                                                                 \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-#define WORDS_WITH_NUMBERS(numbers)                                                                \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" numbers                          \
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define LLAMA3_WORDS WORDS_WITH_NUMBERS("\\p{N}{1,3}")
-#define QWEN2_WORDS WORDS_WITH_NUMBERS("\\p{N}")
-
 struct pattern {
     struct span literal; /* if there is no code */
     pcre2_code *code;    /* the owner frees it */
     bool compiled;       /* to machine code */
-    bool usual_words;    /* it is one of the three above */
 };
 
 th_status pattern_compile(struct reader *reader, struct span regex, struct pattern *pattern);

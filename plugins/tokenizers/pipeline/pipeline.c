@@ -157,13 +157,14 @@ static th_status load(struct reader *reader, const th_tokenizer_source *from, st
         return th_out_of_memory(reader->error);
     *tokenizer->pool = (struct pool){PTHREAD_MUTEX_INITIALIZER};
     TH_TRY(source_read(reader, from, source));
-    TH_TRY(stages_read(reader, source->definition, &tokenizer->stages));
+    TH_TRY(stages_read(reader, source, &tokenizer->stages));
     TH_TRY(describe(reader, source, &tokenizer->stages.vocabulary, info));
     if (from->definition && from->settings)
         info->settings = keep_text(reader, span_of(from->settings)).text;
     info->definition = source->text;
-    return source->text ? reader->status
-                        : print_json(reader, source->definition, &info->definition);
+    return source->text
+               ? reader->status
+               : print_definition(reader, source->definition, &source->bulk, &info->definition);
 }
 
 static th_status create(const th_host *host, const th_tokenizer_source *from,

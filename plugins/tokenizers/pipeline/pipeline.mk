@@ -5,6 +5,8 @@ plugins_tokenizer_pipeline_la_SOURCES = \
 	plugins/tokenizers/pipeline/added.c \
 	plugins/tokenizers/pipeline/added.h \
 	plugins/tokenizers/pipeline/bpe.h \
+	plugins/tokenizers/pipeline/bulk.c \
+	plugins/tokenizers/pipeline/bulk.h \
 	plugins/tokenizers/pipeline/convert.c \
 	plugins/tokenizers/pipeline/describe.c \
 	plugins/tokenizers/pipeline/dialect.c \
@@ -27,8 +29,12 @@ plugins_tokenizer_pipeline_la_SOURCES = \
 	plugins/tokenizers/pipeline/steps.h \
 	plugins/tokenizers/pipeline/text.c \
 	plugins/tokenizers/pipeline/text.h \
+	plugins/tokenizers/pipeline/unicode.c \
+	plugins/tokenizers/pipeline/unicode.h \
 	plugins/tokenizers/pipeline/vocabulary.c \
-	plugins/tokenizers/pipeline/vocabulary.h
+	plugins/tokenizers/pipeline/vocabulary.h \
+	plugins/tokenizers/pipeline/words.c \
+	plugins/tokenizers/pipeline/words.h
 plugins_tokenizer_pipeline_la_LIBADD = \
 	$(SDK) $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(XXHASH_LIBS)
 plugins_tokenizer_pipeline_la_LDFLAGS = $(PLUGIN_FLAGS)

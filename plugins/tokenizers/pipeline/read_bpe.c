@@ -4,39 +4,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Most strings are their own text, and need no copy. */
-static struct span text_of(struct reader *reader, const char *string)
+static bool split_pair(struct span both, struct span pair[2])
 {
-    return strchr(string, '\1') ? read_string(reader, string) : span_of(string);
+    int64_t space = span_find(both, 0, span_of(" "));
+    pair[0] = span_part(both, 0, space);
+    pair[1] = span_part(both, th_min(space + 1, both.bytes), both.bytes);
+    return !memchr(pair[1].text, ' ', (size_t)pair[1].bytes);
 }
 
 /* A merge is a list of two tokens, or one string with a space between them. */
-static bool read_pair(struct reader *reader, const json_t *entry, struct span pair[2])
+static th_status take_merge(struct reader *reader, struct bpe *bpe, const char **at, uint32_t rank,
+                            struct buffer *joined)
 {
-    if (json_is_string(entry)) {
-        struct span both = text_of(reader, json_string_value(entry));
-        int64_t space = span_find(both, 0, span_of(" "));
-        pair[0] = span_part(both, 0, space);
-        pair[1] = span_part(both, th_min(space + 1, both.bytes), both.bytes);
-        return space < both.bytes && !memchr(pair[1].text, ' ', (size_t)pair[1].bytes);
-    }
-    for (size_t i = 0; i < 2; i++) {
-        const char *string = json_string_value(json_array_get(entry, i));
-        if (!string)
-            return false;
-        pair[i] = text_of(reader, string);
-    }
-    return json_array_size(entry) == 2;
-}
-
-static th_status add_merge(struct reader *reader, struct bpe *bpe, const json_t *entry,
-                           uint32_t rank, struct buffer *joined)
-{
-    struct span texts[3];
+    struct span both, texts[3];
     int32_t ids[3];
-    if (json_is_string(entry) && strncmp(json_string_value(entry), "#version", 8) == 0)
-        return TH_OK;
-    if (!read_pair(reader, entry, texts) || !texts[0].bytes || !texts[1].bytes)
+    bool valid = rank == 1 || take_sign(at, ',');
+    if (take_sign(at, '[')) {
+        valid = valid && take_string(reader, at, &texts[0]) && take_sign(at, ',') &&
+                take_string(reader, at, &texts[1]) && take_sign(at, ']');
+    } else {
+        valid = valid && take_string(reader, at, &both);
+        if (valid && span_starts(both, span_of("#version")))
+            return TH_OK;
+        valid = valid && split_pair(both, texts);
+    }
+    if (!valid || !texts[0].bytes || !texts[1].bytes)
         return refuse(reader, "merge %u: expected two tokens", rank);
     joined->bytes = 0;
     buffer_add(joined, texts[0]);
@@ -55,14 +47,15 @@ static th_status add_merge(struct reader *reader, struct bpe *bpe, const json_t 
     return TH_OK;
 }
 
-static th_status read_merges(struct reader *reader, const json_t *list, struct bpe *bpe)
+static th_status read_merges(struct reader *reader, const struct bulk *bulk, struct bpe *bpe)
 {
+    const char *at = bulk->merges.text + strlen("[");
     struct buffer joined = {0};
-    bpe->mask = table_mask(json_array_size(list));
+    bpe->mask = table_mask(bulk->most_merges);
     bpe->merges = th_arena_alloc(reader->arena, (bpe->mask + 1) * sizeof *bpe->merges);
     check_memory(reader, bpe->merges);
-    for (uint32_t i = 0; i < json_array_size(list) && reader->status == TH_OK; i++)
-        add_merge(reader, bpe, json_array_get(list, i), i + 1, &joined);
+    for (uint32_t rank = 1; reader->status == TH_OK && !take_sign(&at, ']'); rank++)
+        take_merge(reader, bpe, &at, rank, &joined);
     free(joined.data);
     return reader->status;
 }
@@ -82,12 +75,12 @@ static void index_characters(struct bpe *bpe)
     }
 }
 
-th_status bpe_read(struct reader *reader, const json_t *model, struct bpe *bpe)
+th_status bpe_read(struct reader *reader, const json_t *model, const struct bulk *bulk,
+                   struct bpe *bpe)
 {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     const json_t *dropout = member(model, "dropout");
-    const json_t *merges = typed_member(reader, model, "merges", JSON_ARRAY);
-    if (!merges)
+    if (!typed_member(reader, model, "merges", JSON_ARRAY) || !bulk->merges.text)
         return refuse(reader, "merges: is missing; fetch or export the tokenizer again");
     if (dropout && (!json_is_number(dropout) || json_number_value(dropout) != 0))
         return refuse(reader, "BPE's dropout is not supported; set it to null");
@@ -103,5 +96,5 @@ th_status bpe_read(struct reader *reader, const json_t *model, struct bpe *bpe)
     bpe->cuts_at_marks = !bpe->ignore_merges && !bpe->spells_bytes && is_one_character(bpe->mark) &&
                          vocabulary_find(bpe->vocabulary, bpe->mark) >= 0;
     index_characters(bpe);
-    return read_merges(reader, merges, bpe);
+    return read_merges(reader, bulk, bpe);
 }

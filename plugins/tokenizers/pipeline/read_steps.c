@@ -12,6 +12,8 @@ static th_status add(struct reader *reader, struct steps *steps, struct step ste
 static th_status add_with_regex(struct reader *reader, struct steps *steps, struct step step,
                                 struct span regex)
 {
+    if (step.kind == SPLIT && step.behavior == ISOLATED && rule_of_regex(regex))
+        return add(reader, steps, (struct step){WORDS, .rule = rule_of_regex(regex)});
     TH_TRY(add(reader, steps, step));
     return pattern_compile(reader, regex, &steps->items[steps->count - 1].pattern);
 }
@@ -102,8 +104,8 @@ static th_status add_split(struct reader *reader, const json_t *description, str
 static th_status add_digits(struct reader *reader, const json_t *description, struct steps *steps)
 {
     bool apart = flag_member(reader, description, "individual_digits", false);
-    return add_with_regex(reader, steps, (struct step){SPLIT, .behavior = ISOLATED},
-                          span_of(apart ? "\\p{N}" : "\\p{N}+"));
+    return add(reader, steps,
+               (struct step){WORDS, .rule = apart ? numerals_apart : numerals_together});
 }
 
 static th_status add_metaspace(struct reader *reader, const json_t *description,

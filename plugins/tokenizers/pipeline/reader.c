@@ -38,14 +38,16 @@ th_status check_memory(struct reader *reader, bool allocated)
     return reader->status;
 }
 
-static th_status check_text(const char *path, const char *text, int64_t bytes, th_error *error)
+th_status check_text(struct reader *reader, const char *path, struct span whole)
 {
-    int64_t valid = th_min(th_utf8_length(text, bytes), (int64_t)strcspn(text, "\1")), line = 1;
-    if (valid == bytes)
+    const char *text = whole.text;
+    int64_t valid = th_min(th_utf8_length(text, whole.bytes), strchrnul(text, '\1') - text),
+            line = 1;
+    if (valid == whole.bytes)
         return TH_OK;
     for (int64_t at = 0; at < valid; at++)
         line += text[at] == '\n';
-    return th_fail(error, TH_BAD_INPUT,
+    return th_fail(reader->error, TH_BAD_INPUT,
                    "%s:%lld: the byte 0x%02X is not UTF-8 text; fetch or export the file again",
                    path, (long long)line, (unsigned char)text[valid]);
 }
@@ -61,7 +63,7 @@ static th_status read_open_file(struct reader *reader, int file, const char *pat
         return th_out_of_memory(reader->error);
     TH_TRY(th_read_at(file, path, data, about.st_size, 0, reader->error));
     *text = strncmp(data, "\uFEFF", 3) == 0 ? data + 3 : data;
-    return check_text(path, data, about.st_size, reader->error);
+    return check_text(reader, path, (struct span){data, about.st_size});
 }
 
 th_status read_text(struct reader *reader, const char *path, const char **text)

@@ -24,6 +24,8 @@ th_status refuse_feature(struct reader *reader, const char *kind, const char *na
 /* Fails as out of memory unless `allocated`. */
 th_status check_memory(struct reader *reader, bool allocated);
 
+/* Fails unless it is UTF-8 without NUL or U+0001. A NUL follows it. */
+th_status check_text(struct reader *reader, const char *path, struct span whole);
 /* A file's text, without its byte order mark. */
 th_status read_text(struct reader *reader, const char *path, const char **text);
 /* The caller owns the object. `flags` are Jansson's. */

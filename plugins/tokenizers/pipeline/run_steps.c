@@ -1,6 +1,8 @@
 /* Running the normalizer's and the pre-tokenizer's steps. */
 #include "steps.h"
 
+#include "unicode.h"
+
 #include <stdlib.h>
 
 bool workbench_open(struct workbench *bench)
@@ -105,6 +107,7 @@ struct run {
 };
 
 static th_status split(const struct run *run, int number, const struct piece *piece);
+static th_status cut_words(const struct run *run, int number, const struct piece *piece);
 
 static inline th_status run_from(const struct run *run, int number, struct piece piece)
 {
@@ -113,7 +116,22 @@ static inline th_status run_from(const struct run *run, int number, struct piece
             return run->sink.take(run->sink.context, piece.span);
         if (run->steps->items[number].kind == SPLIT)
             return split(run, number, &piece);
+        if (run->steps->items[number].kind == WORDS)
+            return cut_words(run, number, &piece);
         TH_TRY(rewrite(run->steps, number, run->bench, &piece));
+    }
+    return TH_OK;
+}
+
+static th_status cut_words(const struct run *run, int number, const struct piece *piece)
+{
+    word_rule *rule = run->steps->items[number].rule;
+    struct span text = piece->span;
+    bool last_step = number + 1 == run->steps->count;
+    for (int64_t start = 0, end; start < text.bytes; start = end) {
+        end = rule(text.text + start, text.text + text.bytes) - text.text;
+        TH_TRY(last_step ? run->sink.take(run->sink.context, span_part(text, start, end))
+                         : run_from(run, number + 1, piece_part(*piece, start, end)));
     }
     return TH_OK;
 }

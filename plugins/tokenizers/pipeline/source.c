@@ -110,6 +110,13 @@ static th_status read_pair(struct reader *reader, const char *folder, const char
                         th_path_of("%s/%s", folder, names[1]).text, source);
 }
 
+static th_status read_definition(struct reader *reader, struct source *source)
+{
+    TH_TRY(parse_definition(reader, source->text, &source->definition, &source->bulk));
+    struct span vocab = source->bulk.vocab;
+    return vocabulary_read(reader, vocab.text ? vocab : span_of("{}"), &source->vocabulary);
+}
+
 static th_status read_files(struct reader *reader, const char *path, struct source *source)
 {
     th_path folder_part = th_path_of("%s", path), name_part = folder_part;
@@ -126,7 +133,7 @@ static th_status read_files(struct reader *reader, const char *path, struct sour
                       "tokenizer.json, which save_pretrained in transformers writes",
                       name);
     TH_TRY(read_text(reader, path, &source->text));
-    TH_TRY(parse_json(reader, path, source->text, 0, &source->definition));
+    TH_TRY(read_definition(reader, source));
     if (strcmp(name, DEFINITION) != 0) /* what lies beside it may belong to another */
         return TH_OK;
     TH_TRY(read_config(reader, folder, &source->config));
@@ -137,7 +144,8 @@ th_status source_read(struct reader *reader, const th_tokenizer_source *from, st
 {
     if (from->definition) {
         source->text = keep_text(reader, span_of(from->definition)).text;
-        TH_TRY(parse_json(reader, reader->origin, from->definition, 0, &source->definition));
+        TH_TRY(check_text(reader, reader->origin, span_of(source->text)));
+        TH_TRY(read_definition(reader, source));
         return parse_json(reader, reader->origin, from->settings ? from->settings : "{}",
                           JSON_DECODE_INT_AS_REAL, &source->config);
     }

@@ -2,6 +2,7 @@
 #ifndef PIPELINE_SOURCE_H
 #define PIPELINE_SOURCE_H
 
+#include "bulk.h"
 #include "vocabulary.h"
 
 #include <trainhost/tokenizer.h>
@@ -11,9 +12,11 @@
 
 /* Starts zeroed. The owner releases both trees, even after a failure. */
 struct source {
-    json_t *definition; /* a tokenizer.json */
-    const char *text;   /* the definition as it was read, or null if it has since changed */
-    json_t *config;     /* a tokenizer_config.json, with what its neighbours add; or null */
+    json_t *definition; /* a tokenizer.json, without its bulk */
+    struct bulk bulk;
+    struct vocabulary vocabulary; /* the model's */
+    const char *text; /* the definition as it was read, or null if it has since changed */
+    json_t *config;   /* a tokenizer_config.json, with what its neighbours add; or null */
 };
 
 bool source_exists(const char *path);

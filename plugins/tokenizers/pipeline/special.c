@@ -10,7 +10,6 @@ static const char *const lists[] = {"additional_special_tokens", "extra_special_
 struct adder {
     struct reader *reader;
     struct source *source;
-    const json_t *vocabulary;
     json_t *list;    /* the definition's added tokens */
     json_t *present; /* the same, as the keys of an object */
     json_int_t next_id;
@@ -28,8 +27,8 @@ static json_int_t enrol(struct adder *adder, const char *content)
     if (!*content || json_object_get(adder->present, content))
         return -1;
     check_memory(adder->reader, json_object_set_new(adder->present, content, json_true()) == 0);
-    const json_t *id = member(adder->vocabulary, content);
-    return id ? read_id(id) : adder->next_id++;
+    int32_t id = vocabulary_find(&adder->source->vocabulary, read_string(adder->reader, content));
+    return id >= 0 ? id : adder->next_id++;
 }
 
 /* `flags` is the token as an object, if the config gives it so. */
@@ -135,13 +134,11 @@ static void add_all(struct adder *adder, json_t *named, const char *last)
 
 th_status add_special_tokens(struct reader *reader, struct source *source, const char *last)
 {
-    const json_t *vocabulary = member(member(source->definition, "model"), "vocab");
     if (!typed_member(reader, source->definition, "added_tokens", JSON_ARRAY))
         TH_TRY(check_memory(
             reader, json_object_set_new(source->definition, "added_tokens", json_array()) == 0));
-    struct adder adder = {reader,        source,
-                          vocabulary,    member(source->definition, "added_tokens"),
-                          json_object(), (json_int_t)json_object_size(vocabulary)};
+    struct adder adder = {reader, source, member(source->definition, "added_tokens"), json_object(),
+                          source->vocabulary.count};
     json_t *named = json_array();
     if (check_memory(reader, adder.present && named) == TH_OK)
         add_all(&adder, named, last);

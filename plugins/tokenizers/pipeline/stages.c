@@ -1,8 +1,6 @@
 /* From a definition to its stages. Decoding undoes their steps, so the file's decoder is unread. */
 #include "stages.h"
 
-#include <stdlib.h>
-
 /* What the steps do to the look of a token. */
 struct spelling {
     bool byte_level;
@@ -19,18 +17,24 @@ static void note_spelling(const struct steps *steps, struct spelling *spelling)
     }
 }
 
-static void decode_token(struct spelling spelling, struct span token, struct buffer *out)
+/* Writes from `out` on. The result is never longer than the token. */
+static struct span decode_token(struct spelling spelling, struct span token, char *out)
 {
+    int64_t bytes = 0;
     for (int64_t at = 0, start = 0; at < token.bytes; start = at) {
         if (spelling.mark.bytes && span_starts(span_part(token, at, token.bytes), spelling.mark)) {
             at += spelling.mark.bytes;
-            buffer_add(out, span_of(" "));
+            out[bytes++] = ' ';
             continue;
         }
-        int byte = byte_of_character(next_character(token, &at));
-        buffer_add(out, spelling.byte_level && byte >= 0 ? (struct span){&(char){(char)byte}, 1}
-                                                         : span_part(token, start, at));
+        int32_t character = next_character(token, &at);
+        int byte = spelling.byte_level && character >= 0x80 ? byte_of_character(character) : -1;
+        if (byte >= 0)
+            out[bytes++] = (char)byte;
+        while (byte < 0 && start < at)
+            out[bytes++] = token.text[start++];
     }
+    return (struct span){out, bytes};
 }
 
 static th_status decode_all(struct reader *reader, struct spelling spelling, struct stages *stages)
@@ -38,15 +42,14 @@ static th_status decode_all(struct reader *reader, struct spelling spelling, str
     const struct vocabulary *vocabulary = &stages->vocabulary;
     struct span *decoded = stages->decoded =
         th_arena_alloc(reader->arena, (size_t)vocabulary->size * sizeof *decoded);
-    struct buffer text = {0};
-    if (!decoded)
+    int64_t bytes = 0;
+    for (int32_t id = 0; id < vocabulary->size; id++)
+        bytes += vocabulary->texts[id].bytes;
+    char *room = th_arena_alloc(reader->arena, (size_t)bytes);
+    if (!decoded || !room)
         return th_out_of_memory(reader->error);
-    for (int32_t id = 0; id < vocabulary->size; id++) {
-        text.bytes = 0;
-        decode_token(spelling, vocabulary->texts[id], &text);
-        decoded[id] = keep_text(reader, buffer_span(&text));
-    }
-    free(text.data);
+    for (int32_t id = 0; id < vocabulary->size; room += decoded[id++].bytes)
+        decoded[id] = decode_token(spelling, vocabulary->texts[id], room);
     for (int byte = 0; byte < 256; byte++)
         if (stages->bpe.byte_ids[byte] >= 0)
             decoded[stages->bpe.byte_ids[byte]] =
@@ -55,7 +58,7 @@ static th_status decode_all(struct reader *reader, struct spelling spelling, str
     for (int i = 0; i < TH_COUNT(sets); i++)
         for (int j = 0; j < sets[i]->count; j++)
             decoded[sets[i]->items[j].id] = vocabulary->texts[sets[i]->items[j].id];
-    return check_memory(reader, !text.failed);
+    return reader->status;
 }
 
 /* Older files do not name their model's type. */
@@ -69,8 +72,9 @@ static const char *model_type(struct reader *reader, const json_t *model)
                                                        : "";
 }
 
-th_status stages_read(struct reader *reader, const json_t *definition, struct stages *stages)
+th_status stages_read(struct reader *reader, const struct source *source, struct stages *stages)
 {
+    const json_t *definition = source->definition;
     const json_t *model = typed_member(reader, definition, "model", JSON_OBJECT);
     const json_t *added = typed_member(reader, definition, "added_tokens", JSON_ARRAY);
     const char *version = name_member(reader, definition, "version");
@@ -80,6 +84,8 @@ th_status stages_read(struct reader *reader, const json_t *definition, struct st
         return refuse_feature(reader, "format version", version);
     if (strcmp(model_type(reader, model), "BPE") != 0)
         return refuse_feature(reader, "model", model_type(reader, model));
+    if (!typed_member(reader, model, "vocab", JSON_OBJECT) || !source->bulk.vocab.text)
+        return refuse(reader, "vocab: is missing; fetch or export the tokenizer again");
     TH_TRY(read_normalizer(reader, member(definition, "normalizer"), &stages->normalizer));
     TH_TRY(read_pre_tokenizer(reader, member(definition, "pre_tokenizer"), &stages->pre_tokenizer));
     struct spelling spelling = {0};
@@ -90,9 +96,8 @@ th_status stages_read(struct reader *reader, const json_t *definition, struct st
     bool spells_bytes = steps->count && steps->items[steps->count - 1].kind == SPELL_BYTES;
     steps->count -= spells_bytes;
     stages->bpe = (struct bpe){&stages->vocabulary, spells_bytes, spelling.mark};
-    TH_TRY(vocabulary_read(reader, typed_member(reader, model, "vocab", JSON_OBJECT),
-                           json_array_size(added), &stages->vocabulary));
-    TH_TRY(bpe_read(reader, model, &stages->bpe));
+    stages->vocabulary = source->vocabulary;
+    TH_TRY(bpe_read(reader, model, &source->bulk, &stages->bpe));
     TH_TRY(added_read(reader, added, &stages->normalizer, &stages->vocabulary, &stages->added));
     return decode_all(reader, spelling, stages);
 }

@@ -4,6 +4,7 @@
 
 #include "added.h"
 #include "bpe.h"
+#include "source.h"
 
 /* Starts zeroed. Its memory is the reader's arena, but for the steps. */
 struct stages {
@@ -14,6 +15,6 @@ struct stages {
     struct span *decoded; /* by id */
 };
 
-th_status stages_read(struct reader *reader, const json_t *definition, struct stages *stages);
+th_status stages_read(struct reader *reader, const struct source *source, struct stages *stages);
 
 #endif

@@ -3,6 +3,7 @@
 #define PIPELINE_STEPS_H
 
 #include "pattern.h"
+#include "words.h"
 
 /* Part of the text that is being encoded. */
 struct piece {
@@ -17,7 +18,7 @@ static inline struct piece piece_part(struct piece whole, int64_t start, int64_t
                           th_max(0, th_min(whole.head, end) - start), whole.continues && !start};
 }
 
-enum step_kind { NORMAL_FORM, LOWERCASE, STRIP, PREFIX, REPLACE, SPELL_BYTES, SPLIT };
+enum step_kind { NORMAL_FORM, LOWERCASE, STRIP, PREFIX, REPLACE, SPELL_BYTES, SPLIT, WORDS };
 enum behavior { REMOVED, ISOLATED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS, BEHAVIORS };
 
 struct step {
@@ -29,6 +30,7 @@ struct step {
     struct pattern pattern;          /* REPLACE and SPLIT */
     enum behavior behavior;          /* SPLIT */
     bool invert;
+    word_rule *rule; /* WORDS */
 };
 
 enum { MAX_STEPS = 32 };

@@ -1,4 +1,4 @@
-/* Runs of bytes, and what the stages know of Unicode. All text here is valid UTF-8. */
+/* Runs of bytes and their characters. All text here is valid UTF-8. */
 #ifndef PIPELINE_TEXT_H
 #define PIPELINE_TEXT_H
 
@@ -33,6 +33,11 @@ static inline bool span_equals(struct span a, struct span b)
     return a.bytes == b.bytes && span_starts(a, b);
 }
 
+static inline bool within(int32_t value, int32_t first, int32_t last)
+{
+    return value >= first && value <= last;
+}
+
 /* A quick hash of a number. */
 static inline uint64_t mix(uint64_t value)
 {
@@ -53,6 +58,7 @@ struct buffer {
 /* Makes room after the last byte, and returns it or null. */
 void *buffer_room(struct buffer *buffer, int64_t bytes);
 void buffer_add(struct buffer *buffer, struct span more);
+void add_character(struct buffer *out, int32_t character);
 
 static inline struct span buffer_span(const struct buffer *buffer)
 {
@@ -60,16 +66,20 @@ static inline struct span buffer_span(const struct buffer *buffer)
 }
 
 /* Each returns the character after or before `*at`, and steps over it. */
-int32_t next_character(struct span text, int64_t *at);
 int32_t previous_character(struct span text, int64_t *at);
 
-bool is_one_character(struct span text);
-int64_t leading_space(struct span text);
-int64_t trailing_space(struct span text);
-bool is_word_character(int32_t character);
+static inline int32_t next_character(struct span text, int64_t *at)
+{
+    int32_t character = (unsigned char)text.text[(*at)++];
+    if (character < 0x80)
+        return character;
+    int more = 1 + (character >= 0xE0) + (character >= 0xF0);
+    for (character &= 0x3F >> more; more-- && *at < text.bytes; ++*at)
+        character = character << 6 | (text.text[*at] & 0x3F);
+    return character;
+}
 
-void add_lowercase(struct buffer *out, struct span text);
-void add_normal_form(struct buffer *out, struct span text, bool composed, bool compatible);
+bool is_one_character(struct span text);
 
 /* A byte-level vocabulary spells each byte as one printable character. */
 void add_byte_characters(struct buffer *out, struct span bytes);

@@ -1,6 +1,8 @@
 /* Tokens by text and by id. */
 #include "vocabulary.h"
 
+#include "bulk.h"
+
 #include <xxhash.h>
 
 static int32_t *slot_of(const struct vocabulary *vocabulary, struct span text)
@@ -17,9 +19,30 @@ int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text)
     return *slot_of(vocabulary, text) - 1;
 }
 
+/* Makes room for the ids below `limit`. */
+static th_status reserve(struct reader *reader, struct vocabulary *vocabulary, size_t limit)
+{
+    if (2 * limit <= vocabulary->mask)
+        return TH_OK;
+    struct vocabulary larger = {vocabulary->size, vocabulary->count, .mask = table_mask(limit)};
+    larger.slots = th_arena_alloc(reader->arena, (larger.mask + 1) * sizeof *larger.slots);
+    larger.texts = th_arena_alloc(reader->arena, larger.mask / 2 * sizeof *larger.texts);
+    if (!larger.slots || !larger.texts)
+        return check_memory(reader, false);
+    for (int32_t id = 0; id < larger.size; id++)
+        if ((larger.texts[id] = vocabulary->texts[id]).text)
+            *slot_of(&larger, larger.texts[id]) = id + 1;
+    *vocabulary = larger;
+    return TH_OK;
+}
+
 th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, struct span text,
                          int32_t id)
 {
+    TH_TRY(reserve(reader, vocabulary, (size_t)id + 1));
+    int32_t *slot = slot_of(vocabulary, text);
+    if (*slot) /* as in `tokenizers`, a token that is listed twice keeps its last id */
+        vocabulary->texts[*slot - 1] = (struct span){0};
     if (vocabulary->texts[id].text)
         return refuse(reader,
                       "the tokens \"%.*s\" and \"%.*s\" both have the id %d; number the "
@@ -27,28 +50,28 @@ th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, s
                       SHOWN(vocabulary->texts[id]), SHOWN(text), id);
     vocabulary->texts[id] = text;
     vocabulary->size = (int32_t)th_max(vocabulary->size, id + 1);
-    *slot_of(vocabulary, text) = id + 1;
+    vocabulary->count += !*slot;
+    *slot = id + 1;
     return reader->status;
 }
 
-th_status vocabulary_read(struct reader *reader, json_t *tokens, size_t extra,
-                          struct vocabulary *vocabulary)
+th_status vocabulary_read(struct reader *reader, struct span json, struct vocabulary *vocabulary)
 {
-    const char *key;
-    json_t *id;
-    size_t count = json_object_size(tokens) + extra;
-    int64_t limit = (int64_t)count;
-    json_object_foreach (tokens, key, id) {
-        if (read_id(id) < 0)
-            return refuse(reader, "vocab: the id of \"%.200s\" must be a whole number under %d",
-                          key, MAX_IDS);
-        limit = th_max(limit, read_id(id) + 1);
+    enum { USUAL_ENTRY_BYTES = 20 };
+    const char *at = json.text;
+    TH_TRY(reserve(reader, vocabulary, (size_t)json.bytes / USUAL_ENTRY_BYTES + 1));
+    if (!take_sign(&at, '{'))
+        return refuse(reader, "vocab: expected an object; fetch or export the file again");
+    for (int number = 1; !take_sign(&at, '}'); number++) {
+        struct span text;
+        int32_t id;
+        if ((number > 1 && !take_sign(&at, ',')) || !take_string(reader, &at, &text) ||
+            !take_sign(&at, ':') || !take_id(&at, &id) || *at == '.')
+            return refuse(reader, "vocab: entry %d: expected a token and a whole number under %d",
+                          number, MAX_IDS);
+        TH_TRY(vocabulary_add(reader, vocabulary, text, id));
     }
-    vocabulary->mask = table_mask(count);
-    vocabulary->slots = th_arena_alloc(reader->arena, (vocabulary->mask + 1) * sizeof(int32_t));
-    vocabulary->texts = th_arena_alloc(reader->arena, (size_t)limit * sizeof(struct span));
-    TH_TRY(check_memory(reader, !reader->arena->failed));
-    json_object_foreach (tokens, key, id)
-        TH_TRY(vocabulary_add(reader, vocabulary, read_string(reader, key), read_id(id)));
+    if (at < json.text + json.bytes && !take_sign(&at, '\0'))
+        return refuse(reader, "vocab: there is more after its end; fetch or export the file again");
     return TH_OK;
 }

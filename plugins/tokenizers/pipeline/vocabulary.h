@@ -4,16 +4,17 @@
 
 #include "reader.h"
 
+/* Starts zeroed. */
 struct vocabulary {
     int32_t size;       /* the largest id plus 1 */
+    int32_t count;      /* of tokens */
     struct span *texts; /* by id; an unused id's is null */
     int32_t *slots;     /* a hash table of ids plus 1 */
     uint64_t mask;
 };
 
-/* Starts with the model's tokens, and leaves room for `extra` more. */
-th_status vocabulary_read(struct reader *reader, json_t *tokens, size_t extra,
-                          struct vocabulary *vocabulary);
+/* `json` is an object of tokens and ids. It lies in a string of the arena. */
+th_status vocabulary_read(struct reader *reader, struct span json, struct vocabulary *vocabulary);
 th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, struct span text,
                          int32_t id);
 /* -1 if it has none. */
