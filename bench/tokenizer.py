@@ -10,6 +10,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,12 +37,16 @@ def time_trainhost(program: Path, tokenizer: Path, text: bytes) -> Result:
     command = [str(program), "tokenize", "--tokenizer", str(tokenizer)]
     seconds = []
     for given in (b"", text):
-        start = children_seconds()
-        done = subprocess.run(command, input=given, capture_output=True, check=False)
-        seconds.append(children_seconds() - start)
-        if done.returncode != 0:
-            sys.exit(done.stderr.decode())
-    return Result(seconds[0], seconds[1], list(map(int, done.stdout.split())))
+        with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as sink:
+            source.write(given)
+            source.seek(0)
+            start = children_seconds()
+            if subprocess.run(command, stdin=source, stdout=sink, check=False).returncode != 0:
+                sys.exit(1)
+            seconds.append(children_seconds() - start)
+            sink.seek(0)
+            ids = list(map(int, sink.read().split()))
+    return Result(seconds[0], seconds[1], ids)
 
 
 def time_tokenizers(path: Path, text: str) -> Result:
@@ -59,12 +64,13 @@ def time_tokenizers(path: Path, text: str) -> Result:
     return Result(loaded - start, time.process_time() - start, list(encoding.ids))
 
 
-def report(name: str, results: list[Result], size: int) -> float:
+def report(name: str, results: list[Result], size: int) -> tuple[float, float]:
+    """Returns the seconds of encoding, without the load and with it."""
     load = min(result.load_seconds for result in results)
-    seconds = min(result.total_seconds for result in results) - load
-    rate = size / 1e6 / seconds
-    print(f"  {name:<18} load {load * 1000:4.0f} ms  encode {seconds * 1000:5.0f} ms  {rate:6.1f} MB/s")
-    return rate
+    total = min(result.total_seconds for result in results)
+    times = f"load {load * 1000:4.0f} ms   encode {(total - load) * 1000:5.0f} ms"
+    print(f"  {name:<18} {times} {size / 1e6 / (total - load):7.1f} MB/s")
+    return total - load, total
 
 
 def main() -> None:
@@ -86,9 +92,9 @@ def main() -> None:
         if ours[0].ids != theirs[0].ids:
             sys.exit(f"{path}: the ids differ")
         print(f"{path}: {len(ours[0].ids):,} ids, all equal")
-        rate = report("trainhost", ours, len(text))
-        their_rate = report(f"tokenizers {tokenizers.__version__}", theirs, len(text))
-        print(f"  ratio {rate / their_rate:.2f}")
+        encode, whole = report("trainhost", ours, len(text))
+        their_encode, _ = report(f"tokenizers {tokenizers.__version__}", theirs, len(text))
+        print(f"  ratio {their_encode / encode:.2f}, or {their_encode / whole:.2f} with our load")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 /* What tokenizers and their callers share. */
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/tokenizer.h>
@@ -15,11 +16,13 @@ bool th_ids_reserve(th_ids *ids, int64_t more)
     return items != NULL;
 }
 
-static bool is_ascii_block(const char *text)
+/* How many of eight bytes come before the first that is not ASCII. */
+static int ascii_bytes(const char *text)
 {
     uint64_t block;
     memcpy(&block, text, sizeof block);
-    return !(block & 0x8080808080808080);
+    block = le64toh(block) & 0x8080808080808080;
+    return block ? __builtin_ctzll(block) / 8 : 8;
 }
 
 int64_t th_utf8_length(const char *text, int64_t bytes)
@@ -27,14 +30,10 @@ int64_t th_utf8_length(const char *text, int64_t bytes)
     const utf8proc_uint8_t *data = (const utf8proc_uint8_t *)text;
     int64_t at = 0;
     while (at < bytes) {
-        if (bytes - at >= 8 && is_ascii_block(text + at)) {
-            at += 8;
-            continue;
-        }
-        while (at < bytes - 1 && data[at] < 0x80)
-            at++;
         utf8proc_int32_t point;
-        int64_t length = data[at] < 0x80 ? 1 : utf8proc_iterate(data + at, bytes - at, &point);
+        int64_t length = data[at] >= 0x80  ? utf8proc_iterate(data + at, bytes - at, &point)
+                         : bytes - at >= 8 ? ascii_bytes(text + at)
+                                           : 1;
         if (length < 1)
             break;
         at += length;

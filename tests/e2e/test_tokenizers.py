@@ -126,20 +126,28 @@ FAMILIES = {
 }
 
 
-def random_character(dice):
-    """One that every version of Unicode since 3.2 has; the libraries' versions differ."""
-    while True:
-        character = chr(dice.randrange(dice.choice([0x80, 0x800, 0x3400, 0x20400])))
-        if unicodedata.ucd_3_2_0.category(character) not in ("Cn", "Cs"):
-            return character
+CHARACTERS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+# The other planes have nothing but private use.
+IN_USE = [c for c in CHARACTERS if c < "\U00034000" or "\U000e0000" <= c < "\U000e0200"]
 
 
-def random_text(dice, parts, more=()):
+def any_character(dice):
+    return CHARACTERS[dice.randrange(dice.choice([0x80, 0x800, 0x3400, 0x20400, len(CHARACTERS)]))]
+
+
+def old_character(dice):
+    """One of Unicode 3.2, for what follows the system's version: PCRE2's classes, single_word."""
+    while unicodedata.ucd_3_2_0.category(character := any_character(dice)) == "Cn":
+        pass
+    return character
+
+
+def random_text(dice, parts, more=(), character=any_character):
     makers = [
         lambda: dice.choice(WORDS),
         lambda: dice.choice(PITFALLS),
         lambda: dice.choice(more or PITFALLS),
-        lambda: random_character(dice),
+        lambda: character(dice),
     ]
     return "".join(dice.choice(makers)() for _ in range(parts))
 
@@ -196,6 +204,54 @@ def test_each_family_agrees_on_spaces_contractions_emoji_and_end_markers(tmp_pat
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_agrees_on_random_unicode(tmp_path, family):
     assert_agrees(tmp_path, FAMILIES[family](), random_text(random.Random(family), 20000))
+
+
+def showing_words(pre_tokenizer, normalizer=None):
+    """Its ids show each byte of the normalized text, and each cut that is next to an a or a 1."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    merges = sorted({pair for a in "a1" for b in alphabet for pair in [(a, b), (b, a)]})
+    tokens = alphabet + [a + b for a, b in merges]
+    model = kind("BPE", vocab={t: i for i, t in enumerate(tokens)}, merges=merges)
+    steps = pre_tokenizers(*filter(None, [pre_tokenizer]), byte_level(regex=False))
+    return {"normalizer": normalizer, "pre_tokenizer": steps, "model": model}
+
+
+SPLITTERS = {
+    "gpt2": split(r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"),
+    "llama3": split(LLAMA3_WORDS),
+    "qwen": split(QWEN2_WORDS),
+    "each digit": kind("Digits", individual_digits=True),
+    "digits": kind("Digits", individual_digits=False),
+}
+
+
+@pytest.mark.parametrize("splitter", ["gpt2", "digits"])
+def test_every_character_is_a_letter_or_a_number_as_in_the_reference(tmp_path, splitter):
+    text = "".join(f"a{character}1\n" for character in IN_USE)
+    assert_agrees(tmp_path, showing_words(SPLITTERS[splitter]), text)
+
+
+@pytest.mark.parametrize("name", ["NFC", "NFKD", "Lowercase"])
+def test_every_character_is_normalized_as_in_the_reference(tmp_path, name):
+    """The marks come first and last in canonical order, so any mark between them moves."""
+    text = "".join(f"{c}\u0345{c}\u0334" for c in IN_USE)
+    pairs = "\U00011935\U00011930 \U000105d2\u0307 \U00016d67\U00016d67"  # newer ones compose
+    assert_agrees(tmp_path, showing_words(None, kind(name)), text + pairs)
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS)
+def test_the_usual_patterns_cut_any_text_where_the_reference_does(tmp_path, splitter):
+    """Each word is a token, so a wrong cut always shows. END makes many short texts of one."""
+    dice = random.Random(splitter)
+    parts = [*"'''   \r\n\t\x85\u3000sStTmdD\u017f@[`{/:.\x13é中٣019", "re", "VE", "lL", "abcdefg"]
+    texts = ["".join(dice.choices(parts, k=dice.randrange(1, 12))) for _ in range(15_000)]
+    described = showing_words(SPLITTERS[splitter])
+    cut = tokenizers.Tokenizer.from_str(json.dumps(described)).pre_tokenizer.pre_tokenize_str
+    words = sorted({word for text in texts for word, _ in cut(text)})
+    vocabulary = {word: i for i, word in enumerate(words)}
+    described["model"] = kind("BPE", vocab=vocabulary, merges=[], ignore_merges=True)
+    described["added_tokens"] = [token(END, id=len(words))]
+    assert_agrees(tmp_path, described, END.join(texts))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama3", "merges across spaces"])
@@ -267,7 +323,7 @@ def random_definition(dice):
 def test_any_mix_of_stages_agrees(tmp_path, seed):
     dice = random.Random(seed)
     described = random_definition(dice)
-    texts = [random_text(dice, parts, CONTENTS) for parts in (2, 4, 600)]
+    texts = [random_text(dice, parts, CONTENTS, old_character) for parts in (2, 4, 600)]
     assert_agrees(tmp_path, described, *texts)
 
 
@@ -279,6 +335,37 @@ def test_older_spellings_of_a_definition_mean_the_same(tmp_path):
         del old["model"]["type"]
         new = definition("words", metaspace(scheme, True))
         assert ids_of(write(tmp_path, {"tokenizer.json": old}), text) == expected(new, text)
+
+
+@pytest.mark.parametrize(
+    "layout", [{"ensure_ascii": False, "indent": "\t"}, {"sort_keys": True, "separators": ",:"}]
+)
+def test_the_layout_of_the_json_changes_nothing(tmp_path, layout):
+    odd = ['"', "\\", '\\"}', "]", "\b\f/", "😀", "\0\x01", "model", "vocab"]
+    described = definition("words", split("x"), extra=odd, ignore_merges=True)
+    decoy = {"decoder": {"vocab": {"a": 1}, "merges": [], "model": {"vocab": {}}}}
+    text = "x".join(odd) + "x" + random_text(random.Random(5), 500)
+    write(tmp_path, {"tokenizer.json": json.dumps(described | decoy, **layout).replace("/", r"\/")})
+    assert ids_of(tmp_path, text) == expected(described, text)
+
+
+def test_a_damaged_vocab_or_merge_is_refused_if_the_reference_refuses_it(tmp_path):
+    dice = random.Random(6)
+    start = '{"model": {"type": "BPE", '
+    whole = (
+        r'"vocab": {"a": 0, "\u00e9": 1, "aé": 2, "\ud83d\ude00\n": 30}, "merges": [["a", "é"]]}}'
+    )
+    for _ in range(300):
+        at = dice.randrange(len(whole))
+        junk = dice.choice(["", *'"\\,:[]{}0.- u\n'])
+        damaged = start + whole[:at] + junk + whole[at + dice.randrange(2) :]
+        done = run(write(tmp_path, {"tokenizer.json": damaged}), "aéa")
+        try:
+            ids = tokenizers.Tokenizer.from_str(damaged).encode("aéa").ids
+        except Exception:
+            assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), damaged
+        else:
+            assert list(map(int, done.stdout.split())) == ids or b"both" in done.stderr, damaged
 
 
 def test_truncation_and_padding_are_not_applied(tmp_path):
@@ -370,6 +457,9 @@ def test_what_is_lacking_or_wrong_is_refused_by_name(tmp_path, change, named):
         ({"vocab.json": {}, "merges.txt": "a b\n\udcff"}, "merges.txt:2: the byte 0xFF"),
         ({"tokenizer.json": '{\n"model": '}, "tokenizer.json:2: is not a JSON object"),
         ({"tokenizer.json": {}, "config.json": "[]"}, "config.json:1: is not a JSON object"),
+        ({"tokenizer.json": '{"model": {"vocab": {\n}},\n?}'}, "tokenizer.json:3: is not a JSON"),
+        ({"vocab.json": {"a": 0, "b": 1.5}, "merges.txt": ""}, "vocab: entry 2: expected"),
+        ({"vocab.json": "{} {}", "merges.txt": ""}, "vocab: there is more after its end"),
         ({"tokenizer.json": {}}, "has no model"),
     ],
 )

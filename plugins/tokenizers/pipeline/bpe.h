@@ -10,7 +10,6 @@
 
 struct merge {
     int32_t left, right, result;
-    uint32_t rank; /* from 1; 0 in an empty slot */
 };
 
 enum { COMMON_CHARACTERS = 0x144 }; /* those of a byte-level vocabulary */
@@ -22,41 +21,51 @@ struct bpe {
     bool spells_bytes; /* words come as bytes, yet to be spelled as characters */
     struct span mark;  /* what stands for a space, if anything does */
 
-    int32_t size; /* ids from here on are added tokens, which the model does not know */
-    struct merge *merges;
-    uint64_t mask;
+    int32_t size;          /* ids from here on are added tokens, which the model does not know */
+    struct merge *merges;  /* by rank, which starts from 1 */
+    uint32_t *slots, mask; /* a hash table of ranks */
     bool ignore_merges, byte_fallback, fuse_unknown;
     struct span unknown; /* null if a character that the vocabulary lacks is dropped */
     int32_t character_ids[COMMON_CHARACTERS], byte_ids[256];
-    bool cuts_at_marks;   /* a word may be encoded in parts, each from a mark on... */
-    bool joins_mark[256]; /* ...unless the byte before is one of these */
+    int32_t spelled_ids[256]; /* of the character that spells each byte */
+    bool cuts_at_marks;       /* a word may be encoded in parts, each from a mark on... */
+    bool joins_mark[256];     /* ...unless the byte before is one of these */
 };
 
 /* Call it before the added tokens join the vocabulary. */
 th_status bpe_read(struct reader *reader, const json_t *model, const struct bulk *bulk,
                    struct bpe *bpe);
 
-/* The pair's slot, which is empty if they do not merge. */
-static inline struct merge *bpe_slot(const struct bpe *bpe, int32_t left, int32_t right)
+static inline uint64_t pair_hash(int32_t left, int32_t right)
 {
-    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
-    for (uint64_t hash = mix(pair);; hash++) {
-        struct merge *slot = &bpe->merges[hash & bpe->mask];
-        if (!slot->rank || (slot->left == left && slot->right == right))
+    return mix((uint64_t)left * MAX_IDS + (uint64_t)right);
+}
+
+/* The pair's slot, which is 0 if they do not merge. */
+static inline uint32_t *bpe_slot(const struct bpe *bpe, int32_t left, int32_t right)
+{
+    uint64_t hash = pair_hash(left, right);
+    for (uint64_t place = hash;; place++) {
+        uint32_t *slot = &bpe->slots[place & bpe->mask];
+        const struct merge *merge = &bpe->merges[*slot & bpe->mask];
+        if (!*slot || ((*slot & ~bpe->mask) == slot_tag(hash, bpe->mask) && merge->left == left &&
+                       merge->right == right))
             return slot;
     }
 }
 
 /* What one thread needs for encoding, and the words that it remembers. */
 struct merger {
+    const struct bpe *bpe;
     struct known_words *known;
     struct buffer spelled, symbols, heap;
 };
 
-bool merger_open(struct merger *merger);
+bool merger_open(struct merger *merger, const struct bpe *bpe);
 void merger_close(struct merger *merger);
 
-th_status bpe_encode(const struct bpe *bpe, struct merger *merger, struct span word, th_ids *ids,
+/* The words are as known_encode takes them. */
+th_status bpe_encode(struct merger *merger, const struct span *words, int count, th_ids *ids,
                      th_error *error);
 
 #endif

@@ -144,15 +144,13 @@ th_status parse_definition(struct reader *reader, const char *text, json_t **def
     *bulk = find_bulk(text);
     splice(&rest, text, (struct span[]){bulk->vocab, bulk->merges},
            (struct span[]){span_of("{}"), span_of("[]")});
-    th_status status = rest.failed ? th_out_of_memory(reader->error)
-                                   : parse_json(reader, reader->origin, rest.data, 0, definition);
+    struct reader quiet = {reader->arena, reader->origin, &(th_error){0}};
+    bool parsed = !rest.failed && parse_json(&quiet, "", rest.data, 0, definition) == TH_OK;
     free(rest.data);
-    if (status == TH_BAD_INPUT) { /* only the whole text gives the right line */
-        json_decref(*definition);
-        *reader->error = (th_error){0};
-        TH_TRY(parse_json(reader, reader->origin, text, 0, definition));
-    }
-    return status;
+    if (parsed)
+        return TH_OK;
+    json_decref(*definition);
+    return parse_json(reader, reader->origin, text, 0, definition); /* to name the right line */
 }
 
 th_status print_definition(struct reader *reader, const json_t *definition, const struct bulk *bulk,

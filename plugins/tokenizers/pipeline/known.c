@@ -1,103 +1,154 @@
-/* The ids of the words that one thread has met. */
+/* The ids of the words that one thread has met. Waiting for memory is most of the cost, so a usual
+ * word lies wholly in its slot, and the slots of a batch are fetched together. */
 #include "known.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <xxhash.h>
 
-enum { KNOWN_WORDS = 1 << 17, KNOWN_SLOTS = 2 * KNOWN_WORDS, KNOWN_UNITS = 1 << 20 };
-enum { SHORT_WORD = 16, LONG_WORD = 128 };
+enum {
+    SLOT_BITS = 17,
+    SLOTS = 1 << SLOT_BITS,
+    MOST_WORDS = SLOTS / 4 * 3,
+    STORE_UNITS = (1 << 19) - 16
+};
+enum { SHORT_WORD = 15, LONG_WORD = 128, FEW_IDS = 3, LARGE_PAGE = 2 << 20 };
 
-/* With its length, the first and last bytes tell a short word from any other. */
-struct word_key {
+/* A short word's bytes, or a long one's hash. The top byte of `last` is the length. */
+struct key {
     uint64_t first, last;
 };
 
-struct known_word {
-    struct word_key key;
-    int16_t bytes, count;
-    int32_t ids[]; /* and then the text, unless it is short */
+struct slot {
+    struct key key;
+    int32_t count;
+    int32_t ids[FEW_IDS]; /* or else the first is where in the store they are */
 };
 
-/* Words lie in the order that they came, so the common ones share cache lines. */
 struct known_words {
+    struct slot slots[SLOTS];
+    int32_t store[STORE_UNITS]; /* for each word that does not fit, its ids and then its text */
     int32_t count, used;
-    uint32_t slots[KNOWN_SLOTS]; /* a hash table of places in `store`, plus 1 */
-    uint64_t store[KNOWN_UNITS];
 };
 
-static uint64_t load_bytes(const char *text, size_t bytes)
+static void forget_all(struct known_words *known)
 {
-    uint64_t value = 0;
-    memcpy(&value, text, bytes);
-    return value;
-}
-
-static inline struct word_key key_of(struct span word)
-{
-    const char *start = word.text, *end = start + word.bytes;
-    if (word.bytes > SHORT_WORD)
-        return (struct word_key){XXH3_64bits(start, (size_t)word.bytes)};
-    if (word.bytes >= 8)
-        return (struct word_key){load_bytes(start, 8), load_bytes(end - 8, 8)};
-    if (word.bytes >= 4)
-        return (struct word_key){load_bytes(start, 4), load_bytes(end - 4, 4)};
-    return (struct word_key){load_bytes(start, 1) << 8 | load_bytes(start + word.bytes / 2, 1),
-                             load_bytes(end - 1, 1)};
-}
-
-static struct known_word *known_at(struct known_words *known, uint32_t slot)
-{
-    return (struct known_word *)&known->store[slot - 1];
-}
-
-/* The word's slot, which is 0 if it is new. */
-static inline uint32_t *known_slot(struct known_words *known, struct span word)
-{
-    struct word_key key = key_of(word);
-    for (uint64_t hash = mix(mix(key.first) ^ key.last);; hash++) {
-        uint32_t *slot = &known->slots[hash % KNOWN_SLOTS];
-        if (!*slot)
-            return slot;
-        const struct known_word *other = known_at(known, *slot);
-        if (other->key.first == key.first && other->key.last == key.last &&
-            other->bytes == word.bytes &&
-            (word.bytes <= SHORT_WORD ||
-             !memcmp(other->ids + other->count, word.text, (size_t)word.bytes)))
-            return slot;
-    }
+    memset(known->slots, 0, sizeof known->slots);
+    known->count = known->used = 0;
 }
 
 struct known_words *known_create(void)
 {
-    return calloc(1, sizeof(struct known_words));
-}
-
-const int32_t *known_find(struct known_words *known, struct span word, int64_t *count)
-{
-    uint32_t slot = word.bytes <= LONG_WORD ? *known_slot(known, word) : 0;
-    if (!slot)
+    size_t bytes = (size_t)th_round_up(sizeof(struct known_words), LARGE_PAGE);
+    struct known_words *known = aligned_alloc(LARGE_PAGE, bytes);
+    if (!known)
         return NULL;
-    *count = known_at(known, slot)->count;
-    return known_at(known, slot)->ids;
+    madvise(known, bytes, MADV_HUGEPAGE); /* only a wish */
+    forget_all(known);
+    return known;
 }
 
-void known_add(struct known_words *known, struct span word, const int32_t *ids, int64_t count)
+/* Sixteen bytes may be read. */
+static inline struct key short_key(const char *text, int64_t bytes)
 {
-    if (word.bytes > LONG_WORD)
-        return;
-    size_t id_bytes = (size_t)count * sizeof *ids;
-    size_t text_bytes = word.bytes > SHORT_WORD ? (size_t)word.bytes : 0;
-    int32_t units = (int32_t)th_divide_up(
-        (int64_t)(offsetof(struct known_word, ids) + id_bytes + text_bytes), sizeof(uint64_t));
-    if (known->count == KNOWN_WORDS || known->used + units >= KNOWN_UNITS) {
-        memset(known->slots, 0, sizeof known->slots);
-        known->count = known->used = 0;
+    static const uint64_t masks[4] = {UINT64_MAX, UINT64_MAX};
+    const char *mask = (const char *)masks + sizeof(struct key) - bytes;
+    return (struct key){eight_bytes(text) & eight_bytes(mask),
+                        (eight_bytes(text + 8) & eight_bytes(mask + 8)) | (uint64_t)bytes << 56};
+}
+
+static struct key any_key(struct span word)
+{
+    char copy[sizeof(struct key)] = {0};
+    if (word.bytes <= SHORT_WORD)
+        return short_key(memcpy(copy, word.text, (size_t)word.bytes), word.bytes);
+    return (struct key){XXH3_64bits(word.text, (size_t)word.bytes),
+                        (uint64_t)th_min(word.bytes, LONG_WORD + 1) << 56};
+}
+
+static inline uint64_t place_of(struct key key)
+{
+    return (key.first * 0x9E3779B97F4A7C15 + key.last * 0xD6E8FEB86659FD93) >> (64 - SLOT_BITS);
+}
+
+static inline bool same(struct key a, struct key b)
+{
+    return a.first == b.first && a.last == b.last;
+}
+
+static inline bool fits(struct span word, int32_t count)
+{
+    return word.bytes <= SHORT_WORD && count <= FEW_IDS;
+}
+
+/* The word's slot, whose key is 0 if it is new. */
+static struct slot *slot_of(struct known_words *known, struct span word, struct key key)
+{
+    for (uint64_t place = place_of(key);; place++) {
+        struct slot *slot = &known->slots[place % SLOTS];
+        if (same(slot->key, key) &&
+            (word.bytes <= SHORT_WORD ||
+             !memcmp(known->store + slot->ids[0] + slot->count, word.text, (size_t)word.bytes)))
+            return slot;
+        if (!slot->key.last)
+            return slot;
     }
-    struct known_word *added =
-        known_at(known, *known_slot(known, word) = (uint32_t)known->used + 1);
-    *added = (struct known_word){key_of(word), (int16_t)word.bytes, (int16_t)count};
-    memcpy(added->ids, ids, id_bytes);
-    memcpy(added->ids + count, word.text, text_bytes);
+}
+
+static void remember(struct known_words *known, struct span word, struct key key,
+                     const int32_t *ids, int32_t count)
+{
+    int32_t units = fits(word, count) ? 0 : count + (int32_t)th_divide_up(word.bytes, sizeof *ids);
+    if (known->count == MOST_WORDS || known->used + units > STORE_UNITS)
+        forget_all(known);
+    struct slot *slot = slot_of(known, word, key);
+    *slot = (struct slot){key, count, {known->used}};
+    memcpy(units ? known->store + known->used : slot->ids, ids, (size_t)count * sizeof *ids);
+    if (units)
+        memcpy(known->store + known->used + count, word.text, (size_t)word.bytes);
     known->count++;
     known->used += units;
+}
+
+static th_status encode_any(struct known_words *known, struct span word, struct key key,
+                            struct encoder encoder, th_ids *ids, th_error *error)
+{
+    const struct slot *slot = slot_of(known, word, key);
+    int64_t first = ids->count;
+    if (!slot->key.last) {
+        TH_TRY(encoder.encode(encoder.context, word, ids, error));
+        if (word.bytes <= LONG_WORD)
+            remember(known, word, key, ids->items + first, (int32_t)(ids->count - first));
+        return TH_OK;
+    }
+    if (!th_ids_reserve(ids, slot->count))
+        return th_out_of_memory(error);
+    memcpy(ids->items + first, fits(word, slot->count) ? slot->ids : known->store + slot->ids[0],
+           (size_t)slot->count * sizeof *slot->ids);
+    ids->count += slot->count;
+    return TH_OK;
+}
+
+th_status known_encode(struct known_words *known, const struct span *words, int count,
+                       struct encoder encoder, th_ids *ids, th_error *error)
+{
+    const char *end = words[count - 1].text + words[count - 1].bytes;
+    struct key keys[WORD_BATCH];
+    const struct slot *slots[WORD_BATCH];
+    for (int i = 0; i < count; i++) {
+        bool quick = words[i].bytes <= SHORT_WORD && end - words[i].text > SHORT_WORD;
+        keys[i] = quick ? short_key(words[i].text, words[i].bytes) : any_key(words[i]);
+        __builtin_prefetch(slots[i] = &known->slots[place_of(keys[i])]);
+    }
+    for (int i = 0; i < count; i++) {
+        const struct slot *slot = slots[i];
+        if (same(slot->key, keys[i]) && fits(words[i], slot->count) &&
+            ids->count + FEW_IDS <= ids->capacity) {
+            memcpy(ids->items + ids->count, slot->ids, sizeof slot->ids);
+            ids->count += slot->count;
+        } else {
+            TH_TRY(encode_any(known, words[i], keys[i], encoder, ids, error));
+        }
+    }
+    return TH_OK;
 }

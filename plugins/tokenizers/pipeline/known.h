@@ -4,12 +4,21 @@
 
 #include "text.h"
 
+#include <trainhost/tokenizer.h>
+
 /* Or null. The caller frees it. */
 struct known_words *known_create(void);
 
-/* Null for a new word. No word is empty. */
-const int32_t *known_find(struct known_words *known, struct span word, int64_t *count);
-/* Takes a new word, unless it is too long to come again. */
-void known_add(struct known_words *known, struct span word, const int32_t *ids, int64_t count);
+enum { WORD_BATCH = 64 };
+
+/* Adds a new word's ids. */
+struct encoder {
+    th_status (*encode)(void *context, struct span word, th_ids *ids, th_error *error);
+    void *context;
+};
+
+/* Adds the ids of 1 to WORD_BATCH words, which lie in order in one text. None is empty. */
+th_status known_encode(struct known_words *known, const struct span *words, int count,
+                       struct encoder encoder, th_ids *ids, th_error *error);
 
 #endif

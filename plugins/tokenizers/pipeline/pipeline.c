@@ -44,7 +44,7 @@ static struct worker *worker_create(const struct stages *stages)
         return NULL;
     worker->stages = stages;
     if (workbench_open(&worker->normalizing) && workbench_open(&worker->splitting) &&
-        merger_open(&worker->merger))
+        merger_open(&worker->merger, &stages->bpe))
         return worker;
     worker_free(worker);
     return NULL;
@@ -92,17 +92,16 @@ static th_status around_added(struct worker *worker, const struct added_set *set
     }
 }
 
-static th_status encode_word(void *context, struct span word)
+static th_status encode_words(void *context, const struct span *words, int count)
 {
     struct worker *worker = context;
-    return bpe_encode(&worker->stages->bpe, &worker->merger, word, worker->ids,
-                      worker->splitting.error);
+    return bpe_encode(&worker->merger, words, count, worker->ids, worker->splitting.error);
 }
 
 static th_status encode_normalized(struct worker *worker, struct piece piece)
 {
     return pre_tokenize(&worker->stages->pre_tokenizer, &worker->splitting, piece,
-                        (struct word_sink){encode_word, worker});
+                        (struct word_sink){encode_words, worker});
 }
 
 static th_status encode_raw(struct worker *worker, struct piece piece)

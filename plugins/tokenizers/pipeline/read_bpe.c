@@ -35,13 +35,17 @@ static th_status take_merge(struct reader *reader, struct bpe *bpe, const char *
     buffer_add(joined, texts[1]);
     TH_TRY(check_memory(reader, !joined->failed));
     texts[2] = buffer_span(joined);
-    for (int i = 0; i < 3; i++)
+    /* Most merges make the token after that of the merge before, which spares a search. */
+    ids[2] = bpe->merges[rank - 1].result + 1;
+    bool foreseen = ids[2] < bpe->size && span_equals(bpe->vocabulary->texts[ids[2]], texts[2]);
+    for (int i = 0; i < 3 - foreseen; i++)
         if ((ids[i] = vocabulary_find(bpe->vocabulary, texts[i])) < 0)
             return refuse(reader,
                           "merge %u needs the token \"%.*s\", which the vocabulary lacks; take the "
                           "merges and the vocabulary from one tokenizer",
                           rank, SHOWN(texts[i]));
-    *bpe_slot(bpe, ids[0], ids[1]) = (struct merge){ids[0], ids[1], ids[2], rank};
+    bpe->merges[rank] = (struct merge){ids[0], ids[1], ids[2]};
+    *bpe_slot(bpe, ids[0], ids[1]) = slot_tag(pair_hash(ids[0], ids[1]), bpe->mask) | rank;
     if (bpe->cuts_at_marks && span_starts(texts[1], bpe->mark))
         bpe->joins_mark[(unsigned char)texts[0].text[texts[0].bytes - 1]] = true;
     return TH_OK;
@@ -51,9 +55,12 @@ static th_status read_merges(struct reader *reader, const struct bulk *bulk, str
 {
     const char *at = bulk->merges.text + strlen("[");
     struct buffer joined = {0};
+    if (bulk->most_merges >= MAX_IDS)
+        return refuse(reader, "merges: there must be fewer than %d", MAX_IDS);
     bpe->mask = table_mask(bulk->most_merges);
-    bpe->merges = th_arena_alloc(reader->arena, (bpe->mask + 1) * sizeof *bpe->merges);
-    check_memory(reader, bpe->merges);
+    bpe->merges = th_arena_alloc(reader->arena, (bulk->most_merges + 1) * sizeof *bpe->merges);
+    bpe->slots = th_arena_alloc(reader->arena, (bpe->mask + 1) * sizeof *bpe->slots);
+    check_memory(reader, bpe->merges && bpe->slots);
     for (uint32_t rank = 1; reader->status == TH_OK && !take_sign(&at, ']'); rank++)
         take_merge(reader, bpe, &at, rank, &joined);
     free(joined.data);
@@ -69,6 +76,7 @@ static void index_characters(struct bpe *bpe)
     }
     for (int byte = 0; byte < 256; byte++) {
         char name[8];
+        bpe->spelled_ids[byte] = bpe->character_ids[character_of_byte(byte)];
         snprintf(name, sizeof name, "<0x%02X>", byte);
         bpe->byte_ids[byte] =
             bpe->byte_fallback ? vocabulary_find(bpe->vocabulary, span_of(name)) : -1;

@@ -8,6 +8,15 @@
 #include <trainhost/tokenizer.h>
 #include <unistd.h>
 
+/* A token, a pattern or a piece of JSON may hold line breaks. */
+static const char *on_one_line(char *text)
+{
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = '?';
+    return text;
+}
+
 th_status refuse(struct reader *reader, const char *format, ...)
 {
     char cause[1024];
@@ -15,11 +24,9 @@ th_status refuse(struct reader *reader, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    for (char *at = cause; *at; at++) /* a token or a pattern may hold line breaks */
-        if ((unsigned char)*at < ' ')
-            *at = '?';
     if (reader->status == TH_OK)
-        reader->status = th_fail(reader->error, TH_BAD_INPUT, "%s: %s", reader->origin, cause);
+        reader->status =
+            th_fail(reader->error, TH_BAD_INPUT, "%s: %s", reader->origin, on_one_line(cause));
     return reader->status;
 }
 
@@ -108,7 +115,8 @@ th_status parse_json(struct reader *reader, const char *origin, const char *text
         return th_out_of_memory(reader->error);
     return th_fail(reader->error, TH_BAD_INPUT,
                    "%s:%d: is not a JSON object: %s; fetch or export the file again", origin,
-                   *object ? 1 : problem.line, *object ? "it is a list" : problem.text);
+                   *object ? 1 : problem.line,
+                   *object ? "it is a list" : on_one_line(problem.text));
 }
 
 th_status print_json(struct reader *reader, const json_t *object, const char **text)

@@ -3,10 +3,11 @@
 
 #include <stdlib.h>
 
+enum { FEW_SYMBOLS = 24 }; /* a look at each costs less than a heap */
+
 struct symbol {
     int32_t id, previous, next; /* -1 past either end */
-    int32_t result;             /* of merging with the next... */
-    uint32_t rank;              /* ...or 0 if it cannot, or has been merged into the previous */
+    uint32_t rank; /* of merging with the next; 0 if it cannot, or has joined the previous */
 };
 
 struct word {
@@ -17,9 +18,9 @@ struct word {
     int64_t pairs;
 };
 
-bool merger_open(struct merger *merger)
+bool merger_open(struct merger *merger, const struct bpe *bpe)
 {
-    *merger = (struct merger){known_create()};
+    *merger = (struct merger){bpe, known_create()};
     return merger->known;
 }
 
@@ -81,8 +82,6 @@ static th_status add_characters(struct word *word, struct span text, th_error *e
     }
     if (waiting >= 0)
         add_symbol(word, waiting);
-    if (word->count)
-        word->symbols[word->count - 1].next = -1;
     return TH_OK;
 }
 
@@ -108,31 +107,46 @@ static uint64_t pop(struct word *word)
     return least;
 }
 
-static void offer_pair(struct word *word, int32_t place)
+static inline void offer_pair(struct word *word, int32_t place)
 {
+    const struct bpe *bpe = word->bpe;
     struct symbol *left = &word->symbols[place];
-    left->rank = 0;
-    if (left->next < 0)
-        return;
-    const struct merge *merge = bpe_slot(word->bpe, left->id, word->symbols[left->next].id);
-    left->result = merge->result;
-    if ((left->rank = merge->rank))
-        push(word, (uint64_t)merge->rank << 32 | (uint32_t)place);
+    left->rank =
+        left->next < 0 ? 0 : *bpe_slot(bpe, left->id, word->symbols[left->next].id) & bpe->mask;
+    if (word->count > FEW_SYMBOLS && left->rank)
+        push(word, (uint64_t)left->rank << 32 | (uint32_t)place);
+}
+
+/* The place of the pair that merges next, or -1. */
+static int32_t best_pair(struct word *word)
+{
+    if (word->count <= FEW_SYMBOLS) {
+        uint64_t best = UINT64_MAX;
+        for (int32_t place = 0; place < word->count; place++) {
+            uint64_t pair = (uint64_t)(word->symbols[place].rank - 1) << 32 | (uint32_t)place;
+            best = pair < best ? pair : best;
+        }
+        return best >> 32 == UINT32_MAX ? -1 : (int32_t)(best & INT32_MAX);
+    }
+    while (word->pairs) {
+        uint64_t pair = pop(word);
+        if (word->symbols[pair & INT32_MAX].rank == pair >> 32)
+            return (int32_t)(pair & INT32_MAX);
+    }
+    return -1;
 }
 
 static void merge_all(struct word *word)
 {
+    if (word->count)
+        word->symbols[word->count - 1].next = -1;
     for (int32_t place = 0; place < word->count; place++)
         offer_pair(word, place);
-    while (word->pairs) {
-        uint64_t pair = pop(word);
-        int32_t place = (int32_t)(pair & INT32_MAX);
+    for (int32_t place; (place = best_pair(word)) >= 0;) {
         struct symbol *left = &word->symbols[place];
-        if (left->rank != pair >> 32)
-            continue;
         struct symbol *right = &word->symbols[left->next];
         right->rank = 0;
-        left->id = left->result;
+        left->id = word->bpe->merges[left->rank].result;
         if ((left->next = right->next) >= 0)
             word->symbols[left->next].previous = place;
         if (left->previous >= 0)
@@ -141,10 +155,21 @@ static void merge_all(struct word *word)
     }
 }
 
-static th_status encode_new(const struct bpe *bpe, struct merger *merger, struct span text,
-                            th_ids *ids, th_error *error)
+/* If so, the word need not be spelled to find its symbols. */
+static bool has_bytes(const struct bpe *bpe, struct span text)
 {
-    if (bpe->spells_bytes) {
+    bool has = true;
+    for (int64_t at = 0; at < text.bytes; at++)
+        has &= bpe->spelled_ids[(unsigned char)text.text[at]] >= 0;
+    return has;
+}
+
+static th_status encode_new(void *context, struct span text, th_ids *ids, th_error *error)
+{
+    struct merger *merger = context;
+    const struct bpe *bpe = merger->bpe;
+    bool spelled = bpe->spells_bytes && (bpe->ignore_merges || !has_bytes(bpe, text));
+    if (spelled) {
         merger->spelled = (struct buffer){merger->spelled.data, 0, merger->spelled.capacity};
         add_byte_characters(&merger->spelled, text);
         text = buffer_span(&merger->spelled);
@@ -155,34 +180,22 @@ static th_status encode_new(const struct bpe *bpe, struct merger *merger, struct
     struct word word = {
         bpe, buffer_room(&merger->symbols, text.bytes * (int64_t)sizeof *word.symbols),
         .heap = buffer_room(&merger->heap, 2 * text.bytes * (int64_t)sizeof(uint64_t))};
-    if (merger->spelled.failed || !word.symbols || !word.heap || !th_ids_reserve(ids, text.bytes))
+    if ((spelled && merger->spelled.failed) || !word.symbols || !word.heap ||
+        !th_ids_reserve(ids, text.bytes))
         return th_out_of_memory(error);
     int32_t whole = bpe->ignore_merges ? token_id(bpe, text) : -1;
     if (whole >= 0) {
         ids->items[ids->count++] = whole;
         return TH_OK;
     }
-    TH_TRY(add_characters(&word, text, error));
+    if (bpe->spells_bytes && !spelled)
+        for (int64_t at = 0; at < text.bytes; at++)
+            add_symbol(&word, bpe->spelled_ids[(unsigned char)text.text[at]]);
+    else
+        TH_TRY(add_characters(&word, text, error));
     merge_all(&word);
     for (int32_t place = word.count ? 0 : -1; place >= 0; place = word.symbols[place].next)
         ids->items[ids->count++] = word.symbols[place].id;
-    return TH_OK;
-}
-
-static th_status encode_word(const struct bpe *bpe, struct merger *merger, struct span text,
-                             th_ids *ids, th_error *error)
-{
-    int64_t first = ids->count, count;
-    const int32_t *known = known_find(merger->known, text, &count);
-    if (!known) {
-        TH_TRY(encode_new(bpe, merger, text, ids, error));
-        known_add(merger->known, text, ids->items + first, ids->count - first);
-        return TH_OK;
-    }
-    if (first + count > ids->capacity && !th_ids_reserve(ids, count))
-        return th_out_of_memory(error);
-    for (int64_t i = 0; i < count; i++)
-        ids->items[ids->count++] = known[i];
     return TH_OK;
 }
 
@@ -196,15 +209,32 @@ static bool can_cut(const struct bpe *bpe, struct span word, int64_t at)
 }
 
 /* Llama 2 and Mistral take a whole text as one word. Its parts are short enough to remember. */
-th_status bpe_encode(const struct bpe *bpe, struct merger *merger, struct span word, th_ids *ids,
+static th_status encode_in_parts(struct merger *merger, struct span word, th_ids *ids,
+                                 th_error *error)
+{
+    for (int64_t at = 0; at < word.bytes;) {
+        struct span parts[WORD_BATCH];
+        int count = 0;
+        while (count < WORD_BATCH && at < word.bytes) {
+            int64_t start = at;
+            do
+                at = span_find(word, at + 1, merger->bpe->mark);
+            while (at < word.bytes && !can_cut(merger->bpe, word, at));
+            parts[count++] = span_part(word, start, at);
+        }
+        TH_TRY(known_encode(merger->known, parts, count, (struct encoder){encode_new, merger}, ids,
+                            error));
+    }
+    return TH_OK;
+}
+
+th_status bpe_encode(struct merger *merger, const struct span *words, int count, th_ids *ids,
                      th_error *error)
 {
-    int64_t done = 0;
-    if (bpe->cuts_at_marks)
-        for (int64_t at = 1; (at = span_find(word, at, bpe->mark)) < word.bytes; at++)
-            if (can_cut(bpe, word, at)) {
-                TH_TRY(encode_word(bpe, merger, span_part(word, done, at), ids, error));
-                done = at;
-            }
-    return encode_word(bpe, merger, span_part(word, done, word.bytes), ids, error);
+    if (!merger->bpe->cuts_at_marks)
+        return known_encode(merger->known, words, count, (struct encoder){encode_new, merger}, ids,
+                            error);
+    for (int i = 0; i < count; i++)
+        TH_TRY(encode_in_parts(merger, words[i], ids, error));
+    return TH_OK;
 }

@@ -1,6 +1,7 @@
 /* Running the normalizer's and the pre-tokenizer's steps. */
 #include "steps.h"
 
+#include "known.h"
 #include "unicode.h"
 
 #include <stdlib.h>
@@ -113,7 +114,7 @@ static inline th_status run_from(const struct run *run, int number, struct piece
 {
     for (; piece.span.bytes; number++) {
         if (number == run->steps->count)
-            return run->sink.take(run->sink.context, piece.span);
+            return run->sink.take(run->sink.context, &piece.span, 1);
         if (run->steps->items[number].kind == SPLIT)
             return split(run, number, &piece);
         if (run->steps->items[number].kind == WORDS)
@@ -126,12 +127,20 @@ static inline th_status run_from(const struct run *run, int number, struct piece
 static th_status cut_words(const struct run *run, int number, const struct piece *piece)
 {
     word_rule *rule = run->steps->items[number].rule;
-    struct span text = piece->span;
-    bool last_step = number + 1 == run->steps->count;
-    for (int64_t start = 0, end; start < text.bytes; start = end) {
-        end = rule(text.text + start, text.text + text.bytes) - text.text;
-        TH_TRY(last_step ? run->sink.take(run->sink.context, span_part(text, start, end))
-                         : run_from(run, number + 1, piece_part(*piece, start, end)));
+    const char *text = piece->span.text, *end = text + piece->span.bytes;
+    for (const char *at = text; at < end;) {
+        struct span words[WORD_BATCH];
+        int count = 0;
+        for (; count < WORD_BATCH && at < end; at += words[count++].bytes)
+            words[count] = (struct span){at, rule(at, end) - at};
+        if (number + 1 == run->steps->count) {
+            TH_TRY(run->sink.take(run->sink.context, words, count));
+            continue;
+        }
+        for (int i = 0; i < count; i++) {
+            int64_t start = words[i].text - text;
+            TH_TRY(run_from(run, number + 1, piece_part(*piece, start, start + words[i].bytes)));
+        }
     }
     return TH_OK;
 }

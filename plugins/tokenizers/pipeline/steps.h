@@ -60,11 +60,11 @@ void workbench_close(struct workbench *bench);
 th_status normalize(const struct steps *steps, struct workbench *bench, struct piece *piece);
 
 struct word_sink {
-    th_status (*take)(void *context, struct span word);
+    th_status (*take)(void *context, const struct span *words, int count);
     void *context;
 };
 
-/* Gives the sink each word in turn. None is empty. */
+/* Gives the sink the words in batches, as known_encode takes them. */
 th_status pre_tokenize(const struct steps *steps, struct workbench *bench, struct piece piece,
                        struct word_sink sink);
 

@@ -2,7 +2,6 @@
 #include "text.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
 
 /* Unlike memmem, this costs nothing to start, and what it seeks is usually a few bytes away. */
 int64_t span_find(struct span whole, int64_t from, struct span wanted)
@@ -39,13 +38,6 @@ void buffer_add(struct buffer *buffer, struct span more)
     }
 }
 
-void add_character(struct buffer *out, int32_t character)
-{
-    utf8proc_uint8_t *room = buffer_room(out, 4);
-    if (room)
-        out->bytes += utf8proc_encode_char(character, room);
-}
-
 int32_t previous_character(struct span text, int64_t *at)
 {
     do
@@ -65,7 +57,7 @@ static const struct {
     int32_t first, last, character;
 } moved[] = {{0x00, 0x20, 0x100}, {0x7F, 0xA0, 0x121}, {0xAD, 0xAD, 0x143}};
 
-static int32_t character_of_byte(int32_t byte)
+int32_t character_of_byte(int32_t byte)
 {
     for (int i = 0; i < TH_COUNT(moved); i++)
         if (within(byte, moved[i].first, moved[i].last))
@@ -75,8 +67,16 @@ static int32_t character_of_byte(int32_t byte)
 
 void add_byte_characters(struct buffer *out, struct span bytes)
 {
-    for (int64_t at = 0; at < bytes.bytes; at++)
-        add_character(out, character_of_byte((unsigned char)bytes.text[at]));
+    char *room = buffer_room(out, 2 * bytes.bytes), *next = room;
+    if (!room)
+        return;
+    for (int64_t at = 0; at < bytes.bytes; at++) {
+        int32_t character = character_of_byte((unsigned char)bytes.text[at]);
+        if (character >= 0x80)
+            *next++ = (char)(0xC0 | character >> 6);
+        *next++ = (char)(character >= 0x80 ? 0x80 | (character & 0x3F) : character);
+    }
+    out->bytes += next - room;
 }
 
 int byte_of_character(int32_t character)

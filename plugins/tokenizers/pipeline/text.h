@@ -2,6 +2,7 @@
 #ifndef PIPELINE_TEXT_H
 #define PIPELINE_TEXT_H
 
+#include <endian.h>
 #include <string.h>
 #include <trainhost/base.h>
 
@@ -38,6 +39,30 @@ static inline bool within(int32_t value, int32_t first, int32_t last)
     return value >= first && value <= last;
 }
 
+/* Testing eight bytes at once spares the processor a guess at where a short run ends. */
+#define EACH_BYTE(value) (UINT64_C(0x0101010101010101) * (value))
+
+static inline uint64_t eight_bytes(const char *text)
+{
+    uint64_t bytes;
+    memcpy(&bytes, text, sizeof bytes);
+    return le64toh(bytes);
+}
+
+/* The top bit of each byte that is in a range within ASCII. */
+static inline uint64_t bytes_within(uint64_t bytes, int first, int last)
+{
+    uint64_t low = bytes & EACH_BYTE(0x7F);
+    return (low + EACH_BYTE(0x80U - (unsigned)first)) & ~(low + EACH_BYTE(0x7FU - (unsigned)last)) &
+           ~bytes & EACH_BYTE(0x80);
+}
+
+/* How many bytes come before the first with its top bit set. There must be one. */
+static inline int bytes_before(uint64_t marks)
+{
+    return __builtin_ctzll(marks) / 8;
+}
+
 /* A quick hash of a number. */
 static inline uint64_t mix(uint64_t value)
 {
@@ -58,7 +83,6 @@ struct buffer {
 /* Makes room after the last byte, and returns it or null. */
 void *buffer_room(struct buffer *buffer, int64_t bytes);
 void buffer_add(struct buffer *buffer, struct span more);
-void add_character(struct buffer *out, int32_t character);
 
 static inline struct span buffer_span(const struct buffer *buffer)
 {
@@ -83,6 +107,7 @@ bool is_one_character(struct span text);
 
 /* A byte-level vocabulary spells each byte as one printable character. */
 void add_byte_characters(struct buffer *out, struct span bytes);
+int32_t character_of_byte(int32_t byte);
 int byte_of_character(int32_t character); /* or -1 */
 
 #endif

@@ -108,6 +108,13 @@ bool is_word_character(int32_t c)
            within(c, 0x1F150, 0x1F169) || within(c, 0x1F170, 0x1F189);
 }
 
+static void add_character(struct buffer *out, int32_t character)
+{
+    utf8proc_uint8_t *room = buffer_room(out, 4);
+    if (room)
+        out->bytes += utf8proc_encode_char(character, room);
+}
+
 static int32_t lowercase(int32_t c)
 {
     for (int i = 0; i < TH_COUNT(new_capitals) && c >= new_capitals[i].first; i++)

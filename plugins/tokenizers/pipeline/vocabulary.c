@@ -5,18 +5,23 @@
 
 #include <xxhash.h>
 
-static int32_t *slot_of(const struct vocabulary *vocabulary, struct span text)
+/* The token's slot, which is 0 if it is new. */
+static inline uint32_t *slot_of(const struct vocabulary *vocabulary, struct span text,
+                                uint32_t *tag)
 {
-    for (uint64_t hash = XXH3_64bits(text.text, (size_t)text.bytes);; hash++) {
-        int32_t *slot = &vocabulary->slots[hash & vocabulary->mask];
-        if (!*slot || span_equals(vocabulary->texts[*slot - 1], text))
+    uint64_t hash = XXH3_64bits(text.text, (size_t)text.bytes);
+    uint32_t mask = vocabulary->mask;
+    for (*tag = slot_tag(hash, mask);; hash++) {
+        uint32_t *slot = &vocabulary->slots[hash & mask];
+        if (!*slot ||
+            ((*slot & ~mask) == *tag && span_equals(vocabulary->texts[(*slot & mask) - 1], text)))
             return slot;
     }
 }
 
 int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text)
 {
-    return *slot_of(vocabulary, text) - 1;
+    return (int32_t)(*slot_of(vocabulary, text, &(uint32_t){0}) & vocabulary->mask) - 1;
 }
 
 /* Makes room for the ids below `limit`. */
@@ -24,14 +29,14 @@ static th_status reserve(struct reader *reader, struct vocabulary *vocabulary, s
 {
     if (2 * limit <= vocabulary->mask)
         return TH_OK;
-    struct vocabulary larger = {vocabulary->size, vocabulary->count, .mask = table_mask(limit)};
+    struct vocabulary larger = {.mask = table_mask(limit)};
     larger.slots = th_arena_alloc(reader->arena, (larger.mask + 1) * sizeof *larger.slots);
     larger.texts = th_arena_alloc(reader->arena, larger.mask / 2 * sizeof *larger.texts);
     if (!larger.slots || !larger.texts)
         return check_memory(reader, false);
-    for (int32_t id = 0; id < larger.size; id++)
-        if ((larger.texts[id] = vocabulary->texts[id]).text)
-            *slot_of(&larger, larger.texts[id]) = id + 1;
+    for (int32_t id = 0; id < vocabulary->size; id++)
+        if (vocabulary->texts[id].text)
+            TH_TRY(vocabulary_add(reader, &larger, vocabulary->texts[id], id));
     *vocabulary = larger;
     return TH_OK;
 }
@@ -40,9 +45,9 @@ th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, s
                          int32_t id)
 {
     TH_TRY(reserve(reader, vocabulary, (size_t)id + 1));
-    int32_t *slot = slot_of(vocabulary, text);
+    uint32_t tag, *slot = slot_of(vocabulary, text, &tag);
     if (*slot) /* as in `tokenizers`, a token that is listed twice keeps its last id */
-        vocabulary->texts[*slot - 1] = (struct span){0};
+        vocabulary->texts[(*slot & vocabulary->mask) - 1] = (struct span){0};
     if (vocabulary->texts[id].text)
         return refuse(reader,
                       "the tokens \"%.*s\" and \"%.*s\" both have the id %d; number the "
@@ -51,7 +56,7 @@ th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, s
     vocabulary->texts[id] = text;
     vocabulary->size = (int32_t)th_max(vocabulary->size, id + 1);
     vocabulary->count += !*slot;
-    *slot = id + 1;
+    *slot = tag | (uint32_t)(id + 1);
     return reader->status;
 }
 

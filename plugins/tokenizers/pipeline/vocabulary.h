@@ -6,11 +6,10 @@
 
 /* Starts zeroed. */
 struct vocabulary {
-    int32_t size;       /* the largest id plus 1 */
-    int32_t count;      /* of tokens */
-    struct span *texts; /* by id; an unused id's is null */
-    int32_t *slots;     /* a hash table of ids plus 1 */
-    uint64_t mask;
+    int32_t size;          /* the largest id plus 1 */
+    int32_t count;         /* of tokens */
+    struct span *texts;    /* by id; an unused id's is null */
+    uint32_t *slots, mask; /* a hash table of ids plus 1 */
 };
 
 /* `json` is an object of tokens and ids. It lies in a string of the arena. */
@@ -21,12 +20,18 @@ th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, s
 int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text);
 
 /* The mask of a hash table that holds this many and is at most half full. */
-static inline uint64_t table_mask(size_t count)
+static inline uint32_t table_mask(size_t count)
 {
-    uint64_t mask = 1;
+    uint32_t mask = 1;
     while (mask < 2 * count)
         mask = 2 * mask + 1;
     return mask;
+}
+
+/* A slot has a number under the mask, and this above it, so that a wrong entry is seldom read. */
+static inline uint32_t slot_tag(uint64_t hash, uint32_t mask)
+{
+    return (uint32_t)(hash >> 32) & ~mask;
 }
 
 #endif

@@ -38,13 +38,25 @@ static inline enum category take_category(const char **at, const char *end)
 }
 
 /* \p{L}* and the like */
-static inline const char *skip(enum category category, const char *at, const char *end)
+static const char *skip(enum category category, const char *at, const char *end)
 {
-    while (category == LETTER && at < end && is_letter(*at))
-        at++;
     for (const char *next = at; at < end && take_category(&next, end) == category;)
         at = next;
     return at;
+}
+
+/* \p{L}* again, and quicker for ASCII */
+static inline const char *letters(const char *at, const char *end)
+{
+    for (; end - at >= 8; at += 8) {
+        uint64_t others =
+            bytes_within(eight_bytes(at) | EACH_BYTE(0x20), 'a', 'z') ^ EACH_BYTE(0x80);
+        if (others) {
+            at += bytes_before(others);
+            return *at & 0x80 ? skip(LETTER, at, end) : at;
+        }
+    }
+    return skip(LETTER, at, end);
 }
 
 /* 's|'t|'re|'ve|'m|'ll|'d from after the apostrophe, or null. A long s is a case of s. */
@@ -74,13 +86,13 @@ static const char *spaces(const char *at, const char *stop, const char *end)
 
 static const char *gpt2_word(const char *at, const char *end)
 {
-    const char *next = *at == '\'' ? contraction(at + 1, end, false) : NULL;
-    if (next)
-        return next;
-    next = at + ((*at == ' ') & (at + 1 < end));
+    const char *next = at + ((*at == ' ') & (at + 1 < end));
+    if (is_letter(*next))
+        return letters(next, end);
+    const char *ending = *at == '\'' ? contraction(at + 1, end, false) : NULL;
+    if (ending)
+        return ending;
     enum category category = take_category(&next, end);
-    if (category == LETTER)
-        return skip(LETTER, next, end);
     next = skip(category, next, end);
     return category == WHITE_SPACE ? spaces(at, next, end) : next;
 }
@@ -112,7 +124,7 @@ static const char *word_with_numbers(const char *at, const char *end, int most_n
     enum category category = take_category(&second, end);
     if (category == NUMBER)
         return numbers(at, end, most_numbers);
-    const char *next = is_line_break(*at) ? second : skip(LETTER, second, end);
+    const char *next = is_line_break(*at) ? second : letters(second, end);
     if (category == LETTER || next > second)
         return next;
     next = category == OTHER || *at == ' ' ? skip(OTHER, second, end) : second;
@@ -149,6 +161,9 @@ static inline bool take_numeral(const char **at, const char *end)
 const char *numerals_together(const char *at, const char *end)
 {
     bool numeral = take_numeral(&at, end);
+    while (!numeral && end - at >= 8 &&
+           !(bytes_within(eight_bytes(at), '0', '9') | (eight_bytes(at) & EACH_BYTE(0x80))))
+        at += 8;
     for (const char *next = at; at < end && take_numeral(&next, end) == numeral;)
         at = next;
     return at;
