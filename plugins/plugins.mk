@@ -109,7 +109,7 @@ plugins_format_huggingface_la_SOURCES = \
 	plugins/hub/huggingface/plugin.c \
 	plugins/hub/huggingface/shards.c \
 	plugins/hub/huggingface/weights.c
-plugins_format_huggingface_la_LIBADD = $(SDK) $(JANSSON_LIBS)
+plugins_format_huggingface_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(XXHASH_LIBS)
 plugins_format_huggingface_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/reporter-metrics.la

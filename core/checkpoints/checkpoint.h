@@ -47,6 +47,7 @@ struct checkpoint {
     const char *folder;
     th_published published;
     th_import *import; /* once it has been matched */
+    uint64_t fingerprint;
 };
 
 enum {

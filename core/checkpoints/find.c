@@ -106,12 +106,20 @@ th_status checkpoint_open_any(struct checkpoint *checkpoint, const char *path, t
 {
     if (loader_is_address(path))
         return checkpoint_open_published(checkpoint, path, (th_wish){0}, TH_PART_WEIGHTS, error);
+    if (!th_path_exists(path) && path[0] != '/' && strchr(path, '/') && !strchr(path, '.'))
+        return th_fail(error, TH_NOT_FOUND,
+                       "%s: no such file or folder; a model on the Hugging Face Hub is hf://%s",
+                       path, path);
     if (!th_is_folder(path))
         return checkpoint_open(checkpoint, path, error);
-    th_path best = best_checkpoint_path(path);
-    bool has_best = th_path_exists(best.text);
-    TH_TRY(has_best ? checkpoint_open(checkpoint, best.text, error)
-                    : checkpoint_open_newest(checkpoint, path, error));
+    th_error problem = {0};
+    bool has_best = checkpoint_open(checkpoint, best_checkpoint_path(path).text, &problem) == TH_OK;
+    if (problem.status == TH_DAMAGED)
+        log_line(TH_WARNING, "%s; trying the newest checkpoint", problem.message);
+    else if (!has_best && problem.status != TH_NOT_FOUND)
+        return th_fail(error, problem.status, "%s", problem.message);
+    if (!has_best)
+        TH_TRY(checkpoint_open_newest(checkpoint, path, error));
     if (!checkpoint->open && format_of(path))
         return checkpoint_open_published(checkpoint, path, (th_wish){0}, TH_PART_WEIGHTS, error);
     if (!checkpoint->open)

@@ -144,14 +144,14 @@ static th_status link_frozen(const char *model_dir, const char *folder, th_error
 }
 
 static th_status move_aside(const char *model_dir, struct checkpoint_list list, int64_t from,
-                            th_error *error)
+                            bool with_best, th_error *error)
 {
     struct stat metrics;
     bool has_metrics =
         stat(th_path_of("%s/metrics.jsonl", model_dir).text, &metrics) == 0 && metrics.st_size > 0;
     bool has_checkpoints = list.count > 0 && list.steps[list.count - 1] >= from;
     th_path best = best_checkpoint_path(model_dir);
-    bool moves_best = from == 0 && th_path_exists(best.text);
+    bool moves_best = with_best && th_path_exists(best.text);
     if (!has_checkpoints && !moves_best && !(from == 0 && has_metrics))
         return TH_OK;
     th_path folder;
@@ -170,13 +170,14 @@ static th_status move_aside(const char *model_dir, struct checkpoint_list list, 
     return TH_OK;
 }
 
-th_status set_checkpoints_aside(const char *model_dir, int64_t from, th_error *error)
+th_status set_checkpoints_aside(const char *model_dir, int64_t from, bool with_best,
+                                th_error *error)
 {
     th_arena arena = {0};
     struct checkpoint_list list;
     th_status status = list_checkpoints(&arena, model_dir, &list, error);
     if (status == TH_OK)
-        status = move_aside(model_dir, list, from, error);
+        status = move_aside(model_dir, list, from, with_best, error);
     th_arena_free(&arena);
     return status;
 }

@@ -21,10 +21,11 @@ th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkp
 /* Deletes all but the newest `keep`. */
 th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error);
 
-/* Moves checkpoints from step `from` on into a new folder under replaced/, with a copy of
- * metrics.jsonl and links to the frozen weights. From step 0, the best goes too, and that copy is
- * made even if there are none. */
-th_status set_checkpoints_aside(const char *model_dir, int64_t from, th_error *error);
+/* Moves checkpoints from step `from` on, and if asked the best, into a new folder under replaced/,
+ * with a copy of metrics.jsonl and links to the frozen weights. From step 0, that copy is made even
+ * if there are none. */
+th_status set_checkpoints_aside(const char *model_dir, int64_t from, bool with_best,
+                                th_error *error);
 
 /* A checkpoint is saved before its step's evaluation, so that a failure there loses nothing. A
  * marker file beside it tells a resume that the evaluation is still owed. A step of -1 clears it.

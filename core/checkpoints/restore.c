@@ -135,7 +135,7 @@ th_status checkpoint_match(struct checkpoint *checkpoint, const th_built *built,
 {
     if (checkpoint->format)
         return checkpoint->format->open(&host, checkpoint->folder, built, match == MATCH_WHOLE,
-                                        &checkpoint->import, error);
+                                        &checkpoint->import, &checkpoint->fingerprint, error);
     struct differences found = {0};
     compare(checkpoint, built->job, states, match != MATCH_WHOLE && !checkpoint->facts.frozen,
             &found);

@@ -82,13 +82,13 @@ th_status command_inspect(th_arena *arena, char **arguments, th_error *error)
     const char *path;
     th_config *options;
     TH_TRY(flags_read(arena, arguments, &rules, &path, &options, error));
-    /* Of a folder with no best, the very newest: falling back to an earlier one would hide the
+    /* Of a folder, the best or else the very newest: falling back to an earlier one would hide the
      * damage. */
     struct checkpoint_list list;
     TH_TRY(list_checkpoints(arena, path, &list, error));
-    th_path file = list.count && !th_path_exists(best_checkpoint_path(path).text)
-                       ? checkpoint_path(path, list.steps[list.count - 1])
-                       : th_path_of("%s", path);
+    th_path file = th_path_exists(best_checkpoint_path(path).text) ? best_checkpoint_path(path)
+                   : list.count ? checkpoint_path(path, list.steps[list.count - 1])
+                                : th_path_of("%s", path);
     struct checkpoint checkpoint;
     TH_TRY(checkpoint_open_any(&checkpoint, file.text, error));
     if (checkpoint.format)

@@ -167,6 +167,10 @@ th_status input_load(struct setup *setup, struct input *input, th_error *error)
     th_data_info info = {0};
     TH_TRY(input->table->load(input->dataset, input->fields, input->field_count, &info, error));
     input->info = info;
+    for (int f = 0; info.length && f < input->field_count; f++)
+        if (th_same_shape(input->fields[f].shape, TH_SHAPE(input->length)))
+            input->fields[f].shape = TH_SHAPE(info.length);
+    input->length = info.length ? info.length : input->length;
     int64_t samples = input->info.samples;
     if (samples < 1)
         return th_config_fail(error, input->params, NULL, "the data has no samples; give it more");

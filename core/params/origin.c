@@ -8,10 +8,10 @@
 #include "../log.h"
 #include "setup.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#define PRETRAINED_ASSET "pretrained" /* the model keys that it gave, as JSON */
-#define FAMILY_ASSET "family"         /* its model_type and its architecture */
+#define FAMILY_ASSET "family" /* its model_type and its architecture */
 
 void origin_recall(struct setup *setup, th_error *error)
 {
@@ -20,6 +20,8 @@ void origin_recall(struct setup *setup, th_error *error)
     if (setup->model_dir && th_config_bool(setup->run, "autoload_last_checkpoint") &&
         (setup->trains || !given))
         checkpoint_peek(&checkpoint, setup->model_dir, false);
+    if (!checkpoint.open && !setup->trains && !given && setup->model_dir)
+        checkpoint_peek(&checkpoint, setup->model_dir, true);
     setup->recalled_own = checkpoint.open;
     if (!checkpoint.open && given)
         checkpoint_peek(&checkpoint, given, true);
@@ -60,7 +62,7 @@ th_status origin_keep(const th_published *published, th_arena *arena, th_error *
     TH_TRY(th_labels_get(&host, arena, &kept, error));
     if (kept.count == 0 && published->labels.count > 0)
         TH_TRY(th_labels_keep(&host, &published->labels, error));
-    TH_TRY(host.keep_asset(PRETRAINED_ASSET, keys, strlen(keys), error));
+    TH_TRY(host.keep_asset(TH_PRETRAINED_ASSET, keys, strlen(keys), error));
     return host.keep_asset(FAMILY_ASSET, family, strlen(family), error);
 }
 
@@ -69,7 +71,7 @@ const char *origin_model_keys(struct setup *setup, th_error *error)
     const th_config *params = setup->model.params;
     size_t bytes;
     const char *kept =
-        is_recalled(setup, params, "pretrained") ? host.asset(PRETRAINED_ASSET, &bytes) : NULL;
+        is_recalled(setup, params, "pretrained") ? host.asset(TH_PRETRAINED_ASSET, &bytes) : NULL;
     /* A new training may put another head on it, so that one looks again. */
     if (kept && (setup->recalled_own || !setup->trains))
         return kept;
@@ -80,7 +82,7 @@ const char *origin_model_keys(struct setup *setup, th_error *error)
         origin_keep(&folder.published, setup->arena, &problem);
     checkpoint_close(&folder);
     if (problem.status == TH_OK || (problem.status == TH_NOT_FOUND && kept))
-        return host.asset(PRETRAINED_ASSET, &bytes);
+        return host.asset(TH_PRETRAINED_ASSET, &bytes);
     report(setup, params, "pretrained", &problem, error);
     setup->origin_missing = true;
     return NULL;
@@ -114,6 +116,31 @@ static th_status starting_tokenizer(struct setup *setup, const th_open_tokenizer
     return *tokenizer ? TH_OK : tokenizer_assumed(tokenizer, error);
 }
 
+/* By the ids of a sample, since one tokenizer can be written down in many ways. */
+static bool are_alike(const th_open_tokenizer *a, const th_open_tokenizer *b)
+{
+    static const char sample[] = "The 12 quick foxes don't jump over Zoë's lazy dog.\n";
+    th_ids these = {0}, those = {0};
+    a->table->encode(a->handle, sample, sizeof sample - 1, 0, &these, &(th_error){0});
+    b->table->encode(b->handle, sample, sizeof sample - 1, 0, &those, &(th_error){0});
+    bool alike = these.count == those.count &&
+                 (these.count == 0 ||
+                  memcmp(these.items, those.items, (size_t)these.count * sizeof(int32_t)) == 0);
+    free(these.items);
+    free(those.items);
+    return alike;
+}
+
+static void warn_if_unlike(struct setup *setup, const struct input *input)
+{
+    const th_open_tokenizer *usual = input->training ? NULL : setup->train.tokenizer;
+    if (!usual && !setup->recalled_own)
+        starting_tokenizer(setup, &usual, &(th_error){0});
+    if (usual && (!usual->assumed || setup->train.created) && !are_alike(usual, input->tokenizer))
+        log_line(TH_WARNING, "%s.tokenizer gives other ids than %s, which the model knows",
+                 input->params->key, usual->assumed ? "train_input's" : usual->origin);
+}
+
 bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error)
 {
     const char *name = th_config_string(input->params, "tokenizer");
@@ -128,6 +155,8 @@ bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error)
         tokenizer_of_assets(setup->recalled, &input->tokenizer, &problem) == TH_OK &&
         input->tokenizer)
         return true;
+    if (problem.status == TH_OK && name)
+        warn_if_unlike(setup, input);
     if (problem.status == TH_OK)
         return true;
     report(setup, input->params, "tokenizer", &problem, error);

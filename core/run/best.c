@@ -49,7 +49,7 @@ static void recall(struct run *run)
     if (!run->resumed || !th_path_exists(path.text))
         return;
     if (checkpoint_open(&kept, path.text, &problem) != TH_OK) {
-        log_line(TH_WARNING, "%s; the next evaluation replaces it", problem.message);
+        log_line(TH_WARNING, "%s, so it is set aside", problem.message);
         return;
     }
     const struct checkpoint_facts *facts = &kept.facts;
@@ -58,10 +58,8 @@ static void recall(struct run *run)
     run->best.value = facts->best_value;
     run->best.position = facts->position;
     if (!run->best.known)
-        log_line(
-            TH_WARNING,
-            "%s was chosen by another metric or on other data; the next evaluation replaces it",
-            path.text);
+        log_line(TH_WARNING, "%s was chosen by another metric or on other data, so it is set aside",
+                 path.text);
     checkpoint_close(&kept);
 }
 

@@ -1,10 +1,12 @@
 /* Where a run starts and ends. Running a command again never loses work. */
 #include "../checkpoints/model_dir.h"
+#include "../loader/host.h"
 #include "../loader/loader.h"
 #include "../log.h"
 #include "../params/keys.h"
 #include "run.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define ELSEWHERE                                                                                  \
@@ -100,6 +102,13 @@ th_status choose_source(struct run *run, th_error *error)
         return TH_OK;
     if (autoload && (setup->trains || !given)) {
         TH_TRY(checkpoint_open_newest(&run->source, setup->model_dir, error));
+        th_path best = best_checkpoint_path(setup->model_dir);
+        if (!setup->trains && th_path_exists(best.text) && run->source.open)
+            log_line(TH_INFO,
+                     "The newest checkpoint is evaluated; --checkpoint_path %s takes the best",
+                     setup->model_dir);
+        else if (!setup->trains && th_path_exists(best.text))
+            TH_TRY(checkpoint_open(&run->source, best.text, error));
         run->resumed = run->source.open;
         run->states = setup->trains ? STATE_ALL : STATE_MODEL | STATE_STEP;
     }
@@ -151,6 +160,10 @@ th_status match_source(struct run *run, th_error *error)
                            : TH_OK;
     if (status == TH_OK || run->source.format)
         return status;
+    if (run->source.facts.frozen && !th_config_get(run->setup.model.params, "lora_params"))
+        return th_fail(error, TH_BAD_INPUT,
+                       "It was trained with model.lora_params; set those again, or merge them with "
+                       "trainhost export and give that folder as model.pretrained");
     return th_fail(error, TH_BAD_INPUT, "%s",
                    run->resumed
                        ? "Correct the params, or " ELSEWHERE
@@ -278,6 +291,43 @@ static int64_t end_step(const struct run *run)
                                               : end;
 }
 
+/* Another name may be the same weights, moved. */
+static th_status check_same_base(const struct run *run, const char *base, th_error *error)
+{
+    const char *address = th_config_string(run->setup.model.params, "pretrained");
+    struct checkpoint other;
+    th_built built = model_built(&run->setup, run->job);
+    TH_TRY(checkpoint_open_published(&other, address, model_wish(&run->setup), TH_PART_WEIGHTS,
+                                     error));
+    th_status status = checkpoint_match(&other, &built, STATE_MODEL, MATCH_LOOSE, error);
+    bool same = strtoull(base, NULL, 16) == other.fingerprint;
+    checkpoint_close(&other);
+    if (status != TH_OK || same)
+        return status;
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: holds another model: it began from other weights than %s has; choose "
+                   "another model_dir with -o",
+                   run->source.path, address);
+}
+
+/* Keeps track of whether the weights began as those of model.pretrained. */
+static th_status trace_base(const struct run *run, th_error *error)
+{
+    const struct checkpoint *source = &run->source;
+    const th_config *is = th_config_get(run->setup.model.params, "pretrained");
+    bool renamed = !th_config_equal(
+        is, th_config_get(th_config_get(source->facts.params, "model"), "pretrained"));
+    size_t bytes;
+    const char *base = host.asset(TH_BASE_ASSET, &bytes);
+    if (run->resumed)
+        return base && is && renamed ? check_same_base(run, base, error) : TH_OK;
+    if (source->facts.frozen && !renamed)
+        return TH_OK;
+    th_path fresh = th_path_of("%016llx", (unsigned long long)source->fingerprint);
+    bool from_it = is && !th_config_get(run->setup.run, "checkpoint_path");
+    return host.keep_asset(TH_BASE_ASSET, from_it ? fresh.text : NULL, strlen(fresh.text), error);
+}
+
 th_status plan_start(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
@@ -289,6 +339,7 @@ th_status plan_start(struct run *run, th_error *error)
         take_position(run);
     if (run->setup.dry)
         return TH_OK;
+    TH_TRY(trace_base(run, error));
     if (run->source.open)
         log_source(run);
     if (!setup->trains)
@@ -304,13 +355,14 @@ th_status plan_start(struct run *run, th_error *error)
     return TH_OK;
 }
 
-/* A start from one of model_dir's own checkpoints keeps that one and those before it. */
+/* A start from one of model_dir's own checkpoints keeps that one and those before it. A best that
+ * this training does not go on comparing with would be overwritten, or else stand for the folder
+ * for ever. */
 th_status make_way(const struct run *run, th_error *error)
 {
     const char *model_dir = run->setup.model_dir;
     int64_t step = run->position.step;
-    if (run->source.open && !run->source.format &&
-        th_is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text))
-        return set_checkpoints_aside(model_dir, step + 1, error);
-    return set_checkpoints_aside(model_dir, 0, error);
+    bool from_own = run->source.open && !run->source.format &&
+                    th_is_same_file(run->source.file.file, checkpoint_path(model_dir, step).text);
+    return set_checkpoints_aside(model_dir, from_own ? step + 1 : 0, !run->best.known, error);
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <trainhost/tokenizer.h>
 
+#define SETTINGS "{\"eos_token\":\"\\u0000\",\"mask_token\":\"\\u001a\",\"pad_token\":\"\\u0000\"}"
+
 enum { BYTES = 256, ASCII = 128 };
 
 struct th_tokenizer {
@@ -60,8 +62,7 @@ static th_status create(const th_host *host, const th_tokenizer_source *source,
     *info = (th_tokenizer_info){
         BYTES,    .raw_bytes = true,         .begin = -1,
         .end = 0, .frame = {2, 3, 1, 1, 26}, .definition = definition(&t->arena)};
-    read_settings(&t->arena, source->settings ? source->settings : "{\"eos_token\":\"\\u0000\"}",
-                  info);
+    read_settings(&t->arena, source->settings ? source->settings : SETTINGS, info);
     if (!t->arena.failed)
         return TH_OK;
     destroy(t);

@@ -30,7 +30,7 @@ static const struct {
 const char *th_chat_built_in(const char *name)
 {
     for (int i = 0; i < TH_COUNT(built_ins); i++)
-        if (!strcmp(name, built_ins[i].name))
+        if (strcasecmp(name, built_ins[i].name) == 0)
             return built_ins[i].source;
     return NULL;
 }

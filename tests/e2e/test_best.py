@@ -56,3 +56,23 @@ def test_a_fresh_start_sets_the_best_aside(overfits):
 def test_a_metric_must_be_one_that_is_evaluated(overfits, job):
     assert "it has loss, accuracy, perplexity" in overfits(best_metric="f1").refused()
     assert "needs evaluations" in job(runconfig__early_stopping_patience=2).refused()
+
+
+def test_a_best_that_is_no_longer_compared_with_is_set_aside(overfits):
+    for flags in (
+        ["--max_steps=99", "--set", "runconfig.best_metric=null"],
+        ["--max_steps=99", "--best_metric=accuracy"],
+        ["--autoload_last_checkpoint=false", "--max_steps=93", "--checkpoint_path"],
+    ):
+        done = overfits(best_metric="loss").run()
+        best = (done.dir / "checkpoint_best.mdl").read_bytes()
+        done.run(*flags, *([done.checkpoint()] if flags[-1].endswith("path") else []))
+        assert [path.read_bytes() for path in done.dir.glob("replaced/*/*best.mdl")] == [best]
+
+
+def test_the_best_alone_is_evaluated_and_a_damaged_one_passed_over(overfits):
+    done = overfits(best_metric="loss", checkpoint_steps=0).run()
+    assert done.run("--mode=eval").column("step", "eval")[-1] == best_step(done)
+    done = overfits(best_metric="loss").run()
+    (done.dir / "checkpoint_best.mdl").write_bytes(b"cut")
+    assert "checkpoint_90" in trainhost("generate", done.dir, "--max_tokens=1").stderr

@@ -41,7 +41,7 @@ def seen(done):
     "row",
     [
         PAIR,
-        {"messages": [USER, ANSWER], "source": "other keys are left alone"},
+        {"messages": [USER, ANSWER], "other keys are left alone": 2**70},
         {"prompt": [USER], "completion": [ANSWER]},
         {"messages": [USER, ANSWER | {"content": [{"type": "text", "text": t} for t in "3."]}]},
     ],
@@ -138,6 +138,7 @@ def test_the_log_counts_what_is_cut_or_skipped(chat):
         (PAIR | {"completion": None}, '"completion" is neither'),
         ({"messages": "hello"}, "not a list of messages"),
         ({"messages": []}, "no messages"),
+        (PAIR | {"system": [{"text": "a"}]}, '"system" is not a string'),
         ({"messages": [{"from": "human", "value": "a"}]}, 'message 1 has no "role"'),
         ({"messages": [USER, ANSWER | {"role": "gpt"}]}, 'message 2 has the role "gpt"'),
         ({"messages": [USER, ANSWER | {"content": 3}]}, "message 2 has no string"),

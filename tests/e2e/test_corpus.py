@@ -231,3 +231,10 @@ def test_mutated_token_files_never_crash(over, tmp_path):
         content[dice.randrange(min(128, len(content)))] = dice.choice(b"\0\xff(),'9 ")
         done = over("a.npy", content, **READY, batch_size=2).run("--validate_only", status=None)
         assert done.last.returncode in (0, 2)
+
+
+def test_a_cache_inside_the_data_is_not_data(over, tmp_path):
+    (tmp_path / "data").mkdir()
+    keys = {"data_dir": str(tmp_path / "data"), "cache_dir": str(tmp_path / "data" / "cache")}
+    done = over("data/a.jsonl", CLEAN.encode(), batch_size=2, **keys)
+    assert done.run("--max_steps=3").run().saved_steps() == [3, 6]

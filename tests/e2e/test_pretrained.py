@@ -151,6 +151,10 @@ def test_an_address_is_downloaded_only_as_far_as_it_is_needed(folder, tmp_path, 
         done.run("--max_steps=2")
         hub.requests.clear()
         assert done.run().saved_steps() == [2, 6] and not hub.requests
+        folder.configure(note="a newer commit")
+        hub.publish("acme/tiny", folder.path, "main")
+        folder.job(pretrained="hf://acme/tiny").run("--validate_only")
+        trainhost("generate", "hf://acme/tiny", "--max_tokens=1", env={"HF_HUB_OFFLINE": 1})
 
 
 @pytest.mark.parametrize(
@@ -193,3 +197,36 @@ def test_float16_refuses_what_it_cannot_hold(folder, tmp_path):
     flags = ["export", folder.path, "--to", tmp_path / "x", "--dtype"]
     assert "too large for float16" in trainhost(*flags, "fp16", status=2).stderr
     assert not list((tmp_path / "x").iterdir())
+
+
+def test_other_weights_in_the_same_model_dir_are_refused_but_moved_ones_are_not(folder, tmp_path):
+    done = folder.job().run()
+    shutil.copytree(folder.path, tmp_path / "moved")
+    done.run("--max_steps=7", "--set", f"model.pretrained={tmp_path}/moved")
+    folder.store(folder.tensors | {EMBEDDING: folder.tensors[EMBEDDING] + 1})
+    assert "other weights" in done.refused("--max_steps=9")
+
+
+def test_an_adapter_names_only_the_base_that_it_fits(folder, tmp_path):
+    def export(done, status=0):
+        return trainhost("export", done.dir, "--to", tmp_path / "a", "--adapter", status=status)
+
+    def base(done):
+        export(done)
+        config = json.loads((tmp_path / "a" / "adapter_config.json").read_text())
+        return config.get("base_model_name_or_path")
+
+    first, full = folder.job(lora_params={}).run(), folder.job().run()
+    second = folder.job(lora_params={}).run("--checkpoint_path", first.dir, "--max_steps=7")
+    assert base(first) == base(second) == str(folder.path)
+    assert base(folder.job(lora_params={}).run("--checkpoint_path", full.dir)) is None
+    assert "rope_theta" in export(folder.job(lora_params={}, rope_theta=50).run(), 2).stderr
+    assert "tuned from" in trainhost("export", first.dir, "--to", folder.path, status=2).stderr
+    assert "merge them" in folder.job().refused("--checkpoint_path", first.dir)
+
+
+@pytest.mark.parametrize("section", ["train_input", "eval_input"])
+def test_another_tokenizer_than_the_models_is_a_warning(folder, section):
+    done = folder.job().run("--set", f"{section}.tokenizer=bytes")
+    assert f"{section}.tokenizer gives other ids" in done.last.stderr
+    assert folder.loads_whole("--set", f"{section}.tokenizer={folder.path}/tokenizer.json")

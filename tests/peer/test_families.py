@@ -96,7 +96,7 @@ def test_greedy_generation_after_a_long_prompt(tmp_path, name, backend):
     ("name", "targets"),
     [
         ("gpt2", "all-linear"),
-        ("gpt2", ["c_attn", "mlp.c_proj"]),
+        ("gpt2-odd", ["c_attn", "mlp.c_proj"]),
         ("llama3", "all-linear"),
         ("mistral", ["q_proj", "v_proj"]),
         ("qwen2", ["k_proj", "layers.1.mlp.up_proj"]),

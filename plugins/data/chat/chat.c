@@ -62,6 +62,12 @@ static th_status find_stop(th_dataset *d, int32_t *stop, th_error *error)
                                     TH_TEXT_CONTINUES, &d->ids, error));
     d->format.end = *closing ? -1 : tokenizer->info.end;
     *stop = d->ids.count == 1 ? d->ids.items[0] : d->format.end;
+    if (*stop < 0 && d->data.request.training)
+        d->data.host->log(
+            TH_WARNING,
+            "The chat format closes an answer with %s, which is not one token of this tokenizer. "
+            "trainhost generate stops there; other programs must be told to",
+            closing);
     return TH_OK;
 }
 
@@ -129,7 +135,7 @@ struct tally {
 
 struct survey {
     struct tally cut, too_long, unanswered;
-    int64_t kept, tokens, targets;
+    int64_t kept, tokens, targets, longest;
     uint64_t fingerprint;
 };
 
@@ -168,6 +174,7 @@ static th_status consider(th_dataset *d, struct row row, struct survey *s, th_er
     if (fitting)
         d->rows[s->kept++] = (struct row){row.start, fitting};
     s->tokens += fitting;
+    s->longest = th_max(s->longest, fitting ? row.length : 0);
     return TH_OK;
 }
 
@@ -232,7 +239,8 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
                            ? "no answer starts within max_sequence_length; raise it"
                            : "none has an assistant's answer; add some");
     log_survey(d, &survey);
-    *info = (th_data_info){survey.kept, survey.fingerprint};
+    data->length = th_min(data->length, survey.longest);
+    *info = (th_data_info){survey.kept, survey.fingerprint, .length = data->length};
     return TH_OK;
 }
 

@@ -92,7 +92,10 @@ static th_status gather(const struct chat_format *format, json_t *row, json_t *m
         return th_fail(error, TH_BAD_INPUT,
                        "messages need a chat format, and the tokenizer has none; set chat_template "
                        "to one of " TH_CHAT_BUILT_INS ", or to a Jinja file");
-    if (has(row, "system") && json_string_length(json_object_get(row, "system")))
+    const json_t *system = json_object_get(row, "system");
+    if (has(row, "system") && !json_is_string(system))
+        return th_fail(error, TH_BAD_INPUT, "\"system\" is not a string; correct it");
+    if (json_string_length(system))
         TH_TRY(add_messages(messages, row, "system", "system", error));
     TH_TRY(
         add_messages(messages, row, listed ? "messages" : "prompt", listed ? NULL : "user", error));

@@ -5,6 +5,8 @@
 #include <fnmatch.h>
 #include <trainhost/files.h>
 
+#define CACHE_PATTERN "*/+([0-9a-f]).tokens?(.tmp)" /* cache_dir may lie within the data */
+
 enum { MAX_FOLDER_DEPTH = 16 };
 
 struct walk {
@@ -32,7 +34,8 @@ static th_status add_path(const struct walk *w, const char *path, int depth, th_
     if (stat(path, &about) != 0)
         return th_fail_errno(error, errno == ENOENT ? TH_NOT_FOUND : TH_BAD_INPUT, path, "open");
     if (S_ISREG(about.st_mode)) {
-        bool wanted = depth == 0 || fnmatch(w->pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+        bool wanted = depth == 0 || (fnmatch(w->pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0 &&
+                                     fnmatch(CACHE_PATTERN, path, FNM_EXTMATCH) != 0);
         return wanted && about.st_size > 0 ? add_file(w, (struct data_file){path, about}, error)
                                            : TH_OK;
     }

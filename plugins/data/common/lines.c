@@ -46,6 +46,9 @@ th_status parse_row(const char *line, int64_t bytes, size_t flags, json_t **row,
     if ((*row =
              json_loadb(line + first, (size_t)(bytes - first), flags | JSON_ALLOW_NUL, &problem)))
         return TH_OK;
+    if (json_error_code(&problem) == json_error_numeric_overflow &&
+        !(flags & JSON_DECODE_INT_AS_REAL))
+        return parse_row(line, bytes, flags | JSON_DECODE_INT_AS_REAL, row, error);
     if (memchr(line + first, '\r', (size_t)(bytes - first)))
         return th_fail(error, TH_BAD_INPUT,
                        "a carriage return stands alone; end the lines with LF or CRLF, as with tr "

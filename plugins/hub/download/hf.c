@@ -9,7 +9,8 @@ static th_arena arena;
 static struct client client;
 static struct visit {
     struct repo repo;
-    bool fell_back; /* the hub has failed once, so it is asked only for what the cache lacks */
+    bool had_weights; /* the cache had them when the process began */
+    bool fell_back;   /* the hub has failed once, so it is asked only for what the cache lacks */
     struct visit *next;
 } * visits;
 
@@ -37,6 +38,7 @@ static bool is_cached(struct repo repo, unsigned parts)
 static th_status get_online(struct visit *visit, unsigned parts, th_error *error)
 {
     struct repo *repo = &visit->repo;
+    visit->had_weights |= !repo->pinned && is_cached(*repo, TH_PART_WEIGHTS);
     repo->hurried = is_cached(*repo, parts);
     if (repo->hurried && visit->fell_back)
         return TH_OK;
@@ -44,7 +46,9 @@ static th_status get_online(struct visit *visit, unsigned parts, th_error *error
     th_error problem = {0};
     th_status status = parts_get(repo, parts, &problem);
     if (status == TH_OK) {
-        cache_write_ref(&repo->cache, repo->revision); /* only now does the snapshot serve */
+        /* Offline, the ref is all there is, so it leaves a whole model only for another. */
+        if (parts & TH_PART_WEIGHTS || !visit->had_weights)
+            cache_write_ref(&repo->cache, repo->revision);
         return TH_OK;
     }
     bool read_only = status == TH_FAILED && access(repo->cache.folder.text, W_OK) != 0;

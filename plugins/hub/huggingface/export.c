@@ -1,6 +1,7 @@
 /* The files of an export: weights, config, tokenizer, chat template and stop tokens. */
 #include "huggingface.h"
 
+#include <fcntl.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,7 @@ struct exporter {
     th_arena arena;
     const th_family *family;
     th_config *config;
+    const char *base; /* of an adapter: model.pretrained, if the frozen weights are that one's */
     bool written[TH_COUNT(model_files)];
 };
 
@@ -61,6 +63,16 @@ static th_status check_folder(const th_export *request, const char *weights, th_
     th_safetensors file;
     if (th_path_exists(request->folder) && !th_is_folder(request->folder))
         return th_fail(error, TH_BAD_INPUT, "%s: is a file; give --to a folder", request->folder);
+    const char *base = th_config_string(request->built.params, "pretrained");
+    int folder = open(request->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool is_base = base && th_is_same_file(folder, base);
+    if (folder >= 0)
+        close(folder);
+    if (is_base && !request->overwrite)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: is the model that this one was tuned from; choose another folder, or "
+                       "add --overwrite",
+                       request->folder);
     bool ours = th_safetensors_open(&file, weights, &(th_error){0}) == TH_OK &&
                 th_safetensors_metadata(&file, WRITER_KEY);
     th_safetensors_close(&file);
@@ -107,13 +119,27 @@ static void put_token_ids(struct exporter *e, th_config *config)
                    *stops ? stops : "null");
 }
 
+/* Raw bytes have a frame only for an encoder, so their definition has no post-processor of its own.
+ */
+static const char *framed_definition(struct exporter *e, const th_tokenizer_info *info)
+{
+    th_frame frame = info->frame;
+    if (!info->raw_bytes || e->request->built.info.decodes)
+        return info->definition;
+    return th_arena_printf(&e->arena,
+                           "{\"post_processor\":{\"type\":\"BertProcessing\",\"cls\":[\"\\u%04x\",%"
+                           "d],\"sep\":[\"\\u%04x\",%d]},%s",
+                           frame.open, frame.open, frame.separator, frame.separator,
+                           info->definition + 1);
+}
+
 /* The generic class follows tokenizer.json, where a model's own may rebuild parts of it. */
 static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *info, th_error *error)
 {
     if (!info->definition)
         return th_fail(error, TH_BAD_INPUT, "the tokenizer %s has no tokenizer.json to export",
                        e->request->tokenizer->table->plugin.name);
-    TH_TRY(write_text(e, "tokenizer.json", info->definition, error));
+    TH_TRY(write_text(e, "tokenizer.json", framed_definition(e, info), error));
     if (info->chat_template)
         TH_TRY(write_text(e, "chat_template.jinja", info->chat_template, error));
     json_t *settings = json_loads(info->settings ? info->settings : "{}", JSON_ALLOW_NUL, NULL);
@@ -202,15 +228,47 @@ static void list_targets(struct exporter *e, th_config *config)
     }
 }
 
+/* The head is saved with the adapter, and a shorter table of positions is part of theirs. */
+static bool may_differ(const char *key, const th_config *ours, const th_config *theirs)
+{
+    return strcmp(key, "num_labels") == 0 || strcmp(key, "problem_type") == 0 ||
+           (strcmp(key, "max_position_embeddings") == 0 && ours && theirs &&
+            ours->number <= theirs->number);
+}
+
+static th_status find_base(struct exporter *e, th_error *error)
+{
+    const th_built *built = &e->request->built;
+    size_t bytes;
+    const char *keys = e->host->asset(TH_PRETRAINED_ASSET, &bytes);
+    th_config *published;
+    e->base = keys && e->host->asset(TH_BASE_ASSET, &bytes)
+                  ? th_config_string(built->params, "pretrained")
+                  : NULL;
+    if (!e->base) {
+        e->host->log(TH_WARNING,
+                     "The frozen weights are not those of a model.pretrained, so the adapter names "
+                     "no base model; export the checkpoint that it started from for that");
+        return TH_OK;
+    }
+    TH_TRY(th_config_parse(&e->arena, keys, e->base, &published, error));
+    for (const th_key *key = built->table->plugin.keys; key->name; key++) {
+        const th_config *ours = th_config_get(built->params, key->name),
+                        *theirs = th_config_get(published, key->name);
+        if (!theirs && key->fallback)
+            theirs = th_config_putf(&e->arena, NULL, NULL, "%s", key->fallback);
+        if (key->flags & TH_KEY_IDENTITY && !th_config_equal(ours, theirs) &&
+            !may_differ(key->name, ours, theirs))
+            th_config_fail(error, built->params, key->name,
+                           "%s has %s, and an adapter cannot change that; leave out --adapter",
+                           e->base, th_config_json(&e->arena, theirs));
+    }
+    return error->status;
+}
+
 static void put_base_model(struct exporter *e, th_config *config)
 {
-    const char *base = th_config_string(e->request->built.params, "pretrained");
-    if (!base) {
-        e->host->log(TH_WARNING,
-                     "The model is not from model.pretrained, so the adapter names no base "
-                     "model; export the checkpoint that it started from for that");
-        return;
-    }
+    const char *base = e->base;
     bool remote = strncmp(base, "hf://", 5) == 0;
     const char *revision = remote ? strchr(base, '@') : NULL;
     th_path name =
@@ -231,7 +289,8 @@ static th_status write_adapter_config(struct exporter *e, th_error *error)
         "fan_in_fan_out: false, inference_mode: true}",
         e->family->task ? e->family->task : "null", (long long)th_config_integer(lora, "r"),
         th_config_number(lora, "alpha"), th_config_number(lora, "dropout"));
-    put_base_model(e, config);
+    if (e->base)
+        put_base_model(e, config);
     list_targets(e, config);
     return write_map(e, ADAPTER_CONFIG_FILE, config, error);
 }
@@ -247,7 +306,9 @@ static th_status write_folder(struct exporter *e, th_error *error)
             "--adapter: the model was trained without model.lora_params; leave the flag out");
     TH_TRY(choose_family(e, error));
     TH_TRY(check_folder(request, weights.text, error));
-    TH_TRY(weights_write(request, e->family, e->config, weights.text, error));
+    if (request->adapter)
+        TH_TRY(find_base(e, error));
+    TH_TRY(weights_write(request, e->family, e->config, e->base != NULL, weights.text, error));
     if (request->tokenizer)
         TH_TRY(write_tokenizer(e, &request->tokenizer->info, error));
     else

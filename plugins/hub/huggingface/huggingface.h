@@ -62,21 +62,24 @@ struct shards {
 
 /* Close even after a failure. */
 th_status shards_open(struct shards *shards, const char *folder, th_arena *arena, th_error *error);
+/* Of the start of every tensor, since reading them all could take minutes. */
+th_status shards_fingerprint(const struct shards *shards, uint64_t *fingerprint, th_error *error);
 void shards_close(struct shards *shards);
 
 /* ---- import.c */
 
 th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
-                      th_import **opened, th_error *error);
+                      th_import **opened, uint64_t *fingerprint, th_error *error);
 th_status import_read(const th_import *opened, const th_state *state, float *values,
                       int64_t *filled, th_error *error);
 void import_close(th_import *opened);
 
 /* ---- weights.c */
 
-/* Writes the model's weights, or its adapters, as one safetensors file. */
+/* Writes the model's weights, or its adapters, as one safetensors file. An adapter that `has_base`
+ * goes on the weights as they were published, so nothing is folded into it. */
 th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
-                        const char *path, th_error *error);
+                        bool has_base, const char *path, th_error *error);
 
 /* ---- export.c */
 

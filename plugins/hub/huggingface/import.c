@@ -204,7 +204,7 @@ static th_status match_all(th_import *im, bool whole, th_error *error)
 }
 
 th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
-                      th_import **opened, th_error *error)
+                      th_import **opened, uint64_t *fingerprint, th_error *error)
 {
     th_import *im = *opened = calloc(1, sizeof *im);
     if (!im)
@@ -219,6 +219,7 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
                        folder, im->published.model->plugin.name, built->table->plugin.name);
     im->tied = th_config_bool(config, "tie_word_embeddings");
     TH_TRY(shards_open(&im->shards, folder, &im->arena, error));
+    TH_TRY(shards_fingerprint(&im->shards, fingerprint, error));
     return match_all(im, whole, error);
 }
 

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
+#include <xxhash.h>
 
 #define INDEX_FILE WEIGHTS_FILE ".index.json"
 
@@ -73,6 +74,20 @@ th_status shards_open(struct shards *shards, const char *folder, th_arena *arena
         return add(shards, single.text, arena, error);
     return th_path_exists(index.text) ? add_listed(shards, folder, index.text, arena, error)
                                       : refuse(folder, arena, error);
+}
+
+th_status shards_fingerprint(const struct shards *shards, uint64_t *fingerprint, th_error *error)
+{
+    char start[1 << 12];
+    *fingerprint = 0;
+    for (const struct shard *shard = shards->items; shard < shards->items + shards->count; shard++)
+        for (int i = 0; i < shard->file.tensor_count; i++) {
+            int64_t bytes = th_min(sizeof start, shard->file.tensors[i].bytes);
+            TH_TRY(
+                th_safetensors_read(&shard->file, &shard->file.tensors[i], 0, bytes, start, error));
+            *fingerprint += XXH3_64bits(start, (size_t)bytes);
+        }
+    return TH_OK;
 }
 
 void shards_close(struct shards *shards)

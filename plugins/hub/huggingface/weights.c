@@ -16,6 +16,7 @@ struct target {
 struct writer {
     const th_export *request;
     const th_family *family;
+    bool folds;
     const char *type;
     th_safetensors content;
     struct target *targets;
@@ -32,8 +33,7 @@ static const th_state *state_of(const struct writer *w, struct located at, int p
 
 static th_fold fold_of(const struct writer *w, const th_module *module)
 {
-    return w->family->fold ? w->family->fold(w->family, w->request->built.model, module)
-                           : (th_fold){1, 1};
+    return w->folds ? w->family->fold(w->family, w->request->built.model, module) : (th_fold){1, 1};
 }
 
 /* ---- The list of tensors */
@@ -240,11 +240,12 @@ static th_status write_all(struct writer *w, const th_config *config, const char
 }
 
 th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
-                        const char *path, th_error *error)
+                        bool has_base, const char *path, th_error *error)
 {
     th_metadata metadata[] = {{"format", "pt"}, {WRITER_KEY, th_version()}};
     struct writer w = {request,
                        family,
+                       family->fold && !has_base,
                        strcmp(request->dtype, "float32") == 0   ? "F32"
                        : strcmp(request->dtype, "float16") == 0 ? "F16"
                                                                 : "BF16",

@@ -40,6 +40,9 @@ typedef struct th_data_info {
     uint64_t fingerprint;          /* of the samples' content, wherever the files are */
     int metric_count;              /* those that `score` gives */
     const th_data_metric *metrics; /* they belong to the dataset */
+    /* If not 0, no sample has more positions than this, and `read` fills only so many of each
+     * field. */
+    int64_t length;
 } th_data_info;
 
 typedef struct th_data_table {

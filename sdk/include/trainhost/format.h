@@ -9,6 +9,11 @@
 
 typedef struct th_import th_import; /* each plugin defines its own */
 
+/* Assets: the model keys that model.pretrained gave, as JSON; and the fingerprint of its weights,
+ * if the training began from those. */
+#define TH_PRETRAINED_ASSET "pretrained"
+#define TH_BASE_ASSET "base"
+
 /* What a folder holds. */
 typedef struct th_published {
     const th_model_table *model;
@@ -54,9 +59,10 @@ typedef struct th_format_table {
     th_status (*describe)(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                           th_published *published, th_error *error);
     /* Matches the folder's tensors to the job's weights, and logs what is new and what is unused.
-     * With `whole`, a new weight is refused. Close even after a failure. */
+     * With `whole`, a new weight is refused. `fingerprint` tells these weights from others,
+     * wherever they are. Close even after a failure. */
     th_status (*open)(const th_host *host, const char *folder, const th_built *built, bool whole,
-                      th_import **opened, th_error *error);
+                      th_import **opened, uint64_t *fingerprint, th_error *error);
     /* `values` has room for the weight. `filled` gets how many of its first elements the folder
      * has. */
     th_status (*read)(const th_import *opened, const th_state *state, float *values,
