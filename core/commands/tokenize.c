@@ -76,7 +76,7 @@ th_status command_tokenize(th_arena *arena, char **arguments, th_error *error)
     size_t bytes = 0;
     th_ids ids = {0};
     th_status status = read_input(&text, &bytes, error);
-    if (status == TH_OK && !tokenizer->info.raw_bytes)
+    if (status == TH_OK && text && !tokenizer->info.raw_bytes)
         status = check_encoding(text, (int64_t)bytes, error);
     if (status == TH_OK)
         status = tokenizer->table->encode(tokenizer->handle, text, (int64_t)bytes, 0, &ids, error);

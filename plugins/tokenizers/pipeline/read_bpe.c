@@ -60,7 +60,8 @@ static th_status read_merges(struct reader *reader, const struct bulk *bulk, str
     bpe->mask = table_mask(bulk->most_merges);
     bpe->merges = th_arena_alloc(reader->arena, (bulk->most_merges + 1) * sizeof *bpe->merges);
     bpe->slots = th_arena_alloc(reader->arena, (bpe->mask + 1) * sizeof *bpe->slots);
-    check_memory(reader, bpe->merges && bpe->slots);
+    if (!bpe->merges || !bpe->slots)
+        return check_memory(reader, false);
     for (uint32_t rank = 1; reader->status == TH_OK && !take_sign(&at, ']'); rank++)
         take_merge(reader, bpe, &at, rank, &joined);
     free(joined.data);
