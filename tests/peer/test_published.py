@@ -1,15 +1,19 @@
 """Real models from the Hub. They are skipped where it cannot be reached."""
 
+import json
+
 import numpy as np
 import pytest
 import transformers as hf
 from chats import conversations, save_rows
-from harness import trainhost
+from harness import ROOT, trainhost
 from pytest import approx
 from tiny import evaluate, greedy, load, params
 
 pytestmark = pytest.mark.slow
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+BERT = "google-bert/bert-base-uncased"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def address(name):
@@ -55,3 +59,23 @@ def test_a_tuned_smollm2_has_our_chat_ids_and_loss_in_transformers(job, tmp_path
         for row, ids in zip(rows, np.concatenate(done.stream("input_ids")), strict=True):
             expected = tokenizer.apply_chat_template(row["messages"], return_dict=False)
             assert np.trim_zeros(ids, "b").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "name", ["chat", "gpt2-124m", "classifier", "mrpc", "squad", "bert-phase1", "bert-phase2"]
+)
+def test_the_examples_compile(tmp_path, name):
+    address(BERT if name not in ("chat", "gpt2-124m") else SMOL)
+    flags = ["--params", ROOT / "examples" / f"{name}.yaml", "-o", tmp_path, "--compile_only"]
+    assert "Compiled for" in trainhost(*flags, cwd=ROOT).stdout
+
+
+def test_predict_gives_a_published_classifiers_labels(tmp_path):
+    texts = ["a charming, funny film", "Dull; far too long.", "Zoë's debut isn't bad", "😀"]
+    (tmp_path / "new.csv").write_text("text\n" + "".join(f'"{text}"\n' for text in texts))
+    printed = trainhost("predict", address(SENTIMENT), tmp_path / "new.csv").stdout
+    expected = hf.pipeline("text-classification", SENTIMENT)(texts)
+    for line, theirs in zip(printed.splitlines(), expected, strict=True):
+        ours = json.loads(line)
+        assert ours["label"] == theirs["label"]
+        assert ours["probabilities"][ours["label"]] == approx(theirs["score"], abs=1e-4)
