@@ -1,4 +1,4 @@
-/* trainhost tokenize --tokenizer PATH */
+/* trainhost tokenize --tokenizer PATH [--offsets] */
 #include "../loader/tokenizers.h"
 #include "../log.h"
 #include "../params/flags.h"
@@ -63,6 +63,34 @@ static th_status print_ids(const th_ids *ids, int64_t vocab_size, th_error *erro
     return TH_OK;
 }
 
+static th_status show_ids(const th_open_tokenizer *tokenizer, const char *text, int64_t bytes,
+                          th_error *error)
+{
+    th_ids ids = {0};
+    th_status status = tokenizer->table->encode(tokenizer->handle, text, bytes, 0, &ids, error);
+    if (status == TH_OK)
+        status = print_ids(&ids, tokenizer->info.vocab_size, error);
+    free(ids.items);
+    return status;
+}
+
+static th_status show_offsets(const th_open_tokenizer *tokenizer, const char *text, int64_t bytes,
+                              th_error *error)
+{
+    th_ids ids = {0}, offsets = {0};
+    if (!tokenizer->table->locate)
+        return th_fail(error, TH_BAD_INPUT,
+                       "--offsets: the tokenizer %s has no offsets; leave the flag out",
+                       tokenizer->origin);
+    th_status status =
+        tokenizer->table->locate(tokenizer->handle, text, bytes, &ids, &offsets, error);
+    for (int64_t i = 0; i < ids.count && status == TH_OK; i++)
+        printf("%d %d %d\n", ids.items[i], offsets.items[2 * i], offsets.items[2 * i + 1]);
+    free(ids.items);
+    free(offsets.items);
+    return status;
+}
+
 th_status command_tokenize(th_arena *arena, char **arguments, th_error *error)
 {
     struct flag_rules rules = {(const th_key *[]){tokenize_keys, NULL}};
@@ -74,15 +102,12 @@ th_status command_tokenize(th_arena *arena, char **arguments, th_error *error)
     TH_TRY(tokenizer_open(th_config_string(options, "tokenizer"), &tokenizer, error));
     char *text = NULL;
     size_t bytes = 0;
-    th_ids ids = {0};
     th_status status = read_input(&text, &bytes, error);
     if (status == TH_OK && text && !tokenizer->info.raw_bytes)
         status = check_encoding(text, (int64_t)bytes, error);
     if (status == TH_OK)
-        status = tokenizer->table->encode(tokenizer->handle, text, (int64_t)bytes, 0, &ids, error);
-    if (status == TH_OK)
-        status = print_ids(&ids, tokenizer->info.vocab_size, error);
-    free(ids.items);
+        status = (th_config_bool(options, "offsets") ? show_offsets : show_ids)(
+            tokenizer, text, (int64_t)bytes, error);
     free(text);
     return status;
 }

@@ -154,6 +154,8 @@ const th_key export_keys[] = {
 const th_key tokenize_keys[] = {
     {"tokenizer", TH_STRING, TH_KEY_REQUIRED,
      .help = "bytes, a tokenizer.json, a model's folder or hf://owner/name."},
+    {"offsets", TH_BOOL, 0, "false",
+     .help = "Print a line for each token: its id, its first byte and its end."},
     {LOGGING},
     {0},
 };

@@ -244,6 +244,66 @@ TEST(threads_share_a_tokenizer)
     pipeline->destroy(opened.handle);
 }
 
+static void assert_frame(const th_open_tokenizer *opened, const char *expected)
+{
+    th_open_tokenizer copy =
+        create(pipeline,
+               (th_tokenizer_source){"elsewhere", opened->info.definition, opened->info.settings});
+    th_frame frame = opened->info.frame;
+    assert_memory_equal(&copy.info.frame, &frame, sizeof frame);
+    assert_string_equal(listed((int32_t[]){frame.open, frame.separator, frame.between,
+                                           frame.second_type, frame.mask},
+                               5)
+                            .text,
+                        expected);
+    pipeline->destroy(copy.handle);
+}
+
+TEST(a_vocab_txt_has_berts_frame_and_names_its_special_tokens)
+{
+    th_open_tokenizer opened =
+        FROM_FILES("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nsing\n##ing\n");
+    assert_frame(&opened, "2 3 1 1 4");
+    assert_decodes(&opened, 5, " sing", 5);
+    assert_decodes(&opened, 6, "ing", 3);
+    assert_non_null(strstr(opened.info.settings,
+                           quoted("'pad_token':'[PAD]','unk_token':'[UNK]','cls_token':'[CLS]',"
+                                  "'sep_token':'[SEP]','mask_token':'[MASK]'")
+                               .text));
+    assert_info(opened, "7 ids, begin 2, end 3, stops 3, [CLS] [SEP] -");
+}
+
+TEST(robertas_two_files_have_its_frame)
+{
+    th_open_tokenizer opened =
+        FROM_FILES("vocab.json", "{'<s>':0,'<pad>':1,'</s>':2,'<unk>':3,'<mask>':4}", "merges.txt",
+                   "", "config.json", "{'model_type':'roberta'}");
+    assert_frame(&opened, "0 2 2 0 4");
+    assert_info(opened, "5 ids, begin 0, end 2, stops 2, <s> </s> -");
+}
+
+#define ITEM(kind, id, type) "{'" kind "':{'id':'" id "','type_id':" #type "}}"
+#define SINGLE                                                                                     \
+    ITEM("SpecialToken", "O", 0) "," ITEM("Sequence", "A", 0) "," ITEM("SpecialToken", "S", 0)
+#define TEMPLATE(rest)                                                                             \
+    "{" MODEL ",'post_processor':{'type':'TemplateProcessing','single':[" SINGLE                   \
+    "],'pair':[" SINGLE "," rest                                                                   \
+    "," ITEM("SpecialToken", "S", 1) "],'special_tokens':{'O':{'ids':[0]},'S':{'ids':[1]}}}}"
+
+TEST(only_a_template_of_an_encoders_shape_is_a_frame)
+{
+    const char *const cases[][2] = {
+        {TEMPLATE(ITEM("Sequence", "B", 1)), "0 1 1 1 -1"},
+        {TEMPLATE(ITEM("SpecialToken", "S", 1) "," ITEM("Sequence", "B", 1)), "0 1 2 1 -1"},
+        {TEMPLATE(ITEM("SpecialToken", "O", 1) "," ITEM("Sequence", "B", 1)), "-1 -1 0 0 -1"},
+        {"{'model':{'vocab':{'[SEP]':0,'[CLS]':1},'merges':[]}}", "1 0 1 1 -1"}};
+    for (int i = 0; i < TH_COUNT(cases); i++) {
+        th_open_tokenizer opened = FROM_FILES("tokenizer.json", cases[i][0]);
+        assert_frame(&opened, cases[i][1]);
+        pipeline->destroy(opened.handle);
+    }
+}
+
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk)
 {
     (void)about, (void)kind, (void)walk;
@@ -262,6 +322,9 @@ int main(void)
         cmocka_unit_test(a_text_that_continues_keeps_its_first_space_and_gains_none),
         cmocka_unit_test(the_definition_of_the_bytes_tokenizer_means_the_same_here),
         cmocka_unit_test(threads_share_a_tokenizer),
+        cmocka_unit_test(a_vocab_txt_has_berts_frame_and_names_its_special_tokens),
+        cmocka_unit_test(robertas_two_files_have_its_frame),
+        cmocka_unit_test(only_a_template_of_an_encoders_shape_is_a_frame),
     };
     if (!mkdtemp(root))
         return 1;

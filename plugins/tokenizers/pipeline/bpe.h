@@ -68,4 +68,9 @@ void merger_close(struct merger *merger);
 th_status bpe_encode(struct merger *merger, const struct span *words, int count, th_ids *ids,
                      th_error *error);
 
+/* How many bytes of a spelled word the token at `at` stands for. `searched` starts from 0 for each
+ * word, and keeps how far unknown characters have been sought. */
+int64_t bpe_width(const struct bpe *bpe, int32_t id, struct span word, int64_t at,
+                  int64_t *searched);
+
 #endif

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void add_json_string(struct buffer *out, struct span text)
+void add_json_string(struct buffer *out, struct span text)
 {
     int64_t done = 0;
     buffer_add(out, span_of("\""));
@@ -85,16 +85,79 @@ static json_t *template_item(const char *kind, const char *id, int type)
     return json_pack("{s{ss si}}", kind, "id", id, "type_id", type);
 }
 
+const char *role_text(const struct source *source, const char *role)
+{
+    const char *text = json_string_value(token_content(member(source->config, role)));
+    return text ? text : "";
+}
+
+th_status assume_roles(struct reader *reader, struct source *source, const char *roles)
+{
+    json_t *usual = json_loads(roles, 0, NULL), *token;
+    const char *role;
+    json_object_foreach (usual, role, token)
+        if (!member(source->config, role))
+            check_memory(reader, json_object_set(source->config, role, token) == 0);
+    check_memory(reader, usual);
+    json_decref(usual);
+    return reader->status;
+}
+
+static json_t *added_id(struct reader *reader, const struct source *source, const char *name)
+{
+    const json_t *added = member(source->definition, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++)
+        if (strcmp(name_member(reader, json_array_get(added, i), "content"), name) == 0)
+            return member(json_array_get(added, i), "id");
+    return NULL;
+}
+
+th_status add_processor(struct reader *reader, struct source *source, json_t *processor)
+{
+    static const char *const keys[][2] = {{"sep", "sep_token"}, {"cls", "cls_token"}};
+    TH_TRY(check_memory(reader,
+                        !json_object_set_new(source->definition, "post_processor", processor)));
+    for (int i = 0; i < TH_COUNT(keys); i++) {
+        const char *name = role_text(source, keys[i][1]);
+        json_t *id = added_id(reader, source, name);
+        if (!id)
+            return refuse(reader, "the config's %s: expected a token's text", keys[i][1]);
+        check_memory(reader,
+                     !json_object_set_new(processor, keys[i][0], json_pack("[sO]", name, id)));
+    }
+    return reader->status;
+}
+
+/* Its mask takes the space before it, as the word that it hides would. */
+static th_status finish_roberta(struct reader *reader, struct source *source)
+{
+    TH_TRY(
+        assume_roles(reader, source,
+                     "{\"bos_token\": \"<s>\", \"eos_token\": \"</s>\", \"unk_token\": \"<unk>\", "
+                     "\"sep_token\": \"</s>\", \"pad_token\": \"<pad>\", \"cls_token\": \"<s>\", "
+                     "\"mask_token\": {\"content\": \"<mask>\", \"lstrip\": true}}"));
+    TH_TRY(add_special_tokens(reader, source, NULL));
+    return add_processor(reader, source,
+                         json_pack("{ss sb sb}", "type", "RobertaProcessing", "trim_offsets",
+                                   flag_member(reader, source->config, "trim_offsets", true),
+                                   "add_prefix_space",
+                                   flag_member(reader, source->config, "add_prefix_space", false)));
+}
+
+th_status refuse_class(struct reader *reader, const struct source *source)
+{
+    return refuse(reader,
+                  "the tokenizer_class %s is not supported without a tokenizer.json; write "
+                  "one with save_pretrained in transformers",
+                  name_member(reader, source->config, "tokenizer_class"));
+}
+
 /* What add_bos_token asks for. The token is among the added ones by now. */
 static th_status add_template(struct reader *reader, struct source *source)
 {
-    const char *name = json_string_value(token_content(member(source->config, "bos_token")));
-    const json_t *added = member(source->definition, "added_tokens");
-    json_t *id = NULL;
-    name = name ? name : END_OF_TEXT;
-    for (size_t i = 0; i < json_array_size(added); i++)
-        if (strcmp(name_member(reader, json_array_get(added, i), "content"), name) == 0)
-            id = member(json_array_get(added, i), "id");
+    const char *name =
+        *role_text(source, "bos_token") ? role_text(source, "bos_token") : END_OF_TEXT;
+    json_t *id = added_id(reader, source, name);
     if (!id)
         return refuse(reader, "add_bos_token is true, but there is no bos_token; name one");
     json_t *template =
@@ -112,11 +175,11 @@ th_status convert_pair(struct reader *reader, const char *vocabulary_path, const
 {
     const char *class = name_member(reader, source->config, "tokenizer_class"), *text;
     bool qwen2 = strncmp(class, "Qwen2", 5) == 0;
-    if (*class && !qwen2 && strncmp(class, "GPT2", 4) != 0)
-        return refuse(reader,
-                      "the tokenizer_class %s is not supported without a tokenizer.json; write "
-                      "one with save_pretrained in transformers",
-                      class);
+    bool roberta =
+        *class ? strncmp(class, "RobertaTokenizer", 16) == 0
+               : strcmp(name_member(reader, source->config, "model_type"), "roberta") == 0;
+    if (*class && !qwen2 && !roberta && strncmp(class, "GPT2", 4) != 0)
+        return refuse_class(reader, source);
     source->definition =
         skeleton(qwen2, flag_member(reader, source->config, "add_prefix_space", false));
     TH_TRY(check_memory(reader, source->definition));
@@ -124,6 +187,8 @@ th_status convert_pair(struct reader *reader, const char *vocabulary_path, const
     source->bulk.vocab = span_of(text);
     TH_TRY(vocabulary_read(reader, source->bulk.vocab, &source->vocabulary));
     TH_TRY(read_merges(reader, merges_path, &source->bulk));
+    if (roberta)
+        return finish_roberta(reader, source);
     bool has_own_end = member(source->config, "eos_token") &&
                        vocabulary_find(&source->vocabulary, span_of(END_OF_TEXT)) < 0;
     TH_TRY(add_special_tokens(reader, source, has_own_end ? NULL : END_OF_TEXT));

@@ -47,6 +47,30 @@ static int32_t id_of_role(struct reader *reader, const json_t *config, const cha
     return string ? vocabulary_find(vocabulary, read_string(reader, string)) : -1;
 }
 
+/* An encoder's config seldom names its special tokens, since their class in transformers does. */
+static int32_t usual_id(const th_frame *frame, const struct vocabulary *vocabulary,
+                        const char *berts, const char *robertas)
+{
+    if (!frame->between)
+        return -1;
+    int32_t id = vocabulary_find(vocabulary, span_of(berts));
+    return id >= 0 ? id : vocabulary_find(vocabulary, span_of(robertas));
+}
+
+static th_status describe_frame(struct reader *reader, const struct source *source,
+                                const struct vocabulary *vocabulary, th_frame *frame)
+{
+    *frame = read_frame(reader, member(source->definition, "post_processor"), vocabulary);
+    if (!frame->between)
+        return TH_OK;
+    if (!has_id(vocabulary, frame->open) || !has_id(vocabulary, frame->separator))
+        return refuse(reader, "post_processor: the vocabulary lacks one of its special tokens; "
+                              "export the tokenizer again");
+    if ((frame->mask = id_of_role(reader, source->config, "mask_token", vocabulary)) < 0)
+        frame->mask = usual_id(frame, vocabulary, "[MASK]", "<mask>");
+    return TH_OK;
+}
+
 static void add_stop(struct reader *reader, const struct vocabulary *vocabulary, int32_t id,
                      th_tokenizer_info *info)
 {
@@ -66,6 +90,8 @@ static void read_stops(struct reader *reader, const json_t *config,
     static const char *const usual[] = {END_OF_TEXT, "</s>"};
     const json_t *ids = typed_member(reader, config, STOPS_KEY, JSON_ARRAY);
     add_stop(reader, vocabulary, id_of_role(reader, config, "eos_token", vocabulary), info);
+    if (!info->stop_count)
+        add_stop(reader, vocabulary, info->frame.separator, info);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         if (!json_is_number(json_array_get(ids, i)))
             refuse(reader, "the config's eos_token_id: expected a number or a list of numbers");
@@ -100,13 +126,22 @@ static void write_settings(struct reader *reader, const json_t *config,
     const struct {
         const char *key;
         int32_t otherwise;
-    } roles[] = {
-        {"bos_token", info->begin}, {"eos_token", info->end}, {"pad_token", -1}, {"unk_token", -1}};
-    for (int i = 0; i < TH_COUNT(roles); i++) {
+        bool needs_frame;
+    } roles[] = {{"bos_token", info->begin},
+                 {"eos_token", info->end},
+                 {"pad_token", usual_id(&info->frame, vocabulary, "[PAD]", "<pad>")},
+                 {"unk_token", usual_id(&info->frame, vocabulary, "[UNK]", "<unk>")},
+                 {"cls_token", info->frame.open, true},
+                 {"sep_token", info->frame.separator, true},
+                 {"mask_token", info->frame.mask, true}};
+    for (int i = 0; i < TH_COUNT(roles) && (info->frame.between || !roles[i].needs_frame); i++) {
         int32_t id = id_of_role(reader, config, roles[i].key, vocabulary);
         if (id >= 0 || (id = roles[i].otherwise) >= 0)
             set(reader, settings, roles[i].key, make_string(vocabulary->texts[id]));
     }
+    if (info->frame.second_type) /* transformers gives no token types unless it is asked */
+        set(reader, settings, "model_input_names",
+            json_pack("[sss]", "input_ids", "token_type_ids", "attention_mask"));
     json_t *template = chat_template(reader, config);
     if (template)
         set(reader, settings, "chat_template", json_incref(template));
@@ -134,6 +169,7 @@ th_status describe(struct reader *reader, const struct source *source,
     if (info->begin >= 0 && !has_id(vocabulary, info->begin))
         return refuse(reader, "post_processor: no token has the id %d; export the tokenizer again",
                       info->begin);
+    TH_TRY(describe_frame(reader, source, vocabulary, &info->frame));
     read_stops(reader, source->config, vocabulary, info);
     json_t *settings = json_object();
     write_settings(reader, source->config, vocabulary, info, settings);

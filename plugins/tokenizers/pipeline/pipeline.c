@@ -2,6 +2,7 @@
  *
  * A text passes through: raw added tokens, the normalizer, normalized added tokens, the
  * pre-tokenizer, and the model. */
+#include "offsets.h"
 #include "source.h"
 #include "stages.h"
 
@@ -13,7 +14,9 @@ struct worker {
     const struct stages *stages;
     struct workbench normalizing, splitting;
     struct merger merger;
+    struct cutter cutter;
     th_ids *ids;
+    struct locator *locator; /* null if no offsets are wanted */
     pthread_t last_user;
     struct worker *next;
 };
@@ -34,6 +37,7 @@ static void worker_free(struct worker *worker)
     workbench_close(&worker->normalizing);
     workbench_close(&worker->splitting);
     merger_close(&worker->merger);
+    free(worker->cutter.word.data);
     free(worker);
 }
 
@@ -43,6 +47,7 @@ static struct worker *worker_create(const struct stages *stages)
     if (!worker)
         return NULL;
     worker->stages = stages;
+    worker->cutter.wordpiece = &stages->wordpiece;
     if (workbench_open(&worker->normalizing) && workbench_open(&worker->splitting) &&
         merger_open(&worker->merger, &stages->bpe))
         return worker;
@@ -86,16 +91,37 @@ static th_status around_added(struct worker *worker, const struct added_set *set
             TH_TRY(between(worker, piece_part(piece, done, match.start)));
         if (match.id < 0)
             return TH_OK;
-        if (!th_ids_reserve(worker->ids, 1))
+        if (!th_ids_reserve(worker->ids, 1) ||
+            (worker->locator &&
+             !locate_added(worker->locator, piece_part(piece, match.start, match.end))))
             return th_out_of_memory(worker->splitting.error);
         worker->ids->items[worker->ids->count++] = match.id;
     }
 }
 
-static th_status encode_words(void *context, const struct span *words, int count)
+static th_status run_model(struct worker *worker, const struct span *words, int count)
+{
+    if (worker->stages->wordpiece.vocabulary)
+        return known_encode(worker->merger.known, words, count,
+                            (struct encoder){wordpiece_encode, &worker->cutter}, worker->ids,
+                            worker->splitting.error);
+    return bpe_encode(&worker->merger, words, count, worker->ids, worker->splitting.error);
+}
+
+static th_status encode_words(void *context, const struct piece *whole, const struct span *words,
+                              int count)
 {
     struct worker *worker = context;
-    return bpe_encode(&worker->merger, words, count, worker->ids, worker->splitting.error);
+    if (!worker->locator)
+        return run_model(worker, words, count);
+    for (int i = 0; i < count; i++) {
+        int64_t first = worker->ids->count, start = words[i].text - whole->span.text;
+        TH_TRY(run_model(worker, &words[i], 1));
+        if (!locate_word(worker->locator, piece_part(*whole, start, start + words[i].bytes),
+                         worker->ids->items + first, worker->ids->count - first))
+            return th_out_of_memory(worker->splitting.error);
+    }
+    return TH_OK;
 }
 
 static th_status encode_normalized(struct worker *worker, struct piece piece)
@@ -110,11 +136,10 @@ static th_status encode_raw(struct worker *worker, struct piece piece)
     return around_added(worker, &worker->stages->added.normalized, piece, encode_normalized);
 }
 
-static th_status encode(const th_tokenizer *tokenizer, const char *text, int64_t bytes,
-                        unsigned flags, th_ids *ids, th_error *error)
+static th_status run(const th_tokenizer *tokenizer, struct piece whole, struct locator *locator,
+                     th_ids *ids, th_error *error)
 {
-    struct piece whole = {{text, bytes}, .continues = flags & TH_TEXT_CONTINUES};
-    if (!bytes)
+    if (!whole.span.bytes)
         return TH_OK;
     if (!whole.continues)
         next_character(whole.span, &whole.head);
@@ -122,9 +147,37 @@ static th_status encode(const th_tokenizer *tokenizer, const char *text, int64_t
     if (!worker)
         return th_out_of_memory(error);
     worker->ids = ids;
+    worker->locator = locator;
     worker->normalizing.error = worker->splitting.error = error;
     th_status status = around_added(worker, &tokenizer->stages.added.raw, whole, encode_raw);
     give_back(tokenizer->pool, worker);
+    return status;
+}
+
+static th_status encode(const th_tokenizer *tokenizer, const char *text, int64_t bytes,
+                        unsigned flags, th_ids *ids, th_error *error)
+{
+    struct piece whole = {{text, bytes}, .continues = flags & TH_TEXT_CONTINUES};
+    return run(tokenizer, whole, NULL, ids, error);
+}
+
+static th_status locate(const th_tokenizer *tokenizer, const char *text, int64_t bytes, th_ids *ids,
+                        th_ids *offsets, th_error *error)
+{
+    struct locator locator = {&tokenizer->stages, {text, bytes}, offsets};
+    struct buffer origins = {0};
+    if (bytes > INT32_MAX)
+        return th_fail(error, TH_BAD_INPUT, "a text of over 2 GiB has no offsets; break it up");
+    for (int64_t at = 0, start = 0; at < bytes; start = at) {
+        next_character(locator.text, &at);
+        add_origins(&origins, (struct origin){(int32_t)start, (int32_t)at}, at - start);
+    }
+    struct piece whole = {locator.text, .origins = (const struct origin *)origins.data};
+    th_status status =
+        origins.failed ? th_out_of_memory(error) : run(tokenizer, whole, &locator, ids, error);
+    free(origins.data);
+    free(locator.spelled.data);
+    free(locator.origins.data);
     return status;
 }
 
@@ -169,12 +222,16 @@ static th_status load(struct reader *reader, const th_tokenizer_source *from, st
 static th_status create(const th_host *host, const th_tokenizer_source *from,
                         th_tokenizer **tokenizer, th_tokenizer_info *info, th_error *error)
 {
-    (void)host;
     if (!(*tokenizer = calloc(1, sizeof **tokenizer)))
         return th_out_of_memory(error);
     struct reader reader = {&(*tokenizer)->arena, from->path ? from->path : "the tokenizer", error};
     struct source source = {0};
     th_status status = load(&reader, from, &source, *tokenizer, info);
+    if (status == TH_OK && source.guess && host)
+        host->log(TH_INFO,
+                  "%s: taken as %s; do_lower_case in a tokenizer_config.json beside it would "
+                  "overrule that",
+                  reader.origin, source.guess);
     json_decref(source.definition);
     json_decref(source.config);
     if (status != TH_OK) {
@@ -188,12 +245,13 @@ const th_plugin *trainhost_plugin(void)
 {
     static const th_tokenizer_table table = {
         {TH_PLUGIN_HEADER(th_tokenizer_table, TH_PLUGIN_TOKENIZER), .name = "pipeline",
-         .summary = "BPE from a tokenizer.json, or from GPT-2's two files."},
+         .summary = "BPE or WordPiece from a tokenizer.json, GPT-2's two files or a vocab.txt."},
         .create = create,
         .destroy = destroy,
         .encode = encode,
         .decode = decode,
         .reads = source_exists,
+        .locate = locate,
     };
     return &table.plugin;
 }

@@ -1,6 +1,9 @@
 /* From the normalizers and pre-tokenizers of a tokenizer.json to steps. */
 #include "steps.h"
 
+#include "bert.h"
+#include "unicode.h"
+
 static th_status add(struct reader *reader, struct steps *steps, struct step step)
 {
     if (steps->count == MAX_STEPS)
@@ -47,6 +50,22 @@ static bool is(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
+static th_status add_bert(struct reader *reader, const json_t *description, struct steps *steps)
+{
+    bool lowercase = flag_member(reader, description, "lowercase", true);
+    if (flag_member(reader, description, "clean_text", true))
+        add(reader, steps, (struct step){MAP, .map = add_clean_text});
+    if (flag_member(reader, description, "handle_chinese_chars", true))
+        add(reader, steps, (struct step){MAP, .map = add_spaced_chinese});
+    if (flag_member(reader, description, "strip_accents", lowercase)) {
+        add(reader, steps, (struct step){NORMAL_FORM});
+        add(reader, steps, (struct step){MAP, .map = add_without_accents});
+    }
+    if (lowercase)
+        add(reader, steps, (struct step){MAP, .map = add_lowercase});
+    return reader->status;
+}
+
 th_status read_normalizer(struct reader *reader, const json_t *description, struct steps *steps)
 {
     const char *type = name_member(reader, description, "type");
@@ -59,7 +78,11 @@ th_status read_normalizer(struct reader *reader, const json_t *description, stru
                    (struct step){NORMAL_FORM, .composed = strchr(type, 'C') != NULL,
                                  .compatible = strchr(type, 'K') != NULL});
     if (is(type, "Lowercase"))
-        return add(reader, steps, (struct step){LOWERCASE});
+        return add(reader, steps, (struct step){MAP, .map = add_lowercase});
+    if (is(type, "StripAccents"))
+        return add(reader, steps, (struct step){MAP, .map = add_without_marks});
+    if (is(type, "BertNormalizer"))
+        return add_bert(reader, description, steps);
     if (is(type, "Strip"))
         return add(reader, steps,
                    (struct step){STRIP,
@@ -84,7 +107,7 @@ static th_status add_byte_level(struct reader *reader, const json_t *description
     if (flag_member(reader, description, "use_regex", true))
         add_with_regex(reader, steps, (struct step){SPLIT, .behavior = ISOLATED},
                        span_of(GPT2_WORDS));
-    return add(reader, steps, (struct step){SPELL_BYTES});
+    return add(reader, steps, (struct step){SPELL_BYTES, .map = add_byte_characters});
 }
 
 static th_status add_split(struct reader *reader, const json_t *description, struct steps *steps)
@@ -148,6 +171,10 @@ th_status read_pre_tokenizer(struct reader *reader, const json_t *description, s
         return add_digits(reader, description, steps);
     if (is(type, "Metaspace"))
         return add_metaspace(reader, description, steps);
+    if (is(type, "BertPreTokenizer"))
+        return add(reader, steps, (struct step){WORDS, .rule = bert_word, .drops_space = true});
+    if (is(type, "Whitespace"))
+        return add(reader, steps, (struct step){WORDS, .rule = word_or_signs, .drops_space = true});
     return refuse_feature(reader, "pre-tokenizer", type);
 }
 

@@ -49,11 +49,18 @@ static void add_symbol(struct word *word, int32_t id)
     word->count++;
 }
 
-static bool add_bytes(struct word *word, struct span character)
+static bool falls_back(const struct bpe *bpe, struct span character)
 {
     for (int64_t i = 0; i < character.bytes; i++)
-        if (word->bpe->byte_ids[(unsigned char)character.text[i]] < 0)
+        if (bpe->byte_ids[(unsigned char)character.text[i]] < 0)
             return false;
+    return true;
+}
+
+static bool add_bytes(struct word *word, struct span character)
+{
+    if (!falls_back(word->bpe, character))
+        return false;
     for (int64_t i = 0; i < character.bytes; i++)
         add_symbol(word, word->bpe->byte_ids[(unsigned char)character.text[i]]);
     return true;
@@ -237,4 +244,30 @@ th_status bpe_encode(struct merger *merger, const struct span *words, int count,
     for (int i = 0; i < count; i++)
         TH_TRY(encode_in_parts(merger, words[i], ids, error));
     return TH_OK;
+}
+
+/* The bytes of the characters that the next unknown token stands for. */
+static int64_t unknown_width(const struct bpe *bpe, struct span word, int64_t *at)
+{
+    int64_t width = 0;
+    for (int64_t start = *at; *at < word.bytes && (!width || bpe->fuse_unknown); start = *at) {
+        int32_t character = next_character(word, at);
+        bool known = character_id(bpe, character, span_part(word, start, *at)) >= 0;
+        if (known && width)
+            break;
+        if (!known && !falls_back(bpe, span_part(word, start, *at)))
+            width += *at - start;
+    }
+    return width;
+}
+
+int64_t bpe_width(const struct bpe *bpe, int32_t id, struct span word, int64_t at,
+                  int64_t *searched)
+{
+    struct span token = bpe->vocabulary->texts[id];
+    if (span_starts(span_part(word, at, word.bytes), token))
+        return token.bytes;
+    if (bpe->unknown.text && span_equals(token, bpe->unknown))
+        return unknown_width(bpe, word, searched);
+    return bpe->byte_fallback && span_starts(token, span_of("<0x")) ? 1 : token.bytes;
 }

@@ -1,6 +1,7 @@
 /* Running the normalizer's and the pre-tokenizer's steps. */
 #include "steps.h"
 
+#include "bert.h"
 #include "known.h"
 #include "unicode.h"
 
@@ -15,8 +16,10 @@ bool workbench_open(struct workbench *bench)
 void workbench_close(struct workbench *bench)
 {
     matcher_close(&bench->matcher);
-    for (int i = 0; i < MAX_STEPS; i++)
+    for (int i = 0; i < MAX_STEPS; i++) {
         free(bench->buffers[i].data);
+        free(bench->origins[i].data);
+    }
 }
 
 static struct piece strip(const struct step *step, struct piece piece)
@@ -37,10 +40,8 @@ static void convert(const struct step *step, struct span text, struct buffer *ou
     out->bytes = 0;
     if (step->kind == NORMAL_FORM) {
         add_normal_form(out, text, step->composed, step->compatible);
-    } else if (step->kind == LOWERCASE) {
-        add_lowercase(out, text);
-    } else if (step->kind == SPELL_BYTES) {
-        add_byte_characters(out, text);
+    } else if (step->map) {
+        step->map(out, text);
     } else {
         buffer_add(out, step->text);
         buffer_add(out, text);
@@ -49,7 +50,7 @@ static void convert(const struct step *step, struct span text, struct buffer *ou
 
 /* A replacement counts as coming from the last character that it replaces. */
 static th_status replace(const struct step *step, struct workbench *bench, struct piece piece,
-                         struct buffer *out, int64_t *head)
+                         struct buffer *out, struct buffer *origins, int64_t *head)
 {
     struct match match = {0};
     do {
@@ -58,6 +59,8 @@ static th_status replace(const struct step *step, struct workbench *bench, struc
         struct piece kept = piece_part(piece, done, match.start);
         buffer_add(out, kept.span);
         *head += kept.head;
+        if (piece.origins)
+            trace_replacement(piece, done, match, step->text, origins);
         if (match.found) {
             buffer_add(out, step->text);
             *head += piece.head && match.end <= piece.head ? step->text.bytes : 0;
@@ -70,28 +73,32 @@ static th_status rewrite(const struct steps *steps, int number, struct workbench
                          struct piece *piece)
 {
     const struct step *step = &steps->items[number];
-    struct buffer *out = &bench->buffers[number];
+    struct buffer *out = &bench->buffers[number], *origins = &bench->origins[number];
     int64_t head = 0;
     if (step->kind == STRIP)
         *piece = strip(step, *piece);
     if (step->kind == STRIP || (step->kind == PREFIX && !takes_prefix(step, *piece)))
         return TH_OK;
     *out = (struct buffer){out->data, .capacity = out->capacity};
+    *origins = (struct buffer){origins->data, .capacity = origins->capacity};
     if (step->kind == REPLACE) {
-        TH_TRY(replace(step, bench, *piece, out, &head));
+        TH_TRY(replace(step, bench, *piece, out, origins, &head));
     } else {
         if (piece->head) {
             convert(step, span_part(piece->span, 0, piece->head), out);
             head = out->bytes;
         }
         convert(step, piece->span, out);
+        if (piece->origins)
+            trace_conversion(step, *piece, buffer_span(out), origins);
     }
     struct span text = buffer_span(out);
     /* Composing may have joined the head to what follows it. */
-    while (head < text.bytes && (text.text[head] & 0xC0) == 0x80)
+    while (head < text.bytes && continues_character(text.text[head]))
         head++;
-    *piece = (struct piece){text, th_min(head, text.bytes), piece->continues};
-    return out->failed ? th_out_of_memory(bench->error) : TH_OK;
+    *piece = (struct piece){text, th_min(head, text.bytes), piece->continues,
+                            piece->origins ? (const struct origin *)origins->data : NULL};
+    return out->failed || origins->failed ? th_out_of_memory(bench->error) : TH_OK;
 }
 
 th_status normalize(const struct steps *steps, struct workbench *bench, struct piece *piece)
@@ -114,7 +121,7 @@ static inline th_status run_from(const struct run *run, int number, struct piece
 {
     for (; piece.span.bytes; number++) {
         if (number == run->steps->count)
-            return run->sink.take(run->sink.context, &piece.span, 1);
+            return run->sink.take(run->sink.context, &piece, &piece.span, 1);
         if (run->steps->items[number].kind == SPLIT)
             return split(run, number, &piece);
         if (run->steps->items[number].kind == WORDS)
@@ -133,8 +140,10 @@ static th_status cut_words(const struct run *run, int number, const struct piece
         int count = 0;
         for (; count < WORD_BATCH && at < end; at += words[count++].bytes)
             words[count] = (struct span){at, rule(at, end) - at};
+        if (run->steps->items[number].drops_space && !(count = drop_space(words, count)))
+            continue;
         if (number + 1 == run->steps->count) {
-            TH_TRY(run->sink.take(run->sink.context, words, count));
+            TH_TRY(run->sink.take(run->sink.context, piece, words, count));
             continue;
         }
         for (int i = 0; i < count; i++) {

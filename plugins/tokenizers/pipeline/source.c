@@ -17,8 +17,8 @@ static bool has(const char *folder, const char *name)
 /* The file that stands for a folder's tokenizer, or null. */
 static const char *main_file(const char *folder)
 {
-    const char *const others[] = {pairs[0][0], pairs[0][1],       pairs[1][0],
-                                  pairs[1][1], "tokenizer.model", "vocab.txt"};
+    const char *const others[] = {pairs[0][0], pairs[0][1], pairs[1][0],
+                                  pairs[1][1], "vocab.txt", "tokenizer.model"};
     if (has(folder, DEFINITION))
         return DEFINITION;
     for (int i = 0; i < TH_COUNT(pairs); i++)
@@ -71,6 +71,12 @@ static int take_stops(json_t *config, json_t *file)
     return json_is_array(ids) ? json_array_extend(stops, ids) : json_array_append(stops, ids);
 }
 
+static int take_model(json_t *config, json_t *file)
+{
+    json_t *type = member(file, "model_type");
+    return take_stops(config, file) || (type && json_object_set(config, "model_type", type));
+}
+
 static th_status read_config(struct reader *reader, const char *folder, json_t **config)
 {
     static const struct {
@@ -79,7 +85,7 @@ static th_status read_config(struct reader *reader, const char *folder, json_t *
     } neighbours[] = {{"special_tokens_map.json", take_special_tokens},
                       {"added_tokens.json", take_added_tokens},
                       {"generation_config.json", take_stops},
-                      {"config.json", take_stops}};
+                      {"config.json", take_model}};
     TH_TRY(read_optional(reader, folder, "tokenizer_config.json", config));
     for (int i = 0; i < TH_COUNT(neighbours); i++) {
         json_t *file = NULL;
@@ -125,8 +131,10 @@ static th_status read_files(struct reader *reader, const char *path, struct sour
     for (int i = 0; i < TH_COUNT(pairs); i++)
         if (strcmp(name, pairs[i][0]) == 0 || strcmp(name, pairs[i][1]) == 0)
             return read_pair(reader, folder, pairs[i], source);
-    if (strcmp(name, "vocab.txt") == 0)
-        return refuse_feature(reader, "WordPiece file", name);
+    if (extension && strcmp(extension, ".txt") == 0) {
+        TH_TRY(read_config(reader, folder, &source->config));
+        return convert_bert(reader, path, source);
+    }
     if (extension && strcmp(extension, ".model") == 0)
         return refuse(reader,
                       "%s is a SentencePiece model, which is not supported; give the model's "
@@ -137,6 +145,7 @@ static th_status read_files(struct reader *reader, const char *path, struct sour
     if (strcmp(name, DEFINITION) != 0) /* what lies beside it may belong to another */
         return TH_OK;
     TH_TRY(read_config(reader, folder, &source->config));
+    TH_TRY(configure_bert_normalizer(reader, source));
     return add_special_tokens(reader, source, NULL);
 }
 

@@ -43,6 +43,8 @@ static th_status decode_all(struct reader *reader, struct spelling spelling, str
     struct span *decoded = stages->decoded =
         th_arena_alloc(reader->arena, (size_t)vocabulary->size * sizeof *decoded);
     int64_t bytes = 0;
+    if (decoded && stages->wordpiece.vocabulary)
+        return wordpiece_decode(reader, &stages->wordpiece, decoded);
     for (int32_t id = 0; id < vocabulary->size; id++)
         bytes += vocabulary->texts[id].bytes;
     char *room = th_arena_alloc(reader->arena, (size_t)bytes);
@@ -72,6 +74,29 @@ static const char *model_type(struct reader *reader, const json_t *model)
                                                        : "";
 }
 
+static void read_trimming(struct reader *reader, const json_t *processor, struct trimming *trimming)
+{
+    const char *type = name_member(reader, processor, "type");
+    const json_t *list = member(processor, "processors");
+    for (size_t i = 0; i < json_array_size(list); i++)
+        read_trimming(reader, json_array_get(list, i), trimming);
+    if ((strcmp(type, "ByteLevel") == 0 || strcmp(type, "RobertaProcessing") == 0) &&
+        flag_member(reader, processor, "trim_offsets", true))
+        *trimming =
+            (struct trimming){true, flag_member(reader, processor, "add_prefix_space", true)};
+}
+
+static th_status read_bpe(struct reader *reader, const json_t *model, const struct bulk *bulk,
+                          struct span mark, struct stages *stages)
+{
+    struct steps *steps = &stages->pre_tokenizer;
+    /* The model takes over a last step that spells bytes, and spares it the words that it knows. */
+    bool spells_bytes = steps->count && steps->items[steps->count - 1].kind == SPELL_BYTES;
+    steps->count -= spells_bytes;
+    stages->bpe = (struct bpe){&stages->vocabulary, spells_bytes, mark};
+    return bpe_read(reader, model, bulk, &stages->bpe);
+}
+
 th_status stages_read(struct reader *reader, const struct source *source, struct stages *stages)
 {
     const json_t *definition = source->definition;
@@ -82,22 +107,20 @@ th_status stages_read(struct reader *reader, const struct source *source, struct
         return refuse(reader, "has no model with a vocab; give a tokenizer.json");
     if (*version && strcmp(version, "1.0") != 0)
         return refuse_feature(reader, "format version", version);
-    if (strcmp(model_type(reader, model), "BPE") != 0)
+    bool bpe = strcmp(model_type(reader, model), "BPE") == 0;
+    if (!bpe && strcmp(model_type(reader, model), "WordPiece") != 0)
         return refuse_feature(reader, "model", model_type(reader, model));
     if (!typed_member(reader, model, "vocab", JSON_OBJECT) || !source->bulk.vocab.text)
         return refuse(reader, "vocab: is missing; fetch or export the tokenizer again");
     TH_TRY(read_normalizer(reader, member(definition, "normalizer"), &stages->normalizer));
     TH_TRY(read_pre_tokenizer(reader, member(definition, "pre_tokenizer"), &stages->pre_tokenizer));
     struct spelling spelling = {0};
-    struct steps *steps = &stages->pre_tokenizer;
     note_spelling(&stages->normalizer, &spelling);
-    note_spelling(steps, &spelling);
-    /* The model takes over a last step that spells bytes, and spares it the words that it knows. */
-    bool spells_bytes = steps->count && steps->items[steps->count - 1].kind == SPELL_BYTES;
-    steps->count -= spells_bytes;
-    stages->bpe = (struct bpe){&stages->vocabulary, spells_bytes, spelling.mark};
+    note_spelling(&stages->pre_tokenizer, &spelling);
+    read_trimming(reader, member(definition, "post_processor"), &stages->trimming);
     stages->vocabulary = source->vocabulary;
-    TH_TRY(bpe_read(reader, model, &source->bulk, &stages->bpe));
+    TH_TRY(bpe ? read_bpe(reader, model, &source->bulk, spelling.mark, stages)
+               : wordpiece_read(reader, model, &stages->vocabulary, &stages->wordpiece));
     TH_TRY(added_read(reader, added, &stages->normalizer, &stages->vocabulary, &stages->added));
     return decode_all(reader, spelling, stages);
 }

@@ -5,13 +5,21 @@
 #include "added.h"
 #include "bpe.h"
 #include "source.h"
+#include "wordpiece.h"
+
+/* What the post-processor does to offsets. */
+struct trimming {
+    bool trims, spares_prefix;
+};
 
 /* Starts zeroed. Its memory is the reader's arena, but for the steps. */
 struct stages {
     struct added_tokens added;
     struct steps normalizer, pre_tokenizer;
     struct vocabulary vocabulary;
-    struct bpe bpe;
+    struct bpe bpe; /* unless the model is WordPiece */
+    struct wordpiece wordpiece;
+    struct trimming trimming;
     struct span *decoded; /* by id */
 };
 

@@ -5,20 +5,27 @@
 #include "pattern.h"
 #include "words.h"
 
+/* The bytes of the first text that a byte stands for. */
+struct origin {
+    int32_t first, end;
+};
+
 /* Part of the text that is being encoded. */
 struct piece {
     struct span span;
     int64_t head;   /* how many of its bytes came from the text's very first character */
     bool continues; /* it starts where an earlier text stopped */
+    const struct origin *origins; /* one for each byte, or null if no offsets are wanted */
 };
 
 static inline struct piece piece_part(struct piece whole, int64_t start, int64_t end)
 {
     return (struct piece){span_part(whole.span, start, end),
-                          th_max(0, th_min(whole.head, end) - start), whole.continues && !start};
+                          th_max(0, th_min(whole.head, end) - start), whole.continues && !start,
+                          whole.origins ? whole.origins + start : NULL};
 }
 
-enum step_kind { NORMAL_FORM, LOWERCASE, STRIP, PREFIX, REPLACE, SPELL_BYTES, SPLIT, WORDS };
+enum step_kind { NORMAL_FORM, MAP, STRIP, PREFIX, REPLACE, SPELL_BYTES, SPLIT, WORDS };
 enum behavior { REMOVED, ISOLATED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS, BEHAVIORS };
 
 struct step {
@@ -31,6 +38,8 @@ struct step {
     enum behavior behavior;          /* SPLIT */
     bool invert;
     word_rule *rule; /* WORDS */
+    bool drops_space;
+    void (*map)(struct buffer *out, struct span text); /* MAP and SPELL_BYTES, by character */
 };
 
 enum { MAX_STEPS = 32 };
@@ -49,7 +58,7 @@ void steps_free(struct steps *steps);
 /* What one thread needs to run steps. Each step of a list writes to a buffer of its own. */
 struct workbench {
     struct matcher matcher;
-    struct buffer buffers[MAX_STEPS];
+    struct buffer buffers[MAX_STEPS], origins[MAX_STEPS];
     th_error *error;
 };
 
@@ -60,12 +69,21 @@ void workbench_close(struct workbench *bench);
 th_status normalize(const struct steps *steps, struct workbench *bench, struct piece *piece);
 
 struct word_sink {
-    th_status (*take)(void *context, const struct span *words, int count);
+    th_status (*take)(void *context, const struct piece *whole, const struct span *words,
+                      int count);
     void *context;
 };
 
 /* Gives the sink the words in batches, as known_encode takes them. */
 th_status pre_tokenize(const struct steps *steps, struct workbench *bench, struct piece piece,
                        struct word_sink sink);
+
+/* Each adds to a buffer of origins: copies of one; those of the text from `done` to a match, and of
+ * what replaces the match; and those of what any other step has made of a piece. */
+void add_origins(struct buffer *origins, struct origin origin, int64_t count);
+void trace_replacement(struct piece piece, int64_t done, struct match match, struct span text,
+                       struct buffer *origins);
+void trace_conversion(const struct step *step, struct piece piece, struct span converted,
+                      struct buffer *origins);
 
 #endif

@@ -89,6 +89,11 @@ static inline struct span buffer_span(const struct buffer *buffer)
     return (struct span){buffer->data ? buffer->data : "", buffer->bytes};
 }
 
+static inline bool continues_character(char byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
 /* Each returns the character after or before `*at`, and steps over it. */
 int32_t previous_character(struct span text, int64_t *at);
 

@@ -52,6 +52,34 @@ static const struct {
                     {0xA7DA, 0xA7DA, 0xA7DB},    {0xA7DC, 0xA7DC, 0x19B},
                     {0x10D50, 0x10D65, 0x10D70}, {0x16EA0, 0x16EB8, 0x16EBB}};
 
+/* The marks that came after Unicode 9. */
+static const struct range new_marks[] = {
+    {0x7FD, 0x7FD},     {0x897, 0x8D3},     {0x9FE, 0x9FE},     {0xAFA, 0xAFF},
+    {0xB55, 0xB55},     {0xC04, 0xC3C},     {0xCF3, 0xD00},     {0xD3B, 0xD3C},
+    {0xD81, 0xD81},     {0xEBA, 0xEBA},     {0xECE, 0xECE},     {0x1715, 0x1715},
+    {0x180F, 0x180F},   {0x1ABF, 0x1AEB},   {0x1CF7, 0x1CF7},   {0x1DF6, 0x1DFA},
+    {0xA82C, 0xA82C},   {0xA8FF, 0xA8FF},   {0x10D24, 0x10F85}, {0x11070, 0x11074},
+    {0x110C2, 0x110C2}, {0x11145, 0x11146}, {0x111C9, 0x111C9}, {0x111CE, 0x111CF},
+    {0x11241, 0x11241}, {0x1133B, 0x1133B}, {0x113B8, 0x113E2}, {0x1145E, 0x1145E},
+    {0x1182C, 0x11B67}, {0x11D31, 0x1612F}, {0x16F4F, 0x16F4F}, {0x16F7F, 0x16F87},
+    {0x16FE4, 0x16FF1}, {0x1CF00, 0x1CF46}, {0x1E08F, 0x1E6F5}};
+/* The other marks that are nonspacing now, but were not in Unicode 8. */
+static const struct range new_accents[] = {
+    {0x8D4, 0x8E1},     {0x1885, 0x1886},   {0x1DFB, 0x1DFB},   {0xA8C5, 0xA8C5},
+    {0xA9BD, 0xA9BD},   {0x1123E, 0x1123E}, {0x11438, 0x11446}, {0x11C30, 0x11CB6},
+    {0x1E000, 0x1E02A}, {0x1E944, 0x1E94A}};
+/* These two came after Unicode 8. */
+static const struct range new_controls[] = {{0x890, 0x8E2}, {0x110CD, 0x1343F}};
+static const struct range new_punctuation[] = {
+    {0x61D, 0x61D},     {0x9FD, 0xA76},     {0xC77, 0xC84},     {0x1B4E, 0x1B4F},
+    {0x1B7D, 0x1B7F},   {0x2E43, 0x2E5D},   {0x10D6E, 0x10F89}, {0x113D4, 0x1145D},
+    {0x11660, 0x116B9}, {0x1183B, 0x11FFF}, {0x12FF1, 0x12FF2}, {0x16D6D, 0x16FE2},
+    {0x1E5FF, 0x1E95F}};
+
+static const struct range chinese[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
+                                       {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
+                                       {0x2F800, 0x2FA1F}};
+
 /* The ranges are in order, and the common scripts come before nearly all of them. */
 static bool among(int32_t c, const struct range *ranges, int count)
 {
@@ -108,6 +136,39 @@ bool is_word_character(int32_t c)
            within(c, 0x1F150, 0x1F169) || within(c, 0x1F170, 0x1F189);
 }
 
+bool is_control(int32_t c)
+{
+    return within((int32_t)utf8proc_category(c), UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO) &&
+           !AMONG(c, new_controls);
+}
+
+bool is_chinese(int32_t c)
+{
+    return AMONG(c, chinese);
+}
+
+/* The single characters in these three have since changed their category. */
+bool is_mark(int32_t c)
+{
+    return c == 0x1CF2 || c == 0x1CF3 ||
+           (within((int32_t)utf8proc_category(c), UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME) &&
+            !AMONG(c, new_marks));
+}
+
+bool is_accent(int32_t c)
+{
+    return c == 0x1734 || c == 0x1171E ||
+           (utf8proc_category(c) == UTF8PROC_CATEGORY_MN && !AMONG(c, new_marks) &&
+            !AMONG(c, new_accents));
+}
+
+bool is_punctuation(int32_t c)
+{
+    return c == 0x166D || c == 0x111C9 ||
+           (within((int32_t)utf8proc_category(c), UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO) &&
+            !AMONG(c, new_punctuation));
+}
+
 static void add_character(struct buffer *out, int32_t character)
 {
     utf8proc_uint8_t *room = buffer_room(out, 4);
@@ -127,6 +188,13 @@ void add_lowercase(struct buffer *out, struct span text)
 {
     enum { DOTTED_I = 0x130, DOT_ABOVE = 0x307 }; /* the one letter that becomes two */
     for (int64_t at = 0; at < text.bytes;) {
+        uint64_t bytes = text.bytes - at >= 8 ? eight_bytes(text.text + at) : EACH_BYTE(0x80);
+        if (!(bytes & EACH_BYTE(0x80))) {
+            bytes = htole64(bytes | bytes_within(bytes, 'A', 'Z') >> 2);
+            buffer_add(out, (struct span){(const char *)&bytes, sizeof bytes});
+            at += 8;
+            continue;
+        }
         int32_t character = next_character(text, &at);
         add_character(out, lowercase(character));
         if (character == DOTTED_I)
