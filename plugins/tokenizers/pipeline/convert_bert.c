@@ -1,19 +1,19 @@
 /* From BERT's vocab.txt and its config to the tokenizer.json that means the same. */
 #include "source.h"
+#include "unicode.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A token's id is its line. */
+/* A token's id is its line. As in transformers, space at a line's end is not part of it. */
 static th_status read_lines(struct reader *reader, const char *path, struct vocabulary *vocabulary)
 {
     const char *text;
     TH_TRY(read_text(reader, path, &text));
     for (int32_t id = 0; *text; id++) {
-        struct span line = {text, (int64_t)strcspn(text, "\r\n")};
-        text += line.bytes;
-        text += *text == '\r';
-        text += *text == '\n';
+        struct span line = {text, (int64_t)strcspn(text, "\n")};
+        text += line.bytes + (text[line.bytes] == '\n');
+        line.bytes -= trailing_space(line);
         if (id == MAX_IDS)
             return refuse(reader, "has over %d lines; give a WordPiece vocabulary", MAX_IDS);
         TH_TRY(vocabulary_add(reader, vocabulary, line, id));
