@@ -1,0 +1,41 @@
+/* Questions and their contexts, from SQuAD's JSON or from JSON Lines. */
+#ifndef PLUGINS_DATA_SQUAD_CORPUS_H
+#define PLUGINS_DATA_SQUAD_CORPUS_H
+
+#include "../common/files.h"
+#include "scorer.h"
+
+/* A text, and where its tokens are among the dataset's once it has been tokenized. */
+struct passage {
+    struct text text;
+    int64_t first, count;
+    bool chosen; /* a context that is in data_subset */
+};
+
+struct question {
+    const char *id;    /* as JSON */
+    const char *place; /* for messages */
+    struct passage asked;
+    int context, gold_count;
+    struct text *golds; /* none if it is unanswerable */
+    int64_t start, end; /* the first gold answer's bytes in the context */
+    bool moved, lost;   /* that answer is only near its answer_start, or not even that */
+};
+
+/* In the files' order. Equal contexts are one. */
+struct corpus {
+    struct passage *contexts;
+    struct question *questions;
+    int context_count, question_count, unanswerable;
+};
+
+/* Without `labelled`, questions need no answers. */
+th_status corpus_read(const struct data_files *files, bool labelled, th_arena *arena,
+                      struct corpus *corpus, th_error *error);
+
+static inline bool starts_character(char byte)
+{
+    return (byte & 0xC0) != 0x80;
+}
+
+#endif

@@ -1,0 +1,290 @@
+/* Questions for bert/qa. A sample is a question and one window on its context, as in transformers. */
+#include "squad.h"
+
+#include "../common/cache.h"
+#include "../common/lines.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+/* Kept if the training data had unanswerable questions, as a file without answers cannot say. */
+#define NEGATIVES_ASSET "squad_negatives"
+
+enum { USUAL_STRIDE = 128, USUAL_QUERY = 64 };
+
+static const th_key keys[] = {
+    {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
+     .help = "SQuAD JSON or JSON Lines files, or folders of them. They may be gzip or zstd."},
+    {"data_subset", TH_STRING,
+     .help = "Shares of a fixed random order of the contexts, such as 0.0-0.9."},
+    {TOKENIZER_KEY},
+    {"doc_stride", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_INHERITED,
+     .help = "The tokens that neighbouring windows share. If unset, 128, or half of a short window."},
+    {"max_query_length", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED,
+     .help = "Questions are cut to this many tokens. If unset, 64, or half of a short sample."},
+    {"max_answer_length", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED, "30",
+     "The most tokens in a predicted answer."},
+    {"version_2_with_negative", TH_BOOL, TH_KEY_INHERITED,
+     .help = "Allow \"no answer\". If unset, whether this data or the training data has an "
+             "unanswerable question."},
+    {0},
+};
+
+static th_status create(const th_host *host, const th_data_request *request, th_dataset **dataset,
+                        char *model_defaults, th_error *error)
+{
+    TH_TRY(pair_check_tokenizer(request, error));
+    if (!request->tokenizer->table->locate)
+        return th_config_fail(error, request->params, "tokenizer",
+                              "%s cannot tell where its tokens are in a text; choose another",
+                              request->tokenizer->origin);
+    TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
+    return language_create(host, request, sizeof **dataset, dataset, error);
+}
+
+static void destroy(th_dataset *d)
+{
+    free(d->ids.items);
+    free(d->offsets.items);
+    language_destroy(d);
+}
+
+static th_status choose_negatives(th_dataset *d, th_error *error)
+{
+    const th_data_request *request = &d->data.request;
+    size_t bytes;
+    bool unlabelled = request->predicting && d->corpus.unanswerable == d->corpus.question_count;
+    bool found = d->corpus.unanswerable > 0 && !unlabelled;
+    if (request->training)
+        TH_TRY(d->data.host->keep_asset(NEGATIVES_ASSET, found ? "1" : NULL, found, error));
+    d->negatives = th_config_get(request->params, "version_2_with_negative")
+                       ? th_config_bool(request->params, "version_2_with_negative")
+                       : found || d->data.host->asset(NEGATIVES_ASSET, &bytes);
+    return TH_OK;
+}
+
+static th_status tokenize(th_dataset *d, struct passage *passage, bool located, th_error *error)
+{
+    const th_open_tokenizer *t = d->data.request.tokenizer;
+    struct text text = passage->text;
+    passage->first = d->ids.count;
+    TH_TRY(located ? t->table->locate(t->handle, text.data, text.bytes, &d->ids, &d->offsets, error)
+                   : t->table->encode(t->handle, text.data, text.bytes, 0, &d->ids, error));
+    passage->count = d->ids.count - passage->first;
+    return TH_OK;
+}
+
+static th_status choose_contexts(th_dataset *d, th_error *error)
+{
+    int total = d->corpus.context_count;
+    int64_t chosen = th_subset_size(&d->data.subset, total);
+    if (chosen == 0)
+        return th_config_fail(error, d->data.request.params, total ? "data_subset" : "data_dir",
+                              "gives no question: %s has %d context(s) with any; give it more",
+                              files_name(&d->data.files), total);
+    if (!th_ids_reserve(&d->ids, 1) || !th_ids_reserve(&d->offsets, 1))
+        return th_out_of_memory(error);
+    for (int64_t i = 0; i < chosen; i++) {
+        struct passage *context = &d->corpus.contexts[th_subset_row(&d->data.subset, total, i)];
+        context->chosen = true;
+        TH_TRY(tokenize(d, context, true, error));
+    }
+    return TH_OK;
+}
+
+/* Questions of one kind, and where the first of them is. */
+struct tally {
+    int count;
+    const char *first;
+};
+
+struct survey {
+    struct tally moved, lost, cut;
+    int unanswerable;
+    uint64_t fingerprint;
+};
+
+static void count_in(struct tally *tally, const struct question *q, bool belongs)
+{
+    if (belongs && tally->count++ == 0)
+        tally->first = q->place;
+}
+
+static th_status check_content(th_dataset *d, const struct question *q, uint64_t *hash,
+                               th_error *error)
+{
+    const struct passage *passages[] = {&q->asked, &d->corpus.contexts[q->context]};
+    for (int p = 0; p < TH_COUNT(passages); p++) {
+        const int32_t *ids = d->ids.items + passages[p]->first;
+        for (int64_t i = 0; i < passages[p]->count; i++)
+            if (ids[i] >= d->data.vocabulary)
+                return language_refuse_id(&d->data, q->place, ids[i], error);
+        *hash = XXH3_64bits_withSeed(ids, (size_t)passages[p]->count * sizeof *ids, *hash);
+    }
+    for (int i = 0; i < q->gold_count; i++)
+        *hash = XXH3_64bits_withSeed(q->golds[i].data, (size_t)q->golds[i].bytes, *hash);
+    *hash = XXH3_64bits_withSeed(&q->start, sizeof q->start, *hash);
+    return TH_OK;
+}
+
+/* Cuts the question to its limit, and slides a window over the context in the room that is left. */
+static th_status add_windows(th_dataset *d, int number, struct survey *s, th_error *error)
+{
+    const th_config *params = d->data.request.params;
+    struct question *q = &d->corpus.questions[number];
+    const struct passage *context = &d->corpus.contexts[q->context];
+    int64_t room = d->data.length - pair_overhead(&d->data.request.tokenizer->info.frame, true);
+    int64_t limit = th_config_integer(params, "max_query_length");
+    limit = limit ? limit : th_min(USUAL_QUERY, th_max(1, room / 2));
+    count_in(&s->cut, q, q->asked.count > limit);
+    room -= q->asked.count = th_min(q->asked.count, limit);
+    int64_t stride = th_config_get(params, "doc_stride") ? th_config_integer(params, "doc_stride")
+                     : USUAL_STRIDE <= room * 3 / 4      ? USUAL_STRIDE
+                                                         : room / 2;
+    if (room < 1 || (context->count > room && stride >= room))
+        return th_config_fail(error, params, room < 1 ? "max_query_length" : "doc_stride",
+                              "too many for %s, which leaves %lld of %lld tokens for its context; "
+                              "lower it, or raise max_sequence_length",
+                              q->place, (long long)th_max(0, room), (long long)d->data.length);
+    for (int64_t first = 0;; first += room - stride) {
+        struct window window = {number, (int)th_min(room, context->count - first),
+                                context->first + first};
+        d->windows =
+            th_arena_grow(&d->data.stream.arena, d->windows, d->window_count, sizeof window);
+        if (!d->windows)
+            return th_out_of_memory(error);
+        d->windows[d->window_count++] = window;
+        if (first + room >= context->count)
+            return TH_OK;
+    }
+}
+
+static th_status choose_questions(th_dataset *d, struct survey *s, th_error *error)
+{
+    struct corpus *c = &d->corpus;
+    int kept = 0;
+    for (int i = 0; i < c->question_count; i++) {
+        struct question q = c->questions[i];
+        if (!c->contexts[q.context].chosen)
+            continue;
+        count_in(&s->moved, &q, q.moved && !d->data.request.predicting);
+        count_in(&s->lost, &q, q.lost && !d->data.request.predicting);
+        if (q.lost && d->data.request.training)
+            continue;
+        s->unanswerable += q.gold_count == 0;
+        TH_TRY(tokenize(d, &q.asked, false, error));
+        TH_TRY(check_content(d, &q, &s->fingerprint, error));
+        c->questions[kept] = q;
+        TH_TRY(add_windows(d, kept++, s, error));
+    }
+    if ((c->question_count = kept) == 0)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: this question and all others are skipped, as no answer is near its "
+                       "answer_start; count that in characters of the context, from 0",
+                       s->lost.first);
+    d->verdicts = th_arena_alloc(&d->data.stream.arena, (size_t)kept * sizeof *d->verdicts);
+    return d->verdicts ? TH_OK : th_out_of_memory(error);
+}
+
+static void warn_of(const th_dataset *d, struct tally tally, const char *trouble)
+{
+    if (tally.count)
+        d->data.host->log(TH_WARNING, "%s: %d question(s) %s; the first is %s",
+                          d->data.request.params->key, tally.count, trouble, tally.first);
+}
+
+static void log_survey(const th_dataset *d, const struct survey *s)
+{
+    const th_data_request *request = &d->data.request;
+    if (!request->predicting)
+        d->data.host->log(TH_INFO, "%s: %s questions in %s windows; %d unanswerable, %d skipped",
+                          request->params->key, th_count_text(d->corpus.question_count).text,
+                          th_count_text(d->window_count).text, s->unanswerable,
+                          request->training ? s->lost.count : 0);
+    warn_of(d, s->cut, "are cut at max_query_length");
+    warn_of(d, s->moved, "have their answer near its answer_start, not at it");
+    warn_of(d, s->lost,
+            request->training
+                ? "are skipped, as their answer is not near its answer_start"
+                : "are scored but have no loss, as their answer is not near its answer_start");
+}
+
+static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
+                      th_error *error)
+{
+    static const th_field offered[SPAN_FIELDS] = {
+        PAIR_OFFER,
+        {"labels", TH_ROLE_IDS, {.rank = 1, .dims = {2}}},
+        {"label_weights", TH_ROLE_WEIGHTS, {.rank = 1, .dims = {2}}}};
+    static const th_data_metric metrics[METRICS] = {{"exact_match"}, {"f1"}};
+    struct language *data = &d->data;
+    th_arena *arena = &data->stream.arena;
+    struct survey survey = {0};
+    TH_TRY(th_match_fields(data->request.params, fields, field_count, offered, SPAN_FIELDS,
+                           d->numbers, error));
+    data->length = th_elements(fields[d->numbers[PAIR_IDS]].shape);
+    data->vocabulary = fields[d->numbers[PAIR_IDS]].limit;
+    TH_TRY(files_find(&data->request, LINES_PATTERN, arena, &data->files, error));
+    TH_TRY(corpus_read(&data->files, !data->request.predicting, arena, &d->corpus, error));
+    TH_TRY(choose_negatives(d, error));
+    TH_TRY(choose_contexts(d, error));
+    TH_TRY(choose_questions(d, &survey, error));
+    log_survey(d, &survey);
+    *info = (th_data_info){d->window_count, survey.fingerprint, METRICS, metrics};
+    return TH_OK;
+}
+
+/* The answer's first and last positions, or 0 unless the window has all of it. */
+static void label(const th_dataset *d, const struct window *window, int32_t *labels)
+{
+    const struct question *q = &d->corpus.questions[window->question];
+    const int32_t *offsets = d->offsets.items + 2 * window->first;
+    int64_t last = window->count - 1, from = 0, to = last;
+    labels[0] = labels[1] = 0;
+    if (q->end == 0 || last < 0 || offsets[0] > q->start || offsets[2 * last + 1] < q->end)
+        return;
+    while (from < last && offsets[2 * (from + 1)] <= q->start)
+        from++;
+    while (to > 0 && offsets[2 * (to - 1) + 1] >= q->end)
+        to--;
+    /* They cross if the answer is one character of several tokens. */
+    labels[0] = (int32_t)(context_position(d, window) + th_min(from, to));
+    labels[1] = (int32_t)(context_position(d, window) + th_max(from, to));
+}
+
+static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
+                             void *const *buffers, th_error *error)
+{
+    (void)epoch, (void)error;
+    const struct window *window = &d->windows[index];
+    const struct question *q = &d->corpus.questions[window->question];
+    struct pair pair = {{d->ids.items + q->asked.first, d->ids.items + window->first},
+                        {q->asked.count, window->count}};
+    pair_write(&d->data.request.tokenizer->info.frame, pair, d->data.length, d->numbers, buffers);
+    label(d, window, buffers[d->numbers[SPAN_LABELS]]);
+    float *weights = buffers[d->numbers[SPAN_WEIGHTS]];
+    weights[0] = weights[1] = q->lost ? 0 : 1;
+    return TH_OK;
+}
+
+static int64_t row_length(const th_dataset *d, int64_t index)
+{
+    return context_position(d, &d->windows[index]) + d->windows[index].count + 1;
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const th_data_table table = {
+        {TH_PLUGIN_HEADER(th_data_table, TH_PLUGIN_DATA), .name = "SquadDataProcessor",
+         .summary = "Questions whose answers are spans of a context, as in SQuAD.", .keys = keys},
+        .create = create,
+        .destroy = destroy,
+        .load = load,
+        .read = read_sample,
+        .length = row_length,
+        .observe = answers_observe,
+        .score = answers_score,
+        .predict = answers_predict,
+    };
+    return &table.plugin;
+}
