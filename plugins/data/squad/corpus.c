@@ -41,8 +41,8 @@ static th_status need(const struct parser *p, const char *place, json_t *object,
     const json_t *value = json_object_get(object, key);
     if (value && json_typeof(value) == type)
         return TH_OK;
-    return th_fail(p->error, TH_BAD_INPUT, "%s: needs \"%s\", as a %s; its keys are: %s", place, key,
-                   type == JSON_STRING ? "string" : "list", row_keys(object).text);
+    return th_fail(p->error, TH_BAD_INPUT, "%s: needs \"%s\", as a %s; its keys are: %s", place,
+                   key, type == JSON_STRING ? "string" : "list", row_keys(object).text);
 }
 
 static th_status add_context(const struct parser *p, struct text text, int *number)
@@ -140,8 +140,8 @@ static th_status add_question(const struct parser *p, json_t *paragraph, json_t 
     TH_TRY(name_question(p, &q, json_object_get(entry, "id")));
     TH_TRY(need(p, q.place, entry, "question", JSON_STRING));
     TH_TRY(need(p, q.place, paragraph, "context", JSON_STRING));
-    TH_TRY(keep(p, without_leading_space(text_of(json_object_get(entry, "question"))),
-                &q.asked.text));
+    TH_TRY(
+        keep(p, without_leading_space(text_of(json_object_get(entry, "question"))), &q.asked.text));
     TH_TRY(add_context(p, text_of(json_object_get(paragraph, "context")), &q.context));
     TH_TRY(add_golds(p, &q, entry));
     if (!(c->questions = th_arena_grow(p->arena, c->questions, c->question_count, sizeof q)))

@@ -1,4 +1,5 @@
-/* Questions for bert/qa. A sample is a question and one window on its context, as in transformers. */
+/* Questions for bert/qa. A sample is a question and one window on its context, as in transformers.
+ */
 #include "squad.h"
 
 #include "../common/cache.h"
@@ -19,7 +20,8 @@ static const th_key keys[] = {
      .help = "Shares of a fixed random order of the contexts, such as 0.0-0.9."},
     {TOKENIZER_KEY},
     {"doc_stride", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_INHERITED,
-     .help = "The tokens that neighbouring windows share. If unset, 128, or half of a short window."},
+     .help =
+         "The tokens that neighbouring windows share. If unset, 128, or half of a short window."},
     {"max_query_length", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED,
      .help = "Questions are cut to this many tokens. If unset, 64, or half of a short sample."},
     {"max_answer_length", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED, "30",
@@ -196,11 +198,10 @@ static void warn_of(const th_dataset *d, struct tally tally, const char *trouble
 static void log_survey(const th_dataset *d, const struct survey *s)
 {
     const th_data_request *request = &d->data.request;
-    if (!request->predicting)
-        d->data.host->log(TH_INFO, "%s: %s questions in %s windows; %d unanswerable, %d skipped",
-                          request->params->key, th_count_text(d->corpus.question_count).text,
-                          th_count_text(d->window_count).text, s->unanswerable,
-                          request->training ? s->lost.count : 0);
+    d->data.host->log(TH_INFO, "%s: %s questions in %s windows; %d without an answer, %d skipped",
+                      request->params->key, th_count_text(d->corpus.question_count).text,
+                      th_count_text(d->window_count).text, s->unanswerable,
+                      request->training ? s->lost.count : 0);
     warn_of(d, s->cut, "are cut at max_query_length");
     warn_of(d, s->moved, "have their answer near its answer_start, not at it");
     warn_of(d, s->lost,
@@ -218,14 +219,14 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
         {"label_weights", TH_ROLE_WEIGHTS, {.rank = 1, .dims = {2}}}};
     static const th_data_metric metrics[METRICS] = {{"exact_match"}, {"f1"}};
     struct language *data = &d->data;
-    th_arena *arena = &data->stream.arena;
     struct survey survey = {0};
     TH_TRY(th_match_fields(data->request.params, fields, field_count, offered, SPAN_FIELDS,
                            d->numbers, error));
     data->length = th_elements(fields[d->numbers[PAIR_IDS]].shape);
     data->vocabulary = fields[d->numbers[PAIR_IDS]].limit;
-    TH_TRY(files_find(&data->request, LINES_PATTERN, arena, &data->files, error));
-    TH_TRY(corpus_read(&data->files, !data->request.predicting, arena, &d->corpus, error));
+    TH_TRY(language_find_files(data, LINES_PATTERN, error));
+    TH_TRY(corpus_read(&data->files, !data->request.predicting, &data->stream.arena, &d->corpus,
+                       error));
     TH_TRY(choose_negatives(d, error));
     TH_TRY(choose_contexts(d, error));
     TH_TRY(choose_questions(d, &survey, error));

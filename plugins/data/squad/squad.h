@@ -1,4 +1,5 @@
-/* SquadDataProcessor's dataset: squad.c makes its windows, and answers.c reads the model's logits. */
+/* SquadDataProcessor's dataset: squad.c makes its windows, and answers.c reads the model's logits.
+ */
 #ifndef PLUGINS_DATA_SQUAD_SQUAD_H
 #define PLUGINS_DATA_SQUAD_SQUAD_H
 
