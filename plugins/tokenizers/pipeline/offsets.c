@@ -25,9 +25,10 @@ static struct origin trimmed(const struct locator *locator, struct span token, s
     return (struct origin){(int32_t)first, trailing ? origin.end : (int32_t)th_max(first, end)};
 }
 
-static bool add_offsets(struct locator *locator, struct span token, struct piece place)
+static bool add_offsets(struct locator *locator, struct span token, const struct origin *origins,
+                        int64_t bytes)
 {
-    struct origin origin = {place.origins->first, place.origins[place.span.bytes - 1].end};
+    struct origin origin = {origins->first, origins[bytes - 1].end};
     th_ids *offsets = locator->offsets;
     if (!th_ids_reserve(offsets, 2))
         return false;
@@ -41,7 +42,7 @@ static bool add_offsets(struct locator *locator, struct span token, struct piece
 
 bool locate_added(struct locator *locator, struct piece match)
 {
-    return add_offsets(locator, match.span, match);
+    return add_offsets(locator, match.span, match.origins, match.span.bytes);
 }
 
 /* The word as the model sees it. */
@@ -70,7 +71,7 @@ bool locate_word(struct locator *locator, struct piece word, const int32_t *ids,
             at += count == 1 ? word.span.bytes
                              : token.bytes - (i ? stages->wordpiece.prefix.bytes : 0);
         at = th_max(start + 1, th_min(at, word.span.bytes));
-        if (!add_offsets(locator, token, piece_part(word, start, at)))
+        if (!add_offsets(locator, token, word.origins + start, at - start))
             return false;
     }
     return true;
