@@ -235,14 +235,16 @@ th_status corpus_read(const struct data_files *files, bool labelled, th_arena *a
                       struct corpus *corpus, th_error *error)
 {
     json_t *known = json_object();
-    th_status status = known ? TH_OK : th_out_of_memory(error);
+    if (!known)
+        return th_out_of_memory(error);
+    th_status status = TH_OK;
     for (int i = 0; status == TH_OK && i < files->count; i++) {
         struct parser p = {arena, corpus, labelled, known, files->items[i].path, 0, error};
         struct reader *reader;
         char *data = NULL;
         int64_t bytes = 0;
         if ((status = reader_open(p.path, &reader, error)) == TH_OK &&
-            (status = read_all(reader, &data, &bytes, error)) == TH_OK)
+            (status = read_all(reader, &data, &bytes, error)) == TH_OK && data)
             status = add_file(&p, (struct text){data, bytes});
         reader_close(reader);
         free(data);
