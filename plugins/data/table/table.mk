@@ -1,1 +1,18 @@
-# TableDataProcessor.
+plugin_LTLIBRARIES += plugins/data-table.la
+plugins_data_table_la_SOURCES = \
+	plugins/data/table/columns.c \
+	plugins/data/table/columns.h \
+	plugins/data/table/content.c \
+	plugins/data/table/content.h \
+	plugins/data/table/delimited.c \
+	plugins/data/table/delimited.h \
+	plugins/data/table/figure.c \
+	plugins/data/table/processor.c \
+	plugins/data/table/results.c \
+	plugins/data/table/results.h \
+	plugins/data/table/table.c \
+	plugins/data/table/table.h \
+	plugins/data/table/targets.c \
+	plugins/data/table/targets.h
+plugins_data_table_la_LIBADD = plugins/libtext.la $(SDK) $(UTF8PROC_LIBS)
+plugins_data_table_la_LDFLAGS = $(PLUGIN_FLAGS)

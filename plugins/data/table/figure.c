@@ -1,0 +1,147 @@
+/* The confusion matrix, as SVG. With many classes its cells are too narrow for counts, so each row
+ * names its commonest mistake. */
+#include "results.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { WIDTH = 800, NAME_WIDTH = 200, FIGURE_WIDTH = 58, NAME_LETTERS = 28, FEW_CLASSES = 12 };
+
+struct figure {
+    FILE *svg;
+    const struct results *results;
+    bool grid, counts;
+    double top, row, cell, right; /* of the grid */
+    int64_t *taken_for;           /* one row of the matrix */
+};
+
+static void write_name(FILE *svg, const char *name, int letters)
+{
+    for (; *name && (letters -= (*name & 0xC0) != 0x80) >= 0; name++)
+        fprintf(svg, strchr("<>&'\"", *name) ? "&#%d;" : "%c", *name);
+    fputs(*name ? "…" : "", svg);
+}
+
+static void open_text(const struct figure *f, double x, double y, const char *anchor)
+{
+    fprintf(f->svg, "<text x='%.1f' y='%.1f' text-anchor='%s' style='font-size:%dpx'>", x, y + 4,
+            anchor, f->grid && !f->counts ? 10 : 12);
+}
+
+static void draw_heads(const struct figure *f)
+{
+    static const char *const heads[] = {"precision", "recall", "support"};
+    const th_labels *labels = f->results->labels;
+    for (int i = 0; i < TH_COUNT(heads); i++) {
+        open_text(f, f->right + (i + 1) * FIGURE_WIDTH, f->top - 12, "end");
+        fprintf(f->svg, "%s</text>", heads[i]);
+    }
+    if (!f->grid)
+        return;
+    open_text(f, NAME_WIDTH - 8, f->top - 12, "end");
+    fputs("true ↓   predicted →</text>", f->svg);
+    if (!f->counts) {
+        open_text(f, f->right + 3 * FIGURE_WIDTH + 10, f->top - 12, "start");
+        fputs("most often taken for</text>", f->svg);
+    }
+    for (int i = 0; f->counts && i < labels->count; i++) {
+        fprintf(f->svg, "<text transform='translate(%.1f %.1f) rotate(-50)'>",
+                NAME_WIDTH + (i + 0.5) * f->cell, f->top - 6);
+        write_name(f->svg, labels->names[i], NAME_LETTERS);
+        fputs("</text>", f->svg);
+    }
+}
+
+/* A cell's shade is its share of the row. */
+static void draw_cells(const struct figure *f, int truth, int64_t support, double y)
+{
+    const struct results *r = f->results;
+    int worst = -1;
+    memset(f->taken_for, 0, (size_t)r->labels->count * sizeof *f->taken_for);
+    for (const struct outcome *o = r->outcomes; o < r->outcomes + r->count; o++)
+        if (o->observed && (int)o->targets[0] == truth)
+            f->taken_for[likeliest(o->logits, r->labels->count)]++;
+    for (int i = 0; i < r->labels->count; i++) {
+        long long count = f->taken_for[i];
+        if (count == 0)
+            continue;
+        worst = i != truth && (worst < 0 || count > f->taken_for[worst]) ? i : worst;
+        fprintf(f->svg,
+                "<rect x='%.2f' y='%.1f' width='%.2f' height='%.1f' fill='%s' opacity='%.2f'>"
+                "<title>%lld taken for ",
+                NAME_WIDTH + i * f->cell, y - f->row / 2, f->cell, f->row,
+                i == truth ? "#4c8dd6" : "#e08a3c", 0.15 + 0.65 * sqrt((double)count / (double)support),
+                count);
+        write_name(f->svg, r->labels->names[i], 4 * NAME_LETTERS);
+        fputs("</title></rect>", f->svg);
+        if (f->counts) {
+            open_text(f, NAME_WIDTH + (i + 0.5) * f->cell, y, "middle");
+            fprintf(f->svg, "%lld</text>", count);
+        }
+    }
+    if (!f->counts && worst >= 0) {
+        open_text(f, f->right + 3 * FIGURE_WIDTH + 10, y, "start");
+        write_name(f->svg, r->labels->names[worst], NAME_LETTERS - 6);
+        fprintf(f->svg, " (%lld)</text>", (long long)f->taken_for[worst]);
+    }
+}
+
+static void draw_row(const struct figure *f, int label, const struct tally *t)
+{
+    double y = f->top + (label + 0.5) * f->row;
+    if (label % 2 == 0)
+        fprintf(f->svg, "<rect y='%.1f' width='%d' height='%.1f' fill='#888' opacity='.08'/>",
+                y - f->row / 2, WIDTH, f->row);
+    open_text(f, NAME_WIDTH - 8, y, "end");
+    write_name(f->svg, f->results->labels->names[label], NAME_LETTERS);
+    fputs("</text>", f->svg);
+    if (f->grid)
+        draw_cells(f, label, t->support, y);
+    const double figures[] = {t->precision, t->recall, (double)t->support};
+    for (int i = 0; i < TH_COUNT(figures); i++) {
+        open_text(f, f->right + (i + 1) * FIGURE_WIDTH, y, "end");
+        fprintf(f->svg, "%.*f</text>", i < 2 ? 3 : 0, figures[i]);
+    }
+    fputc('\n', f->svg);
+}
+
+static void draw(struct figure *f, const struct tally *tallies)
+{
+    const th_labels *labels = f->results->labels;
+    int64_t longest = 0;
+    for (int i = 0; i < labels->count; i++)
+        longest = th_max(longest, th_min(NAME_LETTERS, (int64_t)strlen(labels->names[i])));
+    f->counts = f->grid && labels->count <= FEW_CLASSES;
+    f->top = 26 + (f->counts ? 5.5 * (double)longest : 0);
+    f->row = f->counts ? 30 : f->grid ? 13 : 20;
+    f->cell = f->grid ? fmin(70, (f->counts ? 420.0 : 260.0) / labels->count) : 0;
+    f->right = NAME_WIDTH + f->cell * labels->count;
+    fprintf(f->svg, "<svg viewBox='0 0 %d %.0f' role='img'>", WIDTH,
+            f->top + f->row * labels->count + 2);
+    draw_heads(f);
+    for (int i = 0; i < labels->count; i++)
+        draw_row(f, i, &tallies[i]);
+    fprintf(f->svg,
+            "<rect x='%d' y='%.1f' width='%.1f' height='%.1f' fill='none' stroke='#8886'/></svg>",
+            NAME_WIDTH, f->top, f->right - NAME_WIDTH, f->row * labels->count);
+}
+
+th_status figure_attach(const th_host *host, const struct results *results,
+                        const struct tally *tallies, th_error *error)
+{
+    char *text = NULL;
+    size_t bytes;
+    struct figure f = {open_memstream(&text, &bytes), results,
+                       labels_are(results->labels, TH_SINGLE_LABEL),
+                       .taken_for = calloc((size_t)results->labels->count, sizeof(int64_t))};
+    bool drawn = f.svg && f.taken_for;
+    if (drawn)
+        draw(&f, tallies);
+    if (f.svg && fclose(f.svg) != 0)
+        drawn = false;
+    th_status status = drawn ? host->attach(f.grid ? "Confusion matrix" : "Labels", text, error)
+                             : th_out_of_memory(error);
+    free(f.taken_for);
+    free(text);
+    return status;
+}

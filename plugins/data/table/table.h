@@ -1,0 +1,30 @@
+/* The rows of data_dir's files, whatever their form. */
+#ifndef PLUGINS_DATA_TABLE_TABLE_H
+#define PLUGINS_DATA_TABLE_TABLE_H
+
+#include "columns.h"
+
+#include <trainhost/data.h>
+
+struct row {
+    const char *path;
+    int line;
+    const char *texts[2];
+    struct names labels; /* one for each label column, or a list's items */
+};
+
+struct table {
+    struct row *rows;
+    int count;
+    struct columns columns;
+    bool lists; /* a row's labels are a list of any length */
+};
+
+/* There is at least one row. A file that is not there is TH_NOT_FOUND. */
+th_status table_read(const th_host *host, const th_data_request *request, th_arena *arena,
+                     struct table *table, th_error *error);
+
+/* Adds "FILE:LINE: MESSAGE" to the error. */
+th_status row_fail(th_error *error, const struct row *row, const char *format, ...) TH_PRINTF(3, 4);
+
+#endif

@@ -1,0 +1,39 @@
+/* What a table's labels mean, and the numbers that the model gets for them. */
+#ifndef PLUGINS_DATA_TABLE_TARGETS_H
+#define PLUGINS_DATA_TABLE_TARGETS_H
+
+#include "table.h"
+
+#include <string.h>
+#include <trainhost/labels.h>
+
+/* What the user's `model` section says: null and 0 where it is silent. */
+struct problem {
+    const char *type;
+    int64_t count;
+};
+
+static inline bool labels_are(const th_labels *labels, const char *problem_type)
+{
+    return strcmp(labels->problem_type, problem_type) == 0;
+}
+
+/* A row's targets are its class, or else a number for each label. */
+static inline int64_t targets_width(const th_labels *labels)
+{
+    return labels_are(labels, TH_SINGLE_LABEL) ? 1 : labels->count;
+}
+
+/* Replaces the labels with the table's, unless they cover those. */
+th_status labels_choose(th_arena *arena, const struct table *table, struct problem asked,
+                        th_labels *labels, th_error *error);
+/* Names them 0, 1, 2... */
+th_status labels_number(th_arena *arena, th_labels *labels, th_error *error);
+/* The label with this name, or else the one that this integer stands for; or -1. */
+int labels_find(const th_labels *labels, const char *text);
+
+/* Gives the targets of all the rows. */
+th_status targets_encode(th_arena *arena, const struct table *table, const th_labels *labels,
+                         float **targets, th_error *error);
+
+#endif
