@@ -2,6 +2,7 @@
 #include "targets.h"
 
 #include <float.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -82,7 +83,8 @@ static th_status survey(const struct table *table, struct survey *s, th_error *e
 
 static th_status refuse(const struct survey *s, int kind, const char *cause, th_error *error)
 {
-    return row_fail(error, s->kinds[kind].row, "the label \"%.80s\" %s", s->kinds[kind].text, cause);
+    return row_fail(error, s->kinds[kind].row, "the label \"%.80s\" %s", s->kinds[kind].text,
+                    cause);
 }
 
 static th_status check_commas(const struct survey *s, th_error *error)
