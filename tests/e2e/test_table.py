@@ -101,8 +101,10 @@ def test_every_form_of_a_table_gives_its_texts_and_sorted_labels(tmp_path, form)
 
 
 def test_encoding_names_another_code_page(tmp_path):
-    job = job_on(tmp_path, "text,label\nда,1\nнет,0\n".encode("cp1251"), encoding="cp1251")
-    assert texts(job.run()) == ["да", "нет"]
+    job = job_on(
+        tmp_path, written([HEADER, ("щи", 1), ("лёд", 0)]).encode("cp1251"), encoding="cp1251"
+    )
+    assert texts(job.run()) == ["щи", "лёд"]
 
 
 @pytest.mark.parametrize(
