@@ -33,8 +33,8 @@ const th_key run_keys[] = {
      .help = "Steps between evaluations, or a share of the run. There is always one at the end.",
      .maximum = MAX_STEPS},
     {"best_metric", TH_STRING,
-     .help = "Keep checkpoint_best.mdl by this metric of the evaluation: the lowest loss or "
-             "perplexity, or the highest of any other."},
+     .help = "Keep checkpoint_best.mdl by this metric of the evaluation: the lowest loss, "
+             "perplexity, mse or mae, or the highest of any other."},
     {"early_stopping_patience", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "Stop after this many evaluations in a row with no better best_metric, or else loss."},
     {"log_steps", TH_INTEGER, TH_KEY_POSITIVE, "1",
