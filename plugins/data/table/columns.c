@@ -5,8 +5,12 @@
 
 static const char *usual_labels[] = {"gold_label", "label", "labels", "Quality"};
 static const char *usual_texts[][2] = {
-    {"sentence1", "sentence2"}, {"#1 String", "#2 String"}, {"premise", "hypothesis"},
-    {"question", "sentence"},   {"question1", "question2"}, {"text"},
+    {"sentence1", "sentence2"},
+    {"#1 String", "#2 String"},
+    {"premise", "hypothesis"},
+    {"question", "sentence"},
+    {"question1", "question2"},
+    {"text"},
     {"sentence"},
 };
 

@@ -171,10 +171,10 @@ const char *names_text(th_arena *arena, struct names names)
 {
     const char *text = "";
     for (int i = 0; i < th_min(names.count, NAMES_SHOWN); i++) {
-        int64_t shown = th_utf8_length(names.items[i],
-                                       th_min(60, (int64_t)strcspn(names.items[i], "\n")));
-        text = th_arena_printf(arena, "%s%s\"%.*s\"", text, i ? ", " : "", (int)shown,
-                               names.items[i]);
+        int64_t shown =
+            th_utf8_length(names.items[i], th_min(60, (int64_t)strcspn(names.items[i], "\n")));
+        text =
+            th_arena_printf(arena, "%s%s\"%.*s\"", text, i ? ", " : "", (int)shown, names.items[i]);
     }
     return names.count > NAMES_SHOWN
                ? th_arena_printf(arena, "%s and %d more", text, names.count - NAMES_SHOWN)

@@ -94,10 +94,10 @@ static struct header read_header(th_arena *arena, struct scanner *s, struct name
 /* More of the expected names; then the look of a table; then the earlier; then the wider. */
 static bool likelier(const struct header *a, const struct header *b)
 {
-    return a->known != b->known             ? a->known > b->known
+    return a->known != b->known              ? a->known > b->known
            : a->even != b->even && !a->known ? a->even
-           : a->line != b->line             ? a->line < b->line
-                                            : a->names.count > b->names.count;
+           : a->line != b->line              ? a->line < b->line
+                                             : a->names.count > b->names.count;
 }
 
 struct header find_header(th_arena *arena, const char *text, char delimiter, struct names expected)

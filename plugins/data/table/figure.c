@@ -70,8 +70,8 @@ static void draw_cells(const struct figure *f, int truth, int64_t support, doubl
                 "<rect x='%.2f' y='%.1f' width='%.2f' height='%.1f' fill='%s' opacity='%.2f'>"
                 "<title>%lld taken for ",
                 NAME_WIDTH + i * f->cell, y - f->row / 2, f->cell, f->row,
-                i == truth ? "#4c8dd6" : "#e08a3c", 0.15 + 0.65 * sqrt((double)count / (double)support),
-                count);
+                i == truth ? "#4c8dd6" : "#e08a3c",
+                0.15 + 0.65 * sqrt((double)count / (double)support), count);
         write_name(f->svg, r->labels->names[i], 4 * NAME_LETTERS);
         fputs("</title></rect>", f->svg);
         if (f->counts) {

@@ -135,7 +135,8 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 /* A model that came without labels predicts their numbers. */
 static th_status match_model(th_dataset *d, const th_field *fields, int count, th_error *error)
 {
-    th_field offered[FIELDS] = {PAIR_OFFER, {"labels"}, {"label_weights", TH_ROLE_WEIGHTS, {1, {1}}}};
+    th_field offered[FIELDS] = {
+        PAIR_OFFER, {"labels"}, {"label_weights", TH_ROLE_WEIGHTS, {1, {1}}}};
     for (int i = 0; i < count; i++)
         if (strcmp(fields[i].name, "labels") == 0)
             offered[LABELS].role = fields[i].role;
@@ -143,8 +144,8 @@ static th_status match_model(th_dataset *d, const th_field *fields, int count, t
     const th_field *field = &fields[d->numbers[LABELS]];
     bool single = field->role == TH_ROLE_IDS;
     int outputs = (int)(single ? field->limit : th_elements(field->shape));
-    const char *type = single            ? TH_SINGLE_LABEL
-                       : d->asked.type   ? d->asked.type
+    const char *type = single          ? TH_SINGLE_LABEL
+                       : d->asked.type ? d->asked.type
                        : d->labels.count && !labels_are(&d->labels, TH_SINGLE_LABEL)
                            ? d->labels.problem_type
                        : outputs == 1 ? TH_REGRESSION
@@ -225,8 +226,8 @@ static th_status make_samples(th_dataset *d, int64_t vocabulary, th_data_info *i
         if (!targets)
             continue;
         d->results.outcomes[i].targets = targets + row * width;
-        info->fingerprint = XXH3_64bits_withSeed(targets + row * width,
-                                                 (size_t)width * sizeof *targets, info->fingerprint);
+        info->fingerprint = XXH3_64bits_withSeed(
+            targets + row * width, (size_t)width * sizeof *targets, info->fingerprint);
     }
     d->host->log(TH_INFO, "%s: %s rows for %s; %lld truncated to %lld tokens, %lld without text",
                  d->request.params->key, th_count_text(count).text, d->labels.problem_type,
@@ -271,15 +272,16 @@ static th_status weigh_classes(th_dataset *d, const th_config *given, const int6
     if (!balanced && given->type != TH_MAP &&
         (given->type != TH_LIST || th_config_length(given) != count))
         return th_config_fail(error, given, NULL,
-                              "give balanced, a map by label, or a list of %d weights for %s", count,
-                              names);
+                              "give balanced, a map by label, or a list of %d weights for %s",
+                              count, names);
     if (!rows || !(d->class_weights = th_arena_alloc(&d->arena, (size_t)count * sizeof(float))))
         return th_out_of_memory(error);
     for (int i = 0; i < count; i++)
         present += rows[i] > 0;
     for (int i = 0; i < count; i++)
-        d->class_weights[i] =
-            balanced && rows[i] ? (float)((double)d->results.count / (double)(present * rows[i])) : 1;
+        d->class_weights[i] = balanced && rows[i]
+                                  ? (float)((double)d->results.count / (double)(present * rows[i]))
+                                  : 1;
     for (const th_config *item = given->first; item; item = item->next) {
         int at = given->type == TH_MAP ? labels_find(&d->labels, item->key) : position++;
         if (at < 0)
@@ -299,7 +301,8 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
         TH_TRY(table_read(d->host, &d->request, &d->arena, &d->table, error));
     TH_TRY(match_model(d, fields, field_count, error));
     if (weights && !labels_are(&d->labels, TH_SINGLE_LABEL))
-        return th_config_fail(error, weights, NULL, "is for single labels, not for %s; leave it out",
+        return th_config_fail(error, weights, NULL,
+                              "is for single labels, not for %s; leave it out",
                               d->labels.problem_type);
     if (d->length < pair_overhead(&d->request.tokenizer->info.frame, is_pair(d)) + 1 + is_pair(d))
         return th_config_fail(error, params, "max_sequence_length",
@@ -323,7 +326,8 @@ static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
     const struct sample *s = &d->samples[index];
     const int32_t *ids = d->ids.items + s->start;
     const float *targets = d->results.outcomes[index].targets;
-    struct pair pair = {{ids, is_pair(d) ? ids + s->counts[0] : NULL}, {s->counts[0], s->counts[1]}};
+    struct pair pair = {{ids, is_pair(d) ? ids + s->counts[0] : NULL},
+                        {s->counts[0], s->counts[1]}};
     pair_write(&d->request.tokenizer->info.frame, pair, d->length, d->numbers, buffers);
     void *labels = buffers[d->numbers[LABELS]];
     float *weight = buffers[d->numbers[WEIGHTS]];

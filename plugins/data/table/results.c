@@ -13,7 +13,8 @@ th_status results_name_metrics(th_arena *arena, const th_labels *labels, th_data
     info->metric_count = TH_COUNT(errors);
     if (labels_are(labels, TH_REGRESSION))
         return TH_OK;
-    th_data_metric *metrics = th_arena_alloc(arena, (2 + 2 * (size_t)labels->count) * sizeof *metrics),
+    th_data_metric *metrics =
+                       th_arena_alloc(arena, (2 + 2 * (size_t)labels->count) * sizeof *metrics),
                    *next = metrics;
     if (!metrics)
         return th_out_of_memory(error);
@@ -134,19 +135,21 @@ static json_t *prediction(const th_labels *labels, bool integers, const float *l
         total += exp((double)logits[i] - logits[best]);
     for (int i = 0; i < labels->count; i++) {
         const char *name = labels->names[i];
-        double logit = logits[i], share = single ? exp(logit - logits[best]) / total
-                                                 : 1 / (1 + exp(-logit));
+        double logit = logits[i],
+               share = single ? exp(logit - logits[best]) / total : 1 / (1 + exp(-logit));
         if (values || (single ? i == best : logit > 0))
-            failed |= json_array_append_new(chosen, values     ? json_real(logit)
-                                                    : integers ? json_integer(strtoll(name, NULL, 10))
-                                                               : json_string(name));
+            failed |=
+                json_array_append_new(chosen, values     ? json_real(logit)
+                                              : integers ? json_integer(strtoll(name, NULL, 10))
+                                                         : json_string(name));
         if (!values)
             failed |= json_object_set_new(probabilities, name, json_real(share));
     }
     bool one = single || (values && labels->count == 1);
-    json_t *line = failed ? NULL
-                          : json_pack("{s:O, s:O*}", "label", one ? json_array_get(chosen, 0) : chosen,
-                                      "probabilities", probabilities);
+    json_t *line = failed
+                       ? NULL
+                       : json_pack("{s:O, s:O*}", "label", one ? json_array_get(chosen, 0) : chosen,
+                                   "probabilities", probabilities);
     json_decref(chosen);
     json_decref(probabilities);
     return line;

@@ -106,7 +106,8 @@ static th_status read_record(struct reading *r, struct header *h, th_error *erro
         row.texts[i] = trimmed(r->arena, text, strlen(text));
     }
     for (int i = 0; i < r->columns.labels.count; i++)
-        add_label(r, &row, fields.items[names_find(r->arena, h->names, r->columns.labels.items[i])]);
+        add_label(r, &row,
+                  fields.items[names_find(r->arena, h->names, r->columns.labels.items[i])]);
     return add_row(r, row, error);
 }
 
@@ -143,7 +144,8 @@ static th_status read_delimited(struct reading *r, const char *text, th_error *e
     if (th_config_is(params, "delimiter", "none"))
         return read_plain_lines(r, text, error);
     char delimiter = (char)(!named ? '\0' : strcmp(named, "tab") == 0 ? '\t' : *named);
-    struct header h = find_header(r->arena, text, delimiter, columns_expected(r->arena, &r->wishes));
+    struct header h =
+        find_header(r->arena, text, delimiter, columns_expected(r->arena, &r->wishes));
     if (h.names.count == 0)
         return TH_OK;
     if (!named && is_plain_lines(r, &h)) {
@@ -179,8 +181,9 @@ static th_status scalar_text(struct reading *r, const json_t *value, const char 
     if (json_is_array(value) || json_is_object(value))
         return row_fail(error, &r->place, "\"%s\" holds a list or an object; give it plain values",
                         key);
-    *text = json_is_string(value)    ? json_string_value(value)
-            : json_is_number(value)  ? th_arena_printf(&r->scratch, "%.15g", json_number_value(value))
+    *text = json_is_string(value) ? json_string_value(value)
+            : json_is_number(value)
+                ? th_arena_printf(&r->scratch, "%.15g", json_number_value(value))
             : json_is_boolean(value) ? (json_is_true(value) ? "true" : "false")
                                      : "";
     if (json_is_string(value) && strlen(*text) < json_string_length(value))
@@ -275,16 +278,16 @@ static th_status read_file(struct reading *r, const char *path, th_error *error)
 static th_status keep_columns(const struct reading *r, th_error *error)
 {
     struct names texts = r->table->columns.texts;
-    const char *text = th_arena_printf(r->arena, "%s\n%s", texts.items[0],
-                                       texts.count == 2 ? texts.items[1] : "");
+    const char *text =
+        th_arena_printf(r->arena, "%s\n%s", texts.items[0], texts.count == 2 ? texts.items[1] : "");
     return r->host->keep_asset(COLUMNS_ASSET, text, strlen(text), error);
 }
 
 th_status table_read(const th_host *host, const th_data_request *request, th_arena *arena,
                      struct table *table, th_error *error)
 {
-    struct reading r = {host, request, {request->params, .labelled = !request->predicting}, table,
-                        arena};
+    struct reading r = {
+        host, request, {request->params, .labelled = !request->predicting}, table, arena};
     struct data_files files;
     size_t bytes;
     const char *trained = request->training ? NULL : host->asset(COLUMNS_ASSET, &bytes);
