@@ -42,6 +42,8 @@ struct checkpoint {
     struct checkpoint_facts facts;
     const char *missing; /* a tensor that the checksums list and the file lacks, or null */
 
+    const char *unwanted; /* tensors whose names start so count as neither there nor missing */
+
     /* For a published model. */
     const th_format_table *format;
     const char *folder;

@@ -73,9 +73,16 @@ struct place {
     const th_stored_tensor *tensor; /* null if neither file has it */
 };
 
+static bool is_unwanted(const struct checkpoint *checkpoint, const char *name)
+{
+    return checkpoint->unwanted && after_prefix(name, checkpoint->unwanted);
+}
+
 static struct place find_tensor(const struct checkpoint *checkpoint, const char *name)
 {
     struct place place = {&checkpoint->file};
+    if (is_unwanted(checkpoint, name))
+        return place;
     if (checkpoint->file.tensors)
         place.tensor = th_safetensors_find(place.file, name);
     if (place.tensor || !checkpoint->frozen.tensors)
@@ -112,7 +119,8 @@ static void compare(const struct checkpoint *checkpoint, const th_job *job, unsi
     for (int i = 0; i < job->state_count; i++) {
         const th_state *state = job->states[i];
         const th_stored_tensor *tensor = find_tensor(checkpoint, state->name).tensor;
-        if (!is_picked(state->name, states) || (adds_adapters && th_is_adapter(state)))
+        if (!is_picked(state->name, states) || (adds_adapters && th_is_adapter(state)) ||
+            is_unwanted(checkpoint, state->name))
             continue;
         if (!tensor && has_room(found))
             th_fail(&found->lines, TH_BAD_INPUT, "  it lacks %s", state->name);
@@ -154,7 +162,7 @@ th_status checkpoint_read_weight(const struct checkpoint *checkpoint, const th_s
 {
     int64_t count = th_elements(state->shape), filled = 0;
     struct place from = find_tensor(checkpoint, state->name);
-    if (checkpoint->import) {
+    if (checkpoint->import && !is_unwanted(checkpoint, state->name)) {
         TH_TRY(checkpoint->format->read(checkpoint->import, state, values, &filled, error));
     } else if (from.tensor) {
         TH_TRY(
@@ -178,7 +186,7 @@ static th_status restore_whole(const struct restorer *r, const th_state *state, 
                                th_error *error)
 {
     int64_t count = th_elements(state->shape);
-    float *values = malloc((size_t)count * sizeof *values);
+    float *values = calloc((size_t)count, sizeof *values);
     if (!values)
         return th_out_of_memory(error);
     th_status status = checkpoint_read_weight(r->checkpoint, state, r->seed, values, error);

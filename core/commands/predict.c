@@ -1,6 +1,7 @@
 /* trainhost predict CHECKPOINT FILE: an evaluation with no model_dir, whose params come from the
  * checkpoint and the flags. */
 #include "../loader/loader.h"
+#include "../log.h"
 #include "../params/flags.h"
 #include "../params/keys.h"
 #include "../run/run.h"
@@ -41,10 +42,14 @@ static th_status recall_input(th_arena *arena, const struct checkpoint *checkpoi
         put_text(arena, input, "data_processor", name);
     for (const th_config *value = trained->first; value; value = value->next) {
         const th_key *key = th_key_find((const th_key *[]){plugin->keys, NULL}, value->key);
-        if (strcmp(value->key, "max_sequence_length") == 0 ||
-            (predicts && key && key->flags & TH_KEY_INHERITED))
+        if (predicts && key && key->flags & TH_KEY_INHERITED)
             th_config_put(input, value->key, th_config_copy(arena, value));
     }
+    /* So that the predictions are those which the evaluation scored. */
+    const th_config *evaluated = th_config_get(checkpoint->facts.params, "eval_input");
+    const th_config *length = th_config_get(evaluated ? evaluated : trained, "max_sequence_length");
+    if (length)
+        th_config_put(input, length->key, th_config_copy(arena, length));
     return TH_OK;
 }
 
@@ -82,6 +87,7 @@ th_status command_predict(th_arena *arena, char **arguments, th_error *error)
         return th_out_of_memory(error);
     root->file = "trainhost predict";
     TH_TRY(flags_parse(arena, arguments, &rules, &flags, error));
+    log_set_level(th_config_find(root, "runconfig"));
     TH_TRY(checkpoint_open_any(&checkpoint, flags.operand, error));
     recall_params(arena, &checkpoint, flags.operand, root, error);
     th_config *input = th_config_find(root, "eval_input");

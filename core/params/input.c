@@ -92,6 +92,8 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
     read_keys(setup, input, error);
     if (!sound || (th_key_find(tables, "tokenizer") && !origin_tokenizer(setup, input, error)))
         return false;
+    if (!input->training && setup->train.table && !setup->train.created)
+        return false; /* its faults would be echoes of train_input's */
 
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
     th_data_request request = {input->params,

@@ -88,6 +88,24 @@ const char *origin_model_keys(struct setup *setup, th_error *error)
     return NULL;
 }
 
+/* A number, or transformers' LABEL_0, may stand for any label. */
+static bool is_placeholder(const char *name, int number)
+{
+    return strcmp(name, th_path_of("%d", number).text) == 0 ||
+           strcmp(name, th_path_of("LABEL_%d", number).text) == 0;
+}
+
+bool origin_relabelled(const th_labels *before, th_arena *arena, th_error *error)
+{
+    th_labels now;
+    if (before->count == 0 || th_labels_get(&host, arena, &now, error) != TH_OK)
+        return false;
+    bool other = now.count != before->count;
+    for (int i = 0; !other && i < now.count; i++)
+        other = strcmp(before->names[i], now.names[i]) != 0 && !is_placeholder(before->names[i], i);
+    return other;
+}
+
 const th_family *origin_family(const th_model_table *table)
 {
     size_t bytes;
@@ -136,7 +154,8 @@ static void warn_if_unlike(struct setup *setup, const struct input *input)
     const th_open_tokenizer *usual = input->training ? NULL : setup->train.tokenizer;
     if (!usual && !setup->recalled_own)
         starting_tokenizer(setup, &usual, &(th_error){0});
-    if (usual && (!usual->assumed || setup->train.created) && !are_alike(usual, input->tokenizer))
+    if (usual && input->tokenizer && (!usual->assumed || setup->train.created) &&
+        !are_alike(usual, input->tokenizer))
         log_line(TH_WARNING, "%s.tokenizer gives other ids than %s, which the model knows",
                  input->params->key, usual->assumed ? "train_input's" : usual->origin);
 }

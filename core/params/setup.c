@@ -197,8 +197,11 @@ th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, bool
     read_run(setup, error);
     origin_recall(setup, error);
     bool has_model = wanted(setup, "model", true, error) && model_find(setup, error);
+    th_labels first_labels = {0};
+    th_labels_get(&host, arena, &first_labels, error);
     if (wanted(setup, "train_input", setup->trains, error))
         input_create(setup, &setup->train, "train_input", error);
+    setup->relabelled = origin_relabelled(&first_labels, arena, error);
     if (wanted(setup, "eval_input", setup->evaluates, error))
         input_create(setup, &setup->eval, "eval_input", error);
     if (has_model && model_create(setup, error)) {

@@ -6,6 +6,7 @@
 
 #include <trainhost/data.h>
 #include <trainhost/format.h>
+#include <trainhost/labels.h>
 
 enum mode { MODE_TRAIN, MODE_EVAL, MODE_TRAIN_AND_EVAL, MODE_EVAL_ALL };
 
@@ -64,6 +65,7 @@ struct setup {
     th_config *recalled_params;
     bool recalled_own;   /* it is model_dir's */
     bool origin_missing; /* a dry run lacks the pretrained model or a tokenizer */
+    bool relabelled;     /* the training data has other labels than the starting model */
     struct model model;
     struct input train, eval;
     struct device device;
@@ -105,6 +107,8 @@ const char *origin_model_keys(struct setup *setup, th_error *error);
 th_status origin_keep(const th_published *published, th_arena *arena, th_error *error);
 /* The family that the model was imported from, or null. */
 const th_family *origin_family(const th_model_table *table);
+/* Whether the labels that the host now holds mean something else than these did. */
+bool origin_relabelled(const th_labels *before, th_arena *arena, th_error *error);
 /* Sets the input's tokenizer. */
 bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error);
 

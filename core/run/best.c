@@ -4,6 +4,8 @@
 #include "../log.h"
 #include "run.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 /* transformers and TensorBoard put "eval_" or "eval/" before the name. */
@@ -14,6 +16,8 @@ static const char *wanted_metric(const th_config *params)
         return th_config_get(params, "early_stopping_patience") ? "loss" : NULL;
     return strncmp(name, "eval", 4) == 0 && (name[4] == '_' || name[4] == '/') ? name + 5 : name;
 }
+
+enum { MOST_LISTED = 12 };
 
 static th_status find_metric(struct run *run, const char *name, th_error *error)
 {
@@ -26,8 +30,9 @@ static th_status find_metric(struct run *run, const char *name, th_error *error)
             known = th_arena_printf(setup->arena, "%s, %s", known, program->outputs[i]->name);
     for (int i = 0; i < setup->eval.info.metric_count; i++) {
         th_data_metric metric = setup->eval.info.metrics[i];
-        if (!strchr(metric.name, '/'))
-            known = th_arena_printf(setup->arena, "%s, %s", known, metric.name);
+        if (i < MOST_LISTED || i + 1 == setup->eval.info.metric_count)
+            known = th_arena_printf(setup->arena, "%s%s, %s", known, i > MOST_LISTED ? ", ..." : "",
+                                    metric.name);
         if (strcmp(metric.name, name) == 0)
             run->best = (struct best){name, .rises = !metric.falls};
     }
@@ -91,9 +96,10 @@ void best_consider(struct run *run, const th_evaluation *result)
 {
     struct best *best = &run->best;
     for (int i = 0; best->metric && i < result->metric_count; i++) {
-        double value = result->metrics[i].value;
+        /* The device sums in fp32, so two equal accuracies may differ in their last bits. */
+        double value = result->metrics[i].value, noise = 4 * FLT_EPSILON * fabs(value);
         if (strcmp(result->metrics[i].name, best->metric) == 0 &&
-            (!best->known || (best->rises ? value > best->value : value < best->value)))
+            (!best->known || (best->rises ? value - best->value : best->value - value) > noise))
             *best = (struct best){best->metric, best->rises, true, true, value, run->position};
     }
 }

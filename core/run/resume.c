@@ -19,22 +19,30 @@ th_config *portable_params(th_arena *arena, const th_config *root)
     return copy;
 }
 
-/* What makes the checkpoint's model another than this one, or null. */
-static const char *model_difference(const struct setup *setup, const struct checkpoint_facts *facts)
+static const char *key_differences(const struct setup *setup, const struct checkpoint_facts *facts)
 {
-    const th_plugin *plugin = &setup->model.table->plugin;
-    if (strcmp(facts->model, plugin->name) != 0)
-        return th_arena_printf(setup->arena, "it is %s there and %s here", facts->model,
-                               plugin->name);
-    for (const th_key *key = plugin->keys; key->name; key++) {
+    const char *all = NULL;
+    for (const th_key *key = setup->model.table->plugin.keys; key->name; key++) {
         /* A key that the checkpoint's writer did not know cannot be compared. */
         const th_config *was = th_config_find(th_config_get(facts->params, "model"), key->name);
         const th_config *is = th_config_find(setup->model.params, key->name);
         if (key->flags & TH_KEY_IDENTITY && was && !th_config_equal(was, is))
-            return th_arena_printf(setup->arena, "model.%s is %s there and %s here", key->name,
-                                   th_config_json(setup->arena, was),
-                                   th_config_json(setup->arena, is));
+            all = th_arena_printf(setup->arena, "%s%smodel.%s is %s there and %s here",
+                                  all ? all : "", all ? ", " : "", key->name,
+                                  th_config_json(setup->arena, was),
+                                  th_config_json(setup->arena, is));
     }
+    return all;
+}
+
+/* What makes the checkpoint's model another than this one, or null. */
+static const char *model_difference(const struct setup *setup, const struct checkpoint_facts *facts)
+{
+    const char *name = setup->model.table->plugin.name, *keys = key_differences(setup, facts);
+    if (strcmp(facts->model, name) != 0)
+        return th_arena_printf(setup->arena, "it is %s there and %s here", facts->model, name);
+    if (keys)
+        return keys;
     const th_config *was =
         th_config_get(th_config_get(th_config_get(facts->params, "model"), "lora_params"), "alpha");
     const th_config *is = th_config_get(th_config_get(setup->model.params, "lora_params"), "alpha");
@@ -76,8 +84,9 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
     size_t stem = strcspn(is, "/");
     run->new_head =
         was && strcmp(was, is) != 0 && strcspn(was, "/") == stem && strncmp(was, is, stem) == 0;
-    run->states =
-        source->foreign || adds_adapters || run->new_head ? STATE_MODEL : setup->states_to_load;
+    run->states = source->foreign || adds_adapters || run->new_head || setup->relabelled
+                      ? STATE_MODEL
+                      : setup->states_to_load;
     if (!setup->trains && !(run->states & STATE_MODEL))
         return th_config_fail(error, setup->run, "load_checkpoint_states",
                               "leaves nothing to evaluate; add model");
@@ -87,7 +96,9 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
         const th_key *tables[] = {source->published.model->plugin.keys, model_keys, NULL};
         th_config_check(&run->source.file.arena, source->published.params, tables, &(th_error){0});
     }
-    const char *difference = was && !run->new_head ? model_difference(setup, &source->facts) : NULL;
+    const char *difference = run->new_head ? key_differences(setup, &source->facts)
+                             : was         ? model_difference(setup, &source->facts)
+                                           : NULL;
     if (difference)
         log_line(TH_WARNING, "%s is of another model: %s", source->path, difference);
     return TH_OK;
@@ -155,6 +166,11 @@ th_status match_source(struct run *run, th_error *error)
                        : run->resumed || run->setup.predicts ? MATCH_WHOLE
                                                              : MATCH_START;
     th_built built = model_built(&run->setup, run->job);
+    if (run->source.open && !run->resumed && run->setup.relabelled && built.info.labelled_weights) {
+        run->source.unwanted = built.info.labelled_weights;
+        log_line(TH_INFO, "%s has other labels than the training data, so %s* starts afresh",
+                 run->source.path, run->source.unwanted);
+    }
     th_status status = run->source.open
                            ? checkpoint_match(&run->source, &built, run->states, match, error)
                            : TH_OK;

@@ -27,7 +27,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 {
     if (!request->tokenizer->assumed)
         TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
-    th_pass_to_model(request, "dynamic_mlm_scale", model_defaults);
+    TH_TRY(th_pass_to_model(request, "dynamic_mlm_scale", model_defaults, error));
     if (!(*dataset = malloc(sizeof **dataset)))
         return th_out_of_memory(error);
     **dataset = (th_dataset){*request};

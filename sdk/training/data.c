@@ -32,12 +32,19 @@ th_status th_match_fields(const th_config *params, const th_field *fields, int f
     return TH_OK;
 }
 
-void th_pass_to_model(const th_data_request *request, const char *key, char *model_defaults)
+th_status th_pass_to_model(const th_data_request *request, const char *key, char *model_defaults,
+                           th_error *error)
 {
     size_t used = strlen(model_defaults);
-    if (th_config_get(request->params, key))
+    const th_config *value = th_config_get(request->params, key),
+                    *held = th_config_get(request->model, key);
+    if (value && held && !th_config_equal(value, held))
+        return th_config_fail(error, value, NULL,
+                              "the model has %s for it; set it once, as model.%s", held->text, key);
+    if (value)
         snprintf(model_defaults + used, TH_MODEL_DEFAULTS_BYTES - used, "\n%s: %s", key,
-                 th_config_string(request->params, key));
+                 value->text);
+    return TH_OK;
 }
 
 /* Reads a number and the spaces after it; NaN if there is none. */

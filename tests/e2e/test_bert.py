@@ -114,6 +114,15 @@ def test_a_second_phase_takes_longer_samples_and_a_classifier_takes_the_encoder(
     for done in (second, classifier):
         for name in ("model/embedding/positions", "model/pooler/weight"):
             assert done.bits(0)[name] == first.bits()[name]
+    assert "another model" not in classifier.last.stderr
+    other = job(table(tmp_path), model__num_heads=1).run(*start)
+    assert "another model: model.num_heads is" in other.last.stderr
+
+
+def test_keys_at_odds_with_the_model_are_refused(job):
+    assert "past the vocabulary" in job(BERT, model__pad_token_id=999).refused()
+    both = job(BERT, model__dynamic_mlm_scale=False, train_input__dynamic_mlm_scale=True)
+    assert "set it once, as model.dynamic_mlm_scale" in both.refused()
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,11 @@ def test_the_labels_decide_the_problem_unless_the_model_does(tmp_path, content, 
         ("a,b,label\n1,2,3\n", {}, '"a", "b", "label"; set text_columns'),
         ("text,label,label\n1,2,3\n", {}, 'two columns are called "label"'),
         (TWO + "c,Yes\n", {}, 'job.csv:4: the label "Yes" differs from "yes" only in case'),
-        (TWO + "c,\n", {}, "job.csv:4: the label is empty"),
+        (TWO + "c,\n", {}, 'job.csv:4: the label is empty in the column "label"'),
+        (TWO, {"text_columns": "text,label"}, '"label" holds the labels'),
+        (TWO, {"evaluated": "text,label\na,1\n"}, 'dev.csv:2: the label "1" is not among'),
+        ("text,label\n" + "a,0\nb,1\n" * 6 + "c,0.5\n", {}, 'csv:14: the label "0.5" is unlike'),
+        ("text,x,y\n" + "a,0,1\n" * 6 + "b,11,0\n", {"label_column": "x,y"}, '"11" is unlike'),
         (TWO, {"evaluated": TWO + "c,maybe\n"}, 'dev.csv:4: the label "maybe" is not among'),
         ("text,label\na,1\nb,-1\n", {}, 'job.csv:3: the label "-1" is negative'),
         ("text,label\na,1\nb,2024\n", {}, 'job.csv:3: the label "2024" is too large'),
@@ -218,6 +222,71 @@ def test_a_checkpoints_labels_stay_if_they_cover_the_new_data(tmp_path):
     job = job_on(tmp_path, "text,label\na,so so\nb,good\n")
     job.run("--checkpoint_path", first.checkpoint(), "--load_checkpoint_states", "model")
     assert labels(job) == [2, 1]
+
+
+def start_from(first, origin):
+    if origin == "checkpoint":
+        return ["--checkpoint_path", first.checkpoint(), "--load_checkpoint_states", "model"]
+    trainhost("export", first.dir, "--to", first.dir / "hf")
+    return ["--set", f"model.pretrained={first.dir / 'hf'}"]
+
+
+@pytest.mark.parametrize("origin", ["checkpoint", "export"])
+@pytest.mark.parametrize(
+    ("before", "after", "kept"),
+    [("ab", "AB", True), ("01", "xy", True), ("ab", "bc", False), ("abc", "01", False)],
+)
+def test_a_head_stays_only_for_labels_that_mean_the_same(tmp_path, origin, before, after, kept):
+    keys = {"model__pooler_nonlinearity": "tanh", "runconfig__save_initial_checkpoint": True}
+    first, job = (
+        job_on(tmp_path, written([HEADER, *(("t", y) for y in names)]), name=name, **keys)
+        for name, names in (("first", before), ("job", after))
+    )
+    job.run(*start_from(first.run(), origin))
+    assert labels(job) == [0, 1]
+    for name, same in (("model/pooler/weight", True), ("model/classifier/weight", kept)):
+        assert (job.bits(0)[name] == first.bits()[name]) == same
+
+
+def test_integers_stand_for_a_published_classifiers_labels(tmp_path):
+    first = job_on(tmp_path, TWO, name="first", model__pooler_nonlinearity="tanh").run()
+    numbered = "text,label\na,1\nb,0\n"
+    job = job_on(tmp_path, numbered, numbered).run(*start_from(first, "export"))
+    assert labels(job) == [1, 0] and "recall/yes" in job.metrics("eval")[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("new.txt", "good\ntext\nbad\n", 'new.txt:2: "text" may be the header or a text'),
+        ("new.csv", "review\ngood\nbad\n", 'among "review"; set text_columns'),
+        ("new.csv", "id,review\n1,good\n2,bad, dull\n", "set text_columns"),
+    ],
+)
+def test_predict_refuses_a_file_whose_lines_might_not_match_its_rows(
+    tmp_path, name, content, message
+):
+    job, path = job_on(tmp_path, TWO).run(), save(tmp_path / name, content)
+    assert message in trainhost("predict", job.dir, path, status=2).stderr
+    assert len(predicted(job, path, "--delimiter", "none")) == 3
+
+
+def test_predict_takes_as_many_texts_as_training_did(tmp_path):
+    job = job_on(tmp_path, "x,y,label\na,b,0\nc,d,1\n", text_columns="x,y").run()
+    done = trainhost("predict", job.dir, tmp_path / "job.csv", "--text_columns", "x", status=2)
+    assert 'trained on "x", "y"' in done.stderr
+
+
+def test_predict_cuts_texts_where_evaluation_does_and_says_only_that(tmp_path):
+    job = job_on(tmp_path, TWO, TWO, max_sequence_length=8).run()
+    assert trainhost("predict", job.dir, save(tmp_path / "a.csv", "text\n" + "a" * 62)).stderr == ""
+    done = trainhost("predict", job.dir, save(tmp_path / "b.csv", "text\n" + "a" * 63))
+    assert "1 truncated to 64 tokens" in done.stderr
+
+
+def test_a_fault_in_a_file_that_both_inputs_read_is_named_once(tmp_path):
+    job = job_on(tmp_path, TWO + "c,d,e\n", eval_input__data_dir=str(tmp_path / "job.csv"))
+    assert len(job.refused().strip().splitlines()) == 1
 
 
 def test_a_run_resumes_on_the_same_rows_in_another_form_but_not_on_other_labels(tmp_path):

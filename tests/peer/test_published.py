@@ -1,13 +1,17 @@
 """Real models from the Hub. They are skipped where it cannot be reached."""
 
 import json
+import random
 
 import numpy as np
 import pytest
+import tokenizers
 import transformers as hf
 from chats import conversations, save_rows
 from harness import ROOT, trainhost
+from huggingface_hub import hf_hub_download
 from pytest import approx
+from test_tokenizers import SHARED, ids_of, random_text
 from tiny import evaluate, greedy, load, params
 
 pytestmark = pytest.mark.slow
@@ -72,10 +76,24 @@ def test_the_examples_compile(tmp_path, name):
 
 def test_predict_gives_a_published_classifiers_labels(tmp_path):
     texts = ["a charming, funny film", "Dull; far too long.", "Zoë's debut isn't bad", "😀"]
+    if (SHARED / "SST-2").exists():
+        rows = (SHARED / "SST-2/dev.tsv").read_text().splitlines()[1:]
+        texts += [row.split("\t")[0] for row in rows]
     (tmp_path / "new.csv").write_text("text\n" + "".join(f'"{text}"\n' for text in texts))
     printed = trainhost("predict", address(SENTIMENT), tmp_path / "new.csv").stdout
-    expected = hf.pipeline("text-classification", SENTIMENT)(texts)
+    expected = hf.pipeline("text-classification", SENTIMENT)(texts, batch_size=16)
     for line, theirs in zip(printed.splitlines(), expected, strict=True):
         ours = json.loads(line)
         assert ours["label"] == theirs["label"]
         assert ours["probabilities"][ours["label"]] == approx(theirs["score"], abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["uncased", "cased", "multilingual-cased"])
+def test_berts_wordpiece_ids_are_those_of_tokenizers(kind):
+    name = f"google-bert/bert-base-{kind}"
+    files = sorted(path for path in SHARED.rglob("*") if path.is_file())
+    texts = [random_text(random.Random(0), 20000), *(path.read_bytes().decode() for path in files)]
+    ours = ids_of(address(name), "\n".join(texts))
+    reference = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    theirs = reference.encode_batch_fast(texts, add_special_tokens=False)
+    assert ours == [id for encoded in theirs for id in encoded.ids]

@@ -36,7 +36,7 @@ const char *other_format(const char *head)
         {"ARROW1", "is Arrow; convert it to JSON Lines, as with the datasets library's to_json"},
         {"\xFF\xFF\xFF\xFF",
          "is Arrow; convert it to JSON Lines, as with the datasets library's to_json"},
-        {"PK\x03\x04", "is a zip archive; unpack it"},
+        {"PK\x03\x04", "is a zip archive; unpack it, or if it is a spreadsheet, save it as CSV"},
         {"\xFD"
          "7zXZ",
          "is compressed with xz; unpack it, or use gzip or zstd"},

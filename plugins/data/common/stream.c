@@ -52,8 +52,10 @@ th_status segment_read(const struct segment *s, int64_t first, int64_t count, vo
                        th_error *error)
 {
     int file = s->descriptor >= 0 ? s->descriptor : open(s->path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return th_fail_errno(error, TH_FAILED, s->path, "open");
+    if (file < 0) {
+        th_fail_errno(error, TH_FAILED, s->path, "open");
+        return TH_FAILED;
+    }
     th_status status = th_read_at(file, s->path, data, count * s->width,
                                   s->offset + (first - s->start) * s->width, error);
     if (file != s->descriptor)

@@ -106,6 +106,23 @@ static th_status spell(th_arena *arena, struct names header, struct names wanted
     return TH_OK;
 }
 
+static th_status check_texts(th_arena *arena, const struct wishes *w, const struct columns *c,
+                             th_error *error)
+{
+    for (int i = 0; i < c->texts.count; i++)
+        for (int j = 0; j < c->labels.count; j++)
+            if (strcmp(c->texts.items[i], c->labels.items[j]) == 0)
+                return th_fail(error, TH_BAD_INPUT,
+                               "\"%s\" holds the labels; take it out of text_columns",
+                               c->texts.items[i]);
+    if (w->trained.count && c->texts.count != w->trained.count)
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "the model was trained on %s; give as many text_columns, with commas between",
+            names_text(arena, w->trained));
+    return TH_OK;
+}
+
 th_status columns_choose(th_arena *arena, const struct wishes *w, struct names header,
                          struct columns *columns, th_error *error)
 {
@@ -121,5 +138,6 @@ th_status columns_choose(th_arena *arena, const struct wishes *w, struct names h
         TH_TRY(spell(arena, header, labels, "label_column", &columns->labels, error));
     if (texts.count == 0)
         texts = recognise_texts(arena, w, header, labels);
-    return spell(arena, header, texts, "text_columns", &columns->texts, error);
+    TH_TRY(spell(arena, header, texts, "text_columns", &columns->texts, error));
+    return check_texts(arena, w, columns, error);
 }

@@ -100,6 +100,7 @@ static th_status choose_labels(th_dataset *d, th_error *error)
     if (status != TH_OK)
         return status == TH_NOT_FOUND ? TH_OK : th_fail(error, status, "%s", problem.message);
     TH_TRY(labels_choose(&d->arena, &d->table, d->asked, labels, error));
+    TH_TRY(table_keep_naming(d->host, table_has_words(&d->table), error));
     return th_labels_keep(d->host, labels, error);
 }
 
@@ -229,7 +230,8 @@ static th_status make_samples(th_dataset *d, int64_t vocabulary, th_data_info *i
         info->fingerprint = XXH3_64bits_withSeed(
             targets + row * width, (size_t)width * sizeof *targets, info->fingerprint);
     }
-    d->host->log(TH_INFO, "%s: %s rows for %s; %lld truncated to %lld tokens, %lld without text",
+    d->host->log(cut && d->request.predicting ? TH_WARNING : TH_INFO,
+                 "%s: %s rows for %s; %lld truncated to %lld tokens, %lld without text",
                  d->request.params->key, th_count_text(count).text, d->labels.problem_type,
                  (long long)cut, (long long)d->length, (long long)empty);
     return TH_OK;

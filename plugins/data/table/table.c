@@ -10,9 +10,12 @@
 #include <string.h>
 
 #define TABLE_PATTERN "*.@(csv|tsv|jsonl|ndjson)?(.gz|.zst|.zstd)"
+#define DELIMITED_PATTERN "*.@(csv|tsv)?(.gz|.zst|.zstd)"
 #define HELD_OUT_PATTERN "?(*[!a-z])@(dev|val|valid|validation|eval|test)[!a-z]*"
 /* The training data's text columns, a line each, so that other files need no text_columns. */
 #define COLUMNS_ASSET "text_columns"
+/* There if the training data had words for labels. Their order is then ours, not a numbering. */
+#define WORDED_ASSET "labels_are_words"
 
 struct reading {
     const th_host *host;
@@ -129,7 +132,8 @@ static th_status read_plain_lines(struct reading *r, const char *text, th_error 
 static bool is_plain_lines(const struct reading *r, const struct header *h)
 {
     if (r->wishes.labelled || h->known || r->wishes.trained.count == 2 ||
-        th_config_get(r->request->params, "text_columns"))
+        th_config_get(r->request->params, "text_columns") ||
+        fnmatch(DELIMITED_PATTERN, r->place.path, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
         return false;
     bool table = h->even;
     for (struct scanner s = h->rows; table && h->rows.delimiter != '\t' && *s.at;)
@@ -156,6 +160,11 @@ static th_status read_delimited(struct reading *r, const char *text, th_error *e
         return read_plain_lines(r, text, error);
     }
     r->place.line = h.line;
+    if (h.titled && h.names.count == 1 && h.known && !r->wishes.labelled)
+        return row_fail(error, &r->place,
+                        "\"%s\" may be the header or a text; remove the lines above it, or set "
+                        "delimiter to none if each line is one text",
+                        h.names.items[0]);
     TH_TRY(use_header(r, h.names,
                       h.known              ? ""
                       : r->wishes.labelled ? ", or add a header if there is none"
@@ -283,6 +292,11 @@ static th_status keep_columns(const struct reading *r, th_error *error)
     return r->host->keep_asset(COLUMNS_ASSET, text, strlen(text), error);
 }
 
+th_status table_keep_naming(const th_host *host, bool worded, th_error *error)
+{
+    return host->keep_asset(WORDED_ASSET, worded ? "1" : NULL, 1, error);
+}
+
 th_status table_read(const th_host *host, const th_data_request *request, th_arena *arena,
                      struct table *table, th_error *error)
 {
@@ -292,7 +306,7 @@ th_status table_read(const th_host *host, const th_data_request *request, th_are
     size_t bytes;
     const char *trained = request->training ? NULL : host->asset(COLUMNS_ASSET, &bytes);
     names_split(arena, &r.wishes.trained, trained ? trained : "", "\n");
-    *table = (struct table){0};
+    *table = (struct table){.positions = !host->asset(WORDED_ASSET, &bytes)};
     TH_TRY(files_find(request, TABLE_PATTERN, arena, &files, error));
     for (int i = 0; i < files.count; i++) {
         const char *path = files.items[i].path;

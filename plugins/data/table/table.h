@@ -17,12 +17,16 @@ struct table {
     struct row *rows;
     int count;
     struct columns columns;
-    bool lists; /* a row's labels are a list of any length */
+    bool lists;     /* a row's labels are a list of any length */
+    bool positions; /* an integer may stand for the model's label at that position */
 };
 
 /* There is at least one row. A file that is not there is TH_NOT_FOUND. */
 th_status table_read(const th_host *host, const th_data_request *request, th_arena *arena,
                      struct table *table, th_error *error);
+
+/* Notes for later tables whether the training data has given the labels' names. */
+th_status table_keep_naming(const th_host *host, bool worded, th_error *error);
 
 /* Adds "FILE:LINE: MESSAGE" to the error. */
 th_status row_fail(th_error *error, const struct row *row, const char *format, ...) TH_PRINTF(3, 4);

@@ -10,6 +10,7 @@
 
 /* From here on, integers are classes only if most of them occur. */
 enum { MANY_CLASSES = 1000, MOST_CLASSES = 1 << 20 };
+enum { STRAY_RATIO = 10 };
 
 /* With a decimal point or comma. NaN for anything else. */
 static double number(const char *text)
@@ -69,12 +70,16 @@ static void survey_value(struct survey *s, const struct row *row, const char *te
 
 static th_status survey(const struct table *table, struct survey *s, th_error *error)
 {
+    struct names columns = table->columns.labels;
     *s = (struct survey){.width = table->rows[0].labels.count};
     for (const struct row *row = table->rows; row < table->rows + table->count; row++) {
         s->width = row->labels.count == s->width ? s->width : 0;
         for (int i = 0; i < row->labels.count; i++) {
             if (!*row->labels.items[i])
-                return row_fail(error, row, "the label is empty; fill it in, or remove the row");
+                return row_fail(error, row,
+                                "the label is empty in the column \"%s\"; fill it in, or remove "
+                                "the row",
+                                columns.items[i < columns.count ? i : 0]);
             survey_value(s, row, row->labels.items[i]);
         }
     }
@@ -106,6 +111,15 @@ static bool is_vector(const struct table *table, const struct survey *s, const c
         return strcmp(type, TH_REGRESSION) == 0;
     return table->columns.labels.count > 1 ||
            (!s->kinds[NOT_FLAG].count && s->width && (count ? count == s->width : s->width > 1));
+}
+
+static bool uses_positions(const struct table *table, const struct survey *s,
+                           const th_labels *labels)
+{
+    bool worded = true;
+    for (int i = 0; i < labels->count; i++)
+        worded &= isnan(number(labels->names[i]));
+    return worded && table->positions && !s->kinds[WORD].count;
 }
 
 static const char *infer_type(const struct table *table, const struct survey *s, int64_t count)
@@ -199,19 +213,48 @@ static th_status name_labels(th_arena *arena, const struct table *table, const s
     return table->lists ? labels_number(arena, labels, error) : TH_OK;
 }
 
+/* A few numbers that are no classes may be slips, so they do not make a regression unasked. */
+static th_status check_strays(const struct table *table, const struct survey *s, th_error *error)
+{
+    int kind = table->columns.labels.count > 1 ? NOT_FLAG : FRACTION;
+    if (s->kinds[kind].count * STRAY_RATIO >= s->values)
+        return TH_OK;
+    return refuse(s, kind,
+                  "is unlike most, which could be classes; correct it, or set model.problem_type "
+                  "to regression",
+                  error);
+}
+
+/* Integers cover words only if there is one for each. */
+static bool cover(th_arena *arena, const struct table *table, const struct survey *s,
+                  const th_labels *labels)
+{
+    float *targets;
+    if (uses_positions(table, s, labels) && s->largest + 1 != labels->count &&
+        !is_vector(table, s, labels->problem_type, labels->count))
+        return false;
+    return targets_encode(arena, table, labels, &targets, &(th_error){0}) == TH_OK;
+}
+
+bool table_has_words(const struct table *table)
+{
+    struct survey s;
+    return survey(table, &s, &(th_error){0}) == TH_OK && s.kinds[WORD].count;
+}
+
 th_status labels_choose(th_arena *arena, const struct table *table, struct problem asked,
                         th_labels *labels, th_error *error)
 {
     struct survey s;
-    float *targets;
     TH_TRY(survey(table, &s, error));
     if (asked.count > MOST_CLASSES)
         asked.count = 0;
     const char *type = asked.type ? asked.type : infer_type(table, &s, asked.count);
     if (labels->count && labels_are(labels, type) &&
-        (!asked.count || asked.count == labels->count) &&
-        targets_encode(arena, table, labels, &targets, &(th_error){0}) == TH_OK)
+        (!asked.count || asked.count == labels->count) && cover(arena, table, &s, labels))
         return TH_OK;
+    if (!asked.type && asked.count != 1 && strcmp(type, TH_REGRESSION) == 0)
+        TH_TRY(check_strays(table, &s, error));
     *labels = (th_labels){type};
     TH_TRY(name_labels(arena, table, &s, asked, labels, error));
     if (labels->count < (labels_are(labels, TH_SINGLE_LABEL) ? 2 : 1))
@@ -226,13 +269,16 @@ int labels_find(const th_labels *labels, const char *text)
         if (strcmp(labels->names[i], text) == 0)
             return i;
     double value = number(text);
-    bool worded = true;
-    for (int i = 0; i < labels->count; i++) {
-        if (number(labels->names[i]) == value)
+    for (int i = 0; i < labels->count; i++)
+        if (number(labels->names[i]) == value || strcasecmp(labels->names[i], text) == 0)
             return i;
-        worded &= isnan(number(labels->names[i]));
-    }
-    return worded && value >= 0 && value < labels->count && value == floor(value) ? (int)value : -1;
+    return -1;
+}
+
+static int position(const th_labels *labels, const char *text)
+{
+    double value = number(text);
+    return value >= 0 && value < labels->count && value == floor(value) ? (int)value : -1;
 }
 
 static th_status encode_vector(th_arena *arena, const struct table *table, const struct row *row,
@@ -261,14 +307,14 @@ static th_status encode_vector(th_arena *arena, const struct table *table, const
 }
 
 static th_status encode_names(th_arena *arena, const struct row *row, const th_labels *labels,
-                              float *targets, th_error *error)
+                              bool positions, float *targets, th_error *error)
 {
     bool single = labels_are(labels, TH_SINGLE_LABEL);
     if (single && row->labels.count != 1)
         return row_fail(error, row, "%d labels, but " TH_SINGLE_LABEL " takes one for each row",
                         row->labels.count);
     for (int i = 0; i < row->labels.count; i++) {
-        int at = labels_find(labels, row->labels.items[i]);
+        int at = (positions ? position : labels_find)(labels, row->labels.items[i]);
         if (at < 0)
             return row_fail(error, row,
                             "the label \"%.80s\" is not among the model's, %s; correct it, or add "
@@ -287,12 +333,14 @@ th_status targets_encode(th_arena *arena, const struct table *table, const th_la
     TH_TRY(survey(table, &s, error));
     TH_TRY(check_commas(&s, error));
     int64_t width = targets_width(labels);
-    bool vector = is_vector(table, &s, labels->problem_type, labels->count);
+    bool vector = is_vector(table, &s, labels->problem_type, labels->count),
+         positions = uses_positions(table, &s, labels);
     if (!(*targets = th_arena_alloc(arena, (size_t)(table->count * width) * sizeof **targets)))
         return th_out_of_memory(error);
     for (int i = 0; i < table->count; i++)
         TH_TRY(vector ? encode_vector(arena, table, &table->rows[i], labels, *targets + i * width,
                                       error)
-                      : encode_names(arena, &table->rows[i], labels, *targets + i * width, error));
+                      : encode_names(arena, &table->rows[i], labels, positions,
+                                     *targets + i * width, error));
     return TH_OK;
 }

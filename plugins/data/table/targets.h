@@ -24,12 +24,13 @@ static inline int64_t targets_width(const th_labels *labels)
     return labels_are(labels, TH_SINGLE_LABEL) ? 1 : labels->count;
 }
 
+bool table_has_words(const struct table *table);
 /* Replaces the labels with the table's, unless they cover those. */
 th_status labels_choose(th_arena *arena, const struct table *table, struct problem asked,
                         th_labels *labels, th_error *error);
 /* Names them 0, 1, 2... */
 th_status labels_number(th_arena *arena, th_labels *labels, th_error *error);
-/* The label with this name, or else the one that this integer stands for; or -1. */
+/* The label with this name, in any case; or -1. */
 int labels_find(const th_labels *labels, const char *text);
 
 /* Gives the targets of all the rows. */

@@ -23,7 +23,7 @@ static const th_key keys[] = {
     {CACHE_KEY},
     {"masked_lm_prob", TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_INHERITED,
      .help = "For bert: the share of tokens that is masked; 0.15 if unset.", .maximum = 1},
-    {"max_predictions_per_seq", TH_INTEGER, TH_KEY_POSITIVE,
+    {"max_predictions_per_seq", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED,
      .help = "For bert: the most that are masked in a sample."},
     {TH_DYNAMIC_SCALE_KEY},
     {0},
@@ -34,7 +34,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 {
     const char *text_key = th_config_string(request->params, "text_key");
     TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
-    th_pass_to_model(request, "dynamic_mlm_scale", model_defaults);
+    TH_TRY(th_pass_to_model(request, "dynamic_mlm_scale", model_defaults, error));
     TH_TRY(language_create(host, request, sizeof **dataset, dataset, error));
     (*dataset)->text_key = text_key ? text_key : "text";
     return TH_OK;

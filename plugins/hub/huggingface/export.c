@@ -149,6 +149,9 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
                   th_config_integer(e->config, "type_vocab_size") > 1 ? "token_type_ids" : NULL,
                   "attention_mask");
     json_object_del(settings, "stop_token_ids");
+    if (!e->request->built.info.decodes) /* pipelines truncate to it */
+        json_object_set_new(added, "model_max_length",
+                            json_integer(e->request->built.info.max_length));
     char *text = json_object_update_missing(settings, added) == 0
                      ? json_dumps(settings, JSON_INDENT(2) | JSON_SORT_KEYS)
                      : NULL;

@@ -92,6 +92,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
 {
     TH_TRY(bert_create(params, model, info, error));
     info->family = &classifier_families[nearest_kind(*model)];
+    info->labelled_weights = "model/classifier/";
     th_status status = read_labels(host, params, *model, error);
     if (status != TH_OK)
         bert_destroy(*model);

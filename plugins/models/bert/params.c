@@ -58,6 +58,10 @@ th_status bert_create(const th_config *params, th_model **model, th_model_info *
             error, params, th_config_written(params, "num_heads") ? "num_heads" : "hidden_size",
             "num_heads (%lld) does not divide hidden_size (%lld); change one of them",
             (long long)m.heads, (long long)m.hidden);
+    if (m.padding >= m.vocabulary)
+        return th_config_fail(error, params, "pad_token_id",
+                              "is past the vocabulary of %lld; give the tokenizer's",
+                              (long long)m.vocabulary);
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);
     **model = m;

@@ -11,8 +11,10 @@
 
 enum { SECONDS_BETWEEN_PAGES = 60 };
 
+static const char *const scores[] = {"accuracy", "f1", "exact_match", "pearson"};
+
 struct history {
-    struct curve loss, eval_loss, accuracy, speed, rate;
+    struct curve loss, eval_loss, scores[TH_COUNT(scores)], speed, rate;
     json_t *last_step, *last_evaluation;
 };
 
@@ -54,7 +56,8 @@ static void take_entry(struct history *h, json_t *entry)
     const char *mode = json_string_value(json_object_get(entry, "mode"));
     bool trains = mode && strcmp(mode, "train") == 0;
     plot(trains ? &h->loss : &h->eval_loss, entry, "loss");
-    plot(&h->accuracy, entry, "accuracy");
+    for (int i = 0; i < TH_COUNT(scores); i++)
+        plot(&h->scores[i], entry, scores[i]);
     plot(&h->speed, entry, "samples_per_sec");
     plot(&h->rate, entry, "lr");
     json_t **last = trains ? &h->last_step : &h->last_evaluation;
@@ -132,7 +135,8 @@ static void write_page(FILE *html, const th_run_info *run, const struct history 
     write_entry(html, "Last evaluation", h->last_evaluation);
     fputs("</table>\n", html);
     chart_write(html, "Loss", &h->loss, &h->eval_loss, false);
-    chart_write(html, "Evaluation accuracy", NULL, &h->accuracy, false);
+    for (int i = 0; i < TH_COUNT(scores); i++)
+        chart_write(html, th_path_of("Evaluation %s", scores[i]).text, NULL, &h->scores[i], false);
     chart_write(html, "Samples a second", &h->speed, NULL, true);
     chart_write(html, "Learning rate", &h->rate, NULL, true);
     for (const th_attachment *figure = run->attachments; figure; figure = figure->next) {

@@ -81,8 +81,10 @@ typedef struct th_data_table {
 
 #define TH_MODEL_DEFAULTS_BYTES 256
 
-/* Adds a key of the input, if it is set, to the model's defaults. */
-TH_API void th_pass_to_model(const th_data_request *request, const char *key, char *model_defaults);
+/* Adds a key of the input, if it is set, to the model's defaults. Refuses one that is at odds
+ * with the model's. */
+TH_API th_status th_pass_to_model(const th_data_request *request, const char *key,
+                                  char *model_defaults, th_error *error);
 
 /* The Model Zoo has this key of a model in the inputs. */
 #define TH_DYNAMIC_SCALE_KEY                                                                       \

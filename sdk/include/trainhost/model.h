@@ -37,6 +37,8 @@ typedef struct th_model_info {
     bool packs;              /* it can take rows of uneven length without their padding */
     const th_family *family; /* the nearest of its families, or null */
     int64_t head_size;       /* for TH_MODULE_HALVES and th_fold */
+    /* How the names start of the weights that hold only for the present labels; or null. */
+    const char *labelled_weights;
 } th_model_info;
 
 typedef struct th_preset {
