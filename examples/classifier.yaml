@@ -3,7 +3,7 @@
 model:
   name: bert/classifier
   pretrained: hf://google-bert/bert-base-uncased
-optimizer: {learning_rate: 5e-5, warmup: 0.1, decay: linear, max_gradient_norm: 1}
+optimizer: {learning_rate: 1e-4, warmup: 0.1, decay: linear, max_gradient_norm: 1}
 train_input:
   data_dir: SST-2/train.tsv
   data_subset: 0.0-0.05 # 3,367 rows; leave it out for all
