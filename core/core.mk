@@ -1,3 +1,18 @@
+# What the conformance kit shares with the program, so that both reach a backend in one way.
+noinst_LTLIBRARIES += core/libloader.la
+core_libloader_la_SOURCES = \
+	core/loader/device.c \
+	core/loader/device.h \
+	core/loader/host.c \
+	core/loader/host.h \
+	core/loader/loader.c \
+	core/loader/loader.h \
+	core/loader/tables.c \
+	core/loader/tables.h \
+	core/log.c \
+	core/log.h
+core_libloader_la_LIBADD = $(LTDL_LIBS)
+
 bin_PROGRAMS += trainhost
 trainhost_SOURCES = \
 	core/checkpoints/checkpoint.h \
@@ -27,18 +42,8 @@ trainhost_SOURCES = \
 	core/commands/saved.h \
 	core/commands/schema.c \
 	core/commands/tokenize.c \
-	core/loader/device.c \
-	core/loader/device.h \
-	core/loader/host.c \
-	core/loader/host.h \
-	core/loader/loader.c \
-	core/loader/loader.h \
-	core/loader/tables.c \
-	core/loader/tables.h \
 	core/loader/tokenizers.c \
 	core/loader/tokenizers.h \
-	core/log.c \
-	core/log.h \
 	core/main.c \
 	core/params/flags.c \
 	core/params/flags.h \
@@ -68,4 +73,4 @@ trainhost_SOURCES = \
 	core/run/train.c \
 	core/stop.c \
 	core/stop.h
-trainhost_LDADD = $(SDK) $(LTDL_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
+trainhost_LDADD = core/libloader.la $(SDK) $(JANSSON_LIBS) $(XXHASH_LIBS)

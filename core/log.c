@@ -1,13 +1,12 @@
 /* Writing the log. */
 #include "log.h"
 
-#include "checkpoints/model_dir.h"
-
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
+#include <trainhost/files.h>
 #include <unistd.h>
 
 static const struct {
@@ -158,7 +157,7 @@ static void point_link(const char *model_dir, const char *name, const char *targ
 th_status log_open(const char *model_dir, const char *mode, th_error *error)
 {
     th_path folder;
-    TH_TRY(make_dated_folder(th_path_of("%s/logs/%s", model_dir, mode).text, &folder, error));
+    TH_TRY(th_make_dated_folder(th_path_of("%s/logs/%s", model_dir, mode).text, &folder, error));
     th_path path = th_path_of("%s/run.log", folder.text);
     FILE *opened = fopen(path.text, "we");
     if (!opened)

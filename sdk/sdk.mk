@@ -71,7 +71,8 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/safetensors.h \
 	sdk/include/trainhost/system.h \
 	sdk/include/trainhost/tensor.h \
-	sdk/include/trainhost/tokenizer.h
+	sdk/include/trainhost/tokenizer.h \
+	sdk/include/trainhost/trace.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = sdk/trainhost.pc

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <trainhost/backend.h>
 #include <trainhost/reference.h>
+#include <trainhost/trace.h>
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
@@ -175,8 +176,14 @@ static void close_device(th_device *device)
 
 static bool accepts(th_device *device, const th_node *node)
 {
-    (void)node;
-    return device->composites;
+    return device->composites || th_is_primitive(node->op);
+}
+
+static void describe_device(th_device *device, th_traits *traits)
+{
+    (void)device;
+    traits->types |= TH_TYPE_BIT(TH_BF16);
+    traits->traces = true;
 }
 
 static int64_t workspace_bytes(const th_device *device, const th_program *program)
@@ -258,10 +265,14 @@ static th_status start(th_device *device, int number, const void *inputs, void *
     struct call call = {.kernels = device->kernels,
                         .threads = device->threads,
                         .workspace = (void *)(device->arena + device->arena_bytes)};
+    bool profiling = device->host->profiling();
     for (int n = 0; n < program->node_count; n++) {
         call.node = program->nodes[n];
         call.at = th_locate(program, &device->plans[number], &memory, call.node);
+        double began = profiling ? th_seconds() : 0;
         ops[call.node->op].run(&call);
+        if (profiling)
+            device->host->trace(&(th_span){"cpu", call.node, NULL, began, th_seconds() - began});
     }
     *ticket = 0;
     return TH_OK;
@@ -310,6 +321,7 @@ const th_plugin *trainhost_plugin(void)
         .wait = wait_for,
         .read_state = read_state,
         .write_state = write_state,
+        .describe = describe_device,
         .claims = claims,
         .accepts = accepts,
         .ready = ready,

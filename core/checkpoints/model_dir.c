@@ -155,7 +155,7 @@ static th_status move_aside(const char *model_dir, struct checkpoint_list list, 
     if (!has_checkpoints && !moves_best && !(from == 0 && has_metrics))
         return TH_OK;
     th_path folder;
-    TH_TRY(make_dated_folder(th_path_of("%s/replaced", model_dir).text, &folder, error));
+    TH_TRY(th_make_dated_folder(th_path_of("%s/replaced", model_dir).text, &folder, error));
     TH_TRY(copy_metrics(model_dir, folder.text, error));
     TH_TRY(link_frozen(model_dir, folder.text, error));
     if (moves_best && rename(best.text, best_checkpoint_path(folder.text).text) != 0)
@@ -195,20 +195,4 @@ th_status claim_model_dir(const char *model_dir, int *lock, th_error *error)
                        model_dir);
     unlink(th_path_of("%s.tmp", best_checkpoint_path(model_dir).text).text);
     return delete_oldest(model_dir, ".mdl.tmp", 0, error);
-}
-
-th_status make_dated_folder(const char *parent, th_path *folder, th_error *error)
-{
-    TH_TRY(th_make_folder(parent, error));
-    time_t now = time(NULL);
-    struct tm local;
-    char date[32];
-    strftime(date, sizeof date, "%Y%m%d_%H%M%S", localtime_r(&now, &local));
-    *folder = th_path_of("%s/%s", parent, date);
-    for (int number = 2; mkdir(folder->text, 0777) != 0; number++) {
-        if (errno != EEXIST)
-            return th_fail_errno(error, TH_FAILED, folder->text, "create the folder");
-        *folder = th_path_of("%s/%s_%d", parent, date, number);
-    }
-    return TH_OK;
 }

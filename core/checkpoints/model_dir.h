@@ -37,7 +37,4 @@ bool evaluation_is_owed(const char *model_dir, int64_t step);
  * Clears away the half-written checkpoints of a killed run. */
 th_status claim_model_dir(const char *model_dir, int *lock, th_error *error);
 
-/* Creates PARENT/YYYYmmdd_HHMMSS, with a number after it if that is taken. */
-th_status make_dated_folder(const char *parent, th_path *folder, th_error *error);
-
 #endif

@@ -26,6 +26,9 @@ th_status device_open(struct device *device, const th_backend *backend, const th
     *device = (struct device){.backend = backend};
     TH_TRY(checked(backend, "open", backend->open(&host, params, &device->handle, error), error));
     device->open = true;
+    device->traits = (th_traits){TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32), 4, 24, false};
+    if (backend->describe)
+        backend->describe(device->handle, &device->traits);
     return TH_OK;
 }
 
@@ -40,10 +43,10 @@ bool device_claims(void *context, const th_node *node)
 {
     const struct device *device = context;
     const th_backend *backend = device->backend;
+    bool listed = th_is_primitive(node->op);
     for (const th_claim *claim = backend->claims; claim && claim->op; claim++)
-        if (claim->op == node->op && (node->flags & ~claim->flags) == 0)
-            return !backend->accepts || backend->accepts(device->handle, node);
-    return false;
+        listed |= claim->op == node->op && (node->flags & ~claim->flags) == 0;
+    return listed && (!backend->accepts || backend->accepts(device->handle, node));
 }
 
 th_status device_compile(const struct device *device, const th_job *job, th_compile_report *report,

@@ -10,6 +10,8 @@ struct device {
     const th_backend *backend;
     th_device *handle;
     bool open;
+    th_traits traits;
+    bool allow_host_ops; /* set it between open and compile */
 };
 
 th_status device_list(const th_backend *backend, th_device_info *devices, int capacity, int *count,
@@ -18,7 +20,8 @@ th_status device_open(struct device *device, const th_backend *backend, const th
                       th_error *error);
 void device_close(struct device *device);
 
-/* `context` is the device. */
+/* Whether the backend itself runs a node: a primitive or a claimed composite that it accepts.
+ * `context` is the device. */
 th_claim_function device_claims;
 th_status device_compile(const struct device *device, const th_job *job, th_compile_report *report,
                          th_error *error);

@@ -57,6 +57,24 @@ static const th_plugin *installed(th_plugin_kind kind, int number)
     return NULL;
 }
 
+static void (*take_span)(const th_span *span);
+
+static bool profiling(void)
+{
+    return take_span != NULL;
+}
+
+static void trace(const th_span *span)
+{
+    if (take_span)
+        take_span(span);
+}
+
+void host_send_spans(void (*take)(const th_span *span))
+{
+    take_span = take;
+}
+
 const th_host host = {
     .size = sizeof host,
     .abi_major = TH_ABI_MAJOR,
@@ -70,6 +88,8 @@ const th_host host = {
     .asset = find_asset,
     .find = loader_find,
     .installed = installed,
+    .profiling = profiling,
+    .trace = trace,
 };
 
 const struct asset *host_assets(void)

@@ -3,6 +3,7 @@
 #define CORE_LOADER_HOST_H
 
 #include <trainhost/reporter.h>
+#include <trainhost/trace.h>
 
 extern const th_host host;
 
@@ -15,6 +16,8 @@ struct asset {
 
 const struct asset *host_assets(void);
 const th_attachment *host_attachments(void);
+/* Turns profiling on, or with null off. */
+void host_send_spans(void (*take)(const th_span *span));
 void host_free(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <trainhost/files.h>
 #include <unistd.h>
 
@@ -56,6 +57,22 @@ th_status th_make_folder(const char *path, th_error *error)
             }
         }
         *slash = '/';
+    }
+    return TH_OK;
+}
+
+th_status th_make_dated_folder(const char *parent, th_path *folder, th_error *error)
+{
+    TH_TRY(th_make_folder(parent, error));
+    time_t now = time(NULL);
+    struct tm local;
+    char date[32];
+    strftime(date, sizeof date, "%Y%m%d_%H%M%S", localtime_r(&now, &local));
+    *folder = th_path_of("%s/%s", parent, date);
+    for (int number = 2; mkdir(folder->text, 0777) != 0; number++) {
+        if (errno != EEXIST)
+            return th_fail_errno(error, TH_FAILED, folder->text, "create the folder");
+        *folder = th_path_of("%s/%s_%d", parent, date, number);
     }
     return TH_OK;
 }

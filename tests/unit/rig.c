@@ -17,6 +17,11 @@ static th_status ignore_figure(const char *title, const char *html, th_error *er
     return TH_OK;
 }
 
+static bool never(void)
+{
+    return false;
+}
+
 static const th_backend *table_of(const char *file)
 {
     void *library = dlopen(th_path_of("%s/%s", BUILD_FOLDER, file).text, RTLD_NOW);
@@ -29,7 +34,7 @@ static const th_backend *table_of(const char *file)
 
 bool rig_open(struct rig *rig, struct target target)
 {
-    static const th_host host = {.log = ignore_line, .attach = ignore_figure};
+    static const th_host host = {.log = ignore_line, .attach = ignore_figure, .profiling = never};
     *rig = (struct rig){.backend = table_of(target.file)};
     th_error error = {0};
     th_config *params;

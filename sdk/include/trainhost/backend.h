@@ -1,7 +1,13 @@
 /* A backend runs programs. It knows tensors and ops, never a model.
  *
- * All calls come from one thread and take effect in the order made. A slot that fails describes
- * the failure in `error` and returns its status; none may exit. */
+ * Order:   open, describe, plan_replicas, then accepts and compile any number of times, load, the
+ *          step and state slots, close. `close` may come after any of them, a failed one too.
+ * Threads: all calls come from one thread, and take effect in the order made. A backend may start
+ *          threads of its own. Several devices may be open in one process, so keep no global state.
+ * Errors:  a slot that fails returns th_fail(error, ...), saying the cause and the remedy. None may
+ *          exit or abort. After a failure, only `close` is called.
+ * Memory:  no argument is null. What a slot is given is the core's, and lasts for the call, unless
+ *          the slot says otherwise. */
 #ifndef TRAINHOST_BACKEND_H
 #define TRAINHOST_BACKEND_H
 
@@ -9,10 +15,11 @@
 #include <trainhost/program.h>
 
 typedef struct th_device th_device; /* each backend defines its own */
-typedef uint64_t th_ticket;
+typedef uint64_t th_ticket;         /* any number that the backend likes */
 
 /* The core never holds more tickets than this. */
 #define TH_MAX_TICKETS 4
+#define TH_MAX_ALIGNMENT 4096
 
 typedef struct th_device_info {
     char name[128];
@@ -25,10 +32,29 @@ typedef struct th_claim {
     uint32_t flags;
 } th_claim;
 
+#define TH_TYPE_BIT(type) (1U << (type))
+
+/* What a device is like. The core fills in the defaults before it asks. */
+typedef struct th_traits {
+    /* The TH_TYPE_BIT of each type that it can hold and copy. fp32 and int32, the default, are
+     * required. Without bf16, it is given fp32 in its place. */
+    uint32_t types;
+    /* A power of two from 4, the default, to TH_MAX_ALIGNMENT. The addresses of the input and
+     * output blocks, and the offsets of pieces of state, are multiples of it. */
+    int32_t alignment;
+    /* The significant bits that a matrix product keeps of each operand: 24 for fp32, the default,
+     * 11 for TF32 and 8 for bf16. Sums are fp32 in any case. Tolerances follow from this. */
+    int32_t product_bits;
+    /* Under --profile it gives the host a span for each node. By default the core times the nodes
+     * itself, by running each as a program of its own. */
+    bool traces;
+} th_traits;
+
+/* Starts zeroed. */
 typedef struct th_compile_report {
-    char device[128];
+    char device[128];    /* for people to read */
     int64_t peak_bytes;  /* state and working memory */
-    int64_t limit_bytes; /* what the device has */
+    int64_t limit_bytes; /* what the device has; the job fits if the peak is no more */
 } th_compile_report;
 
 typedef struct th_replica_plan {
@@ -41,32 +67,40 @@ typedef struct th_backend {
 
     /* ---- Compile */
 
-    /* Lists up to `capacity` devices, or fails with the reason that there are none. */
+    /* Lists up to `capacity` devices, which is at least 1, or fails with TH_UNAVAILABLE and the
+     * reason that there are none. Needs no open device. */
     th_status (*devices)(th_device_info *devices, int capacity, int *count, th_error *error);
-    /* `params` is the backend's checked section, and outlives the device. Touches no hardware, so
-     * that a job can be compiled where there is none. */
+    /* `params` is the backend's checked section; it and `host` outlive the device. Succeeds where
+     * there is no hardware, so that a job can be compiled there. If it fails, `close` is not
+     * called. */
     th_status (*open)(const th_host *host, const th_config *params, th_device **device,
                       th_error *error);
-    /* Ends any work in flight, tickets not waited for included, and frees everything. */
+    /* Ends any work in flight, tickets not waited for included, and frees everything. The job is
+     * still valid. */
     void (*close)(th_device *device);
     /* Plans all the job's programs, in place of any job compiled before, without taking the
      * memory. A job that is too large is no failure: the report shows it. The job stays valid
-     * until the next compile or close. */
+     * until the next compile or close has returned. It may have no state, and a program may have
+     * no inputs, outputs, constants or temporaries. */
     th_status (*compile)(th_device *device, const th_job *job, th_compile_report *report,
                          th_error *error);
-    /* Takes the hardware and memory for the job compiled last, with all state zero. Called once;
-     * TH_UNAVAILABLE if there is no device. */
+    /* Takes the hardware and memory for the job compiled last, with all state zero. Called once.
+     * TH_UNAVAILABLE if there is no device, and TH_FAILED if there is too little memory. */
     th_status (*load)(th_device *device, th_error *error);
 
     /* ---- Step */
 
-    /* Starts a program. The backend holds both blocks until the ticket is waited for. */
+    /* Starts job->programs[program], and may finish it too. The blocks are host memory, of the
+     * program's input_bytes and output_bytes. The backend may use both until the ticket is waited
+     * for. A temporary holds nothing from one program to the next. */
     th_status (*start)(th_device *device, int program, const void *inputs, void *outputs,
                        th_ticket *ticket, th_error *error);
     /* Returns when the outputs are written. Each ticket is waited for once, oldest first. */
     th_status (*wait)(th_device *device, th_ticket ticket, th_error *error);
 
-    /* ---- State: a range of bytes in the th_state's layout, after all programs started so far */
+    /* ---- State: `bytes` bytes of job->states[state], at least one element and never past its end,
+     * in its dense layout. Both act after all programs started so far, waited for or not, and are
+     * done with `data` when they return. A write drops any private copy of that state. */
 
     th_status (*read_state)(th_device *device, int state, int64_t offset, int64_t bytes, void *data,
                             th_error *error);
@@ -75,18 +109,22 @@ typedef struct th_backend {
 
     /* ---- Replicas. This slot and all after it may be null. */
 
-    /* Answers a request for `wanted` replicas, or for the best number if that is -1. Called before
-     * compile. Without it there is one replica. */
+    /* Answers a request for `wanted` replicas with a plan whose product is that number, or refuses
+     * it with TH_BAD_INPUT. -1 asks for the best number. Without it there is one replica. */
     th_status (*plan_replicas)(th_device *device, int wanted, th_replica_plan *plan,
                                th_error *error);
 
-    /* ---- For speed */
+    /* ---- What the device can do */
 
+    /* Changes those of the traits that differ. */
+    void (*describe)(th_device *device, th_traits *traits);
     /* Ends with an entry of zeros. Without it, every composite is lowered. */
     const th_claim *claims;
-    /* Declines single nodes among those claimed. Of the operands, read only types and shapes. */
+    /* Asked of each primitive and each claimed composite; without it, all are accepted. A composite
+     * that it declines is lowered. A primitive runs on the host under --allow_host_ops, and stops
+     * the run otherwise. Of the operands, read only types, shapes and strides. */
     bool (*accepts)(th_device *device, const th_node *node);
-    /* Whether `wait` would return at once. */
+    /* Whether `wait` would return at once. Without it, results are taken only when they must be. */
     bool (*ready)(th_device *device, th_ticket ticket);
 } th_backend;
 

@@ -21,6 +21,8 @@ TH_API th_status th_fail_errno(th_error *error, th_status status, const char *pa
 
 /* Creates a folder and its parents. */
 TH_API th_status th_make_folder(const char *path, th_error *error);
+/* Creates PARENT/YYYYmmdd_HHMMSS, with a number after it if that is taken. */
+TH_API th_status th_make_dated_folder(const char *parent, th_path *folder, th_error *error);
 
 /* The names in a folder that do not start with a dot, in byte order. */
 TH_API th_status th_list_folder(th_arena *arena, const char *path, const char ***names, int *count,

@@ -10,7 +10,7 @@
 typedef enum th_op {
     /* ---- Primitives: all that a backend must run. Elementwise ones have operands of one shape. */
 
-    TH_OP_COPY,        /* x -> x in the output's type; to int, rounded towards 0 */
+    TH_OP_COPY,        /* x -> x in the output's type; to int, rounded towards 0 and clamped */
     TH_OP_GATHER,      /* table[r,c], int ids[n] -> [n,c]; an id out of range gives zeros */
     TH_OP_SCATTER_ADD, /* base[r,c], int ids[n], rows[n,c] -> base with rows[i] added to row
                           ids[i], in the order of i; an id out of range adds nothing */

@@ -49,6 +49,8 @@ typedef enum th_level {
     TH_CRITICAL = 50
 } th_level;
 
+struct th_span; /* see trace.h */
+
 /* Lives as long as the process. The first three may be called from any thread; the rest only from
  * within a slot that the core called on its main thread. All copy what they are given. */
 typedef struct th_host {
@@ -78,6 +80,11 @@ typedef struct th_host {
                       th_error *error);
     /* The installed plugins of a kind, from number 0 on; null after the last. */
     const th_plugin *(*installed)(th_plugin_kind kind, int number);
+
+    /* Whether the run has --profile. The answer is the same from `open` to `close`. */
+    bool (*profiling)(void);
+    /* Adds a span to the profile, if there is one. A program's are due when `wait` returns. */
+    void (*trace)(const struct th_span *span);
 } th_host;
 
 #endif
