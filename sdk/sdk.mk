@@ -1,5 +1,6 @@
 lib_LTLIBRARIES += sdk/libtrainhost.la
 sdk_libtrainhost_la_SOURCES = \
+	sdk/graph/cost.c \
 	sdk/graph/graph.c \
 	sdk/graph/internal.h \
 	sdk/graph/job.c \
@@ -30,6 +31,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/support/safetensors.c \
 	sdk/support/system.c \
 	sdk/support/text.c \
+	sdk/support/trace.c \
 	sdk/text/keep.c \
 	sdk/text/tokens.c \
 	sdk/training/data.c \

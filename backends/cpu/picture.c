@@ -5,7 +5,6 @@
 
 enum { LEFT = 80, TOP = 30, WIDTH = 700, HEIGHT = 180, MAX_BARS = 350 };
 
-static const char *const phase_names[] = {"forward", "backward", "update"};
 static const char *const phase_colours[] = {"#4c8dd6", "#e08a3c", "#4aa877"};
 
 static void draw_bars(FILE *svg, const th_program *program, const th_plan *plan, double floor,
@@ -41,12 +40,12 @@ static void draw(FILE *svg, const th_program *program, const th_plan *plan, int6
     fprintf(svg, "<text x='%d' y='%d' text-anchor='end'>0</text>", LEFT - 8, TOP + HEIGHT + 4);
     fprintf(svg, "<text x='%d' y='%d' text-anchor='middle'>the %d ops of one step, in order</text>",
             LEFT + WIDTH / 2, TOP + HEIGHT + 22, program->node_count);
-    for (int item = 0; item <= TH_COUNT(phase_names); item++) {
-        bool phase = item < TH_COUNT(phase_names);
+    for (int item = 0; item <= TH_COUNT(phase_colours); item++) {
+        bool phase = item < TH_COUNT(phase_colours);
         fprintf(svg, "<rect x='%d' y='5' width='10' height='10' fill='%s'/>", LEFT + 100 * item,
                 phase ? phase_colours[item] : "#9aa3ad");
         fprintf(svg, "<text x='%d' y='14'>%s</text>", LEFT + 100 * item + 15,
-                phase ? phase_names[item] : "weights and other state");
+                phase ? th_phase_name((th_phase)item) : "weights and other state");
     }
     fputs("</svg>", svg);
 }

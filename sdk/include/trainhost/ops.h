@@ -1,4 +1,4 @@
-/* The ops, and what each one means.
+/* The ops in brief. `trainhost ops` prints their exact meanings.
  *
  * Outputs are dense. A primitive's inputs may have any strides; a composite's are dense. A name in
  * brackets is optional, and null in the node when absent. Values are fp32 unless marked int. */
@@ -137,12 +137,28 @@ typedef struct th_node {
     int32_t source; /* shared by a node, its gradient's nodes and their lowerings */
 } th_node;
 
+typedef struct th_flag_info {
+    const char *constant, *name, *meaning;
+} th_flag_info;
+
+/* An op's row in the table. Texts are Markdown. */
+typedef struct th_op_info {
+    const char *name;
+    /* Such as "int ids[n]", with a "?" after one that may be null. */
+    const char *inputs[TH_MAX_INPUTS], *outputs[TH_MAX_OUTPUTS];
+    const char *meaning;
+    const th_flag_info *flags;           /* from bit 0 on, ending with a null name; or null */
+    uint32_t overwrites[TH_MAX_OUTPUTS]; /* a bit for each input whose memory the output may take */
+} th_op_info;
+
+/* Null for a number that is no op. */
+TH_API const th_op_info *th_describe_op(th_op op);
 TH_API const char *th_op_name(th_op op);
+TH_API const char *th_phase_name(th_phase phase);
 TH_API bool th_is_primitive(th_op op);
 
 /* Whether an output may be given the memory of a buffer that the node reads. Kernels must allow
- * for it on dense operands: of elementwise ops but copy, the base of a scatter, and Adam's weight
- * and moments. */
+ * for it on the dense operands that the op's `overwrites` lists. */
 TH_API bool th_can_reuse(const th_node *node, int output, int32_t buffer);
 
 #endif

@@ -13,6 +13,8 @@ typedef struct th_span {
     double seconds;
 } th_span;
 
+TH_API const char *th_span_name(const th_span *span);
+
 /* Belongs to one thread at a time. */
 typedef struct th_trace th_trace;
 
