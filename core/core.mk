@@ -1,6 +1,9 @@
 # What the conformance kit shares with the program, so that both reach a backend in one way.
 noinst_LTLIBRARIES += core/libloader.la
 core_libloader_la_SOURCES = \
+	core/layers/layers.h \
+	core/layers/parts.c \
+	core/layers/widening.c \
 	core/loader/device.c \
 	core/loader/device.h \
 	core/loader/host.c \
@@ -25,8 +28,6 @@ trainhost_SOURCES = \
 	core/checkpoints/restore.c \
 	core/checkpoints/write.c \
 	core/commands/backends.c \
-	core/commands/catalog.c \
-	core/commands/catalog.h \
 	core/commands/commands.h \
 	core/commands/decoder.c \
 	core/commands/decoder.h \
@@ -34,6 +35,7 @@ trainhost_SOURCES = \
 	core/commands/generate.c \
 	core/commands/help.c \
 	core/commands/inspect.c \
+	core/commands/ops.c \
 	core/commands/predict.c \
 	core/commands/run.c \
 	core/commands/sample.c \
@@ -42,9 +44,14 @@ trainhost_SOURCES = \
 	core/commands/saved.h \
 	core/commands/schema.c \
 	core/commands/tokenize.c \
+	core/layers/check.c \
+	core/layers/compare.c \
+	core/layers/compare.h \
 	core/loader/tokenizers.c \
 	core/loader/tokenizers.h \
 	core/main.c \
+	core/params/catalog.c \
+	core/params/catalog.h \
 	core/params/flags.c \
 	core/params/flags.h \
 	core/params/input.c \
@@ -58,10 +65,13 @@ trainhost_SOURCES = \
 	core/run/batches.h \
 	core/run/best.c \
 	core/run/compile.c \
+	core/run/dump.c \
 	core/run/evaluate.c \
 	core/run/lengths.c \
 	core/run/performance.c \
 	core/run/performance.h \
+	core/run/profile.c \
+	core/run/profile.h \
 	core/run/queue.c \
 	core/run/queue.h \
 	core/run/reporters.c \

@@ -15,7 +15,7 @@ static const struct {
 } commands[] = {{"backends", command_backends}, {"schema", command_schema},
                 {"inspect", command_inspect},   {"generate", command_generate},
                 {"predict", command_predict},   {"export", command_export},
-                {"tokenize", command_tokenize}};
+                {"tokenize", command_tokenize}, {"ops", command_ops}};
 
 static bool has_flag(char **arguments, const char *flag)
 {

@@ -8,6 +8,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/graph/ops.c \
 	sdk/graph/ports.c \
 	sdk/graph/primitives.c \
+	sdk/graph/print.c \
 	sdk/graph/reference.c \
 	sdk/graph/tensor.c \
 	sdk/graph/views.c \
@@ -23,6 +24,11 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/passes/lower.c \
 	sdk/passes/lowerings.c \
 	sdk/passes/plan.c \
+	sdk/rewrite/copier.c \
+	sdk/rewrite/copier.h \
+	sdk/rewrite/split.c \
+	sdk/rewrite/tap.c \
+	sdk/rewrite/widen.c \
 	sdk/support/arena.c \
 	sdk/support/error.c \
 	sdk/support/files.c \
@@ -65,11 +71,13 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/passes.h \
 	sdk/include/trainhost/plan.h \
 	sdk/include/trainhost/plugin.h \
+	sdk/include/trainhost/print.h \
 	sdk/include/trainhost/program.h \
 	sdk/include/trainhost/progress.h \
 	sdk/include/trainhost/random.h \
 	sdk/include/trainhost/reference.h \
 	sdk/include/trainhost/reporter.h \
+	sdk/include/trainhost/rewrite.h \
 	sdk/include/trainhost/safetensors.h \
 	sdk/include/trainhost/system.h \
 	sdk/include/trainhost/tensor.h \

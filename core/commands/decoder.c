@@ -28,13 +28,13 @@ static th_status compile(struct decoder *d, th_error *error)
     return check_fit(&report, error);
 }
 
-th_status decoder_open(struct decoder *d, struct saved *saved, const char *backend, int64_t window,
-                       th_error *error)
+th_status decoder_open(struct decoder *d, struct saved *saved, const th_config *options,
+                       int64_t window, th_error *error)
 {
     struct setup *setup = &saved->setup;
     const th_job *job = saved->job;
     *d = (struct decoder){saved, window};
-    TH_TRY(setup_open_device(setup, backend, error));
+    TH_TRY(setup_open_device(setup, options, error));
     TH_TRY(compile(d, error));
     const th_port *logits = th_find_output(job->programs[0], TH_DECODE_LOGITS);
     if (!logits)
@@ -45,9 +45,8 @@ th_status decoder_open(struct decoder *d, struct saved *saved, const char *backe
         input_bytes = th_max(input_bytes, job->programs[i]->input_bytes);
         output_bytes = th_max(output_bytes, job->programs[i]->output_bytes);
     }
-    if (!(d->inputs = aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(input_bytes + output_bytes))))
+    if (!(d->inputs = device_block(input_bytes)) || !(d->outputs = device_block(output_bytes)))
         return th_out_of_memory(error);
-    d->outputs = d->inputs + input_bytes;
     TH_TRY(saved_match(saved, error));
     TH_TRY(device_load(&setup->device, error));
     return checkpoint_restore(&saved->checkpoint, STATE_MODEL, &setup->device, job, 0, error);
@@ -56,6 +55,7 @@ th_status decoder_open(struct decoder *d, struct saved *saved, const char *backe
 void decoder_free(struct decoder *d)
 {
     free(d->inputs);
+    free(d->outputs);
     free(d->context.items);
 }
 
@@ -113,9 +113,7 @@ static th_status feed(struct decoder *d, int number, th_error *error)
     if (position)
         memcpy(d->inputs + position->offset, &(int32_t){(int32_t)d->fed}, sizeof(int32_t));
     d->fed += runs[number];
-    th_ticket ticket;
-    TH_TRY(device_start(device, number, d->inputs, d->outputs, &ticket, error));
-    return device_wait(device, ticket, error);
+    return device_run(device, number, d->inputs, d->outputs, error);
 }
 
 /* Positions cannot slide, so a context that has overflowed starts again from its last half. */

@@ -14,7 +14,7 @@ struct decoder {
 };
 
 /* Close the saved model first: its device may still hold the blocks. */
-th_status decoder_open(struct decoder *decoder, struct saved *saved, const char *backend,
+th_status decoder_open(struct decoder *decoder, struct saved *saved, const th_config *options,
                        int64_t window, th_error *error);
 void decoder_free(struct decoder *decoder);
 

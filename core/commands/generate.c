@@ -211,8 +211,7 @@ static th_status generate(struct generator *gen, th_error *error)
     if (gen->prompt.count > positions)
         log_line(TH_WARNING, "The prompt has %lld tokens, and the model sees only the last %lld",
                  (long long)gen->prompt.count, (long long)positions);
-    TH_TRY(decoder_open(&gen->decoder, &gen->saved, th_config_string(options, "backend"),
-                        th_min(positions, needed), error));
+    TH_TRY(decoder_open(&gen->decoder, &gen->saved, options, th_min(positions, needed), error));
     gen->scratch =
         th_arena_alloc(gen->arena, (size_t)gen->decoder.vocabulary * sizeof *gen->scratch);
     if (gen->arena->failed)

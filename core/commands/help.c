@@ -1,6 +1,6 @@
 /* trainhost --help */
+#include "../params/catalog.h"
 #include "../params/keys.h"
-#include "catalog.h"
 #include "commands.h"
 
 #include <string.h>
@@ -16,6 +16,7 @@ static const char usage[] =
     "       trainhost inspect CHECKPOINT                    verify a checkpoint and list it\n"
     "       trainhost backends [--json]                     list backends and their devices\n"
     "       trainhost schema [--markdown]                   print the params file's JSON Schema\n"
+    "       trainhost ops                                   print what each op of a backend means\n"
     "       trainhost --help | --version\n"
     "\n"
     "CHECKPOINT is a file, a model_dir for its best or else its newest, a Hugging Face folder, or\n"
@@ -28,7 +29,9 @@ static const char usage[] =
     "  --backend NAME              A backend's name or path.\n"
     "  --model NAME                Sets model.name.\n"
     "  --set KEY=VALUE             Sets any dotted key to a YAML value. Repeatable.\n"
-    "  --KEY VALUE                 Sets any key of runconfig.\n"
+    "  --KEY VALUE                 Sets any key below, such as --max_steps or "
+    "--model.hidden_size.\n"
+    "                              The section may be left out if no other has the key.\n"
     "\n"
     "Exit status: 0 done; 1 the run failed; 2 bad flags, params or data; 3 the backend is missing\n"
     "or has no device; 128 + the signal after a stop by signal.\n";

@@ -94,8 +94,11 @@ th_status command_predict(th_arena *arena, char **arguments, th_error *error)
     put_text(arena, input, "data_dir", flags.second_operand);
     for (const struct override *flag = flags.overrides; flag; flag = flag->next) {
         bool of_the_run = th_key_find((const th_key *[]){run_keys, NULL}, flag->path);
-        th_config_put(of_the_run ? th_config_find(root, "runconfig") : input, flag->path,
-                      flag->value);
+        if (strncmp(flag->path, "set.", strlen("set.")) == 0)
+            th_config_set(arena, root, flag->path + strlen("set."), flag->value, error);
+        else
+            th_config_put(of_the_run ? th_config_find(root, "runconfig") : input, flag->path,
+                          flag->value);
     }
     if (error->status == TH_OK)
         predict_params(arena, root, error);

@@ -1,6 +1,6 @@
 /* trainhost schema [--markdown] */
+#include "../params/catalog.h"
 #include "../params/flags.h"
-#include "catalog.h"
 #include "commands.h"
 
 #include <ctype.h>

@@ -1,7 +1,11 @@
 /* One wrapper for each slot of a backend's table. */
 #include "device.h"
 
+#include "../layers/layers.h"
 #include "host.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 static th_status checked(const th_backend *backend, const char *slot, th_status status,
                          th_error *error)
@@ -12,6 +16,20 @@ static th_status checked(const th_backend *backend, const char *slot, th_status 
     return status;
 }
 
+/* The highest layer that has the slot, or else the backend. */
+#define LAYER_FOR(device, slot) layer_for(device, offsetof(th_backend, slot))
+
+static struct layer layer_for(const struct device *device, size_t offset)
+{
+    const struct layer *layer = device->layers + device->layer_count - 1;
+    for (void (*slot)(void); layer > device->layers; layer--) {
+        memcpy(&slot, (const char *)layer->slots + offset, sizeof slot);
+        if (slot)
+            break;
+    }
+    return *layer;
+}
+
 th_status device_list(const th_backend *backend, th_device_info *devices, int capacity, int *count,
                       th_error *error)
 {
@@ -20,23 +38,66 @@ th_status device_list(const th_backend *backend, th_device_info *devices, int ca
     return *count > 0 ? TH_OK : th_fail(error, TH_UNAVAILABLE, "it found no device");
 }
 
+static th_status read_traits(struct device *device, th_error *error)
+{
+    const uint32_t required = TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32);
+    th_traits *t = &device->traits;
+    *t = (th_traits){required, 4, 24, false};
+    if (device->backend->describe)
+        device->backend->describe(device->handle, t);
+    bool aligned = t->alignment >= 4 && t->alignment <= TH_MAX_ALIGNMENT &&
+                   (t->alignment & (t->alignment - 1)) == 0;
+    const char *rule = (t->types & required) != required ? "types must include fp32 and int32"
+                       : !aligned ? "alignment must be a power of two from 4 to 4096"
+                       : t->product_bits < 8 || t->product_bits > 24
+                           ? "product_bits must be from 8 to 24"
+                           : NULL;
+    return rule ? th_fail(error, TH_UNAVAILABLE, "backend %s: mend its `describe`: %s",
+                          device->backend->plugin.name, rule)
+                : TH_OK;
+}
+
+static th_status open_for(const th_host *its_host, struct device *device, const th_backend *backend,
+                          const th_config *params, th_error *error)
+{
+    *device = (struct device){.backend = backend};
+    th_status status = backend->open(its_host, params, &device->handle, error);
+    TH_TRY(checked(backend, "open", status, error));
+    device->open = true;
+    device->layers[device->layer_count++] = (struct layer){backend, device->handle};
+    TH_TRY(read_traits(device, error));
+    TH_TRY(add_parts_layer(device, its_host, error));
+    return add_widening_layer(device, error);
+}
+
 th_status device_open(struct device *device, const th_backend *backend, const th_config *params,
                       th_error *error)
 {
-    *device = (struct device){.backend = backend};
-    TH_TRY(checked(backend, "open", backend->open(&host, params, &device->handle, error), error));
-    device->open = true;
-    device->traits = (th_traits){TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32), 4, 24, false};
-    if (backend->describe)
-        backend->describe(device->handle, &device->traits);
-    return TH_OK;
+    return open_for(&host, device, backend, params, error);
 }
 
+th_status device_open_quietly(struct device *device, const th_backend *backend,
+                              const th_config *params, th_error *error)
+{
+    return open_for(quiet_host(), device, backend, params, error);
+}
+
+/* From the backend up, as each holds the job of the layer above it. */
 void device_close(struct device *device)
 {
-    if (device->open)
-        device->backend->close(device->handle);
+    for (int i = 0; device->open && i < device->layer_count; i++)
+        device->layers[i].slots->close(device->layers[i].handle);
     device->open = false;
+}
+
+void *device_add_layer(struct device *device, const th_backend *slots, size_t bytes)
+{
+    struct device *below = calloc(1, bytes);
+    if (below) {
+        *below = *device;
+        device->layers[device->layer_count++] = (struct layer){slots, (void *)below};
+    }
+    return below;
 }
 
 bool device_claims(void *context, const th_node *node)
@@ -52,48 +113,68 @@ bool device_claims(void *context, const th_node *node)
 th_status device_compile(const struct device *device, const th_job *job, th_compile_report *report,
                          th_error *error)
 {
+    struct layer top = LAYER_FOR(device, compile);
     *report = (th_compile_report){0};
-    th_status status = device->backend->compile(device->handle, job, report, error);
+    th_status status = top.slots->compile(top.handle, job, report, error);
+    report->device[sizeof report->device - 1] = '\0';
     return checked(device->backend, "compile", status, error);
 }
 
 th_status device_load(const struct device *device, th_error *error)
 {
-    return checked(device->backend, "load", device->backend->load(device->handle, error), error);
+    struct layer top = LAYER_FOR(device, load);
+    return checked(device->backend, "load", top.slots->load(top.handle, error), error);
+}
+
+void *device_block(int64_t bytes)
+{
+    size_t size = (size_t)th_round_up(th_max(1, bytes), TH_MAX_ALIGNMENT);
+    void *block = aligned_alloc(TH_MAX_ALIGNMENT, size);
+    return block ? memset(block, 0, size) : NULL;
 }
 
 th_status device_start(const struct device *device, int program, const void *inputs, void *outputs,
                        th_ticket *ticket, th_error *error)
 {
-    th_status status =
-        device->backend->start(device->handle, program, inputs, outputs, ticket, error);
+    struct layer top = LAYER_FOR(device, start);
+    *ticket = 0;
+    th_status status = top.slots->start(top.handle, program, inputs, outputs, ticket, error);
     return checked(device->backend, "start", status, error);
 }
 
 bool device_ready(const struct device *device, th_ticket ticket)
 {
-    return device->backend->ready && device->backend->ready(device->handle, ticket);
+    struct layer top = LAYER_FOR(device, ready);
+    return top.slots->ready && top.slots->ready(top.handle, ticket);
 }
 
 th_status device_wait(const struct device *device, th_ticket ticket, th_error *error)
 {
-    th_status status = device->backend->wait(device->handle, ticket, error);
-    return checked(device->backend, "wait", status, error);
+    struct layer top = LAYER_FOR(device, wait);
+    return checked(device->backend, "wait", top.slots->wait(top.handle, ticket, error), error);
+}
+
+th_status device_run(const struct device *device, int program, const void *inputs, void *outputs,
+                     th_error *error)
+{
+    th_ticket ticket;
+    TH_TRY(device_start(device, program, inputs, outputs, &ticket, error));
+    return device_wait(device, ticket, error);
 }
 
 th_status device_read(const struct device *device, int state, int64_t offset, int64_t bytes,
                       void *data, th_error *error)
 {
-    th_status status =
-        device->backend->read_state(device->handle, state, offset, bytes, data, error);
+    struct layer top = LAYER_FOR(device, read_state);
+    th_status status = top.slots->read_state(top.handle, state, offset, bytes, data, error);
     return checked(device->backend, "read_state", status, error);
 }
 
 th_status device_write(const struct device *device, int state, int64_t offset, int64_t bytes,
                        const void *data, th_error *error)
 {
-    th_status status =
-        device->backend->write_state(device->handle, state, offset, bytes, data, error);
+    struct layer top = LAYER_FOR(device, write_state);
+    th_status status = top.slots->write_state(top.handle, state, offset, bytes, data, error);
     return checked(device->backend, "write_state", status, error);
 }
 

@@ -92,6 +92,26 @@ const th_host host = {
     .trace = trace,
 };
 
+static th_status drop_figure(const char *title, const char *html, th_error *error)
+{
+    (void)title, (void)html, (void)error;
+    return TH_OK;
+}
+
+static bool never(void)
+{
+    return false;
+}
+
+const th_host *quiet_host(void)
+{
+    static th_host quiet;
+    quiet = host;
+    quiet.attach = drop_figure;
+    quiet.profiling = never;
+    return &quiet;
+}
+
 const struct asset *host_assets(void)
 {
     return assets;

@@ -6,6 +6,8 @@
 #include <trainhost/trace.h>
 
 extern const th_host host;
+/* The same, but it drops figures and never profiles. */
+const th_host *quiet_host(void);
 
 struct asset {
     const char *name;

@@ -1,6 +1,8 @@
 /* Parsing flags into overrides of the params. */
 #include "flags.h"
 
+#include "catalog.h"
+
 #include <string.h>
 
 struct parser {
@@ -70,8 +72,10 @@ static void add_override(struct parser *p, const char *path, const char *text, b
 static void parse_set(struct parser *p, struct flag flag)
 {
     const char *setting = take_value(p, flag), *equals = setting ? strchr(setting, '=') : NULL;
+    const char *under = th_key_find(p->rules->tables, "set") ? "set." : "";
     if (equals)
-        add_override(p, th_arena_printf(p->arena, "%.*s", (int)(equals - setting), setting),
+        add_override(p,
+                     th_arena_printf(p->arena, "%s%.*s", under, (int)(equals - setting), setting),
                      equals + 1, true, "--set");
     else if (setting)
         th_fail(p->error, TH_BAD_INPUT, "--set %s: expected KEY=VALUE, as in model.hidden_size=256",
@@ -92,14 +96,54 @@ static bool parse_shortcut(struct parser *p, struct flag flag)
     return true;
 }
 
+/* Past what is most likely a wrong flag's value. */
+static void skip_value(struct parser *p, struct flag flag)
+{
+    if (!flag.value && *p->rest && **p->rest != '-')
+        p->rest++;
+}
+
 static void report_unknown(struct parser *p, struct flag flag)
 {
     const th_key *nearest = th_key_nearest(p->rules->tables, flag.name, NULL);
     th_fail(p->error, TH_BAD_INPUT, "%s: unknown flag; %s%s%strainhost --help lists all",
             flag.written, nearest ? "the nearest is --" : "", nearest ? nearest->name : "",
             nearest ? ", and " : "");
-    if (!flag.value && *p->rest && **p->rest != '-')
-        p->rest++; /* most likely its value */
+    skip_value(p, flag);
+}
+
+static void parse_key(struct parser *p, struct flag flag, const char *section, const th_key *key)
+{
+    const char *path = section ? th_arena_printf(p->arena, "%s.%s", section, key->name) : key->name;
+    const char *text = key->types == TH_BOOL ? take_switch(p, flag) : take_value(p, flag);
+    /* Paths and prompts are taken as typed. */
+    bool is_yaml = !(key->types & TH_STRING) || (key->types & TH_LIST && text && *text == '[');
+    add_override(p, path, text, is_yaml, flag.written);
+}
+
+/* A backend's key needs its section, since it would mean nothing to another backend. */
+static void parse_other_section(struct parser *p, struct flag flag)
+{
+    const char *section = NULL;
+    const th_key *key = NULL;
+    for (const struct key_group *group = catalog(p->arena); group; group = group->next) {
+        const th_key *found = th_key_find((const th_key *[]){group->keys, NULL}, flag.name);
+        bool of_backend = group->plugin && group->plugin->kind == TH_PLUGIN_BACKEND;
+        if (found && (of_backend ? !key : key && strcmp(section, group->section) != 0)) {
+            th_fail(p->error, TH_BAD_INPUT, "%s: needs its section, as in --%.*s.%s", flag.written,
+                    (int)strcspn(group->section, ","), group->section, flag.name);
+            skip_value(p, flag);
+            return;
+        }
+        if (found && !key) {
+            key = found;
+            section = group->section;
+        }
+    }
+    if (key)
+        parse_key(p, flag, section, key);
+    else
+        report_unknown(p, flag);
 }
 
 static void parse_flag(struct parser *p, struct flag flag)
@@ -107,19 +151,16 @@ static void parse_flag(struct parser *p, struct flag flag)
     if (parse_shortcut(p, flag))
         return;
     const th_key *key = th_key_find(p->rules->tables, flag.name);
-    if (p->rules->takes_set && strcmp(flag.name, "set") == 0) {
+    if (strcmp(flag.name, "set") == 0 && (key || p->rules->takes_params))
         parse_set(p, flag);
-    } else if (key) {
-        const char *section = p->rules->section;
-        const char *path =
-            section ? th_arena_printf(p->arena, "%s.%s", section, key->name) : key->name;
-        const char *text = key->types == TH_BOOL ? take_switch(p, flag) : take_value(p, flag);
-        /* Paths and prompts are taken as typed. */
-        bool is_yaml = !(key->types & TH_STRING) || (key->types & TH_LIST && text && *text == '[');
-        add_override(p, path, text, is_yaml, flag.written);
-    } else {
+    else if (key)
+        parse_key(p, flag, p->rules->section, key);
+    else if (!p->rules->takes_params)
         report_unknown(p, flag);
-    }
+    else if (strchr(flag.name, '.'))
+        add_override(p, flag.name, take_value(p, flag), true, flag.written);
+    else
+        parse_other_section(p, flag);
 }
 
 th_status flags_parse(th_arena *arena, char **arguments, const struct flag_rules *rules,
@@ -145,10 +186,31 @@ th_status flags_parse(th_arena *arena, char **arguments, const struct flag_rules
     return arena->failed ? th_out_of_memory(error) : error->status;
 }
 
+/* An input's key goes to the one input that there is. With both, eval_input must inherit it. */
+static const char *choose_input(th_arena *arena, const th_config *root, const struct override *item,
+                                th_error *error)
+{
+    const char *name = item->path + strlen(INPUT_SECTIONS ".");
+    const th_config *eval = th_config_get(root, "eval_input");
+    bool trains = !eval || th_config_get(root, "train_input"), inherited = false;
+    for (const struct key_group *group = catalog(arena); group; group = group->next) {
+        const th_key *key = th_key_find((const th_key *[]){group->keys, NULL}, name);
+        inherited |= key && key->flags & TH_KEY_INHERITED;
+    }
+    if (trains && eval && (!inherited || th_config_get(eval, name)))
+        th_fail(error, TH_BAD_INPUT,
+                "--%s: the params have two inputs; write --train_input.%s or --eval_input.%s", name,
+                name, name);
+    return th_arena_printf(arena, "%s_input.%s", trains ? "train" : "eval", name);
+}
+
 th_status flags_apply(th_arena *arena, const struct flags *flags, th_config *root, th_error *error)
 {
-    for (const struct override *item = flags->overrides; item; item = item->next)
-        th_config_set(arena, root, item->path, item->value, error);
+    for (const struct override *item = flags->overrides; item; item = item->next) {
+        bool of_input = strncmp(item->path, INPUT_SECTIONS ".", strlen(INPUT_SECTIONS ".")) == 0;
+        th_config_set(arena, root, of_input ? choose_input(arena, root, item, error) : item->path,
+                      item->value, error);
+    }
     return error->status;
 }
 

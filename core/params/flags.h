@@ -10,10 +10,11 @@ struct shortcut {
     const char *path; /* null for --params */
 };
 
+/* With a key named "set", --set KEY=VALUE sets set.KEY. */
 struct flag_rules {
     const th_key *const *tables; /* each key is a flag... */
     const char *section;         /* ...that sets this key of this section, or of the root if null */
-    bool takes_set;              /* --set KEY=VALUE */
+    bool takes_params;           /* --set KEY=VALUE, and the keys of the other sections */
     const struct shortcut *shortcuts; /* ends with a null flag, or is null */
     const char *operand;              /* what the one argument without a flag is, or null */
     bool needs_operand;

@@ -9,6 +9,12 @@
 
 #define MAX_STEPS (INT64_C(1) << 40)
 
+#define HOST_OPS                                                                                   \
+    "allow_host_ops", TH_BOOL, 0, "false",                                                         \
+        .help = "Run the primitives that the backend declines on the host, slowly."
+#define BACKEND_SETTINGS                                                                           \
+    "set", TH_MAP, .help = "BACKEND.KEY=VALUE sets a key of the backend. Repeatable."
+
 const th_key run_keys[] = {
     {"mode", TH_STRING, .help = "train_and_eval if unset and there is an eval_input, else train.",
      .choices = "train|eval|train_and_eval|eval_all"},
@@ -18,6 +24,14 @@ const th_key run_keys[] = {
      .choices = "CPU|GPU|CSX"},
     {"validate_only", TH_BOOL, 0, "false", .help = "Check the params, graph and data, and stop."},
     {"compile_only", TH_BOOL, 0, "false", .help = "Also compile, report the memory, and stop."},
+    {HOST_OPS},
+    {"check_against", TH_STRING,
+     .help = "Run every node on this backend too, and stop at the first that differs. Slow."},
+    {"dump_graph", TH_STRING,
+     .help = "Write the programs to this file, before and after lowering: as Graphviz if it ends "
+             "in .dot or .gv, else as text."},
+    {"profile", TH_BOOL, 0, "false",
+     .help = "Log the time of each op, and write performance/trace.json."},
     {"seed", TH_INTEGER, 0, "0", .help = "For initial weights, the order of data, and dropout."},
     {"max_steps", TH_INTEGER, TH_KEY_POSITIVE, .help = "Train until this global step.",
      .maximum = MAX_STEPS},
@@ -124,6 +138,8 @@ const th_key generate_keys[] = {
      "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
     {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
+    {BACKEND_SETTINGS},
+    {HOST_OPS},
     {OTHER_TOKENIZER},
     {LOGGING},
     {0},
@@ -134,6 +150,8 @@ const th_key predict_keys[] = {
     {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "The training's if unset. Any key of the data processor is a flag too."},
     {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
+    {BACKEND_SETTINGS},
+    {HOST_OPS},
     {"logging", TH_INTEGER | TH_STRING, TH_KEY_NOT_NEGATIVE, "WARNING",
      "The lowest level logged, to standard error.", .choices = LOG_LEVELS},
     {0},

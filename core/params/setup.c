@@ -2,6 +2,7 @@
 #include "setup.h"
 
 #include "../checkpoints/checkpoint.h"
+#include "../layers/layers.h"
 #include "../loader/host.h"
 #include "../loader/loader.h"
 #include "../log.h"
@@ -102,6 +103,8 @@ static void check_run(struct setup *setup, th_error *error)
         log_line(TH_WARNING, "runconfig.steps_per_epoch has no meaning without num_epochs");
     if (th_config_bool(run, "validate_only") && th_config_bool(run, "compile_only"))
         th_config_fail(error, run, "validate_only", "cannot go with compile_only; keep one");
+    if (th_config_bool(run, "profile") && th_config_get(run, "check_against"))
+        th_config_fail(error, run, "profile", "cannot go with check_against; keep one");
     double frequency = th_config_number(run, "eval_frequency");
     if (frequency > 1 && frequency != floor(frequency))
         th_config_fail(error, run, "eval_frequency", "expected whole steps, or a share up to 1.0");
@@ -152,13 +155,11 @@ static void read_optimizer(struct setup *setup, th_error *error)
     }
 }
 
-static th_status find_backend(const struct setup *setup, const char *name, const th_plugin **plugin,
-                              th_error *error)
+static th_status find_backend(const th_config *options, const th_plugin **plugin, th_error *error)
 {
+    const char *name = th_config_string(options, "backend");
     if (!name)
-        name = th_config_string(setup->run, "backend");
-    if (!name)
-        name = th_config_string(setup->run, "target_device");
+        name = th_config_string(options, "target_device");
     if (!name)
         name = th_key_find((const th_key *[]){run_keys, NULL}, "target_device")->fallback;
     return loader_find(TH_PLUGIN_BACKEND, name, plugin, error);
@@ -177,7 +178,7 @@ static th_config *backend_section(const struct setup *setup, const th_plugin *pl
 static void check_backend_sections(const struct setup *setup, th_error *error)
 {
     const th_plugin *plugin;
-    if (find_backend(setup, NULL, &plugin, &(th_error){0}) != TH_OK)
+    if (find_backend(setup->run, &plugin, &(th_error){0}) != TH_OK)
         return;
     backend_section(setup, plugin, error);
     for (const th_config *value = setup->root->first; value; value = value->next)
@@ -214,14 +215,35 @@ th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, bool
     return arena->failed ? th_out_of_memory(error) : error->status;
 }
 
-th_status setup_open_device(struct setup *setup, const char *name, th_error *error)
+static th_status open_check(struct setup *setup, const char *name, th_error *error)
+{
+    const th_plugin *other;
+    TH_TRY(loader_find(TH_PLUGIN_BACKEND, name, &other, error));
+    const th_config *section = backend_section(setup, other, error);
+    if (!section || error->status != TH_OK)
+        return error->status != TH_OK ? error->status : th_out_of_memory(error);
+    return add_checking_layer(&setup->device, (const th_backend *)other, section, error);
+}
+
+th_status setup_open_device(struct setup *setup, const th_config *options, th_error *error)
 {
     const th_plugin *plugin;
-    TH_TRY(find_backend(setup, name, &plugin, error));
+    TH_TRY(find_backend(options, &plugin, error));
+    const th_config *settings = th_config_get(options, "set");
+    for (const th_config *part = settings ? settings->first : NULL; part; part = part->next) {
+        if (strcmp(part->key, plugin->name) != 0)
+            return th_fail(error, TH_BAD_INPUT,
+                           "--set %s: here it takes only keys of %s, as %s.KEY", part->key,
+                           plugin->name, plugin->name);
+        th_config_put(setup->root, part->key, th_config_copy(setup->arena, part));
+    }
     const th_config *section = backend_section(setup, plugin, error);
-    if (!section)
+    if (!section || error->status != TH_OK)
         return error->status != TH_OK ? error->status : th_out_of_memory(error);
-    return device_open(&setup->device, (const th_backend *)plugin, section, error);
+    TH_TRY(device_open(&setup->device, (const th_backend *)plugin, section, error));
+    setup->device.allow_host_ops = th_config_bool(options, "allow_host_ops");
+    const char *other = th_config_string(options, "check_against");
+    return other ? open_check(setup, other, error) : TH_OK;
 }
 
 void setup_free(struct setup *setup)

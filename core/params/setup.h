@@ -75,8 +75,8 @@ struct setup {
  * any case. */
 th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, bool predicts,
                      th_error *error);
-/* Opens the backend that runconfig names. Without a runconfig, `name` or the default. */
-th_status setup_open_device(struct setup *setup, const char *name, th_error *error);
+/* Opens the backend that `options` name: runconfig, or the flags of a command. */
+th_status setup_open_device(struct setup *setup, const th_config *options, th_error *error);
 void setup_free(struct setup *setup);
 
 /* A section of the root, made if it is missing. Null, with an error, if it is not a map. */

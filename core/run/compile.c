@@ -1,4 +1,5 @@
 /* Building a run's programs, and choosing micro-batches that fit. */
+#include "../loader/host.h"
 #include "../log.h"
 #include "run.h"
 
@@ -11,12 +12,19 @@ static bool is_split(const struct input *input)
     return input->micro_batch_size < input->batch_size;
 }
 
-static th_status add_program(struct run *run, const struct input *input, enum program_kind kind,
-                             int64_t tokens, th_error *error)
+/* A job being built, and which composites it keeps. */
+struct builder {
+    struct setup *setup;
+    th_job *job;
+    th_claim_function *claims;
+};
+
+static th_status add_program(const struct builder *b, const struct input *input,
+                             enum program_kind kind, int64_t tokens, th_error *error)
 {
     static const char *const names[] = {"accumulate", "update", "evaluate"};
-    struct setup *setup = &run->setup;
-    th_graph *g = th_graph_create(run->job);
+    struct setup *setup = b->setup;
+    th_graph *g = th_graph_create(b->job);
     th_build request = {kind == EVALUATE ? TH_EVALUATE : TH_TRAIN, input->micro_batch_size,
                         tokens ? input->longest : input->length, tokens};
     th_status status = model_build(setup, g, request, error);
@@ -26,34 +34,54 @@ static th_status add_program(struct run *run, const struct input *input, enum pr
     if (status == TH_OK && kind == UPDATE)
         th_optimizer_build(g, setup->optimizer, gradients);
     if (status == TH_OK)
-        status = th_finish_program(g, names[kind], device_claims, &setup->device, error);
+        status = th_finish_program(g, names[kind], b->claims, &setup->device, error);
     th_graph_destroy(g);
     return status;
 }
 
-static th_status add_programs(struct run *run, struct input *input, th_error *error)
+static th_status add_programs(const struct builder *b, struct input *input, th_error *error)
 {
     lengths_choose_sizes(input);
     for (struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
-        size->program = size->early_program = run->job->program_count;
-        TH_TRY(add_program(run, input, input->training ? UPDATE : EVALUATE, size->tokens, error));
+        size->program = size->early_program = b->job->program_count;
+        TH_TRY(add_program(b, input, input->training ? UPDATE : EVALUATE, size->tokens, error));
         if (input->training && is_split(input)) {
-            size->early_program = run->job->program_count;
-            TH_TRY(add_program(run, input, ACCUMULATE, size->tokens, error));
+            size->early_program = b->job->program_count;
+            TH_TRY(add_program(b, input, ACCUMULATE, size->tokens, error));
         }
     }
     return TH_OK;
 }
 
-static th_status build_job(struct run *run, int copies, th_error *error)
+static th_status build_job(struct run *run, th_claim_function *claims, th_job **job,
+                           th_error *error)
 {
     struct setup *setup = &run->setup;
-    if (!(run->job = th_job_create()))
+    struct builder b = {setup, *job = th_job_create(), claims};
+    if (!b.job)
         return th_out_of_memory(error);
-    run->job->copies = copies;
+    b.job->copies = run->replicas;
     if (setup->trains)
-        TH_TRY(add_programs(run, &setup->train, error));
-    return setup->evaluates ? add_programs(run, &setup->eval, error) : TH_OK;
+        TH_TRY(add_programs(&b, &setup->train, error));
+    return setup->evaluates ? add_programs(&b, &setup->eval, error) : TH_OK;
+}
+
+static bool keeps_all(void *context, const th_node *node)
+{
+    (void)context, (void)node;
+    return true;
+}
+
+static th_status dump_if_asked(struct run *run, th_error *error)
+{
+    if (!th_config_get(run->setup.run, "dump_graph"))
+        return TH_OK;
+    th_job *unlowered;
+    th_status status = build_job(run, keeps_all, &unlowered, error);
+    if (status == TH_OK)
+        status = dump_graph(run, unlowered, error);
+    th_job_destroy(unlowered);
+    return status;
 }
 
 static bool is_auto(const struct input *input)
@@ -86,7 +114,7 @@ static bool fits(const th_compile_report *report)
 }
 
 /* Halves the rows of each `auto` input until the job fits, or there is one row left. */
-static th_status choose_micro_batches(struct run *run, int copies, th_error *error)
+static th_status choose_micro_batches(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     struct input *train = &setup->train, *eval = &setup->eval;
@@ -96,7 +124,9 @@ static th_status choose_micro_batches(struct run *run, int copies, th_error *err
         if (setup->evaluates)
             eval->micro_batch_size = micro_batch_size(eval, most);
         th_job *previous = run->job; /* the backend may hold it until it has compiled the next */
-        th_status status = build_job(run, copies, error);
+        th_status status = build_job(run, device_claims, &run->job, error);
+        if (status == TH_OK) /* now, as the backend may yet refuse the job */
+            status = dump_if_asked(run, error);
         bool compiles = status == TH_OK && !th_config_bool(setup->run, "validate_only");
         if (compiles)
             status = device_compile(&setup->device, run->job, &run->report, error);
@@ -112,7 +142,7 @@ static th_status choose_micro_batches(struct run *run, int copies, th_error *err
     }
 }
 
-static th_status plan_replicas(struct run *run, int *copies, th_error *error)
+static th_status plan_replicas(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
     int wanted = (int)th_config_integer(setup->run, "num_replicas");
@@ -125,7 +155,7 @@ static th_status plan_replicas(struct run *run, int *copies, th_error *error)
         return th_config_fail(error, setup->run, "num_replicas",
                               "backend %s wants %d processes, and trainhost runs one; set it to 1",
                               setup->device.backend->plugin.name, plan.processes);
-    run->replicas = *copies = plan.copies;
+    run->replicas = plan.copies;
     return TH_OK;
 }
 
@@ -153,21 +183,38 @@ static void log_job(const struct run *run)
                  run->job->programs[i]->node_count);
 }
 
+static th_status tell_of_host_ops(const struct run *run, th_error *error)
+{
+    const struct device *device = &run->setup.device;
+    const char *list = "";
+    for (int op = 0; op < PRIMITIVES; op++)
+        if (device->host_nodes[op])
+            list = th_arena_printf(run->setup.arena, "%s%s%s (%lld)", list, *list ? ", " : "",
+                                   th_op_name((th_op)op), (long long)device->host_nodes[op]);
+    if (!*list)
+        return TH_OK;
+    log_line(TH_WARNING, "Backend %s declines these nodes of a step, which run on the host: %s",
+             device->backend->plugin.name, list);
+    return host.attach("Nodes of a step that run on the host",
+                       th_arena_printf(run->setup.arena, "<p>%s</p>", list), error);
+}
+
 th_status compile_job(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     bool compiles = !th_config_bool(setup->run, "validate_only");
-    int copies = 1;
-    TH_TRY(plan_replicas(run, &copies, error));
+    TH_TRY(plan_replicas(run, error));
     if (th_config_bool(setup->model.params, "mixed_precision"))
         log_line(TH_WARNING, "model.mixed_precision is set, but this trainhost computes in fp32");
     if (compiles)
         log_line(TH_INFO, "Compiling %s for backend %s",
                  th_config_string(setup->model.params, "name"), setup->device.backend->plugin.name);
-    TH_TRY(choose_micro_batches(run, copies, error));
+    TH_TRY(choose_micro_batches(run, error));
+    if (th_config_get(setup->run, "dump_graph"))
+        log_line(TH_INFO, "Wrote the graph to %s", th_config_string(setup->run, "dump_graph"));
     if (compiles)
         log_job(run);
-    return TH_OK;
+    return tell_of_host_ops(run, error);
 }
 
 th_status check_fit(const th_compile_report *report, th_error *error)
@@ -184,13 +231,19 @@ th_status check_fit(const th_compile_report *report, th_error *error)
 th_status write_compile_report(const struct run *run, const char *path, th_error *error)
 {
     const th_compile_report *report = &run->report;
+    const int64_t *host_nodes = run->setup.device.host_nodes;
+    json_t *host_ops = json_object();
+    for (int op = 0; op < PRIMITIVES; op++)
+        if (host_nodes[op])
+            json_object_set_new(host_ops, th_op_name((th_op)op), json_integer(host_nodes[op]));
     json_t *content = json_pack(
-        "{s:s, s:s, s:I, s:I, s:b, s:I, s:I, s:I, s:I, s:i}", "backend",
+        "{s:s, s:s, s:I, s:I, s:b, s:I, s:I, s:I, s:I, s:i, s:o}", "backend",
         run->setup.device.backend->plugin.name, "device", report->device, "parameters",
         (json_int_t)th_job_parameters(run->job), "trained_parameters",
         (json_int_t)th_job_trained_parameters(run->job), "fits", fits(report), "peak_bytes",
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
-        (json_int_t)main_input(run)->micro_batch_size, "replicas", run->replicas);
+        (json_int_t)main_input(run)->micro_batch_size, "replicas", run->replicas, "host_ops",
+        host_ops);
     return write_json(path, content, error);
 }

@@ -1,6 +1,8 @@
 /* Filling input blocks, starting programs, and adding up their outputs. */
 #include "queue.h"
 
+#include "profile.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/optimizer.h>
@@ -25,7 +27,7 @@ struct queue {
 th_status queue_create(const struct setup *setup, const th_job *job, struct queue **queue,
                        th_error *error)
 {
-    int64_t input_bytes = TH_BLOCK_ALIGNMENT, output_bytes = TH_BLOCK_ALIGNMENT;
+    int64_t input_bytes = 0, output_bytes = 0;
     for (int i = 0; i < job->program_count; i++) {
         if (job->programs[i]->output_count > MAX_RESULTS)
             return th_fail(error, TH_BAD_INPUT, "the model has over %d metrics", MAX_RESULTS);
@@ -38,13 +40,12 @@ th_status queue_create(const struct setup *setup, const th_job *job, struct queu
     q->setup = setup;
     q->job = job;
     for (struct launch *launch = q->launches; launch < q->launches + TH_MAX_TICKETS; launch++) {
-        launch->inputs = aligned_alloc(TH_BLOCK_ALIGNMENT, (size_t)(input_bytes + output_bytes));
+        launch->inputs = device_block(input_bytes);
+        launch->outputs = device_block(output_bytes);
         launch->observed =
             calloc((size_t)setup->eval.micro_batch_size + 1, sizeof *launch->observed);
-        if (!launch->inputs || !launch->observed)
+        if (!launch->inputs || !launch->outputs || !launch->observed)
             return th_out_of_memory(error);
-        memset(launch->inputs, 0, (size_t)(input_bytes + output_bytes));
-        launch->outputs = launch->inputs + input_bytes;
     }
     return TH_OK;
 }
@@ -53,6 +54,7 @@ void queue_free(struct queue *queue)
 {
     for (int i = 0; queue && i < TH_MAX_TICKETS; i++) {
         free(queue->launches[i].inputs);
+        free(queue->launches[i].outputs);
         free(queue->launches[i].observed);
     }
     free(queue);
@@ -89,6 +91,8 @@ static th_status finish_oldest(struct queue *q, th_error *error)
         q->sums[i] = launch->last ? 0 : outcome->values[i];
         outcome->loss += port->role == TH_ROLE_LOSS ? outcome->values[i] : 0;
     }
+    if (launch->last)
+        profile_step();
     return launch->last ? outcome->order.done(outcome->order.context, outcome, error) : TH_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "../loader/host.h"
 #include "../log.h"
 #include "../stop.h"
+#include "profile.h"
 #include "queue.h"
 
 #include <stdlib.h>
@@ -46,7 +47,9 @@ static th_status prepare(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     TH_TRY(open_model_dir(run, error));
-    TH_TRY(setup_open_device(setup, NULL, error));
+    if (th_config_bool(setup->run, "profile"))
+        profile_begin();
+    TH_TRY(setup_open_device(setup, setup->run, error));
     TH_TRY(forgive(run, choose_source(run, error), TH_NOT_FOUND, error));
     if (setup->trains)
         TH_TRY(load_input(run, &setup->train, error));
@@ -170,6 +173,7 @@ static th_status execute(struct run *run, th_error *error)
         TH_TRY(make_way(run, error));
     checkpoint_close(&run->source); /* or pruning could not free its space */
     TH_TRY(open_outputs(run, error));
+    TH_TRY(profile_open(setup->model_dir, error));
     double began = th_seconds();
     if (setup->trains)
         TH_TRY(train(run, error));
@@ -182,6 +186,7 @@ static th_status execute(struct run *run, th_error *error)
     double seconds = th_seconds() - began;
     TH_TRY(write_performance(run, seconds, error));
     TH_TRY(reporters_close(&run->reporters, error));
+    TH_TRY(profile_end(error));
     log_end(run, seconds);
     return TH_OK;
 }
@@ -233,6 +238,7 @@ static th_status run_or_predict(th_arena *arena, th_config *root, double started
 
     /* After a failure, a reporter's own would most likely repeat it. */
     th_status closed = reporters_close(&run->reporters, status == TH_OK ? error : &(th_error){0});
+    profile_end(&(th_error){0});
     checkpoint_close(&run->source);
     setup_free(&run->setup);
     queue_free(run->queue);

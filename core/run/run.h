@@ -55,6 +55,10 @@ th_status compile_job(struct run *run, th_error *error);
 th_status check_fit(const th_compile_report *report, th_error *error);
 th_status write_compile_report(const struct run *run, const char *path, th_error *error);
 
+/* ---- dump.c */
+
+th_status dump_graph(const struct run *run, const th_job *unlowered, th_error *error);
+
 /* ---- lengths.c */
 
 /* Decides whether an input that is loaded is packed. */

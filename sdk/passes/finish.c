@@ -64,12 +64,6 @@ struct export
     int32_t *numbers; /* the program's number plus 1 for each buffer of the graph */
 };
 
-static void *duplicate(th_arena *arena, const void *data, size_t bytes)
-{
-    void *copy = th_arena_alloc(arena, bytes);
-    return copy ? memcpy(copy, data, bytes) : NULL;
-}
-
 static th_value export_value(const struct export *e, th_value value)
 {
     if (!value)
@@ -80,12 +74,12 @@ static th_value export_value(const struct export *e, th_value value)
             buffer.position = e->program->constant_bytes;
             e->program->constant_bytes += th_round_up(buffer.bytes, TH_BLOCK_ALIGNMENT);
         }
-        e->buffers[e->program->buffer_count++] = duplicate(e->arena, &buffer, sizeof buffer);
+        e->buffers[e->program->buffer_count++] = th_arena_copy(e->arena, &buffer, sizeof buffer);
         e->numbers[value->buffer] = e->program->buffer_count;
     }
     th_tensor tensor = *value;
     tensor.buffer = e->numbers[value->buffer] - 1;
-    return duplicate(e->arena, &tensor, sizeof tensor);
+    return th_arena_copy(e->arena, &tensor, sizeof tensor);
 }
 
 static void export_nodes(const struct export *e)
@@ -98,7 +92,7 @@ static void export_nodes(const struct export *e)
         for (int i = 0; i < TH_MAX_OUTPUTS; i++)
             node.outputs[i] = export_value(e, node.outputs[i]);
         node.scope = th_arena_printf(e->arena, "%s", node.scope);
-        nodes[n] = duplicate(e->arena, &node, sizeof node);
+        nodes[n] = th_arena_copy(e->arena, &node, sizeof node);
     }
     e->program->nodes = nodes;
     e->program->node_count = e->g->node_count;
@@ -124,7 +118,7 @@ static const th_port **export_ports(th_arena *arena, const struct port *ports, i
         th_port port = ports[i].public;
         port.name = th_arena_printf(arena, "%s", port.name);
         port.field = port.field ? th_arena_printf(arena, "%s", port.field) : NULL;
-        copies[i] = duplicate(arena, &port, sizeof port);
+        copies[i] = th_arena_copy(arena, &port, sizeof port);
         *bytes = th_round_up(port.offset + port.bytes, TH_BLOCK_ALIGNMENT);
     }
     return copies;

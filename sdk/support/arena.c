@@ -42,6 +42,12 @@ void *th_arena_alloc(th_arena *arena, size_t bytes)
     return block->data + block->used - bytes;
 }
 
+void *th_arena_copy(th_arena *arena, const void *data, size_t bytes)
+{
+    void *copy = th_arena_alloc(arena, bytes);
+    return copy ? memcpy(copy, data, bytes) : NULL;
+}
+
 const char *th_arena_printf(th_arena *arena, const char *format, ...)
 {
     va_list arguments;

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 import yaml
-from harness import GPT, MLP, ROOT, trainhost
+from harness import EVALUATED, GPT, MLP, ROOT, trainhost
 
 FAULTY = """\
 model:
@@ -176,3 +176,11 @@ def test_help_and_version():
 
 def test_the_docs_list_of_keys_is_current():
     assert (ROOT / "docs" / "keys.md").read_text() == trainhost("schema", "--markdown").stdout
+
+
+def test_a_key_of_any_section_is_a_flag(job):
+    flags = ["--compile_only", "--hidden-size", 8, "--batch_size=2", "--optimizer.warmup=1"]
+    same = job(model__hidden_size=8, train_input__batch_size=2).run("--compile_only")
+    assert job().run(*flags).json("compile_report.json") == same.json("compile_report.json")
+    assert "as in --cpu.kernels" in job().refused("--kernels", "portable")
+    assert "write --train_input.data_dir or" in job(EVALUATED).refused("--data_dir", "x")

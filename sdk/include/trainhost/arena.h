@@ -13,6 +13,8 @@ typedef struct th_arena {
 /* Zeroed and aligned for any type, or null. */
 TH_API void *th_arena_alloc(th_arena *arena, size_t bytes);
 
+TH_API void *th_arena_copy(th_arena *arena, const void *data, size_t bytes); /* or null */
+
 /* Gives "" if memory has run out. */
 TH_API const char *th_arena_printf(th_arena *arena, const char *format, ...) TH_PRINTF(2, 3);
 

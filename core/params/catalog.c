@@ -2,7 +2,7 @@
 #include "catalog.h"
 
 #include "../loader/loader.h"
-#include "../params/keys.h"
+#include "keys.h"
 
 #include <trainhost/model.h>
 #include <trainhost/optimizer.h>

@@ -1,6 +1,6 @@
 /* Every declared key, by section and owner. --help, the schema and the docs are made from it. */
-#ifndef CORE_COMMANDS_CATALOG_H
-#define CORE_COMMANDS_CATALOG_H
+#ifndef CORE_PARAMS_CATALOG_H
+#define CORE_PARAMS_CATALOG_H
 
 #include <trainhost/plugin.h>
 

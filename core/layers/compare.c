@@ -1,0 +1,116 @@
+/* A real model's values cancel: the gradient of a key's bias is nothing but rounding. So a result
+ * that sums is judged by the size of its terms, where that is more than its own. */
+#include "compare.h"
+
+#include <float.h>
+#include <math.h>
+
+#define INPUT(number) (1U << (number))
+#define ROUNDING 1e-4
+
+static double element(th_type type, const void *data, int64_t i)
+{
+    if (type == TH_I32)
+        return ((const int32_t *)data)[i];
+    return type == TH_F32 ? ((const float *)data)[i]
+                          : th_bf16_to_float(((const uint16_t *)data)[i]);
+}
+
+static bool agree(double got, double expected, double allowed)
+{
+    return got == expected || fabs(got - expected) <= allowed || (isnan(got) && isnan(expected));
+}
+
+/* With `own`, each element is also allowed that share of itself. */
+static struct difference compare(th_type type, int64_t count, const void *got, const void *expected,
+                                 double fixed, double own)
+{
+    struct difference found = {0};
+    for (int64_t i = 0; i < count; i++) {
+        double a = element(type, got, i), b = element(type, expected, i);
+        /* A device may flush subnormal numbers, and its exp may be coarse just above them. */
+        double allowed = 0x1p8 * FLT_MIN + fixed + (isfinite(b) ? own * fabs(b) : 0);
+        if (!agree(a, b, allowed) && found.count++ == 0)
+            found = (struct difference){1, i, a, b, allowed};
+    }
+    return found;
+}
+
+struct difference compare_values(th_type type, int64_t count, const void *got, const void *expected,
+                                 double share, double least)
+{
+    for (int64_t i = 0; i < count; i++) {
+        double size = fabs(element(type, expected, i));
+        least = size > least && isfinite(size) ? size : least;
+    }
+    return compare(type, count, got, expected, share * least, 0);
+}
+
+/* The root mean square. A view reaches each element of its buffer equally often. */
+static double typical(th_value x, const float *data)
+{
+    int64_t count = 1;
+    double sum = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        count += (x->shape.dims[axis] - 1) * x->strides[axis];
+    for (int64_t i = 0; i < count; i++)
+        sum += isfinite(data[i]) ? (double)data[i] * data[i] : 0;
+    return sqrt(sum / (double)count);
+}
+
+/* Each term is a product of the `factors`, and about `count` of them add up. */
+struct terms {
+    unsigned factors;
+    int64_t count;
+    bool products; /* a matrix product makes them */
+};
+
+static struct terms terms_of(const th_node *node, int output)
+{
+    int64_t rows = th_dim(node->inputs[0], 0), width = th_dim(node->inputs[0], -1);
+    switch (node->op) {
+    case TH_OP_SUM:
+        return (struct terms){INPUT(0), width};
+    case TH_OP_MATMUL:
+    case TH_OP_LINEAR:
+        return (struct terms){INPUT(0) | INPUT(1), width, true};
+    case TH_OP_NORM_GRADIENT:
+        return (struct terms){INPUT(2), output == 0 ? 1 : rows};
+    case TH_OP_ACTIVATION: /* tanh and the gates are differences of numbers near 1 */
+        return (struct terms){0, 1};
+    case TH_OP_ACTIVATION_GRADIENT:
+        return (struct terms){INPUT(1), 1};
+    case TH_OP_ATTENTION:
+        return (struct terms){output == 0 ? INPUT(TH_ATTENTION_VALUE) : 0, 1, true};
+    case TH_OP_ATTENTION_GRADIENT:
+        return (struct terms){INPUT(TH_ATTENTION_RESULT_GRADIENT) |
+                                  (output < 2 ? INPUT(TH_ATTENTION_VALUE) | INPUT(1 - output) : 0),
+                              1, true};
+    case TH_OP_OUTPUT_LOSS:
+        return (struct terms){INPUT(4) | (output == TH_LOSS_DX ? INPUT(1) : 0) |
+                                  (output == TH_LOSS_DWEIGHT ? INPUT(0) : 0),
+                              output == TH_LOSS_DX ? 1 : rows, true};
+    default:
+        return (struct terms){0, 0};
+    }
+}
+
+struct difference compare_output(const th_node *node, const void *const *inputs, int output,
+                                 const void *got, const void *expected, int product_bits)
+{
+    th_value y = node->outputs[output];
+    int64_t count = th_elements(y->shape);
+    struct terms terms = terms_of(node, output);
+    if (th_is_primitive(node->op) && terms.count == 0 && node->op != TH_OP_SCATTER_ADD) {
+        double near_one = node->op == TH_OP_LOG ? 1e-6 : 0;
+        return compare(y->type, count, got, expected, near_one, y->type == TH_I32 ? 0 : 1e-5);
+    }
+    double share = fmax(ROUNDING, terms.products ? ldexp(16, -product_bits) : 0);
+    double least = sqrt((double)terms.count);
+    for (int i = 0; i < TH_MAX_INPUTS; i++)
+        least *= terms.factors & INPUT(i) ? typical(node->inputs[i], inputs[i]) : 1;
+    /* Rounding decides between logits that nearly tie, so a few rows may be counted otherwise. */
+    if (node->op == TH_OP_OUTPUT_LOSS && output == TH_LOSS_CORRECT)
+        share = fmax(2 / sqrt((double)terms.count), share * sqrt((double)terms.count));
+    return compare_values(y->type, count, got, expected, share, least);
+}

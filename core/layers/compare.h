@@ -1,0 +1,23 @@
+/* Whether two backends' results of one node, from the same operands, differ by more than rounding.
+ */
+#ifndef CORE_LAYERS_COMPARE_H
+#define CORE_LAYERS_COMPARE_H
+
+#include <trainhost/plan.h>
+
+struct difference {
+    int64_t count; /* of the elements that differ */
+    int64_t first; /* in row-major order */
+    double got, expected, allowed;
+};
+
+/* `inputs` are the node's. `product_bits` is the lower of the two backends'. */
+struct difference compare_output(const th_node *node, const void *const *inputs, int output,
+                                 const void *got, const void *expected, int product_bits);
+
+/* Dense values, which may differ by `share` of the largest expected, or of `least` if that is more.
+ */
+struct difference compare_values(th_type type, int64_t count, const void *got, const void *expected,
+                                 double share, double least);
+
+#endif
