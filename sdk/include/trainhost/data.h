@@ -1,4 +1,10 @@
-/* A data processor returns sample i. It keeps no position: order and batching are the core's. */
+/* A data processor returns sample i. It keeps no position: order and batching are the core's.
+ *
+ * Order:   create, load at most once, the other slots, destroy. Each input section has a dataset of
+ *          its own. `destroy` may follow any slot but a `create` that failed.
+ * Threads: `read` runs on a prefetch thread, one for each dataset, so two datasets may be read at
+ *          once. The other slots run on the main thread, and `length` on both.
+ * Errors and memory are as plugin.h says. A slot that fails ends the run. */
 #ifndef TRAINHOST_DATA_H
 #define TRAINHOST_DATA_H
 
@@ -22,7 +28,7 @@ typedef struct th_data_request {
     uint64_t seed;
     const char *model_dir; /* the run's output, which is never its data */
     /* For a processor that declares the key `tokenizer`: the one that the key names, or else the
-     * starting model's. It outlives the dataset. */
+     * starting model's, or else the default one. It outlives the dataset. Null for any other. */
     const th_open_tokenizer *tokenizer;
     const th_config
         *model;      /* the `model` section, not yet checked or given its defaults; or null */
@@ -50,25 +56,26 @@ typedef struct th_data_table {
 
     /* Checks the params, and reads data only if the model depends on it; a file that is not there
      * is then for `load` to report. `model_defaults` (256 bytes, zeroed) may be given a YAML map of
-     * defaults for model keys, such as "vocab_size: 256". */
+     * defaults for model keys, such as "vocab_size: 256". To keep the request, copy it. */
     th_status (*create)(const th_host *host, const th_data_request *request, th_dataset **dataset,
                         char *model_defaults, th_error *error);
     void (*destroy)(th_dataset *dataset);
     /* Opens the data and checks it against the fields, which outlive the dataset. A file that is
-     * not there is TH_NOT_FOUND. */
+     * not there is TH_NOT_FOUND. `info` starts zeroed. */
     th_status (*load)(th_dataset *dataset, const th_field *fields, int field_count,
                       th_data_info *info, th_error *error);
-    /* Fills one buffer for each field: a pure function of index and epoch, called on the prefetch
-     * thread. */
+    /* Fills all of one buffer for each field, in the order of `load`'s fields; they do not start
+     * zeroed. It must be a pure function of index and epoch, since the core reads ahead and resumes
+     * anywhere. The core checks ids against their limits. */
     th_status (*read)(const th_dataset *dataset, int64_t index, int64_t epoch, void *const *buffers,
                       th_error *error);
 
     /* Null if rows are even. Otherwise how many of a sample's positions matter, in any epoch; the
-     * rest are padding, and are not computed. Safe on any thread. */
+     * rest are padding, and a model that packs does not compute them. */
     int64_t (*length)(const th_dataset *dataset, int64_t index);
 
-    /* These may be null. They serve results that no sum over samples gives, and are called on the
-     * main thread, while `read` runs on another. An evaluation may see only some of the samples. */
+    /* These may be null. They serve results that no sum over samples gives, for eval_input alone.
+     * `read` may be running meanwhile. An evaluation may see only some of the samples. */
 
     /* Takes one sample's part of the model's TH_LOGITS_OUTPUT. */
     th_status (*observe)(th_dataset *dataset, int64_t index, const float *logits, int64_t count,
@@ -88,7 +95,7 @@ TH_API th_status th_pass_to_model(const th_data_request *request, const char *ke
 
 /* The Model Zoo has this key of a model in the inputs. */
 #define TH_DYNAMIC_SCALE_KEY                                                                       \
-    "dynamic_mlm_scale", TH_BOOL, .help = "For bert: sets the model's key of this name."
+    "dynamic_mlm_scale", TH_BOOL, 0, NULL, "For bert: sets the model's key of this name."
 
 /* Gives the number of each field that a processor offers. Fails unless those are the model's
  * fields, by name and role, and by size where the offer has a shape. */

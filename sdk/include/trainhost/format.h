@@ -1,5 +1,11 @@
 /* A format reads and writes the folders that models are published in. It maps names and layouts by
- * the model's families, and knows no model itself. */
+ * the model's families, and knows no model itself.
+ *
+ * Order:   to import: holds, describe, and if the weights are wanted, open, read for each, and
+ *          close. Several imports may be open. To export: write alone, of the format whose alias is
+ *          "default".
+ * Threads: all calls come from the main thread.
+ * Errors and memory are as plugin.h says. */
 #ifndef TRAINHOST_FORMAT_H
 #define TRAINHOST_FORMAT_H
 
@@ -54,17 +60,18 @@ typedef struct th_export {
 typedef struct th_format_table {
     th_plugin plugin;
 
+    /* The first format to say that a folder is of its kind gets it. */
     bool (*holds)(const char *folder);
     /* Reads no weights. The result lives in the arena. */
     th_status (*describe)(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                           th_published *published, th_error *error);
     /* Matches the folder's tensors to the job's weights, and logs what is new and what is unused.
      * With `whole`, a new weight is refused. `fingerprint` tells these weights from others,
-     * wherever they are. Close even after a failure. */
+     * wherever they are. `close` is called if *opened is set, even after a failure. */
     th_status (*open)(const th_host *host, const char *folder, const th_built *built, bool whole,
                       th_import **opened, uint64_t *fingerprint, th_error *error);
     /* `values` has room for the weight. `filled` gets how many of its first elements the folder
-     * has. */
+     * has; the core initializes the rest. */
     th_status (*read)(const th_import *opened, const th_state *state, float *values,
                       int64_t *filled, th_error *error);
     void (*close)(th_import *opened);

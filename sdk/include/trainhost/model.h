@@ -1,4 +1,9 @@
-/* A model builds a forward graph. Gradients, optimizers and devices are not its concern. */
+/* A model builds a forward graph. Gradients, optimizers and devices are not its concern.
+ *
+ * Order:   create, build any number of times, destroy. If `create` fails, `destroy` is not called.
+ *          The data processors are created first, since they may give defaults to its keys.
+ * Threads: all calls come from the main thread.
+ * Errors and memory are as plugin.h says. */
 #ifndef TRAINHOST_MODEL_H
 #define TRAINHOST_MODEL_H
 
@@ -32,8 +37,8 @@ typedef struct th_build {
 } th_build;
 
 typedef struct th_model_info {
-    int64_t max_length; /* 0 if rows are not sequences */
-    bool decodes;
+    int64_t max_length;      /* 0 if rows are not sequences */
+    bool decodes;            /* `build` takes TH_DECODE */
     bool packs;              /* it can take rows of uneven length without their padding */
     const th_family *family; /* the nearest of its families, or null */
     int64_t head_size;       /* for TH_MODULE_HALVES and th_fold */
@@ -49,10 +54,14 @@ typedef struct th_preset {
 typedef struct th_model_table {
     th_plugin plugin;
 
-    /* `params` is the checked `model` section, and outlives the model. Report every fault. */
+    /* `params` is the checked `model` section, and outlives the model. `info` starts zeroed, and
+     * what it points to must last until `destroy`. Report every fault. */
     th_status (*create)(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error);
     void (*destroy)(th_model *model);
+    /* Adds to an empty graph, and reports a fault with th_graph_fail. The core builds for several
+     * purposes and sizes, and discards some, so keep no value, and give a weight the same name and
+     * shape each time. */
     void (*build)(const th_model *model, th_graph *g, th_build request);
 
     /* These may be null. */

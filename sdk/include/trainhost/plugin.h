@@ -1,7 +1,11 @@
 /* What all plugins share: the start of their table, and the host that they call back.
  *
  * A plugin is a shared object that exports trainhost_plugin(). Name the file KIND-NAME.so, such as
- * backend-mine.so, and the core opens it only when it needs that kind. */
+ * backend-mine.so, and the core opens it only when it needs that kind.
+ *
+ * In every table, a slot that fails returns th_fail(error, ...), saying the cause and the remedy.
+ * None may exit, abort, or let a C++ exception out. Unless the slot says otherwise, no argument is
+ * null, and what it is given is the core's and lasts for the call. */
 #ifndef TRAINHOST_PLUGIN_H
 #define TRAINHOST_PLUGIN_H
 
@@ -31,12 +35,12 @@ typedef struct th_plugin {
     const th_key *keys;
 } th_plugin;
 
-/* Starts a th_plugin's initializer. */
+/* Starts a th_plugin's initializer; `name` comes next. It has no designators, as C++17 has none. */
 #define TH_PLUGIN_HEADER(table_type, plugin_kind)                                                  \
-    .size = sizeof(table_type), .abi_major = TH_ABI_MAJOR, .abi_minor = TH_ABI_MINOR,              \
-    .kind = (plugin_kind)
+    sizeof(table_type), TH_ABI_MAJOR, TH_ABI_MINOR, (plugin_kind)
 
-/* Returns the plugin's table, which lives as long as the process. */
+/* Returns the plugin's table, which lives as long as the process. Commands that only list plugins
+ * call it too, so it should do nothing else. */
 TH_API const th_plugin *trainhost_plugin(void);
 
 typedef enum th_level {

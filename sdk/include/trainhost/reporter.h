@@ -1,5 +1,11 @@
-/* A reporter hears what a run does. Every reporter found is used, on the main thread. What a slot
- * is given is valid during the call, but for th_run_info, which lasts until `close`. */
+/* A reporter hears what a run does. Every reporter found is used, so one that is not always wanted
+ * declares a key, and does nothing unless it is set.
+ *
+ * Order:   open, the events, close. If `open` fails, `close` is not called. --compile_only opens
+ *          and closes with no events. A run that is refused or has nothing left to do opens none.
+ * Threads: all calls come from the main thread, so a slow one holds up the run.
+ * Errors:  a slot that fails ends the run. To let it go on, log a warning and return TH_OK.
+ * Memory:  as plugin.h says, but th_run_info lasts until `close`. */
 #ifndef TRAINHOST_REPORTER_H
 #define TRAINHOST_REPORTER_H
 
@@ -21,7 +27,7 @@ typedef struct th_run_info {
     bool trains, evaluates;
     /* If it trains: results past first_step, from an earlier run, are about to be replaced. */
     int64_t first_step, end_step;
-    const th_attachment *attachments;
+    const th_attachment *attachments; /* or null; an evaluation may change them */
 } th_run_info;
 
 typedef struct th_progress {
@@ -60,7 +66,8 @@ typedef struct th_reporter_table {
     /* Each logged training step. */
     th_status (*step)(th_reporter *reporter, const th_progress *progress, th_error *error);
     th_status (*evaluation)(th_reporter *reporter, const th_evaluation *result, th_error *error);
-    /* The checkpoint is complete and synced. */
+    /* The file, in model_dir, is complete and synced. Once this returns, it may be pruned, or if it
+     * is the best one, replaced. Under LoRA it needs the frozen_* file beside it. */
     th_status (*checkpoint)(th_reporter *reporter, const char *path, int64_t step, th_error *error);
     /* Every step and evaluation batch, logged or not, once the device has finished it. */
     void (*progress)(th_reporter *reporter, const th_progress *progress);

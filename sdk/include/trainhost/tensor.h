@@ -14,8 +14,18 @@ typedef struct th_shape {
     int64_t dims[TH_MAX_RANK]; /* each at least 1 */
 } th_shape;
 
+/* TH_SHAPE(4, 256) is a th_shape. */
+#ifdef __cplusplus
+extern "C++" template <typename... Lengths> constexpr th_shape th_shape_of(Lengths... lengths)
+{
+    return th_shape{sizeof...(lengths), {static_cast<int64_t>(lengths)...}};
+}
+#define TH_SCALAR th_shape_of()
+#define TH_SHAPE(...) th_shape_of(__VA_ARGS__)
+#else
 #define TH_SCALAR ((th_shape){0, {0}})
 #define TH_SHAPE(...) ((th_shape){TH_COUNT(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+#endif
 
 /* Element (i, j, ...) is at i * strides[0] + j * strides[1] + ... elements into the buffer.
  * A transpose swaps strides, and a broadcast has a stride of 0. */

@@ -1,4 +1,9 @@
-/* A tokenizer turns text into ids and back. The core opens it, and lends it to data processors. */
+/* A tokenizer turns text into ids and back. The core opens it, and lends it to data processors.
+ *
+ * Order:   reads, create, the other slots, and destroy once all datasets are gone. If `create`
+ *          fails, `destroy` is not called. Several tokenizers of one plugin may be open.
+ * Threads: reads, create and destroy run on the main thread; the rest on many threads at once.
+ * Errors and memory are as plugin.h says. */
 #ifndef TRAINHOST_TOKENIZER_H
 #define TRAINHOST_TOKENIZER_H
 
@@ -55,20 +60,20 @@ enum {
 typedef struct th_tokenizer_table {
     th_plugin plugin;
 
-    /* Copies what it needs of the source. */
+    /* Copies what it needs of the source. `info` starts zeroed, so set each missing id to -1. */
     th_status (*create)(const th_host *host, const th_tokenizer_source *source,
                         th_tokenizer **tokenizer, th_tokenizer_info *info, th_error *error);
     void (*destroy)(th_tokenizer *tokenizer);
     /* Appends the text's ids, adding no special token; one that the text spells gets its own id.
      * Unless the tokenizer is raw_bytes, the caller has checked that the text is UTF-8; it may hold
-     * NULs. Safe on many threads at once. */
+     * NULs. */
     th_status (*encode)(const th_tokenizer *tokenizer, const char *text, int64_t bytes,
                         unsigned flags, th_ids *ids, th_error *error);
     /* A token's bytes within a text, which belong to the tokenizer; none for an unused id. */
     const char *(*decode)(const th_tokenizer *tokenizer, int32_t id, int64_t *bytes);
 
-    /* Whether a file or folder that exists is of its kind. Null for a tokenizer that has no files.
-     */
+    /* Whether a file or folder that exists is of its kind; the first plugin to say so gets it. Null
+     * for a tokenizer that has no files, which is asked for by name. */
     bool (*reads)(const char *path);
     /* As encode, and appends two offsets for each id: its first byte in the text, and its end. They
      * are those of `tokenizers`, so a token may stand for whole characters that it has only part
