@@ -13,6 +13,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/sdk/include \
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ftree-vectorize $(WARNING_CFLAGS)
 SDK = sdk/libtrainhost.la
 PLUGIN_FLAGS = -module -avoid-version -shared
+PROGRAM_FLAGS = -Wl,-rpath,'$$ORIGIN/$(BIN_TO_LIB)'
 
 include sdk/sdk.mk
 include sdk/chat/chat.mk

@@ -33,5 +33,10 @@ AC_SEARCH_LIBS([sqrt], [m])
 
 AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
 
+# Installed files find each other by relative paths, so that an install can be moved.
+TH_RELATIVE_PATH([BIN_TO_LIB], [$bindir], [$libdir])
+TH_RELATIVE_PATH([LIB_TO_INCLUDE], [$libdir], [$includedir])
+
 AC_CONFIG_FILES([Makefile sdk/trainhost.pc])
+AC_CONFIG_FILES([sdk/trainhost-config.cmake sdk/trainhost-config-version.cmake])
 AC_OUTPUT

@@ -47,7 +47,9 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/training/optimizer.c \
 	sdk/training/schedule.c
 sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(UTF8PROC_LIBS)
-sdk_libtrainhost_la_LDFLAGS = -version-info 0:0:0
+sdk_libtrainhost_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/sdk/exports.map
+EXTRA_sdk_libtrainhost_la_DEPENDENCIES = sdk/exports.map
+EXTRA_DIST += sdk/exports.map
 
 pkginclude_HEADERS = \
 	sdk/include/trainhost/arena.h \
@@ -86,3 +88,5 @@ pkginclude_HEADERS = \
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = sdk/trainhost.pc
+cmakedir = $(libdir)/cmake/trainhost
+cmake_DATA = sdk/trainhost-config.cmake sdk/trainhost-config-version.cmake
