@@ -4,10 +4,14 @@ core_libloader_la_SOURCES = \
 	core/layers/layers.h \
 	core/layers/parts.c \
 	core/layers/widening.c \
+	core/loader/causes.c \
+	core/loader/causes.h \
 	core/loader/device.c \
 	core/loader/device.h \
 	core/loader/host.c \
 	core/loader/host.h \
+	core/loader/isolate.c \
+	core/loader/isolate.h \
 	core/loader/loader.c \
 	core/loader/loader.h \
 	core/loader/tables.c \
@@ -83,4 +87,5 @@ trainhost_SOURCES = \
 	core/run/train.c \
 	core/stop.c \
 	core/stop.h
+trainhost_LDFLAGS = $(PROGRAM_FLAGS)
 trainhost_LDADD = core/libloader.la $(SDK) $(JANSSON_LIBS) $(XXHASH_LIBS)

@@ -1,5 +1,6 @@
 /* trainhost backends [--json] */
 #include "../loader/device.h"
+#include "../loader/isolate.h"
 #include "../loader/loader.h"
 #include "../params/flags.h"
 #include "commands.h"
@@ -13,7 +14,26 @@ struct listing {
     const char *reason; /* null if it can run */
     th_device_info devices[MAX_DEVICES];
     int count;
+    th_error problem;
 };
+
+static void ask_for_devices(void *listing)
+{
+    struct listing *l = listing;
+    th_status status = device_list((const th_backend *)l->file->table, l->devices, MAX_DEVICES,
+                                   &l->count, &l->problem);
+    l->count = status == TH_OK ? l->count : 0;
+}
+
+/* A driver that crashes must not hide the other backends. */
+static void find_devices(struct listing *l)
+{
+    th_text ending;
+    if (!isolate(ask_for_devices, l, sizeof *l, &ending))
+        th_fail(&l->problem, TH_UNAVAILABLE,
+                "it crashed as it listed its devices (%s); " CRASH_REMEDY, ending.text);
+    l->reason = l->count > 0 ? NULL : l->problem.message;
+}
 
 static void print_text(const struct listing *l)
 {
@@ -48,12 +68,11 @@ th_status command_backends(th_arena *arena, char **arguments, th_error *error)
     TH_TRY(flags_read(arena, arguments, &(struct flag_rules){(const th_key *[]){keys, NULL}},
                       &operand, &options, error));
     json_t *list = th_config_bool(options, "json") ? json_array() : NULL;
+    loader_survive_crashes();
     for (const struct loaded *file = loader_all(TH_PLUGIN_BACKEND); file; file = file->next) {
         struct listing listing = {file, file->problem};
-        th_error problem = {0};
-        if (file->table && device_list((const th_backend *)file->table, listing.devices,
-                                       MAX_DEVICES, &listing.count, &problem) != TH_OK)
-            listing = (struct listing){file, problem.message};
+        if (file->table)
+            find_devices(&listing);
         if (list)
             json_array_append_new(list, as_json(&listing));
         else

@@ -1,7 +1,9 @@
 /* Opening plugins with libltdl. A file is opened once, and only when its kind is wanted. */
 #include "loader.h"
 
+#include "causes.h"
 #include "host.h"
+#include "isolate.h"
 #include "tables.h"
 
 #include <dlfcn.h>
@@ -12,6 +14,7 @@
 
 static th_arena arena;
 static struct loaded *opened;
+static bool wary;
 static struct {
     bool scanned;
     struct loaded *first;
@@ -67,23 +70,40 @@ static void limit_spinning(void)
 
 static const th_plugin *open_table(const char *path, const char **problem)
 {
+    if ((*problem = cause_in_file(&arena, path)))
+        return NULL;
     limit_spinning();
     /* libltdl binds lazily, so a missing symbol would end a run hours in, and it reports every
      * other fault as "file not found". Binding everything first gives the true cause now. */
     if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
-        *problem = th_arena_printf(&arena, "%s", dlerror());
+        *problem = cause_in_linking(&arena, dlerror());
         return NULL;
     }
     lt_dlhandle handle = open_resident(path);
     void *address = handle ? lt_dlsym(handle, "trainhost_plugin") : NULL;
     if (!address) {
-        *problem =
-            handle ? "it is not a plugin: it does not export trainhost_plugin" : lt_dlerror();
+        *problem = handle ? "it is a library, but exports no trainhost_plugin; define that "
+                            "function, after including trainhost/plugin.h"
+                          : lt_dlerror();
         return NULL;
     }
     const th_plugin *(*entry)(void);
     memcpy(&entry, &address, sizeof entry);
     return table_adopt(&arena, entry(), problem);
+}
+
+static void try_opening(void *path)
+{
+    open_table(((th_path *)path)->text, &(const char *){NULL});
+}
+
+/* Says how opening a file crashes, or gives null. */
+static const char *crash_on_opening(th_path path)
+{
+    th_text ending;
+    if (isolate(try_opening, &path, sizeof path, &ending))
+        return NULL;
+    return th_arena_printf(&arena, "it crashed as it was loaded (%s); " CRASH_REMEDY, ending.text);
 }
 
 /* The kind that a file's name announces, or -1. `name` gets the rest, without ".so". */
@@ -110,7 +130,8 @@ static const struct loaded *open_file(const char *path)
     if (file || !(file = th_arena_alloc(&arena, sizeof *file)))
         return file ? file : &no_memory;
     *file = (struct loaded){.path = th_arena_printf(&arena, "%s", path), .next = opened};
-    file->table = open_table(path, &file->problem);
+    file->problem = wary ? crash_on_opening(th_path_of("%s", path)) : NULL;
+    file->table = file->problem ? NULL : open_table(path, &file->problem);
     if (file->table)
         file->name = file->table->name;
     else
@@ -146,6 +167,11 @@ static void scan_folder(th_plugin_kind kind, const char *folder)
         if (file->table ? file->table->kind == kind : announced >= 0 || kind == TH_PLUGIN_BACKEND)
             add_to_kind(kind, file);
     }
+}
+
+void loader_survive_crashes(void)
+{
+    wary = true;
 }
 
 const struct loaded *loader_all(th_plugin_kind kind)
@@ -212,10 +238,11 @@ th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **t
             "folders to search)",
             what, name, loader_names(kind, ", ", kind == TH_PLUGIN_MODEL));
     if (!file->table)
-        return th_fail(error, failure, "cannot load %s plugin %s: %s", what, name, file->problem);
+        return th_fail(error, failure, "cannot load %s plugin %s: %s, or choose another %s", what,
+                       name, file->problem, kind == TH_PLUGIN_BACKEND ? what : "plugin");
     if (file->table->kind != kind)
-        return th_fail(error, failure, "%s is a %s plugin, not a %s plugin", file->path,
-                       kind_name(file->table->kind), what);
+        return th_fail(error, failure, "%s is a %s plugin, not a %s plugin; choose another",
+                       file->path, kind_name(file->table->kind), what);
     *table = file->table;
     return TH_OK;
 }

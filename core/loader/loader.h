@@ -30,6 +30,10 @@ th_status loader_fetch(const char *address, unsigned parts, th_path *path, th_er
 /* All the plugins of a kind, and the refused files that may be. Of two with one name, the first. */
 const struct loaded *loader_all(th_plugin_kind kind);
 
+/* From now on, a file is tried in a child process first, and refused if that crashes. It doubles
+ * the time of opening, and must come before any plugin has started a thread. */
+void loader_survive_crashes(void);
+
 /* "a, b, c": the names of all of a kind, with their aliases if asked. */
 const char *loader_names(th_plugin_kind kind, const char *separator, bool aliases);
 

@@ -54,15 +54,18 @@ const th_plugin *table_adopt(th_arena *arena, const th_plugin *table, const char
 {
     static const th_key no_keys[] = {{0}};
     static const char *const no_aliases[] = {NULL};
-    if (table && table->abi_major != TH_ABI_MAJOR) {
+    if (!table) {
+        *problem = "its trainhost_plugin returned null; make that return the plugin's table";
+        return NULL;
+    }
+    if (table->abi_major != TH_ABI_MAJOR) {
         *problem = th_arena_printf(arena,
                                    "it was built for ABI %d.%d, and this trainhost has ABI %d.%d; "
                                    "rebuild it against this trainhost",
                                    table->abi_major, table->abi_minor, TH_ABI_MAJOR, TH_ABI_MINOR);
         return NULL;
     }
-    if (!table || table->size < sizeof *table || (unsigned)table->kind >= PLUGIN_KINDS ||
-        !table->name) {
+    if (table->size < sizeof *table || (unsigned)table->kind >= PLUGIN_KINDS || !table->name) {
         *problem = "its table has no name, or a wrong size or kind; start it with TH_PLUGIN_HEADER";
         return NULL;
     }
@@ -77,8 +80,8 @@ const th_plugin *table_adopt(th_arena *arena, const th_plugin *table, const char
     copy->aliases = copy->aliases ? copy->aliases : no_aliases;
     copy->summary = copy->summary ? copy->summary : "";
     if (missing_slot(copy)) {
-        *problem =
-            th_arena_printf(arena, "its table lacks the required slot %s", missing_slot(copy));
+        *problem = th_arena_printf(arena, "its table lacks the required slot %s; fill it in",
+                                   missing_slot(copy));
         return NULL;
     }
     return copy;

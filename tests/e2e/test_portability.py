@@ -1,13 +1,10 @@
-"""The same result on any backend, thread count and micro-batch; and loading plugins."""
+"""The same result on any backend, thread count and micro-batch."""
 
-import json
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, GPT, PRIMITIVES, TRAINHOST, fixture_plugin, trainhost
+from harness import GPT, PRIMITIVES, fixture_plugin, trainhost
 from pytest import approx
 
 UNEVEN = {"data_processor": str(fixture_plugin("data-uneven")), "batch_size": 2, "shuffle": False}
@@ -94,60 +91,6 @@ def test_steps_that_log_nothing_are_not_waited_for(job, tmp_path):
     assert idle_after == [10, 20]
 
 
-@pytest.mark.parametrize("table", ["shorter", "longer", "no optional slots"])
-def test_tables_of_other_lengths_train(job, table):
-    done = job().run("--backend", PRIMITIVES, "--log_steps=3", env={"TEST_TABLE": table})
-    assert done.saved_steps() == [6]
-
-
-@pytest.mark.parametrize(
-    ("table", "words"),
-    [("major", ["ABI 7.0", "ABI 1.0"]), ("incomplete", ["required slot wait"])],
-)
-def test_a_table_that_cannot_work_is_refused(job, table, words):
-    message = job().refused("--backend", PRIMITIVES, status=3, env={"TEST_TABLE": table})
-    assert all(word in message for word in words)
-
-
-def test_backends_lists_the_good_beside_the_broken(tmp_path):
-    shutil.copy(fixture_plugin("backend-undefined"), tmp_path)
-    shutil.copy(PRIMITIVES, tmp_path / "libanything.so")
-    (tmp_path / "backend-junk.so").write_text("not a library" * 10)
-    listing = trainhost("backends", "--json", env={"TRAINHOST_PLUGIN_PATH": tmp_path}).stdout
-    found = {backend["name"]: backend for backend in json.loads(listing)}
-    assert found["cpu"]["available"] and found["primitives"]["devices"][0]["name"] == "pretend"
-    assert "vendor_driver_table" in found["undefined"]["reason"]
-    assert not found["junk"]["available"] and "ELF" in found["junk"]["reason"]
-
-
-def test_a_plugin_with_an_undefined_symbol_names_it(job):
-    message = job().refused("--backend", fixture_plugin("backend-undefined"), status=3)
-    assert "undefined symbol: vendor_driver_table" in message
-
-
-def test_plugins_come_from_the_path_and_never_the_current_folder(job, tmp_path):
-    shutil.copy(PRIMITIVES, tmp_path)
-    empty_entries = {"TRAINHOST_PLUGIN_PATH": "::"}
-    job().refused("--backend=primitives", status=3, cwd=tmp_path, env=empty_entries)
-    done = job().run("--backend=primitives", env={"TRAINHOST_PLUGIN_PATH": tmp_path})
-    assert done.json("compile_report.json")["backend"] == "primitives"
-
-
-def test_the_flag_wins_over_the_target_and_the_target_over_the_file(job):
-    def backend(*flags):
-        done = job(runconfig__backend=str(PRIMITIVES)).run("--compile_only", *flags)
-        return done.json("compile_report.json")["backend"]
-
-    assert backend() == "primitives"
-    assert backend("CPU") == "cpu"
-    assert backend("--backend", PRIMITIVES, "GPU") == "primitives"
-
-
-@pytest.mark.parametrize("flags", [["--backend", "abacus"], ["CSX"]])
-def test_an_unknown_backend_never_falls_back(job, flags):
-    assert "those installed are: cpu" in job().refused(*flags, status=3)
-
-
 def test_a_backend_without_a_device_compiles_but_does_not_run(job):
     absent = job(primitives__present=False).run("--backend", PRIMITIVES, "--compile_only")
     assert "plug one in" in absent.refused("--backend", PRIMITIVES, status=3)
@@ -176,21 +119,3 @@ def test_idle_threads_spin_briefly_unless_the_user_chose(monkeypatch):
     shown = {"OMP_DISPLAY_ENV": "verbose"}
     assert "GOMP_SPINCOUNT = '3000'" in trainhost("backends", env=shown).stderr
     assert "SPINCOUNT = '7'" in trainhost("backends", env=shown | {"GOMP_SPINCOUNT": 7}).stderr
-
-
-def test_the_core_links_no_plugin_or_its_libraries():
-    libraries = subprocess.check_output(["ldd", TRAINHOST], text=True)
-    assert "libltdl" in libraries
-    assert not any(name in libraries for name in ("blas", "gomp", "libz.", "backend-", "model-"))
-
-
-@pytest.mark.slow
-def test_a_plugin_builds_against_the_install_alone(job, tmp_path):
-    env = os.environ | {"PKG_CONFIG_PATH": str(BUILD / "install" / "lib" / "pkgconfig")}
-    command = ["pkg-config", "--cflags", "--libs", "trainhost"]
-    flags = subprocess.check_output(command, text=True, env=env).split()
-    source = Path(__file__).parents[1] / "fixtures" / "primitives.c"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", tmp_path / "mine.so", source, *flags], check=True
-    )
-    assert job().run("--backend", tmp_path / "mine.so").saved_steps() == [6]

@@ -1,0 +1,81 @@
+/* Reading a file's ELF header, and the dynamic linker's messages. */
+#include "causes.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef ElfW(Ehdr) elf_header;
+
+static const char *processor_of(const elf_header *header)
+{
+    switch (header->e_machine) {
+    case EM_386:
+        return "32-bit x86";
+    case EM_X86_64:
+        return "x86-64";
+    case EM_ARM:
+        return "32-bit ARM";
+    case EM_AARCH64:
+        return "64-bit ARM";
+    default:
+        return "another kind";
+    }
+}
+
+/* libtrainhost's own header is at the start of its memory. */
+static bool suits_this_processor(const elf_header *header)
+{
+    Dl_info library;
+    const elf_header *own = dladdr(th_version(), &library) ? library.dli_fbase : header;
+    return header->e_machine == own->e_machine &&
+           header->e_ident[EI_CLASS] == own->e_ident[EI_CLASS] &&
+           header->e_ident[EI_DATA] == own->e_ident[EI_DATA];
+}
+
+const char *cause_in_file(th_arena *arena, const char *path)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return th_arena_printf(arena, "it cannot be opened: %s; check its path and permissions",
+                               strerror(errno));
+    elf_header header;
+    struct stat facts;
+    bool read = fread(&header, sizeof header, 1, file) == 1 && fstat(fileno(file), &facts) == 0;
+    fclose(file);
+    if (!read || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return "it is not an ELF shared library; build it with cc -shared -fPIC";
+    if (!suits_this_processor(&header))
+        return th_arena_printf(arena,
+                               "it was built for another processor (%s); build it for this one",
+                               processor_of(&header));
+    /* Linkers put the table of sections last. */
+    if (header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize > (uint64_t)facts.st_size)
+        return "the file is cut short; copy or build it again";
+    return NULL;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+const char *cause_in_linking(th_arena *arena, const char *text)
+{
+    const char *library_end = strstr(text, ": cannot open shared object file");
+    const char *symbol = strstr(text, "undefined symbol: ");
+    if (library_end)
+        return th_arena_printf(arena, "%.*s not found; %s", (int)(library_end - text), text,
+                               starts_with(text, "libtrainhost.")
+                                   ? "rebuild the plugin against this trainhost"
+                                   : "install it where the linker or LD_LIBRARY_PATH finds it");
+    if (symbol)
+        return th_arena_printf(arena, "%s; %s", symbol,
+                               starts_with(symbol, "undefined symbol: th_")
+                                   ? "rebuild the plugin against this trainhost"
+                                   : "link the plugin with a library that defines it");
+    return th_arena_printf(arena, "%s; rebuild the plugin on this machine", text);
+}
