@@ -27,7 +27,10 @@ static const char *own_folder(void)
     if (!dladdr(th_version(), &library) || !strrchr(library.dli_fname, '/'))
         return "";
     int length = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);
-    return th_arena_printf(&arena, "%.*s/trainhost", length, library.dli_fname);
+    th_path folder = th_path_of("%.*s/trainhost", length, library.dli_fname), plain;
+    /* The linker's path has "bin/.." in it, which users need not see. */
+    return th_arena_printf(&arena, "%s",
+                           realpath(folder.text, plain.text) ? plain.text : folder.text);
 }
 
 static const char *search_path(void)

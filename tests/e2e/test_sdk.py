@@ -189,6 +189,7 @@ def test_the_library_has_a_soname_and_exports_what_its_headers_declare():
     assert symbols(LIBRARY, "--defined-only") == declared | {"TRAINHOST_1"}
 
 
+@pytest.mark.slow  # the sanitizers export names of their own
 def test_built_in_plugins_reach_the_core_only_as_an_outsider_can():
     installed = sorted((INSTALL / "lib" / "trainhost").glob("*.so"))
     assert len(installed) > 10
