@@ -24,6 +24,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/passes/lower.c \
 	sdk/passes/lowerings.c \
 	sdk/passes/plan.c \
+	sdk/passes/recompute.c \
 	sdk/rewrite/copier.c \
 	sdk/rewrite/copier.h \
 	sdk/rewrite/split.c \

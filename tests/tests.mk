@@ -49,6 +49,7 @@ UNIT_TESTS = \
 	tests/unit/test_graph \
 	tests/unit/test_kernels \
 	tests/unit/test_random \
+	tests/unit/test_recompute \
 	tests/unit/test_tokenizer
 TESTS = $(UNIT_TESTS)
 tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)

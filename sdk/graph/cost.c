@@ -1,4 +1,6 @@
-/* The arithmetic and the traffic that a node needs. */
+/* The arithmetic and the traffic that a node or a graph needs. */
+#include "internal.h"
+
 #include <math.h>
 #include <trainhost/trace.h>
 
@@ -55,4 +57,13 @@ th_cost th_node_cost(const th_node *node)
     double read = node->op == TH_OP_GATHER ? written + distinct_bytes(node->inputs + 1, 1)
                                            : distinct_bytes(node->inputs, TH_MAX_INPUTS);
     return (th_cost){2 * multiplications(node), read + written};
+}
+
+double th_model_flops(th_graph *g, th_gradients gradients)
+{
+    drop_dead_nodes(g, gradients);
+    double flops = 0;
+    for (int n = 0; n < g->node_count && !graph_failed(g); n++)
+        flops += th_node_cost(g->nodes[n]).flops;
+    return flops;
 }

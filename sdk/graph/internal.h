@@ -136,6 +136,8 @@ void lower_node(th_graph *g, const th_node *node, th_value *results);
 
 /* ---- passes/lower.c */
 
+/* Keeps the nodes that an output, an assignment or one of the gradients needs. */
+void drop_dead_nodes(th_graph *g, th_gradients gradients);
 void lower_graph(th_graph *g, th_claim_function *claims, void *context);
 
 #endif

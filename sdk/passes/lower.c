@@ -13,11 +13,13 @@ static bool has_live_output(th_node *node, const bool *live)
     return any;
 }
 
-static void drop_dead_nodes(th_graph *g)
+void drop_dead_nodes(th_graph *g, th_gradients gradients)
 {
     bool *live = th_arena_alloc(&g->arena, (size_t)g->buffer_count * sizeof *live);
     if (graph_failed(g))
         return;
+    for (int i = 0; i < gradients.count; i++)
+        live[gradients.items[i].gradient->buffer] = true;
     for (int i = 0; i < g->output_count; i++)
         live[g->outputs[i].value->buffer] = true;
     for (int i = 0; i < g->state_count; i++)
@@ -59,7 +61,7 @@ static void replace(th_graph *g, const th_node *node)
 
 void lower_graph(th_graph *g, th_claim_function *claims, void *context)
 {
-    drop_dead_nodes(g);
+    drop_dead_nodes(g, (th_gradients){0});
     th_node **nodes = g->nodes;
     int count = g->node_count;
     g->node_count = 0; /* the next append starts a new array */
@@ -69,5 +71,5 @@ void lower_graph(th_graph *g, th_claim_function *claims, void *context)
         else
             replace(g, nodes[n]);
     }
-    drop_dead_nodes(g);
+    drop_dead_nodes(g, (th_gradients){0});
 }

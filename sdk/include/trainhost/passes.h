@@ -22,6 +22,16 @@ TH_API th_gradients th_differentiate(th_graph *g, bool accumulate);
 /* An fp32 scalar input that accumulating adds: 0 for a batch's first micro-batch, else 1. */
 #define TH_CONTINUES_INPUT "accumulate/continues"
 
+/* The next two come after th_differentiate, if there is one, and before the optimizer. Both drop
+ * the nodes that no output, assignment or gradient needs, so no other value may be used again. */
+
+/* The sum of th_node_cost's flops. Ask before th_recompute, which adds to it. */
+TH_API double th_model_flops(th_graph *g, th_gradients gradients);
+
+/* Makes the backward pass compute most forward values again, so that they need not be kept. That
+ * takes less than one more forward pass, and changes no result. */
+TH_API void th_recompute(th_graph *g, th_gradients gradients);
+
 /* Says whether a backend runs a composite node itself. */
 typedef bool th_claim_function(void *context, const th_node *node);
 
