@@ -23,6 +23,8 @@ core_libloader_la_LIBADD = $(LTDL_LIBS)
 bin_PROGRAMS += trainhost
 trainhost_SOURCES = \
 	core/checkpoints/checkpoint.h \
+	core/checkpoints/draw.c \
+	core/checkpoints/draw.h \
 	core/checkpoints/find.c \
 	core/checkpoints/format.c \
 	core/checkpoints/format.h \

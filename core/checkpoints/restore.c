@@ -1,6 +1,7 @@
 /* Giving a job's state its values: from a checkpoint, or from its initializers. */
 #include "../loader/host.h"
 #include "../log.h"
+#include "draw.h"
 #include "format.h"
 
 #include <stdlib.h>
@@ -179,6 +180,7 @@ struct restorer {
     const struct device *device;
     uint64_t seed;
     float *piece;
+    bool *to_draw; /* by state */
 };
 
 /* For a weight that needs another layout or type than it is stored in. */
@@ -190,8 +192,7 @@ static th_status restore_whole(const struct restorer *r, const th_state *state, 
     if (!values)
         return th_out_of_memory(error);
     th_status status = checkpoint_read_weight(r->checkpoint, state, r->seed, values, error);
-    for (int64_t i = 0; status == TH_OK && state->type == TH_BF16 && i < count; i++)
-        memcpy((char *)values + 2 * i, &(uint16_t){th_float_to_bf16(values[i])}, 2);
+    narrow_values(state->type, values, count);
     if (status == TH_OK)
         status = device_write(r->device, number, 0, state->bytes, values, error);
     free(values);
@@ -204,17 +205,15 @@ static th_status restore_state(const struct restorer *r, const th_state *state, 
     const th_initializer *first = &state->initializer;
     struct place from = find_tensor(r->checkpoint, state->name);
     if (th_is_weight(state) &&
-        (r->checkpoint->import ||
-         (from.tensor ? !has_type(from.tensor, state->type) : state->type != TH_F32)))
+        (r->checkpoint->import || (from.tensor && !has_type(from.tensor, state->type))))
         return restore_whole(r, state, number, error);
-    if (!from.tensor && first->distribution == TH_FILL && first->mean == 0)
-        return TH_OK; /* as the backend loaded it */
+    if (!from.tensor) { /* the backend has loaded zeros */
+        r->to_draw[number] = first->distribution != TH_FILL || first->mean != 0;
+        return TH_OK;
+    }
     for (int64_t done = 0; done < state->bytes; done += PIECE_BYTES) {
         int64_t bytes = th_min(PIECE_BYTES, state->bytes - done);
-        if (from.tensor)
-            TH_TRY(th_safetensors_read(from.file, from.tensor, done, bytes, r->piece, error));
-        else
-            th_initialize(first, r->seed, state->name, done / 4, bytes / 4, r->piece);
+        TH_TRY(th_safetensors_read(from.file, from.tensor, done, bytes, r->piece, error));
         TH_TRY(device_write(r->device, number, done, bytes, r->piece, error));
     }
     return TH_OK;
@@ -225,12 +224,16 @@ th_status checkpoint_restore(const struct checkpoint *checkpoint, unsigned state
                              th_error *error)
 {
     static const struct checkpoint none;
-    struct restorer r = {NULL, device, seed, malloc(PIECE_BYTES)};
-    th_status status = r.piece ? TH_OK : th_out_of_memory(error);
+    struct restorer r = {NULL, device, seed, malloc(PIECE_BYTES),
+                         calloc((size_t)job->state_count + 1, sizeof(bool))};
+    th_status status = r.piece && r.to_draw ? TH_OK : th_out_of_memory(error);
     for (int i = 0; status == TH_OK && i < job->state_count; i++) {
         r.checkpoint = is_picked(job->states[i]->name, states) ? checkpoint : &none;
         status = restore_state(&r, job->states[i], i, error);
     }
+    if (status == TH_OK)
+        status = draw_states(device, job, r.to_draw, seed, error);
+    free(r.to_draw);
     free(r.piece);
     return status;
 }

@@ -120,7 +120,8 @@ struct quantiles {
 
 static const struct quantiles *quantiles_for(const th_initializer *initializer)
 {
-    static _Thread_local struct quantiles last; /* a model's weights mostly share one shape */
+    /* A model's weights mostly share one shape. No span is negative, so the first call fills it. */
+    static _Thread_local struct quantiles last = {.span = -1};
     double from = 0, to = 1;
     if (initializer->distribution == TH_TRUNCATED_NORMAL) {
         from = normal_share((initializer->low - initializer->mean) / initializer->deviation);

@@ -29,7 +29,7 @@ TH_API const th_key th_initializer_keys[];
 TH_API th_status th_initializer_read(const th_config *section, const char *key,
                                      th_initializer *initializer, th_error *error);
 
-/* Elements `first` to `first + count` of the named weight. */
+/* Elements `first` to `first + count` of the named weight. Threads may call it at once. */
 TH_API void th_initialize(const th_initializer *initializer, uint64_t seed, const char *name,
                           int64_t first, int64_t count, float *values);
 

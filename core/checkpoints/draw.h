@@ -1,0 +1,14 @@
+/* Drawing initial values on all the cores. */
+#ifndef CORE_CHECKPOINTS_DRAW_H
+#define CORE_CHECKPOINTS_DRAW_H
+
+#include "../loader/device.h"
+
+/* Gives the states that `wanted` marks their initial values. Only this thread calls the device. */
+th_status draw_states(const struct device *device, const th_job *job, const bool *wanted,
+                      uint64_t seed, th_error *error);
+
+/* Turns fp32 values into the type, in place. */
+void narrow_values(th_type type, float *values, int64_t count);
+
+#endif
