@@ -73,6 +73,7 @@ trainhost_SOURCES = \
 	core/run/compile.c \
 	core/run/dump.c \
 	core/run/evaluate.c \
+	core/run/fit.c \
 	core/run/lengths.c \
 	core/run/performance.c \
 	core/run/performance.h \

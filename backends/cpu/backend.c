@@ -184,6 +184,7 @@ static void describe_device(th_device *device, th_traits *traits)
     (void)device;
     traits->types |= TH_TYPE_BIT(TH_BF16);
     traits->traces = true;
+    traits->ample_tokens = 2048;
 }
 
 static int64_t workspace_bytes(const th_device *device, const th_program *program)

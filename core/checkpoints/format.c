@@ -16,6 +16,7 @@ const struct position_key position_keys[] = {
     {"first_epoch", offsetof(struct position, first_epoch)},
     {"end_step", offsetof(struct position, end_step)},
     {"micro_batch_size", offsetof(struct position, micro_batch_size)},
+    {"recompute", offsetof(struct position, recompute), .optional = true},
     {"evaluations", offsetof(struct position, evaluations), .optional = true},
     {0},
 };

@@ -42,7 +42,7 @@ static th_status read_traits(struct device *device, th_error *error)
 {
     const uint32_t required = TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32);
     th_traits *t = &device->traits;
-    *t = (th_traits){required, 4, 24, false};
+    *t = (th_traits){required, 4, 24, false, 0};
     if (device->backend->describe)
         device->backend->describe(device->handle, t);
     bool aligned = t->alignment >= 4 && t->alignment <= TH_MAX_ALIGNMENT &&
@@ -51,7 +51,8 @@ static th_status read_traits(struct device *device, th_error *error)
                        : !aligned ? "alignment must be a power of two from 4 to 4096"
                        : t->product_bits < 8 || t->product_bits > 24
                            ? "product_bits must be from 8 to 24"
-                           : NULL;
+                       : t->ample_tokens < 0 ? "ample_tokens must not be negative"
+                                             : NULL;
     return rule ? th_fail(error, TH_UNAVAILABLE, "backend %s: mend its `describe`: %s",
                           device->backend->plugin.name, rule)
                 : TH_OK;

@@ -117,7 +117,8 @@ static void parse_key(struct parser *p, struct flag flag, const char *section, c
     const char *path = section ? th_arena_printf(p->arena, "%s.%s", section, key->name) : key->name;
     const char *text = key->types == TH_BOOL ? take_switch(p, flag) : take_value(p, flag);
     /* Paths and prompts are taken as typed. */
-    bool is_yaml = !(key->types & TH_STRING) || (key->types & TH_LIST && text && *text == '[');
+    bool is_yaml = !(key->types & TH_STRING) || key->types & TH_BOOL ||
+                   (key->types & TH_LIST && text && *text == '[');
     add_override(p, path, text, is_yaml, flag.written);
 }
 

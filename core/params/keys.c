@@ -32,6 +32,10 @@ const th_key run_keys[] = {
              "in .dot or .gv, else as text."},
     {"profile", TH_BOOL, 0, "false",
      .help = "Log the time of each op, and write performance/trace.json."},
+    {"recompute", TH_BOOL | TH_STRING, 0, "auto",
+     "Save memory by computing activations again in the backward pass; auto does if micro-batches "
+     "of 512 tokens do not fit.",
+     .choices = "auto"},
     {"seed", TH_INTEGER, 0, "0", .help = "For initial weights, the order of data, and dropout."},
     {"max_steps", TH_INTEGER, TH_KEY_POSITIVE, .help = "Train until this global step.",
      .maximum = MAX_STEPS},
@@ -99,7 +103,8 @@ const th_key input_keys[] = {
     {"batch_size", TH_INTEGER, TH_KEY_REQUIRED | TH_KEY_POSITIVE,
      .help = "The global batch. eval_input takes train_input's if unset.", .maximum = INT32_MAX},
     {"micro_batch_size", TH_INTEGER | TH_STRING | TH_NULL, TH_KEY_POSITIVE, "auto",
-     "Rows computed at once; auto halves the batch until it fits, and null never splits it.",
+     "Rows computed at once; auto takes as many as fit and make the backend faster, and null never "
+     "splits the batch.",
      .choices = "auto"},
     {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "Tokens in a sample; the model's longest if unset."},
@@ -136,6 +141,10 @@ const th_key generate_keys[] = {
      .help = "Draw from this many likeliest; 0: all."},
     {"top_p", TH_NUMBER, TH_KEY_POSITIVE, "1",
      "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
+    {"recompute", TH_BOOL | TH_STRING, 0, "auto",
+     "Save memory by computing activations again in the backward pass; auto does if micro-batches "
+     "of 512 tokens do not fit.",
+     .choices = "auto"},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
     {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
     {BACKEND_SETTINGS},

@@ -24,6 +24,7 @@ enum { MAX_SIZES = 40 };
 struct size {
     int64_t tokens;
     int program, early_program; /* for a batch's last micro-batch, and for the others */
+    double flops;               /* th_model_flops of either */
 };
 
 /* train_input or eval_input. */

@@ -39,10 +39,10 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
                             .done = outcome->order.number,
                             .total = e->batches,
                             .loss = outcome->loss};
-    meter_step(&e->meter, outcome->rows, &progress);
+    meter_step(&e->meter, outcome->rows, outcome->flops, &progress);
     e->samples_per_sec = progress.mean_samples_per_sec;
     if (!run->setup.trains)
-        performance_count(&run->performance, outcome->rows);
+        performance_count(&run->performance, outcome->rows, outcome->flops);
     return report_progress(&run->reporters, &progress, error);
 }
 

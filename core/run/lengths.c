@@ -25,6 +25,14 @@ th_status lengths_count(struct setup *setup, struct input *input, th_error *erro
     return TH_OK;
 }
 
+double lengths_mean(const struct input *input)
+{
+    double tokens = 0;
+    for (int64_t length = 1; length <= input->longest; length++)
+        tokens += (double)input->lengths[length] * (double)length;
+    return tokens / (double)input->info.samples;
+}
+
 static int64_t most_tokens(const struct input *input)
 {
     int64_t tokens = 0;

@@ -16,11 +16,18 @@ static double rate(int64_t count, double seconds)
     return (double)count / (seconds > 1e-9 ? seconds : 1e-9);
 }
 
-void meter_step(struct meter *meter, int64_t rows, th_progress *progress)
+static double tflops(double flops, double seconds)
+{
+    return flops * 1e-12 * rate(1, seconds);
+}
+
+void meter_step(struct meter *meter, int64_t rows, double flops, th_progress *progress)
 {
     double seconds = th_seconds() - meter->origin;
     meter->samples += rows;
     meter->steps++;
+    meter->recent_flops += flops;
+    progress->tflops_per_sec = tflops(meter->recent_flops, seconds - meter->window_seconds);
     progress->samples_per_sec =
         rate(meter->samples - meter->window_samples, seconds - meter->window_seconds);
     progress->mean_samples_per_sec = rate(meter->samples, seconds);
@@ -28,14 +35,16 @@ void meter_step(struct meter *meter, int64_t rows, th_progress *progress)
     if (progress->logged) {
         meter->window_samples = meter->samples;
         meter->window_seconds = seconds;
+        meter->recent_flops = 0;
     }
 }
 
-void performance_count(struct performance *p, int64_t rows)
+void performance_count(struct performance *p, int64_t rows, double flops)
 {
     if (p->first_step_end == 0)
         p->first_step_end = th_seconds();
     p->samples += rows;
+    p->flops += flops;
     p->pending_steps++;
 }
 
@@ -113,12 +122,14 @@ th_status write_json(const char *path, json_t *content, th_error *error)
 th_status performance_write(struct performance *p, const char *path, double run_started,
                             double seconds, int64_t planned_bytes, th_error *error)
 {
-    return write_json(path,
-                      json_pack("{s:I, s:f, s:f, s:f, s:f, s:I, s:I}", "total_samples",
-                                (json_int_t)p->samples, "total_time", seconds, "samples_per_sec",
-                                rate(p->samples, seconds), "median_step_seconds", median_step(p),
-                                "first_step_seconds", p->first_step_end - run_started, "peak_bytes",
-                                (json_int_t)peak_resident_bytes(), "planned_peak_bytes",
-                                (json_int_t)planned_bytes),
-                      error);
+    return write_json(
+        path,
+        json_pack("{s:I, s:f, s:f, s:f, s:f, s:f, s:f, s:I, s:I}", "total_samples",
+                  (json_int_t)p->samples, "total_time", seconds, "samples_per_sec",
+                  rate(p->samples, seconds), "tflops_per_sec", tflops(p->flops, seconds),
+                  "model_flops_per_sample", p->flops / (double)p->samples, "median_step_seconds",
+                  median_step(p), "first_step_seconds", p->first_step_end - run_started,
+                  "peak_bytes", (json_int_t)peak_resident_bytes(), "planned_peak_bytes",
+                  (json_int_t)planned_bytes),
+        error);
 }

@@ -11,16 +11,18 @@ struct meter {
     int64_t samples, steps;
     double window_seconds; /* the last logged step, in seconds from the origin */
     int64_t window_samples;
+    double recent_flops; /* since that step */
 };
 
 struct meter meter_start(void);
 /* Counts a finished step, and fills in the rates. */
-void meter_step(struct meter *meter, int64_t rows, th_progress *progress);
+void meter_step(struct meter *meter, int64_t rows, double flops, th_progress *progress);
 
 enum { TIMING_CAPACITY = 1024 };
 
 struct performance {
     int64_t samples;
+    double flops;
     double first_step_end; /* on th_seconds' clock; 0 until there is one */
     /* Step times. When they fill the array, every other one is dropped and the stride doubles. */
     double timings[TIMING_CAPACITY];
@@ -31,7 +33,7 @@ struct performance {
 };
 
 /* Call when a step has finished. */
-void performance_count(struct performance *performance, int64_t rows);
+void performance_count(struct performance *performance, int64_t rows, double flops);
 /* Shares the time since the last mark or restart among the steps counted since. */
 void performance_mark(struct performance *performance);
 void performance_restart(struct performance *performance);

@@ -128,6 +128,7 @@ struct micro_batch {
     int32_t random_key[2];
     int64_t rows;
     const struct size *size;
+    double flops; /* of the batch, up to the end of this */
 };
 
 static void choose_size(struct micro_batch *m)
@@ -140,6 +141,8 @@ static void choose_size(struct micro_batch *m)
     m->size = input->sizes + input->size_count - 1;
     while (m->size > input->sizes && m->size->tokens < tokens)
         m->size--;
+    double filled = m->size->tokens ? 1 : (double)m->rows / (double)input->micro_batch_size;
+    m->flops += filled * m->size->flops;
 }
 
 /* A port whose first axis is the packed tokens. What is left of it is padding. */
@@ -212,7 +215,7 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
     launch->observed_count = !input->training && input->table->observe ? m->rows : 0;
     memcpy(launch->observed, m->batch->indices + m->first,
            (size_t)launch->observed_count * sizeof(int64_t));
-    launch->outcome = (struct outcome){order, program, m->batch->rows};
+    launch->outcome = (struct outcome){order, program, m->batch->rows, m->flops};
     for (int i = 0; i < program->output_count; i++)
         if (program->outputs[i]->field)
             launch->outcome.weights[i] = total_of(input, m->batch, program->outputs[i]->field);

@@ -24,6 +24,7 @@ struct outcome {
     struct order order;
     const th_program *program;
     int64_t rows;
+    double flops; /* the model's, over all the micro-batches */
     /* By the program's outputs: the sum over micro-batches, and the total of its weights field. */
     double values[MAX_RESULTS], weights[MAX_RESULTS];
     double loss;

@@ -363,6 +363,7 @@ th_status plan_start(struct run *run, th_error *error)
     run->position.end_step = end_step(run);
     run->position.epoch_samples = setup->train.info.samples;
     run->position.micro_batch_size = setup->train.micro_batch_size;
+    run->position.recompute = run->recomputes;
     if (!run->resumed && run->position.step >= run->position.end_step)
         return th_config_fail(error, setup->run, "max_steps",
                               "%s is already at step %lld; raise max_steps, or count from 0 with "

@@ -56,7 +56,7 @@ static th_status prepare(struct run *run, th_error *error)
     if (setup->evaluates)
         TH_TRY(load_input(run, &setup->eval, error));
     TH_TRY(compile_job(run, error));
-    TH_TRY(forgive(run, check_fit(&run->report, error), TH_BAD_INPUT, error));
+    TH_TRY(forgive(run, check_run_fits(run, error), TH_BAD_INPUT, error));
     TH_TRY(forgive(run, plan_start(run, error), TH_NOT_FOUND, error));
     return best_start(run, error);
 }

@@ -24,6 +24,7 @@ struct run {
     th_job *job;
     th_compile_report report;
     int replicas;
+    bool recomputes;
 
     struct checkpoint source; /* what the run starts from, if it is open */
     unsigned states;          /* what it takes from that */
@@ -51,9 +52,23 @@ th_status predict_params(th_arena *arena, th_config *root, th_error *error);
 
 /* Builds the programs, and has the backend compile them unless the run only validates. */
 th_status compile_job(struct run *run, th_error *error);
-/* Refuses a job that needs more memory than the device has. */
-th_status check_fit(const th_compile_report *report, th_error *error);
+/* The same for the present micro-batches and `recomputes`, in place of any job before. */
+th_status compile_choice(struct run *run, bool with_evaluation, th_error *error);
 th_status write_compile_report(const struct run *run, const char *path, th_error *error);
+
+/* ---- fit.c */
+
+/* True too if nothing was compiled. */
+static inline bool job_fits(const th_compile_report *report)
+{
+    return report->peak_bytes <= report->limit_bytes;
+}
+
+/* Compiles choices until one fits, or none is left. */
+th_status fit_job(struct run *run, th_error *error);
+/* Both refuse a job that needs more memory than the device has. */
+th_status check_run_fits(const struct run *run, th_error *error);
+th_status check_fit(const th_compile_report *report, const char *remedies, th_error *error);
 
 /* ---- dump.c */
 
@@ -63,6 +78,8 @@ th_status dump_graph(const struct run *run, const th_job *unlowered, th_error *e
 
 /* Decides whether an input that is loaded is packed. */
 th_status lengths_count(struct setup *setup, struct input *input, th_error *error);
+/* Of a packed input's rows. */
+double lengths_mean(const struct input *input);
 /* Sets the sizes' tokens, for the input's micro_batch_size. */
 void lengths_choose_sizes(struct input *input);
 

@@ -76,8 +76,8 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
                             .loss = outcome->loss,
                             .learning_rate = outcome->order.learning_rate,
                             .grad_norm = norm};
-    meter_step(&t->meter, outcome->rows, &progress);
-    performance_count(&run->performance, outcome->rows);
+    meter_step(&t->meter, outcome->rows, outcome->flops, &progress);
+    performance_count(&run->performance, outcome->rows, outcome->flops);
     return report_progress(&run->reporters, &progress, error);
 }
 

@@ -35,16 +35,19 @@ static th_status close_reporter(th_reporter *r, th_error *error)
 
 static void write_line(const th_reporter *r, const th_progress *p, bool to_console)
 {
-    char line[LINE_BYTES], where[96];
+    char line[LINE_BYTES], where[96], compute[64] = "";
     if (p->evaluating)
         snprintf(where, sizeof where, "GlobalStep=%lld, Batch=%lld", (long long)p->step,
                  (long long)p->done);
     else
         snprintf(where, sizeof where, "Step=%lld", (long long)p->step);
-    snprintf(line, sizeof line,
-             "| %s Device=%.64s, %s, Loss=%.5f, Rate=%.2f samples/sec, GlobalRate=%.2f samples/sec",
-             p->evaluating ? "Eval" : "Train", r->run->target, where, p->loss, p->samples_per_sec,
-             p->mean_samples_per_sec);
+    if (!p->evaluating)
+        snprintf(compute, sizeof compute, ", Compute=%.4g TFLOP/s", p->tflops_per_sec);
+    snprintf(
+        line, sizeof line,
+        "| %s Device=%.64s, %s, Loss=%.5f, Rate=%.2f samples/sec, GlobalRate=%.2f samples/sec%s",
+        p->evaluating ? "Eval" : "Train", r->run->target, where, p->loss, p->samples_per_sec,
+        p->mean_samples_per_sec, compute);
     if (to_console)
         r->host->log(TH_INFO, "%s", line);
     else

@@ -48,6 +48,9 @@ typedef struct th_traits {
     /* Under --profile it gives the host a span for each node. By default the core times the nodes
      * itself, by running each as a program of its own. */
     bool traces;
+    /* A micro-batch of more tokens than this is no faster, so `auto` starts within it. Tokens are
+     * rows, if those are not sequences. 0, the default, is for no such bound. */
+    int64_t ample_tokens;
 } th_traits;
 
 /* Starts zeroed. */

@@ -39,6 +39,8 @@ typedef struct th_progress {
     /* Since the last logged step, and since the start. */
     double samples_per_sec, mean_samples_per_sec, mean_steps_per_sec;
     double learning_rate, grad_norm; /* training only */
+    /* Since the last logged step: the model's matrix products, without any that are recomputed. */
+    double tflops_per_sec;
 } th_progress;
 
 typedef struct th_named_number {
