@@ -161,7 +161,11 @@ def test_a_model_too_large_compiles_but_is_not_run(job):
 
 
 def test_auto_halves_the_batch_until_it_fits_and_the_checkpoint_keeps_that(job):
-    large = {"train_input__batch_size": 60, "model__filter_size": 512}
+    large = {
+        "train_input__batch_size": 60,
+        "model__filter_size": 512,
+        "runconfig__recompute": False,
+    }
     whole = job(**large).run()
     peak = whole.json("compile_report.json")["peak_bytes"]
     tight = ["--set", f"cpu.memory_gib={0.45 * peak / 2**30}"]
