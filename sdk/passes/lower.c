@@ -73,3 +73,24 @@ void lower_graph(th_graph *g, th_claim_function *claims, void *context)
     }
     drop_dead_nodes(g, (th_gradients){0});
 }
+
+th_status th_lower_alone(th_job *job, const th_node *node, th_error *error)
+{
+    th_graph *g = th_graph_create(job);
+    if (!g)
+        return th_out_of_memory(error);
+    th_node alone = *node;
+    th_value results[TH_MAX_OUTPUTS] = {0};
+    g->context.scope = node->scope;
+    for (int i = 0; i < TH_MAX_INPUTS; i++)
+        if (node->inputs[i])
+            alone.inputs[i] = th_input(g, th_arena_printf(&g->arena, "%d", i),
+                                       node->inputs[i]->type, node->inputs[i]->shape);
+    lower_node(g, &alone, results);
+    for (int i = 0; i < TH_MAX_OUTPUTS && !graph_failed(g); i++)
+        if (node->outputs[i])
+            th_output(g, th_arena_printf(&g->arena, "%d", i), results[i]);
+    th_status status = th_finish_program(g, th_op_name(node->op), NULL, NULL, error);
+    th_graph_destroy(g);
+    return status;
+}

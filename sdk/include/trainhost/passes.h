@@ -40,4 +40,8 @@ typedef bool th_claim_function(void *context, const th_node *node);
 TH_API th_status th_finish_program(th_graph *g, const char *name, th_claim_function *claims,
                                    void *context, th_error *error);
 
+/* Adds the lowering of one composite to the job, as its next program. The program's ports are the
+ * node's operands that are not null, in order. */
+TH_API th_status th_lower_alone(th_job *job, const th_node *node, th_error *error);
+
 #endif

@@ -1,0 +1,21 @@
+# The conformance kit. It is installed, so that a backend built elsewhere can be checked.
+bin_PROGRAMS += trainhost-conformance
+trainhost_conformance_SOURCES = \
+	tests/conformance/bench.c \
+	tests/conformance/check.c \
+	tests/conformance/child.c \
+	tests/conformance/composites.c \
+	tests/conformance/expect.c \
+	tests/conformance/judge.c \
+	tests/conformance/kit.h \
+	tests/conformance/main.c \
+	tests/conformance/options.c \
+	tests/conformance/primitives.c \
+	tests/conformance/slots.c \
+	tests/conformance/stage.c \
+	tests/conformance/stage.h \
+	tests/conformance/state.c \
+	tests/conformance/training.c \
+	tests/conformance/trial.c \
+	tests/conformance/trial.h
+trainhost_conformance_LDADD = core/libloader.la $(SDK)

@@ -1,0 +1,216 @@
+/* Running a case's trials in each placement, twice, and comparing what they leave. */
+#include "stage.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Above this many elements, a trial runs in fewer placements. */
+enum { LARGE = 20000, FENCE_BYTES = 1024 };
+
+struct blocks {
+    char *inputs, *outputs, *state;
+};
+
+void drop_declined(struct check *c)
+{
+    for (struct trial **link = &c->trials; *link;) {
+        const th_node *node = &(*link)->node;
+        if (th_is_primitive(node->op) && !c->options->allow_host_ops)
+            require_accepted(c, node);
+        if ((*link)->lowered || device_claims(&c->device, node))
+            link = &(*link)->next;
+        else
+            *link = (*link)->next;
+    }
+    if (!c->trials)
+        skip(c, "%s",
+             th_is_primitive(c->which->op) ? "declined, so the host runs it" : "not claimed");
+}
+
+static bool is_large(const th_node *node)
+{
+    int64_t elements = 0;
+    for (int i = 0; i < TH_MAX_INPUTS; i++)
+        elements += node->inputs[i] ? operand_of(node->inputs[i])->count : 0;
+    return elements + (node->outputs[0] ? th_elements(node->outputs[0]->shape) : 0) > LARGE;
+}
+
+static void stage_in_place(struct check *c, struct stage *stage, const struct trial *trial,
+                           th_space space)
+{
+    const th_node *node = &trial->node;
+    struct placement placement = place_all(space, space);
+    for (int i = 0; i < TH_MAX_INPUTS && node->inputs[i]; i++) {
+        placement.overwritten = i;
+        if ((i == 0 || node->inputs[i]->buffer != node->inputs[0]->buffer) &&
+            th_can_reuse(node, 0, node->inputs[i]->buffer))
+            stage_trial(c, stage, trial, placement);
+    }
+}
+
+static void stage_placements(struct check *c, struct stage *stage, const struct trial *trial,
+                             int number)
+{
+    static const th_space readable[] = {TH_CONSTANT, TH_STATE, TH_INPUT, TH_TEMPORARY};
+    bool large = is_large(&trial->node);
+    if (!large || trial->lowered)
+        stage_trial(c, stage, trial, place_all(TH_INPUT, TH_OUTPUT));
+    if (trial->lowered)
+        return;
+    stage_trial(c, stage, trial, place_all(TH_TEMPORARY, TH_TEMPORARY));
+    struct placement mixed = place_all(TH_STATE, number % 2 ? TH_STATE : TH_TEMPORARY);
+    for (int i = 0; i < TH_MAX_INPUTS && number % 5; i++)
+        mixed.inputs[i] = readable[(number / 2 + i) % TH_COUNT(readable)];
+    if (!large)
+        stage_trial(c, stage, trial, mixed);
+    stage_in_place(c, stage, trial, number % 2 ? TH_TEMPORARY : TH_STATE);
+}
+
+static void announce(struct check *c, const struct staged *staged)
+{
+    static const char *const spaces[] = {"temporary", "input", "output", "constant", "state"};
+    const struct placement *placement = &staged->placement;
+    const th_node *node = &staged->trial->node;
+    const char *text = "";
+    for (int i = 0; i < TH_MAX_INPUTS; i++)
+        if (node->inputs[i])
+            text = th_arena_printf(&c->arena, "%s%s%s", text, i ? ", " : "",
+                                   spaces[placement->inputs[i]]);
+    text = th_arena_printf(&c->arena, "%s -> %s", text, spaces[placement->outputs]);
+    if (placement->overwritten >= 0)
+        text =
+            th_arena_printf(&c->arena, "%s, in place over input %d", text, placement->overwritten);
+    doing(c, "%s%s\n  spaces: %s", staged->trial->lowered ? "the lowering of " : "",
+          node_text(c, node), text);
+}
+
+static th_text coordinates(th_shape shape, int64_t index)
+{
+    for (int axis = shape.rank - 1; axis >= 0; axis--) {
+        int64_t length = shape.dims[axis];
+        shape.dims[axis] = index % length;
+        index /= length;
+    }
+    return th_shape_text(shape);
+}
+
+static bool is_within(double got, double expected, double allowed)
+{
+    if (!isfinite(expected))
+        return isnan(expected) ? isnan(got) : got == expected;
+    return fabs(got - expected) <= allowed;
+}
+
+static void compare_output(struct check *c, const struct operand *y, int number, const void *found)
+{
+    th_type type = y->tensor.type;
+    int64_t wrong = 0, first = 0;
+    for (int64_t i = y->count - 1; i >= 0; i--) {
+        if (!is_within(element(type, found, i), element(type, y->data, i), y->allowed[i])) {
+            wrong++;
+            first = i;
+        }
+    }
+    if (wrong)
+        fail(c, "output %d at %s: got %.10g, expected %.10g, allowed %.3g; %lld of %lld are wrong",
+             number, coordinates(y->tensor.shape, first).text, element(type, found, first),
+             element(type, y->data, first), y->allowed[first], (long long)wrong,
+             (long long)y->count);
+}
+
+static void compare_repeat(struct check *c, th_value y, const struct site *site, const char *found)
+{
+    const char *first = site->first;
+    if (memcmp(found, first, (size_t)site->buffer.bytes) == 0)
+        return;
+    int64_t at = 0;
+    while (found[at] == first[at])
+        at++;
+    at /= th_type_bytes(y->type);
+    fail(c, "output %d at %s does not repeat: %.10g, and then %.10g from the same inputs",
+         site->operand, coordinates(y->shape, at).text, element(y->type, first, at),
+         element(y->type, found, at));
+}
+
+static void examine(struct check *c, const th_node *node, struct site *site, const char *found)
+{
+    int64_t bytes = site->buffer.bytes;
+    if (site->role == OUTPUT && site->first) {
+        compare_repeat(c, node->outputs[site->operand], site, found);
+    } else if (site->role == OUTPUT) {
+        compare_output(c, operand_of(node->outputs[site->operand]), site->operand, found);
+        site->first = memcpy(allocate(c, bytes), found, (size_t)bytes);
+    } else if (site->role == INPUT && memcmp(found, site->data, (size_t)bytes) != 0) {
+        th_type type = node->inputs[site->operand]->type;
+        for (int64_t i = 0; i < bytes / th_type_bytes(type); i++)
+            if (!is_within(element(type, found, i), element(type, site->data, i), 0))
+                fail(c, "input %d was changed: element %lld of its buffer is %.10g, not %.10g",
+                     site->operand, (long long)i, element(type, found, i),
+                     element(type, site->data, i));
+    }
+    for (int64_t i = 0; site->role == NEIGHBOUR && i < bytes / 4; i++)
+        if (!isnan(element(TH_F32, found, i)))
+            fail(c, "a neighbouring buffer was overwritten: its element %lld is now %.10g",
+                 (long long)i, element(TH_F32, found, i));
+}
+
+static void run_staged(struct check *c, int number, struct staged *staged, struct blocks blocks)
+{
+    const th_program *program = staged->program;
+    announce(c, staged);
+    memset(blocks.inputs, 0xFF, (size_t)program->input_bytes);
+    memset(blocks.outputs, 0xFF, (size_t)program->output_bytes + FENCE_BYTES);
+    for (const struct site *at = staged->feeds; at < staged->feeds + staged->feed_count; at++) {
+        size_t bytes = (size_t)at->buffer.bytes;
+        if (at->buffer.space == TH_INPUT)
+            memcpy(blocks.inputs + at->buffer.position, at->data, bytes);
+        if (at->buffer.space == TH_STATE)
+            write_state(c, (int)at->buffer.position,
+                        at->data ? at->data : memset(blocks.state, 0xFF, bytes));
+    }
+    step(c, number, blocks.inputs, blocks.outputs);
+    for (struct site *at = staged->probes; at < staged->probes + staged->probe_count; at++) {
+        const char *found = at->buffer.space == TH_INPUT ? blocks.inputs : blocks.outputs;
+        if (at->buffer.space == TH_STATE)
+            read_state(c, (int)at->buffer.position, blocks.state);
+        examine(c, &staged->trial->node, at,
+                at->buffer.space == TH_STATE ? blocks.state : found + at->buffer.position);
+    }
+    for (int64_t i = 0; i < FENCE_BYTES; i++)
+        if (blocks.outputs[program->output_bytes + i] != (char)0xFF)
+            fail(c, "host memory past the end of the output block was overwritten");
+}
+
+static struct blocks allocate_blocks(struct check *c, const struct stage *stage)
+{
+    int64_t inputs = 0, outputs = 0, state = 0;
+    for (int i = 0; i < stage->count; i++) {
+        inputs = th_max(inputs, stage->programs[i]->input_bytes);
+        outputs = th_max(outputs, stage->programs[i]->output_bytes);
+    }
+    for (int i = 0; i < stage->state_count; i++)
+        state = th_max(state, stage->states[i]->bytes);
+    return (struct blocks){allocate_block(c, inputs), allocate_block(c, outputs + FENCE_BYTES),
+                           allocate_block(c, state)};
+}
+
+void judge_trials(struct check *c)
+{
+    struct stage stage = {0};
+    int count = 0;
+    drop_declined(c);
+    for (const struct trial *trial = c->trials; trial; trial = trial->next) {
+        expect(c, &trial->node, trial->exact);
+        stage_placements(c, &stage, trial, count++);
+    }
+    stage_as_job(c, &stage);
+    doing(c, "compiling and loading %d programs", stage.count);
+    compile_and_load(c);
+    struct blocks blocks = allocate_blocks(c, &stage);
+    for (int i = 0; i < stage.count; i++)
+        run_staged(c, i, stage.items[i], blocks);
+    /* Backwards, so that each meets what another program left in the device's memory. */
+    for (int i = stage.count - 1; i >= 0; i--)
+        run_staged(c, i, stage.items[i], blocks);
+    snprintf(c->outcome->text, sizeof c->outcome->text, "%d nodes", count);
+}

@@ -1,0 +1,151 @@
+/* What the backend says of itself, how it fails, and its plans for replicas. */
+#include "stage.h"
+
+#include <string.h>
+
+static void build_copy(struct check *c)
+{
+    th_output(c->g, "y", th_input(c->g, "x", TH_F32, TH_SHAPE(4)));
+    finish_program(c, "copy");
+}
+
+void load_a_copy(struct check *c)
+{
+    build_copy(c);
+    compile(c);
+    must(c, device_load(&c->device, &c->error));
+}
+
+static void devices(struct check *c)
+{
+    enum { MOST = 64 };
+    th_device_info listed[MOST + 1], untouched;
+    memset(&untouched, 'x', sizeof untouched);
+    device_close(&c->device);
+    for (int capacity = 1, count; capacity <= MOST; capacity *= MOST) {
+        doing(c, "devices, with room for %d", capacity);
+        memset(listed, 'x', sizeof listed);
+        must(c, device_list(c->options->backend, listed, capacity, &count, &c->error));
+        if (count > capacity || memcmp(&listed[capacity], &untouched, sizeof untouched) != 0)
+            fail(c, "it counts %d devices, or writes more than there is room for", count);
+        for (int i = 0; i < count; i++)
+            if (!listed[i].name[0] || !memchr(listed[i].name, 0, sizeof listed[i].name) ||
+                listed[i].memory_bytes <= 0 || listed[i].memory_bytes == untouched.memory_bytes)
+                fail(c, "device %d has no name, or no memory_bytes", i);
+    }
+}
+
+static void traits(struct check *c)
+{
+    const th_traits *stated = &c->device.traits;
+    uint32_t required = TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32);
+    if ((stated->types & required) != required)
+        fail(c, "describe: the types must include fp32 and int32");
+    if (stated->product_bits < 8 || stated->product_bits > 24)
+        fail(c, "describe: product_bits is %d, and must be from 8 to 24", stated->product_bits);
+    for (const th_claim *claim = c->device.backend->claims; claim && claim->op; claim++)
+        if (th_is_primitive(claim->op))
+            fail(c, "claims: %s is a primitive, and only composites are claimed",
+                 th_op_name(claim->op));
+}
+
+static void empty_programs(struct check *c)
+{
+    float value = 7;
+    finish_program(c, "nothing");
+    th_output(c->g, "y", th_scalar(c->g, value));
+    finish_program(c, "constant");
+    doing(c, "a job with no state, and programs with no inputs or no nodes");
+    compile_and_load(c);
+    char *outputs = allocate_block(c, TH_BLOCK_ALIGNMENT);
+    for (int program = 0; program < 2; program++)
+        step(c, program, allocate_block(c, 0), outputs);
+    if (element(TH_F32, outputs, 0) != value)
+        fail(c, "a constant: got %g, expected %g", element(TH_F32, outputs, 0), value);
+}
+
+static void close_early(struct check *c)
+{
+    build_copy(c);
+    doing(c, "close after open");
+    open_device(c, c->options->backend, c->options->params);
+    doing(c, "close after compile");
+    compile(c);
+    open_device(c, c->options->backend, c->options->params);
+    doing(c, "close after load");
+    compile_and_load(c);
+    device_close(&c->device);
+}
+
+/* A product whose result is a temporary of 4 TiB. Only compiled, so it takes no memory. */
+static void report_counts_temporaries(struct check *c)
+{
+    th_shape shape = TH_SHAPE(1 << 20, 1 << 20);
+    th_value wide =
+        th_dense(c->g, th_broadcast(c->g, th_input(c->g, "x", TH_F32, TH_SHAPE(1 << 20)), shape));
+    th_value ids = th_input(c->g, "ids", TH_I32, TH_SHAPE(1));
+    th_output(c->g, "y", th_gather(c->g, th_matmul(c->g, wide, wide), ids));
+    finish_program(c, "huge");
+    doing(c, "compiling a program with temporaries of 4 TiB");
+    th_compile_report report = compile(c);
+    if (report.peak_bytes < th_elements(shape) * 4 || report.peak_bytes <= report.limit_bytes)
+        fail(c, "the report has a peak of %s and a limit of %s",
+             th_bytes_text(report.peak_bytes).text, th_bytes_text(report.limit_bytes).text);
+    if (!report.device[0] || report.limit_bytes <= 0)
+        fail(c, "the report has no device, or no limit_bytes");
+}
+
+/* The state is 1 PiB. No process can map that much, so a careless load cannot fill the host. */
+static void too_large(struct check *c)
+{
+    struct stage stage = {0};
+    th_node node = {TH_OP_COPY, .inputs = {noise(c, TH_SCALAR, 1)}};
+    node.outputs[0] = result(c, TH_F32, TH_SCALAR);
+    stage_state(c, &stage, TH_STATE_WEIGHT, TH_F32, TH_SHAPE(1 << 16, 1 << 16, 1 << 16));
+    stage_trial(c, &stage, add_trial(c, node), place_all(TH_INPUT, TH_OUTPUT));
+    stage_as_job(c, &stage);
+    doing(c, "compiling a job with 1 PiB of state");
+    th_compile_report report = compile(c);
+    if (report.peak_bytes < stage.states[0]->bytes || report.peak_bytes <= report.limit_bytes)
+        fail(c, "the report has a peak of %s and a limit of %s",
+             th_bytes_text(report.peak_bytes).text, th_bytes_text(report.limit_bytes).text);
+    doing(c, "loading a job with 1 PiB of state");
+    th_status status = device_load(&c->device, &c->error);
+    if (status != TH_FAILED)
+        fail(c, "load gave status %d, not TH_FAILED. %s", status, c->error.message);
+    if (strstr(c->error.message, "gave no reason"))
+        fail(c, "load failed without a message");
+}
+
+static void replica_plans(struct check *c)
+{
+    static const int requests[] = {1, -1, 2, 3, 4, 6, 8, 1000};
+    if (!c->device.backend->plan_replicas)
+        skip(c, "the backend has no plan_replicas slot");
+    for (int i = 0; i < TH_COUNT(requests); i++) {
+        int wanted = requests[i];
+        th_replica_plan plan;
+        doing(c, "plan_replicas, for %d", wanted);
+        th_status status = device_plan_replicas(&c->device, wanted, &plan, &c->error);
+        if (status == TH_BAD_INPUT && wanted > 1 && !strstr(c->error.message, "gave no reason")) {
+            th_error_clear(&c->error);
+            open_device(c, c->options->backend, c->options->params);
+            continue;
+        }
+        must(c, status);
+        if (plan.processes < 1 || plan.copies < 1 ||
+            (wanted > 0 && (int64_t)plan.processes * plan.copies != wanted))
+            fail(c, "the plan is %d processes of %d copies", plan.processes, plan.copies);
+    }
+}
+
+const struct test_case slot_cases[] = {
+    {"device/list", devices},
+    {"device/traits", traits},
+    {"device/empty_programs", empty_programs},
+    {"device/close_early", close_early},
+    {"errors/large_temporaries", report_counts_temporaries},
+    {"errors/large_state", too_large},
+    {"replicas/plans", replica_plans},
+    {0},
+};
