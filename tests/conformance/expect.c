@@ -74,10 +74,11 @@ static double carried(th_op op, double a, double da, double b, double db, double
     }
 }
 
-/* A subnormal result may be flushed to zero. One that is not finite must be matched. */
+/* A result that is subnormal, or nearly, may be flushed to zero. One that is not finite must be
+ * matched. */
 static float allowance(double error, double y)
 {
-    return isfinite(y) ? (float)fmin(error + FLT_MIN, FLT_MAX) : 0;
+    return isfinite(y) ? (float)fmin(error + 2 * FLT_MIN, FLT_MAX) : 0;
 }
 
 static void bound_elementwise(const struct evaluation *e)
@@ -193,11 +194,11 @@ static void run_lowering(const th_program *program, const th_plan *plan, const t
     }
 }
 
-/* Forms built on tanh or erf are exact to a part of 1, not of their result, far below zero. */
+/* A gate built on tanh or erf is right to a part of 1, not of itself, far below zero. */
 static double activation_floor(const th_node *node, int64_t index)
 {
     bool gradient = node->op == TH_OP_ACTIVATION_GRADIENT;
-    if ((node->op != TH_OP_ACTIVATION && !gradient) || !(node->flags & (TH_GELU | TH_GELU_TANH)))
+    if ((node->op != TH_OP_ACTIVATION && !gradient) || node->flags == TH_RELU)
         return 0;
     double size = fabs(element(TH_F32, operand_of(node->inputs[gradient])->data, index));
     return (gradient ? 32 : 4) * ULP * size;

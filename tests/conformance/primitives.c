@@ -60,9 +60,10 @@ static void add_layouts(struct check *c)
             add_trial(c, elementwise_node(c, shapes[input % 2 ? 3 : 5], layouts));
         }
         for (int i = 0; i < 2; i++, turn++)
-            add_trial(c, elementwise_node(c, shapes[2 + turn % (TH_COUNT(shapes) - 2)],
-                                          (enum layout[]){layout, (layout + 3 + i) % LAYOUTS,
-                                                          (layout + 6) % LAYOUTS}));
+            add_trial(c,
+                      elementwise_node(c, shapes[2 + turn % (TH_COUNT(shapes) - 2)],
+                                       (enum layout[]){layout, (layout + 3 + (unsigned)i) % LAYOUTS,
+                                                       (layout + 6) % LAYOUTS}));
     }
     add_trial(c, elementwise_node(c, shapes[8], (enum layout[]){REVERSED, ALTERNATE, GAPPED}));
     add_trial(c, elementwise_node(c, large_shapes[1], (enum layout[]){GAPPED, ROW, COLUMN}));

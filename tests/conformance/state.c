@@ -72,7 +72,7 @@ static void zero_after_load(struct check *c)
     const float *zeros = allocate(c, LENGTH * sizeof(float)), *dirt = pattern(c, LENGTH, 1);
     build_swap(c, LENGTH);
     for (int i = 0; i < TH_COUNT(lengths); i++)
-        th_zero_state(c->g, (th_state_kind)i, "other", TH_SHAPE(lengths[i]));
+        th_zero_state(c->g, (th_state_kind)i, th_number_text(i).text, TH_SHAPE(lengths[i]));
     finish_program(c, "nothing");
     for (int round = 0; round < 2; round++) {
         doing(c, "reading the state after load %d", round + 1);
