@@ -11,6 +11,14 @@ tests_backend_primitives_la_SOURCES = tests/fixtures/primitives.c
 tests_backend_primitives_la_LIBADD = $(SDK)
 tests_backend_primitives_la_LDFLAGS = $(FIXTURE_FLAGS)
 
+check_LTLIBRARIES += tests/backend-faulty.la
+tests_backend_faulty_la_SOURCES = \
+	tests/fixtures/faulty.c \
+	tests/fixtures/faulty.h \
+	tests/fixtures/faulty_ops.c
+tests_backend_faulty_la_LIBADD = $(SDK)
+tests_backend_faulty_la_LDFLAGS = $(FIXTURE_FLAGS)
+
 check_LTLIBRARIES += tests/backend-undefined.la
 tests_backend_undefined_la_SOURCES = tests/fixtures/undefined.c
 tests_backend_undefined_la_LIBADD = $(SDK)
