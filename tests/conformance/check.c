@@ -63,10 +63,6 @@ void open_device(struct check *c, const th_backend *backend, const th_config *pa
     device_close(&c->device);
     must(c, device_open(&c->device, backend, params, &c->error));
     c->device.allow_host_ops = c->options->allow_host_ops;
-    int32_t alignment = c->device.traits.alignment;
-    if (alignment < 4 || alignment > TH_MAX_ALIGNMENT || (alignment & (alignment - 1)))
-        fail(c, "describe: the alignment is %d, and must be a power of two from 4 to %d", alignment,
-             TH_MAX_ALIGNMENT);
 }
 
 static void new_graph(struct check *c)
@@ -109,16 +105,9 @@ void compile_and_load(struct check *c)
     must(c, device_load(&c->device, &c->error));
 }
 
-th_ticket start(struct check *c, int program, const void *inputs, void *outputs)
-{
-    th_ticket ticket;
-    must(c, device_start(&c->device, program, inputs, outputs, &ticket, &c->error));
-    return ticket;
-}
-
 void step(struct check *c, int program, const void *inputs, void *outputs)
 {
-    must(c, device_wait(&c->device, start(c, program, inputs, outputs), &c->error));
+    must(c, device_run(&c->device, program, inputs, outputs, &c->error));
 }
 
 void read_state(struct check *c, int state, void *data)

@@ -13,6 +13,8 @@
 #define ULP 0x1p-23
 /* The reference rounds as a kernel does, and a kernel may take other steps to the same end. */
 #define COMPOSITE_MARGIN 4
+/* Of its result: a kernel may divide where the lowering multiplies. */
+#define COMPOSITE_ULPS 3
 
 /* One primitive that has run: its operands, and their errors in the same layout. */
 struct evaluation {
@@ -215,6 +217,7 @@ static void keep_results(const th_node *node, const th_program *program, const c
         memcpy(y->data, values + offset, (size_t)bytes_of(&y->tensor));
         for (int64_t at = 0; at < y->count; at++)
             y->allowed[at] = (float)(COMPOSITE_MARGIN * element(TH_F32, errors + offset, at) +
+                                     COMPOSITE_ULPS * ULP * fabs(element(TH_F32, y->data, at)) +
                                      activation_floor(node, at));
     }
 }

@@ -57,7 +57,9 @@ static void stage_placements(struct check *c, struct stage *stage, const struct 
         stage_trial(c, stage, trial, place_all(TH_INPUT, TH_OUTPUT));
     if (trial->lowered)
         return;
-    stage_trial(c, stage, trial, place_all(TH_TEMPORARY, TH_TEMPORARY));
+    struct placement temporaries = place_all(TH_TEMPORARY, TH_TEMPORARY);
+    temporaries.primed = !large;
+    stage_trial(c, stage, trial, temporaries);
     struct placement mixed = place_all(TH_STATE, number % 2 ? TH_STATE : TH_TEMPORARY);
     for (int i = 0; i < TH_MAX_INPUTS && number % 5; i++)
         mixed.inputs[i] = readable[(number / 2 + i) % TH_COUNT(readable)];
@@ -80,6 +82,8 @@ static void announce(struct check *c, const struct staged *staged)
     if (placement->overwritten >= 0)
         text =
             th_arena_printf(&c->arena, "%s, in place over input %d", text, placement->overwritten);
+    if (placement->primed)
+        text = th_arena_printf(&c->arena, "%s, after a run on zeros", text);
     doing(c, "%s%s\n  spaces: %s", staged->trial->lowered ? "the lowering of " : "",
           node_text(c, node), text);
 }
@@ -154,6 +158,12 @@ static void examine(struct check *c, const th_node *node, struct site *site, con
                  (long long)i, element(TH_F32, found, i));
 }
 
+static void prime(struct check *c, int number, const struct staged *staged, struct blocks blocks)
+{
+    announce(c, staged);
+    step(c, number, memset(blocks.inputs, 0, (size_t)staged->program->input_bytes), blocks.outputs);
+}
+
 static void run_staged(struct check *c, int number, struct staged *staged, struct blocks blocks)
 {
     const th_program *program = staged->program;
@@ -207,8 +217,11 @@ void judge_trials(struct check *c)
     doing(c, "compiling and loading %d programs", stage.count);
     compile_and_load(c);
     struct blocks blocks = allocate_blocks(c, &stage);
-    for (int i = 0; i < stage.count; i++)
+    for (int i = 0; i < stage.count; i++) {
+        if (stage.items[i]->placement.primed)
+            prime(c, i, stage.items[i], blocks);
         run_staged(c, i, stage.items[i], blocks);
+    }
     /* Backwards, so that each meets what another program left in the device's memory. */
     for (int i = stage.count - 1; i >= 0; i--)
         run_staged(c, i, stage.items[i], blocks);

@@ -55,8 +55,8 @@ struct test_case {
     uint32_t option; /* a composite's flags, or whatever `run` likes */
 };
 
-extern const struct test_case primitive_cases[], composite_cases[], state_cases[], slot_cases[],
-    training_cases[];
+extern const struct test_case primitive_cases[], composite_cases[], program_cases[], state_cases[],
+    slot_cases[], training_cases[];
 
 /* ---- options.c */
 
@@ -97,7 +97,6 @@ void new_job(struct check *c);
 void finish_program(struct check *c, const char *name);
 th_compile_report compile(struct check *c);
 void compile_and_load(struct check *c);
-th_ticket start(struct check *c, int program, const void *inputs, void *outputs);
 void step(struct check *c, int program, const void *inputs, void *outputs);
 void read_state(struct check *c, int state, void *data);
 void write_state(struct check *c, int state, const void *data);

@@ -29,8 +29,8 @@ static th_status select_cases(th_arena *arena, const struct options *options,
                               struct selection *chosen, th_error *error)
 {
     enum { TABLES_OF_OPS = 2 };
-    const struct test_case *tables[] = {primitive_cases, composite_cases, state_cases, slot_cases,
-                                        training_cases};
+    const struct test_case *tables[] = {primitive_cases, composite_cases, program_cases,
+                                        state_cases,     slot_cases,      training_cases};
     for (int t = 0; t < (options->bench ? TABLES_OF_OPS : TH_COUNT(tables)); t++) {
         for (const struct test_case *which = tables[t]; which->name; which++) {
             if (!is_wanted(options, which->name))

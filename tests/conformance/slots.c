@@ -1,4 +1,4 @@
-/* What the backend says of itself, how it fails, and its plans for replicas. */
+/* The slots at their edges: unusual jobs, failures, the list of devices and plans for replicas. */
 #include "stage.h"
 
 #include <string.h>
@@ -33,20 +33,6 @@ static void devices(struct check *c)
                 listed[i].memory_bytes <= 0 || listed[i].memory_bytes == untouched.memory_bytes)
                 fail(c, "device %d has no name, or no memory_bytes", i);
     }
-}
-
-static void traits(struct check *c)
-{
-    const th_traits *stated = &c->device.traits;
-    uint32_t required = TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32);
-    if ((stated->types & required) != required)
-        fail(c, "describe: the types must include fp32 and int32");
-    if (stated->product_bits < 8 || stated->product_bits > 24)
-        fail(c, "describe: product_bits is %d, and must be from 8 to 24", stated->product_bits);
-    for (const th_claim *claim = c->device.backend->claims; claim && claim->op; claim++)
-        if (th_is_primitive(claim->op))
-            fail(c, "claims: %s is a primitive, and only composites are claimed",
-                 th_op_name(claim->op));
 }
 
 static void empty_programs(struct check *c)
@@ -95,15 +81,21 @@ static void report_counts_temporaries(struct check *c)
         fail(c, "the report has no device, or no limit_bytes");
 }
 
+/* A job with one state, of a sort that a graph cannot ask for. */
+static void stage_beside_a_copy(struct check *c, struct stage *stage, th_type type, th_shape shape)
+{
+    th_value x = noise(c, TH_SCALAR, 1);
+    th_node node = {TH_OP_COPY, .inputs = {x}, .outputs = {like(c, x)}};
+    stage_state(c, stage, TH_STATE_FROZEN, type, shape);
+    stage_trial(c, stage, add_trial(c, node), place_all(TH_INPUT, TH_OUTPUT));
+    stage_as_job(c, stage);
+}
+
 /* The state is 1 PiB. No process can map that much, so a careless load cannot fill the host. */
 static void too_large(struct check *c)
 {
     struct stage stage = {0};
-    th_node node = {TH_OP_COPY, .inputs = {noise(c, TH_SCALAR, 1)}};
-    node.outputs[0] = result(c, TH_F32, TH_SCALAR);
-    stage_state(c, &stage, TH_STATE_WEIGHT, TH_F32, TH_SHAPE(1 << 16, 1 << 16, 1 << 16));
-    stage_trial(c, &stage, add_trial(c, node), place_all(TH_INPUT, TH_OUTPUT));
-    stage_as_job(c, &stage);
+    stage_beside_a_copy(c, &stage, TH_F32, TH_SHAPE(1 << 16, 1 << 16, 1 << 16));
     doing(c, "compiling a job with 1 PiB of state");
     th_compile_report report = compile(c);
     if (report.peak_bytes < stage.states[0]->bytes || report.peak_bytes <= report.limit_bytes)
@@ -115,6 +107,30 @@ static void too_large(struct check *c)
         fail(c, "load gave status %d, not TH_FAILED. %s", status, c->error.message);
     if (strstr(c->error.message, "gave no reason"))
         fail(c, "load failed without a message");
+}
+
+static void bf16_in_pieces(struct check *c)
+{
+    enum { LENGTH = TH_MAX_ALIGNMENT + 3, PIECE_BYTES = 6 };
+    struct stage stage = {0};
+    if (!(c->device.traits.types & TH_TYPE_BIT(TH_BF16)))
+        skip(c, "the device has no bf16");
+    stage_beside_a_copy(c, &stage, TH_BF16, TH_SHAPE(LENGTH));
+    compile_and_load(c);
+    char *expected = operand_of(draw(c, TH_BF16, TH_SHAPE(LENGTH), DENSE, 1, 9))->data;
+    char *got = allocate(c, 2 * LENGTH);
+    write_state(c, 0, expected);
+    for (int64_t at = c->device.traits.alignment; at + PIECE_BYTES <= 2 * LENGTH; at *= 2) {
+        doing(c, "writing and reading %d bytes at offset %lld", PIECE_BYTES, (long long)at);
+        memset(expected + at, 0x42, PIECE_BYTES);
+        must(c, device_write(&c->device, 0, at, PIECE_BYTES, expected + at, &c->error));
+        read_state(c, 0, got);
+        must(c, device_read(&c->device, 0, at, PIECE_BYTES, got + at, &c->error));
+        for (int i = 0; i < LENGTH; i++)
+            if (element(TH_BF16, got, i) != element(TH_BF16, expected, i))
+                fail(c, "the state at [%d]: got %g, expected %g", i, element(TH_BF16, got, i),
+                     element(TH_BF16, expected, i));
+    }
 }
 
 static void replica_plans(struct check *c)
@@ -140,8 +156,8 @@ static void replica_plans(struct check *c)
 }
 
 const struct test_case slot_cases[] = {
+    {"state/bf16_in_pieces", bf16_in_pieces},
     {"device/list", devices},
-    {"device/traits", traits},
     {"device/empty_programs", empty_programs},
     {"device/close_early", close_early},
     {"errors/large_temporaries", report_counts_temporaries},

@@ -186,6 +186,13 @@ static void no_stale_copy(struct check *c)
     require_fresh(c, values);
 }
 
+static th_ticket start(struct check *c, int program, const void *inputs, void *outputs)
+{
+    th_ticket ticket;
+    must(c, device_start(&c->device, program, inputs, outputs, &ticket, &c->error));
+    return ticket;
+}
+
 static void wait_for(struct check *c, th_ticket ticket)
 {
     must(c, device_wait(&c->device, ticket, &c->error));
@@ -297,6 +304,9 @@ static void two_devices(struct check *c)
 }
 
 const struct test_case state_cases[] = {
+    {"tickets/four_in_flight", four_in_flight},
+    {"tickets/ready", four_in_flight, .option = true},
+    {"tickets/close_in_flight", close_in_flight},
     {"state/zero_after_load", zero_after_load},
     {"state/in_pieces", in_pieces},
     {"state/shared_by_programs", shared_by_programs},
@@ -305,8 +315,5 @@ const struct test_case state_cases[] = {
     {"state/after_queued_programs", after_queued_programs},
     {"state/compiled_again", compiled_again},
     {"state/two_devices", two_devices},
-    {"tickets/four_in_flight", four_in_flight},
-    {"tickets/ready", four_in_flight, .option = true},
-    {"tickets/close_in_flight", close_in_flight},
     {0},
 };

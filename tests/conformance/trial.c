@@ -115,6 +115,11 @@ th_value result(struct check *c, th_type type, th_shape shape)
     return &y->tensor;
 }
 
+th_value like(struct check *c, th_value x)
+{
+    return result(c, TH_F32, x->shape);
+}
+
 th_value random_key(struct check *c)
 {
     return draw(c, TH_I32, TH_SHAPE(2), DENSE, INT32_MIN, INT32_MAX);

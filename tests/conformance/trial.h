@@ -60,6 +60,7 @@ th_value rounded(th_value x, float unit);
 /* The last two axes swapped, over the same buffer. */
 th_value transposed(struct check *c, th_value x);
 th_value result(struct check *c, th_type type, th_shape shape);
+th_value like(struct check *c, th_value x); /* an fp32 result of its shape */
 th_value random_key(struct check *c);
 th_value random_rows(struct check *c, int64_t count);
 
@@ -72,12 +73,6 @@ struct trial *add_trial(struct check *c, th_node node);
 /* The op and its operands, a line each. */
 const char *node_text(struct check *c, const th_node *node);
 void require_accepted(struct check *c, const th_node *node);
-
-/* ---- primitives.c and composites.c */
-
-/* A node of the case's op and flags, of a size that a real model has. */
-th_node realistic_primitive(struct check *c);
-th_node realistic_composite(struct check *c);
 
 /* ---- expect.c */
 

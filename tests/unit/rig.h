@@ -15,7 +15,6 @@ struct target {
 };
 
 #define CPU_BACKEND "backends/.libs/backend-cpu.so"
-#define WIDE_BACKEND "tests/.libs/backend-wide.so"
 
 /* The primitives in plain loops, with every composite lowered. */
 extern const struct target reference_target;

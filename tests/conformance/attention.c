@@ -1,0 +1,127 @@
+/* The trials of attention and of its gradient. */
+#include "ops.h"
+
+#include <math.h>
+
+struct attention {
+    int64_t batch, queries, keys, heads, groups, size;
+    int window;
+    bool counted, offset;
+    double scale; /* or 0 for the usual */
+};
+
+/* Rows of 3, 1 and 37 tokens, over and over. */
+static th_value packed_positions(struct check *c, int64_t count)
+{
+    double positions[41] = {0, 1, 2, 0};
+    for (int i = 4; i < TH_COUNT(positions); i++)
+        positions[i] = i - 4;
+    return cycle(c, TH_I32, TH_SHAPE(count), positions, TH_COUNT(positions), 1);
+}
+
+/* With counts, the batch's second row sees no key, and its third has a count past the end. */
+static th_node attention_node(struct check *c, uint32_t flags, struct attention a)
+{
+    bool packed = flags & TH_ATTENTION_PACKED;
+    if (packed)
+        a = (struct attention){
+            1,        a.batch * a.queries, a.batch * a.queries, a.heads, a.groups, a.size,
+            a.window, .scale = a.scale};
+    th_node node = {TH_OP_ATTENTION, flags,
+                    .numbers = {(float)(a.scale ? a.scale : 1 / sqrt((double)a.size))}};
+    th_value *in = node.inputs;
+    double keys = (double)a.keys, offset = fmax(0, keys - (double)a.queries - 1);
+    in[TH_ATTENTION_QUERY] = noise(c, TH_SHAPE(a.batch, a.queries, a.heads, a.size), 2);
+    for (int i = TH_ATTENTION_KEY; i <= TH_ATTENTION_VALUE; i++)
+        in[i] = noise(c, TH_SHAPE(a.batch, a.keys, a.groups, a.size), 2);
+    if (a.offset)
+        in[TH_ATTENTION_OFFSET] = cycle(c, TH_I32, TH_SCALAR, &offset, 1, 1);
+    if (a.counted)
+        in[TH_ATTENTION_KEY_COUNT] =
+            cycle(c, TH_I32, TH_SHAPE(a.batch), (double[]){keys * 0.6, 0, keys + 1}, 3, 1);
+    if (packed)
+        in[TH_ATTENTION_POSITIONS] = packed_positions(c, a.queries);
+    if (flags & TH_ATTENTION_DROPOUT) {
+        node.numbers[1] = 0.25F;
+        in[TH_ATTENTION_RANDOM_KEY] = random_key(c);
+        in[TH_ATTENTION_RANDOM_ROWS] = random_rows(c, packed ? a.queries : a.batch);
+    }
+    node.numbers[2] = flags & TH_ATTENTION_WINDOW ? (float)a.window : 0;
+    node.outputs[0] = like(c, in[TH_ATTENTION_QUERY]);
+    node.outputs[1] = result(c, TH_F32, TH_SHAPE(a.batch, a.heads, a.queries));
+    return scoped(c, node);
+}
+
+/* It is given the forward node's results, which are left as zeros unless they will be used. */
+static th_node attention_gradient_node(struct check *c, th_node forward, bool used)
+{
+    th_node node = forward;
+    node.op = TH_OP_ATTENTION_GRADIENT;
+    node.inputs[TH_ATTENTION_RESULT] = forward.outputs[0];
+    node.inputs[TH_ATTENTION_LOG_SUM] = forward.outputs[1];
+    node.inputs[TH_ATTENTION_RESULT_GRADIENT] = noise(c, forward.outputs[0]->shape, 2);
+    for (int i = 0; i < 3; i++)
+        node.outputs[i] = like(c, node.inputs[i]);
+    if (used || device_claims(&c->device, &node))
+        expect(c, &forward, false);
+    return node;
+}
+
+static void add_attention(struct check *c, uint32_t flags, struct attention sizes)
+{
+    th_node node = attention_node(c, flags, sizes);
+    add_trial(c, c->which->op == TH_OP_ATTENTION ? node : attention_gradient_node(c, node, false));
+}
+
+static const struct attention attentions[] = {
+    {1, 1, 1, 1, 1, 1, 1},
+    {2, 7, 7, 2, 2, 17, 2},
+    {3, 9, 13, 4, 2, 8, 2, .counted = true, .offset = true},
+    {2, 1, 70, 6, 2, 64, 33, .offset = true},
+    {1, 20, 6, 3, 1, 5, 3},
+    {1, 32, 32, 2, 2, 32, 16, .scale = 9}, /* exp overflows, unless the largest is taken off */
+    {1, 5, 5, 1, 1, 130, 1},
+    {1, 67, 67, 2, 1, 37, 40, .counted = true},
+    {1, 150, 150, 1, 1, 12, 70},
+};
+
+void attention(struct check *c)
+{
+    uint32_t flags = c->which->option;
+    for (int i = 0; i < TH_COUNT(attentions); i++)
+        add_attention(c, flags, attentions[i]);
+    if (flags && !(flags & TH_ATTENTION_CAUSAL))
+        for (int i = 1; i < 4; i++)
+            add_attention(c, flags | TH_ATTENTION_CAUSAL, attentions[i]);
+    judge_trials(c);
+}
+
+/* The sets of flags that the other cases leave out. */
+void mixed_attention(struct check *c)
+{
+    enum {
+        WINDOW = TH_ATTENTION_CAUSAL | TH_ATTENTION_WINDOW,
+        BOTH = TH_ATTENTION_DROPOUT | TH_ATTENTION_PACKED
+    };
+    static const uint32_t mixtures[] = {WINDOW | TH_ATTENTION_DROPOUT, WINDOW | TH_ATTENTION_PACKED,
+                                        BOTH, BOTH | TH_ATTENTION_CAUSAL, BOTH | WINDOW};
+    for (int i = 0; i < 2 * TH_COUNT(mixtures); i++)
+        add_attention(c, mixtures[i / 2], attentions[i % 2 ? 7 : 2]);
+    judge_trials(c);
+}
+
+void add_busiest_attention(struct check *c)
+{
+    enum { EVERYTHING = TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW };
+    for (uint32_t packed = 0; packed <= TH_ATTENTION_PACKED; packed += TH_ATTENTION_PACKED) {
+        add_trial(c, attention_node(c, EVERYTHING | packed, attentions[2]));
+        add_trial(c, attention_gradient_node(c, c->last_trial->node, true));
+    }
+}
+
+th_node realistic_attention(struct check *c)
+{
+    th_node node =
+        attention_node(c, c->which->option, (struct attention){2, 256, 256, 12, 12, 64, 128});
+    return c->which->op == TH_OP_ATTENTION ? node : attention_gradient_node(c, node, false);
+}

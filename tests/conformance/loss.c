@@ -1,0 +1,60 @@
+/* The trials of the output layer with its loss. */
+#include "ops.h"
+
+#include <math.h>
+
+/* Gives every other row the label that it predicts, or with `last` the last of its ties. */
+static void favour_labels(const th_node *node, bool last)
+{
+    const float *x = operand_of(node->inputs[0])->data, *weight = operand_of(node->inputs[1])->data;
+    int64_t width = th_dim(node->inputs[0], 1);
+    for (int64_t row = 0; row < th_dim(node->inputs[0], 0); row += 2) {
+        double best = -INFINITY;
+        for (int64_t label = 0; label < th_dim(node->inputs[1], 0); label++) {
+            double logit =
+                node->inputs[2] ? element(TH_F32, operand_of(node->inputs[2])->data, label) : 0;
+            for (int64_t i = 0; i < width; i++)
+                logit += (double)x[row * width + i] * weight[label * width + i];
+            if (logit > best || (last && logit == best))
+                set_element(node->inputs[3], row, (double)label);
+            best = fmax(best, logit);
+        }
+    }
+}
+
+th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsigned wanted)
+{
+    th_node node = linear_node(c, sizes.dims[0], sizes.dims[1], sizes.dims[2], biased);
+    node.op = TH_OP_OUTPUT_LOSS;
+    for (int i = 0; node.inputs[i]; i++)
+        rounded(node.inputs[i], unit);
+    node.inputs[3] = draw(c, TH_I32, TH_SHAPE(sizes.dims[0]), DENSE, 0, (double)sizes.dims[2]);
+    node.inputs[4] = rounded(draw(c, TH_F32, TH_SHAPE(sizes.dims[0]), DENSE, 0.1, 1.5), 0.5F);
+    for (int i = 0; i <= TH_LOSS_DBIAS; i++) {
+        th_value of = i < TH_LOSS_DX ? NULL : node.inputs[i - TH_LOSS_DX];
+        bool exists = wanted >> i & 1 && (i < TH_LOSS_DX || of);
+        node.outputs[i] = exists ? result(c, TH_F32, of ? of->shape : TH_SCALAR) : NULL;
+    }
+    return node;
+}
+
+void output_loss(struct check *c)
+{
+    static const th_shape sizes[] = {{3, {1, 1, 1}},   {3, {14, 3, 18}},  {3, {1, 5, 71}},
+                                     {3, {64, 32, 2}}, {3, {9, 700, 33}}, {3, {3, 4, 9001}}};
+    static const unsigned subsets[] = {0x01, 0x02, 0x03, 0x05, 0x09, 0x0D, 0x11, 0x1C};
+    for (int i = 0; i < TH_COUNT(sizes); i++)
+        favour_labels(&add_trial(c, loss_node(c, sizes[i], i % 2 == 0, 0x1p-5F, ~0U))->node, false);
+    for (int i = 0; i < TH_COUNT(subsets); i++)
+        favour_labels(&add_trial(c, loss_node(c, sizes[1], true, 0x1p-5F, subsets[i]))->node,
+                      false);
+    for (int last = 0; last < 2; last++)
+        favour_labels(&add_trial(c, loss_node(c, TH_SHAPE(40, 2, 70), last, 2, ~0U))->node, last);
+    th_node chunked = loss_node(c, TH_SHAPE(531, 3, 2051), true, 0x1p-5F, ~0U);
+    chunked.inputs[4] = draw(c, TH_F32, TH_SHAPE(531), DENSE, 0.5, 1); /* no row can be skipped */
+    favour_labels(&add_trial(c, chunked)->node, false);
+    th_node weightless = loss_node(c, sizes[1], true, 0x1p-5F, ~0U);
+    weightless.inputs[4] = noise(c, weightless.inputs[4]->shape, 0);
+    add_trial(c, weightless);
+    judge_trials(c);
+}
