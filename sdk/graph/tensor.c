@@ -71,6 +71,8 @@ int64_t th_element_offset(th_value value, int64_t index)
 {
     int64_t offset = 0;
     for (int axis = value->shape.rank - 1; axis >= 0 && index > 0; axis--) {
+        if (index < value->shape.dims[axis]) /* spares a division */
+            return offset + index * value->strides[axis];
         offset += index % value->shape.dims[axis] * value->strides[axis];
         index /= value->shape.dims[axis];
     }

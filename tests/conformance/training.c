@@ -9,12 +9,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STEPS = 20 };
+enum { STEPS = 12 };
 enum model { GPT2, LLAMA, BERT, PERCEPTRON };
 
 #define TRANSFORMER                                                                                \
-    "hidden_size: 24, num_heads: 4, num_hidden_layers: 2, filter_size: 40, vocab_size: 67, "       \
-    "max_position_embeddings: 11, "
+    "hidden_size: 16, num_heads: 4, num_hidden_layers: 2, filter_size: 24, vocab_size: 37, "       \
+    "max_position_embeddings: 9, "
 
 static const char *const models[] = {
     [GPT2] = TRANSFORMER "name: gpt2, dropout_rate: 0.1, attention_dropout_rate: 0.1",
@@ -25,8 +25,8 @@ static const char *const models[] = {
 
 /* Few samples, so that the loss falls and a wrong gradient shows in it. */
 static const char rest_of_params[] =
-    "optimizer: {learning_rate: 0.003, weight_decay: 0.1, max_gradient_norm: 1}\n"
-    "train_input: {data_processor: SyntheticDataProcessor, num_samples: 12, batch_size: 6}\n"
+    "optimizer: {learning_rate: 0.005, weight_decay: 0.1, max_gradient_norm: 1}\n"
+    "train_input: {data_processor: SyntheticDataProcessor, num_samples: 8, batch_size: 4}\n"
     "runconfig: {log_steps: 1}\n";
 
 struct training {

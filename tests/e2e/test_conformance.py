@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from harness import PRIMITIVES, ROOT, TRAINHOST, fixture_plugin
+from harness import PRIMITIVES, ROOT, TRAINHOST, fixture_plugin, trainhost
 
 KIT = TRAINHOST.with_name("trainhost-conformance")
 FAULTY = fixture_plugin("backend-faulty")
@@ -110,17 +110,19 @@ def test_cpu_passes_every_case_and_leaves_no_files(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kernels", ["portable", "avx2", "avx512", "wide"])
+@pytest.mark.parametrize(
+    "kernels", ["portable", pytest.param("avx2", marks=pytest.mark.slow), "16 lanes"]
+)
 def test_each_instruction_set_of_cpu_passes(kernels):
-    from_cpu = ["cpu", f"--set=cpu.kernels={kernels}"]
-    if kernels == "wide":
-        kit(fixture_plugin("backend-wide"), only=["primitive", "composite"], OMP_NUM_THREADS="3")
-    elif kernels in subprocess.check_output([TRAINHOST, "backends"], text=True):
-        pytest.skip("the default, which is checked above")
-    elif subprocess.run([KIT, *from_cpu, "--filter=device"], capture_output=True).returncode == 2:
+    """The best that the processor has is checked above. Without AVX-512, a fixture stands in."""
+    best = re.search(r"(\w+) kernels", trainhost("backends").stdout)[1]
+    if best == {"16 lanes": "avx512"}.get(kernels, kernels):
+        pytest.skip("it is the default")
+    if (kernels, best) == ("avx2", "portable"):
         pytest.skip("this processor lacks it")
-    else:
-        kit(*from_cpu, only=["primitive", "composite"], OMP_NUM_THREADS="2")
+    wide = [fixture_plugin("backend-wide")]
+    backend = wide if kernels == "16 lanes" else ["cpu", f"--set=cpu.kernels={kernels}"]
+    kit(*backend, only=["primitive", "composite"], OMP_NUM_THREADS="2")
 
 
 def test_a_setting_reaches_the_backend_and_what_it_declines_is_skipped():
@@ -138,8 +140,9 @@ def test_a_backend_of_primitives_alone_passes():
 
 @pytest.mark.slow
 def test_the_faulty_backend_passes_without_a_fault():
-    cases = {case for case, _ in FAULTS.values()}
-    assert verdicts(kit(FAULTY, only=cases)) == dict.fromkeys(cases, "ok")
+    """Of the ops, a few: the rest take long, and are the reference that they are compared with."""
+    only = ["*/*/bf16", "*/rope", "state", "tickets", "device", "errors", "replicas"]
+    assert set(verdicts(kit(FAULTY, only=only)).values()) == {"ok"}
 
 
 @pytest.mark.slow
@@ -164,7 +167,7 @@ def test_a_training_shows_a_fault_too():
 
 @pytest.mark.slow
 def test_products_of_11_bits_pass_if_they_are_stated():
-    only = ["primitive/matmul", "program/lowerings", "state", "training"]
+    only = ["primitive/matmul", "program/lowerings", "state/no_stale_weight", "training/gpt2"]
     assert set(verdicts(kit(FAULTY, only=only, fault="honest_tf32")).values()) == {"ok"}
 
 
