@@ -173,7 +173,7 @@ static void expect_primitive(struct check *c, const th_node *node, bool exact)
                            {.outputs = {y->allowed}},
                            c->device.traits.product_bits,
                            true};
-    for (int i = 0; node->inputs[i]; i++)
+    for (int i = 0; th_describe_op(node->op)->inputs[i]; i++)
         e.values.inputs[i] = operand_of(node->inputs[i])->data;
     th_reference_run(node, &e.values);
     if (!exact)
