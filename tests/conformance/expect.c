@@ -173,8 +173,9 @@ static void expect_primitive(struct check *c, const th_node *node, bool exact)
                            {.outputs = {y->allowed}},
                            c->device.traits.product_bits,
                            true};
-    for (int i = 0; th_describe_op(node->op)->inputs[i]; i++)
-        e.values.inputs[i] = operand_of(node->inputs[i])->data;
+    const char *const *names = th_describe_op(node->op)->inputs;
+    for (int i = 0; i < 3; i++) /* one that the op lacks is never read */
+        e.values.inputs[i] = operand_of(node->inputs[names[i] ? i : 0])->data;
     th_reference_run(node, &e.values);
     if (!exact)
         bound(&e);

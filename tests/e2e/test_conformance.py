@@ -110,9 +110,8 @@ def test_cpu_passes_every_case_and_leaves_no_files(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "kernels", ["portable", pytest.param("avx2", marks=pytest.mark.slow), "16 lanes"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kernels", ["portable", "avx2", "16 lanes"])
 def test_each_instruction_set_of_cpu_passes(kernels):
     """The best that the processor has is checked above. Without AVX-512, a fixture stands in."""
     best = re.search(r"(\w+) kernels", trainhost("backends").stdout)[1]
