@@ -33,6 +33,16 @@ AC_SEARCH_LIBS([sqrt], [m])
 
 AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
 
+dnl GCC has these from release 11.
+AC_CACHE_CHECK([whether the compiler has AVX512-BF16 and AMX], [th_cv_x86_bf16], [
+    th_flags=$CFLAGS
+    CFLAGS="$CFLAGS -mavx512bf16 -mamx-tile -mamx-bf16"
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <immintrin.h>]], [[_tile_dpbf16ps(0, 1, 2);]])],
+        [th_cv_x86_bf16=yes], [th_cv_x86_bf16=no])
+    CFLAGS=$th_flags])
+AS_IF([test $th_cv_x86_bf16 = yes], [AC_DEFINE([HAVE_X86_BF16])])
+AM_CONDITIONAL([X86_BF16], [test $th_cv_x86_bf16 = yes])
+
 # Installed files find each other by relative paths, so that an install can be moved.
 TH_RELATIVE_PATH([BIN_TO_LIB], [$bindir], [$libdir])
 TH_RELATIVE_PATH([LIB_TO_INCLUDE], [$libdir], [$includedir])

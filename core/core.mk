@@ -1,6 +1,9 @@
 # What the conformance kit shares with the program, so that both reach a backend in one way.
 noinst_LTLIBRARIES += core/libloader.la
 core_libloader_la_SOURCES = \
+	core/layers/check.c \
+	core/layers/compare.c \
+	core/layers/compare.h \
 	core/layers/layers.h \
 	core/layers/parts.c \
 	core/layers/widening.c \
@@ -50,9 +53,6 @@ trainhost_SOURCES = \
 	core/commands/saved.h \
 	core/commands/schema.c \
 	core/commands/tokenize.c \
-	core/layers/check.c \
-	core/layers/compare.c \
-	core/layers/compare.h \
 	core/loader/tokenizers.c \
 	core/loader/tokenizers.h \
 	core/main.c \

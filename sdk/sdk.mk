@@ -91,3 +91,12 @@ pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = sdk/trainhost.pc
 cmakedir = $(libdir)/cmake/trainhost
 cmake_DATA = sdk/trainhost-config.cmake sdk/trainhost-config-version.cmake
+
+# The guide and the examples, since an outsider has only the install.
+guidedir = $(docdir)/sdk
+guide_DATA = $(addprefix docs/sdk/,README.md abi.md backend.md debugging.md kit.md ops.md \
+	plugins.md speed.md)
+nobase_doc_DATA = examples/minimal-backend/minimal.c \
+	$(addprefix examples/opencl-backend/,Makefile README.md backend.c build.c devices.c kernels.cl \
+		launch.c launch.h memory.c nodes.c opencl.h steps.c) \
+	$(addprefix examples/plugins/,CMakeLists.txt backup.c ngram.c sums.c sums.yaml)

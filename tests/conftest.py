@@ -8,6 +8,10 @@ pytest.register_assert_rewrite("harness")
 
 from harness import GPT, Job  # noqa: E402
 
+# Workers that run side by side would wait on each other's threads.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture
 def job(tmp_path):

@@ -34,10 +34,22 @@ tests_reporter_listener_la_SOURCES = tests/fixtures/listener.c
 tests_reporter_listener_la_LIBADD = $(SDK)
 tests_reporter_listener_la_LDFLAGS = $(FIXTURE_FLAGS)
 
+EMULATED_BF16 =
+if X86_BF16
+EMULATED_BF16 += tests/libdot.la tests/libamx.la
+EMULATED_FLAGS = $(VECTOR_FLAGS) -DLANES=16 -include $(srcdir)/tests/fixtures/bf16_instructions.h
+tests_libdot_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/registers.c
+tests_libdot_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_dot -DBF16_DOT
+tests_libamx_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/tiles.c
+tests_libamx_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_amx -DBF16_TILES
+endif
+check_LTLIBRARIES += $(EMULATED_BF16)
+EXTRA_DIST += tests/fixtures/bf16_instructions.h
+
 check_LTLIBRARIES += tests/backend-wide.la
 tests_backend_wide_la_SOURCES = tests/fixtures/wide.c $(VECTOR_SOURCES)
 tests_backend_wide_la_CFLAGS = $(VECTOR_FLAGS) -DISA=wide -DLANES=16
-tests_backend_wide_la_LIBADD = backends/cpu/libcpu.la $(SDK)
+tests_backend_wide_la_LIBADD = backends/cpu/libcpu.la $(EMULATED_BF16) $(SDK)
 tests_backend_wide_la_LDFLAGS = $(FIXTURE_FLAGS) $(OPENMP_CFLAGS)
 
 check_LTLIBRARIES += tests/librig.la
@@ -49,18 +61,22 @@ tests_librig_la_SOURCES = \
 	tests/unit/unit.h
 tests_librig_la_CPPFLAGS = $(AM_CPPFLAGS) -DBUILD_FOLDER='"$(abs_builddir)"'
 
-LDADD = tests/librig.la $(SDK) $(CMOCKA_LIBS)
+LDADD = tests/librig.la core/libloader.la $(SDK) $(CMOCKA_LIBS)
 UNIT_TESTS = \
 	tests/unit/test_config \
 	tests/unit/test_files \
 	tests/unit/test_gradients \
 	tests/unit/test_graph \
 	tests/unit/test_kernels \
+	tests/unit/test_products \
 	tests/unit/test_random \
 	tests/unit/test_recompute \
 	tests/unit/test_tokenizer
 TESTS = $(UNIT_TESTS)
 tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
+tests_unit_test_products_LDADD = backends/kernels/libthreaded.la backends/kernels/libdispatch.la \
+	$(EMULATED_BF16) $(SDK) $(CMOCKA_LIBS)
+tests_unit_test_products_LDFLAGS = $(OPENMP_CFLAGS)
 
 check_PROGRAMS = $(UNIT_TESTS) tests/fetch
 tests_fetch_SOURCES = tests/fixtures/fetch.c

@@ -1,5 +1,6 @@
 /* The cpu backend's table. The device is the host, so a step has finished when `start` returns. */
-#include "../kernels/product.h"
+#include "arithmetic.h"
+#include "fuse.h"
 #include "ops.h"
 #include "picture.h"
 
@@ -15,17 +16,21 @@ enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
 struct th_device {
     const th_host *host;
-    const struct kernels *kernels;
-    int threads;
+    struct arithmetic arithmetic;
+    struct team team;
     bool composites;
     int64_t limit_bytes;
 
     const th_job *job;
+    th_arena fused;
+    const th_program **programs; /* the job's, fused */
     th_plan *plans;
     int plan_count;
-    int64_t state_bytes, arena_bytes, workspace_bytes;
+    int64_t state_bytes, arena_bytes, workspace_bytes; /* with one thread */
+    int64_t team_bytes,
+        packed_bytes; /* the workspace with all of them, and their packed operands */
 
-    void *mapping; /* all the memory: state, then the arena, then the workspace */
+    void *mapping; /* all the memory: packed operands, state, the arena, and the workspace */
     size_t mapping_bytes;
     void **states;
     char *arena;
@@ -91,32 +96,48 @@ static const th_claim claims[] = {
 };
 
 static const th_key keys[] = {
-    {"composites", TH_BOOL, 0, "true", .help = "False lowers every composite to primitives."},
-    {"kernels", TH_STRING, 0, "auto", "The instruction set of the kernels other than OpenBLAS's.",
+    {"composites", TH_BOOL, 0, "true",
+     .help = "False lowers every composite to primitives, and fuses nothing."},
+    {"kernels", TH_STRING, 0, "auto", "The instruction set of the kernels.",
      .choices = "auto|avx512|avx2|portable"},
+    {"products", TH_STRING, 0, "auto",
+     "What multiplies in fp32; auto is OpenBLAS for the portable kernels alone.",
+     .choices = "auto|kernels|openblas"},
+    {"bf16", TH_STRING, 0, "auto",
+     "What multiplies under mixed_precision. emulated rounds as bf16 does, on any processor, and "
+     "is slower than fp32.",
+     .choices = "auto|amx|avx512|emulated|off"},
     {"memory_gib", TH_NUMBER, TH_KEY_POSITIVE,
      .help = "Plan for this much memory, not 90% of the machine's or the cgroup's.",
      .maximum = 1 << 30},
     {0},
 };
 
-static void describe(char *text, size_t size, const struct kernels *kernels, int threads)
+static void describe(char *text, size_t size, const struct team *team)
 {
-    snprintf(text, size, "%d thread%s, %s kernels", threads, threads == 1 ? "" : "s",
-             kernels->name);
+    const struct multiplier *m = team->multiplier;
+    bool plain = m == team->kernels->multiplier;
+    snprintf(text, size, "%d thread%s, %s kernels%s%s", team->threads,
+             team->threads == 1 ? "" : "s", team->kernels->name,
+             plain          ? ""
+             : m->bits < 24 ? ", bf16 products on "
+                            : ", products on ",
+             plain ? "" : m->name);
 }
 
 static th_status list_devices(th_device_info *devices, int capacity, int *count, th_error *error)
 {
+    (void)capacity;
     const char *core;
-    int threads;
-    TH_TRY(product_load(&core, error));
-    TH_TRY(parallel_default_threads(&threads, error));
-    *count = capacity > 0;
-    if (*count) {
-        describe(devices->name, sizeof devices->name, kernels_named("auto"), threads);
-        devices->memory_bytes = th_usable_memory();
-    }
+    struct arithmetic best;
+    TH_TRY(arithmetic_choose(NULL, &best, error));
+    if (best.full == &openblas_multiplier)
+        TH_TRY(openblas_load(&core, error));
+    struct team team = {best.mixed, best.kernels};
+    TH_TRY(parallel_default_threads(&team.threads, error));
+    describe(devices->name, sizeof devices->name, &team);
+    devices->memory_bytes = th_usable_memory();
+    *count = 1;
     return TH_OK;
 }
 
@@ -143,14 +164,11 @@ static th_status find_limit(const th_config *params, int threads, int64_t *limit
 static th_status open_device(const th_host *host, const th_config *params, th_device **device,
                              th_error *error)
 {
-    th_device opened = {.host = host,
-                        .kernels = kernels_named(th_config_string(params, "kernels")),
-                        .composites = th_config_bool(params, "composites")};
-    if (!opened.kernels)
-        return th_config_fail(error, params, "kernels", "this processor lacks %s; use auto",
-                              th_config_string(params, "kernels"));
-    TH_TRY(parallel_default_threads(&opened.threads, error));
-    TH_TRY(find_limit(params, opened.threads, &opened.limit_bytes, error));
+    th_device opened = {.host = host, .composites = th_config_bool(params, "composites")};
+    TH_TRY(arithmetic_choose(params, &opened.arithmetic, error));
+    opened.team.kernels = opened.arithmetic.kernels;
+    TH_TRY(parallel_default_threads(&opened.team.threads, error));
+    TH_TRY(find_limit(params, opened.team.threads, &opened.limit_bytes, error));
     if (!(*device = malloc(sizeof opened)))
         return th_out_of_memory(error);
     **device = opened;
@@ -161,8 +179,7 @@ static void free_plans(th_device *device)
 {
     while (device->plan_count > 0)
         th_plan_free(&device->plans[--device->plan_count]);
-    free(device->plans);
-    device->plans = NULL;
+    th_arena_free(&device->fused);
 }
 
 static void close_device(th_device *device)
@@ -181,17 +198,17 @@ static bool accepts(th_device *device, const th_node *node)
 
 static void describe_device(th_device *device, th_traits *traits)
 {
-    (void)device;
+    traits->mixed_product_bits = device->arithmetic.mixed->bits;
     traits->types |= TH_TYPE_BIT(TH_BF16);
     traits->traces = true;
     traits->ample_tokens = 2048;
 }
 
-static int64_t workspace_bytes(const th_device *device, const th_program *program)
+static int64_t workspace_bytes(const th_device *device, const th_program *program, int threads)
 {
     int64_t floats = 0;
     for (int n = 0; n < program->node_count; n++) {
-        struct call call = {program->nodes[n], .kernels = device->kernels, device->threads};
+        struct call call = {program->nodes[n], .kernels = device->team.kernels, threads};
         if (ops[call.node->op].workspace)
             floats = th_max(floats, ops[call.node->op].workspace(&call));
     }
@@ -204,40 +221,66 @@ static int64_t padded_bytes(const th_state *state)
     return th_round_up(state->bytes, CACHE_LINE) + 5 * (int64_t)CACHE_LINE;
 }
 
+/* Further threads' workspace, and all their room for packing, come out of the tenth that is left
+ * over. So the thread count never sways the choice of a micro-batch, and with it the bits. */
+static int64_t planned_bytes(const th_device *device)
+{
+    return device->state_bytes + device->arena_bytes + device->workspace_bytes;
+}
+
+static th_status plan_program(th_device *device, const th_program *program, th_error *error)
+{
+    if (device->composites && !(program = fuse_program(&device->fused, program)))
+        return th_out_of_memory(error);
+    device->programs[device->plan_count] = program;
+    th_plan *plan = &device->plans[device->plan_count++];
+    TH_TRY(th_plan_create(program, CACHE_LINE, plan, error));
+    device->arena_bytes = th_max(device->arena_bytes, plan->arena_bytes);
+    device->workspace_bytes = th_max(device->workspace_bytes, workspace_bytes(device, program, 1));
+    device->team_bytes =
+        th_max(device->team_bytes, workspace_bytes(device, program, device->team.threads));
+    return TH_OK;
+}
+
 static th_status compile(th_device *device, const th_job *job, th_compile_report *report,
                          th_error *error)
 {
     free_plans(device);
     device->job = job;
-    device->state_bytes = device->arena_bytes = device->workspace_bytes = 0;
-    if (!(device->plans = calloc((size_t)job->program_count, sizeof *device->plans)))
+    device->state_bytes = device->arena_bytes = device->workspace_bytes = device->team_bytes = 0;
+    size_t count = (size_t)job->program_count;
+    device->programs = th_arena_alloc(&device->fused, count * sizeof(th_program *));
+    device->plans = th_arena_alloc(&device->fused, count * sizeof *device->plans);
+    if (device->fused.failed)
         return th_out_of_memory(error);
     int longest = 0;
     for (int i = 0; i < job->program_count; i++) {
-        const th_program *program = job->programs[i];
-        TH_TRY(th_plan_create(program, CACHE_LINE, &device->plans[device->plan_count++], error));
-        device->arena_bytes = th_max(device->arena_bytes, device->plans[i].arena_bytes);
-        device->workspace_bytes = th_max(device->workspace_bytes, workspace_bytes(device, program));
-        longest = program->node_count > job->programs[longest]->node_count ? i : longest;
+        TH_TRY(plan_program(device, job->programs[i], error));
+        longest = job->programs[i]->node_count > job->programs[longest]->node_count ? i : longest;
     }
     for (int i = 0; i < job->state_count; i++)
         device->state_bytes += padded_bytes(job->states[i]);
-    describe(report->device, sizeof report->device, device->kernels, device->threads);
-    report->peak_bytes = device->state_bytes + device->arena_bytes + device->workspace_bytes;
+    const struct arithmetic *a = &device->arithmetic;
+    device->team.multiplier = job->mixed_precision ? a->mixed : a->full;
+    device->packed_bytes = device->team.threads * (int64_t)sizeof(float) *
+                           th_max(product_room(a->full), product_room(device->team.multiplier));
+    describe(report->device, sizeof report->device, &device->team);
+    report->peak_bytes = planned_bytes(device);
     report->limit_bytes = device->limit_bytes;
-    return attach_memory_picture(device->host, job->programs[longest], &device->plans[longest],
+    if (job->program_count == 0)
+        return TH_OK;
+    return attach_memory_picture(device->host, device->programs[longest], &device->plans[longest],
                                  device->state_bytes, error);
 }
 
 static th_status load(th_device *device, th_error *error)
 {
-    const char *core;
-    TH_TRY(product_load(&core, error));
-    device->host->log(TH_VERBOSE, "OpenBLAS uses its %s kernels", core);
+    TH_TRY(arithmetic_load(&device->arithmetic, &device->team.multiplier, device->host, error));
     if (!(device->states = calloc((size_t)device->job->state_count + 1, sizeof(void *))))
         return th_out_of_memory(error);
 
-    int64_t bytes = device->state_bytes + device->arena_bytes + device->workspace_bytes;
+    int64_t bytes =
+        device->packed_bytes + device->state_bytes + device->arena_bytes + device->team_bytes;
     device->mapping_bytes = (size_t)(th_round_up(bytes, HUGE_PAGE) + HUGE_PAGE);
     char *memory = mmap(NULL, device->mapping_bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -249,6 +292,8 @@ static th_status load(th_device *device, th_error *error)
     device->mapping = memory;
     madvise(memory, device->mapping_bytes, MADV_HUGEPAGE); /* only advice: a refusal is harmless */
     memory += -(uintptr_t)memory % HUGE_PAGE;
+    device->team.packed = (void *)memory;
+    memory += device->packed_bytes;
     for (int i = 0; i < device->job->state_count; i++) {
         device->states[i] = memory;
         memory += padded_bytes(device->job->states[i]);
@@ -261,10 +306,11 @@ static th_status start(th_device *device, int number, const void *inputs, void *
                        th_ticket *ticket, th_error *error)
 {
     (void)error;
-    const th_program *program = device->job->programs[number];
+    const th_program *program = device->programs[number];
     th_memory memory = {device->arena, outputs, inputs, program->constants, device->states};
-    struct call call = {.kernels = device->kernels,
-                        .threads = device->threads,
+    struct call call = {.kernels = device->team.kernels,
+                        .threads = device->team.threads,
+                        .team = &device->team,
                         .workspace = (void *)(device->arena + device->arena_bytes)};
     bool profiling = device->host->profiling();
     for (int n = 0; n < program->node_count; n++) {
@@ -273,7 +319,8 @@ static th_status start(th_device *device, int number, const void *inputs, void *
         double began = profiling ? th_seconds() : 0;
         ops[call.node->op].run(&call);
         if (profiling)
-            device->host->trace(&(th_span){"cpu", call.node, NULL, began, th_seconds() - began});
+            device->host->trace(
+                &(th_span){"cpu", call.node, fused_name(call.node), began, th_seconds() - began});
     }
     *ticket = 0;
     return TH_OK;
@@ -312,7 +359,7 @@ const th_plugin *trainhost_plugin(void)
     static const char *const aliases[] = {"CPU", NULL};
     static const th_backend table = {
         {TH_PLUGIN_HEADER(th_backend, TH_PLUGIN_BACKEND), .name = "cpu",
-         .summary = "This machine's processor, in fp32.", .aliases = aliases, .keys = keys},
+         .summary = "This machine's processor.", .aliases = aliases, .keys = keys},
         .devices = list_devices,
         .open = open_device,
         .close = close_device,

@@ -1,9 +1,13 @@
 # Without its kernels, so that a test can give it others.
 noinst_LTLIBRARIES += backends/cpu/libcpu.la
 backends_cpu_libcpu_la_SOURCES = \
+	backends/cpu/arithmetic.c \
+	backends/cpu/arithmetic.h \
 	backends/cpu/attention.c \
 	backends/cpu/backend.c \
 	backends/cpu/elementwise.c \
+	backends/cpu/fuse.c \
+	backends/cpu/fuse.h \
 	backends/cpu/index.c \
 	backends/cpu/ops.h \
 	backends/cpu/output.c \

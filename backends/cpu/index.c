@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { SCATTER_COLUMNS = 128 };
-
 /* The row that id number i picks, or -1. */
 static int64_t picked_row(const struct call *call, int64_t i)
 {
@@ -38,13 +36,20 @@ void run_gather(const struct call *call)
                  gather_task, call);
 }
 
+static int64_t scatter_columns(const struct call *call)
+{
+    th_value rows = call->node->inputs[2];
+    return columns_per_task(th_dim(rows, 1),
+                            th_elements(rows->shape) > TASK_ELEMENTS ? call->threads : 1);
+}
+
 /* Tasks take columns, so repeated ids are added in order. */
 static void scatter_task(const void *context, int64_t task)
 {
     const struct call *call = context;
     th_value rows = call->node->inputs[2];
     int64_t width = th_dim(rows, 1), stride = rows->strides[1];
-    struct span span = span_of(task, SCATTER_COLUMNS, width);
+    struct span span = span_of(task, scatter_columns(call), width);
     for (int64_t i = 0; i < th_dim(rows, 0); i++) {
         int64_t row = picked_row(call, i);
         if (row < 0)
@@ -61,5 +66,6 @@ void run_scatter_add(const struct call *call)
     th_value base = call->node->inputs[0];
     if (call->at.inputs[0] != call->at.outputs[0])
         copy_dense(call, base, call->at.inputs[0], call->at.outputs[0]);
-    parallel_for(call->threads, th_divide_up(th_dim(base, 1), SCATTER_COLUMNS), scatter_task, call);
+    parallel_for(call->threads, th_divide_up(th_dim(base, 1), scatter_columns(call)), scatter_task,
+                 call);
 }

@@ -2,8 +2,8 @@
 #ifndef BACKENDS_CPU_OPS_H
 #define BACKENDS_CPU_OPS_H
 
-#include "../kernels/kernels.h"
 #include "../kernels/parallel.h"
+#include "../kernels/product/product.h"
 
 #include <trainhost/plan.h>
 
@@ -15,7 +15,8 @@ struct call {
     th_operands at;
     const struct kernels *kernels;
     int threads;
-    float *workspace; /* shared by all nodes, so it holds nothing from one to the next */
+    float *workspace;        /* shared by all nodes, so it holds nothing from one to the next */
+    const struct team *team; /* for products */
 };
 
 typedef void op_function(const struct call *call);
@@ -27,9 +28,6 @@ op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul
     run_attention, run_output_loss;
 workspace_function matmul_workspace, norm_gradient_workspace, sum_squares_workspace,
     attention_workspace, output_loss_workspace;
-
-/* y = x weight' + bias, with the node's weight and bias. */
-void run_affine(const struct call *call, const float *x, int64_t rows, float *y, int64_t y_stride);
 
 /* Copies x, which lies at `from`, into dense memory. */
 void copy_dense(const struct call *call, th_value x, const void *from, float *to);
@@ -46,6 +44,12 @@ struct span {
 static inline struct span span_of(int64_t task, int64_t each, int64_t count)
 {
     return (struct span){task * each, th_min(each, count - task * each)};
+}
+
+/* For tasks that take columns: whole cache lines, and a task for each thread. */
+static inline int64_t columns_per_task(int64_t width, int threads)
+{
+    return th_min(th_round_up(th_divide_up(width, threads), 16), 1024);
 }
 
 static inline int64_t rows_per_task(int64_t width)

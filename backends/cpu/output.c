@@ -1,6 +1,5 @@
 /* The output layer with its loss, a chunk of rows at a time: logits, loss, gradients. Rows that
  * weigh nothing, such as a chat's prompts, are left out. */
-#include "../kernels/product.h"
 #include "ops.h"
 
 #include <string.h>
@@ -53,37 +52,59 @@ static void softmax_task(const void *context, int64_t task)
     }
 }
 
+static void take_rows_task(const void *context, int64_t task)
+{
+    const struct chunk *chunk = context;
+    const float *x = chunk->call->at.inputs[0];
+    struct span span = span_of(task, rows_per_task(chunk->in), chunk->count);
+    for (int64_t i = span.first; i < span.first + span.count; i++)
+        memcpy(chunk->x + i * chunk->in, x + chunk->rows[i] * chunk->in,
+               (size_t)chunk->in * sizeof *x);
+}
+
+static void return_rows_task(const void *context, int64_t task)
+{
+    const struct chunk *chunk = context;
+    float *dx = chunk->call->at.outputs[TH_LOSS_DX];
+    struct span span = span_of(task, rows_per_task(chunk->in), chunk->count);
+    for (int64_t i = span.first; i < span.first + span.count; i++)
+        memcpy(dx + chunk->rows[i] * chunk->in, chunk->x + i * chunk->in,
+               (size_t)chunk->in * sizeof *dx);
+}
+
+static void each_row(const struct chunk *chunk, int64_t width, parallel_task *task)
+{
+    parallel_for(chunk->call->threads, th_divide_up(chunk->count, rows_per_task(width)), task,
+                 chunk);
+}
+
 static void add_gradients(const struct chunk *chunk, bool first)
 {
     const struct call *call = chunk->call;
     int64_t rows = chunk->count, in = chunk->in;
-    float *dx = call->at.outputs[TH_LOSS_DX], *dweight = call->at.outputs[TH_LOSS_DWEIGHT];
-    float *dbias = call->at.outputs[TH_LOSS_DBIAS];
+    float *dweight = call->at.outputs[TH_LOSS_DWEIGHT], *dbias = call->at.outputs[TH_LOSS_DBIAS];
     struct matrix dlogits = {chunk->logits, chunk->stride, 1}, x = {chunk->x, in, 1};
     struct matrix across = {chunk->logits, 1, chunk->stride}, weight = {call->at.inputs[1], in, 1};
     if (dweight)
-        product_run(
-            &(struct product){chunk->classes, in, rows, across, x, dweight, in, NULL, !first},
-            call->threads);
+        product_run(call->team, &(struct product){chunk->classes, in, rows, across, x, dweight, in,
+                                                  .addend = first ? NULL : dweight});
     if (dbias)
         add_rows(call, dbias, chunk->logits, rows, chunk->stride, chunk->classes);
-    if (dx)
-        product_run(&(struct product){rows, in, chunk->classes, dlogits, weight, chunk->x, in},
-                    call->threads);
-    for (int64_t i = 0; dx && i < rows; i++)
-        memcpy(dx + chunk->rows[i] * in, chunk->x + i * in, (size_t)in * sizeof *dx);
+    if (!call->at.outputs[TH_LOSS_DX])
+        return;
+    product_run(call->team,
+                &(struct product){rows, in, chunk->classes, dlogits, weight, chunk->x, in});
+    each_row(chunk, in, return_rows_task);
 }
 
 static void run_chunk(const struct chunk *chunk, bool first)
 {
     const struct call *call = chunk->call;
-    const float *x = call->at.inputs[0];
-    for (int64_t i = 0; i < chunk->count; i++)
-        memcpy(chunk->x + i * chunk->in, x + chunk->rows[i] * chunk->in,
-               (size_t)chunk->in * sizeof *x);
-    run_affine(call, chunk->x, chunk->count, chunk->logits, chunk->stride);
-    parallel_for(call->threads, th_divide_up(chunk->count, rows_per_task(chunk->stride)),
-                 softmax_task, chunk);
+    struct matrix x = {chunk->x, chunk->in, 1}, weight = {call->at.inputs[1], 1, chunk->in};
+    each_row(chunk, chunk->in, take_rows_task);
+    product_run(call->team, &(struct product){chunk->count, chunk->classes, chunk->in, x, weight,
+                                              chunk->logits, chunk->stride, call->at.inputs[2]});
+    each_row(chunk, chunk->stride, softmax_task);
     add_gradients(chunk, first);
 }
 

@@ -1,5 +1,5 @@
-/* Matmul and linear layers. */
-#include "../kernels/product.h"
+/* Matmul and linear layers, with whatever has been fused into them. */
+#include "fuse.h"
 #include "ops.h"
 
 static struct matrix matrix_of(th_value x, const float *data)
@@ -7,7 +7,7 @@ static struct matrix matrix_of(th_value x, const float *data)
     return (struct matrix){data, x->strides[x->shape.rank - 2], x->strides[x->shape.rank - 1]};
 }
 
-/* The floats that an operand needs if OpenBLAS cannot read its strides. */
+/* The floats that an operand needs if it cannot be read as it lies. */
 static int64_t copy_size(th_value x)
 {
     bool readable = product_can_read(matrix_of(x, NULL), th_dim(x, -2), th_dim(x, -1));
@@ -19,7 +19,27 @@ int64_t matmul_workspace(const struct call *call)
     return copy_size(call->node->inputs[0]) + copy_size(call->node->inputs[1]);
 }
 
+static struct product product_of(const struct call *call, struct matrix a, struct matrix b)
+{
+    const void *const *in = call->at.inputs;
+    th_value y = call->node->outputs[0];
+    const float *adds = in[FUSED_ADDS];
+    return (struct product){th_dim(y, -2),
+                            th_dim(y, -1),
+                            th_dim(call->node->inputs[0], -1),
+                            a,
+                            b,
+                            call->at.outputs[0],
+                            th_dim(y, -1),
+                            .bias = in[2],
+                            .addend = !adds || *adds != 0 ? in[FUSED_ADDEND] : NULL,
+                            .activation = call->node->flags,
+                            .activated = call->at.outputs[FUSED_ACTIVATED],
+                            .slope_at = in[FUSED_SLOPE_AT]};
+}
+
 struct batch {
+    const struct team *team;
     th_tensor operands[2];
     struct product first;
     struct tiling tiling;
@@ -33,12 +53,12 @@ static void batch_task(const void *context, int64_t task)
     p.a.data += th_element_offset(&batch->operands[0], number * p.m * p.k);
     p.b.data += th_element_offset(&batch->operands[1], number * p.k * p.n);
     p.c += number * p.m * p.n;
-    product_tile(&p, batch->tiling, task % batch->tiling.count);
+    product_tile(batch->team, &p, batch->tiling, task % batch->tiling.count);
 }
 
 void run_matmul(const struct call *call)
 {
-    struct batch batch;
+    struct batch batch = {call->team};
     struct matrix matrices[2];
     float *spare = call->workspace;
     for (int i = 0; i < 2; i++) {
@@ -53,25 +73,17 @@ void run_matmul(const struct call *call)
         }
         matrices[i] = matrix_of(&batch.operands[i], data);
     }
-    th_value y = call->node->outputs[0];
-    int64_t m = th_dim(y, -2), n = th_dim(y, -1), count = th_elements(y->shape) / (m * n);
-    batch.first = (struct product){
-        m, n, th_dim(call->node->inputs[0], -1), matrices[0], matrices[1], call->at.outputs[0], n};
-    batch.tiling = product_tiling(&batch.first, count);
-    parallel_for(call->threads, count * batch.tiling.count, batch_task, &batch);
-}
-
-void run_affine(const struct call *call, const float *x, int64_t rows, float *y, int64_t y_stride)
-{
-    int64_t out = th_dim(call->node->inputs[1], 0), in = th_dim(call->node->inputs[1], 1);
-    struct matrix weight = {call->at.inputs[1], 1, in};
-    product_run(
-        &(struct product){rows, out, in, {x, in, 1}, weight, y, y_stride, call->at.inputs[2]},
-        call->threads);
+    batch.first = product_of(call, matrices[0], matrices[1]);
+    int64_t count = th_elements(call->node->outputs[0]->shape) / (batch.first.m * batch.first.n);
+    batch.tiling = product_tiling(call->team, &batch.first, count);
+    parallel_for(product_threads(call->team, &batch.first, count), count * batch.tiling.count,
+                 batch_task, &batch);
 }
 
 void run_linear(const struct call *call)
 {
-    th_value y = call->node->outputs[0];
-    run_affine(call, call->at.inputs[0], th_dim(y, 0), call->at.outputs[0], th_dim(y, 1));
+    int64_t in = th_dim(call->node->inputs[1], 1);
+    struct product product = product_of(call, (struct matrix){call->at.inputs[0], in, 1},
+                                        (struct matrix){call->at.inputs[1], 1, in});
+    product_run(call->team, &product);
 }

@@ -4,28 +4,27 @@
 #include <math.h>
 #include <string.h>
 
-enum { TASK_COLUMNS = 128 };
-
 struct columns {
     const struct kernels *kernels;
     float *sums;
     const float *x;
-    int64_t rows, stride, width;
+    int64_t rows, stride, width, each;
 };
 
 static void columns_task(const void *context, int64_t task)
 {
     const struct columns *c = context;
-    struct span span = span_of(task, TASK_COLUMNS, c->width);
+    struct span span = span_of(task, c->each, c->width);
     c->kernels->add_rows(c->sums + span.first, c->x + span.first, c->rows, c->stride, span.count);
 }
 
 void add_rows(const struct call *call, float *sums, const float *x, int64_t rows, int64_t stride,
               int64_t width)
 {
-    struct columns columns = {call->kernels, sums, x, rows, stride, width};
     int threads = rows * width > TASK_ELEMENTS ? call->threads : 1;
-    parallel_for(threads, th_divide_up(width, TASK_COLUMNS), columns_task, &columns);
+    struct columns c = {
+        call->kernels, sums, x, rows, stride, width, columns_per_task(width, threads)};
+    parallel_for(threads, th_divide_up(width, c.each), columns_task, &c);
 }
 
 static float reduce_strided(th_op op, const float *x, int64_t count, int64_t stride)

@@ -1,7 +1,12 @@
 /* Choosing an instruction set at run time. */
-#include "kernels.h"
+#include "product/multiplier.h"
 
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 const struct kernels *kernels_named(const char *name)
 {
@@ -19,3 +24,29 @@ const struct kernels *kernels_named(const char *name)
             return usable[i];
     return strcmp(name, "auto") == 0 ? usable[count - 1] : NULL;
 }
+
+#ifdef HAVE_X86_BF16
+/* Linux gives a process room for the tiles only when it asks, and until then using them faults. */
+static bool may_use_tiles(void)
+{
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18, BF16_AND_TILE = 1 << 22 | 1 << 24 };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & BF16_AND_TILE) == BF16_AND_TILE &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+const struct multiplier *bf16_multiplier_named(const char *name)
+{
+    if (!kernels_named("avx512") || !__builtin_cpu_supports("avx512bf16"))
+        return NULL;
+    if (strcmp(name, "amx") == 0)
+        return may_use_tiles() ? &amx_multiplier : NULL;
+    return &avx512bf16_multiplier;
+}
+#else
+const struct multiplier *bf16_multiplier_named(const char *name)
+{
+    (void)name;
+    return NULL;
+}
+#endif

@@ -15,12 +15,13 @@ struct norm_rows {
     float *y, *dx, *dgain, *dbias;
 };
 
-/* The heads that share one group of keys, in one row of the batch. Pointers are to the first of
- * those heads, at position 0. */
-struct attention_group {
-    int64_t queries, keys, heads, size;
-    int64_t query_stride, key_stride; /* between positions */
-    int64_t log_sum_stride;           /* between heads */
+enum { ATTENTION_BLOCK = 24 }; /* queries at a time */
+
+/* One head, in one row of the batch. Pointers are to its position 0. */
+struct attention_head {
+    int64_t queries, keys, size;
+    int64_t query_stride, key_stride; /* between positions; the first is dkey's and dvalue's too */
+    int64_t first_query, end_query;   /* the forward pass may be given only some */
     int64_t visible_keys;
     int64_t first_end; /* query i sees keys below first_end + i, and below visible_keys */
     int64_t window;    /* and of the former, only this many, the last */
@@ -29,7 +30,7 @@ struct attention_group {
     uint32_t stream;
     const int32_t *random_rows; /* one, or if packed, one for each query */
     bool packed;
-    int64_t first_head;
+    int64_t head;
     const float *query, *key, *value;
     const float *saved_result, *saved_log_sum, *dresult; /* the gradient's inputs */
     float *result, *log_sum, *dquery, *dkey, *dvalue;
@@ -61,18 +62,24 @@ struct kernels {
                                 int64_t count);
     void (*norm)(const struct norm_rows *rows);
     void (*norm_gradient)(const struct norm_rows *rows);
+    /* A null x stands for ones. */
     void (*dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count);
     /* The heads of one position, each of `pairs` pairs. */
     void (*rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
                  int64_t heads, int64_t pairs);
     /* The floats of workspace that either attention kernel needs. */
     int64_t (*attention_workspace)(int64_t keys, int64_t size);
-    void (*attention)(const struct attention_group *group, float *workspace);
-    void (*attention_gradient)(const struct attention_group *group, float *workspace);
+    void (*attention)(const struct attention_head *head, float *workspace);
+    void (*attention_gradient)(const struct attention_head *head, float *workspace);
     /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. */
     struct row_loss (*cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                      bool gradient);
     void (*adam)(const struct adam_step *step, int64_t first, int64_t count);
+    /* y[i] = x . rows[i] + bias[i] + addend[i], where the last two may be null. */
+    void (*dot_rows)(float *y, const float *x, const float *rows, int64_t count, int64_t stride,
+                     int64_t width, const float *bias, const float *addend);
+    /* Products in fp32; and of operands rounded to bf16, as bf16 hardware would give them. */
+    const struct multiplier *multiplier, *rounding;
 };
 
 /* The kernels for "avx512", "avx2" or "portable", or for "auto" the best that this processor has.

@@ -132,7 +132,9 @@ static th_status tell_node(const th_device *d, const th_program *program, const 
 
 static int product_bits(const th_device *d)
 {
-    return (int)th_min(d->below.traits.product_bits, d->other.traits.product_bits);
+    const th_traits *ours = &d->below.traits;
+    return (int)th_min(d->job->mixed_precision ? ours->mixed_product_bits : ours->product_bits,
+                       d->other.traits.product_bits);
 }
 
 static th_status check_node(th_device *d, const th_program *program, const th_probe *probe,

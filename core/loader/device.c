@@ -38,21 +38,28 @@ th_status device_list(const th_backend *backend, th_device_info *devices, int ca
     return *count > 0 ? TH_OK : th_fail(error, TH_UNAVAILABLE, "it found no device");
 }
 
+static const char *broken_rule(const th_traits *t, uint32_t required)
+{
+    if ((t->types & required) != required)
+        return "types must include fp32 and int32";
+    if (t->alignment < 4 || t->alignment > TH_MAX_ALIGNMENT || t->alignment & (t->alignment - 1))
+        return "alignment must be a power of two from 4 to 4096";
+    if (t->product_bits < 8 || t->product_bits > 24)
+        return "product_bits must be from 8 to 24";
+    if (t->mixed_product_bits < 8 || t->mixed_product_bits > t->product_bits)
+        return "mixed_product_bits must be from 8 to product_bits";
+    return t->ample_tokens < 0 ? "ample_tokens must not be negative" : NULL;
+}
+
 static th_status read_traits(struct device *device, th_error *error)
 {
     const uint32_t required = TH_TYPE_BIT(TH_F32) | TH_TYPE_BIT(TH_I32);
     th_traits *t = &device->traits;
-    *t = (th_traits){required, 4, 24, false, 0};
+    *t = (th_traits){required, .alignment = 4, .product_bits = 24};
     if (device->backend->describe)
         device->backend->describe(device->handle, t);
-    bool aligned = t->alignment >= 4 && t->alignment <= TH_MAX_ALIGNMENT &&
-                   (t->alignment & (t->alignment - 1)) == 0;
-    const char *rule = (t->types & required) != required ? "types must include fp32 and int32"
-                       : !aligned ? "alignment must be a power of two from 4 to 4096"
-                       : t->product_bits < 8 || t->product_bits > 24
-                           ? "product_bits must be from 8 to 24"
-                       : t->ample_tokens < 0 ? "ample_tokens must not be negative"
-                                             : NULL;
+    t->mixed_product_bits = t->mixed_product_bits ? t->mixed_product_bits : t->product_bits;
+    const char *rule = broken_rule(t, required);
     return rule ? th_fail(error, TH_UNAVAILABLE, "backend %s: mend its `describe`: %s",
                           device->backend->plugin.name, rule)
                 : TH_OK;

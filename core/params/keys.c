@@ -91,8 +91,10 @@ const th_key model_keys[] = {
     {"lora_params", TH_MAP, .help = "Freeze the model, and train low-rank adapters.",
      .members = th_lora_keys},
     {"mixed_precision", TH_BOOL, 0, "false",
-     .help = "Holds frozen weights in bf16. The arithmetic stays in fp32, and the log says so."},
-    {"fp16_type", TH_STRING, .help = "No effect in fp32.", .choices = "float16|bfloat16|cbfloat16"},
+     .help = "Matrix products in bf16, where the backend has it, over fp32 weights and sums. "
+             "Frozen weights are held in bf16."},
+    {"fp16_type", TH_STRING, .help = "Each runs as bfloat16.",
+     .choices = "float16|bfloat16|cbfloat16"},
     {0},
 };
 

@@ -66,6 +66,7 @@ static th_status build_job(struct run *run, bool with_evaluation, th_claim_funct
     if (!b.job)
         return th_out_of_memory(error);
     b.job->copies = run->replicas;
+    b.job->mixed_precision = th_config_bool(setup->model.params, "mixed_precision");
     if (setup->trains)
         TH_TRY(add_programs(&b, &setup->train, error));
     return with_evaluation ? add_programs(&b, &setup->eval, error) : TH_OK;
@@ -162,13 +163,26 @@ static th_status tell_of_host_ops(const struct run *run, th_error *error)
                        th_arena_printf(run->setup.arena, "<p>%s</p>", list), error);
 }
 
+static void tell_of_precision(const struct setup *setup)
+{
+    const th_config *model = setup->model.params;
+    if (setup->device.traits.mixed_product_bits == 24)
+        log_line(
+            TH_WARNING,
+            "model.mixed_precision is set, but backend %s has no bf16 here, and computes in fp32",
+            setup->device.backend->plugin.name);
+    else if (th_config_get(model, "fp16_type") && !th_config_is(model, "fp16_type", "bfloat16"))
+        log_line(TH_WARNING, "model.fp16_type is %s, which runs as bfloat16",
+                 th_config_string(model, "fp16_type"));
+}
+
 th_status compile_job(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     bool compiles = !th_config_bool(setup->run, "validate_only");
     TH_TRY(plan_replicas(run, error));
     if (th_config_bool(setup->model.params, "mixed_precision"))
-        log_line(TH_WARNING, "model.mixed_precision is set, but this trainhost computes in fp32");
+        tell_of_precision(setup);
     if (compiles)
         log_line(TH_INFO, "Compiling %s for backend %s",
                  th_config_string(setup->model.params, "name"), setup->device.backend->plugin.name);

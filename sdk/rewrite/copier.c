@@ -15,8 +15,10 @@
 th_job *copy_states(const th_job *job)
 {
     th_job *copy = th_job_create();
-    if (copy)
+    if (copy) {
         copy->copies = job->copies;
+        copy->mixed_precision = job->mixed_precision;
+    }
     for (int i = 0; copy && i < job->state_count; i++)
         job_add_state(copy, job->states[i]);
     return copy;

@@ -76,7 +76,8 @@ void new_job(struct check *c)
 {
     th_job_destroy(c->spare_job);
     c->spare_job = c->job;
-    c->job = th_job_create();
+    if ((c->job = th_job_create()))
+        c->job->mixed_precision = c->options->mixed_precision;
     new_graph(c);
 }
 
@@ -144,4 +145,10 @@ void run_case(const struct options *options, const struct test_case *which, cons
     th_job_destroy(c.job);
     th_job_destroy(c.spare_job);
     th_arena_free(&c.arena);
+}
+
+int product_bits_of(const struct check *c)
+{
+    const th_traits *traits = &c->device.traits;
+    return c->options->mixed_precision ? traits->mixed_product_bits : traits->product_bits;
 }

@@ -23,3 +23,4 @@ trainhost_conformance_SOURCES = \
 	tests/conformance/trial.c \
 	tests/conformance/trial.h
 trainhost_conformance_LDADD = core/libloader.la $(SDK)
+trainhost_conformance_LDFLAGS = $(PROGRAM_FLAGS)

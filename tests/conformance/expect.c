@@ -168,11 +168,8 @@ static void bound(const struct evaluation *e)
 static void expect_primitive(struct check *c, const th_node *node, bool exact)
 {
     const struct operand *y = operand_of(node->outputs[0]);
-    struct evaluation e = {node,
-                           {.outputs = {y->data}},
-                           {.outputs = {y->allowed}},
-                           c->device.traits.product_bits,
-                           true};
+    struct evaluation e = {
+        node, {.outputs = {y->data}}, {.outputs = {y->allowed}}, product_bits_of(c), true};
     const char *const *names = th_describe_op(node->op)->inputs;
     for (int i = 0; i < 3; i++) /* one that the op lacks is never read */
         e.values.inputs[i] = operand_of(node->inputs[names[i] ? i : 0])->data;
@@ -267,7 +264,7 @@ void expect(struct check *c, const th_node *node, bool exact)
     th_plan plan;
     th_status status = th_plan_create(program, sizeof(float), &plan, &c->error);
     if (status == TH_OK)
-        status = evaluate(node, program, &plan, c->device.traits.product_bits, &arena, &c->error);
+        status = evaluate(node, program, &plan, product_bits_of(c), &arena, &c->error);
     th_plan_free(&plan);
     th_arena_free(&arena);
     must(c, status);

@@ -16,7 +16,7 @@ struct options {
     const char *program, *backend_name; /* as they were typed */
     struct words filters, settings;
     double timeout;
-    bool help, list, tap, bench, no_fork, allow_host_ops;
+    bool help, list, tap, bench, no_fork, allow_host_ops, mixed_precision;
     const th_backend *backend;
     const th_config *params;
 };
@@ -85,6 +85,9 @@ _Noreturn void skip(struct check *c, const char *format, ...) TH_PRINTF(2, 3);
 void doing(struct check *c, const char *format, ...) TH_PRINTF(2, 3);
 /* For a call that was given c->error. */
 void must(struct check *c, th_status status);
+
+/* What the device states for the jobs of this run. */
+int product_bits_of(const struct check *c);
 
 void *allocate(struct check *c, int64_t bytes);
 /* Full of NaN, and aligned as the device asks but no better. */

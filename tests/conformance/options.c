@@ -15,6 +15,7 @@ const char usage[] =
     "  --list             name the cases, and run none\n"
     "  --set KEY=VALUE    a key of the backend's section, as in cpu.kernels=portable\n"
     "  --allow_host_ops   skip the primitives that the backend declines, rather than fail\n"
+    "  --mixed_precision  allow bf16 products in every job\n"
     "  --timeout SECONDS  for each case; 120 if unset\n"
     "  --tap              report in TAP version 13\n"
     "  --bench            time each op beside cpu's, and check nothing\n"
@@ -41,6 +42,7 @@ static th_status take_flag(th_arena *arena, int flag, const char *written, struc
     options->tap |= flag == 't';
     options->bench |= flag == 'b';
     options->no_fork |= flag == 'n';
+    options->mixed_precision |= flag == 'm';
     options->allow_host_ops |= flag == 'a';
     if (flag == 'f' || flag == 's')
         add_word(arena, flag == 'f' ? &options->filters : &options->settings, optarg);
@@ -59,12 +61,17 @@ static th_status take_flag(th_arena *arena, int flag, const char *written, struc
 th_status options_read(th_arena *arena, int count, char **arguments, struct options *options,
                        th_error *error)
 {
-    static const struct option flags[] = {
-        {"filter", required_argument, NULL, 'f'},  {"set", required_argument, NULL, 's'},
-        {"timeout", required_argument, NULL, 'T'}, {"allow_host_ops", no_argument, NULL, 'a'},
-        {"list", no_argument, NULL, 'l'},          {"tap", no_argument, NULL, 't'},
-        {"bench", no_argument, NULL, 'b'},         {"no_fork", no_argument, NULL, 'n'},
-        {"help", no_argument, NULL, 'h'},          {0}};
+    static const struct option flags[] = {{"filter", required_argument, NULL, 'f'},
+                                          {"set", required_argument, NULL, 's'},
+                                          {"timeout", required_argument, NULL, 'T'},
+                                          {"allow_host_ops", no_argument, NULL, 'a'},
+                                          {"list", no_argument, NULL, 'l'},
+                                          {"tap", no_argument, NULL, 't'},
+                                          {"bench", no_argument, NULL, 'b'},
+                                          {"no_fork", no_argument, NULL, 'n'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"mixed_precision", no_argument, NULL, 'm'},
+                                          {0}};
     *options = (struct options){arguments[0], .timeout = DEFAULT_TIMEOUT};
     for (int at = 1, flag; (flag = getopt_long(count, arguments, "-:h", flags, NULL)) >= 0;
          at = optind)
@@ -122,6 +129,8 @@ const char *options_repeat(th_arena *arena, const struct options *options, const
         arena, "%s %s --filter %s%s%s", quoted(arena, options->program),
         quoted(arena, options->backend_name), name,
         options->allow_host_ops ? " --allow_host_ops" : "", options->bench ? " --bench" : "");
+    if (options->mixed_precision)
+        line = th_arena_printf(arena, "%s --mixed_precision", line);
     for (int i = 0; i < options->settings.count; i++)
         line =
             th_arena_printf(arena, "%s --set %s", line, quoted(arena, options->settings.items[i]));

@@ -85,6 +85,8 @@ static struct words command_of(struct check *c, struct training training)
         add_word(arena, &words, th_arena_printf(arena, "--set=%s", options->settings.items[i]));
     if (options->allow_host_ops && !training.on_cpu)
         add_word(arena, &words, "--allow_host_ops");
+    if (options->mixed_precision && !training.on_cpu)
+        add_word(arena, &words, "--model.mixed_precision=true");
     must(c, arena->failed ? th_out_of_memory(&c->error) : TH_OK);
     return words;
 }
@@ -138,7 +140,7 @@ static void read_metric(struct check *c, const char *name, const char *metric, d
 /* ReLU amplifies rounding, since a unit that is barely on in one run is off in the other. */
 static double loss_tolerance(const struct check *c, int step)
 {
-    if (c->device.traits.product_bits < 24)
+    if (product_bits_of(c) < 24)
         return 2e-2;
     return c->which->option == PERCEPTRON && step > 0 ? 2e-3 : 1e-4;
 }

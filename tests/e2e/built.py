@@ -11,6 +11,9 @@ from harness import BUILD, ROOT
 
 INSTALL = BUILD / "install"
 MINIMAL = ROOT / "examples" / "minimal-backend" / "minimal.c"
+OPENCL = ROOT / "examples" / "opencl-backend"
+# Give this to each run on the OpenCL backend, so that it uses PoCL and one cache of kernels.
+POCL = {"OCL_ICD_VENDORS": "pocl.icd", "POCL_CACHE_DIR": str(BUILD / "pocl-cache")}
 PLUGINS = sorted((ROOT / "examples" / "plugins").glob("*.c"))
 
 
@@ -35,28 +38,38 @@ def strict_flags():
     return " ".join(["-std=c11", settings["WARNING_CFLAGS"], "-Werror", *sanitizers])
 
 
-def build(name, sources):
-    """A folder of the sources' plugins. It is built once, by the first process that asks."""
-    flags = strict_flags()
+def build(name, sources, commands):
+    """A folder where the commands have run on the sources: once, in the first process that asks."""
     inputs = [*sources, *sorted((INSTALL / "include" / "trainhost").iterdir())]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + flags.encode())
-    folder = BUILD / "examples-built" / f"{name}-{digest.hexdigest()[:16]}"
+    content = b"".join(path.read_bytes() for path in inputs) + "".join(commands).encode()
+    folder = BUILD / "examples-built" / f"{name}-{hashlib.sha256(content).hexdigest()[:16]}"
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "done").exists():
             for source in sources:
                 shutil.copy(source, folder)
-                shell(f"{cc_line(source)} {flags}", folder)
+            shell(" && ".join(commands), folder)
             (folder / "done").touch()
     return folder
 
 
+def build_by_their_cc_lines(name, sources):
+    return build(name, sources, [f"{cc_line(source)} {strict_flags()}" for source in sources])
+
+
 def minimal_backend():
     """The path of examples/minimal-backend, built."""
-    return build("minimal", [MINIMAL]) / "backend-minimal.so"
+    return build_by_their_cc_lines("minimal", [MINIMAL]) / "backend-minimal.so"
 
 
 def example_plugins():
     """A folder for TRAINHOST_PLUGIN_PATH, with examples/plugins built."""
-    return build("plugins", PLUGINS)
+    return build_by_their_cc_lines("plugins", PLUGINS)
+
+
+def opencl_backend():
+    """The path of examples/opencl-backend, built and installed under a folder of its own."""
+    sources = sorted(path for path in OPENCL.iterdir() if path.suffix != ".so")
+    make = f'make -s install DESTDIR="$PWD/staged" CFLAGS="-O2 {strict_flags()}"'
+    return next((build("opencl", sources, [make]) / "staged").rglob("backend-opencl.so"))

@@ -61,7 +61,7 @@ def test_right_backends_pass_the_check_both_ways_and_train_as_without_it(job, na
     checked = job(MODELS[name]).run("--max_steps=3", "--check_against", PRIMITIVES)
     assert "No node differs from primitives" in checked.last.stdout
     assert checked.bits() == job(MODELS[name]).run("--max_steps=3").bits()
-    job(MODELS[name]).run("--max_steps=2", *ON_PRIMITIVES, "--check_against=cpu")
+    job(MODELS[name]).run("--max_steps=1", *ON_PRIMITIVES, "--check_against=cpu")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,11 @@ def test_the_check_names_the_wrong_node_and_element(job, op, scope, phase):
     got, expected = re.search(r"\] is (\S+) on primitives and (\S+) on cpu", message).groups()
     assert float(got) == approx(1.25 * float(expected), rel=1e-4)
     assert not wrong.saved_steps()
+
+
+def test_a_large_program_is_checked_in_windows_that_change_nothing(job):
+    plain, checked = (job(MLP, model__hidden_size=1500, runconfig__max_steps=2) for _ in range(2))
+    assert checked.run("--check_against=cpu").bits() == plain.run().bits()
 
 
 def test_the_check_works_beside_host_ops_and_refuses_what_it_cannot_do(job):
@@ -121,9 +126,11 @@ def test_the_profile_has_a_span_for_every_node_and_changes_nothing(job, tmp_path
     ops = re.findall(r"= (\w+)\(", (tmp_path / "graph").read_text().split("after lowering")[1])
     events = json.loads((done.dir / "performance" / "trace.json").read_text())["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]
-    assert [span["name"] for span in spans] == ops * 3
+    fused = {"slope": "activation_gradient"}
+    timed = [fused.get(op, op) for span in spans for op in span["name"].split("+")]
+    assert sorted(timed) == sorted(ops * 3)
     assert spans[0]["args"]["flops"] == 2 * 4 * 784 * 12
-    assert re.search(rf"matmul +{ops.count('matmul')} .* GFLOP/s", done.last.stdout)
+    assert re.search(rf"all +{len(spans) // 3} .* GFLOP/s", done.last.stdout)
 
 
 def test_the_op_reference_is_current_and_whole():

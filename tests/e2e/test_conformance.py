@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+from built import POCL, minimal_backend, opencl_backend
 from harness import PRIMITIVES, ROOT, TRAINHOST, fixture_plugin, trainhost
 
 KIT = TRAINHOST.with_name("trainhost-conformance")
@@ -104,7 +105,7 @@ def verdicts(done):
 
 
 def test_cpu_passes_every_case_and_leaves_no_files(tmp_path):
-    found = verdicts(kit("cpu", TMPDIR=str(tmp_path)))
+    found = verdicts(kit("cpu", TMPDIR=str(tmp_path), OMP_NUM_THREADS="2"))
     assert list(found) == kit("--list").stdout.split()
     assert all(word == "ok" or name.startswith("replicas/") for name, word in found.items())
     assert not list(tmp_path.iterdir())
@@ -121,7 +122,27 @@ def test_each_instruction_set_of_cpu_passes(kernels):
         pytest.skip("this processor lacks it")
     wide = [fixture_plugin("backend-wide")]
     backend = wide if kernels == "16 lanes" else ["cpu", f"--set=cpu.kernels={kernels}"]
-    kit(*backend, only=["primitive", "composite"], OMP_NUM_THREADS="2")
+    kit(*backend, only=["primitive", "composite"])
+
+
+@pytest.mark.slow
+def test_cpu_passes_in_mixed_precision():
+    """On bf16 hardware, or else with its rounding emulated."""
+    choice = "auto" if "bf16 products" in trainhost("backends").stdout else "emulated"
+    only = ["*/matmul", "*/linear", "*/output_loss", "state", "training"]
+    kit("cpu", "--mixed_precision", f"--set=cpu.bf16={choice}", only=only)
+
+
+@pytest.mark.slow
+def test_the_minimal_example_passes():
+    found = verdicts(kit(minimal_backend()))
+    assert found["primitive/random"] == found["training/checkpoint_exchange"] == "ok"
+
+
+@pytest.mark.slow
+def test_the_opencl_example_passes():
+    found = verdicts(kit(opencl_backend(), **POCL))
+    assert found["composite/adam"] == found["tickets/ready"] == found["training/bert"] == "ok"
 
 
 def test_a_setting_reaches_the_backend_and_what_it_declines_is_skipped():

@@ -2,11 +2,10 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
-from harness import ROOT, TEXT
+from harness import ROOT, TEXT, trainhost
 
 pytestmark = pytest.mark.slow
 
@@ -20,14 +19,20 @@ def test_the_mlp_reaches_87_percent_on_fashion_mnist(job):
     assert result["samples"] == 10000 and result["accuracy"] >= 0.87
 
 
-def test_the_gpt_reaches_nanogpts_loss_on_shakespeare(job):
-    text = os.environ.get("TINY_SHAKESPEARE", ROOT.parent / "shared/data/tinyshakespeare/input.txt")
-    if not Path(text).exists():
-        pytest.skip("set TINY_SHAKESPEARE to Tiny Shakespeare's input.txt")
-    done = job(
-        example("shakespeare"), train_input__data_dir=str(text), eval_input__data_dir=str(text)
+def test_the_gpt_reaches_nanogpts_loss_on_shakespeare_in_both_precisions(job):
+    text = os.environ.get("TINY_SHAKESPEARE")
+    if not text:
+        pytest.skip("set TINY_SHAKESPEARE to Tiny Shakespeare's input.txt; it takes minutes")
+    data = {"train_input__data_dir": text, "eval_input__data_dir": text}
+    bf16 = "auto" if "bf16 products" in trainhost("backends").stdout else "emulated"
+    exact, mixed = (
+        job(example("shakespeare"), **data, model__mixed_precision=mixed, cpu__bf16=bf16)
+        .run()
+        .column("loss", "eval")[-1]
+        for mixed in (False, True)
     )
-    assert done.run().column("loss", "eval")[-1] <= 1.92
+    print(f"fp32 {exact:.4f}, bf16 {mixed:.4f}")
+    assert exact <= 1.92 and 0 < abs(mixed - exact) <= 0.02
 
 
 def test_the_demo_passes_on_its_flags_and_prints_a_sample(tmp_path):

@@ -221,3 +221,8 @@ def test_initial_weights_do_not_depend_on_the_threads(job, lora):
     if not lora:
         table = np.frombuffer(one[0]["model/embedding/tokens"], np.float32).reshape(-1, 16)
         assert len(np.unique(table, axis=0)) == 60000 and table.std(axis=1).min() > 0
+
+
+def test_the_planned_memory_does_not_depend_on_the_threads(job):
+    one, many = (job().run("--compile_only", env={"OMP_NUM_THREADS": n}) for n in (1, 64))
+    assert len({each.json("compile_report.json")["peak_bytes"] for each in (one, many)}) == 1

@@ -5,8 +5,8 @@ import re
 from itertools import pairwise
 
 import pytest
+from built import POCL, opencl_backend
 from harness import EVALUATED, GPT, MLP, trainhost
-from outside import POCL, opencl_backend
 from pytest import approx
 
 pytestmark = pytest.mark.slow

@@ -16,10 +16,11 @@ UNEVEN = {"data_processor": str(fixture_plugin("data-uneven")), "batch_size": 2,
         ["--backend", PRIMITIVES],
         ["--set", "cpu.composites=false"],
         ["--set", "cpu.kernels=portable"],
+        ["--set", "cpu.products=openblas"],
         ["--set", "train_input.micro_batch_size=2"],
         ["--set", "train_input.micro_batch_size=1", "--backend", PRIMITIVES],
     ],
-    ids=["primitives", "lowered", "portable", "split", "split-deferred"],
+    ids=["primitives", "lowered", "portable", "openblas", "split", "split-deferred"],
 )
 def test_fifty_steps_with_dropout_agree(job, flags):
     expected = job().run("--max_steps=50").column("loss")
@@ -108,7 +109,7 @@ def test_openblas_gets_fast_kernels_unless_the_user_chose(job):
     chosen = os.environ.get("OPENBLAS_CORETYPE")
     if not chosen and " avx2 " not in Path("/proc/cpuinfo").read_text():
         pytest.skip("needs AVX2")
-    log = job().run("--logging=verbose").last.stdout.lower()
+    log = job(cpu__products="openblas").run("--logging=verbose").last.stdout.lower()
     cores = [chosen.lower()] if chosen else ["haswell", "zen", "skylakex"]
     assert any(f"its {core} kernels" in log for core in cores)
 

@@ -9,7 +9,17 @@ import subprocess
 import numpy as np
 import pytest
 import yaml
-from built import INSTALL, MINIMAL, PLUGINS, cc_line, example_plugins, minimal_backend, shell
+from built import (
+    INSTALL,
+    MINIMAL,
+    PLUGINS,
+    POCL,
+    cc_line,
+    example_plugins,
+    minimal_backend,
+    opencl_backend,
+    shell,
+)
 from harness import EVALUATED, GPT, MLP, ROOT, TRAINHOST, trainhost
 from pytest import approx
 
@@ -118,8 +128,8 @@ def test_the_plugins_learn_to_add(job, plugins):
 def test_the_plugins_keys_are_listed_and_can_be_set(job, plugins, tmp_path):
     for shown in (trainhost("--help").stdout, trainhost("schema").stdout):
         assert all(key in shown for key in ("context_size", "digits", "backup_dir"))
-    keys = ["model.context_size=3", "train_input.digits=1", "runconfig.backup_dir=other"]
-    done = job(SUMS).run("--max_steps=1", *(f"--set={key}" for key in keys))
+    keys = ["--context_size=3", "--digits=1", "--backup_dir=other"]
+    done = job(SUMS).run("--max_steps=1", *keys)
     assert done.tensors()["model/layer/0/weight"].shape == (128, 3 * 16)
     assert done.column("samples", "eval") == [10]
     assert (tmp_path / "other" / "checkpoint_1.mdl").exists()
@@ -236,3 +246,30 @@ def test_cmake_refuses_an_install_that_is_too_old(tmp_path, version, found):
     lines += [f"find_package(trainhost {version} QUIET)", 'message(STATUS "=${trainhost_FOUND}=")']
     (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
     assert f"={found}=" in shell(f"cmake -B build -DCMAKE_PREFIX_PATH='{INSTALL}'", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_run_moves_from_cpu_to_minimal_to_opencl_and_back(job):
+    moved = job(EVALUATED)
+    for number, backend in enumerate(["cpu", minimal_backend(), opencl_backend(), "cpu"], 1):
+        moved.run("--backend", backend, "--max_steps", 12 * number, env=POCL)
+    unbroken = job(EVALUATED).run("--max_steps=48")
+    assert moved.column("loss") == approx(unbroken.column("loss"), abs=1e-4)
+    assert moved.column("loss", "eval")[-1] == approx(unbroken.column("loss", "eval")[0], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_guides_first_steps_work_as_written(tmp_path):
+    """From the installed page."""
+    page = (INSTALL / "share" / "doc" / "trainhost" / "sdk" / "backend.md").read_text()
+    code, params, commands = (
+        re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL) for language in ("c", "yaml", "sh")
+    )
+    (tmp_path / "tiny.yaml").write_text(params[0])
+    (tmp_path / "mine.c").write_text(code[0])
+    path = f"set -e; PATH='{INSTALL}/bin':$PATH\n"
+    assert "Training completed" in shell(path + commands[0], tmp_path)
+    table = "static kernel *const kernels[TH_OP_END] = {NULL};"
+    (tmp_path / "mine.c").write_text(code[0].replace(table, code[1]))
+    report = shell(f"{path}{commands[0].splitlines()[0]}\n{commands[1]}", tmp_path)
+    assert "2 passed, 0 failed" in report

@@ -1,26 +1,13 @@
 /* A small stand-in for the core. */
 #include "rig.h"
 
+#include "../../core/layers/layers.h"
+#include "../../core/log.h"
+
 #include <dlfcn.h>
 #include <trainhost/files.h>
 
 const struct target reference_target = {"tests/.libs/backend-primitives.so", "{}", "1"};
-
-static void ignore_line(th_level level, const char *format, ...)
-{
-    (void)level, (void)format;
-}
-
-static th_status ignore_figure(const char *title, const char *html, th_error *error)
-{
-    (void)title, (void)html, (void)error;
-    return TH_OK;
-}
-
-static bool never(void)
-{
-    return false;
-}
 
 static const th_backend *table_of(const char *file)
 {
@@ -32,18 +19,25 @@ static const th_backend *table_of(const char *file)
     return (const th_backend *)entry();
 }
 
-bool rig_open(struct rig *rig, struct target target)
+static const th_config *section_of(struct rig *rig, const th_backend *backend, const char *yaml)
 {
-    static const th_host host = {.log = ignore_line, .attach = ignore_figure, .profiling = never};
-    *rig = (struct rig){.backend = table_of(target.file)};
     th_error error = {0};
     th_config *params;
-    require_ok(th_config_parse(&rig->arena, target.params, "test", &params, &error), error);
-    th_config_check(&rig->arena, params, (const th_key *[]){rig->backend->plugin.keys, NULL},
-                    &error);
+    require_ok(th_config_parse(&rig->arena, yaml, "test", &params, &error), error);
+    th_config_check(&rig->arena, params, (const th_key *[]){backend->plugin.keys, NULL}, &error);
     require_ok(error.status, error);
+    return params;
+}
+
+bool rig_open(struct rig *rig, struct target target)
+{
+    const th_backend *backend = table_of(target.file);
+    th_error error = {0};
+    *rig = (struct rig){0};
+    log_set_level(th_config_putf(&rig->arena, NULL, NULL, "{logging: 30}"));
     setenv("OMP_NUM_THREADS", target.threads, 1);
-    if (rig->backend->open(&host, params, &rig->device, &error) != TH_OK) {
+    if (device_open_quietly(&rig->device, backend, section_of(rig, backend, target.params),
+                            &error)) {
         require_says(error, "this processor lacks");
         th_arena_free(&rig->arena);
         return false;
@@ -53,17 +47,20 @@ bool rig_open(struct rig *rig, struct target target)
     return true;
 }
 
-static bool claims(void *context, const th_node *node)
+void rig_check_against(struct rig *rig, struct target other)
 {
-    const struct rig *rig = context;
-    return rig->backend->accepts && rig->backend->accepts(rig->device, node);
+    const th_backend *backend = table_of(other.file);
+    th_error error = {0};
+    require_ok(
+        add_checking_layer(&rig->device, backend, section_of(rig, backend, other.params), &error),
+        error);
 }
 
 void rig_compile(struct rig *rig)
 {
     th_error error = {0};
-    require_ok(th_finish_program(rig->g, "test", claims, rig, &error), error);
-    require_ok(rig->backend->compile(rig->device, rig->job, &rig->report, &error), error);
+    require_ok(th_finish_program(rig->g, "test", device_claims, &rig->device, &error), error);
+    require_ok(device_compile(&rig->device, rig->job, &rig->report, &error), error);
     rig->program = rig->job->programs[0];
 }
 
@@ -83,7 +80,7 @@ void rig_load(struct rig *rig)
 {
     th_error error = {0};
     rig_compile(rig);
-    require_ok(rig->backend->load(rig->device, &error), error);
+    require_ok(device_load(&rig->device, &error), error);
     rig->inputs = th_arena_alloc(&rig->arena, (size_t)rig->program->input_bytes);
     rig->outputs = th_arena_alloc(&rig->arena, (size_t)rig->program->output_bytes);
     fill_random_inputs(rig);
@@ -98,15 +95,12 @@ void rig_load(struct rig *rig)
 void rig_step(struct rig *rig)
 {
     th_error error = {0};
-    th_ticket ticket;
-    require_ok(rig->backend->start(rig->device, 0, rig->inputs, rig->outputs, &ticket, &error),
-               error);
-    require_ok(rig->backend->wait(rig->device, ticket, &error), error);
+    require_ok(device_run(&rig->device, 0, rig->inputs, rig->outputs, &error), error);
 }
 
 void rig_close(struct rig *rig)
 {
-    rig->backend->close(rig->device);
+    device_close(&rig->device);
     th_graph_destroy(rig->g);
     th_job_destroy(rig->job);
     th_arena_free(&rig->arena);
@@ -124,7 +118,7 @@ float *rig_read(struct rig *rig, int state)
     th_error error = {0};
     int64_t bytes = rig->job->states[state]->bytes;
     float *values = th_arena_alloc(&rig->arena, (size_t)bytes);
-    require_ok(rig->backend->read_state(rig->device, state, 0, bytes, values, &error), error);
+    require_ok(device_read(&rig->device, state, 0, bytes, values, &error), error);
     return values;
 }
 
@@ -132,5 +126,5 @@ void rig_write(struct rig *rig, int state, const float *values)
 {
     th_error error = {0};
     int64_t bytes = rig->job->states[state]->bytes;
-    require_ok(rig->backend->write_state(rig->device, state, 0, bytes, values, &error), error);
+    require_ok(device_write(&rig->device, state, 0, bytes, values, &error), error);
 }

@@ -1,7 +1,8 @@
-/* Runs one graph on one backend, straight through its table. */
+/* Runs one graph on one backend, through the core's wrappers. */
 #ifndef TESTS_UNIT_RIG_H
 #define TESTS_UNIT_RIG_H
 
+#include "../../core/loader/device.h"
 #include "unit.h"
 
 #include <trainhost/backend.h>
@@ -21,8 +22,7 @@ extern const struct target reference_target;
 
 struct rig {
     th_arena arena;
-    const th_backend *backend;
-    th_device *device;
+    struct device device;
     th_job *job;
     th_graph *g; /* build into this, then load */
     const th_program *program;
@@ -32,6 +32,8 @@ struct rig {
 
 /* False if this processor lacks the target's instruction set. */
 bool rig_open(struct rig *rig, struct target target);
+/* As --check_against: a step then fails if a node differs. */
+void rig_check_against(struct rig *rig, struct target other);
 void rig_compile(struct rig *rig);
 /* Compiles, and gives the weights their initial values. */
 void rig_load(struct rig *rig);

@@ -111,14 +111,22 @@ static void require_cells(const float *got, const struct twin *expected, uint32_
                 "seed %u: %g, not %g", seed, got[i], expected->cells[i]);
 }
 
-/* Covers swaps of state, one value assigned twice, views, and reuse of memory in place. */
+/* Covers swaps of state, one value assigned twice, views, and reuse of memory in place. The
+ * programs run fused on cpu, or in parts around ops that the backend declines, and some are tapped
+ * as well. */
 TEST(random_programs_assign_what_a_pure_reading_gives)
 {
     for (uint32_t seed = 0; seed < 600; seed++) {
+        static const char *const declined[] = {"", "add", "mul copy", "matmul exp",
+                                               "copy add mul matmul"};
+        const struct target targets[] = {{CPU_BACKEND, "{}", "1"}, reference_target};
         struct dice dice = {seed};
         struct rig rig;
-        assert_true(
-            rig_open(&rig, seed % 2 ? reference_target : (struct target){CPU_BACKEND, "{}", "1"}));
+        setenv("TEST_DECLINES", declined[seed % 5], 1);
+        assert_true(rig_open(&rig, targets[seed % 2]));
+        rig.device.allow_host_ops = true;
+        if (seed % 3 == 0)
+            rig_check_against(&rig, targets[1 - seed % 2]);
         struct twin twins[MAX_VALUES];
         for (int i = 0; i < STATES; i++) {
             twins[i].value = square_weight(rig.g, (char[]){(char)('a' + i), 0});
@@ -139,6 +147,7 @@ TEST(random_programs_assign_what_a_pure_reading_gives)
             require_cells(rig_read(&rig, i), &twins[assigned[i]], seed);
         rig_close(&rig);
     }
+    unsetenv("TEST_DECLINES");
 }
 
 TEST(a_long_chain_needs_two_buffers)

@@ -56,13 +56,13 @@ TEST(any_number_of_threads_gives_the_same_bits)
 {
     for (const struct op_case *op_case = op_cases; op_case->name; op_case++) {
         struct sizes sizes = {5, 150, 203};
-        struct rig one, five;
+        struct rig one, many;
         run(&one, (struct target){CPU_BACKEND, "{}", "1"}, op_case, sizes);
-        run(&five, (struct target){CPU_BACKEND, "{}", "5"}, op_case, sizes);
-        require(memcmp(one.outputs, five.outputs, (size_t)one.program->output_bytes) == 0,
+        run(&many, (struct target){CPU_BACKEND, "{}", "64"}, op_case, sizes);
+        require(memcmp(one.outputs, many.outputs, (size_t)one.program->output_bytes) == 0,
                 "%s differs", op_case->name);
         rig_close(&one);
-        rig_close(&five);
+        rig_close(&many);
     }
 }
 
@@ -70,7 +70,7 @@ TEST(any_number_of_threads_gives_the_same_bits)
 TEST(a_fork_after_a_threaded_product_does_not_hang)
 {
     struct rig rig;
-    run(&rig, (struct target){CPU_BACKEND, "{}", "2"}, case_named("linear"),
+    run(&rig, (struct target){CPU_BACKEND, "{products: openblas}", "2"}, case_named("linear"),
         (struct sizes){4, 150, 203});
     float before = *rig_output(&rig, "loss");
     pid_t child = fork();

@@ -2,7 +2,7 @@
  * that it sees; the whole score matrix never exists, and the gradient computes it again. */
 #include "vector.h"
 
-enum { BLOCK = 24 };
+enum { BLOCK = ATTENTION_BLOCK };
 
 /* One thread's workspace. Rows are padded for small_product. */
 struct panels {
@@ -26,7 +26,7 @@ int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size)
     return 5 * across * down + (2 * BLOCK + 1) * across + 3 * down * BLOCK;
 }
 
-static struct panels lay_out(const struct attention_group *a, float *workspace)
+static struct panels lay_out(const struct attention_head *a, float *workspace)
 {
     struct panels p = {.size = th_round_up(a->size, PANEL_WIDTH), .keys = key_row_length(a->keys)};
     p.keys_across = workspace;
@@ -43,7 +43,7 @@ static struct panels lay_out(const struct attention_group *a, float *workspace)
     return p;
 }
 
-static int64_t keys_seen_by(const struct attention_group *a, int64_t query)
+static int64_t keys_seen_by(const struct attention_head *a, int64_t query)
 {
     return th_max(0, th_min(a->visible_keys, a->first_end + query));
 }
@@ -55,28 +55,38 @@ static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t f
         EACH_VECTOR(width, store(to + i, load(from + i, n) * factor, n));
 }
 
-/* Columns past `width` hold whatever was there. They only ever reach unused columns of a result. */
+/* Writes whole squares, for which the workspace has room. */
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t width)
 {
-    enum { AT_ONCE = 16 };
-    for (int64_t top = 0; top < rows; top += AT_ONCE) {
-        int64_t some = th_min(AT_ONCE, rows - top);
-        for (int64_t column = 0; column < width; column++)
-            for (int64_t row = top; row < top + some; row++)
-                to[column * to_stride + row] = from[row * from_stride + column];
+    for (int64_t top = 0; top < rows; top += LANES) {
+        EACH_VECTOR(width, {
+            vec square[LANES];
+            _Pragma("GCC unroll 16") for (int row = 0; row < LANES; row++) square[row] =
+                load(from + th_min(top + row, rows - 1) * from_stride + i, n);
+            transpose_square(square);
+            _Pragma("GCC unroll 16") for (int row = 0; row < LANES; row++)
+                store(to + (i + row) * to_stride + top, square[row], LANES);
+        });
     }
 }
 
-static th_random_run random_run(const struct attention_group *a, int64_t head, int64_t query)
+/* A head's rows lie far apart, where the processor's own prefetching does not follow. */
+static void fetch_rows(const float *from, int64_t stride, int64_t rows, int64_t width)
 {
-    head += a->first_head;
-    return a->packed ? th_random_run_at(a->random_key, a->stream, a->random_rows[query], 0, head)
-                     : th_random_run_at(a->random_key, a->stream, *a->random_rows, head, query);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < width; i += 16)
+            __builtin_prefetch(from + row * stride + i, 0, 2);
+}
+
+static th_random_run random_run(const struct attention_head *a, int64_t query)
+{
+    return a->packed ? th_random_run_at(a->random_key, a->stream, a->random_rows[query], 0, a->head)
+                     : th_random_run_at(a->random_key, a->stream, *a->random_rows, a->head, query);
 }
 
 /* c[rows, keys] = x[rows, size] across[size, keys] */
-static void against_keys(const struct attention_group *a, const struct panels *p, float *c,
+static void against_keys(const struct attention_head *a, const struct panels *p, float *c,
                          const float *x, const float *across, int64_t rows, int64_t keys)
 {
     KERNEL(small_product)
@@ -85,7 +95,7 @@ static void against_keys(const struct attention_group *a, const struct panels *p
 }
 
 /* block_result[rows, size] = x[rows, keys] keys_or_values[keys, size] */
-static void over_keys(const struct attention_group *a, const struct panels *p, const float *x,
+static void over_keys(const struct attention_head *a, const struct panels *p, const float *x,
                       int64_t rows, int64_t keys)
 {
     KERNEL(small_product)
@@ -94,59 +104,116 @@ static void over_keys(const struct attention_group *a, const struct panels *p, c
 }
 
 /* c[keys, size] += x[rows, keys]' y[rows, size] */
-static void over_queries(const struct attention_group *a, const struct panels *p, float *c,
+static void over_queries(const struct attention_head *a, const struct panels *p, float *c,
                          const float *x, const float *y, int64_t rows, int64_t keys)
 {
     KERNEL(small_product)
     ((struct small_product){keys, a->size, rows, x, 1, p->keys, y, p->size, c, p->size, true});
 }
 
-/* Hides the keys that the query does not see. Returns how many scores to work on: whole vectors. */
-static int64_t mask_row(const struct attention_group *a, float *scores, int64_t query, int64_t keys)
+/* The keys that a query sees, and how many scores to work on: whole vectors, or 0 if it sees none.
+ */
+struct sight {
+    int32_t first, end;
+    int64_t count;
+};
+
+/* Clears the scores past the count, which the block's products still read. */
+INLINE struct sight sight_of(const struct attention_head *a, int64_t query, float *scores,
+                             int64_t keys)
 {
-    int64_t first = a->first_end + query - a->window, seen = keys_seen_by(a, query);
-    int64_t whole = first < seen ? th_round_up(seen, LANES) : 0;
-    for (int64_t key = 0; key < th_min(first, whole); key++)
-        scores[key] = -INFINITY;
-    for (int64_t key = seen; key < whole; key++)
-        scores[key] = -INFINITY;
-    for (int64_t key = whole; key < keys; key += LANES)
+    int64_t end = keys_seen_by(a, query),
+            first = th_min(end, th_max(0, a->first_end + query - a->window));
+    int64_t count = first < end ? th_round_up(end, LANES) : 0;
+    for (int64_t key = count; key < keys; key += LANES)
         store(scores + key, splat(0), LANES);
-    return whole;
+    return (struct sight){(int32_t)first, (int32_t)end, count};
 }
 
-static void forward_block(const struct attention_group *a, const struct panels *p, int64_t head,
-                          int64_t first, int64_t rows)
+#define LANE_NUMBER(lane, unused) (lane)
+
+/* x where the query sees the key, else `hidden`. */
+INLINE vec if_seen(struct sight sight, int64_t key, vec x, float hidden)
 {
-    int64_t keys = keys_seen_by(a, first + rows - 1), at = first * a->query_stride + head * a->size;
-    float inverse_sums[BLOCK];
-    copy_rows(p->queries, p->size, a->query + at, a->query_stride, rows, a->size, a->scale);
-    against_keys(a, p, p->scores, p->queries, p->keys_across, rows, keys);
+    if (key >= sight.first && key + LANES <= sight.end)
+        return x;
+    ivec keys = (int32_t)key + (ivec){EACH_LANE(LANE_NUMBER, 0)};
+    return choose((keys >= sight.first) & (keys < sight.end), x, splat(hidden));
+}
+
+/* Turns the block's scores into probabilities, but for a factor that it gives for each row. Each
+ * stage goes through all the rows, so that one row's latency hides behind the next. */
+static void softmax(const struct attention_head *a, const struct panels *p, int64_t first,
+                    int64_t rows, int64_t keys, float *factors)
+{
+    struct sight sights[BLOCK];
+    float tops[BLOCK];
     for (int64_t row = 0; row < rows; row++) {
         float *scores = p->scores + row * p->keys;
-        int64_t count = mask_row(a, scores, first + row, keys);
-        float top = KERNEL(largest)(scores, count);
-        float sum = KERNEL(exp_and_sum)(scores, count, top);
-        a->log_sum[head * a->log_sum_stride + first + row] = count ? top + logf(sum) : 0;
-        inverse_sums[row] = count ? 1 / sum : 0;
-        if (a->dropout > 0)
-            KERNEL(dropout)(random_run(a, head, first + row), a->dropout, scores, scores, count);
+        struct sight sight = sights[row] = sight_of(a, first + row, scores, keys);
+        vec top = splat(-INFINITY);
+        for (int64_t key = 0; key < sight.count; key += LANES) {
+            vec score = if_seen(sight, key, load(scores + key, LANES), -INFINITY);
+            store(scores + key, score, LANES);
+            top = larger(score, top);
+        }
+        tops[row] = largest_lane(top);
     }
+    for (int64_t row = 0; row < rows; row++)
+        factors[row] = KERNEL(exp_and_sum)(p->scores + row * p->keys, sights[row].count, tops[row]);
+    for (int64_t row = 0; row < rows; row++) {
+        float *scores = p->scores + row * p->keys;
+        int64_t count = sights[row].count;
+        a->log_sum[first + row] = count ? tops[row] + logf(factors[row]) : 0;
+        factors[row] = count ? 1 / factors[row] : 0;
+        if (a->dropout > 0)
+            KERNEL(dropout)(random_run(a, first + row), a->dropout, scores, scores, count);
+    }
+}
+
+static void forward_block(const struct attention_head *a, const struct panels *p, int64_t first,
+                          int64_t rows)
+{
+    int64_t keys = keys_seen_by(a, first + rows - 1), at = first * a->query_stride;
+    float factors[BLOCK];
+    copy_rows(p->queries, p->size, a->query + at, a->query_stride, rows, a->size, a->scale);
+    fetch_rows(a->result + at, a->query_stride, rows, a->size);
+    against_keys(a, p, p->scores, p->queries, p->keys_across, rows, keys);
+    fetch_rows(a->query + at + rows * a->query_stride, a->query_stride,
+               th_min(BLOCK, a->end_query - first - rows), a->size);
+    softmax(a, p, first, rows, keys, factors);
     over_keys(a, p, p->scores, rows, keys);
     for (int64_t row = 0; row < rows; row++)
         copy_rows(a->result + at + row * a->query_stride, 0, p->block_result + row * p->size, 0, 1,
-                  a->size, inverse_sums[row]);
+                  a->size, factors[row]);
 }
 
-void KERNEL(attention)(const struct attention_group *a, float *workspace)
+/* When decoding, copying the keys and values would cost more than using them. */
+static void forward_one(const struct attention_head *a, const struct panels *p)
+{
+    int64_t keys = keys_seen_by(a, 0);
+    float factor;
+    copy_rows(p->queries, 0, a->query, 0, 1, a->size, a->scale);
+    KERNEL(dot_rows)(p->scores, p->queries, a->key, keys, a->key_stride, a->size, NULL, NULL);
+    softmax(a, p, 0, 1, keys, &factor);
+    KERNEL(small_product)
+    ((struct small_product){1, a->size, keys, p->scores, 0, 1, a->value, a->key_stride,
+                            p->block_result, 0, false});
+    copy_rows(a->result, 0, p->block_result, 0, 1, a->size, factor);
+}
+
+void KERNEL(attention)(const struct attention_head *a, float *workspace)
 {
     struct panels p = lay_out(a, workspace);
-    int64_t keys = keys_seen_by(a, a->queries - 1);
+    if (a->queries == 1 && a->size == p.size) {
+        forward_one(a, &p);
+        return;
+    }
+    int64_t keys = keys_seen_by(a, a->end_query - 1);
     transpose(p.keys_across, p.keys, a->key, a->key_stride, keys, a->size);
     copy_rows(p.keys_or_values, p.size, a->value, a->key_stride, keys, a->size, 1);
-    for (int64_t head = 0; head < a->heads; head++)
-        for (int64_t first = 0; first < a->queries; first += BLOCK)
-            forward_block(a, &p, head, first, th_min(BLOCK, a->queries - first));
+    for (int64_t first = a->first_query; first < a->end_query; first += BLOCK)
+        forward_block(a, &p, first, th_min(BLOCK, a->end_query - first));
 }
 
 static float dot(const float *x, const float *y, int64_t count)
@@ -158,56 +225,59 @@ static float dot(const float *x, const float *y, int64_t count)
 
 /* Turns a row of scores into probabilities after dropout, and the gradient of those into that of
  * the scores. */
-static void backward_row(const struct attention_group *a, const struct panels *p, int64_t head,
-                         int64_t query, int64_t row, int64_t keys)
+static void backward_row(const struct attention_head *a, const struct panels *p, int64_t query,
+                         int64_t row, int64_t keys)
 {
     float *scores = p->scores + row * p->keys, *dscores = p->dscores + row * p->keys;
-    int64_t count = mask_row(a, scores, query, keys), seen = th_min(count, keys_seen_by(a, query));
-    int64_t at = query * a->query_stride + head * a->size;
-    memset(dscores + seen, 0, (size_t)(th_round_up(keys, LANES) - seen) * sizeof *dscores);
-    float along = dot(a->dresult + at, a->saved_result + at, a->size);
-    float log_sum = a->saved_log_sum[head * a->log_sum_stride + query];
+    struct sight sight = sight_of(a, query, scores, keys);
+    sight_of(a, query, dscores, keys);
+    float along =
+        dot(p->dresults + row * p->size, a->saved_result + query * a->query_stride, a->size);
+    float log_sum = a->saved_log_sum[query];
     bool drops = a->dropout > 0;
-    for (int64_t key = 0; drops && key < count; key += LANES)
-        store(p->mask + key, splat(1), LANES);
     if (drops)
-        KERNEL(dropout)(random_run(a, head, query), a->dropout, p->mask, p->mask, count);
-    for (int64_t key = 0; key < count; key += LANES) {
-        vec probability = exp_below_88(load(scores + key, LANES) - log_sum);
+        KERNEL(dropout)(random_run(a, query), a->dropout, p->mask, NULL, sight.count);
+    for (int64_t key = 0; key < sight.count; key += LANES) {
+        vec probability = if_seen(sight, key, exp_below_88(load(scores + key, LANES) - log_sum), 0);
         vec kept = drops ? load(p->mask + key, LANES) : splat(1);
-        store(dscores + key, probability * (load(dscores + key, LANES) * kept - along), LANES);
+        vec slope = if_seen(sight, key, load(dscores + key, LANES) * kept - along, 0);
+        store(dscores + key, probability * slope, LANES);
         store(scores + key, probability * kept, LANES);
     }
 }
 
-static void backward_block(const struct attention_group *a, const struct panels *p, int64_t head,
-                           int64_t first, int64_t rows)
+static void backward_block(const struct attention_head *a, const struct panels *p, int64_t first,
+                           int64_t rows)
 {
-    int64_t keys = keys_seen_by(a, first + rows - 1), at = first * a->query_stride + head * a->size;
-    copy_rows(p->queries, p->size, a->query + at, a->query_stride, rows, a->size, a->scale);
-    copy_rows(p->dresults, p->size, a->dresult + at, a->query_stride, rows, a->size, 1);
+    int64_t keys = keys_seen_by(a, first + rows - 1), stride = a->query_stride, at = first * stride;
+    int64_t next = at + rows * stride, coming = th_min(BLOCK, a->queries - first - rows);
+    copy_rows(p->queries, p->size, a->query + at, stride, rows, a->size, a->scale);
+    copy_rows(p->dresults, p->size, a->dresult + at, stride, rows, a->size, 1);
+    fetch_rows(a->saved_result + at, stride, rows, a->size);
     against_keys(a, p, p->scores, p->queries, p->keys_across, rows, keys);
+    fetch_rows(a->dquery + at, stride, rows, a->size);
     against_keys(a, p, p->dscores, p->dresults, p->values_across, rows, keys);
     for (int64_t row = 0; row < rows; row++)
-        backward_row(a, p, head, first + row, row, keys);
+        backward_row(a, p, first + row, row, keys);
+    fetch_rows(a->query + next, stride, coming, a->size);
     over_queries(a, p, p->dvalues, p->scores, p->dresults, rows, keys);
+    fetch_rows(a->dresult + next, stride, coming, a->size);
     over_queries(a, p, p->dkeys, p->dscores, p->queries, rows, keys);
     over_keys(a, p, p->dscores, rows, keys);
-    copy_rows(a->dquery + at, a->query_stride, p->block_result, p->size, rows, a->size, a->scale);
+    copy_rows(a->dquery + at, stride, p->block_result, p->size, rows, a->size, a->scale);
 }
 
-void KERNEL(attention_gradient)(const struct attention_group *a, float *workspace)
+void KERNEL(attention_gradient)(const struct attention_head *a, float *workspace)
 {
     struct panels p = lay_out(a, workspace);
     int64_t keys = keys_seen_by(a, a->queries - 1);
     transpose(p.keys_across, p.keys, a->key, a->key_stride, keys, a->size);
-    transpose(p.values_across, p.keys, a->value, a->key_stride, keys, a->size);
     copy_rows(p.keys_or_values, p.size, a->key, a->key_stride, keys, a->size, 1);
+    transpose(p.values_across, p.keys, a->value, a->key_stride, keys, a->size);
     memset(p.dkeys, 0, (size_t)(a->keys * p.size) * sizeof(float));
     memset(p.dvalues, 0, (size_t)(a->keys * p.size) * sizeof(float));
-    for (int64_t head = 0; head < a->heads; head++)
-        for (int64_t first = 0; first < a->queries; first += BLOCK)
-            backward_block(a, &p, head, first, th_min(BLOCK, a->queries - first));
-    copy_rows(a->dkey, a->key_stride, p.dkeys, p.size, a->keys, a->size, 1);
-    copy_rows(a->dvalue, a->key_stride, p.dvalues, p.size, a->keys, a->size, 1);
+    for (int64_t first = 0; first < a->queries; first += BLOCK)
+        backward_block(a, &p, first, th_min(BLOCK, a->queries - first));
+    copy_rows(a->dkey, a->query_stride, p.dkeys, p.size, a->keys, a->size, 1);
+    copy_rows(a->dvalue, a->query_stride, p.dvalues, p.size, a->keys, a->size, 1);
 }

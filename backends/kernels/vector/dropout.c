@@ -56,7 +56,6 @@ static void draw(const th_random_run *run, int64_t first, uint64_t *restrict pai
 
 void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count)
 {
-    typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
     int32_t threshold = (int32_t)ceilf(rate * 0x1p24F);
     float gain = 1 / (1 - rate);
     for (int64_t done = 0; done < count; done += PIECE) {
@@ -67,7 +66,8 @@ void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, in
             uvec drawn;
             memcpy(&drawn, pairs + i / 2, sizeof drawn);
             ivec dropped = (ivec)(drawn >> 8) < threshold;
-            store(y + done + i, choose(dropped, splat(0), load(x + done + i, n) * gain), n);
+            store(y + done + i,
+                  choose(dropped, splat(0), (x ? load(x + done + i, n) : splat(1)) * gain), n);
         });
     }
 }

@@ -16,10 +16,15 @@
 /* KERNEL(sum) is avx2_sum in the AVX2 build. */
 #define KERNEL(name) EXPAND_AND_PASTE(ISA, name)
 
+#define QUOTE(word) #word
+#define EXPAND_AND_QUOTE(word) QUOTE(word)
+#define ISA_NAME EXPAND_AND_QUOTE(ISA)
+
 #define INLINE static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef int32_t ivec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
 
 /* Runs the statement on each whole vector of `count` elements, then on the rest. In it, `i` is the
  * first element and `n` how many there are: a constant for the whole vectors. */
@@ -48,11 +53,15 @@ INLINE vec load_or(const float *from, int64_t count, float fill)
         memcpy(&result, from, sizeof result);
         return result;
     }
+#if LANES == 16 && defined(__AVX512F__)
+    return _mm512_mask_loadu_ps(splat(fill), (__mmask16)((1U << count) - 1), from);
+#else
     float lanes[LANES];
     for (int lane = 0; lane < LANES; lane++)
         lanes[lane] = lane < count ? from[lane] : fill;
     memcpy(&result, lanes, sizeof result);
     return result;
+#endif
 }
 
 INLINE vec load(const float *from, int64_t count)
@@ -66,9 +75,13 @@ INLINE void store(float *to, vec value, int64_t count)
         memcpy(to, &value, sizeof value);
         return;
     }
+#if LANES == 16 && defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+#else
     float lanes[LANES];
     memcpy(lanes, &value, sizeof lanes);
     memcpy(to, lanes, (size_t)count * sizeof *to);
+#endif
 }
 
 INLINE vec choose(ivec mask, vec yes, vec no)
@@ -111,12 +124,57 @@ INLINE float sum_of_lanes(vec x)
     return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
+/* f(0, x), f(1, x)... for each lane. */
+#define FOUR_LANES(f, x, from) f((from), x), f((from) + 1, x), f((from) + 2, x), f((from) + 3, x)
+#if LANES == 4
+#define EACH_LANE(f, x) FOUR_LANES(f, x, 0)
+#elif LANES == 8
+#define EACH_LANE(f, x) FOUR_LANES(f, x, 0), FOUR_LANES(f, x, 4)
+#else
+#define EACH_LANE(f, x)                                                                            \
+    FOUR_LANES(f, x, 0), FOUR_LANES(f, x, 4), FOUR_LANES(f, x, 8), FOUR_LANES(f, x, 12)
+#endif
+
+/* Picks lanes by constant numbers, where b's follow a's. */
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#endif
+
+#define PARTNER_LANE(lane, distance) (((lane) ^ (distance)) % LANES)
+
 INLINE float largest_lane(vec x)
 {
-    float result = x[0];
-    for (int lane = 1; lane < LANES; lane++)
-        result = x[lane] > result ? x[lane] : result;
-    return result;
+    x = larger(x, SHUFFLE(x, x, EACH_LANE(PARTNER_LANE, 1)));
+    x = larger(x, SHUFFLE(x, x, EACH_LANE(PARTNER_LANE, 2)));
+    x = larger(x, SHUFFLE(x, x, EACH_LANE(PARTNER_LANE, 4)));
+    return larger(x, SHUFFLE(x, x, EACH_LANE(PARTNER_LANE, 8)))[0];
+}
+
+/* Swaps the two off-diagonal quarters of each square of twice `side`. */
+#define UPPER_LANE(lane, side) ((lane) & (side) ? LANES + (lane) - (side) : (lane))
+#define LOWER_LANE(lane, side) ((lane) & (side) ? LANES + (lane) : (lane) + (side))
+#define SWAP_QUARTERS(x, side)                                                                     \
+    _Pragma("GCC unroll 16") for (int row = 0; row < LANES; row++)                                 \
+    {                                                                                              \
+        if (!(row & (side))) {                                                                     \
+            vec upper = (x)[row], lower = (x)[row + (side)];                                       \
+            (x)[row] = SHUFFLE(upper, lower, EACH_LANE(UPPER_LANE, side));                         \
+            (x)[row + (side)] = SHUFFLE(upper, lower, EACH_LANE(LOWER_LANE, side));                \
+        }                                                                                          \
+    }
+
+INLINE void transpose_square(vec x[LANES])
+{
+    SWAP_QUARTERS(x, 1)
+    SWAP_QUARTERS(x, 2)
+#if LANES > 4
+    SWAP_QUARTERS(x, 4)
+#endif
+#if LANES > 8
+    SWAP_QUARTERS(x, 8)
+#endif
 }
 
 /* e^x = 2^n e^r, with a Taylor series for |r| <= ln(2) / 2. Within 2 ulp up to x = 88; 0 below -87;
@@ -130,7 +188,6 @@ INLINE vec exp_below_88(vec x)
     vec series = 1.0F / 720 + r * (1.0F / 5040);
     series = 1.0F / 24 + r * (1.0F / 120 + r * series);
     series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * series)));
-    typedef uint32_t uvec __attribute__((vector_size(LANES * 4)));
     vec power = (vec)(((uvec)shifted + 127) << 23);
     return (vec)(~tiny & (ivec)(series * power));
 }

@@ -1,44 +1,48 @@
-/* A register-blocked product for attention's blocks, where a BLAS call would spend its time
- * packing. */
+/* A register-blocked product for attention's blocks, which stay in cache and need no packing. */
 #include "vector.h"
 
-/* With two vectors a row, the sums and operands just fill 16 registers. */
-enum { ROWS = 6 };
+/* The sums and operands just fill the registers: 16 of them, or 32 with AVX-512. */
+enum { ROWS = 6, MOST_VECTORS = LANES == 16 ? 4 : 2 };
 
-INLINE void block(const struct small_product *p, int64_t top, int64_t left, int rows)
+INLINE void block(const struct small_product *p, int64_t top, int64_t left, int rows, int vectors)
 {
-    vec sums[ROWS][2] = {0};
+    vec sums[ROWS][MOST_VECTORS] = {0};
     const float *a = p->a + top * p->a_row, *b = p->b + left;
     int64_t a_row = p->a_row, a_column = p->a_column, b_row = p->b_row;
-    for (int64_t k = p->k; k > 0; k--, a += a_column, b += b_row) {
-        vec first = load(b, LANES), second = load(b + LANES, LANES);
-#pragma GCC unroll 6
-        for (int row = 0; row < rows; row++) {
-            sums[row][0] += a[row * a_row] * first;
-            sums[row][1] += a[row * a_row] * second;
-        }
-    }
+    for (int64_t k = p->k; k > 0; k--, a += a_column, b += b_row)
+#pragma GCC unroll 24
+        for (int i = 0; i < rows * vectors; i++)
+            sums[i / vectors][i % vectors] +=
+                a[i / vectors * a_row] * load(b + i % vectors * LANES, LANES);
     float *c = p->c + top * p->c_row + left;
     int64_t c_row = p->c_row;
     bool accumulate = p->accumulate;
-#pragma GCC unroll 6
-    for (int row = 0; row < rows; row++, c += c_row) {
-        store(c, accumulate ? sums[row][0] + load(c, LANES) : sums[row][0], LANES);
-        store(c + LANES, accumulate ? sums[row][1] + load(c + LANES, LANES) : sums[row][1], LANES);
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * vectors; i++) {
+        float *to = c + i / vectors * c_row + i % vectors * LANES;
+        vec sum = sums[i / vectors][i % vectors];
+        store(to, accumulate ? sum + load(to, LANES) : sum, LANES);
     }
+}
+
+INLINE void panel(const struct small_product *p, int64_t left, int vectors)
+{
+    int64_t top = 0;
+    for (; top + ROWS <= p->m; top += ROWS)
+        block(p, top, left, ROWS, vectors);
+    if (top + 4 <= p->m) {
+        block(p, top, left, 4, vectors);
+        top += 4;
+    }
+    for (; top < p->m; top++)
+        block(p, top, left, 1, vectors);
 }
 
 void KERNEL(small_product)(struct small_product p)
 {
-    for (int64_t left = 0; left < p.n; left += PANEL_WIDTH) {
-        int64_t top = 0;
-        for (; top + ROWS <= p.m; top += ROWS)
-            block(&p, top, left, ROWS);
-        if (top + 4 <= p.m) {
-            block(&p, top, left, 4);
-            top += 4;
-        }
-        for (; top < p.m; top++)
-            block(&p, top, left, 1);
-    }
+    int64_t left = 0;
+    for (; MOST_VECTORS > 2 && p.n - left > PANEL_WIDTH; left += 2 * PANEL_WIDTH)
+        panel(&p, left, MOST_VECTORS);
+    for (; left < p.n; left += PANEL_WIDTH)
+        panel(&p, left, 2);
 }

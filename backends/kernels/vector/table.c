@@ -1,11 +1,8 @@
 /* One instruction set's table. */
 #include "vector.h"
 
-#define QUOTE(word) #word
-#define EXPAND_AND_QUOTE(word) QUOTE(word)
-
 const struct kernels KERNEL(kernels) = {
-    .name = EXPAND_AND_QUOTE(ISA),
+    .name = ISA_NAME,
     .map = KERNEL(map),
     .sum = KERNEL(sum),
     .sum_squares = KERNEL(sum_squares),
@@ -22,4 +19,7 @@ const struct kernels KERNEL(kernels) = {
     .attention_gradient = KERNEL(attention_gradient),
     .cross_entropy = KERNEL(cross_entropy),
     .adam = KERNEL(adam),
+    .dot_rows = KERNEL(dot_rows),
+    .multiplier = &KERNEL(multiplier),
+    .rounding = &KERNEL(rounding),
 };

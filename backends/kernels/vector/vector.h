@@ -18,11 +18,15 @@ void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, in
 void KERNEL(rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
                   int64_t heads, int64_t pairs);
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
-void KERNEL(attention)(const struct attention_group *a, float *workspace);
-void KERNEL(attention_gradient)(const struct attention_group *a, float *workspace);
+void KERNEL(attention)(const struct attention_head *a, float *workspace);
+void KERNEL(attention_gradient)(const struct attention_head *a, float *workspace);
 struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                       bool gradient);
 void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);
+
+void KERNEL(dot_rows)(float *y, const float *x, const float *rows, int64_t count, int64_t stride,
+                      int64_t width, const float *bias, const float *addend);
+extern const struct multiplier KERNEL(multiplier), KERNEL(rounding);
 
 /* x = e^(x - shift), and the sum of that. */
 float KERNEL(exp_and_sum)(float *x, int64_t count, float shift);

@@ -45,6 +45,8 @@ typedef struct th_traits {
     /* The significant bits that a matrix product keeps of each operand: 24 for fp32, the default,
      * 11 for TF32 and 8 for bf16. Sums are fp32 in any case. Tolerances follow from this. */
     int32_t product_bits;
+    /* The same in a job with mixed_precision, or 0, the default, if that changes nothing. */
+    int32_t mixed_product_bits;
     /* Under --profile it gives the host a span for each node. By default the core times the nodes
      * itself, by running each as a program of its own. */
     bool traces;

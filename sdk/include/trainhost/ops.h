@@ -28,7 +28,7 @@ typedef enum th_op {
     TH_OP_SELECT, /* condition, a, b -> a where the condition is not 0, else b */
     TH_OP_RANDOM, /* int key[2], int rows[n] -> [n,...] in [0, 1), rank 2 to 4; see random.h */
 
-    /* ---- Composites: optional. Each is defined by its lowering in sdk/passes/lowerings.c. */
+    /* ---- Composites: optional. Each is defined by its lowering to primitives. */
 
     /* x[n,in], weight[out,in], [bias[out]] -> x weight' + bias */
     TH_OP_LINEAR = 32,

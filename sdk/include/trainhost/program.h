@@ -78,6 +78,9 @@ typedef struct th_job {
     const th_state *const *states;
     const th_program *const *programs;
     int copies; /* from the backend's replica plan; 1 without one */
+    /* Matrix products, those inside composites too, may keep as few as 8 bits of each operand, as
+     * bf16 does. Sums, results and state stay fp32. A backend is free to ignore it. */
+    bool mixed_precision;
 } th_job;
 
 /* Null, or -1, if there is none. */

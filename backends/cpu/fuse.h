@@ -1,0 +1,22 @@
+/* Folding a node into the product before it, so that its work is done while the product's result is
+ * still in cache. This looks at ops and buffers alone, and knows no model. */
+#ifndef BACKENDS_CPU_FUSE_H
+#define BACKENDS_CPU_FUSE_H
+
+#include <trainhost/program.h>
+
+/* A fused node is a linear or a 2-D matmul with more operands, and an activation as its flags. */
+enum {
+    FUSED_ADDEND = 3,
+    FUSED_ADDS,          /* a scalar; where it is 0, there is no addend */
+    FUSED_SLOPE_AT,      /* for an activation's gradient */
+    FUSED_ACTIVATED = 1, /* the output of an activation */
+};
+
+/* The program with fewer nodes, in the arena; or null if memory has run out. */
+const th_program *fuse_program(th_arena *arena, const th_program *program);
+
+/* For a profile: "linear+add", or null for a node that is not fused. */
+const char *fused_name(const th_node *node);
+
+#endif

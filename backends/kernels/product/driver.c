@@ -1,0 +1,116 @@
+/* A product, as Goto and van de Geijn order it. A block of b is packed to stay in the second-level
+ * cache, and strips of a are packed and run against it in turn. */
+#include "blocks.h"
+
+struct pass {
+    const struct product *p;
+    float *strip, *block;
+    struct lines a; /* all the rows, at this block's depth */
+    int64_t words;
+    const float *bias, *addend;
+};
+
+INLINE void add_row(float *c, const float *sums, const float *bias, const float *addend,
+                    int64_t width)
+{
+    EACH_VECTOR(width, {
+        vec sum = bias ? load(sums + i, LANES) + load(bias + i, n) : load(sums + i, LANES);
+        store(c + i, addend ? sum + load(addend + i, n) : sum, n);
+    });
+}
+
+static void add_sums(const struct pass *pass, const float *sums, int64_t top, int64_t left)
+{
+    int64_t rows = th_min(ROWS, pass->p->m - top), width = th_min(COLUMNS, pass->p->n - left);
+    int64_t stride = pass->p->c_stride, at = top * stride + left;
+    const float *bias = pass->bias ? pass->bias + left : NULL, *addend = pass->addend;
+    float *c = pass->p->c;
+    for (; rows > 0; rows--, at += stride, sums += COLUMNS) {
+        if (width == COLUMNS)
+            add_row(c + at, sums, bias, addend ? addend + at : NULL, COLUMNS);
+        else
+            add_row(c + at, sums, bias, addend ? addend + at : NULL, width);
+    }
+}
+
+/* The strip from row `top` on is fetched in STRIP runs, one for each call of the kernel. */
+static struct ahead run_of_strip(const struct pass *pass, int64_t top, int64_t run)
+{
+    enum { BYTES = sizeof(float), ACROSS = (STRIP + LINE - 1) / LINE };
+    const struct lines *a = &pass->a;
+    int64_t length = pass->words / LINE * PER_WORD;
+    int64_t row = top + (a->k_stride == 1 ? run : run % ACROSS * LINE);
+    int64_t k = a->k_stride == 1 ? 0 : run / ACROSS * length;
+    if (row >= th_min(a->count, top + STRIP) || k >= a->depth)
+        return (struct ahead){(uintptr_t)pass->strip, 0};
+    return (struct ahead){(uintptr_t)(a->data + row * a->stride + k * a->k_stride),
+                          BYTES * (a->k_stride == 1 ? LINE : a->k_stride)};
+}
+
+static void run_strip(const struct pass *pass, int64_t top)
+{
+    const struct product *p = pass->p;
+    _Alignas(64) float sums[ROWS * COLUMNS];
+    struct lines strip = pass->a;
+    strip.data += top * strip.stride;
+    strip.count -= top;
+    KERNEL(pack_strip)(pass->strip, strip, pass->words);
+    const float *result = pass->addend ? pass->addend : p->c;
+    int64_t calls = 0;
+    for (int64_t row = 0; row < th_min(STRIP, strip.count); row += ROWS) {
+        for (int64_t left = 0; left < p->n; left += COLUMNS) {
+            struct ahead rows = {(uintptr_t)(result + (top + row) * p->c_stride + left),
+                                 p->c_stride * (int64_t)sizeof(float)};
+            KERNEL(multiply)
+            (sums, pass->strip + row * STRIP_ROW, pass->block + left * pass->words, pass->words,
+             rows, run_of_strip(pass, top + STRIP, calls++));
+            add_sums(pass, sums, top + row, left);
+        }
+    }
+}
+
+static void run_product(const struct product *p, float *packed, bool rounds)
+{
+    /* Blocks of even depth, as a thin last one would cost a whole pass over c. */
+    int64_t blocks = th_divide_up(p->k, DEPTH * PER_WORD);
+    int64_t each = th_round_up(th_divide_up(p->k, blocks), LINE * PER_WORD);
+    KERNEL(begin_multiplying)();
+    for (int64_t k = 0; k < p->k; k += each) {
+        int64_t depth = th_min(each, p->k - k);
+        struct pass pass = {p,
+                            packed,
+                            packed + STRIP * STRIP_ROW,
+                            {p->a.data + k * p->a.column_stride, p->m, depth, p->a.row_stride,
+                             depth > 1 ? p->a.column_stride : 1, rounds},
+                            th_round_up(th_divide_up(depth, PER_WORD), LINE),
+                            k ? NULL : p->bias,
+                            k ? p->c : p->addend};
+        struct lines b = {p->b.data + k * p->b.row_stride, p->n,  depth, p->b.column_stride,
+                          depth > 1 ? p->b.row_stride : 1, rounds};
+        KERNEL(pack_block)(pass.block, b, pass.words);
+        for (int64_t top = 0; top < p->m; top += STRIP) {
+            run_strip(&pass, top);
+            if (k + depth == p->k)
+                activate_rows(p, top, th_min(STRIP, p->m - top));
+        }
+    }
+    KERNEL(end_multiplying)();
+}
+
+static void run(const struct product *p, float *packed)
+{
+    run_product(p, packed, false);
+}
+
+#define SIZES ROWS, COLUMNS, DEPTH, (int64_t)STRIP *STRIP_ROW
+
+const struct multiplier KERNEL(multiplier) = {ISA_NAME, PER_WORD == 2 ? 8 : 24, SIZES, run};
+
+#if PER_WORD == 1
+static void run_rounding(const struct product *p, float *packed)
+{
+    run_product(p, packed, true);
+}
+
+const struct multiplier KERNEL(rounding) = {"an emulation", 8, SIZES, run_rounding};
+#endif

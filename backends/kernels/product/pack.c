@@ -1,0 +1,119 @@
+/* Packing operands into words, a square of LANES by LANES at a time. Whatever lies past an
+ * operand's edge packs as zeros. */
+#include "blocks.h"
+
+INLINE vec rounded(vec x)
+{
+    uvec bits = (uvec)x, nearest = bits + 0x7FFF + (bits >> 16 & 1);
+    return (vec)((uvec)choose(x >= -INFINITY, (vec)nearest, splat(NAN)) & 0xFFFF0000);
+}
+
+/* With `whole`, the count is known to be at least LANES. */
+INLINE vec load_some(const float *from, int64_t at, int64_t count, bool whole)
+{
+    return whole || count >= LANES ? load(from + at, LANES)
+           : count > 0             ? load(from + at, count)
+                                   : splat(0);
+}
+
+/* LANES words of one line, which lies along k. */
+INLINE vec words_along(const struct lines *x, int64_t line, int64_t word, bool whole)
+{
+    int64_t k = word * PER_WORD, at = line * x->stride + k;
+    int64_t count = whole || line < x->count ? x->depth - k : 0;
+    vec first = load_some(x->data, at, count, whole);
+#if PER_WORD == 2
+    return (vec)_mm512_cvtne2ps_pbh(load_some(x->data, at + LANES, count - LANES, whole), first);
+#else
+    return x->rounds ? rounded(first) : first;
+#endif
+}
+
+/* One word each of LANES lines, which lie side by side. */
+INLINE vec words_across(const struct lines *x, int64_t line, int64_t word, bool whole)
+{
+    int64_t k = word * PER_WORD, at = k * x->k_stride + line, count = x->count - line;
+    vec first = load_some(x->data, at, k < x->depth ? count : 0, whole);
+#if PER_WORD == 2
+    vec second = load_some(x->data, at + x->k_stride, k + 1 < x->depth ? count : 0, whole);
+#define PAIR_OF(lane, unused) ((lane) | ((lane) + LANES) << 16)
+    return (vec)_mm512_permutexvar_epi16((__m512i)(ivec){EACH_LANE(PAIR_OF, 0)},
+                                         (__m512i)_mm512_cvtne2ps_pbh(second, first));
+#else
+    return x->rounds ? rounded(first) : first;
+#endif
+}
+
+/* `by_line` gives a vector for each line, and otherwise there is one for each word. */
+INLINE void pack_square(float *to, int64_t to_stride, const struct lines *x, int64_t line,
+                        int64_t word, bool along, bool by_line, bool whole)
+{
+    vec square[LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        square[i] =
+            along ? words_along(x, line + i, word, whole) : words_across(x, line, word + i, whole);
+    if (along != by_line)
+        transpose_square(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        store(to + i * to_stride, square[i], LANES);
+}
+
+static __attribute__((noinline)) void pack_edge(float *to, int64_t to_stride, const struct lines *x,
+                                                int64_t line, int64_t word, bool by_line)
+{
+    vec square[LANES];
+    bool along = x->k_stride == 1;
+    for (int i = 0; i < LANES; i++)
+        square[i] =
+            along ? words_along(x, line + i, word, false) : words_across(x, line, word + i, false);
+    if (along != by_line)
+        transpose_square(square);
+    for (int i = 0; i < LANES; i++)
+        store(to + i * to_stride, square[i], LANES);
+}
+
+INLINE void pack_any(float *to, int64_t to_stride, const struct lines *x, int64_t line,
+                     int64_t word, bool along, bool by_line)
+{
+    if (x->rounds || line + LANES > x->count || (word + LANES) * PER_WORD > x->depth) {
+        pack_edge(to, to_stride, x, line, word, by_line);
+        return;
+    }
+    struct lines exact = {x->data, x->count, x->depth, x->stride, x->k_stride, false};
+    pack_square(to, to_stride, &exact, line, word, along, by_line, true);
+}
+
+/* Both go through the source in the order that it lies, which is what prefetchers follow. */
+
+void KERNEL(pack_strip)(float *to, struct lines a, int64_t words)
+{
+    int64_t lines = th_min(STRIP, th_round_up(a.count, ROWS));
+    if (a.k_stride == 1)
+        for (int64_t line = 0; line < lines; line += LANES)
+            for (int64_t word = 0; word < words; word += LANES)
+                pack_any(to + line * STRIP_ROW + word, STRIP_ROW, &a, line, word, true, true);
+    else
+        for (int64_t word = 0; word < words; word += LANES)
+            for (int64_t line = 0; line < lines; line += LANES)
+                pack_any(to + line * STRIP_ROW + word, STRIP_ROW, &a, line, word, false, true);
+}
+
+INLINE float *in_block(float *to, int64_t words, int64_t line, int64_t word)
+{
+    return to + (line / COLUMNS * words + word) * COLUMNS + line % COLUMNS;
+}
+
+void KERNEL(pack_block)(float *to, struct lines b, int64_t words)
+{
+    int64_t lines = th_round_up(b.count, COLUMNS);
+    if (b.k_stride == 1)
+        for (int64_t line = 0; line < lines; line += LANES)
+            for (int64_t word = 0; word < words; word += LANES)
+                pack_any(in_block(to, words, line, word), COLUMNS, &b, line, word, true, false);
+    else
+        for (int64_t word = 0; word < words; word += LANES)
+            for (int64_t line = 0; line < lines; line += LANES)
+                pack_any(in_block(to, words, line, word), COLUMNS, &b, line, word, false, false);
+}

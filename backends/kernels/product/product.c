@@ -1,0 +1,164 @@
+/* Cutting a product into tiles. No sum is ever shared between two. */
+#include "product.h"
+
+#include "../parallel.h"
+
+#include <stdatomic.h>
+#include <unistd.h>
+
+/* Packing an element costs about as much as this many multiplications by it. */
+enum { A_COST = 16, B_COST = 32 };
+
+static int64_t second_level_cache(void)
+{
+    static _Atomic int64_t bytes;
+    if (!bytes) {
+        int64_t found = sysconf(_SC_LEVEL2_CACHE_SIZE);
+        bytes = found > 0 ? th_min(th_max(found, 256 << 10), 2 << 20) : 512 << 10;
+    }
+    return bytes;
+}
+
+/* A block takes a little over half the cache, which it shares with a strip and the result. */
+static int64_t block_words(const struct multiplier *m)
+{
+    return th_max(second_level_cache() / 4 * 9 / 16, m->block_depth * m->unit_columns);
+}
+
+int64_t product_room(const struct multiplier *m)
+{
+    return m->unit_rows ? th_round_up(m->strip_words + block_words(m), 1024) : 0;
+}
+
+/* One row times weights: bound by memory, so not worth packing. */
+static bool is_one_row(const struct product *p)
+{
+    return p->m == 1 && p->a.column_stride == 1 && p->b.row_stride == 1;
+}
+
+int product_threads(const struct team *team, const struct product *p, int64_t batch)
+{
+    enum { WORK_FOR_A_THREAD = 1 << 18 }; /* some microseconds */
+    double work = (double)(p->m + B_COST / 4) * (double)p->n * (double)p->k * (double)batch;
+    return work < 2.0 * WORK_FOR_A_THREAD ? 1 : team->threads;
+}
+
+static struct tiling tiles_of(const struct product *p, int64_t rows, int64_t columns)
+{
+    int64_t down = th_divide_up(p->m, rows);
+    return (struct tiling){rows, columns, down, down * th_divide_up(p->n, columns)};
+}
+
+/* ---- Where the tiles change the bits, the shape alone must fix them */
+
+/* Each tile packs its own operands, so large tiles waste less, but small ones feed more cores. */
+static bool should_split(struct tiling t, int64_t k, int64_t batch)
+{
+    enum { LARGE_AREA = 512 * 768, MEDIUM_AREA = 256 * 256, SMALL_SIDE = 64, ENOUGH_TILES = 8 };
+    int64_t area = t.rows * t.columns;
+    if (area > LARGE_AREA)
+        return true;
+    if (t.count * batch >= ENOUGH_TILES || th_max(t.rows, t.columns) < 2 * SMALL_SIDE)
+        return false;
+    /* A small result is halved once, if there are some microseconds of work in it. */
+    int64_t work = th_max(t.rows, 8) * t.columns * k; /* a thin product is bound by memory */
+    return area > MEDIUM_AREA || (t.count * batch == 1 && work > 1 << 19);
+}
+
+static struct tiling tiles_by_shape(const struct product *p, int64_t batch)
+{
+    struct tiling t = tiles_of(p, p->m, p->n);
+    while (should_split(t, p->k, batch)) {
+        int64_t *side = t.rows >= t.columns ? &t.rows : &t.columns;
+        *side = th_round_up(th_divide_up(*side, 2), 16);
+        t = tiles_of(p, t.rows, t.columns);
+    }
+    return t;
+}
+
+/* ---- Elsewhere, they suit the cache and the team */
+
+static int64_t share(int64_t count, int64_t parts, int64_t unit)
+{
+    return th_round_up(th_divide_up(count, parts), unit);
+}
+
+/* Of the cuts that give each thread one tile or a few, that whose busiest thread ends first. */
+static struct tiling tiles_for_team(const struct multiplier *m, const struct product *p,
+                                    int64_t threads)
+{
+    int64_t widest = block_words(m) / m->block_depth / m->unit_columns * m->unit_columns;
+    int64_t fewest = th_divide_up(p->n, widest), least = INT64_MAX;
+    struct tiling best = {0};
+    for (int64_t across = fewest; across < fewest + threads; across++) {
+        for (int64_t rounds = 1; rounds <= 3; rounds++) {
+            int64_t down = th_max(1, rounds * threads / across);
+            struct tiling t =
+                tiles_of(p, share(p->m, down, m->unit_rows), share(p->n, across, m->unit_columns));
+            int64_t cost = th_divide_up(t.count, threads) *
+                           (t.rows * t.columns + A_COST * t.rows + B_COST * t.columns);
+            best = cost < least ? t : best;
+            least = th_min(cost, least);
+        }
+    }
+    return best;
+}
+
+struct tiling product_tiling(const struct team *team, const struct product *p, int64_t batch)
+{
+    enum { STREAMED_FLOATS = 1 << 15 };
+    if (is_one_row(p))
+        return tiles_of(p, 1, th_round_up(th_divide_up(STREAMED_FLOATS, p->k), 16));
+    if (!team->multiplier->unit_rows)
+        return tiles_by_shape(p, batch);
+    return tiles_for_team(team->multiplier, p,
+                          th_divide_up(product_threads(team, p, batch), batch));
+}
+
+static const float *moved(const float *data, int64_t by)
+{
+    return data ? data + by : NULL;
+}
+
+void product_tile(const struct team *team, const struct product *p, struct tiling tiling,
+                  int64_t tile)
+{
+    int64_t top = tile % tiling.down * tiling.rows, left = tile / tiling.down * tiling.columns;
+    int64_t at = top * p->c_stride + left;
+    struct product part = *p;
+    part.m = th_min(tiling.rows, p->m - top);
+    part.n = th_min(tiling.columns, p->n - left);
+    part.a.data += top * p->a.row_stride;
+    part.b.data += left * p->b.column_stride;
+    part.c += at;
+    part.bias = moved(p->bias, left);
+    part.addend = moved(p->addend, at);
+    part.kernels = team->kernels;
+    part.activated = p->activated ? p->activated + at : NULL;
+    part.slope_at = moved(p->slope_at, at);
+    if (is_one_row(p)) {
+        team->kernels->dot_rows(part.c, part.a.data, part.b.data, part.n, p->b.column_stride, p->k,
+                                part.bias, part.addend);
+        activate_rows(&part, 0, 1);
+        return;
+    }
+    team->multiplier->run(&part, team->packed + parallel_thread() * product_room(team->multiplier));
+}
+
+struct tiled {
+    const struct team *team;
+    const struct product *product;
+    struct tiling tiling;
+};
+
+static void tile_task(const void *context, int64_t task)
+{
+    const struct tiled *tiled = context;
+    product_tile(tiled->team, tiled->product, tiled->tiling, task);
+}
+
+void product_run(const struct team *team, const struct product *product)
+{
+    struct tiled tiled = {team, product, product_tiling(team, product, 1)};
+    parallel_for(product_threads(team, product, 1), tiled.tiling.count, tile_task, &tiled);
+}
