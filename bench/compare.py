@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -66,7 +67,7 @@ class Side:
 
 def output_of(command: list[str], seconds: float | None = None) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=seconds)
-    if done.returncode != 0:
+    if done.returncode != 0 or "come out wrong" in done.stderr:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
     return done.stdout
 
@@ -104,6 +105,12 @@ def matrix_peaks() -> dict[str, float]:
         output_of(["cc", "-O2", "-fopenmp", "-o", f"{folder}/peak", str(BENCH / "peak.c")])
         peaks: dict[str, float] = json.loads(output_of([f"{folder}/peak"]))
     return peaks
+
+
+def threads_of(trainhost: str) -> str:
+    backends = json.loads(output_of([trainhost, "backends", "--json"]))
+    cpu = next(backend for backend in backends if backend["name"] == "cpu")
+    return str(cpu["devices"][0]["name"].split()[0])
 
 
 def take_turns(args: argparse.Namespace, workload: Workload, precision: str) -> list[Side]:
@@ -173,6 +180,7 @@ def read_arguments() -> argparse.Namespace:
 def main() -> None:
     args = read_arguments()
     chosen = [each for each in WORKLOADS if each.title in args.workloads or not args.workloads]
+    os.environ["OMP_NUM_THREADS"] = threads_of(args.trainhost)  # the same for every side
     peaks = matrix_peaks()
     ratios, programs = [], set()
     print(HEADER, "|" + "---|" * (HEADER.count("|") - 1), sep="\n")

@@ -50,6 +50,7 @@ def time_transformers(model: Any, inputs: Any, tokens: int) -> float:
 
 
 def main() -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))  # for both sides
     import torch
     import transformers as hf
 

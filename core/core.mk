@@ -6,6 +6,8 @@ core_libloader_la_SOURCES = \
 	core/layers/compare.h \
 	core/layers/layers.h \
 	core/layers/parts.c \
+	core/layers/whole.c \
+	core/layers/whole.h \
 	core/layers/widening.c \
 	core/loader/causes.c \
 	core/loader/causes.h \

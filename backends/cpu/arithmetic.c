@@ -35,6 +35,7 @@ th_status arithmetic_choose(const th_config *params, struct arithmetic *a, th_er
     bool own = is(params, "products", "auto") ? strcmp(a->kernels->name, "portable") != 0
                                               : is(params, "products", "kernels");
     a->full = own ? a->kernels->multiplier : &openblas_multiplier;
+    a->forced = !is(params, "bf16", "auto");
     if (!(a->mixed = choose_mixed(params, a)))
         return th_config_fail(error, params, "bf16",
                               "this processor lacks bf16 on %s, or the system refuses it; use auto",
@@ -72,12 +73,17 @@ static th_status try_out(const struct arithmetic *a, const struct multiplier **m
     float *memory = malloc((size_t)(2 * (OPERAND + RESULT) + room) * sizeof *memory);
     if (!memory)
         return th_out_of_memory(error);
-    if (!agrees(a, memory, false) || !agrees(a, memory, true)) {
+    bool right = agrees(a, memory, false) && agrees(a, memory, true);
+    free(memory);
+    if (!right && a->forced)
+        return th_fail(error, TH_UNAVAILABLE,
+                       "bf16 products on %s come out wrong here; set cpu.bf16 to auto",
+                       a->mixed->name);
+    if (!right) {
         host->log(TH_WARNING, "bf16 products on %s come out wrong here, so they stay in fp32",
                   a->mixed->name);
         *multiplier = a->full;
     }
-    free(memory);
     return TH_OK;
 }
 

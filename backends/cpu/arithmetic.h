@@ -10,14 +10,15 @@ struct arithmetic {
     const struct kernels *kernels;
     const struct multiplier *full;
     const struct multiplier *mixed; /* for mixed precision; `full` if there is none better */
+    bool forced;                    /* the user named it */
 };
 
 /* Null `params` stand for the defaults. */
-th_status arithmetic_choose(const th_config *params, struct arithmetic *chosen, th_error *error);
+th_status arithmetic_choose(const th_config *params, struct arithmetic *a, th_error *error);
 
 /* Loads the multiplier's library, if it has one. A bf16 multiplier is tried against its emulation,
- * and gives way to fp32, with a warning, if it is wrong. */
-th_status arithmetic_load(const struct arithmetic *chosen, const struct multiplier **multiplier,
+ * and if it is wrong and not forced, gives way to fp32 with a warning. */
+th_status arithmetic_load(const struct arithmetic *a, const struct multiplier **multiplier,
                           const th_host *host, th_error *error);
 
 #endif

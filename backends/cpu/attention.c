@@ -140,7 +140,7 @@ void run_attention(const struct call *call)
     struct heads heads = {call, th_dim(query, 2), 1};
     /* A large team shares heads too; but not their gradients, which would mean sharing sums. */
     if (call->node->op == TH_OP_ATTENTION && call->threads > 2)
-        heads.parts = th_divide_up(2 * (int64_t)call->threads, th_dim(query, 0) * heads.count);
+        heads.parts = th_divide_up(2 * (int64_t)call->threads, rows * heads.count);
     bool small = th_elements(query->shape) * th_dim(key, 1) < 2 * TASK_ELEMENTS;
     parallel_for(small ? 1 : call->threads, rows * heads.count * heads.parts, head_task, &heads);
     int64_t size = th_dim(key, 3);

@@ -281,6 +281,12 @@ static th_status load(th_device *device, th_error *error)
 
     int64_t bytes =
         device->packed_bytes + device->state_bytes + device->arena_bytes + device->team_bytes;
+    if (bytes > device->limit_bytes && planned_bytes(device) <= device->limit_bytes)
+        device->host->log(TH_WARNING,
+                          "With %d threads the job takes %s, past the limit of %s; a lower "
+                          "OMP_NUM_THREADS takes less",
+                          device->team.threads, th_bytes_text(bytes).text,
+                          th_bytes_text(device->limit_bytes).text);
     device->mapping_bytes = (size_t)(th_round_up(bytes, HUGE_PAGE) + HUGE_PAGE);
     char *memory = mmap(NULL, device->mapping_bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

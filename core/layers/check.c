@@ -3,8 +3,8 @@
 #include "../log.h"
 #include "compare.h"
 #include "layers.h"
+#include "whole.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/print.h>
@@ -17,7 +17,7 @@ struct th_device {
     const th_job *job;
     th_taps taps, earlier;   /* the backends hold the earlier until they have compiled the next */
     char *tapped, *replayed; /* output blocks */
-    char *vouched;           /* the program's outputs, as its checked nodes gave them */
+    struct whole whole;
     int64_t runs, nodes;
     bool failed;
 };
@@ -43,7 +43,7 @@ static void close_layer(th_device *d)
     free_taps(d->earlier);
     free(d->tapped);
     free(d->replayed);
-    free(d->vouched);
+    whole_free(&d->whole);
     free(d);
 }
 
@@ -85,8 +85,8 @@ static th_status load(th_device *d, th_error *error)
     TH_TRY(device_load(&d->other, error));
     d->tapped = output_block(d->taps.tapped);
     d->replayed = output_block(d->taps.replays);
-    d->vouched = output_block(d->job);
-    return d->tapped && d->replayed && d->vouched ? TH_OK : th_out_of_memory(error);
+    return d->tapped && d->replayed ? whole_create(&d->whole, &d->below, d->job, error)
+                                    : th_out_of_memory(error);
 }
 
 static th_text coordinates(th_shape shape, int64_t index)
@@ -151,9 +151,8 @@ static th_status check_node(th_device *d, const th_program *program, const th_pr
                                                  d->replayed + probe->expected[i], product_bits(d));
         if (found.count)
             return tell_node(d, program, probe, i, found, error);
-        const th_buffer *buffer = program->buffers[probe->node->outputs[i]->buffer];
-        if (buffer->space == TH_OUTPUT)
-            memcpy(d->vouched + buffer->position, got, (size_t)buffer->bytes);
+        th_value y = probe->node->outputs[i];
+        TH_TRY(whole_expect(&d->whole, program->buffers[y->buffer], y->type, got, error));
     }
     d->nodes++;
     return TH_OK;
@@ -173,25 +172,16 @@ static th_status check_nodes(th_device *d, int program, const void *inputs, th_e
     return TH_OK;
 }
 
-/* A tap keeps a backend from fusing, so the real program must be held to the checked one. */
-static th_status check_whole(const th_device *d, const th_program *program, const char *outputs,
+static th_status check_whole(th_device *d, const th_program *program, const char *outputs,
                              th_error *error)
 {
-    double share = fmax(1e-3, ldexp(16, -product_bits(d)));
-    for (int i = 0; i < program->output_count; i++) {
-        const th_port *port = program->outputs[i];
-        struct difference found =
-            compare_values(port->type, th_elements(port->shape), outputs + port->offset,
-                           d->vouched + port->offset, share, 1e-3);
-        if (found.count && port->role != TH_ROLE_MEAN) { /* a near tie can move an accuracy */
-            th_fail(error, TH_FAILED,
-                    "no node differs alone, but program %s does as a whole, in run %lld; look at "
-                    "what %s fuses or reorders, and at its memory plan",
-                    program->name, (long long)d->runs, name_of(&d->below));
-            return tell_element(d, port->name, port->shape, found, error);
-        }
-    }
-    return TH_OK;
+    th_error found = {0};
+    if (whole_compare(&d->whole, program, outputs, product_bits(d), &found) == TH_OK)
+        return TH_OK;
+    return th_fail(error, found.status,
+                   "no node differs alone, but program %s does as a whole, in run %lld; look at "
+                   "what %s fuses or reorders, and at how it writes state\n%s",
+                   program->name, (long long)d->runs, name_of(&d->below), found.message);
 }
 
 static th_status start(th_device *d, int program, const void *inputs, void *outputs,
@@ -233,5 +223,6 @@ th_status add_checking_layer(struct device *device, const th_backend *other,
         return th_out_of_memory(error);
     TH_TRY(device_open_quietly(&d->other, other, params, error));
     d->other.allow_host_ops = device->allow_host_ops;
-    return TH_OK;
+    /* Taps are outputs, and those cannot be widened. */
+    return add_widening_layer(device, device->traits.types & d->other.traits.types, error);
 }

@@ -95,6 +95,26 @@ static struct terms terms_of(const th_node *node, int output)
     }
 }
 
+/* A step is small beside its weight, so judge the step, but for the weight's own rounding. */
+static struct difference compare_weights(int64_t count, const float *old, const float *got,
+                                         const float *expected)
+{
+    double step = 0;
+    for (int64_t i = 0; i < count; i++)
+        step = isfinite(expected[i]) ? fmax(step, fabs((double)expected[i] - old[i])) : step;
+    return compare(TH_F32, count, got, expected, ROUNDING * step, 4 * FLT_EPSILON);
+}
+
+/* The rounding of a score grows with its size, and exp makes that a share of the probability. */
+static double sharpness(const th_node *node, const void *const *inputs)
+{
+    if (node->op != TH_OP_ATTENTION && node->op != TH_OP_ATTENTION_GRADIENT)
+        return 1;
+    double score = node->numbers[0] * (double)th_dim(node->inputs[0], -1) *
+                   typical(node->inputs[0], inputs[0]) * typical(node->inputs[1], inputs[1]);
+    return fmax(1, score / 8);
+}
+
 struct difference compare_output(const th_node *node, const void *const *inputs, int output,
                                  const void *got, const void *expected, int product_bits)
 {
@@ -105,7 +125,10 @@ struct difference compare_output(const th_node *node, const void *const *inputs,
         double near_one = node->op == TH_OP_LOG ? 1e-6 : 0;
         return compare(y->type, count, got, expected, near_one, y->type == TH_I32 ? 0 : 1e-5);
     }
-    double share = fmax(ROUNDING, terms.products ? ldexp(16, -product_bits) : 0);
+    if (node->op == TH_OP_ADAM && output == 0)
+        return compare_weights(count, inputs[TH_ADAM_WEIGHT], got, expected);
+    double share =
+        sharpness(node, inputs) * fmax(ROUNDING, terms.products ? ldexp(16, -product_bits) : 0);
     double least = sqrt((double)terms.count);
     for (int i = 0; i < TH_MAX_INPUTS; i++)
         least *= terms.factors & INPUT(i) ? typical(node->inputs[i], inputs[i]) : 1;

@@ -8,8 +8,8 @@
  * gives no spans. */
 th_status add_parts_layer(struct device *device, const th_host *host, th_error *error);
 
-/* Gives fp32 in the place of bf16 to a backend without it. */
-th_status add_widening_layer(struct device *device, th_error *error);
+/* Gives fp32 in the place of bf16 unless that is among the types. */
+th_status add_widening_layer(struct device *device, uint32_t types, th_error *error);
 
 /* Checks every node of every program that is started against another backend. */
 th_status add_checking_layer(struct device *device, const th_backend *other,

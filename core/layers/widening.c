@@ -58,13 +58,13 @@ static th_status write_state(th_device *d, int state, int64_t offset, int64_t by
     return TH_OK;
 }
 
-th_status add_widening_layer(struct device *device, th_error *error)
+th_status add_widening_layer(struct device *device, uint32_t types, th_error *error)
 {
     static const th_backend slots = {.close = close_layer,
                                      .compile = compile,
                                      .read_state = read_state,
                                      .write_state = write_state};
-    if (device->traits.types & TH_TYPE_BIT(TH_BF16))
+    if (types & TH_TYPE_BIT(TH_BF16))
         return TH_OK;
     return device_add_layer(device, &slots, sizeof(th_device)) ? TH_OK : th_out_of_memory(error);
 }

@@ -75,7 +75,7 @@ static th_status open_for(const th_host *its_host, struct device *device, const 
     device->layers[device->layer_count++] = (struct layer){backend, device->handle};
     TH_TRY(read_traits(device, error));
     TH_TRY(add_parts_layer(device, its_host, error));
-    return add_widening_layer(device, error);
+    return add_widening_layer(device, device->traits.types, error);
 }
 
 th_status device_open(struct device *device, const th_backend *backend, const th_config *params,

@@ -9,7 +9,7 @@
 #include <trainhost/backend.h>
 #include <trainhost/passes.h>
 
-enum { MAX_LAYERS = 4, PRIMITIVES = TH_OP_RANDOM + 1 };
+enum { MAX_LAYERS = 5, PRIMITIVES = TH_OP_RANDOM + 1 };
 
 struct layer {
     const th_backend *slots;

@@ -105,7 +105,17 @@ static void skip_value(struct parser *p, struct flag flag)
 
 static void report_unknown(struct parser *p, struct flag flag)
 {
-    const th_key *nearest = th_key_nearest(p->rules->tables, flag.name, NULL);
+    int least = 0, distance;
+    const th_key *nearest = th_key_nearest(p->rules->tables, flag.name, &least);
+    for (const struct key_group *group = p->rules->takes_params ? catalog(p->arena) : NULL; group;
+         group = group->next) {
+        const th_key *key =
+            th_key_nearest((const th_key *[]){group->keys, NULL}, flag.name, &distance);
+        if (key && distance < least) {
+            nearest = key;
+            least = distance;
+        }
+    }
     th_fail(p->error, TH_BAD_INPUT, "%s: unknown flag; %s%s%strainhost --help lists all",
             flag.written, nearest ? "the nearest is --" : "", nearest ? nearest->name : "",
             nearest ? ", and " : "");

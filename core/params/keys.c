@@ -30,6 +30,8 @@ const th_key run_keys[] = {
     {"dump_graph", TH_STRING,
      .help = "Write the programs to this file, before and after lowering: as Graphviz if it ends "
              "in .dot or .gv, else as text."},
+    {"dump_scope", TH_STRING,
+     .help = "Dump only the nodes whose scope starts with this, such as block/0/."},
     {"profile", TH_BOOL, 0, "false",
      .help = "Log the time of each op, and write performance/trace.json."},
     {"recompute", TH_BOOL | TH_STRING, 0, "auto",
@@ -102,7 +104,7 @@ const th_key input_keys[] = {
     {"data_processor", TH_STRING,
      .help =
          "A data plugin's name or path. If unset, train_input's, or else the model's usual one."},
-    {"batch_size", TH_INTEGER, TH_KEY_REQUIRED | TH_KEY_POSITIVE,
+    {"batch_size", TH_INTEGER, TH_KEY_REQUIRED | TH_KEY_POSITIVE | TH_KEY_INHERITED,
      .help = "The global batch. eval_input takes train_input's if unset.", .maximum = INT32_MAX},
     {"micro_batch_size", TH_INTEGER | TH_STRING | TH_NULL, TH_KEY_POSITIVE, "auto",
      "Rows computed at once; auto takes as many as fit and make the backend faster, and null never "
@@ -143,10 +145,6 @@ const th_key generate_keys[] = {
      .help = "Draw from this many likeliest; 0: all."},
     {"top_p", TH_NUMBER, TH_KEY_POSITIVE, "1",
      "Draw from the fewest likeliest that hold this much probability.", .maximum = 1},
-    {"recompute", TH_BOOL | TH_STRING, 0, "auto",
-     "Save memory by computing activations again in the backward pass; auto does if micro-batches "
-     "of 512 tokens do not fit.",
-     .choices = "auto"},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
     {"backend", TH_STRING, .help = "A backend's name or path; the processor's if unset."},
     {BACKEND_SETTINGS},

@@ -103,6 +103,8 @@ static void check_run(struct setup *setup, th_error *error)
         log_line(TH_WARNING, "runconfig.steps_per_epoch has no meaning without num_epochs");
     if (th_config_bool(run, "validate_only") && th_config_bool(run, "compile_only"))
         th_config_fail(error, run, "validate_only", "cannot go with compile_only; keep one");
+    if (th_config_written(run, "dump_scope") && !th_config_get(run, "dump_graph"))
+        th_config_fail(error, run, "dump_scope", "needs dump_graph");
     if (th_config_bool(run, "profile") && th_config_get(run, "check_against"))
         th_config_fail(error, run, "profile", "cannot go with check_against; keep one");
     double frequency = th_config_number(run, "eval_frequency");
@@ -181,11 +183,20 @@ static void check_backend_sections(const struct setup *setup, th_error *error)
     if (find_backend(setup->run, &plugin, &(th_error){0}) != TH_OK)
         return;
     backend_section(setup, plugin, error);
-    for (const th_config *value = setup->root->first; value; value = value->next)
-        if (error->status == TH_OK && !is_core_section(value) &&
-            strcmp(value->key, plugin->name) != 0 && !is_installed_backend(value->key))
+    for (const th_config *value = setup->root->first; value; value = value->next) {
+        if (error->status != TH_OK || is_core_section(value) ||
+            strcmp(value->key, plugin->name) == 0 || is_installed_backend(value->key))
+            continue;
+        if (value->line == 0 && value->file && strchr(value->file, '.')) /* --SECTION.KEY */
+            th_fail(
+                error, TH_BAD_INPUT,
+                "%s: %s is not a section or an installed backend; give the key's whole path, as "
+                "in --model.lora_params.r",
+                value->file, value->key);
+        else
             log_line(TH_WARNING, "Section %s is left alone: no installed backend has that name",
                      value->key);
+    }
 }
 
 th_status setup_read(struct setup *setup, th_arena *arena, th_config *root, bool predicts,

@@ -167,10 +167,8 @@ static void tell_of_precision(const struct setup *setup)
 {
     const th_config *model = setup->model.params;
     if (setup->device.traits.mixed_product_bits == 24)
-        log_line(
-            TH_WARNING,
-            "model.mixed_precision is set, but backend %s has no bf16 here, and computes in fp32",
-            setup->device.backend->plugin.name);
+        log_line(TH_WARNING, "model.mixed_precision is set, but backend %s computes in fp32 here",
+                 setup->device.backend->plugin.name);
     else if (th_config_get(model, "fp16_type") && !th_config_is(model, "fp16_type", "bfloat16"))
         log_line(TH_WARNING, "model.fp16_type is %s, which runs as bfloat16",
                  th_config_string(model, "fp16_type"));

@@ -19,30 +19,39 @@ static bool is_first_of_its_name(const th_job *job, int number)
     return true;
 }
 
-static th_status write_program(const th_draft *file, const th_job *job, int number,
-                               const char *stage, th_error *error)
+static th_status write_program(const th_config *options, FILE *stream, const th_job *job,
+                               int number, const char *stage, th_error *error)
 {
     const th_program *program = job->programs[number];
+    const char *path = th_config_string(options, "dump_graph"),
+               *scope = th_config_string(options, "dump_scope");
+    scope = scope ? scope : "";
     th_path title = th_path_of("program %s, %s", program->name, stage);
-    if (ends_with(file->path.text, ".dot") || ends_with(file->path.text, ".gv"))
-        return th_draw_program(file->stream, job, program, title.text, error);
-    th_print_program(file->stream, job, program, title.text);
+    if (ends_with(path, ".dot") || ends_with(path, ".gv"))
+        return th_draw_program(stream, job, program, title.text, scope, error);
+    th_print_program(stream, job, program, title.text, scope);
     return TH_OK;
 }
 
+/* Written in place, since the path may be a pipe or a device. */
 th_status dump_graph(const struct run *run, const th_job *unlowered, th_error *error)
 {
-    const char *path = th_config_string(run->setup.run, "dump_graph");
+    const th_config *options = run->setup.run;
+    const char *path = th_config_string(options, "dump_graph");
     th_path after = th_path_of("after lowering for %s", run->setup.device.backend->plugin.name);
-    th_draft file;
-    TH_TRY(th_draft_open(&file, path, error));
-    for (int i = 0; i < run->job->program_count; i++) {
-        if (is_first_of_its_name(run->job, i) &&
-            (write_program(&file, unlowered, i, "before lowering", error) != TH_OK ||
-             write_program(&file, run->job, i, after.text, error) != TH_OK)) {
-            th_draft_discard(&file);
-            return error->status;
-        }
+    FILE *stream = fopen(path, "we");
+    if (!stream)
+        return th_fail_errno(error, TH_FAILED, path, "create");
+    th_status status = TH_OK;
+    for (int i = 0; i < run->job->program_count && status == TH_OK; i++) {
+        if (!is_first_of_its_name(run->job, i))
+            continue;
+        status = write_program(options, stream, unlowered, i, "before lowering", error);
+        if (status == TH_OK)
+            status = write_program(options, stream, run->job, i, after.text, error);
     }
-    return th_draft_commit(&file, error);
+    bool failed = ferror(stream);
+    return (fclose(stream) != 0 || failed) && status == TH_OK
+               ? th_fail_errno(error, TH_FAILED, path, "write")
+               : status;
 }

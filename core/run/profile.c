@@ -58,7 +58,10 @@ static void take_span(const th_span *span)
     row->calls++;
     row->seconds += span->seconds;
     row->cost.flops += cost.flops;
-    row->cost.bytes += cost.bytes;
+    /* Attention over packed rows has no known cost, and its bytes would mislead. */
+    bool attends = span->node && (span->node->op == TH_OP_ATTENTION ||
+                                  span->node->op == TH_OP_ATTENTION_GRADIENT);
+    row->cost.bytes += attends ? 0 : cost.bytes;
 }
 
 void profile_begin(void)

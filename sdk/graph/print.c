@@ -99,11 +99,22 @@ static bool starts_scope(const th_program *program, int n)
     return !before || before->phase != node->phase || strcmp(before->scope, node->scope) != 0;
 }
 
-void th_print_program(FILE *stream, const th_job *job, const th_program *program, const char *title)
+static bool is_within(const th_node *node, const char *scope)
+{
+    size_t length = strlen(scope);
+    /* "block/1/" takes block/1 itself too. */
+    bool is_parent = length > 0 && scope[length - 1] == '/' && strlen(node->scope) == length - 1;
+    return strncmp(node->scope, scope, length - is_parent) == 0;
+}
+
+void th_print_program(FILE *stream, const th_job *job, const th_program *program, const char *title,
+                      const char *scope)
 {
     fprintf(stream, "%s: %d nodes\n", title, program->node_count);
     for (int n = 0; n < program->node_count; n++) {
         const th_node *node = program->nodes[n];
+        if (!is_within(node, scope))
+            continue;
         if (starts_scope(program, n))
             fprintf(stream, "  %s%s%s\n", th_phase_name(node->phase), *node->scope ? " " : "",
                     node->scope);
@@ -124,13 +135,17 @@ static void print_quoted(FILE *stream, const char *text)
     fputc('"', stream);
 }
 
-static void draw_nodes(FILE *stream, const th_program *program)
+static void draw_nodes(FILE *stream, const th_program *program, const char *scope)
 {
+    bool open = false;
     static const char *const colours[] = {"#dbe9f8", "#fae6d3", "#d9f0e3"};
     for (int n = 0; n < program->node_count; n++) {
         const th_node *node = program->nodes[n];
+        if (!is_within(node, scope))
+            continue;
         if (starts_scope(program, n)) {
-            fprintf(stream, "%s  subgraph cluster_%d {\n    label = ", n ? "  }\n" : "", n);
+            fprintf(stream, "%s  subgraph cluster_%d {\n    label = ", open ? "  }\n" : "", n);
+            open = true;
             print_quoted(stream, node->scope);
             fputc('\n', stream);
         }
@@ -139,7 +154,7 @@ static void draw_nodes(FILE *stream, const th_program *program)
         print_options(stream, node);
         fputs("\"]\n", stream);
     }
-    fputs(program->node_count ? "  }\n" : "", stream);
+    fputs(open ? "  }\n" : "", stream);
 }
 
 /* A state, port or constant is drawn beside each node that uses it, which spares long edges. */
@@ -151,16 +166,21 @@ static void draw_outside(FILE *stream, const th_job *job, const th_program *prog
     fprintf(stream, "  v%d [shape=plaintext, style=\"\", label=", id);
     if (is_scalar_constant(program, x, &number))
         fprintf(stream, "\"%.7g\"", number);
+    else if (program->buffers[x->buffer]->space == TH_TEMPORARY)
+        fprintf(stream, "\"buffer %d\"", x->buffer);
     else
         print_quoted(stream, name ? name : "constant");
     fputs("]\n", stream);
 }
 
-static void draw_edges(FILE *stream, const th_job *job, const th_program *program, int *writers)
+static void draw_edges(FILE *stream, const th_job *job, const th_program *program,
+                       const char *scope, int *writers)
 {
     int outside = 0;
     for (int n = 0; n < program->node_count; n++) {
         const th_node *node = program->nodes[n];
+        if (!is_within(node, scope))
+            continue;
         for (const th_value *x = node->inputs; x < node->inputs + TH_MAX_INPUTS; x++) {
             if (!*x)
                 continue;
@@ -184,7 +204,7 @@ static void draw_edges(FILE *stream, const th_job *job, const th_program *progra
 }
 
 th_status th_draw_program(FILE *stream, const th_job *job, const th_program *program,
-                          const char *title, th_error *error)
+                          const char *title, const char *scope, th_error *error)
 {
     int *writers = calloc((size_t)program->buffer_count + 1, sizeof *writers); /* node plus 1 */
     if (!writers)
@@ -195,8 +215,8 @@ th_status th_draw_program(FILE *stream, const th_job *job, const th_program *pro
           "  node [shape=box, style=filled, fontname=sans, fontsize=11]\n"
           "  edge [fontname=sans, fontsize=9]\n",
           stream);
-    draw_nodes(stream, program);
-    draw_edges(stream, job, program, writers);
+    draw_nodes(stream, program, scope);
+    draw_edges(stream, job, program, scope, writers);
     fputs("}\n", stream);
     free(writers);
     return TH_OK;

@@ -50,7 +50,7 @@ def test_generate_takes_host_ops_and_the_backends_keys(job):
 
 def test_a_backend_without_bf16_trains_on_frozen_bf16_weights(job):
     start = {"runconfig__checkpoint_path": str(job().run().dir), "model__mixed_precision": True}
-    cpu, wide = (job(model__lora_params={"r": 2}, **start) for _ in range(2))
+    cpu, wide = (job(model__lora_params={"r": 2}, cpu__bf16="off", **start) for _ in range(2))
     assert wide.run(*ON_PRIMITIVES).column("loss") == approx(cpu.run().column("loss"), abs=1e-5)
     frozen = [next(each.dir.glob("frozen_*")).read_bytes() for each in (cpu, wide)]
     assert frozen[0] == frozen[1] and b"BF16" in frozen[0]
@@ -82,6 +82,29 @@ def test_the_check_names_the_wrong_node_and_element(job, op, scope, phase):
     got, expected = re.search(r"\] is (\S+) on primitives and (\S+) on cpu", message).groups()
     assert float(got) == approx(1.25 * float(expected), rel=1e-4)
     assert not wrong.saved_steps()
+
+
+def test_the_check_finds_state_that_only_the_real_program_loses(job):
+    lost = job(optimizer__optimizer_type="SGD", model__num_hidden_layers=1)
+    message = lost.refused(
+        *ON_PRIMITIVES, "--check_against=cpu", status=1, env={"TEST_WRONG": "state"}
+    )
+    assert "as a whole, in run 1" in message and "away from what its node gave" in message
+
+
+def test_the_check_takes_bf16_weights_and_sharp_attention(job):
+    start = {"runconfig__checkpoint_path": str(job().run().dir), "model__mixed_precision": True}
+    lora = job(model__lora_params={"r": 2}, runconfig__max_steps=1, **start)
+    assert "No node differs" in lora.run("--check_against", PRIMITIVES).last.stdout
+    sharp = job(model__initializer_range=3, model__dropout_rate=0)
+    sharp.run("--check_against", PRIMITIVES, "--max_steps=2")
+
+
+def test_a_dump_can_be_narrowed_and_goes_through_a_link(job, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "graph")
+    job().run("--validate_only", "--dump_graph", tmp_path / "link", "--dump_scope=block/1/")
+    scopes = re.findall(r"^  [a-z]+ (\S+)$", (tmp_path / "graph").read_text(), re.MULTILINE)
+    assert "block/1" in scopes and all(scope.startswith("block/1") for scope in scopes)
 
 
 def test_a_large_program_is_checked_in_windows_that_change_nothing(job):

@@ -48,7 +48,7 @@ def test_new_adapters_change_nothing_and_a_resume_gives_the_same_bits(tune):
 def test_mixed_precision_holds_frozen_matrices_once_in_bf16(tune):
     wide = GPT | {"model": GPT["model"] | {"hidden_size": 128, "num_hidden_layers": 8}}
     (_, full), (_, mixed), (_, plain) = (
-        tune(wide, model__mixed_precision=on, train_input__batch_size=1)
+        tune(wide, model__mixed_precision=on, cpu__bf16="off", train_input__batch_size=1)
         for on in (False, True, True)
     )
     assert mixed.run().column("loss") == approx(full.run().column("loss"), abs=2e-2)

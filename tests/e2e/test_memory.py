@@ -14,7 +14,7 @@ MODELS = {
     "gpt2": GPT | {"model": DEEP},
     "llama": GPT | {"model": DEEP | {"name": "llama"}},
     "bert": GPT | {"model": DEEP | {"name": "bert"}},
-    "lora": GPT | {"model": DEEP | LORA},
+    "lora": GPT | {"model": DEEP | LORA, "cpu": {"bf16": "off"}},
     "split": GPT | {"model": DEEP, "train_input": GPT["train_input"] | {"micro_batch_size": 2}},
     "mlp": MLP | {"model": MLP["model"] | {"depth": 8}},
 }

@@ -151,10 +151,6 @@ def test_the_name_llama_alone_gets_a_warning(job):
     assert job(model__name="llama", model__preset="llama-7b").run().last.stderr == ""
 
 
-def test_mixed_precision_says_what_it_does(job):
-    assert "computes in fp32" in job(model__mixed_precision=True).run().last.stderr
-
-
 def test_the_schema_takes_the_examples_and_refuses_faults(job):
     schema = json.loads(trainhost("schema").stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
@@ -184,3 +180,6 @@ def test_a_key_of_any_section_is_a_flag(job):
     assert job().run(*flags).json("compile_report.json") == same.json("compile_report.json")
     assert "as in --cpu.kernels" in job().refused("--kernels", "portable")
     assert "write --train_input.data_dir or" in job(EVALUATED).refused("--data_dir", "x")
+    assert "the nearest is --hidden_size" in job().refused("--hiden_size=8")
+    assert "lora_params is not a section" in job().refused("--lora_params.r=2")
+    assert job(EVALUATED).run("--batch_size=2").column("samples", "eval")

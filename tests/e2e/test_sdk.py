@@ -87,7 +87,7 @@ def tiny(name, folder):
 @pytest.mark.parametrize("name", MODELS)
 def test_minimal_trains_as_cpu_does_and_resumes_bit_for_bit(job, tmp_path, name):
     params, minimal = tiny(name, tmp_path), ("--backend", minimal_backend())
-    expected, whole = job(params).run(), job(params).run(*minimal)
+    expected, whole = job(params, cpu__bf16="off").run(), job(params).run(*minimal)
     assert whole.json("compile_report.json")["backend"] == "minimal"
     for column in ("loss", "grad_norm"):
         assert whole.column(column) == approx(expected.column(column), abs=1e-4)

@@ -45,6 +45,11 @@ struct multiplier {
 static inline void activate_rows(const struct product *p, int64_t top, int64_t rows)
 {
     for (int64_t at = top * p->c_stride; p->activation && rows > 0; rows--, at += p->c_stride) {
+        /* The other operand is not in cache, and its rows are too short for the processor to see
+         * coming. */
+        const float *other = p->activated ? p->activated : p->slope_at;
+        for (int64_t i = 0; rows > 1 && i < p->n; i += 16)
+            __builtin_prefetch(other + at + p->c_stride + i);
         if (p->activated)
             p->kernels->activation(p->activation, p->activated + at, p->c + at, p->n);
         else

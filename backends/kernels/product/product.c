@@ -39,7 +39,7 @@ static bool is_one_row(const struct product *p)
 int product_threads(const struct team *team, const struct product *p, int64_t batch)
 {
     enum { WORK_FOR_A_THREAD = 1 << 18 }; /* some microseconds */
-    double work = (double)(p->m + B_COST / 4) * (double)p->n * (double)p->k * (double)batch;
+    double work = (double)(p->m + 8) * (double)p->n * (double)p->k * (double)batch;
     return work < 2.0 * WORK_FOR_A_THREAD ? 1 : team->threads;
 }
 

@@ -53,6 +53,7 @@ typedef struct th_traits {
     /* A micro-batch of more tokens than this is no faster, so `auto` starts within it. Tokens are
      * rows, if those are not sequences. 0, the default, is for no such bound. */
     int64_t ample_tokens;
+    TH_RESERVED;
 } th_traits;
 
 /* Starts zeroed. */
@@ -60,11 +61,13 @@ typedef struct th_compile_report {
     char device[128];    /* for people to read */
     int64_t peak_bytes;  /* state and working memory */
     int64_t limit_bytes; /* what the device has; the job fits if the peak is no more */
+    TH_RESERVED;
 } th_compile_report;
 
 typedef struct th_replica_plan {
     int processes;
     int copies; /* in each process; the backend divides a batch among them */
+    TH_RESERVED;
 } th_replica_plan;
 
 typedef struct th_backend {

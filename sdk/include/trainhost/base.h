@@ -19,6 +19,10 @@
 #define TH_ABI_MAJOR 1
 #define TH_ABI_MINOR 0
 
+/* Ends a struct that a plugin may assign whole, which so can gain fields and keep its size. Zero.
+ */
+#define TH_RESERVED int64_t reserved[16]
+
 typedef enum th_status {
     TH_OK = 0,
     TH_FAILED = 1,      /* the work could not be done: memory, disk, a NaN */

@@ -49,6 +49,7 @@ typedef struct th_data_info {
     /* If not 0, no sample has more positions than this, and `read` fills only so many of each
      * field. */
     int64_t length;
+    TH_RESERVED;
 } th_data_info;
 
 typedef struct th_data_table {

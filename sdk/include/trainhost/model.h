@@ -44,6 +44,7 @@ typedef struct th_model_info {
     int64_t head_size;       /* for TH_MODULE_HALVES and th_fold */
     /* How the names start of the weights that hold only for the present labels; or null. */
     const char *labelled_weights;
+    TH_RESERVED;
 } th_model_info;
 
 typedef struct th_preset {

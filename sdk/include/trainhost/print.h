@@ -9,12 +9,12 @@
 TH_API void th_print_node(FILE *stream, const th_job *job, const th_program *program,
                           const th_node *node);
 
-/* A line for each node, under its phase and scope. */
+/* A line for each node whose scope starts with `scope`, under its phase and scope. */
 TH_API void th_print_program(FILE *stream, const th_job *job, const th_program *program,
-                             const char *title);
+                             const char *title, const char *scope);
 
-/* One Graphviz digraph, with a box around each scope's nodes. */
+/* The same nodes as one Graphviz digraph, with a box around each scope's nodes. */
 TH_API th_status th_draw_program(FILE *stream, const th_job *job, const th_program *program,
-                                 const char *title, th_error *error);
+                                 const char *title, const char *scope, th_error *error);
 
 #endif

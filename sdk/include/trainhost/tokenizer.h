@@ -45,6 +45,7 @@ typedef struct th_tokenizer_info {
      * tokenizer.json, and of a tokenizer_config.json that needs no other file. */
     const char *definition, *settings;
     th_frame frame;
+    TH_RESERVED;
 } th_tokenizer_info;
 
 typedef struct th_tokenizer_source {
