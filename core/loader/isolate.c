@@ -2,6 +2,7 @@
 #include "isolate.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -22,6 +23,28 @@ static th_text wait_for(pid_t child)
     return ending;
 }
 
+struct task {
+    void (*work)(void *data);
+    void *data;
+};
+
+static void *run_task(void *task)
+{
+    ((struct task *)task)->work(((struct task *)task)->data);
+    return NULL;
+}
+
+/* OpenMP keeps a pool for each thread. The forking thread's would wait for ever for workers that
+ * the child lacks; a new thread starts its own. */
+static void run_in_new_thread(struct task task)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run_task, &task) == 0)
+        pthread_join(thread, NULL);
+    else
+        run_task(&task);
+}
+
 bool isolate(void (*work)(void *data), void *data, size_t bytes, th_text *ending)
 {
     /* The byte after the data says that the work returned: a plugin may also call exit(0). */
@@ -30,7 +53,7 @@ bool isolate(void (*work)(void *data), void *data, size_t bytes, th_text *ending
     pid_t child = shared == MAP_FAILED ? -1 : fork();
     if (child == 0) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-        work(memcpy(shared, data, bytes));
+        run_in_new_thread((struct task){work, memcpy(shared, data, bytes)});
         shared[bytes] = 1;
         _exit(0);
     }

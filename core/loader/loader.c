@@ -124,7 +124,12 @@ static int kind_of_file(const char *file, const char **name)
     return kind;
 }
 
-static const struct loaded *open_file(const char *path)
+static bool is_foreign(const char *folder)
+{
+    return strcmp(folder, own_folder()) != 0;
+}
+
+static const struct loaded *open_file(const char *path, bool try_first)
 {
     static const struct loaded no_memory = {"", NULL, "", "out of memory", NULL};
     struct loaded *file = opened;
@@ -133,7 +138,7 @@ static const struct loaded *open_file(const char *path)
     if (file || !(file = th_arena_alloc(&arena, sizeof *file)))
         return file ? file : &no_memory;
     *file = (struct loaded){.path = th_arena_printf(&arena, "%s", path), .next = opened};
-    file->problem = wary ? crash_on_opening(th_path_of("%s", path)) : NULL;
+    file->problem = wary || try_first ? crash_on_opening(th_path_of("%s", path)) : NULL;
     file->table = file->problem ? NULL : open_table(path, &file->problem);
     if (file->table)
         file->name = file->table->name;
@@ -154,6 +159,15 @@ static void add_to_kind(th_plugin_kind kind, const struct loaded *file)
     }
 }
 
+/* No scan for its true kind opens such a file, so this is the only place to say so. */
+static struct loaded misnamed(const struct loaded *file, const char *name)
+{
+    const char *kind = kind_name(file->table->kind);
+    return (struct loaded){file->path, NULL, name,
+                           th_arena_printf(&arena, "it is a %s plugin; rename the file to %s-%s.so",
+                                           kind, kind, name)};
+}
+
 static void scan_folder(th_plugin_kind kind, const char *folder)
 {
     const char **files, *name;
@@ -165,7 +179,13 @@ static void scan_folder(th_plugin_kind kind, const char *folder)
         int announced = kind_of_file(files[i], &name);
         if (!suffix || strcmp(suffix, ".so") != 0 || (announced >= 0 && announced != (int)kind))
             continue;
-        const struct loaded *file = open_file(th_path_of("%s/%s", folder, files[i]).text);
+        const struct loaded *file =
+            open_file(th_path_of("%s/%s", folder, files[i]).text, is_foreign(folder));
+        struct loaded refused;
+        if (file->table && announced >= 0 && file->table->kind != kind) {
+            refused = misnamed(file, name);
+            file = &refused;
+        }
         /* A refused file of no stated kind is listed with the backends, where users can see it. */
         if (file->table ? file->table->kind == kind : announced >= 0 || kind == TH_PLUGIN_BACKEND)
             add_to_kind(kind, file);
@@ -214,7 +234,7 @@ static const struct loaded *search(th_plugin_kind kind, const char *name)
     for (const char *folder; (folder = next_folder(&rest));) {
         th_path path = th_path_of("%s/%s-%s.so", folder, kind_name(kind), name);
         if (th_path_exists(path.text))
-            return open_file(path.text);
+            return open_file(path.text, is_foreign(folder));
     }
     const struct loaded *file = loader_all(kind);
     while (file && !answers_to(file, name))
@@ -229,9 +249,9 @@ th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **t
     const char *suffix = strrchr(name, '.'), *what = kind_name(kind);
     const struct loaded *file = NULL;
     if (suffix && strcmp(suffix, ".so") == 0)
-        file = open_file(th_path_of("%s%s", strchr(name, '/') ? "" : "./", name).text);
+        file = open_file(th_path_of("%s%s", strchr(name, '/') ? "" : "./", name).text, false);
     else if (!(file = search(kind, name)) && strchr(name, '/') && th_path_exists(name))
-        file = open_file(name);
+        file = open_file(name, false);
     if (arena.failed)
         return th_out_of_memory(error);
     if (!file)

@@ -30,8 +30,8 @@ th_status loader_fetch(const char *address, unsigned parts, th_path *path, th_er
 /* All the plugins of a kind, and the refused files that may be. Of two with one name, the first. */
 const struct loaded *loader_all(th_plugin_kind kind);
 
-/* From now on, a file is tried in a child process first, and refused if that crashes. It doubles
- * the time of opening, and must come before any plugin has started a thread. */
+/* A file found through TRAINHOST_PLUGIN_PATH is tried in a child process first, and refused if that
+ * crashes. From now on every file is, which doubles the time of opening. */
 void loader_survive_crashes(void);
 
 /* "a, b, c": the names of all of a kind, with their aliases if asked. */

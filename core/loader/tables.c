@@ -50,6 +50,33 @@ static const char *missing_slot(const th_plugin *table)
     return NULL;
 }
 
+/* Checks a section that leaves each key out. `depth` ends a table that is among its own members. */
+static bool defaults_pass(th_arena *arena, const th_key *keys, int depth, th_error *error)
+{
+    for (const th_key *key = keys; key && key->name && depth > 0; key++) {
+        if (!defaults_pass(arena, key->members, depth - 1, error))
+            return false;
+        if (!key->fallback || key->flags & TH_KEY_REQUIRED)
+            continue;
+        const th_key alone[] = {*key, {0}};
+        th_config *section = th_config_new(arena, TH_MAP, NULL, "one of its defaults is invalid");
+        if (!th_config_check(arena, section, (const th_key *[]){alone, NULL}, error))
+            return false;
+    }
+    return true;
+}
+
+static const char *invalid_default(th_arena *arena, const th_key *keys)
+{
+    th_arena scratch = {0};
+    th_error error = {0};
+    bool sound = defaults_pass(&scratch, keys, 3, &error);
+    th_arena_free(&scratch);
+    if (!sound && error.status == TH_OK)
+        return "out of memory";
+    return sound ? NULL : th_arena_printf(arena, "%s; correct its table of keys", error.message);
+}
+
 const th_plugin *table_adopt(th_arena *arena, const th_plugin *table, const char **problem)
 {
     static const th_key no_keys[] = {{0}};
@@ -84,5 +111,5 @@ const th_plugin *table_adopt(th_arena *arena, const th_plugin *table, const char
                                    missing_slot(copy));
         return NULL;
     }
-    return copy;
+    return (*problem = invalid_default(arena, copy->keys)) ? NULL : copy;
 }

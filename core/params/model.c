@@ -155,11 +155,24 @@ void model_add_defaults(struct setup *setup, const char *yaml, const char *origi
     }
 }
 
+/* Data that was refused has set none of the model's keys, such as vocab_size. */
+static bool awaits_refused_data(const struct setup *setup)
+{
+    const struct input *first = setup->train.params ? &setup->train : &setup->eval;
+    if (!first->table || first->created)
+        return false;
+    for (const th_key *key = setup->model.table->plugin.keys; key->name; key++)
+        if (key->flags & TH_KEY_REQUIRED && !th_config_get(setup->model.params, key->name))
+            return true;
+    return false;
+}
+
 bool model_create(struct setup *setup, th_error *error)
 {
     struct model *model = &setup->model;
     const th_key *tables[] = {model_keys, model->table->plugin.keys, NULL};
-    if (!th_config_check(setup->arena, model->params, tables, error))
+    if ((error->status != TH_OK && awaits_refused_data(setup)) ||
+        !th_config_check(setup->arena, model->params, tables, error))
         return false;
     th_error problem = {0}; /* a plugin may judge by an error that is empty at the start */
     th_status status =

@@ -66,27 +66,10 @@ static void destroy(th_dataset *dataset)
     free(dataset);
 }
 
-static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
-                      th_error *error)
-{
-    static const th_field offered[FIELDS] = {[INPUT_IDS] = {"input_ids", TH_ROLE_IDS},
-                                             [MASK] = {"attention_mask", TH_ROLE_WEIGHTS},
-                                             [LABELS] = {"labels", TH_ROLE_IDS}};
-    const th_config *params = d->request.params;
-    TH_TRY(th_match_fields(params, fields, field_count, offered, FIELDS, d->field_numbers, error));
-    d->length = th_elements(fields[0].shape);
-    info->samples = th_subset_size(&d->subset, d->numbers * d->numbers);
-    /* A resume compares this, to tell whether the samples are still the same. */
-    const char *subset = th_config_string(params, "data_subset");
-    info->fingerprint = (uint64_t)d->digits << 32 | th_random_stream(subset ? subset : "");
-    return TH_OK;
-}
-
 /* Gives the tokens of a sum, and how many of them are the question. */
-static th_status spell(const th_dataset *d, int64_t index, th_ids *ids, int64_t *asked,
+static th_status spell(const th_dataset *d, int64_t sum, th_ids *ids, int64_t *asked,
                        th_error *error)
 {
-    int64_t sum = th_subset_row(&d->subset, d->numbers * d->numbers, index);
     int a = (int)(sum / d->numbers), b = (int)(sum % d->numbers);
     char text[32];
     int bytes = snprintf(text, sizeof text, "%0*d+%0*d=", d->digits, a, d->digits, b);
@@ -101,6 +84,26 @@ static th_status spell(const th_dataset *d, int64_t index, th_ids *ids, int64_t 
     return TH_OK;
 }
 
+static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
+                      th_error *error)
+{
+    static const th_field offered[FIELDS] = {[INPUT_IDS] = {"input_ids", TH_ROLE_IDS},
+                                             [MASK] = {"attention_mask", TH_ROLE_WEIGHTS},
+                                             [LABELS] = {"labels", TH_ROLE_IDS}};
+    const th_config *params = d->request.params;
+    TH_TRY(th_match_fields(params, fields, field_count, offered, FIELDS, d->field_numbers, error));
+    d->length = th_elements(fields[0].shape);
+    info->samples = th_subset_size(&d->subset, d->numbers * d->numbers);
+    /* A resume compares this, to tell whether the samples are still the same. */
+    const char *subset = th_config_string(params, "data_subset");
+    info->fingerprint = (uint64_t)d->digits << 32 | th_random_stream(subset ? subset : "");
+    /* The largest sum is the longest, so trying it lets --validate_only refuse a short length. */
+    th_ids ids = {0};
+    th_status status = spell(d, d->numbers * d->numbers - 1, &ids, &(int64_t){0}, error);
+    free(ids.items);
+    return status;
+}
+
 static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
                              void *const *buffers, th_error *error)
 {
@@ -110,7 +113,8 @@ static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
     float *mask = buffers[d->field_numbers[MASK]];
     th_ids ids = {0};
     int64_t asked = 0;
-    th_status status = spell(d, index, &ids, &asked, error);
+    int64_t sum = th_subset_row(&d->subset, d->numbers * d->numbers, index);
+    th_status status = spell(d, sum, &ids, &asked, error);
     for (int64_t i = 0; status == TH_OK && i < d->length; i++) {
         bool padding = i + 1 >= ids.count;
         inputs[i] = padding ? 0 : ids.items[i];

@@ -8,6 +8,7 @@ struct attention {
     int window;
     bool counted, offset;
     double scale; /* or 0 for the usual */
+    bool opposed; /* every score is so far below 0 that its exp is 0, even as a double */
 };
 
 /* Rows of 3, 1 and 37 tokens, over and over. */
@@ -26,7 +27,7 @@ static th_node attention_node(struct check *c, uint32_t flags, struct attention 
     if (packed)
         a = (struct attention){
             1,        a.batch * a.queries, a.batch * a.queries, a.heads, a.groups, a.size,
-            a.window, .scale = a.scale};
+            a.window, .scale = a.scale,    .opposed = a.opposed};
     th_node node = {TH_OP_ATTENTION, flags,
                     .numbers = {(float)(a.scale ? a.scale : 1 / sqrt((double)a.size))}};
     th_value *in = node.inputs;
@@ -34,6 +35,10 @@ static th_node attention_node(struct check *c, uint32_t flags, struct attention 
     in[TH_ATTENTION_QUERY] = noise(c, TH_SHAPE(a.batch, a.queries, a.heads, a.size), 2);
     for (int i = TH_ATTENTION_KEY; i <= TH_ATTENTION_VALUE; i++)
         in[i] = noise(c, TH_SHAPE(a.batch, a.keys, a.groups, a.size), 2);
+    for (int i = TH_ATTENTION_QUERY; a.opposed && i <= TH_ATTENTION_KEY; i++) {
+        double low = i == TH_ATTENTION_KEY ? -2 : 1;
+        in[i] = rounded(draw(c, TH_F32, in[i]->shape, DENSE, low, low + 1), 0.125F);
+    }
     if (a.offset)
         in[TH_ATTENTION_OFFSET] = cycle(c, TH_I32, TH_SCALAR, &offset, 1, 1);
     if (a.counted)
@@ -83,6 +88,17 @@ static const struct attention attentions[] = {
     {1, 5, 5, 1, 1, 130, 1},
     {1, 67, 67, 2, 1, 37, 40, .counted = true},
     {1, 150, 150, 1, 1, 12, 70},
+    {1, 9, 9, 2, 1, 16, 4, .scale = 64, .opposed = true},
+    {1, 2, 2, LONG, 1, 1, 2},
+    {1, 2, 2, LONG, LONG, 1, 2},
+    {1, 2, 2, 1, 1, LONG, 2},
+};
+
+/* Packed, these would be long in both keys and queries, and take too long. */
+static const struct attention long_attentions[] = {
+    {LONG, 1, 2, 1, 1, 1, 2},
+    {1, LONG, 3, 1, 1, 2, LONG},
+    {1, 2, LONG, 1, 1, 4, LONG - 99, .offset = true},
 };
 
 void attention(struct check *c)
@@ -90,6 +106,9 @@ void attention(struct check *c)
     uint32_t flags = c->which->option;
     for (int i = 0; i < TH_COUNT(attentions); i++)
         add_attention(c, flags, attentions[i]);
+    if (!(flags & TH_ATTENTION_PACKED))
+        for (int i = 0; i < TH_COUNT(long_attentions); i++)
+            add_attention(c, flags, long_attentions[i]);
     if (flags && !(flags & TH_ATTENTION_CAUSAL))
         for (int i = 1; i < 4; i++)
             add_attention(c, flags | TH_ATTENTION_CAUSAL, attentions[i]);

@@ -8,6 +8,7 @@
 /* Rows and columns. */
 static const th_shape matrices[] = {{2, {1, 1}},   {2, {1, 70}},   {2, {14, 17}},  {2, {87, 33}},
                                     {2, {64, 32}}, {2, {3, 4099}}, {2, {1031, 5}}, {2, {265, 131}}};
+static const th_shape thin[] = {{2, {LONGEST, 3}}, {2, {2, LONGEST}}};
 
 th_node linear_node(struct check *c, int64_t rows, int64_t in, int64_t out, bool biased)
 {
@@ -24,6 +25,9 @@ static void linear(struct check *c)
     for (int i = 0; i < 2 * TH_COUNT(matrices); i++)
         add_trial(c, linear_node(c, matrices[i / 2].dims[0], matrices[i / 2].dims[1], widths[i / 2],
                                  i % 2));
+    add_trial(c, linear_node(c, LONGEST, 2, 2, true));
+    add_trial(c, linear_node(c, 2, LONGEST, 2, true));
+    add_trial(c, linear_node(c, 2, 2, LONGEST, true));
     th_node node = linear_node(c, 19, 7, 19, false);
     node.inputs[1] = node.inputs[0];
     add_trial(c, node);
@@ -55,6 +59,8 @@ static void norm(struct check *c)
         node.numbers[0] = i % 4 == 3 ? 1e-2F : node.numbers[0];
         add_trial(c, node);
     }
+    for (int i = 0; i < TH_COUNT(thin); i++)
+        add_trial(c, norm_node(c, c->which->op, c->which->option, noise(c, thin[i], 2), true));
     judge_trials(c);
 }
 
@@ -95,6 +101,8 @@ static void dropout(struct check *c)
 {
     for (int i = 0; i < TH_COUNT(matrices); i++)
         add_trial(c, dropout_node(c, matrices[i], i % 2 ? 0.1F : 0.75F));
+    for (int i = 0; i < TH_COUNT(thin); i++)
+        add_trial(c, dropout_node(c, thin[i], 0.3F));
     add_trial(c, dropout_node(c, TH_SHAPE(3, 29, 33), 0.3F));
     add_trial(c, dropout_node(c, TH_SHAPE(3, 2, 7, 130), 0.3F));
     th_node node = dropout_node(c, TH_SHAPE(3, 17), 0.5F);
@@ -126,6 +134,11 @@ static void rope(struct check *c)
                                       {4, {2, 301, 3, 22}}};
     for (int i = 0; i < 2 * TH_COUNT(shapes); i++)
         add_trial(c, rope_node(c, shapes[i / 2], i % 2 ? -1 : 1));
+    for (int axis = 0; axis < 4; axis++) {
+        th_shape shape = TH_SHAPE(1, 1, 1, 2);
+        shape.dims[axis] *= LONGEST;
+        add_trial(c, rope_node(c, shape, 1));
+    }
     judge_trials(c);
 }
 

@@ -80,8 +80,8 @@ static void announce(struct check *c, const struct staged *staged)
                                    spaces[placement->inputs[i]]);
     text = th_arena_printf(&c->arena, "%s -> %s", text, spaces[placement->outputs]);
     if (placement->overwritten >= 0)
-        text =
-            th_arena_printf(&c->arena, "%s, in place over input %d", text, placement->overwritten);
+        text = th_arena_printf(&c->arena, "%s, in place over %s", text,
+                               input_name(node, placement->overwritten).text);
     if (placement->primed)
         text = th_arena_printf(&c->arena, "%s, after a run on zeros", text);
     doing(c, "%s%s\n  spaces: %s", staged->trial->lowered ? "the lowering of " : "",
@@ -105,8 +105,9 @@ static bool is_within(double got, double expected, double allowed)
     return fabs(got - expected) <= allowed;
 }
 
-static void compare_output(struct check *c, const struct operand *y, int number, const void *found)
+static void compare_output(struct check *c, const th_node *node, int number, const void *found)
 {
+    const struct operand *y = operand_of(node->outputs[number]);
     th_type type = y->tensor.type;
     int64_t wrong = 0, first = 0;
     for (int64_t i = y->count - 1; i >= 0; i--) {
@@ -116,14 +117,16 @@ static void compare_output(struct check *c, const struct operand *y, int number,
         }
     }
     if (wrong)
-        fail(c, "output %d at %s: got %.10g, expected %.10g, allowed %.3g; %lld of %lld are wrong",
-             number, coordinates(y->tensor.shape, first).text, element(type, found, first),
-             element(type, y->data, first), y->allowed[first], (long long)wrong,
-             (long long)y->count);
+        fail(c, "%s at %s: got %.10g, expected %.10g, allowed %.3g; %lld of %lld are wrong",
+             output_name(node, number).text, coordinates(y->tensor.shape, first).text,
+             element(type, found, first), element(type, y->data, first), y->allowed[first],
+             (long long)wrong, (long long)y->count);
 }
 
-static void compare_repeat(struct check *c, th_value y, const struct site *site, const char *found)
+static void compare_repeat(struct check *c, const th_node *node, const struct site *site,
+                           const char *found)
 {
+    th_value y = node->outputs[site->operand];
     const char *first = site->first;
     if (memcmp(found, first, (size_t)site->buffer.bytes) == 0)
         return;
@@ -131,25 +134,25 @@ static void compare_repeat(struct check *c, th_value y, const struct site *site,
     while (found[at] == first[at])
         at++;
     at /= th_type_bytes(y->type);
-    fail(c, "output %d at %s does not repeat: %.10g, and then %.10g from the same inputs",
-         site->operand, coordinates(y->shape, at).text, element(y->type, first, at),
-         element(y->type, found, at));
+    fail(c, "%s at %s does not repeat: %.10g, and then %.10g from the same inputs",
+         output_name(node, site->operand).text, coordinates(y->shape, at).text,
+         element(y->type, first, at), element(y->type, found, at));
 }
 
 static void examine(struct check *c, const th_node *node, struct site *site, const char *found)
 {
     int64_t bytes = site->buffer.bytes;
     if (site->role == OUTPUT && site->first) {
-        compare_repeat(c, node->outputs[site->operand], site, found);
+        compare_repeat(c, node, site, found);
     } else if (site->role == OUTPUT) {
-        compare_output(c, operand_of(node->outputs[site->operand]), site->operand, found);
+        compare_output(c, node, site->operand, found);
         site->first = memcpy(allocate(c, bytes), found, (size_t)bytes);
     } else if (site->role == INPUT && memcmp(found, site->data, (size_t)bytes) != 0) {
         th_type type = node->inputs[site->operand]->type;
         for (int64_t i = 0; i < bytes / th_type_bytes(type); i++)
             if (!is_within(element(type, found, i), element(type, site->data, i), 0))
-                fail(c, "input %d was changed: element %lld of its buffer is %.10g, not %.10g",
-                     site->operand, (long long)i, element(type, found, i),
+                fail(c, "%s was changed: element %lld of its buffer is %.10g, not %.10g",
+                     input_name(node, site->operand).text, (long long)i, element(type, found, i),
                      element(type, site->data, i));
     }
     for (int64_t i = 0; site->role == NEIGHBOUR && i < bytes / 4; i++)

@@ -38,6 +38,15 @@ th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsi
     return node;
 }
 
+/* No row can be skipped, and the second has the last label. */
+static void add_large(struct check *c, th_shape sizes)
+{
+    th_node node = loss_node(c, sizes, true, 0x1p-5F, ~0U);
+    node.inputs[4] = draw(c, TH_F32, node.inputs[4]->shape, DENSE, 0.5, 1);
+    set_element(node.inputs[3], 1, (double)sizes.dims[2] - 1);
+    favour_labels(&add_trial(c, node)->node, false);
+}
+
 void output_loss(struct check *c)
 {
     static const th_shape sizes[] = {{3, {1, 1, 1}},   {3, {14, 3, 18}},  {3, {1, 5, 71}},
@@ -50,9 +59,13 @@ void output_loss(struct check *c)
                       false);
     for (int last = 0; last < 2; last++)
         favour_labels(&add_trial(c, loss_node(c, TH_SHAPE(40, 2, 70), last, 2, ~0U))->node, last);
-    th_node chunked = loss_node(c, TH_SHAPE(531, 3, 2051), true, 0x1p-5F, ~0U);
-    chunked.inputs[4] = draw(c, TH_F32, TH_SHAPE(531), DENSE, 0.5, 1); /* no row can be skipped */
-    favour_labels(&add_trial(c, chunked)->node, false);
+    add_large(c, TH_SHAPE(531, 3, 2051));
+    add_large(c, TH_SHAPE(LONGEST, 1, 2));
+    add_large(c, TH_SHAPE(2, LONG, 3));
+    add_large(c, TH_SHAPE(2, 2, LONGEST));
+    th_node sunk = loss_node(c, sizes[1], true, 0x1p-5F, ~0U); /* the exp of every logit is 0 */
+    sunk.inputs[2] = rounded(draw(c, TH_F32, sunk.inputs[2]->shape, DENSE, -902, -898), 0x1p-5F);
+    favour_labels(&add_trial(c, sunk)->node, false);
     th_node weightless = loss_node(c, sizes[1], true, 0x1p-5F, ~0U);
     weightless.inputs[4] = noise(c, weightless.inputs[4]->shape, 0);
     add_trial(c, weightless);

@@ -5,6 +5,10 @@
 
 #include "trial.h"
 
+/* A composite is tried long in each of its axes in turn, and thin in the others. LONG is past what
+ * a GPU's block holds, and LONGEST past 16 bits and a GPU's grid. */
+enum { LONG = 4201, LONGEST = 66001 };
+
 /* ---- elementwise.c */
 
 enum { ODD_SHAPES = 9 };

@@ -2,6 +2,7 @@
 #include "trial.h"
 
 #include <math.h>
+#include <string.h>
 #include <trainhost/random.h>
 
 double element(th_type type, const void *data, int64_t offset)
@@ -146,16 +147,36 @@ struct trial *add_trial(struct check *c, th_node node)
     return c->last_trial = trial;
 }
 
-static const char *operand_text(struct check *c, const char *kind, int number, th_value x)
+/* A declaration is such as "int ids[n]?", or null for an operand that the op lacks. */
+static th_text operand_name(const char *kind, int number, const char *declaration)
+{
+    const char *name = declaration ? declaration : "";
+    name += strncmp(name, "int ", 4) == 0 ? 4 : 0;
+    th_text text;
+    snprintf(text.text, sizeof text.text, "%s %d (%.*s)", kind, number, (int)strcspn(name, "[?"),
+             name);
+    return text;
+}
+
+th_text input_name(const th_node *node, int number)
+{
+    return operand_name("input", number, th_describe_op(node->op)->inputs[number]);
+}
+
+th_text output_name(const th_node *node, int number)
+{
+    return operand_name("output", number, th_describe_op(node->op)->outputs[number]);
+}
+
+static const char *operand_text(struct check *c, th_text name, th_value x)
 {
     if (!x)
         return "";
     th_shape strides = {x->shape.rank};
     for (int axis = 0; axis < strides.rank; axis++)
         strides.dims[axis] = x->strides[axis];
-    return th_arena_printf(&c->arena, "\n  %s %d: %s %s, strides %s", kind, number,
-                           th_type_name(x->type), th_shape_text(x->shape).text,
-                           th_shape_text(strides).text);
+    return th_arena_printf(&c->arena, "\n  %s: %s %s, strides %s", name.text, th_type_name(x->type),
+                           th_shape_text(x->shape).text, th_shape_text(strides).text);
 }
 
 const char *node_text(struct check *c, const th_node *node)
@@ -167,12 +188,14 @@ const char *node_text(struct check *c, const th_node *node)
         text = th_arena_printf(arena, "%s, flags 0x%x, numbers %g %g %g %g", text, node->flags,
                                numbers[0], numbers[1], numbers[2], numbers[3]);
     for (int i = 0; i < TH_MAX_INPUTS; i++) {
-        text = th_arena_printf(arena, "%s%s", text, operand_text(c, "input", i, node->inputs[i]));
+        text = th_arena_printf(arena, "%s%s", text,
+                               operand_text(c, input_name(node, i), node->inputs[i]));
         if (i > 0 && node->inputs[i] && node->inputs[i]->buffer == node->inputs[0]->buffer)
             text = th_arena_printf(arena, "%s, in the buffer of input 0", text);
     }
     for (int i = 0; i < TH_MAX_OUTPUTS; i++)
-        text = th_arena_printf(arena, "%s%s", text, operand_text(c, "output", i, node->outputs[i]));
+        text = th_arena_printf(arena, "%s%s", text,
+                               operand_text(c, output_name(node, i), node->outputs[i]));
     return text;
 }
 

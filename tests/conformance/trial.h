@@ -70,6 +70,9 @@ void set_element(th_value x, int64_t offset, double value);
 /* Names the node, which gives it a random stream. */
 th_node scoped(struct check *c, th_node node);
 struct trial *add_trial(struct check *c, th_node node);
+/* "input 2 (bias)" */
+th_text input_name(const th_node *node, int number);
+th_text output_name(const th_node *node, int number);
 /* The op and its operands, a line each. */
 const char *node_text(struct check *c, const th_node *node);
 void require_accepted(struct check *c, const th_node *node);

@@ -13,14 +13,14 @@ FAULTY = fixture_plugin("backend-faulty")
 
 # Each fault of tests/fixtures/faulty*.c: the case that must fail, and words of its report.
 FAULTS = {
-    "bf16_truncated": ("primitive/copy/bf16", "output 0: bf16"),
+    "bf16_truncated": ("primitive/copy/bf16", "output 0 (y): bf16"),
     "int_rounded": ("primitive/copy/int32", "allowed 0;"),
     "int_through_float": ("primitive/copy/int32", "got 16777216, expected 16777217"),
-    "add_wrong_stride": ("primitive/add", "input 1: fp32 [7, 17], strides [1, 7]"),
+    "add_wrong_stride": ("primitive/add", "input 1 (b): fp32 [7, 17], strides [1, 7]"),
     "add_float_index": ("program/many_elements", "16777217"),
     "mul_lost_tail": ("primitive/mul", "1 of 33 are wrong"),
     "div_five_axes": ("primitive/div", "[2, 3, 2, 3, 2, 5]"),
-    "div_wrong_in_place": ("primitive/div", "in place over input 1"),
+    "div_wrong_in_place": ("primitive/div", "in place over input 1 (b)"),
     "exp_clamped": ("primitive/exp", "expected inf"),
     "exp_sloppy": ("primitive/exp", "allowed"),
     "exp_overruns": ("primitive/exp", "neighbouring buffer"),
@@ -59,10 +59,14 @@ FAULTS = {
     "key_count_ignored_if_causal": ("composite/attention/causal", "input 4"),
     "gradient_window_off_by_one": ("composite/attention_gradient/window", "flags 0x5"),
     "gradient_usual_scale": ("composite/attention_gradient/plain", "numbers 9"),
+    "attention_1024_keys": ("composite/attention/plain", "(key): fp32 [1, 4201, 1, 4]"),
+    "attention_max_from_zero": ("composite/attention/plain", "numbers 64"),
+    "loss_max_from_zero": ("composite/output_loss", "output 0 (loss) at"),
+    "loss_16_bit_labels": ("composite/output_loss", "input 3 (labels): int32 [2]"),
     "loss_weights_as_mask": ("composite/output_loss", "allowed"),
-    "loss_needs_dx": ("composite/output_loss", "output 3 at"),
+    "loss_needs_dx": ("composite/output_loss", "output 3 (dweight) at"),
     "adam_own_complement": ("composite/adam", "allowed"),
-    "adam_step_size_captured": ("composite/adam", "output 0 at"),
+    "adam_step_size_captured": ("composite/adam", "output 0 (new_weight) at"),
     "scratch_not_zeroed": ("state/zero_after_load", "scratch/"),
     "read_ignores_offset": ("state/in_pieces", "the piece"),
     "write_assumes_fp32": ("state/bf16_in_pieces", "expected"),
@@ -218,7 +222,7 @@ def test_a_crash_or_a_hang_does_not_stop_the_rest(fault, timeout, words):
     only = ["primitive/log", "device/list"]
     done = kit(FAULTY, f"--timeout={timeout}", only=only, fault=fault, status=1)
     assert list(verdicts(done).values()) == ["FAIL", "ok"]
-    assert words in done.stdout and "input 0: fp32" in done.stdout
+    assert words in done.stdout and "input 0 (x): fp32" in done.stdout
 
 
 def test_tap_has_a_plan_and_a_numbered_line_for_each_case():

@@ -30,6 +30,8 @@ REFUSALS = {
     "future": ("built for ABI 9.0", "rebuild it"),
     "newer": ("undefined symbol: th_from_the_future", "against this trainhost"),
     "needy": ("libvendor.so.13 not found", "install it"),
+    "aborts": ("crashed as it was loaded (Aborted)", "tell its author"),
+    "default": ("defaults is invalid: lanes: expected an integer", "correct its table of keys"),
     "undefined": ("undefined symbol: vendor_driver_table", "link the plugin"),
 }
 
@@ -56,6 +58,9 @@ def broken(tmp_path_factory):
         "null": ENTRY + "{ return NULL; }",
         "future": ENTRY + "{ static th_plugin table = {4096, 9}; return &table; }",
         "newer": "void *th_from_the_future(void);" + ENTRY + "{ return th_from_the_future(); }",
+        "aborts": "__attribute__((constructor)) static void start(void) { abort(); }",
+        "default": TABLE.replace('"%s"', '"%s", .keys = (th_key[]){%s, {0}}')
+        % ("abort()", "default", '{"lanes", TH_INTEGER, 0, "many"}'),
     }
     for name, code in sources.items():
         compile_into(folder, f"backend-{name}.so", code)
@@ -64,6 +69,7 @@ def broken(tmp_path_factory):
     compile_into(folder, "backend-needy.so", needy, "-L. -l:libvendor.so.13")
     (folder / "libvendor.so.13").unlink()
     for kind in ("model", "data", "reporter"):
+        shutil.copy(folder / "backend-aborts.so", folder / f"{kind}-aborts.so")
         shutil.copy(folder / "backend-needy.so", folder / f"{kind}-needy.so")
     shutil.copy(PRIMITIVES, folder / "libanything.so")
     return folder
@@ -86,6 +92,7 @@ def test_a_model_that_cannot_load_is_bad_input_and_a_reporter_only_a_warning(job
     assert "libvendor.so.13 not found" in job(GPT, model__name="needy").refused(env=env)
     log = job().run(env=env).last
     assert "reporter plugin needy: libvendor.so.13 not found" in log.stdout + log.stderr
+    assert "reporter plugin aborts: it crashed" in log.stdout + log.stderr
 
 
 def test_backends_lists_the_good_beside_the_broken(broken):
@@ -99,6 +106,21 @@ def test_backends_lists_the_good_beside_the_broken(broken):
 def test_broken_plugins_hide_no_keys_of_the_others(broken, command):
     shown = trainhost(command, env={"TRAINHOST_PLUGIN_PATH": broken}).stdout
     assert all(key in shown for key in ("memory_gib", "num_heads", "Whether there is a device"))
+
+
+def test_backends_names_a_file_that_holds_another_kind(tmp_path):
+    shutil.copy(TRAINHOST.parents[1] / "lib/trainhost/data-mnist.so", tmp_path / "backend-odd.so")
+    assert listed(tmp_path)["odd"]["reason"].endswith("data plugin; rename the file to data-odd.so")
+
+
+def test_a_plugin_that_uses_openmp_as_it_loads_is_tried_after_another_has(tmp_path):
+    team = """static int threads;
+        __attribute__((constructor)) static void start(void) {
+            _Pragma("omp parallel num_threads(2)") __sync_fetch_and_add(&threads, 1); }"""
+    for name in ("first", "second"):
+        code = team + TABLE % ("*count = 1; return TH_OK", name)
+        compile_into(tmp_path, f"backend-{name}.so", code, "-fopenmp")
+    assert listed(tmp_path)["second"]["available"]
 
 
 def test_backends_outlives_plugins_that_crash(tmp_path):

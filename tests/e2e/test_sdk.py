@@ -146,7 +146,12 @@ def test_sums_are_right_held_out_and_fit_gpt2(job, plugins):
 
     every = {b"%d+%d=%d\n" % (a, b, a + b) for a in range(10) for b in range(10)}
     assert sums("0.0-0.9", 90) | sums("0.9-1.0", 10) == every
-    assert "raise it, or lower digits" in job(SUMS, train_input__digits=4).refused()
+
+
+def test_sums_refuses_too_many_digits_at_once_and_with_one_message(job, plugins):
+    assert "999+999 needs 12 tokens" in job(SUMS, train_input__digits=3).refused("--validate_only")
+    message = job(SUMS, train_input__digits=9).refused("--validate_only")
+    assert "the most is 4" in message and "vocab_size" not in message
 
 
 def test_ngram_decodes_text_as_numpy_does(job, plugins):
