@@ -19,15 +19,15 @@
 #ifdef BF16_TILES
 enum { ROWS = 32, VECTORS = 2, STRIP = 32, DEPTH = 384 };
 #elif LANES == 16
-enum { ROWS = 12, VECTORS = 2, STRIP = 48, DEPTH = 384 };
+enum { ROWS = 6, VECTORS = 4, STRIP = 48, DEPTH = 384 };
 #else
 enum { ROWS = 6, VECTORS = 2, STRIP = 24, DEPTH = 256 };
 #endif
 
 enum {
     COLUMNS = VECTORS * LANES,
-    LINE = 16,                /* the words of a cache line. Depths are padded to it with zeros. */
-    STRIP_ROW = DEPTH + LINE, /* the extra line keeps the rows out of each other's cache sets */
+    LINE = 16, /* the words of a cache line. Depths are padded to it with zeros. */
+    STRIP_LINE = STRIP * LINE,
 };
 
 /* Each line of an operand is a row of a or a column of b. */
@@ -38,7 +38,7 @@ struct lines {
     bool rounds;              /* to bf16, though a word holds fp32 */
 };
 
-/* To [STRIP][STRIP_ROW] words. */
+/* To [words / LINE][STRIP][LINE]. A kernel then reads it in order. */
 void KERNEL(pack_strip)(float *to, struct lines a, int64_t words);
 /* To panels of [words][COLUMNS]. */
 void KERNEL(pack_block)(float *to, struct lines b, int64_t words);

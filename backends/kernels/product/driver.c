@@ -62,8 +62,8 @@ static void run_strip(const struct pass *pass, int64_t top)
             struct ahead rows = {(uintptr_t)(result + (top + row) * p->c_stride + left),
                                  p->c_stride * (int64_t)sizeof(float)};
             KERNEL(multiply)
-            (sums, pass->strip + row * STRIP_ROW, pass->block + left * pass->words, pass->words,
-             rows, run_of_strip(pass, top + STRIP, calls++));
+            (sums, pass->strip + row * LINE, pass->block + left * pass->words, pass->words, rows,
+             run_of_strip(pass, top + STRIP, calls++));
             add_sums(pass, sums, top + row, left);
         }
     }
@@ -79,7 +79,7 @@ static void run_product(const struct product *p, float *packed, bool rounds)
         int64_t depth = th_min(each, p->k - k);
         struct pass pass = {p,
                             packed,
-                            packed + STRIP * STRIP_ROW,
+                            packed + STRIP * DEPTH,
                             {p->a.data + k * p->a.column_stride, p->m, depth, p->a.row_stride,
                              depth > 1 ? p->a.column_stride : 1, rounds},
                             th_round_up(th_divide_up(depth, PER_WORD), LINE),
@@ -102,7 +102,7 @@ static void run(const struct product *p, float *packed)
     run_product(p, packed, false);
 }
 
-#define SIZES ROWS, COLUMNS, DEPTH, (int64_t)STRIP *STRIP_ROW
+#define SIZES ROWS, COLUMNS, DEPTH, (int64_t)STRIP *DEPTH
 
 const struct multiplier KERNEL(multiplier) = {ISA_NAME, PER_WORD == 2 ? 8 : 24, SIZES, run};
 

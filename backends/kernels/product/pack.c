@@ -85,6 +85,11 @@ INLINE void pack_any(float *to, int64_t to_stride, const struct lines *x, int64_
     pack_square(to, to_stride, &exact, line, word, along, by_line, true);
 }
 
+INLINE float *in_strip(float *to, int64_t line, int64_t word)
+{
+    return to + word / LINE * STRIP_LINE + line * LINE + word % LINE;
+}
+
 /* Both go through the source in the order that it lies, which is what prefetchers follow. */
 
 void KERNEL(pack_strip)(float *to, struct lines a, int64_t words)
@@ -93,11 +98,11 @@ void KERNEL(pack_strip)(float *to, struct lines a, int64_t words)
     if (a.k_stride == 1)
         for (int64_t line = 0; line < lines; line += LANES)
             for (int64_t word = 0; word < words; word += LANES)
-                pack_any(to + line * STRIP_ROW + word, STRIP_ROW, &a, line, word, true, true);
+                pack_any(in_strip(to, line, word), LINE, &a, line, word, true, true);
     else
         for (int64_t word = 0; word < words; word += LANES)
             for (int64_t line = 0; line < lines; line += LANES)
-                pack_any(to + line * STRIP_ROW + word, STRIP_ROW, &a, line, word, false, true);
+                pack_any(in_strip(to, line, word), LINE, &a, line, word, false, true);
 }
 
 INLINE float *in_block(float *to, int64_t words, int64_t line, int64_t word)

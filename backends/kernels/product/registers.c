@@ -1,7 +1,7 @@
 /* The inner kernel on vector registers: fused multiply-adds, or AVX512-BF16's dot products. */
 #include "blocks.h"
 
-enum { WORDS_AHEAD = 12 }; /* a panel streams from the second-level cache */
+enum { WORDS_AHEAD = 384 / COLUMNS }; /* a panel streams from the second-level cache */
 
 INLINE vec multiply_add(vec sum, vec a, vec b)
 {
@@ -24,7 +24,7 @@ void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words
                       struct ahead result, struct ahead source)
 {
     vec held[ROWS][VECTORS] = {0};
-    for (int64_t line = 0; line < words / LINE; line++) {
+    for (int64_t line = 0; line < words / LINE; line++, a += STRIP_LINE - LINE) {
         fetch_ahead(&result, &source, line);
 #pragma GCC unroll 4
         for (int word = 0; word < LINE; word++, a++, b += COLUMNS) {
@@ -35,9 +35,9 @@ void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words
                 if (v * LANES % LINE == 0)
                     __builtin_prefetch(b + WORDS_AHEAD * COLUMNS + v * LANES);
             }
-#pragma GCC unroll 12
+#pragma GCC unroll 6
             for (int row = 0; row < ROWS; row++) {
-                vec down = spread(a + row * STRIP_ROW);
+                vec down = spread(a + row * LINE);
 #pragma GCC unroll 4
                 for (int v = 0; v < VECTORS; v++)
                     held[row][v] = multiply_add(held[row][v], down, across[v]);

@@ -2,7 +2,7 @@
  * Each is 16 rows of 16 words. */
 #include "blocks.h"
 
-enum { TILE = 16, TILE_BYTES = 64, A_BYTES = 4 * STRIP_ROW, ROW_BYTES = 4 * COLUMNS };
+enum { TILE = 16, TILE_BYTES = 64, ROW_BYTES = 4 * COLUMNS };
 
 #define EACH_TILE(value)                                                                           \
     {                                                                                              \
@@ -34,14 +34,14 @@ void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words
     _tile_zero(1);
     _tile_zero(2);
     _tile_zero(3);
-    for (int64_t line = 0; line < words / LINE; line++, a += LINE, b += LINE * COLUMNS) {
+    for (int64_t line = 0; line < words / LINE; line++, a += STRIP_LINE, b += LINE * COLUMNS) {
         fetch_ahead(&result, &source, line);
-        _tile_loadd(4, a, A_BYTES);
+        _tile_loadd(4, a, TILE_BYTES);
         _tile_stream_loadd(6, b, ROW_BYTES); /* b passes by, and should not push a out of L1 */
         _tile_dpbf16ps(0, 4, 6);
         _tile_stream_loadd(7, b + TILE, ROW_BYTES);
         _tile_dpbf16ps(1, 4, 7);
-        _tile_loadd(5, a + TILE * STRIP_ROW, A_BYTES);
+        _tile_loadd(5, a + TILE * LINE, TILE_BYTES);
         _tile_dpbf16ps(2, 5, 6);
         _tile_dpbf16ps(3, 5, 7);
     }

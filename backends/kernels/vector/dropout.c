@@ -6,7 +6,8 @@
 /* Each 64-bit lane works on one counter, and only its low half counts. */
 typedef uint64_t wide __attribute__((vector_size(LANES * 4)));
 
-enum { WIDE_LANES = LANES / 2, CHAINS = 4, PIECE = 4 * WIDE_LANES * CHAINS };
+/* A chain is one vector of counters. Several at once hide the latency of the multiplications. */
+enum { WIDE_LANES = LANES / 2, CHAIN = 4 * WIDE_LANES, CHAINS = 4 };
 
 INLINE wide times(wide x, uint32_t factor)
 {
@@ -19,38 +20,44 @@ INLINE wide times(wide x, uint32_t factor)
 #endif
 }
 
+/* From the low halves of two words' lanes to pairs, and from two vectors of pairs to fours. */
+#define PAIR_LANE(lane, unused) ((lane) / 2 * 2 + (lane) % 2 * LANES)
+#define FOUR_LANE(lane, from) ((from) + (lane) / 4 * 2 + (lane) % 2 + (lane) / 2 % 2 * LANES)
+
 /* Random123's own function, which compilers do not vectorise, takes over twice as long. */
-static void draw(const th_random_run *run, int64_t first, uint64_t *restrict pairs)
+INLINE void draw(const th_random_run *run, int64_t first, int chains, ivec *words)
 {
     wide x[CHAINS][4], numbers;
     for (int lane = 0; lane < WIDE_LANES; lane++)
-        numbers[lane] = (uint64_t)(first / 4 + lane);
-    for (int chain = 0; chain < CHAINS; chain++, numbers += WIDE_LANES) {
+        numbers[lane] = (uint64_t)lane;
+    numbers += (uint64_t)first / 4;
+#pragma GCC unroll 4
+    for (int chain = 0; chain < chains; chain++, numbers += WIDE_LANES) {
         x[chain][0] = numbers;
-        for (int word = 1; word < 4; word++)
-            x[chain][word] = (wide){0} + run->counter[word - 1];
+        x[chain][1] = (wide){0} + run->counter[0];
+        x[chain][2] = (wide){0} + run->counter[1];
+        x[chain][3] = (wide){0} + run->counter[2];
     }
-    wide key0 = (wide){0} + run->key[0], key1 = (wide){0} + run->key[1];
+    uint32_t key0 = run->key[0], key1 = run->key[1];
+#pragma GCC unroll 10
     for (int round = 0; round < philox4x32_rounds; round++) {
 #pragma GCC unroll 4
-        for (int chain = 0; chain < CHAINS; chain++) {
+        for (int chain = 0; chain < chains; chain++) {
             wide *c = x[chain], p = times(c[0], PHILOX_M4x32_0), q = times(c[2], PHILOX_M4x32_1);
-            c[0] = q >> 32 ^ c[1] ^ key0;
-            c[2] = p >> 32 ^ c[3] ^ key1;
+            c[0] = q >> 32 ^ c[1] ^ (wide)(key0 + (uvec){0});
+            c[2] = p >> 32 ^ c[3] ^ (wide)(key1 + (uvec){0});
             c[1] = q;
             c[3] = p;
         }
         key0 += PHILOX_W32_0;
         key1 += PHILOX_W32_1;
     }
-    for (int chain = 0; chain < CHAINS; chain++) {
-        wide low = (x[chain][0] & UINT32_MAX) | x[chain][1] << 32;
-        wide high = (x[chain][2] & UINT32_MAX) | x[chain][3] << 32;
-#pragma GCC unroll 8
-        for (int lane = 0; lane < WIDE_LANES; lane++) {
-            *pairs++ = low[lane];
-            *pairs++ = high[lane];
-        }
+#pragma GCC unroll 4
+    for (int chain = 0; chain < chains; chain++) {
+        ivec low = SHUFFLE((ivec)x[chain][0], (ivec)x[chain][1], EACH_LANE(PAIR_LANE, 0));
+        ivec high = SHUFFLE((ivec)x[chain][2], (ivec)x[chain][3], EACH_LANE(PAIR_LANE, 0));
+        words[2 * chain] = SHUFFLE(low, high, EACH_LANE(FOUR_LANE, 0));
+        words[2 * chain + 1] = SHUFFLE(low, high, EACH_LANE(FOUR_LANE, LANES / 2));
     }
 }
 
@@ -58,16 +65,17 @@ void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, in
 {
     int32_t threshold = (int32_t)ceilf(rate * 0x1p24F);
     float gain = 1 / (1 - rate);
-    for (int64_t done = 0; done < count; done += PIECE) {
-        uint64_t pairs[PIECE / 2];
-        draw(&run, done, pairs);
-        int64_t some = th_min(PIECE, count - done);
+    for (int64_t done = 0; done < count; done += CHAINS * CHAIN) {
+        ivec words[2 * CHAINS];
+        int64_t some = th_min(CHAINS * CHAIN, count - done);
+        if (some > CHAINS / 2 * CHAIN)
+            draw(&run, done, CHAINS, words);
+        else
+            draw(&run, done, CHAINS / 2, words);
         EACH_VECTOR(some, {
-            uvec drawn;
-            memcpy(&drawn, pairs + i / 2, sizeof drawn);
-            ivec dropped = (ivec)(drawn >> 8) < threshold;
-            store(y + done + i,
-                  choose(dropped, splat(0), (x ? load(x + done + i, n) : splat(1)) * gain), n);
+            ivec dropped = (ivec)((uvec)words[i / LANES] >> 8) < threshold;
+            vec kept = x ? load(x + done + i, n) * gain : splat(gain);
+            store(y + done + i, choose(dropped, splat(0), kept), n);
         });
     }
 }
