@@ -80,6 +80,7 @@ def test_rows_of_padding_and_the_backend_change_nothing(job, name):
 
     def losses(*flags, **changes):
         keys = {"model__name": name, "train_input__data_processor": "SyntheticDataProcessor"}
+        keys["model__vocab_size"] = 100
         return job(BERT, **keys, **changes).run("--max_steps=3", *flags).column("loss")
 
     whole = losses()

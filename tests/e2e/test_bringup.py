@@ -16,7 +16,11 @@ MODELS = {
     "llama": GPT | {"model": GPT["model"] | {"name": "llama"}},
     "bert": GPT | {"model": GPT["model"] | {"name": "bert"}},
     "mlp": MLP,
-    "split": GPT | {"train_input": UNEVEN | {"micro_batch_size": 1}},
+    "split": GPT
+    | {
+        "model": GPT["model"] | {"vocab_size": 256},
+        "train_input": UNEVEN | {"micro_batch_size": 1},
+    },
 }
 
 
