@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the tables below fill it in order */
 struct attention {
     int64_t batch, queries, keys, heads, groups, size;
     int window;
