@@ -26,6 +26,8 @@ include plugins/hub/download/download.mk
 include plugins/launch/launch.mk
 include plugins/tokenizers/pipeline/pipeline.mk
 include backends/kernels/kernels.mk
+include backends/nodes/nodes.mk
+include backends/sim/sim.mk
 include backends/cpu/cpu.mk
 include backends/cuda/cuda.mk
 include tests/conformance/conformance.mk

@@ -1,7 +1,7 @@
 /* The cpu backend's table. The device is the host, so a step has finished when `start` returns. */
-#include "arithmetic.h"
+#include "../nodes/arithmetic.h"
+#include "../nodes/nodes.h"
 #include "fuse.h"
-#include "ops.h"
 #include "picture.h"
 
 #include <sched.h>
@@ -12,7 +12,6 @@
 #include <trainhost/backend.h>
 #include <trainhost/files.h>
 #include <trainhost/group.h>
-#include <trainhost/reference.h>
 #include <trainhost/trace.h>
 
 #define NODES "/sys/devices/system/node/node"
@@ -42,68 +41,7 @@ struct th_device {
     char *arena;
 };
 
-static void run_reference(const struct call *call)
-{
-    th_reference_run(call->node, &call->at);
-}
-
-static const struct {
-    op_function *run;
-    workspace_function *workspace;
-} ops[TH_OP_END] = {
-    [TH_OP_COPY] = {run_elementwise},
-    [TH_OP_GATHER] = {run_gather},
-    [TH_OP_SCATTER_ADD] = {run_scatter_add},
-    [TH_OP_MATMUL] = {run_matmul, matmul_workspace},
-    [TH_OP_SUM] = {run_reduce},
-    [TH_OP_MAX] = {run_reduce},
-    [TH_OP_ADD] = {run_elementwise},
-    [TH_OP_MUL] = {run_elementwise},
-    [TH_OP_DIV] = {run_elementwise},
-    [TH_OP_EXP] = {run_elementwise},
-    [TH_OP_LOG] = {run_elementwise},
-    [TH_OP_SQRT] = {run_elementwise},
-    [TH_OP_ERF] = {run_elementwise},
-    [TH_OP_LESS] = {run_elementwise},
-    [TH_OP_SELECT] = {run_elementwise},
-    [TH_OP_RANDOM] = {run_reference}, /* the claimed composites draw their own */
-    [TH_OP_LINEAR] = {run_linear},
-    [TH_OP_NORM] = {run_norm},
-    [TH_OP_NORM_GRADIENT] = {run_norm_gradient, norm_gradient_workspace},
-    [TH_OP_ACTIVATION] = {run_activation},
-    [TH_OP_ACTIVATION_GRADIENT] = {run_activation},
-    [TH_OP_DROPOUT] = {run_dropout},
-    [TH_OP_ATTENTION] = {run_attention, attention_workspace},
-    [TH_OP_ATTENTION_GRADIENT] = {run_attention, attention_workspace},
-    [TH_OP_OUTPUT_LOSS] = {run_output_loss, output_loss_workspace},
-    [TH_OP_SUM_SQUARES] = {run_sum_squares, sum_squares_workspace},
-    [TH_OP_ADAM] = {run_adam},
-    [TH_OP_ROPE] = {run_rope},
-};
-
-#define ACTIVATIONS (TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH)
-#define ATTENTION_OPTIONS                                                                          \
-    (TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW | TH_ATTENTION_PACKED)
-
-static const th_claim claims[] = {
-    {TH_OP_LINEAR, 0},
-    {TH_OP_NORM, TH_NORM_RMS},
-    {TH_OP_NORM_GRADIENT, TH_NORM_RMS},
-    {TH_OP_ACTIVATION, ACTIVATIONS},
-    {TH_OP_ACTIVATION_GRADIENT, ACTIVATIONS},
-    {TH_OP_DROPOUT, 0},
-    {TH_OP_ATTENTION, ATTENTION_OPTIONS},
-    {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS},
-    {TH_OP_OUTPUT_LOSS, 0},
-    {TH_OP_SUM_SQUARES, 0},
-    {TH_OP_ADAM, 0},
-    {TH_OP_ROPE, 0},
-    {TH_OP_ALL_REDUCE, 0},
-    {TH_OP_REDUCE_SCATTER, 0},
-    {TH_OP_ALL_GATHER, 0},
-    {TH_OP_BROADCAST, 0},
-    {0},
-};
+static const th_claim claims[] = {NODE_CLAIMS, {TH_OP_OUTPUT_LOSS, 0}, COLLECTIVE_CLAIMS, {0}};
 
 static const th_key keys[] = {
     {"composites", TH_BOOL, 0, "true",
@@ -224,8 +162,7 @@ static int64_t workspace_bytes(const th_device *device, const th_program *progra
     int64_t floats = 0;
     for (int n = 0; n < program->node_count; n++) {
         struct call call = {program->nodes[n], .kernels = device->team.kernels, threads};
-        if (ops[call.node->op].workspace)
-            floats = th_max(floats, ops[call.node->op].workspace(&call));
+        floats = th_max(floats, node_workspace(&call));
     }
     return floats * (int64_t)sizeof(float);
 }
@@ -357,7 +294,7 @@ static th_status start(th_device *device, int number, const void *inputs, void *
             sent++;
             continue;
         }
-        ops[call.node->op].run(&call);
+        run_node(&call);
         if (profiling)
             device->host->trace(
                 &(th_span){"cpu", call.node, fused_name(call.node), began, th_seconds() - began});

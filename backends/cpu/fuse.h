@@ -5,14 +5,6 @@
 
 #include <trainhost/program.h>
 
-/* A fused node is a linear or a 2-D matmul with more operands, and an activation as its flags. */
-enum {
-    FUSED_ADDEND = 3,
-    FUSED_ADDS,          /* a scalar; where it is 0, there is no addend */
-    FUSED_SLOPE_AT,      /* for an activation's gradient */
-    FUSED_ACTIVATED = 1, /* the output of an activation */
-};
-
 /* The program with fewer nodes, in the arena; or null if memory has run out. */
 const th_program *fuse_program(th_arena *arena, const th_program *program);
 

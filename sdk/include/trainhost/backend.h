@@ -13,6 +13,7 @@
 
 #include <trainhost/plugin.h>
 #include <trainhost/program.h>
+#include <trainhost/trace.h>
 
 typedef struct th_device th_device; /* each backend defines its own */
 typedef uint64_t th_ticket;         /* any number that the backend likes */
@@ -57,11 +58,26 @@ typedef struct th_traits {
     TH_RESERVED;
 } th_traits;
 
+/* What a simulated device makes of the job's workload. Texts may be null, and last until the next
+ * compile or close. */
+typedef struct th_modelled {
+    double batch_seconds; /* 0 if nothing is modelled */
+    const char *bottleneck;
+    const char *unvalidated; /* why no published run vouches for the figure */
+    const char *details; /* a JSON object, whose members join `modelled` in compile_report.json */
+    const char *remedy;  /* if the job does not fit: a change that would make it, as advice */
+    /* What running the job for real would cost this process: memory, and a batch's work. */
+    int64_t host_bytes;
+    double host_seconds;
+    TH_RESERVED;
+} th_modelled;
+
 /* Starts zeroed. */
 typedef struct th_compile_report {
     char device[128];    /* for people to read */
     int64_t peak_bytes;  /* state and working memory */
     int64_t limit_bytes; /* what the device has; the job fits if the peak is no more */
+    th_modelled modelled;
     TH_RESERVED;
 } th_compile_report;
 
@@ -137,6 +153,10 @@ typedef struct th_backend {
     bool (*accepts)(th_device *device, const th_node *node);
     /* Whether `wait` would return at once. Without it, results are taken only when they must be. */
     bool (*ready)(th_device *device, th_ticket ticket);
+    /* A run compiles several candidates, and then calls this once for the job that it keeps, which
+     * is the last. Log what users should know of it, and attach figures. `trace` takes one batch in
+     * modelled time; it is null unless the report has that. */
+    th_status (*explain)(th_device *device, th_trace *trace, th_error *error);
 } th_backend;
 
 #endif

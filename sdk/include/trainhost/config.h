@@ -86,7 +86,11 @@ enum {
     TH_KEY_NOT_NEGATIVE = 1 << 2, /* 0 or above */
     TH_KEY_BELOW_ONE = 1 << 3,    /* from 0 up to, but not, 1 */
     TH_KEY_IDENTITY = 1 << 4,     /* a model with another value is another model */
-    TH_KEY_INHERITED = 1 << 5     /* eval_input takes train_input's if it has none */
+    /* eval_input takes train_input's if it has none. A backend's key may be given in runconfig, or
+     * as a flag, in the same way; other backends leave it alone there. */
+    TH_KEY_INHERITED = 1 << 5,
+    TH_KEY_COUNTS_DEVICES =
+        1 << 6 /* what the 4 of compare's "DEVICEx4" sets, in place of num_replicas */
 };
 
 /* A table of keys ends with a null name. */

@@ -73,6 +73,21 @@ typedef struct th_program {
     const void *constants;
 } th_program;
 
+/* What a program is for in the run. */
+typedef struct th_duty {
+    int64_t rows; /* of its micro-batch, packed or not */
+    int64_t runs; /* how often it runs in a typical batch of the workload; an update comes last */
+} th_duty;
+
+/* For a backend that models its speed: the training, or else the evaluation. It is all zeros in a
+ * job that has neither, such as one that generates. */
+typedef struct th_workload {
+    int64_t batch_rows; /* over all processes */
+    bool trains, recomputes, shards_optimizer;
+    const th_duty *duties; /* by program */
+    TH_RESERVED;
+} th_workload;
+
 typedef struct th_job {
     int state_count, program_count;
     const th_state *const *states;
@@ -82,6 +97,7 @@ typedef struct th_job {
      * bf16 does. A value that only passes from one product to the next may be held so too. Sums,
      * outputs and state stay fp32. A backend is free to ignore it. */
     bool mixed_precision;
+    th_workload workload;
 } th_job;
 
 /* Collectives come in buckets: neighbours with one op and source, which can travel together. */

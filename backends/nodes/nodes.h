@@ -1,6 +1,7 @@
-/* How the cpu backend runs a node: by cutting it into tasks for the kernels. */
-#ifndef BACKENDS_CPU_OPS_H
-#define BACKENDS_CPU_OPS_H
+/* Running a node on the host, for the cpu backend and the simulators: by cutting it into tasks for
+ * the kernels. */
+#ifndef BACKENDS_NODES_NODES_H
+#define BACKENDS_NODES_NODES_H
 
 #include "../kernels/parallel.h"
 #include "../kernels/product/product.h"
@@ -9,6 +10,29 @@
 
 /* The elements in a task of a streaming op: enough to repay waking a thread. */
 enum { TASK_ELEMENTS = 16384 };
+
+#define ACTIVATIONS (TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH)
+#define ATTENTION_OPTIONS                                                                          \
+    (TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW | TH_ATTENTION_PACKED)
+
+/* For a list of claims: the composites that run_node takes, but for TH_OP_OUTPUT_LOSS. */
+// clang-format off
+#define NODE_CLAIMS \
+    {TH_OP_LINEAR, 0}, {TH_OP_NORM, TH_NORM_RMS}, {TH_OP_NORM_GRADIENT, TH_NORM_RMS}, \
+    {TH_OP_ACTIVATION, ACTIVATIONS}, {TH_OP_ACTIVATION_GRADIENT, ACTIVATIONS}, {TH_OP_DROPOUT, 0}, \
+    {TH_OP_ATTENTION, ATTENTION_OPTIONS}, {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS}, \
+    {TH_OP_SUM_SQUARES, 0}, {TH_OP_ADAM, 0}, {TH_OP_ROPE, 0}
+#define COLLECTIVE_CLAIMS \
+    {TH_OP_ALL_REDUCE, 0}, {TH_OP_REDUCE_SCATTER, 0}, {TH_OP_ALL_GATHER, 0}, {TH_OP_BROADCAST, 0}
+// clang-format on
+
+/* A fused node is a linear or a 2-D matmul with more operands, and an activation as its flags. */
+enum {
+    FUSED_ADDEND = 3,
+    FUSED_ADDS,          /* a scalar; where it is 0, there is no addend */
+    FUSED_SLOPE_AT,      /* for an activation's gradient */
+    FUSED_ACTIVATED = 1, /* the output of an activation */
+};
 
 struct call {
     const th_node *node;
@@ -22,6 +46,10 @@ struct call {
 typedef void op_function(const struct call *call);
 /* In floats. Sees only `node`, `kernels` and `threads`. */
 typedef int64_t workspace_function(const struct call *call);
+
+/* Any op but a collective. */
+op_function run_node;
+workspace_function node_workspace;
 
 op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul, run_linear,
     run_norm, run_norm_gradient, run_activation, run_dropout, run_rope, run_sum_squares, run_adam,

@@ -1,5 +1,5 @@
 /* Sums and maxima. Threads never share a sum: each takes whole results, or fixed chunks. */
-#include "ops.h"
+#include "nodes.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The composites that pass over their operands once: norms, activations, dropout, RoPE and Adam. */
-#include "ops.h"
+#include "nodes.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Attention: a task for each head of each row of the batch, packed or not. Where heads are few,
  * several tasks share each. No sum is shared, so the cut changes no bit. */
-#include "ops.h"
+#include "nodes.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The output layer with its loss, a chunk of rows at a time: logits, loss, gradients. Rows that
  * weigh nothing, such as a chat's prompts, are left out. */
-#include "ops.h"
+#include "nodes.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Gather and scatter-add. */
-#include "ops.h"
+#include "nodes.h"
 
 #include <string.h>
 

@@ -1,6 +1,5 @@
 /* Matmul and linear layers, with whatever has been fused into them. */
-#include "fuse.h"
-#include "ops.h"
+#include "nodes.h"
 
 static struct matrix matrix_of(th_value x, const float *data)
 {

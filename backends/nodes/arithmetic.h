@@ -1,6 +1,6 @@
 /* Choosing the kernels and multipliers, from the processor and the backend's keys. */
-#ifndef BACKENDS_CPU_ARITHMETIC_H
-#define BACKENDS_CPU_ARITHMETIC_H
+#ifndef BACKENDS_NODES_ARITHMETIC_H
+#define BACKENDS_NODES_ARITHMETIC_H
 
 #include "../kernels/product/multiplier.h"
 

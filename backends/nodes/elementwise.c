@@ -1,6 +1,6 @@
 /* Elementwise primitives on any strides. An operand that does not lie in a line is gathered into a
  * small buffer first, so the kernels see only dense runs. */
-#include "ops.h"
+#include "nodes.h"
 
 #include <trainhost/reference.h>
 

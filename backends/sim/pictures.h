@@ -1,0 +1,44 @@
+/* Figures for report.html, as SVG. */
+#ifndef BACKENDS_SIM_PICTURES_H
+#define BACKENDS_SIM_PICTURES_H
+
+#include "clock.h"
+
+#include <trainhost/ops.h>
+#include <trainhost/plugin.h>
+
+/* Attaches what `draw` writes. Titles say that the figure is modelled. */
+th_status attach_drawing(const th_host *host, const char *title,
+                         void (*draw)(FILE *svg, const void *context), const void *context,
+                         th_error *error);
+/* Writes a user's text, such as a scope or a device's name, so that it stays text. */
+void draw_text(FILE *svg, const char *text);
+
+enum { TIMELINE_BINS = 350, PHASES = TH_UPDATE + 1 };
+
+/* How busy each track is across a stretch of time. Set the first two, and zero the rest. */
+struct timeline {
+    const char *tracks[MAX_TRACKS]; /* null after the last */
+    double seconds;
+    float busy[MAX_TRACKS][TIMELINE_BINS][PHASES];
+};
+
+/* The track works for `busy` seconds, spread evenly over `seconds` from `start`. */
+void timeline_add(struct timeline *timeline, int track, th_phase phase, double start,
+                  double seconds, double busy);
+void draw_timeline(FILE *svg, const void *timeline);
+
+enum { MAX_USES = 8 };
+
+/* One memory, by what it holds. */
+struct usage {
+    int64_t limit_bytes;
+    struct {
+        const char *name; /* null after the last */
+        int64_t bytes;
+    } uses[MAX_USES];
+};
+
+void draw_usage(FILE *svg, const void *usage);
+
+#endif
