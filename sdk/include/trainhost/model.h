@@ -36,6 +36,20 @@ typedef struct th_build {
     int64_t tokens;
 } th_build;
 
+/* The Model Zoo's name for a module or a weight, which patterns in the `optimizer` section go by. A
+ * "#" stands for a layer's number. A table ends with a null `ours`. */
+typedef struct th_alias {
+    const char *ours, *theirs; /* "block/#/ffn/up", "model.layers.#.ffn.ffn.0.linear_layer" */
+} th_alias;
+
+/* Weights that learn at a multiple of the rate. optimizer.adjust_learning_rate gives a group
+ * another scale by its name. A table ends with a null name. */
+typedef struct th_rate_group {
+    const char *name;
+    const char *patterns; /* "a|b": globs, each for the whole of a weight's name or of its alias */
+    double scale;
+} th_rate_group;
+
 typedef struct th_model_info {
     int64_t max_length;      /* 0 if rows are not sequences */
     bool decodes;            /* `build` takes TH_DECODE */
@@ -44,6 +58,8 @@ typedef struct th_model_info {
     int64_t head_size;       /* for TH_MODULE_HALVES and th_fold */
     /* How the names start of the weights that hold only for the present labels; or null. */
     const char *labelled_weights;
+    const th_alias *aliases;          /* or null */
+    const th_rate_group *rate_groups; /* or null */
     TH_RESERVED;
 } th_model_info;
 
