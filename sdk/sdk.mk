@@ -62,6 +62,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/command.h \
 	sdk/include/trainhost/config.h \
 	sdk/include/trainhost/data.h \
+	sdk/include/trainhost/dialect.h \
 	sdk/include/trainhost/family.h \
 	sdk/include/trainhost/files.h \
 	sdk/include/trainhost/format.h \

@@ -6,6 +6,7 @@
 #include <trainhost/comm.h>
 #include <trainhost/command.h>
 #include <trainhost/data.h>
+#include <trainhost/dialect.h>
 #include <trainhost/format.h>
 #include <trainhost/hub.h>
 #include <trainhost/model.h>
@@ -37,6 +38,7 @@ static const struct {
                         {"open", "close", "split", "broadcast", "all_gather", "reduce",
                          "reduce_scatter"}},
     [TH_PLUGIN_COMMAND] = {"command", sizeof(th_command_table), {"run"}},
+    [TH_PLUGIN_DIALECT] = {"dialect", sizeof(th_dialect_table), {"arrange", "settle"}},
 };
 
 const char *kind_name(th_plugin_kind kind)

@@ -121,13 +121,14 @@ th_status th_config_fail(th_error *error, const th_config *map, const char *key,
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
 
-    write_path(map, path, sizeof path);
-    if (key)
+    const th_config *found = key ? th_config_find(map, key) : NULL, *place = found ? found : map;
+    if (place && place->spelling)
+        append(path, sizeof path, place->spelling);
+    else
+        write_path(place, path, sizeof path);
+    if (key && !found)
         append(path, sizeof path, key);
     /* A default has no place of its own, so name the section that lacks it. */
-    const th_config *place = key ? th_config_find(map, key) : NULL;
-    if (!place)
-        place = map;
     while (place && !place->file)
         place = place->parent;
     if (place && place->line > 0)

@@ -27,6 +27,7 @@ struct th_config {
     const char *file; /* or the flag that set it; null for a default */
     int line;         /* 0 for a flag */
     th_config *parent, *first, *next;
+    const char *spelling; /* the dotted path that the user wrote, if it may have moved; or null */
 };
 
 /* ---- Reading. A checked section holds its defaults; an unset key reads as null, 0 or false. */

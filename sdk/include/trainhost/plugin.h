@@ -20,7 +20,8 @@ typedef enum th_plugin_kind {
     TH_PLUGIN_HUB,
     TH_PLUGIN_FORMAT,
     TH_PLUGIN_COMM,
-    TH_PLUGIN_COMMAND
+    TH_PLUGIN_COMMAND,
+    TH_PLUGIN_DIALECT
 } th_plugin_kind;
 
 /* The first member of every table. Slots past `size` count as null, so a table may be shorter or
@@ -33,7 +34,7 @@ typedef struct th_plugin {
     const char *summary;
     const char *const *aliases; /* null-terminated, or null */
     /* Or null. They go in a backend's own section, in `model`, in the inputs' sections, or for a
-     * reporter in `runconfig`. */
+     * reporter or a dialect in `runconfig`. */
     const th_key *keys;
 } th_plugin;
 

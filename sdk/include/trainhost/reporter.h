@@ -53,6 +53,7 @@ typedef struct th_evaluation {
     int metric_count;
     const th_named_number *metrics; /* "loss" first */
     double samples_per_sec;
+    int set, set_count; /* which of the evaluation's inputs, from 0, and how many there are */
 } th_evaluation;
 
 typedef struct th_reporter_table {

@@ -1,0 +1,48 @@
+/* A dialect turns another trainer's params into the five sections, so that nothing else need know
+ * them. Every dialect found sees every params file, and leaves alone what is not its own.
+ *
+ * Order:   `arrange` on the file; the core applies the flags to each run; `settle` on each run.
+ * Keys:    those of its th_plugin go in `runconfig`.
+ * Errors:  give each value that is moved a `spelling`, and messages will name the user's key. */
+#ifndef TRAINHOST_DIALECT_H
+#define TRAINHOST_DIALECT_H
+
+#include <trainhost/plugin.h>
+
+/* A line for the log, which is not open yet. */
+typedef struct th_remark {
+    th_level level;
+    const char *text;
+    bool without_checkpoint; /* only if the run has no checkpoint to start from */
+    struct th_remark *next;
+} th_remark;
+
+/* The params of one run. All of it lives in the arena. */
+typedef struct th_translation {
+    const th_host *host;
+    th_arena *arena;
+    th_config *root;
+    const char *ignored; /* keys dropped as they cannot change the result: "a, b", or "" */
+    th_remark *remarks;
+    struct th_translation *next; /* the run that follows, if the file has several */
+} th_translation;
+
+typedef struct th_dialect_table {
+    th_plugin plugin;
+
+    /* Brings `run->root` into the five sections, and may insert runs after it. `options` has the
+     * keys of `runconfig` that the flags set, such as the mode. */
+    th_status (*arrange)(th_translation *run, const th_config *options, th_error *error);
+    /* Renames, drops and refuses keys, and adds defaults. */
+    th_status (*settle)(th_translation *run, th_error *error);
+
+    /* These may be null. */
+
+    /* Writes what becomes of each key, as Markdown. */
+    void (*describe)(FILE *stream);
+    /* Flags that set keys of `runconfig` for `settle` to take away. One with TH_LIST takes all the
+     * words up to the next flag. */
+    const th_key *flags;
+} th_dialect_table;
+
+#endif
