@@ -22,11 +22,12 @@ struct attention_head {
     int64_t queries, keys, size;
     int64_t query_stride, key_stride; /* between positions; the first is dkey's and dvalue's too */
     int64_t part, parts;  /* only every `parts`th block of queries, from block `part` on */
-    int64_t skipped_keys; /* the head's keys before these, which dropout counts */
+    int64_t skipped_keys; /* the head's keys before these, which dropout and ALiBi count */
     int64_t visible_keys;
     int64_t first_end; /* query i sees keys below first_end + i, and below visible_keys */
     int64_t window;    /* and of the former, only this many, the last */
-    float scale, dropout;
+    int64_t offset;    /* the first query's place among the head's keys */
+    float scale, dropout, slope;
     const int32_t *random_key;
     uint32_t stream;
     const int32_t *random_rows; /* one, or if packed, one for each query */

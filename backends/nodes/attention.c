@@ -101,6 +101,7 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
         .visible_keys = counts ? th_min(counts[row], keys) : keys,
         .first_end = node->flags & TH_ATTENTION_CAUSAL ? (offset ? *offset : 0) + INT64_C(1) : keys,
         .window = node->flags & TH_ATTENTION_WINDOW ? (int64_t)node->numbers[2] : INT64_MAX / 2,
+        .offset = offset ? *offset : 0,
         .scale = node->numbers[0],
         .dropout = node->flags & TH_ATTENTION_DROPOUT ? node->numbers[1] : 0,
         .random_key = call->at.inputs[TH_ATTENTION_RANDOM_KEY],
@@ -148,6 +149,8 @@ static void head_task(const void *context, int64_t task)
     a.head = task / heads->tasks % heads->count;
     a.part = task % heads->tasks;
     a.parts = heads->parts;
+    if (call->node->flags & TH_ATTENTION_ALIBI)
+        a.slope = ((const float *)in[TH_ATTENTION_SLOPES])[a.head];
     int64_t all = th_dim(operand(call, TH_ATTENTION_QUERY), 1);
     int64_t first_key = starts ? starts[row] : row * a.keys;
     int64_t query_at = (starts ? starts[row] : row * all) * a.query_stride + a.head * a.size;

@@ -119,7 +119,8 @@ static void divide_rope(struct division *d)
 
 static void find_axes(struct division *d)
 {
-    const unsigned attention_shares = 1 << TH_ATTENTION_OFFSET | 1 << TH_ATTENTION_RANDOM_KEY;
+    const unsigned attention_shares =
+        1 << TH_ATTENTION_OFFSET | 1 << TH_ATTENTION_SLOPES | 1 << TH_ATTENTION_RANDOM_KEY;
     switch (d->all.node.op) {
     case TH_OP_SUM:
     case TH_OP_MAX:

@@ -191,10 +191,16 @@ static void choose_size(struct micro_batch *m)
     m->flops += filled * m->size->flops;
 }
 
+/* A token's number for random draws: the same wherever its row lands. */
+static uint32_t token_number(int64_t row, int64_t position)
+{
+    enum { POSITION_BITS = 17 };
+    return (uint32_t)((row << POSITION_BITS) + position);
+}
+
 /* A port whose first axis is the packed tokens. What is left of it is padding. */
 static void pack_port(const struct micro_batch *m, const th_port *port, int field, char *to)
 {
-    enum { POSITION_BITS = 17 };
     int64_t each = port->bytes / m->size->tokens;
     bool random = strcmp(port->name, TH_RANDOM_TOKENS_INPUT) == 0;
     memset(to, 0, (size_t)port->bytes);
@@ -204,8 +210,7 @@ static void pack_port(const struct micro_batch *m, const th_port *port, int fiel
             memcpy(to, m->batch->fields[field] + row * field_bytes(&m->input->fields[field]),
                    (size_t)(length * each));
         for (int64_t position = 0; field < 0 && position < length; position++)
-            ((uint32_t *)to)[position] =
-                (uint32_t)(position + (random ? (m->batch->first + row) << POSITION_BITS : 0));
+            ((uint32_t *)to)[position] = token_number(random ? m->batch->first + row : 0, position);
         to += length * each;
     }
 }
@@ -242,6 +247,9 @@ static void fill_port(const struct micro_batch *m, const th_port *port, void *to
     } else if (strcmp(port->name, TH_STARTS_INPUT) == 0 ||
                strcmp(port->name, TH_LENGTHS_INPUT) == 0) {
         describe_rows(m, strcmp(port->name, TH_STARTS_INPUT) == 0, to);
+    } else if (strcmp(port->name, TH_RANDOM_TOKENS_INPUT) == 0) { /* the model joins whole rows */
+        for (int64_t i = 0, length = port->shape.dims[0] / slots; i < slots * length; i++)
+            ((uint32_t *)to)[i] = token_number(m->batch->first + m->first + i / length, i % length);
     } else if (strcmp(port->name, TH_RANDOM_ROWS_INPUT) == 0) {
         for (int64_t row = 0; row < port->shape.dims[0]; row++)
             ((int32_t *)to)[row] = (int32_t)(m->batch->first + m->first + row);

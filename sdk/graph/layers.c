@@ -163,17 +163,25 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     th_shape query_shape = TH_SHAPE(batch, queries, heads, size);
     th_shape key_shape = TH_SHAPE(batch, th_dim(key, 1), groups, size);
     th_node node = {.op = TH_OP_ATTENTION,
-
                     .numbers = {(float)options.scale, (float)options.dropout}};
     th_value *in = node.inputs;
     in[TH_ATTENTION_QUERY] = operand(g, node.op, "the query", query, TH_F32, query_shape);
     in[TH_ATTENTION_KEY] = operand(g, node.op, "the key", key, TH_F32, key_shape);
     in[TH_ATTENTION_VALUE] = operand(g, node.op, "the value", value, TH_F32, key_shape);
     limit_sight(g, &node, options);
+    if (options.slopes) {
+        node.flags |= TH_ATTENTION_ALIBI;
+        in[TH_ATTENTION_SLOPES] =
+            operand(g, node.op, "slopes", options.slopes, TH_F32, TH_SHAPE(heads));
+        if (value_of(in[TH_ATTENTION_SLOPES])->differentiable)
+            return th_graph_fail(g, "attention: the slopes must not be learned");
+    }
     if (options.dropout > 0) {
         node.flags |= TH_ATTENTION_DROPOUT;
-        graph_random_inputs(g, options.positions ? queries : batch, &in[TH_ATTENTION_RANDOM_KEY],
-                            &in[TH_ATTENTION_RANDOM_ROWS]);
+        in[TH_ATTENTION_RANDOM_KEY] = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
+        in[TH_ATTENTION_RANDOM_ROWS] =
+            options.positions ? th_input(g, TH_RANDOM_TOKENS_INPUT, TH_I32, TH_SHAPE(queries))
+                              : th_input(g, TH_RANDOM_ROWS_INPUT, TH_I32, TH_SHAPE(batch));
     }
     node.outputs[0] = graph_temporary(g, query_shape);
     node.outputs[1] = graph_temporary(g, TH_SHAPE(batch, heads, queries));

@@ -7,7 +7,7 @@
 #define RANDOM_INPUTS "int key[2]", "int rows[n]"
 #define ATTENTION_INPUTS                                                                           \
     "query[b,q,h,d]", "key[b,k,g,d]", "value[b,k,g,d]", "int offset?", "int key_count[b]?",        \
-        "int positions[q]?", "int random_key[2]?", "int random_rows[b]?"
+        "int positions[q]?", "slopes[h]?", "int random_key[2]?", "int random_rows[b]?"
 
 static const th_flag_info norm_flags[] = {{"TH_NORM_RMS", "rms", "`mean` is 0."}, {0}};
 
@@ -33,6 +33,9 @@ static const th_flag_info attention_flags[] = {
      "row. Query i sees only keys with `j - positions[j] == i - positions[i]`. `offset` and "
      "`key_count` are null. For dropout, `random_rows` is `[q]`, the draw has the shape `[q,h,k]`, "
      "and key j takes number `positions[j]` of its line."},
+    {"TH_ATTENTION_ALIBI", "alibi",
+     "In head t, `slopes[t] * abs(i + offset - j)` is taken off the score of query i and key j, "
+     "after `numbers[0]` has scaled it."},
     {0},
 };
 

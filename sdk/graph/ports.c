@@ -176,6 +176,8 @@ th_value graph_state(th_graph *g, const char *name, th_state wanted)
                                   *scope ? "/" : "", name);
     if (!graph_check_shape(g, name, wanted.type, wanted.shape))
         return graph_poison(g);
+    wanted.initializer.rows = wanted.shape.rank > 1 ? wanted.shape.dims[0] : 1;
+    wanted.initializer.columns = th_elements(wanted.shape) / wanted.initializer.rows;
     wanted.bytes = th_elements(wanted.shape) * th_type_bytes(wanted.type);
     int number = job_add_state(g->job, &wanted);
     g->arena.failed |= number < 0;

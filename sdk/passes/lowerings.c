@@ -151,16 +151,23 @@ static th_value same_row(th_graph *g, th_value positions)
     return th_select(g, apart, th_scalar(g, 0), th_scalar(g, 1));
 }
 
+/* Each query's place among the keys, as a column. */
+static th_value query_places(th_graph *g, const th_node *node)
+{
+    int64_t queries = th_dim(node->inputs[TH_ATTENTION_QUERY], 1);
+    th_value places = th_reshape(g, th_iota(g, queries), TH_SHAPE(queries, 1));
+    th_value offset = node->inputs[TH_ATTENTION_OFFSET];
+    return offset ? th_add(g, places, th_copy(g, offset, TH_F32)) : places;
+}
+
 /* 1 where a query sees a key. */
 static th_value visible(th_graph *g, const th_node *node)
 {
     const th_value *in = node->inputs;
-    int64_t batch = th_dim(in[TH_ATTENTION_QUERY], 0), queries = th_dim(in[TH_ATTENTION_QUERY], 1);
+    int64_t batch = th_dim(in[TH_ATTENTION_QUERY], 0);
     th_value keys = th_iota(g, th_dim(in[TH_ATTENTION_KEY], 1)), seen = th_scalar(g, 1);
     if (node->flags & TH_ATTENTION_CAUSAL) {
-        th_value ends = th_shift(g, th_reshape(g, th_iota(g, queries), TH_SHAPE(queries, 1)), 1);
-        if (in[TH_ATTENTION_OFFSET])
-            ends = th_add(g, ends, th_copy(g, in[TH_ATTENTION_OFFSET], TH_F32));
+        th_value ends = th_shift(g, query_places(g, node), 1);
         seen = th_less(g, keys, ends);
         if (node->flags & TH_ATTENTION_WINDOW)
             seen = th_mul(g, seen, th_less(g, th_shift(g, ends, -1.0 - node->numbers[2]), keys));
@@ -177,7 +184,15 @@ static th_value scores(th_graph *g, const th_node *node)
 {
     th_value query = by_group(g, node, node->inputs[TH_ATTENTION_QUERY]);
     th_value key = by_group(g, node, node->inputs[TH_ATTENTION_KEY]);
-    return th_scale(g, th_matmul(g, query, th_transpose(g, key)), node->numbers[0]);
+    th_value s = th_scale(g, th_matmul(g, query, th_transpose(g, key)), node->numbers[0]);
+    if (!(node->flags & TH_ATTENTION_ALIBI))
+        return s;
+    th_value ahead = th_sub(g, th_iota(g, th_dim(s, 4)), query_places(g, node));
+    th_value minus_distance =
+        th_select(g, th_less(g, ahead, th_scalar(g, 0)), ahead, th_scale(g, ahead, -1));
+    th_value slopes = th_reshape(g, node->inputs[TH_ATTENTION_SLOPES],
+                                 TH_SHAPE(th_dim(s, 1), th_dim(s, 2), 1, 1));
+    return th_add(g, s, th_mul(g, slopes, minus_distance));
 }
 
 /* -> [b,h,q,k] */

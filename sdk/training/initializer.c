@@ -7,15 +7,31 @@
 
 enum { PIECE = 1024, TABLE_STEPS = 1024 };
 
-#define NAMES "truncated_normal|normal|uniform|constant|zeros|ones"
+#define NAMES                                                                                      \
+    "truncated_normal|normal|uniform|constant|zeros|ones|eye|xavier_normal|xavier_uniform|"        \
+    "glorot_normal|glorot_uniform|kaiming_normal|kaiming_uniform|lecun_normal|lecun_uniform|"      \
+    "variance_scaling"
 
 const th_key th_initializer_keys[] = {
     {"name", TH_STRING, TH_KEY_REQUIRED, .help = "The distribution.", .choices = NAMES},
     {"mean", TH_NUMBER, .help = "Of the normals; 0 if unset."},
     {"std", TH_NUMBER, TH_KEY_POSITIVE, .help = "Of the normals; 0.05 if unset."},
-    {"a", TH_NUMBER, .help = "The lower bound: -2 std for truncated_normal, -0.05 for uniform."},
+    {"a", TH_NUMBER,
+     .help = "The lower bound: -2 std for truncated_normal, -0.05 for uniform. For kaiming, "
+             "leaky_relu's slope: 0."},
     {"b", TH_NUMBER, .help = "The upper bound: 2 std for truncated_normal, 0.05 for uniform."},
     {"val", TH_NUMBER, .help = "Of constant; 0 if unset."},
+    {"gain", TH_NUMBER, TH_KEY_POSITIVE, .help = "Scales xavier and glorot; 1 if unset."},
+    {"nonlinearity", TH_STRING, .help = "Sets kaiming's gain; leaky_relu if unset.",
+     .choices = "leaky_relu|relu"},
+    {"mode", TH_STRING,
+     .help =
+         "What the variance of kaiming, lecun and variance_scaling is divided by; fan_in if unset.",
+     .choices = "fan_in|fan_out|fan_avg"},
+    {"scale", TH_NUMBER, TH_KEY_POSITIVE,
+     .help = "The variance of lecun and variance_scaling before that; 1 if unset."},
+    {"distribution", TH_STRING, .help = "Of variance_scaling; truncated_normal if unset.",
+     .choices = "truncated_normal|normal|uniform"},
     {0},
 };
 
@@ -39,29 +55,82 @@ th_initializer th_truncated_normal(double deviation)
     return (th_initializer){TH_TRUNCATED_NORMAL, 0, deviation, -2 * deviation, 2 * deviation};
 }
 
-/* Also gives the keys that the distribution reads, each between spaces. */
-static bool named(const char *name, const th_config *spec, th_initializer *result,
-                  const char **keys)
+static bool starts(const char *name, const char *prefix)
 {
-    double deviation = th_config_number_or(spec, "std", 0.05);
-    *keys = " name ";
-    if (strcasecmp(name, "truncated_normal") == 0) {
-        *result = th_truncated_normal(deviation);
-        *keys = " name mean std a b ";
-    } else if (strcasecmp(name, "normal") == 0) {
-        *result = th_normal(deviation);
-        *keys = " name mean std ";
-    } else if (strcasecmp(name, "uniform") == 0) {
-        *result = th_uniform(0.05);
-        *keys = " name a b ";
-    } else if (strcasecmp(name, "constant") == 0) {
-        *result = th_filled(th_config_number(spec, "val"));
-        *keys = " name val ";
-    } else {
-        *result = th_filled(strcasecmp(name, "ones") == 0);
-        return result->mean == 1 || strcasecmp(name, "zeros") == 0;
+    return strncasecmp(name, prefix, strlen(prefix)) == 0;
+}
+
+/* The Model Zoo widens its truncated normal to make up for a cut at two deviations, but cuts it at
+ * 2. */
+static th_initializer by_fan(const char *distribution, double variance, const char *mode)
+{
+    const double kept_by_cut = 0.8796256610342398;
+    th_initializer result = {TH_TRUNCATED_NORMAL, 0, sqrt(variance) / kept_by_cut, -2, 2};
+    if (strcasecmp(distribution, "uniform") == 0)
+        result = th_uniform(sqrt(3 * variance));
+    else if (strcasecmp(distribution, "normal") == 0)
+        result = th_normal(sqrt(variance));
+    result.fan_out = !mode || strcmp(mode, "fan_in") == 0 ? 0
+                     : strcmp(mode, "fan_out") == 0       ? 1
+                                                          : 0.5;
+    result.fan_in = 1 - result.fan_out;
+    return result;
+}
+
+/* Those whose spread depends on the weight's shape. Returns as `named` does. */
+static const char *named_by_fan(const char *name, const th_config *spec, th_initializer *result)
+{
+    const char *mode = th_config_string(spec, "mode"), *ending = strchr(name, '_') + 1;
+    const char *distribution = th_config_string(spec, "distribution");
+    if (starts(name, "xavier") || starts(name, "glorot")) {
+        *result = by_fan(ending, pow(th_config_number_or(spec, "gain", 1), 2), "fan_avg");
+        return " name gain ";
     }
-    return true;
+    if (starts(name, "kaiming")) {
+        double slope = th_config_is(spec, "nonlinearity", "relu") ? 0 : th_config_number(spec, "a");
+        *result = by_fan(ending, 2 / (1 + slope * slope), mode);
+        return " name a mode nonlinearity ";
+    }
+    if (!distribution)
+        distribution = starts(ending, "uniform") ? "uniform" : "truncated_normal";
+    *result = by_fan(distribution, th_config_number_or(spec, "scale", 1), mode);
+    return " name scale mode distribution ";
+}
+
+/* Returns the keys that the distribution reads, each between spaces. */
+static const char *named(const char *name, const th_config *spec, th_initializer *result)
+{
+    double mean = th_config_number(spec, "mean"),
+           deviation = th_config_number_or(spec, "std", 0.05);
+    if (starts(name, "truncated_normal")) {
+        *result = (th_initializer){TH_TRUNCATED_NORMAL, mean, deviation,
+                                   th_config_number_or(spec, "a", -2 * deviation),
+                                   th_config_number_or(spec, "b", 2 * deviation)};
+        return " name mean std a b ";
+    }
+    if (starts(name, "normal")) {
+        *result = (th_initializer){TH_NORMAL, mean, deviation};
+        return " name mean std ";
+    }
+    if (starts(name, "uniform")) {
+        *result = (th_initializer){TH_UNIFORM, .low = th_config_number_or(spec, "a", -0.05),
+                                   .high = th_config_number_or(spec, "b", 0.05)};
+        return " name a b ";
+    }
+    if (strchr(name, '_'))
+        return named_by_fan(name, spec, result);
+    *result = starts(name, "eye")
+                  ? (th_initializer){TH_IDENTITY}
+                  : th_filled(th_config_number_or(spec, "val", starts(name, "ones")));
+    return starts(name, "constant") ? " name val " : " name ";
+}
+
+static bool is_known(const char *name)
+{
+    for (const char *at = "|" NAMES; at; at = strchr(at + 1, '|'))
+        if (strlen(name) == strcspn(at + 1, "|") && starts(at + 1, name))
+            return true;
+    return false;
 }
 
 th_status th_initializer_read(const th_config *section, const char *key,
@@ -70,20 +139,17 @@ th_status th_initializer_read(const th_config *section, const char *key,
     const th_config *spec = th_config_get(section, key);
     if (!spec)
         return TH_OK;
-    const char *keys, *name = spec->text ? spec->text : th_config_string(spec, "name");
-    if (!named(name, spec, initializer, &keys))
+    const char *name = spec->text ? spec->text : th_config_string(spec, "name");
+    if (!is_known(name))
         return th_config_fail(error, section, key, "expected " NAMES ", not \"%s\"", name);
+    const char *keys = named(name, spec, initializer);
     for (const th_config *member = spec->first; member; member = member->next) {
         char word[32];
         snprintf(word, sizeof word, " %s ", member->key);
-        if (!strstr(keys, word))
+        if (member->type != TH_NULL && !strstr(keys, word))
             return th_config_fail(error, member, NULL, "%s does not take it; remove it", name);
     }
-    initializer->mean = th_config_number_or(spec, "mean", initializer->mean);
-    initializer->low = th_config_number_or(spec, "a", initializer->low);
-    initializer->high = th_config_number_or(spec, "b", initializer->high);
-    bool bounded = strstr(keys, " a ") != NULL;
-    if (bounded && initializer->low >= initializer->high)
+    if (strstr(keys, " b ") && initializer->low >= initializer->high)
         return th_config_fail(error, section, key, "a must be less than b");
     return TH_OK;
 }
@@ -146,15 +212,10 @@ static float normal_from(const struct quantiles *q, float uniform)
     return q->table[step] + rise * (position - (float)step);
 }
 
-void th_initialize(const th_initializer *initializer, uint64_t seed, const char *name,
-                   int64_t first, int64_t count, float *values)
+static void draw(const th_initializer *initializer, uint64_t seed, const char *name, int64_t first,
+                 int64_t count, float *values)
 {
     float mean = (float)initializer->mean, deviation = (float)initializer->deviation;
-    if (initializer->distribution == TH_FILL) {
-        for (int64_t i = 0; i < count; i++)
-            values[i] = mean;
-        return;
-    }
     /* A run holds 2^34 numbers; the counter's next word extends it. No step has the last word. */
     th_random_run run = {{th_random_seed(seed), th_random_stream(name)}, {0, 0, UINT32_MAX}};
     for (int64_t done = 0, some; done < count; done += some) {
@@ -176,4 +237,25 @@ void th_initialize(const th_initializer *initializer, uint64_t seed, const char 
         float value = mean + deviation * normal_from(quantiles, values[i]);
         values[i] = value < low ? low : value > high ? high : value;
     }
+}
+
+void th_initialize(const th_initializer *initializer, uint64_t seed, const char *name,
+                   int64_t first, int64_t count, float *values)
+{
+    th_initializer fitted = *initializer;
+    double fan = fitted.fan_in * (double)fitted.columns + fitted.fan_out * (double)fitted.rows;
+    double factor = fan > 0 ? 1 / sqrt(fan) : 1;
+    fitted.deviation *= factor;
+    if (fitted.distribution == TH_UNIFORM) {
+        fitted.low *= factor;
+        fitted.high *= factor;
+    }
+    if (fitted.distribution == TH_FILL)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = (float)fitted.mean;
+    else if (fitted.distribution == TH_IDENTITY)
+        for (int64_t i = first; i < first + count; i++)
+            values[i - first] = i / fitted.columns == i % fitted.columns ? 1 : 0;
+    else
+        draw(&fitted, seed, name, first, count, values);
 }

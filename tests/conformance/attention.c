@@ -47,6 +47,10 @@ static th_node attention_node(struct check *c, uint32_t flags, struct attention 
             cycle(c, TH_I32, TH_SHAPE(a.batch), (double[]){keys * 0.6, 0, keys + 1}, 3, 1);
     if (packed)
         in[TH_ATTENTION_POSITIONS] = packed_positions(c, a.queries);
+    if (flags &
+        TH_ATTENTION_ALIBI) /* long rows get gentle slopes, or rounding would hide the scores */
+        in[TH_ATTENTION_SLOPES] = draw(c, TH_F32, TH_SHAPE(a.heads), DENSE, 0,
+                                       fmin(0.5, 16 / fmax(keys, (double)a.queries)));
     if (flags & TH_ATTENTION_DROPOUT) {
         node.numbers[1] = 0.25F;
         in[TH_ATTENTION_RANDOM_KEY] = random_key(c);
@@ -123,8 +127,13 @@ void mixed_attention(struct check *c)
         WINDOW = TH_ATTENTION_CAUSAL | TH_ATTENTION_WINDOW,
         BOTH = TH_ATTENTION_DROPOUT | TH_ATTENTION_PACKED
     };
-    static const uint32_t mixtures[] = {WINDOW | TH_ATTENTION_DROPOUT, WINDOW | TH_ATTENTION_PACKED,
-                                        BOTH, BOTH | TH_ATTENTION_CAUSAL, BOTH | WINDOW};
+    static const uint32_t mixtures[] = {WINDOW | TH_ATTENTION_DROPOUT,
+                                        WINDOW | TH_ATTENTION_PACKED,
+                                        BOTH,
+                                        BOTH | TH_ATTENTION_CAUSAL,
+                                        BOTH | WINDOW,
+                                        WINDOW | TH_ATTENTION_ALIBI,
+                                        BOTH | TH_ATTENTION_ALIBI};
     for (int i = 0; i < 2 * TH_COUNT(mixtures); i++)
         add_attention(c, mixtures[i / 2], attentions[i % 2 ? 7 : 2]);
     judge_trials(c);
@@ -132,7 +141,10 @@ void mixed_attention(struct check *c)
 
 void add_busiest_attention(struct check *c)
 {
-    enum { EVERYTHING = TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW };
+    enum {
+        EVERYTHING =
+            TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW | TH_ATTENTION_ALIBI
+    };
     for (uint32_t packed = 0; packed <= TH_ATTENTION_PACKED; packed += TH_ATTENTION_PACKED) {
         add_trial(c, attention_node(c, EVERYTHING | packed, attentions[2]));
         add_trial(c, attention_gradient_node(c, c->last_trial->node, true));

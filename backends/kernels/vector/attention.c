@@ -149,6 +149,15 @@ INLINE vec if_seen(struct sight sight, int64_t key, vec x, float hidden)
     return choose((keys >= sight.first) & (keys < sight.end), x, splat(hidden));
 }
 
+INLINE void add_alibi(const struct attention_head *a, int64_t query, float *scores, int64_t count)
+{
+    if (a->slope == 0)
+        return;
+    vec ahead = (float)(a->skipped_keys - a->offset - query) + (vec){EACH_LANE(LANE_NUMBER, 0)};
+    for (int64_t key = 0; key < count; key += LANES, ahead += (float)LANES)
+        store(scores + key, load(scores + key, LANES) - a->slope * larger(ahead, -ahead), LANES);
+}
+
 /* Turns the block's scores into probabilities, but for a factor that it gives for each row. Each
  * stage goes through all the rows, so that one row's latency hides behind the next. */
 static void softmax(const struct attention_head *a, const struct panels *p, int64_t first,
@@ -159,6 +168,7 @@ static void softmax(const struct attention_head *a, const struct panels *p, int6
     for (int64_t row = 0; row < rows; row++) {
         float *scores = p->scores + row * p->keys;
         struct sight sight = sights[row] = sight_of(a, first + row, scores, keys);
+        add_alibi(a, first + row, scores, sight.count);
         vec top = splat(-INFINITY);
         for (int64_t key = 0; key < sight.count; key += LANES) {
             vec score = if_seen(sight, key, load(scores + key, LANES), -INFINITY);
@@ -238,6 +248,7 @@ static void backward_row(const struct attention_head *a, const struct panels *p,
     float *scores = p->scores + row * p->keys, *dscores = p->dscores + row * p->keys;
     struct sight sight = sight_of(a, query, scores, keys);
     sight_of(a, query, dscores, keys);
+    add_alibi(a, query, scores, sight.count);
     float along =
         dot(p->dresults + row * p->size, a->saved_result + query * a->query_stride, a->size);
     float log_sum = a->saved_log_sum[query];

@@ -8,7 +8,8 @@ typedef enum th_distribution {
     TH_FILL, /* every element is `mean` */
     TH_UNIFORM,
     TH_NORMAL,
-    TH_TRUNCATED_NORMAL
+    TH_TRUNCATED_NORMAL,
+    TH_IDENTITY /* ones on the diagonal */
 } th_distribution;
 
 /* All zeros gives a weight of zeros. */
@@ -16,6 +17,10 @@ typedef struct th_initializer {
     th_distribution distribution;
     double mean, deviation;
     double low, high; /* the bounds of the uniform and the truncated normal */
+    /* If either is above 0, the deviation, or a uniform's bounds, are divided by the root of
+     * fan_in * columns + fan_out * rows. */
+    double fan_in, fan_out;
+    int64_t rows, columns; /* the weight's, which the graph fills in */
 } th_initializer;
 
 TH_API th_initializer th_filled(double value);

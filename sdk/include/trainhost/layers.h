@@ -28,8 +28,9 @@ typedef struct th_attention_options {
     bool causal;
     th_value offset;    /* int scalar, or null for 0 */
     th_value key_count; /* int [batch], or null for all */
-    th_value positions; /* th_packed_positions, for a batch of 1 that is packed; or null */
+    th_value positions; /* for a batch of 1 that is packed, as th_packed_positions; or null */
     int64_t window;     /* the most keys that a causal query sees, or 0 for all */
+    th_value slopes;    /* ALiBi's, [heads] and not learned; or null */
 } th_attention_options;
 
 /* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */

@@ -90,7 +90,8 @@ enum {
     TH_ATTENTION_WINDOW = 1 << 2,  /* of its causal keys, a query sees only that many, the last */
     /* b is 1, and holds many rows end to end; a query sees only its own row's keys. The random rows
      * are [q], and the numbers those of [q,h,k], where a key counts from its row's start. */
-    TH_ATTENTION_PACKED = 1 << 3
+    TH_ATTENTION_PACKED = 1 << 3,
+    TH_ATTENTION_ALIBI = 1 << 4 /* a score falls by its head's slope times |i + offset - j| */
 };
 
 enum th_attention_input {
@@ -100,6 +101,7 @@ enum th_attention_input {
     TH_ATTENTION_OFFSET,    /* optional int scalar: the position of the first query */
     TH_ATTENTION_KEY_COUNT, /* optional int [b]: keys from this one on are unseen */
     TH_ATTENTION_POSITIONS, /* if packed, int [q]: each token's place in its row, from 0 */
+    TH_ATTENTION_SLOPES,    /* with ALiBi, [h] */
     TH_ATTENTION_RANDOM_KEY,
     TH_ATTENTION_RANDOM_ROWS,
     TH_ATTENTION_RESULT, /* from here on, the gradient's alone */
