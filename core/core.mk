@@ -64,6 +64,7 @@ trainhost_SOURCES = \
 	core/params/differences.h \
 	core/params/flags.c \
 	core/params/flags.h \
+	core/params/inherit.c \
 	core/params/input.c \
 	core/params/keys.c \
 	core/params/keys.h \
@@ -101,6 +102,7 @@ trainhost_SOURCES = \
 	core/run/execute.c \
 	core/run/fit.c \
 	core/run/lengths.c \
+	core/run/modelled.c \
 	core/run/performance.c \
 	core/run/performance.h \
 	core/run/profile.c \

@@ -21,9 +21,16 @@ def job(tmp_path):
     return lambda params=GPT, **changes: Job(tmp_path / f"job {next(numbers)}", params, **changes)
 
 
-@pytest.fixture(autouse=True)
-def own_token_cache(tmp_path, monkeypatch):
-    """No test writes to the user's cache. Downloaded models are shared, as they are large."""
+@pytest.fixture(autouse=True, scope="session")
+def no_user_cache(tmp_path_factory):
+    """No test or fixture writes to the user's cache. Downloaded models, being large, are shared."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
-    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(home)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(home)))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -24,6 +24,11 @@ tests_backend_undefined_la_SOURCES = tests/fixtures/undefined.c
 tests_backend_undefined_la_LIBADD = $(SDK)
 tests_backend_undefined_la_LDFLAGS = $(FIXTURE_FLAGS)
 
+check_LTLIBRARIES += tests/backend-toy.la
+tests_backend_toy_la_SOURCES = tests/fixtures/toy.c
+tests_backend_toy_la_LIBADD = backends/sim/libsim.la $(SDK)
+tests_backend_toy_la_LDFLAGS = $(FIXTURE_FLAGS) $(OPENMP_CFLAGS)
+
 check_LTLIBRARIES += tests/data-uneven.la
 tests_data_uneven_la_SOURCES = tests/fixtures/uneven.c
 tests_data_uneven_la_LIBADD = $(SDK)
@@ -74,6 +79,7 @@ UNIT_TESTS = \
 	tests/unit/test_recompute \
 	tests/unit/test_tokenizer
 TESTS = $(UNIT_TESTS)
+AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
 tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
 tests_unit_test_products_LDADD = backends/kernels/libthreaded.la backends/kernels/libdispatch.la \
 	$(EMULATED_BF16) $(SDK) $(CMOCKA_LIBS)

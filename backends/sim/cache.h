@@ -32,7 +32,8 @@ struct cache_key {
 /* Touches no file. `params` has CACHE_KEYS. */
 struct cache cache_open(const th_host *host, const th_config *params, const char *ending);
 
-/* Start from zeros, and mix in all that the result depends on. The library's version is added. */
+/* Start from zeros, and mix in all that the result depends on. The library's version and the
+ * plugin's build are added. */
 void cache_mix(struct cache_key *key, const void *data, size_t bytes);
 /* Ops, flags, numbers, phases, operands and buffers; no name, scope or constant's value. */
 void cache_mix_program(struct cache_key *key, const th_program *program);

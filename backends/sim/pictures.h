@@ -7,7 +7,8 @@
 #include <trainhost/ops.h>
 #include <trainhost/plugin.h>
 
-/* Attaches what `draw` writes. Titles say that the figure is modelled. */
+/* Attaches what `draw` writes: whole elements, 800 wide. A title that does not say that the figure
+ * is modelled is made to. */
 th_status attach_drawing(const th_host *host, const char *title,
                          void (*draw)(FILE *svg, const void *context), const void *context,
                          th_error *error);
@@ -15,6 +16,11 @@ th_status attach_drawing(const th_host *host, const char *title,
 void draw_text(FILE *svg, const char *text);
 
 enum { TIMELINE_BINS = 350, PHASES = TH_UPDATE + 1 };
+
+extern const char *const phase_colours[PHASES];
+
+/* A square of the colour, and the text after it. `y` is the text's baseline. */
+void draw_legend(FILE *svg, int x, int y, const char *colour, const char *text);
 
 /* How busy each track is across a stretch of time. Set the first two, and zero the rest. */
 struct timeline {

@@ -114,6 +114,10 @@ static bool print_schema(th_arena *arena)
         add_to_section(arena, sections, inputs ? "train_input" : group->section, group->keys);
         if (inputs)
             add_to_section(arena, sections, "eval_input", group->keys);
+        for (const th_key *key = group->keys; key->name; key++)
+            if (group->plugin && group->plugin->kind == TH_PLUGIN_BACKEND &&
+                key->flags & TH_KEY_INHERITED)
+                add_to_section(arena, sections, "runconfig", (const th_key[]){*key, {0}});
     }
     json_t *schema = json_pack("{s:s, s:s, s:s, s:o, s:{s:[ss], s:s}}", "$schema",
                                "https://json-schema.org/draft/2020-12/schema", "title",

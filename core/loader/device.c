@@ -128,6 +128,14 @@ th_status device_compile(const struct device *device, const th_job *job, th_comp
     return checked(device->backend, "compile", status, error);
 }
 
+th_status device_explain(const struct device *device, th_trace *trace, th_error *error)
+{
+    const th_backend *backend = device->backend;
+    if (!backend->explain)
+        return TH_OK;
+    return checked(backend, "explain", backend->explain(device->handle, trace, error), error);
+}
+
 th_status device_load(const struct device *device, th_error *error)
 {
     struct layer top = LAYER_FOR(device, load);

@@ -46,6 +46,8 @@ void *device_add_layer(struct device *device, const th_backend *slots, size_t by
 th_claim_function device_claims;
 th_status device_compile(const struct device *device, const th_job *job, th_compile_report *report,
                          th_error *error);
+/* `trace` may be null. */
+th_status device_explain(const struct device *device, th_trace *trace, th_error *error);
 th_status device_load(const struct device *device, th_error *error);
 
 /* A zeroed input or output block that suits any backend, or null. Free it with free(). */

@@ -132,7 +132,8 @@ static void parse_key(struct parser *p, struct flag flag, const char *section, c
     add_override(p, path, text, is_yaml, flag.written);
 }
 
-/* A backend's key needs its section, since it would mean nothing to another backend. */
+/* A backend's key needs its section, since it would mean nothing to another backend. One that is
+ * inherited goes to runconfig. */
 static void parse_other_section(struct parser *p, struct flag flag)
 {
     const char *section = NULL;
@@ -140,6 +141,10 @@ static void parse_other_section(struct parser *p, struct flag flag)
     for (const struct key_group *group = catalog(p->arena); group; group = group->next) {
         const th_key *found = th_key_find((const th_key *[]){group->keys, NULL}, flag.name);
         bool of_backend = group->plugin && group->plugin->kind == TH_PLUGIN_BACKEND;
+        if (found && of_backend && !key && found->flags & TH_KEY_INHERITED) {
+            parse_key(p, flag, p->rules->section, found);
+            return;
+        }
         if (found && (of_backend ? !key : key && strcmp(section, group->section) != 0)) {
             th_fail(p->error, TH_BAD_INPUT, "%s: needs its section, as in --%.*s.%s", flag.written,
                     (int)strcspn(group->section, ","), group->section, flag.name);

@@ -127,6 +127,8 @@ static void read_run(struct setup *setup, th_error *error)
 {
     const th_key *const *tables = run_key_tables(setup->arena);
     setup->run = setup_section(setup, "runconfig", error);
+    if (tables && setup->run)
+        hand_to_backends(setup, tables, error);
     bool sound = tables && th_config_check(setup->arena, setup->run, tables, error);
     log_set_level(setup->run);
     read_mode(setup);
@@ -159,7 +161,7 @@ static void read_optimizer(struct setup *setup, th_error *error)
     }
 }
 
-static th_status find_backend(const th_config *options, const th_plugin **plugin, th_error *error)
+th_status find_backend(const th_config *options, const th_plugin **plugin, th_error *error)
 {
     const char *name = th_config_string(options, "backend");
     if (!name)

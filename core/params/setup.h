@@ -86,6 +86,14 @@ void setup_free(struct setup *setup);
 /* A section of the root, made if it is missing. Null, with an error, if it is not a map. */
 th_config *setup_section(const struct setup *setup, const char *name, th_error *error);
 
+/* The one that `options` name. */
+th_status find_backend(const th_config *options, const th_plugin **plugin, th_error *error);
+
+/* ---- inherit.c */
+
+/* Moves the keys that are backends', and in none of runconfig's `tables`, to their sections. */
+void hand_to_backends(struct setup *setup, const th_key *const *tables, th_error *error);
+
 /* ---- model.c */
 
 /* What the params say of which model is meant. */

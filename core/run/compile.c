@@ -72,7 +72,9 @@ static th_status build_job(struct run *run, bool with_evaluation, th_claim_funct
     b.job->mixed_precision = th_config_bool(setup->model.params, "mixed_precision");
     if (setup->trains)
         TH_TRY(add_programs(&b, &setup->train, error));
-    return with_evaluation ? add_programs(&b, &setup->eval, error) : TH_OK;
+    if (with_evaluation)
+        TH_TRY(add_programs(&b, &setup->eval, error));
+    return describe_workload(run, with_evaluation, sharing, b.job, error);
 }
 
 static bool keeps_all(void *context, const th_node *node)
@@ -144,11 +146,6 @@ static th_status compile_together(struct run *run, th_error *error)
     if (run->sharing.sharding == TH_UNSHARDED)
         return TH_OK;
     return build_job(run, setup->evaluates, keeps_all, TH_ALONE, &run->whole, error);
-}
-
-static const struct input *main_input(const struct run *run)
-{
-    return run->setup.trains ? &run->setup.train : &run->setup.eval;
 }
 
 static void log_job(const struct run *run)
@@ -237,5 +234,9 @@ th_status write_compile_report(const struct run *run, const char *path, th_error
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
         (json_int_t)main_input(run)->micro_batch_size, "recompute", run->recomputes, "replicas",
         run->sharing.count * run->copies, "host_ops", host_ops);
+    if (is_modelled(report) && json_object_set_new(content, "modelled", modelled_json(run)) != 0) {
+        json_decref(content);
+        return th_out_of_memory(error);
+    }
     return write_json(path, content, error);
 }

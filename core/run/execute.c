@@ -9,13 +9,24 @@
 
 #include <string.h>
 
+static th_path report_path(const struct run *run)
+{
+    return th_path_of("%s/compile_report.json", run->setup.model_dir);
+}
+
+bool reports_compile(const struct run *run)
+{
+    const struct setup *setup = &run->setup;
+    return is_chief() && !setup->predicts &&
+           (setup->trains || setup->dry || !th_path_exists(report_path(run).text));
+}
+
 th_status open_outputs(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
     const th_plugin *backend = &setup->device.backend->plugin;
-    th_path report = th_path_of("%s/compile_report.json", setup->model_dir);
-    if (setup->trains || run->setup.dry || !th_path_exists(report.text)) /* keep the training's */
-        TH_TRY(write_compile_report(run, report.text, error));
+    if (reports_compile(run))
+        TH_TRY(write_compile_report(run, report_path(run).text, error));
     th_run_info info = {.params = setup->root,
                         .model_dir = setup->model_dir,
                         .backend = backend->name,
@@ -109,6 +120,7 @@ static void log_end(const struct run *run, double seconds)
     if (!is_chief())
         return;
     best_log(run);
+    log_both_rates(run, seconds);
     if (stop_signal())
         log_line(TH_WARNING, "Stopped by signal %d (%s) at step %lld", stop_signal(),
                  strsignal(stop_signal()), (long long)at->step);
@@ -150,6 +162,7 @@ th_status execute(struct run *run, th_error *error)
     struct checkpoint_list all = {0};
     if (setup->mode == MODE_EVAL_ALL && is_chief())
         TH_TRY(find_all(run, &folder, &all, error));
+    TH_TRY(explain_job(run, error));
     TH_TRY(load_device(run, error));
     if (setup->predicts) {
         TH_TRY(evaluate(run, &(bool){false}, error));

@@ -1,6 +1,7 @@
 /* Rates, step times and peak memory. */
 #include "performance.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
@@ -103,6 +104,15 @@ static int64_t peak_resident_bytes(void)
     if (status)
         fclose(status);
     return kibibytes * 1024;
+}
+
+th_text rate_text(double rate)
+{
+    if (rate >= 99.95 && rate < 1e18)
+        return th_count_text(llround(rate));
+    th_text result;
+    snprintf(result.text, sizeof result.text, "%#.3g", rate);
+    return result;
 }
 
 th_status write_json(const char *path, json_t *content, th_error *error)

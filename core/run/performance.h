@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 #include <trainhost/reporter.h>
+#include <trainhost/system.h>
 
 /* Rates over the time that a loop was running: pauses do not count. */
 struct meter {
@@ -40,6 +41,9 @@ void performance_restart(struct performance *performance);
 
 th_status performance_write(struct performance *performance, const char *path, double run_started,
                             double seconds, int64_t planned_bytes, th_error *error);
+
+/* With three digits at least: "0.0312", "45.6", "12,345". */
+th_text rate_text(double rate);
 
 /* Writes a JSON file atomically, and frees `content`. Null stands for no memory. */
 th_status write_json(const char *path, json_t *content, th_error *error);

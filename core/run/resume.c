@@ -325,6 +325,18 @@ static th_status trace_base(const struct run *run, th_error *error)
     return host.keep_asset(TH_BASE_ASSET, from_it ? fresh.text : NULL, strlen(fresh.text), error);
 }
 
+int64_t steps_left(const struct run *run)
+{
+    const struct setup *setup = &run->setup;
+    if (!setup->dry)
+        return th_max(0, run->position.end_step - run->position.step);
+    if (th_config_get(setup->run, "num_epochs") && setup->train.info.samples == 0 &&
+        !th_config_get(setup->run, "steps_per_epoch"))
+        return -1;
+    int64_t end = end_step(run);
+    return end == INT64_MAX ? -1 : th_max(0, end - run->position.step);
+}
+
 th_status plan_start(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;

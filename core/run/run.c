@@ -77,6 +77,7 @@ static th_status prepare(struct run *run, th_error *error)
     TH_TRY(compile_job(run, error));
     TH_TRY(replicas_confer(forgive(run, check_run_fits(run, error), TH_BAD_INPUT, error), NULL, 0,
                            error));
+    TH_TRY(replicas_confer(check_host_memory(run, error), NULL, 0, error));
     if (is_chief())
         TH_TRY(forgive(run, plan_start(run, error), TH_NOT_FOUND, error));
     TH_TRY(best_start(run, error));
@@ -95,8 +96,10 @@ static th_status carry_out(struct run *run, th_error *error)
                  th_count_text(th_job_parameters(run->job)).text);
         return TH_OK;
     }
-    if (run->setup.dry)
+    if (setup->dry) {
+        TH_TRY(explain_job(run, error));
         return open_outputs(run, error);
+    }
     if (setup->trains && at->step >= at->end_step && !run->evaluation_due) {
         log_line(TH_INFO,
                  "Training is already complete at step %lld; raise the run's length to go on%s",

@@ -56,6 +56,12 @@ struct run {
     bool eval_streamed;
 };
 
+/* The input whose speed is reported. */
+static inline const struct input *main_input(const struct run *run)
+{
+    return run->setup.trains ? &run->setup.train : &run->setup.eval;
+}
+
 /* Does what the params say, to the end, unless that takes other processes. */
 th_status run_params(th_arena *arena, th_config *root, double started, struct processes *to_start,
                      th_error *error);
@@ -103,6 +109,27 @@ th_status fit_job(struct run *run, th_error *error);
 th_status check_run_fits(const struct run *run, th_error *error);
 th_status check_fit(const th_compile_report *report, const char *remedies, th_error *error);
 
+/* ---- modelled.c */
+
+static inline bool is_modelled(const th_compile_report *report)
+{
+    return report->modelled.batch_seconds > 0;
+}
+
+/* Sets the workload of a job whose programs have just been built. */
+th_status describe_workload(const struct run *run, bool with_evaluation, th_sharing sharing,
+                            th_job *job, th_error *error);
+/* Samples a second, as the present report has them. */
+double modelled_rate(const struct run *run);
+/* The next three come once the starting point is known. The first gives null for no memory. */
+json_t *modelled_json(const struct run *run);
+/* Refuses a simulation for which this host has too little memory. */
+th_status check_host_memory(const struct run *run, th_error *error);
+/* Has the backend explain the job, and logs what it models and what simulating will cost. */
+th_status explain_job(const struct run *run, th_error *error);
+/* The closing line of a run that took `seconds` on this host. */
+void log_both_rates(const struct run *run, double seconds);
+
 /* ---- dump.c */
 
 th_status dump_graph(const struct run *run, const th_job *unlowered, th_error *error);
@@ -130,6 +157,8 @@ void best_log(const struct run *run);
 th_status choose_source(struct run *run, th_error *error);
 /* Checks the source against the job and the data, and sets the position. */
 th_status plan_start(struct run *run, th_error *error);
+/* The steps that training has still to take, or -1 if a dry run lacks what would tell. */
+int64_t steps_left(const struct run *run);
 /* Refuses a checkpoint that was written for another model. */
 th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error);
 /* Refuses a checkpoint whose tensors are not the job's. */
@@ -141,6 +170,8 @@ th_config *portable_params(th_arena *arena, const th_config *root);
 
 /* ---- execute.c */
 
+/* Whether the compile report is this run's to write: an evaluation keeps the training's. */
+bool reports_compile(const struct run *run);
 /* Writes the compile report, and opens the reporters. */
 th_status open_outputs(struct run *run, th_error *error);
 th_status execute(struct run *run, th_error *error);

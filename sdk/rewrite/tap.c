@@ -126,6 +126,22 @@ static th_status add_window(struct tapper *t, int program, th_probe *probes, int
     return add_replay(t, tapped, probes + first, window.probe_count, error);
 }
 
+/* A window has its program's rows, and no part in a batch. */
+static void keep_workload(const th_job *job, const th_taps *taps)
+{
+    const th_duty *own = job->workload.duties;
+    size_t count = (size_t)taps->tapped->program_count;
+    th_duty *duties = own ? th_arena_alloc(job_arena(taps->tapped), count * sizeof *duties) : NULL;
+    if (!duties)
+        return;
+    for (int i = 0; i < job->program_count; i++)
+        duties[i] = own[i];
+    for (int i = 0; i < taps->window_count; i++)
+        duties[taps->windows[i].tapped].rows = own[taps->windows[i].program].rows;
+    taps->tapped->workload = job->workload;
+    taps->tapped->workload.duties = duties;
+}
+
 th_status th_tap_job(const th_job *job, int64_t bytes, th_claim_function *claims, void *context,
                      th_taps *taps, th_error *error)
 {
@@ -143,5 +159,7 @@ th_status th_tap_job(const th_job *job, int64_t bytes, th_claim_function *claims
         for (int next = 0; next < program->node_count && !t.arena->failed;)
             TH_TRY(add_window(&t, i, probes, &next, error));
     }
+    if (!t.arena->failed)
+        keep_workload(job, taps);
     return t.arena->failed ? th_out_of_memory(error) : TH_OK;
 }

@@ -60,6 +60,7 @@ th_status th_widen_job(const th_job *job, th_job **wide, th_error *error)
         return th_out_of_memory(error);
     (*wide)->copies = job->copies;
     (*wide)->mixed_precision = job->mixed_precision;
+    (*wide)->workload = job->workload;
     for (int i = 0; i < job->state_count; i++) {
         th_state state = *job->states[i];
         if (state.type == TH_BF16) {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <trainhost/system.h>
+#include <trainhost/trace.h>
 
 th_text th_bytes_text(int64_t bytes)
 {
@@ -43,5 +43,24 @@ th_text th_number_text(double value)
         if (strtod(result.text, NULL) == value)
             break;
     }
+    return result;
+}
+
+th_text th_duration_text(double seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds, until;
+    } units[] = {{"ns", 1e-9, 999.5},  {"us", 1e-6, 999.5},
+                 {"ms", 1e-3, 999.5},  {"s", 1, 120},
+                 {"minutes", 60, 120}, {"hours", 3600, 48},
+                 {"days", 86400, 730}, {"years", 365.25 * 86400, INFINITY}};
+    int unit = 0;
+    while (unit + 1 < TH_COUNT(units) && seconds >= units[unit].seconds * units[unit].until)
+        unit++;
+    double count = seconds / units[unit].seconds;
+    th_text result;
+    snprintf(result.text, sizeof result.text, count < 100 ? "%.3g %s" : "%.0f %s", count,
+             seconds == 0 ? "s" : units[unit].name);
     return result;
 }

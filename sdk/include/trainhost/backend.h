@@ -1,9 +1,9 @@
 /* A backend runs programs. It knows tensors and ops, never a model.
  *
- * Order:   open, describe, plan_replicas, then accepts and compile any number of times, load, the
- *          step and state slots, close. `close` may come after any of them, a failed one too.
- * Threads: all calls come from one thread, and take effect in the order made. A backend may start
- *          threads of its own. Several devices may be open in one process, so keep no global state.
+ * Order:   open, describe, plan_replicas, then accepts and compile any number of times, explain,
+ *          load, the step and state slots, close. `close` may come after any of them, a failed one
+ * too. Threads: all calls come from one thread, and take effect in the order made. A backend may
+ * start threads of its own. Several devices may be open in one process, so keep no global state.
  * Errors:  a slot that fails returns th_fail(error, ...), saying the cause and the remedy. None may
  *          exit or abort. After a failure, only `close` is called.
  * Memory:  no argument is null. What a slot is given is the core's, and lasts for the call, unless
@@ -55,6 +55,9 @@ typedef struct th_traits {
     /* A micro-batch of more tokens than this is no faster, so `auto` starts within it. Tokens are
      * rows, if those are not sequences. 0, the default, is for no such bound. */
     int64_t ample_tokens;
+    /* A smaller micro-batch may be faster, so `auto` compares the modelled times of a few that fit.
+     * By default it takes the largest. */
+    bool compares_speed;
     TH_RESERVED;
 } th_traits;
 
@@ -155,7 +158,8 @@ typedef struct th_backend {
     bool (*ready)(th_device *device, th_ticket ticket);
     /* A run compiles several candidates, and then calls this once for the job that it keeps, which
      * is the last. Log what users should know of it, and attach figures. `trace` takes one batch in
-     * modelled time; it is null unless the report has that. */
+     * modelled time; it is null unless the report has that, the job fits, and this process
+     * writes the run's files. */
     th_status (*explain)(th_device *device, th_trace *trace, th_error *error);
 } th_backend;
 

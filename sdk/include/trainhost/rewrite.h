@@ -26,8 +26,8 @@ typedef struct th_split {
     const int *starts;
 } th_split;
 
-/* Cuts each program at the nodes that `claims` declines, and with `singly` at every node. Destroy
- * split->job to free it all. */
+/* Cuts each program at the nodes that `claims` declines, and with `singly` at every node. The parts
+ * have no workload, as their time is not the job's. Destroy split->job to free it all. */
 TH_API th_status th_split_job(const th_job *job, th_claim_function *claims, void *context,
                               bool singly, th_split *split, th_error *error);
 

@@ -15,6 +15,8 @@ typedef struct th_span {
 
 TH_API const char *th_span_name(const th_span *span);
 
+TH_API th_text th_duration_text(double seconds); /* "1.25 ms", "3.2 days" */
+
 /* Belongs to one thread at a time. */
 typedef struct th_trace th_trace;
 

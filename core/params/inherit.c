@@ -1,0 +1,74 @@
+/* Keys that are written in runconfig, or as flags, and belong to a backend. */
+#include "../loader/loader.h"
+#include "../log.h"
+#include "setup.h"
+
+static const th_key *inherited_key(const th_plugin *backend, const char *name)
+{
+    const th_key *key = backend ? th_key_find((const th_key *[]){backend->keys, NULL}, name) : NULL;
+    return key && key->flags & TH_KEY_INHERITED ? key : NULL;
+}
+
+static bool is_flag(const th_config *value)
+{
+    return value->file && value->line == 0;
+}
+
+/* The backend's own section wins, except that a flag wins over the file. */
+static void hand_to(const struct setup *setup, const th_plugin *backend, const th_config *value,
+                    th_error *error)
+{
+    th_config *section = setup_section(setup, backend->name, error);
+    const th_config *own = th_config_get(section, value->key);
+    if (!own || (is_flag(value) && !is_flag(own)))
+        th_config_put(section, value->key, th_config_copy(setup->arena, value));
+}
+
+/* One file serves all hardware, and no such key changes the result. But someone who types a flag,
+ * or asks for several devices, expects something to happen. */
+static void tell_if_missed(const th_plugin *used, const th_plugin *owner, const th_key *key,
+                           const th_config *value)
+{
+    if (key->flags & TH_KEY_COUNTS_DEVICES && value->number > 1)
+        log_line(TH_WARNING,
+                 "%s counts the devices of backend %s, and has no effect on %s; there, "
+                 "num_replicas shares out the same batch",
+                 key->name, owner->name, used->name);
+    else if (is_flag(value))
+        log_line(TH_WARNING, "%s is for backend %s, and has no effect on %s", key->name,
+                 owner->name, used->name);
+}
+
+/* This opens every backend, so it is the last resort. False if none takes the key. */
+static bool hand_to_others(const struct setup *setup, const th_plugin *used, const th_config *value,
+                           th_error *error)
+{
+    bool taken = false;
+    for (const struct loaded *file = loader_all(TH_PLUGIN_BACKEND); file; file = file->next) {
+        const th_key *key = inherited_key(file->table, value->key);
+        if (!key)
+            continue;
+        hand_to(setup, file->table, value, error);
+        if (used && !taken)
+            tell_if_missed(used, file->table, key, value);
+        taken = true;
+    }
+    return taken;
+}
+
+void hand_to_backends(struct setup *setup, const th_key *const *tables, th_error *error)
+{
+    for (th_config *value = setup->run->first, *next; value; value = next) {
+        next = value->next;
+        if (th_key_find(tables, value->key))
+            continue;
+        const th_plugin *used = NULL;
+        if (find_backend(setup->run, &used, &(th_error){0}) != TH_OK)
+            used = NULL;
+        if (used && inherited_key(used, value->key))
+            hand_to(setup, used, value, error);
+        else if (!hand_to_others(setup, used, value, error))
+            continue;
+        th_config_put(setup->run, value->key, NULL);
+    }
+}
