@@ -1,16 +1,24 @@
 # A plugin's file is named KIND-NAME.so.
 
 noinst_LTLIBRARIES += plugins/libparts.la
-plugins_libparts_la_SOURCES = plugins/models/common/parts.c plugins/models/common/parts.h
+plugins_libparts_la_SOURCES = \
+	plugins/models/common/activations.c \
+	plugins/models/common/activations.h \
+	plugins/models/common/mup.c \
+	plugins/models/common/mup.h \
+	plugins/models/common/parts.c \
+	plugins/models/common/parts.h \
+	plugins/models/common/positions.c \
+	plugins/models/common/positions.h \
+	plugins/models/common/rotary.c \
+	plugins/models/common/rotary.h
 
 plugin_LTLIBRARIES += plugins/model-gpt2.la
 plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/families.c \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
-	plugins/models/gpt/params.c \
-	plugins/models/gpt/rotary.c \
-	plugins/models/gpt/rotary.h
+	plugins/models/gpt/params.c
 plugins_model_gpt2_la_LIBADD = plugins/libparts.la $(SDK)
 plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
 

@@ -94,7 +94,7 @@ def test_a_file_saved_another_way_gives_the_same_run(job, resave):
         (["--set", "cpu.composite=false"], "did you mean composites?"),
         (["--set", "sparsity.sparsity=0.5"], "not supported"),
         (["--set", "model.preset=gpt5"], "gpt-mini, gpt2-124m"),
-        (["--set", "model.position_embedding_type=alibi"], 'expected learned|rotary, not "alibi"'),
+        (["--set", "model.position_embedding_type=relative"], 'alibi|none, not "relative"'),
         (["--set", "model.pos_scaling_factor=2"], "needs position_embedding_type: rotary"),
         (["--set", "model.extra_attention_params.num_kv_groups=1"], "needs attention_module"),
         (["--set", "model.preset=llama-135m"], "3 does not divide num_heads (2)"),

@@ -2,7 +2,9 @@
 #ifndef PLUGINS_MODELS_BERT_BERT_H
 #define PLUGINS_MODELS_BERT_BERT_H
 
-#include "../common/parts.h"
+#include "../common/activations.h"
+#include "../common/mup.h"
+#include "../common/positions.h"
 
 enum problem { SINGLE_LABEL, MULTI_LABEL, REGRESSION };
 
@@ -11,13 +13,17 @@ struct bert_dropouts {
 };
 
 struct th_model {
-    int64_t vocabulary, positions, first_position, segments, padding;
+    int64_t vocabulary, first_position, segments, padding;
     int64_t hidden, layers, heads, filter;
     bool projection_bias, attention_output_bias, ffn_bias;
     uint32_t activation, pooler_activation;
     struct norm norm;
     struct bert_dropouts dropouts;
-    th_initializer first;
+    struct positions positions;
+    struct mup mup;
+    th_rate_group rate_groups[6];
+    th_initializer first; /* of the weights outside the blocks and the pooler */
+    struct block_initializers blocks_first;
 
     /* Pre-training */
     bool next_sentence, tied, transform_bias, output_bias, loss_per_token;
@@ -31,8 +37,6 @@ struct th_model {
 
 /* ---- params.c */
 
-#define ACTIVATIONS "gelu|gelu_new|gelu_fast|relu|silu"
-
 /* Each plugin's table of keys starts with these. */
 /* clang-format off */
 #define ENCODER_KEYS \
@@ -43,7 +47,12 @@ struct th_model {
     {"num_heads", SIZE, "12", "Must divide hidden_size.", .maximum = MAX_SIZE}, \
     {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", \
      .maximum = MAX_SIZE}, \
-    {"encoder_nonlinearity", CHOICE, "gelu", "gelu is the exact form.", .choices = ACTIVATIONS}, \
+    {"encoder_nonlinearity", CHOICE, "gelu", "gelu is the exact form.", \
+     .choices = PLAIN_ACTIVATIONS}, \
+    POSITION_KEYS, \
+    MUP_KEYS, \
+    {"mup_scales_initializers", TH_BOOL, 0, "true", \
+     .help = "False leaves the first weights as without muP, as the Model Zoo does from 2.4."}, \
     {"layer_norm_epsilon", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Added to the variance."}, \
     {"num_segments", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY, \
      .help = "Token types; if unset 2, or none with disable_nsp.", .maximum = MAX_SIZE}, \
@@ -66,15 +75,15 @@ struct th_model {
 #define POOLER_KEY \
     {"pooler_nonlinearity", CHOICE, \
      .help = "encoder_nonlinearity if unset. Only tanh exports to Hugging Face's BERT.", \
-     .choices = ACTIVATIONS "|tanh"}
+     .choices = PLAIN_ACTIVATIONS}
 /* clang-format on */
 
 extern const th_preset bert_presets[];
 
 /* Reads the encoder's keys, the pooler's and task_dropout. The caller adds its own, and the family.
  */
-th_status bert_create(const th_config *params, th_model **model, th_model_info *info,
-                      th_error *error);
+th_status bert_create(const th_host *host, const th_config *params, th_model **model,
+                      th_model_info *info, th_error *error);
 void bert_destroy(th_model *model);
 
 /* ---- encoder.c */
@@ -86,7 +95,8 @@ struct bert {
     struct bert_dropouts dropouts; /* zero unless training */
     th_value positions;            /* int [tokens], if they are packed */
     th_value starts, lengths;      /* int [rows], counting through all the tokens */
-    th_value x;                    /* the encoder's output: the token shape, and [hidden] */
+    struct distances distances;
+    th_value x; /* the encoder's output: the token shape, and [hidden] */
 };
 
 /* Declares the fields input_ids, attention_mask and token_type_ids. */

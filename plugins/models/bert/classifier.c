@@ -90,7 +90,7 @@ static th_status read_labels(const th_host *host, const th_config *params, th_mo
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
-    TH_TRY(bert_create(params, model, info, error));
+    TH_TRY(bert_create(host, params, model, info, error));
     info->family = &classifier_families[nearest_kind(*model)];
     info->labelled_weights = "model/classifier/";
     th_status status = read_labels(host, params, *model, error);

@@ -1,8 +1,6 @@
 /* The encoder's forward pass. */
 #include "bert.h"
 
-#include <math.h>
-
 static th_value attention(th_graph *g, const struct bert *m, th_value x)
 {
     static const char *const names[] = {"query", "key", "value"};
@@ -10,14 +8,18 @@ static th_value attention(th_graph *g, const struct bert *m, th_value x)
     th_value in[TH_COUNT(names)];
     th_enter(g, "attention");
     for (int i = 0; i < TH_COUNT(names); i++)
-        in[i] = split_heads(g, m->request,
-                            linear(g, names[i], x, is->hidden, is->projection_bias, is->first),
-                            is->heads);
-    th_attention_options options = {
-        sqrt((double)is->heads / (double)is->hidden), m->dropouts.attention,
-        .key_count = m->positions ? NULL : m->lengths, .positions = m->positions};
+        in[i] = split_heads(
+            g, m->request,
+            linear(g, names[i], x, is->hidden, is->projection_bias, is->blocks_first.attention),
+            is->heads);
+    for (int i = 0; i < 2; i++)
+        in[i] = rotate(g, m->distances, in[i]);
+    th_attention_options options = {is->mup.scores, m->dropouts.attention,
+                                    .key_count = m->positions ? NULL : m->lengths,
+                                    .positions = m->positions, .slopes = m->distances.slopes};
     x = th_reshape(g, th_attention(g, in[0], in[1], in[2], options), x->shape);
-    x = linear(g, "output", x, is->hidden, is->attention_output_bias, is->first);
+    x = linear(g, "output", x, is->hidden, is->attention_output_bias,
+               is->blocks_first.attention_output);
     return th_leave(g, dropout(g, x, m->dropouts.after_attention));
 }
 
@@ -25,8 +27,9 @@ static th_value feed_forward(th_graph *g, const struct bert *m, th_value x)
 {
     const th_model *is = m->is;
     th_enter(g, "ffn");
-    x = th_activation(g, linear(g, "up", x, is->filter, is->ffn_bias, is->first), is->activation);
-    x = linear(g, "down", x, is->hidden, is->ffn_bias, is->first);
+    x = activate(g, linear(g, "up", x, is->filter, is->ffn_bias, is->blocks_first.ffn),
+                 is->activation);
+    x = linear(g, "down", x, is->hidden, is->ffn_bias, is->blocks_first.ffn_output);
     return th_leave(g, dropout(g, x, m->dropouts.hidden));
 }
 
@@ -42,14 +45,18 @@ th_value bert_token_table(th_graph *g, const th_model *is)
     return th_weight(g, "embedding/tokens", TH_SHAPE(is->vocabulary, is->hidden), is->first);
 }
 
-static th_value position_embeddings(th_graph *g, const struct bert *m, th_shape shape)
+/* RoBERTa gives the padding token the place before the first, wherever it stands. */
+static th_value places_of(th_graph *g, const struct bert *m, th_value ids)
 {
     const th_model *is = m->is;
-    th_value table = th_weight(g, "positions",
-                               TH_SHAPE(is->first_position + is->positions, is->hidden), is->first);
-    th_value places = m->positions ? th_reshape(g, th_copy(g, m->positions, TH_F32), shape)
-                                   : th_iota(g, shape.dims[1]);
-    return th_gather(g, table, th_copy(g, th_shift(g, places, (double)is->first_position), TH_I32));
+    th_value places = m->positions ? th_reshape(g, th_copy(g, m->positions, TH_F32), ids->shape)
+                                   : th_iota(g, th_dim(ids, 1));
+    if (is->first_position) {
+        th_value padding = th_scalar(g, (double)is->padding);
+        places = th_select(g, th_sub(g, th_copy(g, ids, TH_F32), padding),
+                           th_shift(g, places, (double)is->first_position), padding);
+    }
+    return th_copy(g, places, TH_I32);
 }
 
 /* With one segment, as in RoBERTa, every token is of it. */
@@ -63,7 +70,8 @@ static th_value embed(th_graph *g, const struct bert *m, th_value ids, th_value 
         th_value table = th_weight(g, "segments", TH_SHAPE(is->segments, is->hidden), is->first);
         x = th_add(g, x, is->segments > 1 ? th_gather(g, table, types) : table);
     }
-    x = normalise(g, is->norm, "norm", th_add(g, x, position_embeddings(g, m, ids->shape)));
+    x = add_positions(g, &is->positions, x, places_of(g, m, ids), m->request.length, is->first);
+    x = normalise(g, is->norm, "norm", times(g, x, is->mup.embeddings));
     return th_leave(g, dropout(g, x, m->dropouts.hidden));
 }
 
@@ -95,6 +103,7 @@ struct bert bert_encode(th_graph *g, const th_model *is, th_build request)
     struct bert m = {is, request,
                      request.purpose == TH_TRAIN ? is->dropouts : (struct bert_dropouts){0}};
     find_rows(g, &m, mask);
+    m.distances = distances_of(g, &is->positions, m.positions, request.length);
     m.x = embed(g, &m, ids, types);
     for (int layer = 0; layer < is->layers; layer++) {
         th_enter(g, "block/%d", layer);
@@ -111,8 +120,9 @@ th_value bert_pool(th_graph *g, const struct bert *m)
     th_enter(g, "pooler");
     th_value first =
         th_leave(g, dropout(g, th_gather(g, tokens, m->starts), m->dropouts.before_pooler));
-    return th_activation(g, linear(g, "pooler", first, is->hidden, true, is->first),
-                         is->pooler_activation);
+    return activate(
+        g, linear(g, "pooler", first, is->hidden, is->ffn_bias, is->blocks_first.attention),
+        is->pooler_activation);
 }
 
 struct head bert_head(th_graph *g, const th_model *is, const char *name, int64_t out)

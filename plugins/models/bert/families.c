@@ -56,6 +56,11 @@ static bool is_type(const th_family *family, const char *type)
     return strcmp(family->model_type, type) == 0;
 }
 
+static bool is_common(const char *activation)
+{
+    return strstr("|" COMMON_ACTIVATIONS "|", th_path_of("|%s|", activation).text);
+}
+
 /* RoBERTa counts the unused rows of its table among the positions. */
 static void read_config(const th_family *family, th_arena *arena, const th_config *config,
                         th_config *params, th_error *error)
@@ -66,7 +71,7 @@ static void read_config(const th_family *family, th_arena *arena, const th_confi
         th_config_putf(arena, params, "max_position_embeddings", "%.17g",
                        th_config_number(config, "max_position_embeddings") -
                            th_config_number(config, "pad_token_id") - 1);
-    if (activation && !strstr("|" ACTIVATIONS "|", th_path_of("|%s|", activation).text))
+    if (activation && !is_common(activation))
         th_config_fail(error, config, key,
                        "%s is not implemented; gelu, gelu_new, relu and silu are", activation);
 }
@@ -75,6 +80,10 @@ static void check_activations(const th_family *family, const th_model *is, const
                               th_error *error)
 {
     bool distilled = is_type(family, "distilbert"), own = !is_type(family, "bert");
+    const char *activation = th_config_string(params, "encoder_nonlinearity");
+    if (!is_common(activation))
+        th_config_fail(error, params, "encoder_nonlinearity", "%s cannot express %s",
+                       family->architecture, activation);
     if ((is->next_sentence || is->labels) &&
         is->pooler_activation != (distilled ? TH_RELU : TH_TANH))
         th_config_fail(error, params, "pooler_nonlinearity",
@@ -92,7 +101,7 @@ static void write_config(const th_family *family, const th_model *is, const th_c
     static const char *const problems[] = {TH_SINGLE_LABEL, TH_MULTI_LABEL, TH_REGRESSION};
     check_activations(family, is, params, error);
     th_config_putf(arena, config, "max_position_embeddings", "%lld",
-                   (long long)is->first_position + is->positions);
+                   (long long)is->positions.count);
     if (!is_type(family, "distilbert"))
         th_config_putf(arena, config, "type_vocab_size", "%lld",
                        is->segments ? (long long)is->segments : 2);
@@ -178,10 +187,22 @@ static const th_module roberta_classifier[] = {
 static const th_module distilbert_pooler[] = {{"pooler", "pre_classifier", HEAD, ""}, {0}};
 static const th_module qa[] = {{"qa", "qa_outputs", HEAD, ""}, {0}};
 
+/* Their classes have no factors of their own. The tied head takes on that of the embeddings. */
+static double factor_of(const th_model *is, const char *ours)
+{
+    if (strcmp(ours, "block/#/attention/query") == 0)
+        return query_fold(&is->mup, is->hidden / is->heads);
+    if (strcmp(ours, "mlm/norm") == 0)
+        return is->mup.logits / is->mup.embeddings;
+    if (strcmp(ours, "mlm/word_bias") == 0 || strcmp(ours, "nsp") == 0)
+        return is->mup.logits;
+    return strstr(ours, "embedding/") && !strstr(ours, "norm") ? is->mup.embeddings : 1;
+}
+
 /* Their classes always have token types and the words' bias. */
 static th_fold fold(const th_family *family, const th_model *is, const th_module *module)
 {
-    th_fold result = {1, 1};
+    th_fold result = {factor_of(is, module->ours), 1};
     (void)family;
     if (strcmp(module->ours, "embedding/segments") == 0 && is->segments == 0)
         result.zeros = TH_SHAPE(2, is->hidden);
@@ -194,7 +215,8 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 
 #define WRITTEN                                                                                    \
     "use_projection_bias_in_attention|use_ffn_bias_in_attention|use_ffn_bias|use_ffn_bias_in_mlm|" \
-    "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|num_labels|problem_type"
+    "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|num_labels|problem_"              \
+    "type|" MUP_FOLDED
 
 /* Each takes its class's ending, PEFT's task, more fixed keys, a table of settings, and its head's
  * tables. */

@@ -2,6 +2,7 @@
 #include "bert.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define PUBLISHED                                                                                  \
     "vocab_size: 30522, max_position_embeddings: 512, layer_norm_epsilon: 1e-12, "                 \
@@ -26,7 +27,6 @@ static th_model read_keys(const th_config *params)
     const char *pooler = th_config_string(params, "pooler_nonlinearity");
     return (th_model){
         .vocabulary = th_config_integer(params, "vocab_size"),
-        .positions = th_config_integer(params, "max_position_embeddings"),
         .first_position =
             th_config_bool(params, "mask_padding_in_positional_embed") ? padding + 1 : 0,
         .segments = (int64_t)th_config_number_or(params, "num_segments",
@@ -49,8 +49,25 @@ static th_model read_keys(const th_config *params)
     };
 }
 
-th_status bert_create(const th_config *params, th_model **model, th_model_info *info,
-                      th_error *error)
+static void apply_mup(const th_host *host, const th_config *params, th_model *m, th_error *error)
+{
+    bool pretrains = th_config_get(params, "mlm_loss_weight");
+    m->mup = mup_read(host, params, m->hidden / m->heads, pretrains, error);
+    m->blocks_first = (struct block_initializers){m->first, m->first, m->first, m->first};
+    if (m->mup.on && th_config_bool(params, "mup_scales_initializers"))
+        mup_narrow(&m->mup, m->layers, &m->blocks_first);
+    const th_rate_group groups[TH_COUNT(m->rate_groups)] = {
+        {"embedding", "*embedding*weight", 1},
+        {"encoder_attention", "*transformer_encoder*attn*dense*weight", 1 / m->mup.hidden},
+        {"encoder_input_ffn", "*transformer_encoder*ffn.ffn.[!1]*weight", 1 / m->mup.hidden},
+        {"encoder_output_ffn", "*transformer_encoder*ffn.ffn.[1]*weight", 1 / m->mup.filter},
+        {"pooler", "*pooler*weight", 1 / m->mup.hidden},
+    };
+    memcpy(m->rate_groups, groups, sizeof groups);
+}
+
+th_status bert_create(const th_host *host, const th_config *params, th_model **model,
+                      th_model_info *info, th_error *error)
 {
     th_model m = read_keys(params);
     if (m.hidden % m.heads != 0)
@@ -62,11 +79,20 @@ th_status bert_create(const th_config *params, th_model **model, th_model_info *
         return th_config_fail(error, params, "pad_token_id",
                               "is past the vocabulary of %lld; give the tokenizer's",
                               (long long)m.vocabulary);
+    positions_read(params, m.heads, m.hidden / m.heads, &m.positions, error);
+    if (m.first_position && m.positions.kind != LEARNED)
+        th_config_fail(error, params, "mask_padding_in_positional_embed",
+                       "needs position_embedding_type: learned");
+    m.positions.count += m.first_position;
+    apply_mup(host, params, &m, error);
+    TH_TRY(error->status);
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);
     **model = m;
-    *info =
-        (th_model_info){.max_length = m.positions, .packs = true, .head_size = m.hidden / m.heads};
+    *info = (th_model_info){.max_length = m.positions.count - m.first_position,
+                            .packs = true,
+                            .head_size = m.hidden / m.heads,
+                            .rate_groups = (*model)->rate_groups};
     return TH_OK;
 }
 

@@ -7,7 +7,8 @@ static const th_key keys[] = {
     ENCODER_KEYS,
     POOLER_KEY,
     {"disable_nsp", SWITCH, "false", .help = "No next-sentence task, and so no pooler."},
-    {"mlm_nonlinearity", CHOICE, .help = "encoder_nonlinearity if unset.", .choices = ACTIVATIONS},
+    {"mlm_nonlinearity", CHOICE, .help = "encoder_nonlinearity if unset.",
+     .choices = PLAIN_ACTIVATIONS},
     {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
     {"use_ffn_bias_in_mlm", SWITCH, "true", .help = "A bias in the layer before that."},
     {"use_output_bias_in_mlm", SWITCH, "true", .help = "A bias for the logits."},
@@ -44,13 +45,15 @@ static void masked_words(th_graph *g, const struct bert *m)
     th_value table = is->tied ? bert_token_table(g, is) : NULL;
     th_enter(g, "mlm");
     th_value x = linear(g, "transform", m->x, is->hidden, is->transform_bias, is->first);
-    x = normalise(g, is->norm, "norm", th_activation(g, x, is->transform_activation));
+    x = normalise(g, is->norm, "norm", activate(g, x, is->transform_activation));
+    x = times(g, x, is->mup.logits);
     struct head head = {
         table ? table
               : th_weight(g, "head/weight", TH_SHAPE(is->vocabulary, is->hidden), is->first)};
     head.bias = is->output_bias
                     ? th_undecayed_weight(g, "word_bias", TH_SHAPE(is->vocabulary), th_filled(0))
                     : NULL;
+    head.bias = times(g, head.bias, is->mup.logits);
 
     const char *mean_over = is->loss_per_token ? MASKED : TH_SAMPLE_WEIGHT;
     th_value share = th_scale(g, th_share(g, mean_over), is->loss_per_token ? 1 : is->mlm_weight);
@@ -73,10 +76,14 @@ static void masked_words(th_graph *g, const struct bert *m)
 
 static void next_sentence(th_graph *g, const struct bert *m)
 {
+    const th_model *is = m->is;
     th_shape rows = TH_SHAPE(m->request.rows);
     th_value labels = th_ids_field(g, "next_sentence_label", rows, 2);
-    th_value samples = th_weights_field(g, TH_SAMPLE_WEIGHT, rows), x = bert_pool(g, m);
-    struct head head = bert_head(g, m->is, "nsp", 2);
+    th_value samples = th_weights_field(g, TH_SAMPLE_WEIGHT, rows),
+             x = times(g, bert_pool(g, m), is->mup.logits);
+    th_enter(g, "nsp");
+    struct head head = {th_weight(g, "weight", TH_SHAPE(2, is->hidden), is->first)};
+    head.bias = th_leave(g, times(g, bias(g, is->ffn_bias, 2), is->mup.logits));
     th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels,
                                          th_mul(g, samples, th_share(g, TH_SAMPLE_WEIGHT)));
     th_loss(g, sums.loss, TH_SAMPLE_WEIGHT);
@@ -95,7 +102,7 @@ static void build(const th_model *is, th_graph *g, th_build request)
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
-    TH_TRY(bert_create(params, model, info, error));
+    TH_TRY(bert_create(host, params, model, info, error));
     th_model *m = *model;
     const char *activation = th_config_string(params, "mlm_nonlinearity");
     m->next_sentence = !th_config_bool(params, "disable_nsp");

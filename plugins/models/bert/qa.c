@@ -53,8 +53,7 @@ static void build(const th_model *is, th_graph *g, th_build request)
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
-    (void)host;
-    TH_TRY(bert_create(params, model, info, error));
+    TH_TRY(bert_create(host, params, model, info, error));
     info->family = &qa_families[nearest_kind(*model)];
     return TH_OK;
 }

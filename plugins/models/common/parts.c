@@ -1,8 +1,6 @@
 /* Layers that make their own weights. */
 #include "parts.h"
 
-#include <string.h>
-
 th_value bias(th_graph *g, bool wanted, int64_t size)
 {
     return wanted ? th_undecayed_weight(g, "bias", TH_SHAPE(size), th_filled(0)) : NULL;
@@ -16,13 +14,12 @@ th_value linear(th_graph *g, const char *name, th_value x, int64_t out, bool bia
     return th_leave(g, th_linear(g, x, weight, bias(g, biased, out)));
 }
 
-/* As in the Model Zoo's release 2.3, weight decay spares a layer norm but not an RMS norm. */
 th_value normalise(th_graph *g, struct norm how, const char *name, th_value x)
 {
     int64_t size = th_dim(x, -1);
     th_enter(g, "%s", name);
     th_value gain =
-        (how.rms ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(size), th_filled(1));
+        (how.decays ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(size), th_filled(1));
     return th_leave(
         g, th_norm(g, x, gain, bias(g, !how.rms, size), how.epsilon, how.rms ? TH_NORM_RMS : 0));
 }
@@ -31,6 +28,11 @@ th_value dropout(th_graph *g, th_value x, double rate)
 {
     th_enter(g, "dropout");
     return th_leave(g, th_dropout(g, x, rate));
+}
+
+th_value times(th_graph *g, th_value x, double factor)
+{
+    return x && factor != 1 ? th_scale(g, x, factor) : x;
 }
 
 th_shape token_shape(th_build request)
@@ -44,21 +46,4 @@ th_value split_heads(th_graph *g, th_build request, th_value x, int64_t heads)
     return th_reshape(g, x,
                       TH_SHAPE(tokens ? 1 : th_dim(x, 0), tokens ? tokens : th_dim(x, 1), heads,
                                th_dim(x, -1) / heads));
-}
-
-uint32_t activation_named(const char *name, bool *gated)
-{
-    static const struct {
-        const char *name;
-        uint32_t kind;
-        bool gated;
-    } known[] = {{"gelu", TH_GELU},         {"gelu_new", TH_GELU_TANH}, {"gelu_fast", TH_GELU_TANH},
-                 {"relu", TH_RELU},         {"silu", TH_SILU},          {"tanh", TH_TANH},
-                 {"swiglu", TH_SILU, true}, {"geglu", TH_GELU, true},   {"reglu", TH_RELU, true}};
-    int i = TH_COUNT(known) - 1;
-    while (i > 0 && strcmp(known[i].name, name) != 0)
-        i--;
-    if (gated)
-        *gated = known[i].gated;
-    return known[i].kind;
 }

@@ -8,6 +8,7 @@
 #define SIZE TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
 #define SWITCH TH_BOOL, TH_KEY_IDENTITY
 #define CHOICE TH_STRING, TH_KEY_IDENTITY
+#define FACTOR TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
 #define RATE TH_NUMBER, TH_KEY_BELOW_ONE
 
 enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here */
@@ -20,6 +21,7 @@ enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here *
 struct norm {
     bool rms;
     double epsilon;
+    bool decays; /* weight decay applies to its gain */
 };
 
 /* Null unless it is wanted. */
@@ -28,13 +30,12 @@ th_value linear(th_graph *g, const char *name, th_value x, int64_t out, bool bia
                 th_initializer first);
 th_value normalise(th_graph *g, struct norm how, const char *name, th_value x);
 th_value dropout(th_graph *g, th_value x, double rate);
+/* x may be null. A factor of 1 adds no node. */
+th_value times(th_graph *g, th_value x, double factor);
 
 /* That of a fields' tokens: [rows, length], or [tokens, 1] if they are packed. */
 th_shape token_shape(th_build request);
 /* [..., heads * size] -> [batch, length, heads, size]. To attention, packed rows are one row. */
 th_value split_heads(th_graph *g, th_build request, th_value x, int64_t heads);
-
-/* By the Model Zoo's name; for a gated one, that of its gate. `gated` may be null. */
-uint32_t activation_named(const char *name, bool *gated);
 
 #endif

@@ -1,16 +1,28 @@
 /* The Hugging Face architectures that the GPT is. */
 #include "gpt.h"
 
-#include <math.h>
 #include <string.h>
 
 /* ---- What all share */
 
 static const char *const activations[][3] = {
     /* theirs, ours, ours with a gate */
-    {"gelu", "gelu", "geglu"},  {"gelu_new", "gelu_new"},          {"gelu_fast", "gelu_fast"},
-    {"relu", "relu", "reglu"},  {"gelu_pytorch_tanh", "gelu_new"}, {"silu", "silu", "swiglu"},
-    {"swish", "silu", "swiglu"}};
+    {"gelu", "gelu", "geglu"},
+    {"gelu_new", "gelu_new"},
+    {"gelu_fast", "gelu_fast"},
+    {"relu", "relu", "reglu"},
+    {"gelu_pytorch_tanh", "gelu_new"},
+    {"silu", "silu", "swiglu"},
+    {"swish", "silu", "swiglu"},
+    {"swish", "swish"},
+    {"linear", "linear", "liglu"},
+    {"quick_gelu", "quick_gelu"},
+    {"relu6", "relu6"},
+    {"leaky_relu", "leaky_relu"},
+    {"mish", "mish"},
+    {"tanh", "tanh"},
+    {"sigmoid", "sigmoid"},
+    {"relu2", "squared_relu"}};
 
 static void read_activation(th_arena *arena, const th_config *config, const char *key, bool gated,
                             th_config *params, th_error *error)
@@ -31,7 +43,7 @@ static void write_activation(const th_family *family, const th_config *params, b
             th_config_is(params, "nonlinearity", activations[i][1 + gated]))
             th_config_putf(arena, config, key, "%s", activations[i][0]);
     if (!th_config_get(config, key))
-        th_config_fail(error, params, "nonlinearity", "%s has %s gate, so it cannot express %s",
+        th_config_fail(error, params, "nonlinearity", "%s, which has %s gate, cannot express %s",
                        family->architecture, gated ? "a" : "no",
                        th_config_string(params, "nonlinearity"));
 }
@@ -243,26 +255,35 @@ static void write_llama_like(const th_family *family, const th_model *is, const 
     if (has_bias_key(family))
         put_switch(arena, config, "attention_bias",
                    is->projection_bias || is->attention_output_bias);
-    if (is->rotates)
-        rotary_export(&is->rotary, params, arena, config, error);
+    if (is->positions.kind == ROTARY)
+        rotary_export(&is->positions.rotary, params, arena, config, error);
     if (family == &gpt_families[LLAMA] && is->hidden % is->heads != 0)
         th_config_fail(error, params, "num_heads", "%s needs it to divide hidden_size",
                        family->architecture);
 }
 
-/* Their scores are always divided by sqrt(head size), and GPT-2's heads share no keys. */
+/* Their classes have no factors of their own. A tied head takes on that of the embeddings. */
+static double factor_of(const th_model *is, const th_module *module)
+{
+    if (is_attention(module, is->head_norm ? "query_norm" : "query"))
+        return query_fold(&is->mup, is->head_size);
+    if (strcmp(module->ours, "final_norm") == 0)
+        return is->mup.logits / (is->tied ? is->mup.embeddings : 1);
+    return strstr(module->ours, "embedding/") ? is->mup.embeddings : 1;
+}
+
+/* GPT-2's heads share no keys. */
 static th_fold fold(const th_family *family, const th_model *is, const th_module *module)
 {
-    bool scales = is_attention(module, is->head_norm ? "query_norm" : "query");
     bool repeats = family == &gpt_families[GPT2] &&
                    (is_attention(module, "key") || is_attention(module, "value"));
-    return (th_fold){scales && !is->scaled ? sqrt((double)is->head_size) : 1,
-                     repeats ? is->heads / is->key_groups : 1};
+    return (th_fold){factor_of(is, module), repeats ? is->heads / is->key_groups : 1};
 }
 
 #define WRITTEN                                                                                    \
-    "nonlinearity|attention_type|attention_module|extra_attention_params|attention_inner_dim|"     \
-    "rotary_dim|rope_theta|pos_scaling_type|pos_scaling_factor|pos_scaling_extra_args"
+    MUP_FOLDED "|output_logits_scale|nonlinearity|attention_module|extra_attention_params|"        \
+               "attention_inner_dim|"                                                              \
+               "rotary_dim|rope_theta|pos_scaling_type|pos_scaling_factor|pos_scaling_extra_args"
 #define PROJECTION_BIAS "|use_projection_bias_in_attention"
 #define ATTENTION_BIASES PROJECTION_BIAS "|use_ffn_bias_in_attention"
 
@@ -296,7 +317,7 @@ const th_family gpt_families[] = {
 
 const th_family *nearest_family(const th_model *is)
 {
-    if (!is->rotates)
+    if (is->positions.kind != ROTARY)
         return &gpt_families[GPT2];
     return &gpt_families[is->head_norm ? QWEN3 : is->window ? MISTRAL : LLAMA];
 }

@@ -2,29 +2,32 @@
 #ifndef PLUGINS_MODELS_GPT_GPT_H
 #define PLUGINS_MODELS_GPT_GPT_H
 
-#include "../common/parts.h"
-#include "rotary.h"
+#include "../common/activations.h"
+#include "../common/mup.h"
+#include "../common/positions.h"
 
 struct dropouts {
     double embedding, attention, residual;
 };
 
 struct th_model {
-    int64_t vocabulary, positions, hidden, layers, heads, head_size, key_groups, filter;
+    int64_t vocabulary, hidden, layers, heads, head_size, key_groups, filter;
     int64_t padding; /* a token, or -1 */
     int64_t window;  /* 0 for none */
-    bool rotates;    /* rotary positions, not learned ones */
-    struct rotary rotary;
+    struct positions positions;
+    bool documents; /* a row holds several, which do not see each other */
+    struct mup mup;
+    th_rate_group rate_groups[6];
     bool tied, embedding_norm, gated;
     bool projection_bias, attention_output_bias, ffn_bias, output_bias;
-    bool scaled;    /* scores are divided by sqrt(head size) */
     bool head_norm; /* on each head of the queries and keys */
     struct norm norm, per_head;
     uint32_t activation;
     struct dropouts dropouts;
     bool loss_per_token;
     double loss_weight;
-    th_initializer embedding_first, inner_first, residual_first, head_first;
+    th_initializer embedding_first, head_first;
+    struct block_initializers first;
 };
 
 void gpt_build(const th_model *is, th_graph *g, th_build request);

@@ -1,16 +1,14 @@
 /* The GPT's forward pass. */
 #include "gpt.h"
 
-#include <math.h>
-
 /* A model, and what one graph of it is for. */
 struct gpt {
     const th_model *is;
     struct dropouts dropouts; /* zero unless training */
     th_build request;
-    th_value positions;   /* int [tokens], if they are packed or decoded */
-    th_value offset;      /* when decoding: the first of those */
-    struct angles angles; /* of the tokens at hand, if positions are rotary */
+    th_value positions; /* int [tokens], if they are packed, decoded or in documents */
+    th_value offset;    /* when decoding: the first of those */
+    struct distances distances;
 };
 
 static th_value norm(th_graph *g, const struct gpt *m, const char *name, th_value x)
@@ -33,9 +31,12 @@ static th_value project(th_graph *g, const struct gpt *m, const char *name, th_v
                         int64_t heads)
 {
     const th_model *is = m->is;
+    th_build layout = m->request;
+    if (m->positions) /* to attention, rows of documents are packed too */
+        layout.tokens = th_dim(m->positions, 0);
     return split_heads(
-        g, m->request,
-        linear(g, name, x, heads * is->head_size, is->projection_bias, is->inner_first), heads);
+        g, layout,
+        linear(g, name, x, heads * is->head_size, is->projection_bias, is->first.attention), heads);
 }
 
 static th_value attention(th_graph *g, const struct gpt *m, th_value x)
@@ -49,23 +50,22 @@ static th_value attention(th_graph *g, const struct gpt *m, th_value x)
         query = normalise(g, is->per_head, "query_norm", query);
         key = normalise(g, is->per_head, "key_norm", key);
     }
-    if (is->rotates) {
-        query = th_rope(g, query, m->angles.cos, m->angles.sin);
-        key = th_rope(g, key, m->angles.cos, m->angles.sin);
-    }
+    query = rotate(g, m->distances, query);
+    key = rotate(g, m->distances, key);
     if (m->offset) {
         key = remember(g, m, "key", key);
         value = remember(g, m, "value", value);
     }
-    th_attention_options options = {is->scaled ? 1 / sqrt((double)is->head_size) : 1,
+    th_attention_options options = {is->mup.scores,
                                     m->dropouts.attention,
                                     .causal = true,
                                     .offset = m->offset,
                                     .positions = m->offset ? NULL : m->positions,
-                                    .window = is->window};
+                                    .window = is->window,
+                                    .slopes = m->distances.slopes};
     x = th_reshape(g, th_attention(g, query, key, value, options),
                    TH_SHAPE(th_dim(x, 0), th_dim(x, 1), is->heads * is->head_size));
-    x = linear(g, "output", x, is->hidden, is->attention_output_bias, is->residual_first);
+    x = linear(g, "output", x, is->hidden, is->attention_output_bias, is->first.attention_output);
     return th_leave(g, dropout(g, x, m->dropouts.residual));
 }
 
@@ -73,14 +73,14 @@ static th_value feed_forward(th_graph *g, const struct gpt *m, th_value x)
 {
     const th_model *is = m->is;
     th_enter(g, "ffn");
-    th_value up = linear(g, "up", x, is->filter, is->ffn_bias, is->inner_first);
+    th_value up = linear(g, "up", x, is->filter, is->ffn_bias, is->first.ffn);
     if (is->gated) {
-        th_value gate = linear(g, "gate", x, is->filter, is->ffn_bias, is->inner_first);
-        x = th_mul(g, up, th_activation(g, gate, is->activation));
+        th_value gate = linear(g, "gate", x, is->filter, is->ffn_bias, is->first.ffn);
+        x = th_mul(g, up, activate(g, gate, is->activation));
     } else {
-        x = th_activation(g, up, is->activation);
+        x = activate(g, up, is->activation);
     }
-    x = linear(g, "down", x, is->hidden, is->ffn_bias, is->residual_first);
+    x = linear(g, "down", x, is->hidden, is->ffn_bias, is->first.ffn_output);
     return th_leave(g, dropout(g, x, m->dropouts.residual));
 }
 
@@ -97,49 +97,30 @@ static th_value token_table(th_graph *g, const th_model *is)
                      is->embedding_first);
 }
 
-static th_value learned_positions(th_graph *g, const struct gpt *m, th_value ids)
-{
-    const th_model *is = m->is;
-    th_value table =
-        th_weight(g, "positions", TH_SHAPE(is->positions, is->hidden), is->embedding_first);
-    return th_gather(g, table,
-                     m->positions ? th_reshape(g, m->positions, ids->shape)
-                                  : th_copy(g, th_iota(g, th_dim(ids, 1)), TH_I32));
-}
-
-static struct angles angles_at_hand(th_graph *g, const struct gpt *m)
-{
-    struct angles all = rotary_angles(g, &m->is->rotary, m->request.length);
-    if (!m->positions)
-        return all;
-    th_value cosines = th_gather(g, all.cos, m->positions);
-    return (struct angles){cosines, th_gather(g, all.sin, m->positions)};
-}
-
 static th_value embed(th_graph *g, const struct gpt *m, th_value ids)
 {
     const th_model *is = m->is;
     th_value tokens = token_table(g, is);
     th_enter(g, "embedding");
     th_value x = th_embed(g, tokens, ids, m->request.purpose == TH_TRAIN ? is->padding : -1);
-    if (!is->rotates)
-        x = th_add(g, x, learned_positions(g, m, ids));
+    th_value places = m->positions ? th_reshape(g, m->positions, ids->shape)
+                                   : th_copy(g, th_iota(g, th_dim(ids, 1)), TH_I32);
+    x = add_positions(g, &is->positions, x, places, m->request.length, is->embedding_first);
     if (is->embedding_norm)
         x = norm(g, m, "norm", x);
-    return th_leave(g, dropout(g, x, m->dropouts.embedding));
+    return th_leave(g, dropout(g, times(g, x, is->mup.embeddings), m->dropouts.embedding));
 }
 
-/* ids: [batch, length] -> [batch, length, hidden] */
+/* ids: [batch, length] -> [batch, length, hidden], with the factor of the logits in it. */
 static th_value transformer(th_graph *g, struct gpt *m, th_value ids)
 {
-    if (m->is->rotates)
-        m->angles = angles_at_hand(g, m);
+    m->distances = distances_of(g, &m->is->positions, m->positions, m->request.length);
     th_value x = embed(g, m, ids);
     for (int layer = 0; layer < m->is->layers; layer++) {
         th_enter(g, "block/%d", layer);
         x = th_leave(g, block(g, m, x));
     }
-    return norm(g, m, "final_norm", x);
+    return times(g, norm(g, m, "final_norm", x), m->is->mup.logits);
 }
 
 struct head {
@@ -153,7 +134,8 @@ static struct head enter_head(th_graph *g, const th_model *is)
     th_enter(g, "head");
     if (!weight)
         weight = th_weight(g, "weight", TH_SHAPE(is->vocabulary, is->hidden), is->head_first);
-    return (struct head){weight, bias(g, is->output_bias, is->vocabulary)};
+    return (struct head){weight,
+                         times(g, bias(g, is->output_bias, is->vocabulary), is->mup.logits)};
 }
 
 static void build_decoder(th_graph *g, const th_model *is, th_build request)
@@ -184,8 +166,12 @@ void gpt_build(const th_model *is, th_graph *g, th_build request)
     th_value ids = th_ids_field(g, "input_ids", shape, is->vocabulary);
     th_value mask = th_weights_field(g, MASK, shape);
     th_value labels = th_ids_field(g, "labels", shape, is->vocabulary);
-    struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}, request,
-                    request.tokens ? th_packed_positions(g, request.tokens) : NULL};
+    struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}, request};
+    if (request.tokens)
+        m.positions = th_packed_positions(g, request.tokens);
+    else if (is->documents)
+        m.positions = th_reshape(g, th_ids_field(g, "position_ids", shape, request.length),
+                                 TH_SHAPE(th_elements(shape)));
     th_value x = transformer(g, &m, ids);
 
     struct head head = enter_head(g, is);

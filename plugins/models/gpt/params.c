@@ -3,9 +3,9 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
-#define FACTOR TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
 #define INITIALIZER TH_STRING | TH_MAP, .members = th_initializer_keys
 
 static const th_key attention_keys[] = {
@@ -22,19 +22,15 @@ static const th_key keys[] = {
     {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", .maximum = MAX_SIZE},
     {"nonlinearity", CHOICE, "gelu",
      "gelu is the exact form, gelu_new and gelu_fast the tanh form. Those in -glu are gated.",
-     .choices = "gelu|gelu_new|gelu_fast|relu|silu|swiglu|geglu|reglu"},
+     .choices = PLAIN_ACTIVATIONS "|" GATED_ACTIVATIONS},
     {"norm_type", CHOICE, "layernorm", "The norm before each layer, and at the end.",
      .choices = "layernorm|rmsnorm"},
+    {"decay_norm_gains", TH_BOOL, 0, "true",
+     .help = "Weight decay applies to rmsnorm. It never does to layernorm."},
     {"layer_norm_epsilon", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Added to the variance."},
-    {"position_embedding_type", CHOICE, "learned", "How positions are told apart.",
-     .choices = "learned|rotary"},
-    {"rotary_dim", SIZE, .help = "How much of each head rotates; all of it if unset."},
-    {"rope_theta", FACTOR, "10000", .help = "The base of the rotary frequencies."},
-    {"pos_scaling_type", CHOICE, "linear", "How rotary positions are stretched.",
-     .choices = "linear|llama3"},
-    {"pos_scaling_factor", FACTOR, "1", .help = "By how much."},
-    {"pos_scaling_extra_args", TH_MAP, TH_KEY_IDENTITY, .help = "For llama3 scaling.",
-     .members = rotary_scaling_keys},
+    POSITION_KEYS,
+    {"use_vsl", TH_BOOL, 0, "false",
+     .help = "Each row holds several documents. The input's key of this name sets it."},
     {"attention_module", CHOICE, "aiayn_attention",
      "multiquery_attention shares keys and values among heads.",
      .choices = "aiayn_attention|multiquery_attention"},
@@ -51,8 +47,8 @@ static const th_key keys[] = {
     {"pad_token_id", TH_INTEGER,
      .help = "Looking this token up gives its embedding no gradient, as in transformers."},
     {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
-    {"attention_type", CHOICE, "scaled_dot_product",
-     "Whether scores are divided by sqrt(head size).", .choices = "scaled_dot_product|dot_product"},
+    MUP_KEYS,
+    {"output_logits_scale", FACTOR, .help = "Multiplies the logits: one of muP's old keys."},
     {"use_projection_bias_in_attention", SWITCH, "true",
      .help = "Biases for query, key and value."},
     {"use_ffn_bias_in_attention", SWITCH, "true", .help = "A bias for attention's output."},
@@ -71,6 +67,9 @@ static const th_key keys[] = {
     {"output_layer_initializer", INITIALIZER,
      .help = "Likewise for the two residual projections. If unset: initializer, or else the normal "
              "with its deviation divided by sqrt(2 layers)."},
+    {"ffn_initializer", INITIALIZER, .help = "Replaces initializer in the feed-forward layer."},
+    {"ffn_output_layer_initializer", INITIALIZER,
+     .help = "Replaces output_layer_initializer there."},
     {"attention_softmax_fp32", TH_BOOL, .help = "No effect: it always is."},
     {"compute_eval_metrics", TH_BOOL, .help = "No effect: they always are."},
     {0},
@@ -104,17 +103,38 @@ static const th_preset presets[] = {
     {0},
 };
 
+static th_initializer read_block_initializer(const th_config *params, const char *key,
+                                             const th_model *m, th_initializer first,
+                                             th_error *error)
+{
+    if (!th_config_get(params, key) || th_initializer_read(params, key, &first, error) != TH_OK)
+        return first;
+    if (m->mup.on && (first.deviation == 0 || first.fan_in + first.fan_out > 0))
+        th_config_fail(error, params, key, "muP can scale only normal and truncated_normal");
+    return first;
+}
+
 static void read_initializers(const th_config *params, th_model *m, th_error *error)
 {
     double deviation = th_config_number(params, "initializer_range");
-    m->embedding_first = m->inner_first = th_truncated_normal(deviation);
+    th_initializer usual = m->embedding_first = th_truncated_normal(deviation);
     m->head_first = th_normal(deviation);
     th_initializer_read(params, "embedding_initializer", &m->embedding_first, error);
-    th_initializer_read(params, "initializer", &m->inner_first, error);
-    m->residual_first = th_config_get(params, "initializer")
-                            ? m->inner_first
-                            : th_truncated_normal(deviation / sqrt(2 * (double)m->layers));
-    th_initializer_read(params, "output_layer_initializer", &m->residual_first, error);
+
+    struct block_initializers *first = &m->first;
+    bool given = th_config_get(params, "initializer");
+    first->attention = read_block_initializer(params, "initializer", m, usual, error);
+    first->ffn = read_block_initializer(params, "ffn_initializer", m, first->attention, error);
+    th_initializer output =
+        given ? first->attention : th_truncated_normal(deviation / sqrt(2 * (double)m->layers));
+    first->attention_output = read_block_initializer(params, "output_layer_initializer", m,
+                                                     m->mup.on ? usual : output, error);
+    output = given && !th_config_get(params, "output_layer_initializer") ? first->ffn
+                                                                         : first->attention_output;
+    first->ffn_output = read_block_initializer(params, "ffn_output_layer_initializer", m,
+                                               m->mup.on ? usual : output, error);
+    if (m->mup.on)
+        mup_narrow(&m->mup, m->layers, first);
 }
 
 static void read_attention(const th_config *params, th_model *m, th_error *error)
@@ -130,10 +150,6 @@ static void read_attention(const th_config *params, th_model *m, th_error *error
         th_config_fail(error, extra, "num_kv_groups",
                        "%lld does not divide num_heads (%lld); change one of them",
                        (long long)groups, (long long)m->heads);
-    m->rotates = th_config_is(params, "position_embedding_type", "rotary");
-    if (!m->rotates && th_config_number(params, "pos_scaling_factor") != 1)
-        th_config_fail(error, params, "pos_scaling_factor",
-                       "needs position_embedding_type: rotary");
     const char *width =
         th_config_get(params, "attention_inner_dim") ? "attention_inner_dim" : "hidden_size";
     int64_t inner = th_config_integer(params, width);
@@ -142,8 +158,27 @@ static void read_attention(const th_config *params, th_model *m, th_error *error
         th_config_fail(error, params, th_config_written(params, "num_heads") ? "num_heads" : width,
                        "num_heads (%lld) does not divide %s (%lld); change one of them",
                        (long long)m->heads, width, (long long)inner);
-    else if (m->rotates)
-        rotary_read(params, m->head_size, &m->rotary, error);
+    else
+        positions_read(params, m->heads, m->head_size, &m->positions, error);
+}
+
+static struct norm read_norm(const th_config *params, const char *type, const char *epsilon)
+{
+    bool rms = th_config_is(params, type, "rmsnorm");
+    return (struct norm){rms, th_config_number(params, epsilon),
+                         rms && th_config_bool(params, "decay_norm_gains")};
+}
+
+static void set_rate_groups(th_model *m)
+{
+    const th_rate_group groups[TH_COUNT(m->rate_groups)] = {
+        {"embedding", "*embedding*weight", 1},
+        {"decoder_kernel", "*decoder*dense*weight|*decoder*linear*weight", 1},
+        {"decoder_attention", "*decoder*attn*dense*weight", 1 / m->mup.hidden},
+        {"decoder_input_ffn", "*decoder*ffn.ffn.[!1]*weight", 1 / m->mup.hidden},
+        {"decoder_output_ffn", "*decoder*ffn.ffn.[1]*weight", 1 / m->mup.filter},
+    };
+    memcpy(m->rate_groups, groups, sizeof groups);
 }
 
 static th_model read_plain_keys(const th_config *params)
@@ -151,7 +186,6 @@ static th_model read_plain_keys(const th_config *params)
     double dropout = th_config_number(params, "dropout_rate");
     return (th_model){
         .vocabulary = th_config_integer(params, "vocab_size"),
-        .positions = th_config_integer(params, "max_position_embeddings"),
         .hidden = th_config_integer(params, "hidden_size"),
         .layers = th_config_integer(params, "num_hidden_layers"),
         .heads = th_config_integer(params, "num_heads"),
@@ -164,12 +198,10 @@ static th_model read_plain_keys(const th_config *params)
         .output_bias = th_config_bool(params, "use_bias_in_output"),
         .padding = (int64_t)th_config_number_or(params, "pad_token_id", -1),
         .window = th_config_integer(params, "attention_sliding_window_length"),
-        .scaled = th_config_is(params, "attention_type", "scaled_dot_product"),
+        .documents = th_config_bool(params, "use_vsl"),
         .head_norm = th_config_get(params, "attention_qk_norm_layer"),
-        .norm = {th_config_is(params, "norm_type", "rmsnorm"),
-                 th_config_number(params, "layer_norm_epsilon")},
-        .per_head = {th_config_is(params, "attention_qk_norm_layer", "rmsnorm"),
-                     th_config_number(params, "attention_qk_norm_eps")},
+        .norm = read_norm(params, "norm_type", "layer_norm_epsilon"),
+        .per_head = read_norm(params, "attention_qk_norm_layer", "attention_qk_norm_eps"),
         .dropouts = {th_config_number_or(params, "embedding_dropout_rate", dropout),
                      th_config_number_or(params, "attention_dropout_rate", dropout), dropout},
         .loss_per_token = th_config_is(params, "loss_scaling", "num_tokens"),
@@ -182,8 +214,10 @@ static th_status create(const th_host *host, const th_config *params, th_model *
 {
     th_model m = read_plain_keys(params);
     m.activation = activation_named(th_config_string(params, "nonlinearity"), &m.gated);
-    read_initializers(params, &m, error);
     read_attention(params, &m, error);
+    m.mup = mup_read(host, params, m.head_size, true, error);
+    read_initializers(params, &m, error);
+    set_rate_groups(&m);
     TH_TRY(error->status);
     if (m.loss_per_token && m.loss_weight != 1) {
         host->log(TH_WARNING,
@@ -191,7 +225,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
         m.loss_weight = 1;
     }
     if (strcasecmp(th_config_string(params, "name"), "llama") == 0 &&
-        !(m.rotates && m.gated && m.norm.rms))
+        !(m.positions.kind == ROTARY && m.gated && m.norm.rms))
         host->log(
             TH_WARNING,
             "model.name: llama changes no default, so this model lacks some of rotary positions, "
@@ -199,11 +233,12 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);
     **model = m;
-    *info = (th_model_info){.max_length = m.positions,
+    *info = (th_model_info){.max_length = m.positions.count,
                             .decodes = true,
-                            .packs = true,
+                            .packs = !m.documents,
                             .family = nearest_family(&m),
-                            .head_size = m.head_size};
+                            .head_size = m.head_size,
+                            .rate_groups = (*model)->rate_groups};
     return TH_OK;
 }
 

@@ -1,16 +1,17 @@
 /* Rotary positions: their keys, and the tables of angles. */
-#ifndef PLUGINS_MODELS_GPT_ROTARY_H
-#define PLUGINS_MODELS_GPT_ROTARY_H
+#ifndef PLUGINS_MODELS_COMMON_ROTARY_H
+#define PLUGINS_MODELS_COMMON_ROTARY_H
 
 #include <trainhost/model.h>
 
 struct rotary {
     int64_t head_size, turned; /* the first `turned` elements of a head rotate */
     double theta, factor;
-    /* llama3 scaling: waves that turn fewer than `low` times in the original context are stretched
-     * by the factor, and those that turn more than `high` times are kept. */
-    bool by_wavelength;
+    /* Waves that turn fewer than `low` times in the original context are stretched by the factor,
+     * and those that turn more than `high` times are kept. The two differ in the blend between. */
+    enum { LINEAR_SCALING, LLAMA3_SCALING, YARN_SCALING } scaling;
     double low, high, original_length;
+    double extrapolation, amplitude; /* yarn's: how far fast waves are kept, and their height */
 };
 
 struct angles {

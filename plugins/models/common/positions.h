@@ -1,0 +1,51 @@
+/* How a transformer tells positions apart: by adding to the embeddings, or inside attention. */
+#ifndef PLUGINS_MODELS_COMMON_POSITIONS_H
+#define PLUGINS_MODELS_COMMON_POSITIONS_H
+
+#include "parts.h"
+#include "rotary.h"
+
+/* clang-format off */
+#define POSITION_KEYS \
+    {"position_embedding_type", TH_STRING | TH_NULL, TH_KEY_IDENTITY, "learned", \
+     "fixed is sines and cosines; null is none.", .choices = "learned|fixed|rotary|alibi|none"}, \
+    {"rotary_dim", SIZE, .help = "How much of each head rotates; all of it if unset."}, \
+    {"rope_theta", FACTOR, "10000", .help = "The base of the rotary frequencies."}, \
+    {"pos_scaling_type", CHOICE, "linear", "How rotary positions are stretched.", \
+     .choices = "linear|llama3|yarn"}, \
+    {"pos_scaling_factor", FACTOR, "1", .help = "By how much. It also divides ALiBi's slopes."}, \
+    {"pos_scaling_extra_args", TH_MAP, TH_KEY_IDENTITY, .help = "For llama3 and yarn scaling.", \
+     .members = rotary_scaling_keys}
+/* clang-format on */
+
+enum position_kind { LEARNED, FIXED, ROTARY, ALIBI, NO_POSITIONS };
+
+struct positions {
+    enum position_kind kind;
+    int64_t count; /* the rows of a learned table */
+    int64_t heads;
+    double stretch;
+    struct rotary rotary;
+};
+
+void positions_read(const th_config *params, int64_t heads, int64_t head_size,
+                    struct positions *positions, th_error *error);
+
+/* Adds learned or fixed ones to x: [..., length, hidden]. `places` is int, broadcasts to x's
+ * tokens, and for fixed ones is below `length`. */
+th_value add_positions(th_graph *g, const struct positions *is, th_value x, th_value places,
+                       int64_t length, th_initializer first);
+
+/* What every attention layer of a graph shares. Each is null unless positions are of that kind. */
+struct distances {
+    struct angles angles;
+    th_value slopes;
+};
+
+/* `places` is int [tokens] and below `length`, or null for 0 to length - 1. */
+struct distances distances_of(th_graph *g, const struct positions *is, th_value places,
+                              int64_t length);
+/* Queries or keys, turned if positions are rotary. */
+th_value rotate(th_graph *g, struct distances distances, th_value x);
+
+#endif

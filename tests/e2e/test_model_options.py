@@ -1,0 +1,331 @@
+"""Positions, activations, initialisers and muP, against the Model Zoo's formulas in NumPy."""
+
+import json
+
+import numpy as np
+import pytest
+from harness import PRIMITIVES, TEXT, trainhost
+from pytest import approx
+from transformers_in_numpy import ORIGINAL, Bert, Gpt
+
+LENGTH, RATE = 19, 0.25
+SHAPE = {"hidden_size": 24, "num_heads": 3, "num_hidden_layers": 1, "filter_size": 20}
+SHAPE |= {"max_position_embeddings": LENGTH, "initializer_range": 0.3}
+SHAPE |= {"dropout_rate": 0, "attention_dropout_rate": 0}
+GPT, BERT = SHAPE | {"name": "gpt2"}, SHAPE | {"name": "bert"}
+FIXED, ROTARY, ALIBI = ({"position_embedding_type": kind} for kind in ("fixed", "rotary", "alibi"))
+LLAMA = ROTARY | {"norm_type": "rmsnorm", "nonlinearity": "swiglu"}
+MUP = {"mup_base_hidden_size": 8, "mup_base_filter_size": 10, "embeddings_scale": 1.5}
+MUP |= {"attention_logits_alpha": 4, "output_logits_alpha": 2.2}
+OLD_MUP = {"embeddings_scale": 3, "output_logits_scale": 0.4, "scale_qk_dot_by_d": True}
+UNBIASED = dict.fromkeys(
+    ("use_ffn_bias", "use_ffn_bias_in_attention", "use_projection_bias_in_attention"), False
+)
+GROUPED = {"attention_module": "multiquery_attention"}
+
+
+def scaled(kind, **extra):
+    keys = {"pos_scaling_type": kind, "pos_scaling_factor": 4, "pos_scaling_extra_args": extra}
+    return ROTARY | {"rope_theta": 20} | keys
+
+
+GPTS = {
+    "fixed": FIXED | {"nonlinearity": "mish", "embedding_layer_norm": True, "embeddings_scale": 2},
+    "none": {"position_embedding_type": None, "nonlinearity": "leaky_relu"},
+    "alibi": ALIBI
+    | {"nonlinearity": "quick_gelu", "loss_scaling": "batch_size", "loss_weight": 0.1},
+    "alibi-window": ALIBI
+    | GROUPED
+    | {"attention_sliding_window_length": 5, "pos_scaling_factor": 0.1},
+    "partial-rotary": scaled("linear") | {"rotary_dim": 4, "nonlinearity": "squared_relu"},
+    "llama3": scaled("llama3", **{ORIGINAL: 20}) | {"nonlinearity": "liglu"} | UNBIASED,
+    "yarn": scaled("yarn", beta_fast=4, **{ORIGINAL: 60})
+    | {"rotary_dim": 6, "nonlinearity": "sigmoid"},
+    "mup": MUP | LLAMA | {"use_bias_in_output": True, "share_embedding_weights": False},
+    "mup-root": MUP
+    | {
+        "scale_output_logits_by_d": False,
+        "scale_qk_dot_by_d": False,
+        "nonlinearity": "squared_gelu",
+    },
+    "old-mup": OLD_MUP | {"nonlinearity": "relu6", "ffn_initializer": {"name": "normal", "std": 1}},
+}
+BERTS = {
+    "roberta": {"mask_padding_in_positional_embed": True, "pad_token_id": 32, "disable_nsp": True},
+    "smoothed": FIXED
+    | {"label_smoothing": 0.2, "mlm_loss_weight": 0.3, "mlm_nonlinearity": "swish"},
+    "rotary": scaled("linear")
+    | UNBIASED
+    | {"dynamic_mlm_scale": True, "pooler_nonlinearity": "tanh"},
+    "alibi": ALIBI | {"attention_type": "dot_product", "encoder_nonlinearity": "gelu_new"},
+    "mup": MUP | {"label_smoothing": 0.1, "share_embedding_weights": False},
+}
+
+
+def text(**keys):
+    return {"data_dir": str(TEXT), "batch_size": 3} | keys
+
+
+def uneven(tmp_path, processor, row):
+    """Rows of uneven length, which are packed."""
+    path = tmp_path / "rows.jsonl"
+    path.write_text("".join(json.dumps(row(n)) + "\n" for n in range(9)))
+    return text(data_processor=processor, data_dir=str(path))
+
+
+def chats(tmp_path):
+    return uneven(
+        tmp_path,
+        "ChatDataProcessor",
+        lambda n: {"prompt": "why"[n % 3 :], "completion": "because of it"[n:]},
+    )
+
+
+def two_steps(job, keys, data, *flags):
+    optimizer = {"optimizer_type": "SGD", "learning_rate": RATE}
+    run = {"max_steps": 2, "checkpoint_steps": 1, "save_stream": 2}
+    return job({"model": keys, "optimizer": optimizer, "train_input": data, "runconfig": run}).run(
+        *flags
+    )
+
+
+def last_batch(done):
+    paths = sorted(done.dir.glob("stream/train_*.npy"))
+    return {path.stem.split("_", 2)[2]: np.load(path) for path in paths}
+
+
+def check_second_step(done, kind):
+    """By then no bias is 0. Each weight's gradient is checked along a random direction."""
+    model, batch = kind(done.params["model"], done.tensors(1)), last_batch(done)
+    loss = model.loss(batch)
+    assert done.column("loss")[1] == approx(loss, rel=1e-5)
+    after, random = done.tensors(2), np.random.default_rng(0)
+    for name, weight in list(model.weights.items()):
+        direction = random.normal(size=weight.shape)
+        if kind is Bert and name == "embedding/tokens":
+            direction[model.get("pad_token_id", 0)] = 0  # looking it up gives no gradient
+        model.weights[name] = weight + 1e-8 * direction
+        slope = (model.loss(batch) - loss) / 1e-8
+        model.weights[name] = weight
+        gradient = (weight - after[f"model/{name}"]) / (RATE * model.rate(name))
+        assert (gradient * direction).sum() == approx(slope, rel=1e-3, abs=3e-5), name
+    return model
+
+
+@pytest.mark.parametrize("name", GPTS)
+def test_a_gpts_loss_gradients_and_cached_generation_are_the_references(job, name):
+    done = two_steps(job, GPT | GPTS[name], text(), "--backend", PRIMITIVES)
+    model, ids = check_second_step(done, Gpt), list(b"3 an")
+    while len(ids) < LENGTH:
+        ids.append(model(np.array([ids]))[0, -1].argmax())
+    flags = ["--prompt", "3 an", "--max_tokens", LENGTH - 4, "--temperature", 0]
+    said = trainhost("generate", done.checkpoint(1), *flags, text=False).stdout
+    assert said.decode(errors="replace") == bytes(ids).decode(errors="replace") + "\n"
+
+
+@pytest.mark.parametrize("name", GPTS)
+def test_a_gpts_options_hold_with_packed_rows_and_recompute(job, tmp_path, name):
+    check_second_step(two_steps(job, GPT | GPTS[name], chats(tmp_path), "--recompute=true"), Gpt)
+
+
+@pytest.mark.parametrize("name", BERTS)
+def test_berts_loss_and_gradients_are_the_references(job, name):
+    check_second_step(two_steps(job, BERT | BERTS[name], text()), Bert)
+
+
+@pytest.mark.parametrize("keys", [FIXED, ROTARY, ALIBI | MUP], ids=["fixed", "rotary", "alibi-mup"])
+def test_a_classifiers_positions_start_again_in_each_packed_row(job, tmp_path, keys):
+    data = uneven(
+        tmp_path,
+        "TableDataProcessor",
+        lambda n: {"text": "because of it"[n:], "label": "ab"[n % 2]},
+    )
+    done = two_steps(job, BERT | keys | {"name": "bert/classifier"}, data, "--recompute=true")
+    check_second_step(done, Bert)
+
+
+# ---- First weights
+
+
+def first_weights(job, keys):
+    wide = {"hidden_size": 96, "filter_size": 384, "num_hidden_layers": 2, "initializer_range": 0.1}
+    params = {
+        "model": keys | wide,
+        "optimizer": {"learning_rate": 0},
+        "train_input": text(batch_size=1),
+    }
+    weights = job(params).run("--max_steps=1").tensors()
+    return lambda name: weights[f"model/{name}"]
+
+
+CUT = 0.8796  # the deviation of a unit normal cut at two deviations
+MATRICES = [
+    f"block/1/{name}/weight" for name in ("attention/key", "attention/output", "ffn/up", "ffn/down")
+]
+BASE = {"mup_base_hidden_size": 24, "mup_base_filter_size": 24}
+
+
+def normal(deviation):
+    return {"name": "normal", "std": deviation}
+
+
+@pytest.mark.parametrize(
+    ("keys", "deviations"),
+    [
+        (GPT | {"initializer": normal(1), "ffn_initializer": normal(2)}, [1, 1, 2, 2]),
+        (GPT | {"output_layer_initializer": normal(3)}, [0.1 * CUT, 3, 0.1 * CUT, 3]),
+        (GPT | {"initializer": normal(1), "ffn_output_layer_initializer": normal(4)}, [1, 1, 1, 4]),
+        (
+            GPT | BASE | {"initializer": normal(1), "output_layer_initializer": normal(3)},
+            [1 / 2, 3 / 4, 1 / 2, 0.1 * CUT / 8],
+        ),
+        (BERT | BASE, 0.1 * CUT / np.array([2, 4, 2, 8])),
+        (BERT | BASE | {"mup_scales_initializers": False}, [0.1 * CUT] * 4),
+    ],
+)
+def test_each_matrix_starts_from_the_initializer_that_the_model_zoo_gives_it(job, keys, deviations):
+    weight = first_weights(job, keys)
+    assert [weight(name).std() for name in MATRICES] == approx(deviations, rel=0.03)
+    assert weight("embedding/tokens").std() == approx(0.1 * CUT, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("up", "down", "variances"),
+    [
+        ({"name": "xavier_uniform", "gain": 3}, "glorot_normal", [9 * 2 / 480, 2 / 480]),
+        (
+            "kaiming_uniform",
+            {"name": "kaiming_normal", "a": 2, "mode": "fan_out"},
+            [2 / 96, 2 / 5 / 96],
+        ),
+        ("lecun_uniform", "lecun_normal", [1 / 96, 1 / 384 / CUT**2]),
+        (
+            {"name": "variance_scaling", "distribution": "uniform", "mode": "fan_out"},
+            {"name": "variance_scaling", "distribution": "normal", "mode": "fan_avg", "scale": 5},
+            [1 / 384, 5 / 240],
+        ),
+    ],
+)
+def test_initializers_follow_the_fans_as_pytorchs_do(job, up, down, variances):
+    keys = {
+        "ffn_initializer": up,
+        "ffn_output_layer_initializer": down,
+        "embedding_initializer": "eye",
+    }
+    weight = first_weights(job, GPT | keys)
+    uniform, gaussian = (weight(name) for name in MATRICES[2:])
+    assert [uniform.var(), gaussian.var()] == approx(variances, rel=0.03)
+    assert abs(uniform).max() == approx((3 * variances[0]) ** 0.5, rel=0.01)
+    assert abs(gaussian).max() > 3 * gaussian.std()
+    assert (weight("embedding/tokens") == np.eye(256, 96)).all()
+
+
+def test_rms_gains_decay_unless_told_not_to(job):
+    def gain(**keys):
+        optimizer = {"learning_rate": 1e-4, "weight_decay": 1000}
+        done = job({"model": GPT | LLAMA | keys, "optimizer": optimizer, "train_input": text()})
+        return done.run("--max_steps=1").tensors()["model/final_norm/weight"].mean()
+
+    assert (gain(), gain(decay_norm_gains=False)) == approx((0.9, 1), abs=1e-3)
+
+
+# ---- muP
+
+
+def activation_sizes(job, keys, width):
+    """After three steps of Adam."""
+    keys = keys | {
+        "hidden_size": width,
+        "filter_size": width,
+        "num_heads": width // 64,
+        "initializer_range": 0.08,
+    }
+    params = {"model": keys, "optimizer": {"learning_rate": 0.01}, "train_input": text()}
+    done = job(params).run("--max_steps=3", "--save_stream=3")
+    model = (Gpt if keys["name"] == "gpt2" else Bert)(keys, done.tensors())
+    done.checkpoint().unlink()
+    model.loss(last_batch(done))
+    names = ("block/0/attention/output", "block/0/ffn/up", "block/0/ffn/down", "logits")
+    return np.array([model.sizes[name] for name in names])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [GPT, BERT], ids=["gpt", "bert"])
+def test_activations_keep_their_size_across_widths_only_under_mup(job, keys):
+    def growth(keys):
+        return activation_sizes(job, keys, 1024) / activation_sizes(job, keys, 128)
+
+    assert (growth(keys | {"mup_base_hidden_size": 128, "mup_base_filter_size": 128}) < 1.5).all()
+    assert (growth(keys) > 2.5).all()
+
+
+def checked(job, keys, status=0):
+    params = {"model": keys, "optimizer": {"learning_rate": 1}, "train_input": text()}
+    done = job(params).run("--validate_only", "--max_steps=1", status=status).last
+    return done.stdout + done.stderr
+
+
+def test_the_log_names_mup_in_either_form_and_a_key_that_does_nothing(job):
+    assert "muP: hidden_size is 3 times its base and filter_size 2" in checked(job, BERT | MUP)
+    assert "muP, in its old keys" in checked(job, GPT | OLD_MUP)
+    assert "muP" not in checked(job, GPT)
+    assert "output_logits_alpha has no effect" in checked(job, GPT | {"output_logits_alpha": 2})
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (GPT | {"mup_base_filter_size": 8}, "mup_base_filter_size: muP needs both"),
+        (GPT | MUP | OLD_MUP, "output_logits_scale: is one of muP's old keys"),
+        (GPT | MUP | {"initializer": "xavier_normal"}, "initializer: muP can scale only"),
+        (GPT | {"initializer": "xavier"}, 'not "xavier"'),
+        (GPT | {"initializer": {"name": "lecun_normal", "std": 1}}, "std: lecun_normal does not"),
+        (GPT | {"position_embedding_type": "relative"}, "position_embedding_type"),
+        (GPT | FIXED | {"pos_scaling_factor": 2}, "pos_scaling_factor: needs"),
+        (GPT | scaled("llama3") | ALIBI, "pos_scaling_type: alibi takes only linear"),
+        (GPT | scaled("yarn"), f"yarn needs pos_scaling_extra_args.{ORIGINAL}"),
+        (GPT | scaled("llama3", beta_fast=9), "beta_fast: needs pos_scaling_type: yarn"),
+        (BERT | BERTS["roberta"] | ROTARY, "mask_padding_in_positional_embed: needs"),
+    ],
+)
+def test_keys_at_odds_are_refused_by_name(job, keys, message):
+    assert message in checked(job, keys, status=2)
+
+
+# ---- Exports
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        GPT | OLD_MUP | {"nonlinearity": "squared_relu"},
+        GPT | MUP | LLAMA | {"share_embedding_weights": False},
+        BERT | MUP | {"pooler_nonlinearity": "tanh", "layer_norm_epsilon": 0.1},
+        BERT | UNBIASED | {"pooler_nonlinearity": "tanh", "encoder_nonlinearity": "mish"},
+    ],
+)
+def test_an_export_folds_the_factors_into_the_weights(job, tmp_path, keys):
+    done = two_steps(job, keys, text())
+    trainhost("export", done.checkpoint(1), "--to", tmp_path / "folder")
+    plain = {"name": keys["name"], "pretrained": str(tmp_path / "folder")}
+    again = job(
+        done.params | {"model": plain, "optimizer": {"learning_rate": 0}},
+        train_input__tokenizer="bytes",
+    ).run()
+    assert again.column("loss")[1] == approx(done.column("loss")[1], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        (GPT | ALIBI, "position_embedding_type"),
+        (GPT | GPTS["none"], "position_embedding_type"),
+        (GPT | LLAMA | scaled("yarn", **{ORIGINAL: 8}), "pos_scaling_type"),
+        (GPT | {"nonlinearity": "squared_gelu"}, "nonlinearity"),
+        (BERT | FIXED, "position_embedding_type"),
+        (BERT | {"encoder_nonlinearity": "squared_relu"}, "encoder_nonlinearity"),
+    ],
+)
+def test_an_export_refuses_what_cannot_be_folded(job, tmp_path, keys, named):
+    done = two_steps(job, keys, text())
+    assert f"{named}: " in trainhost("export", done.dir, "--to", tmp_path / "x", status=2).stderr
