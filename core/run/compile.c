@@ -233,7 +233,7 @@ th_status write_compile_report(const struct run *run, const char *path, th_error
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
         (json_int_t)main_input(run)->micro_batch_size, "recompute", run->recomputes, "replicas",
-        run->sharing.count * run->copies, "host_ops", host_ops);
+        run->sharing.count * (report->copies ? report->copies : run->copies), "host_ops", host_ops);
     if (is_modelled(report) && json_object_set_new(content, "modelled", modelled_json(run)) != 0) {
         json_decref(content);
         return th_out_of_memory(error);

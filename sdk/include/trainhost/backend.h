@@ -81,6 +81,7 @@ typedef struct th_compile_report {
     int64_t peak_bytes;  /* state and working memory */
     int64_t limit_bytes; /* what the device has; the job fits if the peak is no more */
     th_modelled modelled;
+    int copies; /* how many run, if the compiler has chosen otherwise than the replica plan */
     TH_RESERVED;
 } th_compile_report;
 
@@ -138,7 +139,8 @@ typedef struct th_backend {
     /* ---- Replicas. This slot and all after it may be null. */
 
     /* Answers a request for `wanted` replicas with a plan whose product is that number, or refuses
-     * it with TH_BAD_INPUT. -1 asks for the best number. Without it, each replica is a process, and
+     * it with TH_BAD_INPUT. -1 asks for the best number; if that depends on the job, plan for one
+     * copy and let `compile` report the count. Without this slot, each replica is a process, and
      * the best number is one. group.h tells a process its place. */
     th_status (*plan_replicas)(th_device *device, int wanted, th_replica_plan *plan,
                                th_error *error);
