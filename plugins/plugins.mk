@@ -15,6 +15,7 @@ plugins_libparts_la_SOURCES = \
 
 plugin_LTLIBRARIES += plugins/model-gpt2.la
 plugins_model_gpt2_la_SOURCES = \
+	plugins/models/gpt/aliases.c \
 	plugins/models/gpt/families.c \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
@@ -27,6 +28,7 @@ plugins_libbert_la_SOURCES = \
 	plugins/models/bert/bert.h \
 	plugins/models/bert/encoder.c \
 	plugins/models/bert/families.c \
+	plugins/models/bert/aliases.c \
 	plugins/models/bert/params.c
 plugins_libbert_la_LIBADD = plugins/libparts.la
 

@@ -44,10 +44,15 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/text/tokens.c \
 	sdk/training/data.c \
 	sdk/training/family.c \
+	sdk/training/groups.c \
 	sdk/training/initializer.c \
 	sdk/training/labels.c \
 	sdk/training/optimizer.c \
-	sdk/training/schedule.c
+	sdk/training/optimizer_keys.c \
+	sdk/training/rules.c \
+	sdk/training/schedule.c \
+	sdk/training/schedule_keys.c \
+	sdk/training/update.h
 sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(UTF8PROC_LIBS)
 sdk_libtrainhost_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/sdk/exports.map
 EXTRA_sdk_libtrainhost_la_DEPENDENCIES = sdk/exports.map

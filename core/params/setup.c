@@ -151,14 +151,33 @@ static bool wanted(const struct setup *setup, const char *section, bool needed, 
     return false;
 }
 
+/* A step's batches are read as one, which runs in at least as many micro-batches. */
+static void accumulate_batches(struct setup *setup, th_error *error)
+{
+    int64_t count = th_config_integer(setup->optimizer, "grad_accum_steps");
+    int64_t rows = setup->train.batch_size;
+    if (count == 1)
+        return;
+    if (rows > INT32_MAX / count) {
+        th_config_fail(error, setup->optimizer, "grad_accum_steps",
+                       "a step would have over %d rows; lower it", INT32_MAX);
+        return;
+    }
+    setup->train.batch_size *= count;
+    log_line(TH_INFO, "With grad_accum_steps, a step takes %lld batches of %lld rows",
+             (long long)count, (long long)rows);
+    if (th_config_is(setup->run, "target_device", "CSX"))
+        log_line(TH_WARNING, "The Model Zoo ignores optimizer.grad_accum_steps on CSX; set it to 1 "
+                             "for the batch that it had there");
+}
+
 static void read_optimizer(struct setup *setup, th_error *error)
 {
-    const th_key *tables[] = {th_optimizer_keys, th_schedule_keys, NULL};
+    const th_model_info *model = setup->model.created ? &setup->model.info : NULL;
     setup->optimizer = setup_section(setup, "optimizer", error);
-    if (th_config_check(setup->arena, setup->optimizer, tables, error)) {
-        th_optimizer_check(setup->optimizer, &host, error);
-        th_schedule_check(setup->optimizer, error);
-    }
+    if (th_optimizer_check(setup->arena, setup->optimizer, model, &host, error) == TH_OK &&
+        setup->trains)
+        accumulate_batches(setup, error);
 }
 
 th_status find_backend(const th_config *options, const th_plugin **plugin, th_error *error)

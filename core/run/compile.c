@@ -40,7 +40,8 @@ static th_status add_program(const struct builder *b, const struct input *input,
     if (status == TH_OK && kind != EVALUATE && b->recomputes)
         th_recompute(g, gradients);
     if (status == TH_OK && kind == UPDATE)
-        th_optimizer_build(g, setup->optimizer, gradients, b->sharing);
+        status = th_optimizer_build(g, setup->optimizer, &setup->model.info, gradients, b->sharing,
+                                    error);
     if (status == TH_OK)
         status = th_finish_program(g, names[kind], b->claims, &setup->device, error);
     th_graph_destroy(g);

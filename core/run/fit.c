@@ -30,7 +30,9 @@ static int64_t equal_rows(const struct input *input, int64_t most)
 
 static int64_t first_rows(const struct setup *setup, const struct input *input)
 {
-    int64_t batch = input->share, asked = th_config_integer(input->params, "micro_batch_size");
+    int64_t batches = input->training ? th_config_integer(setup->optimizer, "grad_accum_steps") : 1;
+    int64_t batch = th_divide_up(input->share, batches);
+    int64_t asked = th_config_integer(input->params, "micro_batch_size");
     double ample = (double)setup->device.traits.ample_tokens / row_tokens(setup, input);
     if (!is_auto(input))
         return asked ? th_min(asked, batch) : batch;
@@ -52,6 +54,7 @@ static void start_training(struct run *run)
     run->recomputes = th_config_bool(setup->run, "recompute");
     if (!run->resumed || th_max(1, earlier->processes) != run->sharing.count ||
         !is_unchanged(run, "train_input", "batch_size") ||
+        !is_unchanged(run, "optimizer", "grad_accum_steps") ||
         !is_unchanged(run, "train_input", "micro_batch_size"))
         return;
     if (is_auto(&setup->train))

@@ -6,6 +6,8 @@
 
 #include "batches.h"
 
+#include <trainhost/optimizer.h>
+
 enum { MAX_RESULTS = 32 };
 
 struct outcome;
@@ -14,7 +16,7 @@ typedef th_status outcome_function(void *context, const struct outcome *outcome,
 /* What the caller knows of a batch before it runs. */
 struct order {
     int64_t number; /* the step, or the batch of an evaluation */
-    int64_t updates_done;
+    th_update_time when;
     double learning_rate;
     outcome_function *done;
     void *context;

@@ -263,8 +263,9 @@ static int64_t end_of_epochs(const struct run *run, int64_t epochs)
     const struct position *at = &run->position;
     const struct input *train = &run->setup.train;
     int64_t each = th_config_integer(run->setup.run, "steps_per_epoch");
-    if (each)
-        return at->first_step + epochs * each;
+    int64_t batches = th_config_integer(run->setup.optimizer, "grad_accum_steps");
+    if (each) /* it counts batches, as in the Model Zoo */
+        return at->first_step + epochs * th_max(1, each / batches);
     int64_t later_epochs = th_max(-1, at->first_epoch + epochs - at->epoch - 1);
     return at->step + input_batches(train, at->epoch_offset) +
            later_epochs * th_min(input_batches(train, 0), INT64_C(1) << 40);

@@ -96,10 +96,10 @@ static th_status start_step(struct trainer *t, const struct batch *batch, th_err
 {
     const struct setup *setup = &t->run->setup;
     struct position *at = &t->run->position;
-    int64_t schedule_end = at->schedule_step + (at->end_step - at->step);
-    struct order order = {at->step + 1, at->optimizer_step,
-                          th_learning_rate(setup->optimizer, at->schedule_step, schedule_end),
-                          step_done, t};
+    th_update_time when = {at->optimizer_step, at->schedule_step,
+                           at->schedule_step + (at->end_step - at->step)};
+    struct order order = {at->step + 1, when, th_learning_rate(setup->optimizer, when), step_done,
+                          t};
     TH_TRY(queue_submit(t->run->queue, &setup->train, batch, order, error));
     at->step++;
     at->optimizer_step++;

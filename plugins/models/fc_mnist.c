@@ -71,6 +71,12 @@ static void build(const th_model *m, th_graph *g, th_build request)
     th_leave(g, NULL);
 }
 
+static const th_alias aliases[] = {
+    {"layer/#", "model.fc_layers.#"},
+    {"head", "model.last_layer"},
+    {0},
+};
+
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
@@ -93,7 +99,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     m->biased = th_config_bool(params, "use_bias");
     m->softmax = !th_config_bool(params, "disable_softmax");
     m->dropout = th_config_number(params, "dropout");
-    *info = (th_model_info){0};
+    *info = (th_model_info){.aliases = aliases};
     return TH_OK;
 }
 

@@ -35,7 +35,8 @@ def test_all_faults_come_at_once_with_their_lines(tmp_path):
         "change one of them",
         "p.yaml:6: optimizer.learning_rate: expected a number of 0 or more or a map of keys or a "
         'list of them, not "1e-4x"',
-        'p.yaml:7: optimizer.optimizer_type: expected SGD|Adam|AdamW|Lamb, not "Adom"',
+        "p.yaml:7: optimizer.optimizer_type: expected SGD|Adam|AdamW|Lamb|Lion|Adafactor|Adagrad|"
+        'RMSprop|Muon, not "Adom"',
     ]
     assert [path.name for path in tmp_path.iterdir()] == ["p.yaml"]
 

@@ -349,9 +349,8 @@ def mlp_cases() -> dict[str, Params]:
         "sgd": ({"optimizer_type": "SGD"}, sgd),
         "lamb": ({"optimizer_type": "Lamb"}, ModelZooLamb),
     }
-    for name, options in (("nesterov", {"nesterov": True}), ("dampened", {"dampening": 0.3})):
-        momentum: Params = {"momentum": 0.9, **options}
-        optimizers[name] = ({"optimizer_type": "SGD"} | momentum, partial(sgd, **momentum))
+    momentum: Params = {"momentum": 0.9, "nesterov": True}
+    optimizers["nesterov"] = ({"optimizer_type": "SGD"} | momentum, partial(sgd, **momentum))
 
     keys, file = {"name": "fc_mnist", "hidden_sizes": [9, 17]}, "mlp.safetensors"
     cases = {

@@ -21,10 +21,10 @@ static th_job *build(uint32_t seed, th_sharing sharing, int64_t rows, bool lower
     struct dice dice = {seed};
     th_arena arena = {0};
     th_error error = {0};
-    th_config *optimizer = th_config_putf(&arena, NULL, NULL, "{optimizer_type: %s}",
-                                          sharing.sharding == TH_SHARD_TENSORS ? "Lamb" : "AdamW");
-    assert_true(
-        th_config_check(&arena, optimizer, (const th_key *[]){th_optimizer_keys, NULL}, &error));
+    th_config *optimizer =
+        th_config_putf(&arena, NULL, NULL, "{optimizer_type: %s, learning_rate: 1}",
+                       sharing.sharding == TH_SHARD_TENSORS ? "Lamb" : "AdamW");
+    assert_int_equal(th_optimizer_check(&arena, optimizer, NULL, NULL, &error), TH_OK);
     th_job *job = th_job_create();
     th_graph *g = th_graph_create(job);
     th_value x = th_features_field(g, "x", TH_SHAPE(rows, 500));
@@ -38,7 +38,8 @@ static th_job *build(uint32_t seed, th_sharing sharing, int64_t rows, bool lower
         x = th_leave(g, th_activation(g, th_linear(g, x, weight, bias), TH_GELU));
     }
     th_loss(g, th_sum_all(g, x), TH_SAMPLE_WEIGHT);
-    th_optimizer_build(g, optimizer, th_differentiate(g, roll(&dice, 2)), sharing);
+    th_optimizer_build(g, optimizer, &(th_model_info){0}, th_differentiate(g, roll(&dice, 2)),
+                       sharing, &error);
     assert_int_equal(th_finish_program(g, "update", lowers ? NULL : claims_all, NULL, &error),
                      TH_OK);
     th_graph_destroy(g);

@@ -17,9 +17,7 @@ static th_config *parsed(const char *yaml)
 static th_error check_optimizer(th_config *section)
 {
     th_error error = {0};
-    if (th_config_check(&arena, section,
-                        (const th_key *[]){th_optimizer_keys, th_schedule_keys, NULL}, &error))
-        th_schedule_check(section, &error);
+    th_optimizer_check(&arena, section, NULL, NULL, &error);
     return error;
 }
 
@@ -30,7 +28,7 @@ TEST(rates_parse_however_they_are_spelled)
     for (int i = 0; i < TH_COUNT(spellings); i++) {
         th_config *section = parsed(th_arena_printf(&arena, "learning_rate: %s", spellings[i]));
         assert_int_equal(check_optimizer(section).status, TH_OK);
-        assert_true(th_learning_rate(section, 0, 1) == 1e-4);
+        assert_true(th_learning_rate(section, (th_update_time){0, 0, 1}) == 1e-4);
     }
 }
 
@@ -134,7 +132,7 @@ TEST(mangled_params_are_read_or_refused_with_a_message)
             continue;
         error = error.status == TH_OK ? check_optimizer(root) : error;
         refused += error.status != TH_OK;
-        assert_true(error.status == TH_OK ? th_learning_rate(root, 7, 9) >= 0
+        assert_true(error.status == TH_OK ? th_learning_rate(root, (th_update_time){7, 7, 9}) >= 0
                                           : strncmp(error.message, "test: ", 6) == 0);
     }
     assert_in_range(refused, 1000, 4990);

@@ -115,6 +115,7 @@ struct head bert_head(th_graph *g, const th_model *is, const char *name, int64_t
 /* ---- families.c */
 
 extern const th_family pretraining_families[], classifier_families[], qa_families[];
+extern const th_alias pretraining_aliases[], task_aliases[];
 /* The first three of each list are these. */
 enum { BERT, ROBERTA, DISTILBERT, BERT_WITHOUT_NSP };
 /* For the encoder's part. */

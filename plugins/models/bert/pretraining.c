@@ -115,6 +115,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     m->smoothing = th_config_number(params, "label_smoothing");
     if (m->loss_per_token && m->mlm_weight != 1)
         host->log(TH_WARNING, "model.mlm_loss_weight has no effect with dynamic_mlm_scale");
+    info->aliases = pretraining_aliases;
     info->family = &pretraining_families[m->first_position  ? ROBERTA
                                          : m->next_sentence ? BERT
                                                             : BERT_WITHOUT_NSP];

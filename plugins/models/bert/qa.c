@@ -54,6 +54,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
                         th_model_info *info, th_error *error)
 {
     TH_TRY(bert_create(host, params, model, info, error));
+    info->aliases = task_aliases;
     info->family = &qa_families[nearest_kind(*model)];
     return TH_OK;
 }

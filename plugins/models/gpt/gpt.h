@@ -34,6 +34,7 @@ void gpt_build(const th_model *is, th_graph *g, th_build request);
 
 enum { GPT2, LLAMA, MISTRAL, QWEN2, QWEN3 };
 extern const th_family gpt_families[];
+extern const th_alias gpt_aliases[];
 const th_family *nearest_family(const th_model *is);
 
 #endif

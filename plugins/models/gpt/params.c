@@ -236,6 +236,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     *info = (th_model_info){.max_length = m.positions.count,
                             .decodes = true,
                             .packs = !m.documents,
+                            .aliases = gpt_aliases,
                             .family = nearest_family(&m),
                             .head_size = m.head_size,
                             .rate_groups = (*model)->rate_groups};

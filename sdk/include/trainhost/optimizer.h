@@ -1,18 +1,19 @@
-/* The `optimizer` section: update rules as graphs, and learning rates. */
+/* The `optimizer` section: update rules as graphs, groups of weights, and learning rates. */
 #ifndef TRAINHOST_OPTIMIZER_H
 #define TRAINHOST_OPTIMIZER_H
 
+#include <trainhost/model.h>
 #include <trainhost/passes.h>
-#include <trainhost/plugin.h>
 
 TH_API const th_key th_optimizer_keys[];
 TH_API const th_key th_schedule_keys[];
 
-/* Every call takes the section, already checked against both tables. These two report what the
- * tables cannot express; the rest need them to have passed. */
-TH_API th_status th_optimizer_check(const th_config *optimizer, const th_host *host,
+/* Checks the section against both tables and for all that they cannot express, and adds its rule's
+ * defaults. The other calls need it to have passed. `model` is null if there is none to check by.
+ */
+TH_API th_status th_optimizer_check(th_arena *arena, th_config *optimizer,
+                                    const th_model_info *model, const th_host *host,
                                     th_error *error);
-TH_API th_status th_schedule_check(const th_config *optimizer, th_error *error);
 
 /* The output that holds the gradients' L2 norm, before clipping. */
 #define TH_GRAD_NORM_OUTPUT "grad_norm"
@@ -20,15 +21,23 @@ TH_API th_status th_schedule_check(const th_config *optimizer, th_error *error);
 /* How its state can be divided among processes. */
 TH_API th_sharding th_optimizer_sharding(const th_config *optimizer);
 
-/* Adds the collectives, clipping and the update. */
-TH_API void th_optimizer_build(th_graph *g, const th_config *optimizer, th_gradients gradients,
-                               th_sharing sharing);
+/* Adds the collectives, clipping and the update. It fails if the section's patterns do not fit the
+ * weights; other faults stay in the graph. */
+TH_API th_status th_optimizer_build(th_graph *g, const th_config *optimizer,
+                                    const th_model_info *model, th_gradients gradients,
+                                    th_sharing sharing, th_error *error);
 
-/* Writes the inputs that the update added, for the one that follows `updates_done` others. */
+/* When an update comes. The counts differ if only one of them was loaded from a checkpoint. */
+typedef struct th_update_time {
+    int64_t updates_done;
+    int64_t schedule_step, schedule_end; /* the schedule's steps so far, and when the run ends */
+} th_update_time;
+
+/* Writes the inputs that the update added. */
 TH_API void th_optimizer_feed(const th_config *optimizer, const th_program *program, void *inputs,
-                              int64_t updates_done, double rate);
+                              th_update_time when);
 
-/* The rate after `step` updates, in a run that ends after `end`. */
-TH_API double th_learning_rate(const th_config *optimizer, int64_t step, int64_t end);
+/* The rate to report: that of weights with no tag or scale, or else of the first scheduler. */
+TH_API double th_learning_rate(const th_config *optimizer, th_update_time when);
 
 #endif

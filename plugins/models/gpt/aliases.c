@@ -1,0 +1,25 @@
+/* What the Model Zoo calls a GPT's weights. */
+#include "gpt.h"
+
+#define TABLES "model.embedding_layer."
+#define LAYER "model.transformer_decoder.layers.#."
+
+const th_alias gpt_aliases[] = {
+    {"embedding/tokens", TABLES "word_embeddings.weight"},
+    {"embedding/positions", TABLES "position_embeddings.embed.weight"},
+    {"embedding/norm", "model.embedding_ln_f"},
+    {"block/#/attention_norm", LAYER "norm1"},
+    {"block/#/attention/query", LAYER "self_attn.proj_q_dense_layer"},
+    {"block/#/attention/key", LAYER "self_attn.proj_k_dense_layer"},
+    {"block/#/attention/value", LAYER "self_attn.proj_v_dense_layer"},
+    {"block/#/attention/query_norm", LAYER "self_attn.q_norm"},
+    {"block/#/attention/key_norm", LAYER "self_attn.k_norm"},
+    {"block/#/attention/output", LAYER "self_attn.proj_output_dense_layer"},
+    {"block/#/ffn_norm", LAYER "norm3"},
+    {"block/#/ffn/up", LAYER "ffn.ffn.0.linear_layer"},
+    {"block/#/ffn/gate", LAYER "ffn.ffn.0.linear_layer_for_glu"},
+    {"block/#/ffn/down", LAYER "ffn.ffn.1.linear_layer"},
+    {"final_norm", "model.ln_f"},
+    {"head", "model.lm_head"},
+    {0},
+};

@@ -1,0 +1,85 @@
+/* What the optimizer's files share. */
+#ifndef SDK_TRAINING_UPDATE_H
+#define SDK_TRAINING_UPDATE_H
+
+#include <trainhost/optimizer.h>
+
+/* Walks a list, a single value or nothing. */
+#define FOR_EACH(item, list)                                                                       \
+    for (const th_config *item = th_config_first(list); item; item = th_config_next(list, item))
+
+/* ---- rules.c */
+
+/* Scalar inputs that depend on the number of the update. */
+#define CORRECTION_INPUT "optimizer/correction" /* a factor of the rate */
+#define EPSILON_INPUT "optimizer/epsilon"
+#define INFLOW_INPUT "optimizer/inflow" /* Adafactor's share of a new square in the average */
+
+/* What a rule has to update one group of weights. The values are scalars. */
+struct update {
+    th_graph *g;
+    const th_config *params;
+    th_value gradient_scale; /* null if the norm is not clipped */
+    th_value rate, corrected_rate;
+    th_value decay, shrink; /* the weight decay, and that times the rate; null for none */
+};
+
+struct rule {
+    const char *name;
+    th_value (*new_weight)(const struct update *u, th_value weight, th_value gradient);
+    th_sharding sharding;
+    const char *keys; /* a YAML map of those that it takes, with their defaults */
+};
+
+const struct rule *rule_of(const th_config *optimizer);
+bool is_rule(const th_config *optimizer, const char *name);
+double beta(const th_config *optimizer, int number); /* 1 or 2 */
+th_value larger(th_graph *g, th_value a, th_value b);
+th_value smaller(th_graph *g, th_value a, th_value b);
+
+/* ---- groups.c */
+
+/* A source of a rate or a decay is one of `schedulers`, counted from 1, or one of these. */
+enum { NO_SOURCE = -1, PLAIN_SOURCE = 0 /* learning_rate or weight_decay */ };
+
+struct group {
+    int rate_source, decay_source;
+    double scale;
+};
+
+void check_groups(th_arena *arena, const th_config *optimizer, const th_model_info *model,
+                  const th_host *host, th_error *error);
+/* Gives each of the gradients' weights its group. */
+th_status find_groups(const th_config *optimizer, const th_model_info *model,
+                      th_gradients gradients, struct group *groups, th_error *error);
+
+/* ---- schedule.c */
+
+struct curve {
+    const char *name;
+    double (*at)(const th_config *phase, int64_t step);
+    const char *needs; /* a YAML list of the keys that it must have */
+    const char *keys;  /* a YAML map of the others that it takes, with their defaults */
+};
+
+extern const struct curve curves[]; /* ends with a null name */
+
+const struct curve *curve_of(const th_config *phase); /* or null */
+bool is_curve(const th_config *phase, const char *name);
+bool schedules_decay(const th_config *phase);
+/* How the phase spells a key: one for weight decay has initial_val for initial_learning_rate. */
+const char *phase_key(const th_config *phase, const char *key);
+/* Whether main_scheduler asks for a chain: in a phase, and in any of a list. */
+bool is_chained(const th_config *phase);
+bool has_chained(const th_config *phases);
+double phase_value(const th_config *phase, int64_t step);
+/* What learning_rate, warmup and decay give. */
+double plain_rate(const th_config *optimizer, th_update_time when);
+
+/* ---- schedule_keys.c */
+
+/* Returns whether the phases can be read. */
+bool check_schedules(th_arena *arena, const th_config *optimizer, const th_host *host,
+                     th_error *error);
+
+#endif
