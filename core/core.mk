@@ -103,6 +103,8 @@ trainhost_SOURCES = \
 	core/run/fit.c \
 	core/run/lengths.c \
 	core/run/modelled.c \
+	core/run/ordering.c \
+	core/run/ordering.h \
 	core/run/performance.c \
 	core/run/performance.h \
 	core/run/profile.c \

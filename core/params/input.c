@@ -88,6 +88,9 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
     if (!input->training)
         inherit_keys(setup, input);
     bool sound = th_config_check(setup->arena, input->params, tables, error);
+    if (!input->training && input->table == setup->train.table) /* an alias may have its own ways */
+        default_to(setup->arena, input->params, "data_processor",
+                   th_config_string(setup->train.params, "data_processor"));
     default_to(setup->arena, input->params, "data_processor", input->table->plugin.name);
     read_keys(setup, input, error);
     if (!sound || (th_key_find(tables, "tokenizer") && !origin_tokenizer(setup, input, error)))
@@ -108,6 +111,9 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
     th_status status = input->table->create(&host, &request, &input->dataset, defaults, &problem);
     if (status != TH_OK)
         th_fail(error, status, "%s", problem.message);
+    const char *vocabulary = th_config_string(input->params, "vocab_size");
+    if (vocabulary)
+        model_add_defaults(setup, th_path_of("vocab_size: %s", vocabulary).text, section, error);
     model_add_defaults(setup, defaults, input->table->plugin.name, error);
     return input->created = status == TH_OK;
 }

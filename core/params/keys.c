@@ -138,7 +138,18 @@ const th_key input_keys[] = {
     {"drop_last", TH_BOOL,
      .help = "Skip an epoch's short last batch. If unset, true for training alone."},
     {"drop_last_batch", TH_BOOL, .help = "Another name for drop_last."},
-    {"num_workers", TH_INTEGER, TH_KEY_NOT_NEGATIVE, .help = "No effect: one thread prefetches."},
+    {"shuffle_buffer", TH_INTEGER, TH_KEY_POSITIVE,
+     .help =
+         "Shuffle runs of this many neighbouring samples, and within each. If unset, all samples."},
+    {"buckets", TH_INTEGER | TH_LIST, TH_KEY_POSITIVE,
+     .help = "Lengths at which rows part into groups; a training batch is of one group where it "
+             "can be."},
+    {"repeat", TH_BOOL,
+     .help = "False ends training after one epoch. An evaluation never repeats."},
+    {"vocab_size", TH_INTEGER, TH_KEY_POSITIVE, .help = "The default of the model's key."},
+    {"num_workers", TH_INTEGER, TH_KEY_NOT_NEGATIVE,
+     .help = "Threads that read the Model Zoo's HDF5 and CSV files, from 1 to 8. The order never "
+             "depends on it."},
     {"prefetch_factor", TH_INTEGER, TH_KEY_NOT_NEGATIVE, .help = "No effect."},
     {"persistent_workers", TH_BOOL, .help = "No effect."},
     {0},

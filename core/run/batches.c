@@ -1,29 +1,37 @@
-/* Shuffling, batching and prefetching. */
+/* Batching and prefetching. Each worker takes the next batch whole, so their number changes
+ * nothing. */
 #include "batches.h"
 
 #include "../replicas/replicas.h"
+#include "ordering.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <trainhost/random.h>
 
-enum { SLOTS = 4 };
+enum { MAX_WORKERS = 8, SPARE_SLOTS = 3 };
+
+struct slot {
+    struct batch batch;
+    void **sample; /* the reader's pointers into the batch */
+    bool ready;
+    th_error error;
+};
 
 struct batches {
     const struct input *input;
     th_arena arena;
-    struct batch slots[SLOTS];
-    void **sample; /* the reader's pointers into a slot */
-    struct cursor cursor;
+    struct slot slots[MAX_WORKERS + SPARE_SLOTS];
+    int slot_count, worker_count;
     int64_t count;
 
-    pthread_t thread;
+    pthread_t workers[MAX_WORKERS];
     pthread_mutex_t lock;
     pthread_cond_t changed;
     /* Under the lock. The consumer still holds the slot of the last batch that it took. */
-    int64_t filled, taken;
+    struct ordering ordering;
+    struct cursor cursor;
+    int64_t claimed, taken;
     bool stopping;
-    th_error error;
 };
 
 int64_t field_bytes(const th_field *field)
@@ -50,56 +58,62 @@ static th_status take_in(const struct input *input, int number, const void *data
     return TH_OK;
 }
 
-static th_status fill(struct batches *b, struct batch *batch, th_error *error)
+/* Says which samples this process has of the next batch. */
+static void claim(struct batches *b, struct batch *batch)
 {
     const struct input *input = b->input;
-    int64_t samples = input->info.samples;
     if (input_batches(input, b->cursor.offset) == 0)
         b->cursor = (struct cursor){b->cursor.epoch + 1, 0};
-    batch->global_rows = th_min(input->batch_size, samples - b->cursor.offset);
+    batch->global_rows = th_min(input->batch_size, input->info.samples - b->cursor.offset);
     int64_t each = batch->global_rows / host_group.count,
             extra = batch->global_rows % host_group.count;
     batch->first = host_group.rank * each + th_min(host_group.rank, extra);
     batch->rows = each + (host_group.rank < extra);
+    for (int64_t row = 0; row < batch->rows; row++)
+        batch->indices[row] =
+            ordering_sample(&b->ordering, b->cursor.epoch, b->cursor.offset + batch->first + row);
+    b->cursor.offset += batch->global_rows;
+    batch->next = b->cursor;
+}
+
+static th_status fill(const struct input *input, struct batch *batch, void **sample,
+                      th_error *error)
+{
     for (int f = 0; f < input->field_count; f++)
         batch->totals[f] = 0;
     for (int64_t row = 0; row < batch->rows; row++) {
-        int64_t index = b->cursor.offset + batch->first + row;
-        if (input->shuffle)
-            index = th_shuffled(input->shuffle_seed, b->cursor.epoch, samples, index);
+        int64_t index = batch->indices[row];
         for (int f = 0; f < input->field_count; f++)
-            b->sample[f] = batch->fields[f] + row * field_bytes(&input->fields[f]);
-        batch->indices[row] = index;
+            sample[f] = batch->fields[f] + row * field_bytes(&input->fields[f]);
         if (input->lengths)
             batch->lengths[row] = input_row_length(input, index);
-        TH_TRY(input->table->read(input->dataset, index, b->cursor.epoch, b->sample, error));
+        TH_TRY(input->table->read(input->dataset, index, batch->next.epoch, sample, error));
         for (int f = 0; f < input->field_count; f++)
-            TH_TRY(take_in(input, f, b->sample[f], index, &batch->totals[f], error));
+            TH_TRY(take_in(input, f, sample[f], index, &batch->totals[f], error));
     }
-    b->cursor.offset += batch->global_rows;
-    batch->next = b->cursor;
     return TH_OK;
 }
 
 static void *prefetch(void *context)
 {
     struct batches *b = context;
-    th_error error = {0};
     pthread_mutex_lock(&b->lock);
-    while (!b->stopping && b->filled < b->count && b->error.status == TH_OK) {
-        if (b->filled - b->taken >= SLOTS - 1) {
+    while (!b->stopping && b->claimed < b->count) {
+        if (b->claimed - b->taken >= b->slot_count - 1) {
             pthread_cond_wait(&b->changed, &b->lock);
             continue;
         }
-        struct batch *batch = &b->slots[b->filled % SLOTS];
+        struct slot *slot = &b->slots[b->claimed++ % b->slot_count];
+        claim(b, &slot->batch);
         pthread_mutex_unlock(&b->lock);
-        th_status status = fill(b, batch, &error);
+        th_error problem = {0};
+        th_status status = fill(b->input, &slot->batch, slot->sample, &problem);
         pthread_mutex_lock(&b->lock);
-        if (status == TH_OK)
-            b->filled++;
-        else
-            th_fail(&b->error, status, "%s", error.message);
-        pthread_cond_signal(&b->changed);
+        if (status != TH_OK)
+            th_fail(&slot->error, status, "%s", problem.message);
+        b->stopping |= status != TH_OK;
+        slot->ready = true;
+        pthread_cond_broadcast(&b->changed);
     }
     pthread_mutex_unlock(&b->lock);
     return NULL;
@@ -110,8 +124,9 @@ static bool allocate_slots(struct batches *b)
     const struct input *input = b->input;
     size_t fields = (size_t)input->field_count;
     int64_t rows = th_min(input->share, input->info.samples);
-    b->sample = th_arena_alloc(&b->arena, fields * sizeof *b->sample);
-    for (struct batch *batch = b->slots; batch < b->slots + SLOTS; batch++) {
+    for (struct slot *slot = b->slots; slot < b->slots + b->slot_count; slot++) {
+        struct batch *batch = &slot->batch;
+        slot->sample = th_arena_alloc(&b->arena, fields * sizeof *slot->sample);
         batch->indices = th_arena_alloc(&b->arena, (size_t)rows * sizeof *batch->indices);
         batch->lengths = th_arena_alloc(&b->arena, (size_t)rows * sizeof *batch->lengths);
         batch->totals = th_arena_alloc(&b->arena, fields * sizeof *batch->totals);
@@ -123,20 +138,32 @@ static bool allocate_slots(struct batches *b)
     return !b->arena.failed;
 }
 
+static int wanted_workers(const struct input *input)
+{
+    int64_t asked = input->info.concurrent ? th_config_integer(input->params, "num_workers") : 1;
+    return (int)th_max(1, th_min(asked, MAX_WORKERS));
+}
+
 th_status batches_start(const struct input *input, struct cursor from, int64_t count,
                         struct batches **batches, th_error *error)
 {
+    int workers = wanted_workers(input);
     struct batches *b = malloc(sizeof *b);
     if (!b)
         return th_out_of_memory(error);
     *b = (struct batches){.input = input,
+                          .slot_count = workers + SPARE_SLOTS,
                           .cursor = from,
                           .count = count,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
-    if (!allocate_slots(b) || pthread_create(&b->thread, NULL, prefetch, b) != 0) {
-        th_arena_free(&b->arena);
-        free(b);
+    b->ordering = ordering_of(input, &b->arena);
+    bool allocated = allocate_slots(b);
+    while (allocated && b->worker_count < workers &&
+           pthread_create(&b->workers[b->worker_count], NULL, prefetch, b) == 0)
+        b->worker_count++;
+    if (b->worker_count == 0) {
+        batches_stop(b);
         return th_out_of_memory(error);
     }
     *batches = b;
@@ -145,19 +172,21 @@ th_status batches_start(const struct input *input, struct cursor from, int64_t c
 
 th_status batches_next(struct batches *b, const struct batch **batch, th_error *error)
 {
-    th_status status = TH_OK;
     pthread_mutex_lock(&b->lock);
-    while (b->taken == b->filled && b->error.status == TH_OK)
+    struct slot *next = &b->slots[b->taken % b->slot_count];
+    while (!next->ready)
         pthread_cond_wait(&b->changed, &b->lock);
-    struct batch *next = &b->slots[b->taken % SLOTS];
-    if (b->taken < b->filled)
+    th_status status = next->error.status;
+    if (status == TH_OK) {
+        next->ready = false;
         b->taken++;
-    else
-        status = th_fail(error, b->error.status, "%s", b->error.message);
-    pthread_cond_signal(&b->changed);
+    } else {
+        th_fail(error, status, "%s", next->error.message);
+    }
+    pthread_cond_broadcast(&b->changed);
     pthread_mutex_unlock(&b->lock);
-    *batch = next;
-    return replicas_confer(status, next->totals, b->input->field_count, error);
+    *batch = &next->batch;
+    return replicas_confer(status, next->batch.totals, b->input->field_count, error);
 }
 
 void batches_stop(struct batches *b)
@@ -166,9 +195,10 @@ void batches_stop(struct batches *b)
         return;
     pthread_mutex_lock(&b->lock);
     b->stopping = true;
-    pthread_cond_signal(&b->changed);
+    pthread_cond_broadcast(&b->changed);
     pthread_mutex_unlock(&b->lock);
-    pthread_join(b->thread, NULL);
+    for (int i = 0; i < b->worker_count; i++)
+        pthread_join(b->workers[i], NULL);
     th_arena_free(&b->arena);
     free(b);
 }

@@ -57,6 +57,10 @@ static void usual_tokens(const struct input *input, double *low, double *high)
     double spread = sqrt(rows * fmax(0, square - mean * mean));
     *low = fmax(rows * mean - 2 * spread, rows * mean / 4);
     *high = rows * mean + 2.5 * spread;
+    if (input->training && th_config_get(input->params, "buckets")) {
+        *low = rows * mean / 4;
+        *high = rows * (double)input->longest;
+    }
 }
 
 void lengths_choose_sizes(struct input *input)

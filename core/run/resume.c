@@ -283,6 +283,9 @@ static int64_t end_step(const struct run *run)
                            th_config_integer(earlier, "num_steps") == steps;
         end = interrupted ? saved->end_step : run->position.step + steps;
     }
+    const th_config *repeat = th_config_get(run->setup.train.params, "repeat");
+    if (repeat && !repeat->integer)
+        end = th_min(end, end_of_epochs(run, 1));
     if (th_config_get(params, "num_epochs"))
         end = end_of_epochs(run, th_config_integer(params, "num_epochs"));
     return th_config_get(params, "max_steps") ? th_min(end, th_config_integer(params, "max_steps"))

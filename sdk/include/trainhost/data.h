@@ -2,8 +2,8 @@
  *
  * Order:   create, load at most once, the other slots, destroy. Each input section has a dataset of
  *          its own. `destroy` may follow any slot but a `create` that failed.
- * Threads: `read` runs on a prefetch thread, one for each dataset, so two datasets may be read at
- *          once. The other slots run on the main thread, and `length` on both.
+ * Threads: `read` runs on a prefetch thread, one for each dataset unless it is `concurrent`, so two
+ *          datasets may be read at once. The other slots run on the main thread, `length` on all.
  * Errors and memory are as plugin.h says. A slot that fails ends the run. */
 #ifndef TRAINHOST_DATA_H
 #define TRAINHOST_DATA_H
@@ -49,6 +49,7 @@ typedef struct th_data_info {
     /* If not 0, no sample has more positions than this, and `read` fills only so many of each
      * field. */
     int64_t length;
+    bool concurrent; /* `read` may run on several threads at once, as num_workers asks */
     TH_RESERVED;
 } th_data_info;
 
