@@ -20,6 +20,8 @@ include sdk/chat/chat.mk
 include core/core.mk
 include plugins/plugins.mk
 include plugins/comm/comm.mk
+include plugins/data/csv/csv.mk
+include plugins/data/hdf5/hdf5.mk
 include plugins/data/squad/squad.mk
 include plugins/data/table/table.mk
 include plugins/hub/download/download.mk

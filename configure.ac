@@ -35,6 +35,10 @@ AC_SEARCH_LIBS([sqrt], [m])
 TH_CUDA
 TH_COMM
 
+PKG_CHECK_MODULES([HDF5], [hdf5], [th_hdf5=yes], [th_hdf5=no
+    AC_MSG_WARN([without libhdf5, the Model Zoo's HDF5 files cannot be read; scripts/install-deps adds it])])
+AM_CONDITIONAL([HAVE_HDF5], [test $th_hdf5 = yes])
+
 AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
 
 dnl GCC has these from release 11.

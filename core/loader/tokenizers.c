@@ -80,6 +80,19 @@ th_status tokenizer_open(const char *name, const th_open_tokenizer **tokenizer, 
                          name);
 }
 
+th_status tokenizer_of_vocabulary(const char *path, const th_config *lowercase,
+                                  const th_open_tokenizer **tokenizer, th_error *error)
+{
+    const th_plugin *plugin = reader_of(path);
+    if (!plugin || !lowercase)
+        return tokenizer_open(path, tokenizer, error);
+    const char *value = lowercase->integer ? "true" : "false";
+    th_tokenizer_source source = {path, NULL,
+                                  th_arena_printf(&arena, "{\"do_lower_case\": %s}", value)};
+    return create(plugin, source, th_path_of("%s with do_lower %s", path, value).text, tokenizer,
+                  error);
+}
+
 th_status tokenizer_of_assets(const char *origin, const th_open_tokenizer **tokenizer,
                               th_error *error)
 {

@@ -139,12 +139,29 @@ static void warn_if_unlike(struct setup *setup, const struct input *input)
                  input->params->key, usual->assumed ? "train_input's" : usual->origin);
 }
 
+/* The Model Zoo's way to name a tokenizer. Its files give one even where the data has ids, so
+ * whether a missing one matters is for the processor to say. */
+static const char *vocabulary_file(const struct input *input)
+{
+    const char *path = th_config_string(input->params, "vocab_file");
+    if (!path || th_path_exists(path))
+        return path;
+    th_error placed = {0};
+    th_config_fail(&placed, input->params, "vocab_file", "%s is not there", path);
+    log_line(TH_WARNING, "%s", placed.message);
+    return NULL;
+}
+
 bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error)
 {
     const char *name = th_config_string(input->params, "tokenizer");
+    const char *vocabulary = name ? NULL : vocabulary_file(input);
     th_error problem = {0};
     if (name)
         tokenizer_open(name, &input->tokenizer, &problem);
+    else if (vocabulary)
+        tokenizer_of_vocabulary(vocabulary, th_config_get(input->params, "do_lower"),
+                                &input->tokenizer, &problem);
     else if (!input->training && setup->train.tokenizer)
         input->tokenizer = setup->train.tokenizer;
     else
@@ -153,11 +170,11 @@ bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error)
         tokenizer_of_assets(setup->recalled, &input->tokenizer, &problem) == TH_OK &&
         input->tokenizer)
         return true;
-    if (problem.status == TH_OK && name)
+    if (problem.status == TH_OK && (name || vocabulary))
         warn_if_unlike(setup, input);
     if (problem.status == TH_OK)
         return true;
-    report(setup, input->params, "tokenizer", &problem, error);
+    report(setup, input->params, vocabulary ? "vocab_file" : "tokenizer", &problem, error);
     setup->origin_missing = true;
     return setup->dry && problem.status == TH_NOT_FOUND &&
            tokenizer_assumed(&input->tokenizer, error) == TH_OK;

@@ -116,15 +116,16 @@ static th_status fill(struct cache *c, th_error *error)
     memcpy(c->header.magic, MAGIC, sizeof c->header.magic);
     fwrite(&c->header, sizeof c->header, 1, c->draft.stream);
     XXH3_64bits_reset(c->hash);
-    TH_TRY(convert_files(recipe, store, c, error));
+    TH_TRY((recipe->index ? recipe->index : convert_files)(recipe, store, c, error));
     TH_TRY(check_unchanged(recipe->files, error));
     c->header.checksum = XXH3_64bits_digest(c->hash);
     if (fseek(c->draft.stream, 0, SEEK_SET) != 0)
         return th_fail_errno(error, TH_FAILED, c->path.text, "write");
     fwrite(&c->header, sizeof c->header, 1, c->draft.stream);
-    recipe->host->log(TH_INFO, "Tokenized %s (%s) in %.1f seconds, into %s",
-                      files_name(recipe->files), th_bytes_text(recipe->files->bytes).text,
-                      th_seconds() - started, c->path.text);
+    recipe->host->log(TH_INFO, "%s %s (%s) in %.1f seconds, into %s",
+                      recipe->index ? "Indexed" : "Tokenized", files_name(recipe->files),
+                      th_bytes_text(recipe->files->bytes).text, th_seconds() - started,
+                      c->path.text);
     return TH_OK;
 }
 
@@ -166,7 +167,8 @@ static th_status find_or_make(struct cache *c, th_error *error)
     for (int i = 0; i < count; i++) {
         c->path = th_path_of("%s/%s", folders[i].text, name.text);
         if (is_good(c)) {
-            c->recipe->host->log(TH_INFO, "The tokens of %s are cached in %s",
+            c->recipe->host->log(TH_INFO, "The %s of %s are cached in %s",
+                                 c->recipe->index ? "row places" : "tokens",
                                  files_name(c->recipe->files), c->path.text);
             return TH_OK;
         }

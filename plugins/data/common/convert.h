@@ -10,6 +10,8 @@ struct row_place {
     int64_t line;
 };
 
+typedef th_status id_sink(void *context, const void *data, int64_t bytes, th_error *error);
+
 /* A plain file is tokenized whole. Each row of JSON Lines goes to `convert_row`. */
 struct recipe {
     const th_host *host;
@@ -23,9 +25,9 @@ struct recipe {
     th_status (*convert_row)(const void *context, json_t *row, struct row_place place, th_ids *ids,
                              th_error *error);
     const void *context;
+    /* If not null, the cache holds no ids but what this hands to the sink. */
+    th_status (*index)(const struct recipe *recipe, id_sink *sink, void *context, th_error *error);
 };
-
-typedef th_status id_sink(void *context, const void *data, int64_t bytes, th_error *error);
 
 /* Hands all the ids to the sink, in order. */
 th_status convert_files(const struct recipe *recipe, id_sink *sink, void *context, th_error *error);

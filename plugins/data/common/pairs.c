@@ -3,8 +3,34 @@
 
 #include <string.h>
 
+const th_field masked_offer[MASKED_FIELDS] = {PAIR_OFFER,
+                                              {"labels", TH_ROLE_IDS},
+                                              {"masked_lm_mask", TH_ROLE_WEIGHTS},
+                                              {"next_sentence_label", TH_ROLE_IDS}};
+const th_field span_offer[SPAN_FIELDS] = {
+    PAIR_OFFER,
+    {"labels", TH_ROLE_IDS, {.rank = 1, .dims = {2}}},
+    {"label_weights", TH_ROLE_WEIGHTS, {.rank = 1, .dims = {2}}}};
+
+th_random_run masking_run(uint64_t seed, bool training, int64_t index, int64_t epoch)
+{
+    return (th_random_run){
+        {th_random_seed(seed), th_random_stream(training ? "masking" : "evaluation masking")},
+        {(uint32_t)index, (uint32_t)(index >> 32), (uint32_t)epoch}};
+}
+
+bool pair_lacks_vocabulary(const th_data_request *request)
+{
+    return request->tokenizer->assumed && th_config_get(request->params, "vocab_file");
+}
+
 th_status pair_check_tokenizer(const th_data_request *request, th_error *error)
 {
+    if (pair_lacks_vocabulary(request)) {
+        th_config_fail(error, request->params, "vocab_file",
+                       "the data cannot be read without it; paths count from the current folder");
+        return TH_NOT_FOUND;
+    }
     if (request->tokenizer->info.frame.between > 0)
         return TH_OK;
     return th_config_fail(

@@ -3,6 +3,7 @@
 #define PLUGINS_DATA_COMMON_PAIRS_H
 
 #include <trainhost/data.h>
+#include <trainhost/random.h>
 
 /* The first fields that a processor for an encoder offers. */
 enum { PAIR_IDS, PAIR_MASK, PAIR_TYPES, PAIR_FIELDS };
@@ -12,12 +13,28 @@ enum { PAIR_IDS, PAIR_MASK, PAIR_TYPES, PAIR_FIELDS };
         "token_type_ids", TH_ROLE_IDS                                                              \
     }
 
+/* Those of pre-training, where the last is optional, and those of questions and answers. */
+enum { MASKED_LABELS = PAIR_FIELDS, MASKED_WEIGHTS, MASKED_NEXT, MASKED_FIELDS };
+enum { SPAN_LABELS = PAIR_FIELDS, SPAN_WEIGHTS, SPAN_FIELDS };
+extern const th_field masked_offer[MASKED_FIELDS], span_offer[SPAN_FIELDS];
+
+/* The random numbers that mask one sample. */
+th_random_run masking_run(uint64_t seed, bool training, int64_t index, int64_t epoch);
+
 struct pair {
     const int32_t *ids[2]; /* the second is null for one text */
     int64_t counts[2];
 };
 
-/* Refuses a tokenizer that has no such special tokens. */
+/* The Model Zoo's keys for a tokenizer, which the core reads. */
+#define VOCABULARY_KEY "vocab_file", TH_STRING, .help = "BERT's vocab.txt, if tokenizer is unset."
+#define LOWERCASE_KEY                                                                              \
+    "do_lower", TH_BOOL,                                                                           \
+        .help = "Whether vocab_file is for lowercased text. If unset, true if it has no capitals."
+
+/* Whether vocab_file is not there, and nothing has taken its place. */
+bool pair_lacks_vocabulary(const th_data_request *request);
+/* Refuses a tokenizer that has no such special tokens; one that is lacking is TH_NOT_FOUND. */
 th_status pair_check_tokenizer(const th_data_request *request, th_error *error);
 
 /* The special tokens around one text or two, and where the second text starts. */

@@ -213,14 +213,10 @@ static void log_survey(const th_dataset *d, const struct survey *s)
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
                       th_error *error)
 {
-    static const th_field offered[SPAN_FIELDS] = {
-        PAIR_OFFER,
-        {"labels", TH_ROLE_IDS, {.rank = 1, .dims = {2}}},
-        {"label_weights", TH_ROLE_WEIGHTS, {.rank = 1, .dims = {2}}}};
     static const th_data_metric metrics[METRICS] = {{"exact_match"}, {"f1"}};
     struct language *data = &d->data;
     struct survey survey = {0};
-    TH_TRY(th_match_fields(data->request.params, fields, field_count, offered, SPAN_FIELDS,
+    TH_TRY(th_match_fields(data->request.params, fields, field_count, span_offer, SPAN_FIELDS,
                            d->numbers, error));
     data->length = th_elements(fields[d->numbers[PAIR_IDS]].shape);
     data->vocabulary = fields[d->numbers[PAIR_IDS]].limit;

@@ -7,8 +7,6 @@
 #include "../common/windows.h"
 #include "corpus.h"
 
-enum { SPAN_LABELS = PAIR_FIELDS, SPAN_WEIGHTS, SPAN_FIELDS };
-
 /* One sample: a question, and a run of its context's tokens. */
 struct window {
     int question, count;

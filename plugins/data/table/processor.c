@@ -1,6 +1,7 @@
 /* Labelled texts for a classifier, one row of a table to a sample. */
 #include "../common/cache.h"
 #include "../common/pairs.h"
+#include "glue.h"
 #include "results.h"
 
 #include <math.h>
@@ -18,6 +19,7 @@ struct th_dataset {
     th_data_request request;
     th_arena arena;
     th_subset subset;
+    const struct task *task; /* or null */
     struct problem asked;
     struct table table;
     th_labels labels;
@@ -52,6 +54,11 @@ static const th_key keys[] = {
      .help = "Of files that are not UTF-8, as iconv names it. If unset, Windows-1252, with a "
              "warning."},
     {TOKENIZER_KEY},
+    {VOCABULARY_KEY},
+    {LOWERCASE_KEY},
+    {"is_training", TH_BOOL,
+     .help = "For SST-2 and MNLI: read train.tsv, not the dev files. If unset, true for training "
+             "alone."},
     {0},
 };
 
@@ -71,7 +78,12 @@ static th_status check_keys(const th_data_request *request, th_error *error)
     if (th_config_get(params, "data_subset") && request->predicting)
         return th_config_fail(error, params, "data_subset",
                               "would part the lines from their rows; leave it out");
-    return pair_check_tokenizer(request, error);
+    if (th_config_get(params, "do_lower") && !th_config_get(params, "vocab_file"))
+        return th_config_fail(error, params, "do_lower", "is for vocab_file alone; leave it out");
+    if (th_config_get(params, "is_training") && !task_of(params))
+        return th_config_fail(error, params, "is_training",
+                              "is for SST-2 and MNLI alone; leave it out");
+    return pair_lacks_vocabulary(request) ? TH_OK : pair_check_tokenizer(request, error);
 }
 
 /* The model reports a value that is wrong. */
@@ -93,6 +105,8 @@ static th_status choose_labels(th_dataset *d, th_error *error)
     const th_data_request *request = &d->request;
     th_labels *labels = &d->labels;
     th_error problem = {0};
+    if (d->task)
+        return task_adopt(d->task, d->host, &d->arena, &d->request, labels, error);
     TH_TRY(th_labels_get(d->host, &d->arena, labels, error));
     if (request->idle || request->predicting || (labels->count && !request->training))
         return TH_OK;
@@ -121,7 +135,8 @@ static th_status create(const th_host *host, const th_data_request *request, th_
     th_dataset *d = *dataset = malloc(sizeof *d);
     if (!d)
         return th_out_of_memory(error);
-    *d = (th_dataset){host, *request, .subset = subset, .asked = asked_problem(request->model)};
+    *d = (th_dataset){host, *request, .subset = subset, .task = task_of(request->params),
+                      .asked = asked_problem(request->model)};
     th_status status = choose_labels(d, error);
     if (status != TH_OK)
         destroy(d);
@@ -200,6 +215,9 @@ static bool truncate_sample(th_dataset *d, struct sample *s)
     struct pair pair = {{first, is_pair(d) ? second : NULL}, {s->counts[0], s->counts[1]}};
     int64_t before = d->ids.count;
     pair_truncate(&d->request.tokenizer->info.frame, &pair, d->length);
+    if (d->task && pair.counts[0] < s->counts[0] && pair.counts[1] == pair.counts[0] + 1)
+        pair.counts[0]++,
+            pair.counts[1]--; /* the Model Zoo gives the odd token to the first text */
     memmove(first + pair.counts[0], second, (size_t)pair.counts[1] * sizeof *first);
     memcpy(s->counts, pair.counts, sizeof s->counts);
     d->ids.count = s->start + s->counts[0] + s->counts[1];
@@ -227,6 +245,8 @@ static th_status make_samples(th_dataset *d, int64_t vocabulary, th_data_info *i
         if (!targets)
             continue;
         d->results.outcomes[i].targets = targets + row * width;
+        d->results.outcomes[i].mismatched = task_is_mismatched(d->task, d->table.rows[row].path);
+        d->results.two_sets |= d->results.outcomes[i].mismatched;
         info->fingerprint = XXH3_64bits_withSeed(
             targets + row * width, (size_t)width * sizeof *targets, info->fingerprint);
     }
@@ -299,6 +319,7 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
                       th_error *error)
 {
     const th_config *params = d->request.params, *weights = th_config_get(params, "class_weights");
+    TH_TRY(pair_check_tokenizer(&d->request, error));
     if (d->table.count == 0)
         TH_TRY(table_read(d->host, &d->request, &d->arena, &d->table, error));
     TH_TRY(match_model(d, fields, field_count, error));
@@ -318,7 +339,7 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
     const int64_t *rows = labels_are(&d->labels, TH_REGRESSION) ? NULL : count_classes(d);
     if (weights)
         TH_TRY(weigh_classes(d, weights, rows, error));
-    return results_name_metrics(&d->arena, &d->labels, info, error);
+    return results_name_metrics(&d->arena, &d->results, info, error);
 }
 
 static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
@@ -378,9 +399,11 @@ static th_status predict(const th_dataset *d, FILE *stream, th_error *error)
 
 const th_plugin *trainhost_plugin(void)
 {
+    static const char *const aliases[] = {SST2_PROCESSOR, MNLI_PROCESSOR, NULL};
     static const th_data_table table = {
         {TH_PLUGIN_HEADER(th_data_table, TH_PLUGIN_DATA), .name = "TableDataProcessor",
-         .summary = "CSV, TSV or JSON Lines of texts and their labels.", .keys = keys},
+         .summary = "CSV, TSV or JSON Lines of texts and their labels.", .aliases = aliases,
+         .keys = keys},
         .create = create,
         .destroy = destroy,
         .load = load,

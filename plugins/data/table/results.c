@@ -5,16 +5,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-th_status results_name_metrics(th_arena *arena, const th_labels *labels, th_data_info *info,
+th_status results_name_metrics(th_arena *arena, const struct results *results, th_data_info *info,
                                th_error *error)
 {
     static const th_data_metric errors[] = {{"mse", true}, {"mae", true}, {"pearson"}};
+    const th_labels *labels = results->labels;
     info->metrics = errors;
     info->metric_count = TH_COUNT(errors);
     if (labels_are(labels, TH_REGRESSION))
         return TH_OK;
     th_data_metric *metrics =
-                       th_arena_alloc(arena, (2 + 2 * (size_t)labels->count) * sizeof *metrics),
+                       th_arena_alloc(arena, (3 + 2 * (size_t)labels->count) * sizeof *metrics),
                    *next = metrics;
     if (!metrics)
         return th_out_of_memory(error);
@@ -24,6 +25,10 @@ th_status results_name_metrics(th_arena *arena, const th_labels *labels, th_data
     for (int i = 0; i < labels->count; i++) {
         next++->name = th_arena_printf(arena, "precision/%s", labels->names[i]);
         next++->name = th_arena_printf(arena, "recall/%s", labels->names[i]);
+    }
+    if (results->two_sets) {
+        next++->name = "accuracy_matched";
+        next++->name = "accuracy_mismatched";
     }
     info->metrics = metrics;
     info->metric_count = (int)(next - metrics);
@@ -79,6 +84,18 @@ static double count_outcomes(const struct results *r, struct tally *tallies)
     return ratio(exact, rows);
 }
 
+static double set_accuracy(const struct results *r, bool mismatched)
+{
+    double rows = 0, right = 0;
+    for (const struct outcome *o = r->outcomes; o < r->outcomes + r->count; o++) {
+        if (!o->observed || o->mismatched != mismatched)
+            continue;
+        right += likeliest(o->logits, r->labels->count) == (int)o->targets[0];
+        rows++;
+    }
+    return ratio(right, rows);
+}
+
 static void score_labels(const struct results *r, struct tally *tallies, double *values)
 {
     double accuracy = count_outcomes(r, tallies), f1 = 0, classes = 0;
@@ -93,6 +110,8 @@ static void score_labels(const struct results *r, struct tally *tallies, double 
         classes += multiple || t->support + t->predicted > 0;
     }
     values[0] = ratio(f1, classes);
+    for (int set = 0; r->two_sets && set < 2; set++)
+        values[1 + 2 * r->labels->count + set] = set_accuracy(r, set == 1);
 }
 
 th_status results_score(const th_host *host, const struct results *r, double *values,

@@ -8,12 +8,14 @@ struct outcome {
     const float *targets;
     float *logits;
     bool observed;
+    bool mismatched; /* it is of MNLI's second dev set */
 };
 
 struct results {
     const th_labels *labels;
     struct outcome *outcomes;
     int64_t count;
+    bool two_sets; /* some are mismatched */
 };
 
 /* Of one label. */
@@ -30,7 +32,7 @@ static inline int likeliest(const float *logits, int count)
     return best;
 }
 
-th_status results_name_metrics(th_arena *arena, const th_labels *labels, th_data_info *info,
+th_status results_name_metrics(th_arena *arena, const struct results *results, th_data_info *info,
                                th_error *error);
 /* The values of those metrics, over the outcomes that were observed. */
 th_status results_score(const th_host *host, const struct results *results, double *values,

@@ -4,13 +4,11 @@
 
 #include <math.h>
 #include <string.h>
-#include <trainhost/random.h>
-
-#define WEIGHTS "masked_lm_mask"
 
 bool masking_is_wanted(const th_field *fields, int field_count)
 {
-    while (field_count > 0 && strcmp(fields[field_count - 1].name, WEIGHTS) != 0)
+    while (field_count > 0 &&
+           strcmp(fields[field_count - 1].name, masked_offer[MASKED_WEIGHTS].name) != 0)
         field_count--;
     return field_count > 0;
 }
@@ -18,14 +16,10 @@ bool masking_is_wanted(const th_field *fields, int field_count)
 th_status masking_match(struct masking *m, struct language *data, const th_field *fields,
                         int field_count, th_error *error)
 {
-    static const th_field offered[MASKED_FIELDS] = {PAIR_OFFER,
-                                                    {"labels", TH_ROLE_IDS},
-                                                    {WEIGHTS, TH_ROLE_WEIGHTS},
-                                                    {"next_sentence_label", TH_ROLE_IDS}};
     const th_config *params = data->request.params;
     const th_frame *frame = &data->request.tokenizer->info.frame;
     m->pairs = field_count == MASKED_FIELDS;
-    TH_TRY(th_match_fields(params, fields, field_count, offered,
+    TH_TRY(th_match_fields(params, fields, field_count, masked_offer,
                            m->pairs ? MASKED_FIELDS : MASKED_NEXT, m->numbers, error));
     TH_TRY(pair_check_tokenizer(&data->request, error));
     m->length = th_elements(fields[m->numbers[PAIR_IDS]].shape);
@@ -97,10 +91,7 @@ static void hide_words(const struct masking *m, const struct language *data, th_
 th_status masking_read(const struct masking *m, const struct language *data, int64_t index,
                        int64_t epoch, void *const *buffers, th_error *error)
 {
-    th_random_run run = {
-        {th_random_seed(data->request.seed),
-         th_random_stream(data->request.training ? "masking" : "evaluation masking")},
-        {(uint32_t)index, (uint32_t)(index >> 32), (uint32_t)epoch}};
+    th_random_run run = masking_run(data->request.seed, data->request.training, index, epoch);
     uint32_t words[4];
     th_random_words(run, 0, 4, words);
     int32_t *text = buffers[m->numbers[MASKED_LABELS]]; /* free until the words are hidden */

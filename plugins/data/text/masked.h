@@ -6,8 +6,6 @@
 #include "../common/pairs.h"
 #include "../common/windows.h"
 
-enum { MASKED_LABELS = PAIR_FIELDS, MASKED_WEIGHTS, MASKED_NEXT, MASKED_FIELDS };
-
 struct masking {
     int numbers[MASKED_FIELDS];
     bool pairs;

@@ -123,7 +123,16 @@ static th_status read_definition(struct reader *reader, struct source *source)
     return vocabulary_read(reader, vocab.text ? vocab : span_of("{}"), &source->vocabulary);
 }
 
-static th_status read_files(struct reader *reader, const char *path, struct source *source)
+static th_status override_config(struct reader *reader, const char *settings, json_t *config)
+{
+    json_t *given = json_loads(settings ? settings : "{}", 0, NULL);
+    int failed = json_object_update(config, given);
+    json_decref(given);
+    return check_memory(reader, !failed);
+}
+
+static th_status read_files(struct reader *reader, const char *path, const char *settings,
+                            struct source *source)
 {
     th_path folder_part = th_path_of("%s", path), name_part = folder_part;
     const char *folder = dirname(folder_part.text), *name = basename(name_part.text);
@@ -133,6 +142,7 @@ static th_status read_files(struct reader *reader, const char *path, struct sour
             return read_pair(reader, folder, pairs[i], source);
     if (extension && strcmp(extension, ".txt") == 0) {
         TH_TRY(read_config(reader, folder, &source->config));
+        TH_TRY(override_config(reader, settings, source->config));
         return convert_bert(reader, path, source);
     }
     if (extension && strcmp(extension, ".model") == 0)
@@ -164,5 +174,5 @@ th_status source_read(struct reader *reader, const th_tokenizer_source *from, st
     if (name)
         reader->origin = th_arena_printf(reader->arena, "%s/%s", from->path, name);
     TH_TRY(check_memory(reader, !reader->arena->failed));
-    return read_files(reader, reader->origin, source);
+    return read_files(reader, reader->origin, from->settings, source);
 }

@@ -50,7 +50,8 @@ typedef struct th_tokenizer_info {
 
 typedef struct th_tokenizer_source {
     const char *path; /* a file or folder, or null for a tokenizer that needs none */
-    /* From an earlier th_tokenizer_info, or null. With these, `path` only serves in messages. */
+    /* From an earlier th_tokenizer_info, or null. With these, `path` only serves in messages.
+     * `settings` alone go before those that lie beside a vocab.txt. */
     const char *definition, *settings;
 } th_tokenizer_source;
 
