@@ -100,7 +100,9 @@ trainhost_SOURCES = \
 	core/run/dump.c \
 	core/run/evaluate.c \
 	core/run/execute.c \
+	core/run/fastest.c \
 	core/run/fit.c \
+	core/run/fit.h \
 	core/run/lengths.c \
 	core/run/modelled.c \
 	core/run/ordering.c \
@@ -111,6 +113,7 @@ trainhost_SOURCES = \
 	core/run/profile.h \
 	core/run/queue.c \
 	core/run/queue.h \
+	core/run/remedy.c \
 	core/run/reporters.c \
 	core/run/reporters.h \
 	core/run/resume.c \

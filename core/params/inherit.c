@@ -9,6 +9,14 @@ static const th_key *inherited_key(const th_plugin *backend, const char *name)
     return key && key->flags & TH_KEY_INHERITED ? key : NULL;
 }
 
+const th_key *counting_key(const th_plugin *backend)
+{
+    const th_key *key = backend->keys;
+    while (key->name && !(key->flags & TH_KEY_COUNTS_DEVICES))
+        key++;
+    return key->name ? key : NULL;
+}
+
 static bool is_flag(const th_config *value)
 {
     return value->file && value->line == 0;

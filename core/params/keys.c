@@ -128,9 +128,9 @@ const th_key input_keys[] = {
     {"batch_size", TH_INTEGER, TH_KEY_REQUIRED | TH_KEY_POSITIVE | TH_KEY_INHERITED,
      .help = "The global batch. eval_input takes train_input's if unset.", .maximum = INT32_MAX},
     {"micro_batch_size", TH_INTEGER | TH_STRING | TH_NULL, TH_KEY_POSITIVE, "auto",
-     "Rows computed at once; auto takes as many as fit and make the backend faster, and null never "
-     "splits the batch.",
-     .choices = "auto"},
+     "Rows computed at once; auto takes as many as fit and make the backend faster, explore lists "
+     "the modelled rate of each size and takes the best, and null never splits the batch.",
+     .choices = "auto|explore"},
     {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "Tokens in a sample; the model's longest if unset."},
     {"shuffle", TH_BOOL, .help = "A new order each epoch. If unset, true for training alone."},

@@ -91,6 +91,8 @@ th_status find_backend(const th_config *options, const th_plugin **plugin, th_er
 
 /* ---- inherit.c */
 
+/* The backend's key with TH_KEY_COUNTS_DEVICES, or null. */
+const th_key *counting_key(const th_plugin *backend);
 /* Moves the keys that are backends', and in none of runconfig's `tables`, to their sections. */
 void hand_to_backends(struct setup *setup, const th_key *const *tables, th_error *error);
 

@@ -143,6 +143,7 @@ static th_status compile_together(struct run *run, th_error *error)
     TH_TRY(fit_job(run, error));
     if (replicas_joined())
         TH_TRY(agree_on_fit(run, error));
+    TH_TRY(find_remedy(run, error));
     run->whole = run->job;
     if (run->sharing.sharding == TH_UNSHARDED)
         return TH_OK;
@@ -152,10 +153,12 @@ static th_status compile_together(struct run *run, th_error *error)
 static void log_job(const struct run *run)
 {
     const struct input *input = main_input(run);
+    int64_t rows = device_rows(&run->setup, input->micro_batch_size);
     log_line(TH_INFO,
-             "Compiled for %s: %s parameters, batch %lld in micro-batches of %lld%s, %s of %s",
+             "Compiled for %s: %s parameters, batch %lld in micro-batches of %lld%s%s, %s of %s",
              run->report.device, th_count_text(th_job_parameters(run->job)).text,
-             (long long)input->batch_size, (long long)input->micro_batch_size,
+             (long long)input->batch_size, (long long)rows,
+             rows < input->micro_batch_size ? " a device" : "",
              run->recomputes ? " with recompute" : "", th_bytes_text(run->report.peak_bytes).text,
              th_bytes_text(run->report.limit_bytes).text);
     if (run->sharing.count > 1)
@@ -233,7 +236,8 @@ th_status write_compile_report(const struct run *run, const char *path, th_error
         (json_int_t)th_job_trained_parameters(run->job), "fits", job_fits(report), "peak_bytes",
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(run->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",
-        (json_int_t)main_input(run)->micro_batch_size, "recompute", run->recomputes, "replicas",
+        (json_int_t)device_rows(&run->setup, main_input(run)->micro_batch_size), "recompute",
+        run->recomputes, "replicas",
         run->sharing.count * (report->copies ? report->copies : run->copies), "host_ops", host_ops);
     if (is_modelled(report) && json_object_set_new(content, "modelled", modelled_json(run)) != 0) {
         json_decref(content);

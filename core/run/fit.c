@@ -1,18 +1,27 @@
-/* Choosing the micro-batches, and whether to recompute. Only shapes and the memory limit count, so
- * the choice repeats. */
-#include "run.h"
+/* Choosing the micro-batches, and whether to recompute. Only shapes, the memory limit and modelled
+ * times count, so the choice repeats. */
+#include "fit.h"
+
+#include "../log.h"
 
 /* Below this, recomputing costs less time than splitting further. */
 enum { FEWEST_CHEAP_TOKENS = 512 };
 
-static bool is_auto(const struct input *input)
+static bool explores(const struct input *input)
 {
-    return th_config_is(input->params, "micro_batch_size", "auto");
+    return th_config_is(input->params, "micro_batch_size", "explore");
 }
 
-static bool may_recompute(const struct setup *setup)
+static bool is_auto(const struct input *input)
 {
-    return th_config_is(setup->run, "recompute", "auto");
+    return th_config_is(input->params, "micro_batch_size", "auto") || explores(input);
+}
+
+struct freedom given_freedom(const struct setup *setup)
+{
+    return (struct freedom){setup->trains && is_auto(&setup->train),
+                            setup->evaluates && is_auto(&setup->eval),
+                            setup->trains && th_config_is(setup->run, "recompute", "auto")};
 }
 
 static double row_tokens(const struct setup *setup, const struct input *input)
@@ -22,21 +31,44 @@ static double row_tokens(const struct setup *setup, const struct input *input)
     return setup->model.info.max_length ? (double)input->length : 1;
 }
 
-/* The rows in each of the fewest equal micro-batches of at most `most` rows. */
-static int64_t equal_rows(const struct input *input, int64_t most)
+int64_t equal_rows(const struct input *input, int64_t most)
 {
     return th_divide_up(input->share, th_divide_up(input->share, th_max(1, most)));
 }
 
-static int64_t first_rows(const struct setup *setup, const struct input *input)
+/* The devices that share each micro-batch within this process. */
+static int64_t device_count(const struct setup *setup)
+{
+    const th_plugin *backend = &setup->device.backend->plugin;
+    const th_key *key = counting_key(backend);
+    return key ? th_max(1, th_config_integer(th_config_get(setup->root, backend->name), key->name))
+               : 1;
+}
+
+int64_t device_rows(const struct setup *setup, int64_t rows)
+{
+    return th_divide_up(rows, device_count(setup));
+}
+
+int64_t first_rows(const struct setup *setup, const struct input *input)
 {
     int64_t batches = input->training ? th_config_integer(setup->optimizer, "grad_accum_steps") : 1;
     int64_t batch = th_divide_up(input->share, batches);
     int64_t asked = th_config_integer(input->params, "micro_batch_size");
     double ample = (double)setup->device.traits.ample_tokens / row_tokens(setup, input);
     if (!is_auto(input))
-        return asked ? th_min(asked, batch) : batch;
+        return asked ? th_min(th_min(asked, batch) * device_count(setup), batch) : batch;
     return ample > 0 && ample < (double)batch ? equal_rows(input, (int64_t)ample) : batch;
+}
+
+static void start_afresh(struct run *run)
+{
+    struct setup *setup = &run->setup;
+    if (setup->trains)
+        setup->train.micro_batch_size = first_rows(setup, &setup->train);
+    if (setup->evaluates)
+        setup->eval.micro_batch_size = first_rows(setup, &setup->eval);
+    run->recomputes = setup->trains && th_config_bool(setup->run, "recompute");
 }
 
 static bool is_unchanged(const struct run *run, const char *section, const char *key)
@@ -46,115 +78,122 @@ static bool is_unchanged(const struct run *run, const char *section, const char 
 }
 
 /* A resume starts from the checkpoint's choices, and so keeps the bits if those still fit. */
-static void start_training(struct run *run)
+static bool recall_choices(struct run *run, struct freedom may)
 {
     struct setup *setup = &run->setup;
     const struct position *earlier = &run->source.facts.position;
-    setup->train.micro_batch_size = first_rows(setup, &setup->train);
-    run->recomputes = th_config_bool(setup->run, "recompute");
-    if (!run->resumed || th_max(1, earlier->processes) != run->sharing.count ||
+    if (!setup->trains || !run->resumed || th_max(1, earlier->processes) != run->sharing.count ||
         !is_unchanged(run, "train_input", "batch_size") ||
         !is_unchanged(run, "optimizer", "grad_accum_steps") ||
         !is_unchanged(run, "train_input", "micro_batch_size"))
-        return;
-    if (is_auto(&setup->train))
+        return false;
+    if (may.split_training)
         setup->train.micro_batch_size = equal_rows(&setup->train, earlier->micro_batch_size);
-    if (may_recompute(setup) && is_unchanged(run, "runconfig", "recompute"))
+    if (may.recompute && is_unchanged(run, "runconfig", "recompute"))
         run->recomputes = earlier->recompute != 0;
+    return true;
 }
 
-/* False if it may not, or would leave fewer tokens than `fewest`. */
+/* False if that would leave fewer tokens than `fewest`. */
 static bool halve(const struct setup *setup, struct input *input, double fewest)
 {
-    if (!is_auto(input) || input->micro_batch_size <= 1)
-        return false;
     int64_t rows = equal_rows(input, th_divide_up(input->micro_batch_size, 2));
-    if ((double)rows * row_tokens(setup, input) < fewest)
+    if (input->micro_batch_size <= 1 || (double)rows * row_tokens(setup, input) < fewest)
         return false;
     input->micro_batch_size = rows;
     return true;
 }
 
 /* Takes the cheapest step that is left, if any is. */
-static bool shrink_training(struct run *run)
+static bool shrink_training(struct run *run, struct freedom may)
 {
     struct setup *setup = &run->setup;
-    if (!setup->trains)
-        return false;
-    if (halve(setup, &setup->train, FEWEST_CHEAP_TOKENS))
+    if (may.split_training && halve(setup, &setup->train, FEWEST_CHEAP_TOKENS))
         return true;
-    if (run->recomputes || !may_recompute(setup))
-        return halve(setup, &setup->train, 0);
+    if (run->recomputes || !may.recompute)
+        return may.split_training && halve(setup, &setup->train, 0);
     run->recomputes = true;
     return true;
 }
 
-static bool shrink_evaluation(struct setup *setup)
+/* Memory falls no faster than the rows do, unless they are packed: then attention may take the
+ * square of them. */
+int64_t hopeful_rows(const struct run *run)
 {
-    return setup->evaluates && halve(setup, &setup->eval, 0);
+    const struct input *input = main_input(run);
+    double share = (double)run->report.limit_bytes / (double)run->report.peak_bytes;
+    return input->lengths ? input->micro_batch_size
+                          : (int64_t)(share * (double)input->micro_batch_size) + 1;
 }
 
-/* Without the evaluation, so that neither shrinks for the other's sake. */
-static th_status fit_training(struct run *run, th_error *error)
+/* The same, past the steps that the last report shows to be too small. */
+static bool shrink_enough(struct run *run, struct freedom may)
 {
-    do
-        TH_TRY(compile_choice(run, false, error));
-    while (!job_fits(&run->report) && shrink_training(run));
-    return TH_OK;
+    int64_t most = hopeful_rows(run);
+    bool recomputed = run->recomputes, shrank = shrink_training(run, may);
+    for (bool more = shrank;
+         more && run->recomputes == recomputed && run->setup.train.micro_batch_size > most;)
+        more = shrink_training(run, may);
+    return shrank;
 }
 
-th_status fit_job(struct run *run, th_error *error)
+th_status shrink_to_fit(struct run *run, struct freedom may, th_error *error)
 {
     struct setup *setup = &run->setup;
-    if (setup->trains)
-        start_training(run);
-    if (setup->evaluates)
-        setup->eval.micro_batch_size = first_rows(setup, &setup->eval);
-    TH_TRY(compile_choice(run, setup->evaluates, error));
     bool can_fit = true;
-    if (!job_fits(&run->report) && setup->trains && setup->evaluates) {
-        TH_TRY(fit_training(run, error));
+    if (setup->trains && !job_fits(&run->report)) {
+        /* Without the evaluation, so that neither shrinks for the other's sake. */
+        if (setup->evaluates)
+            TH_TRY(compile_choice(run, false, error));
+        while (!job_fits(&run->report) && shrink_enough(run, may))
+            TH_TRY(compile_choice(run, false, error));
         can_fit = job_fits(&run->report);
-        TH_TRY(compile_choice(run, true, error));
+        if (setup->evaluates)
+            TH_TRY(compile_choice(run, true, error));
     }
-    while (can_fit && !job_fits(&run->report) && (shrink_evaluation(setup) || shrink_training(run)))
+    while (can_fit && !job_fits(&run->report) &&
+           ((may.split_evaluation && halve(setup, &setup->eval, 0)) || shrink_training(run, may)))
         TH_TRY(compile_choice(run, setup->evaluates, error));
     return TH_OK;
 }
 
-static bool could_split(const struct input *input)
+static th_status take_largest(struct run *run, struct freedom may, th_error *error)
 {
-    return !is_auto(input) && input->micro_batch_size > 1;
+    bool recalled = recall_choices(run, may);
+    TH_TRY(compile_choice(run, run->setup.evaluates, error));
+    if (recalled && is_modelled(&run->report)) { /* its rate must not depend on who ran before */
+        start_afresh(run);
+        TH_TRY(compile_choice(run, run->setup.evaluates, error));
+    }
+    return shrink_to_fit(run, may, error);
 }
 
-th_status check_run_fits(const struct run *run, th_error *error)
+static th_status take_fastest(struct run *run, struct freedom may, th_error *error)
+{
+    start_afresh(run);
+    TH_TRY(choose_fastest(run, may, explores(main_input(run)), error));
+    TH_TRY(compile_choice(run, run->setup.evaluates, error));
+    return shrink_to_fit(run, may, error);
+}
+
+th_status fit_job(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
-
-    bool could_shard = setup->trains && run->sharing.count > 1 && !run->sharing.sharding;
-    if (th_job_state_bytes(run->job) > run->report.limit_bytes) { /* no batch is small enough */
-        bool could_freeze = setup->trains && !th_config_get(setup->model.params, "lora_params");
-        th_path ways = th_path_of(
-            "make the model smaller%s%s", could_freeze ? ", or set model.lora_params" : "",
-            setup->trains ? ", or use runconfig.shard_optimizer on more replicas" : "");
-        return check_fit(&run->report, ways.text, error);
-    }
-    bool could_recompute = setup->trains && !run->recomputes && !may_recompute(setup);
-    th_path remedies = th_path_of(
-        "%s%s%s%s%smake the model smaller",
-        could_split(&setup->train) ? "set train_input.micro_batch_size to auto, or " : "",
-        could_split(&setup->eval) ? "set eval_input.micro_batch_size to auto, or " : "",
-        could_recompute ? "set runconfig.recompute to auto, or " : "",
-        could_shard ? "set runconfig.shard_optimizer, or " : "",
-        setup->model.info.max_length ? "lower max_sequence_length, or " : "");
-    return check_fit(&run->report, remedies.text, error);
-}
-
-th_status check_fit(const th_compile_report *report, const char *remedies, th_error *error)
-{
-    if (job_fits(report))
+    struct freedom may = given_freedom(setup);
+    bool compiles = !th_config_bool(setup->run, "validate_only");
+    if (compiles && setup->trains && setup->evaluates && explores(&setup->eval))
+        log_line(TH_INFO, "eval_input.micro_batch_size: explore is auto, as only the training is "
+                          "modelled in this mode");
+    if (compiles && setup->device.traits.compares_speed &&
+        (is_auto(main_input(run)) || may.recompute))
+        return take_fastest(run, may, error);
+    start_afresh(run);
+    TH_TRY(take_largest(run, may, error));
+    if (!compiles || !explores(main_input(run)) || !job_fits(&run->report))
         return TH_OK;
-    return th_fail(
-        error, TH_BAD_INPUT, "the job does not fit in memory: it needs %s, and there is %s; %s",
-        th_bytes_text(report->peak_bytes).text, th_bytes_text(report->limit_bytes).text, remedies);
+    if (is_modelled(&run->report))
+        return take_fastest(run, may, error);
+    log_line(TH_INFO, "micro_batch_size: explore is auto, as backend %s does not model its speed",
+             setup->device.backend->plugin.name);
+    return TH_OK;
 }

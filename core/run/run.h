@@ -39,6 +39,7 @@ struct run {
         *whole; /* with the states that a checkpoint has; the job itself, unless that is sharded */
     th_compile_report report;
     bool recomputes;
+    const char *remedy; /* settings with which a job that does not fit would; or null */
 
     struct checkpoint source; /* what the run starts from, if it is open */
     unsigned states;          /* what it takes from that */
@@ -105,6 +106,13 @@ static inline bool job_fits(const th_compile_report *report)
 
 /* Compiles choices until one fits, or none is left. */
 th_status fit_job(struct run *run, th_error *error);
+/* A micro-batch as users write and read it: for each of the devices that the backend counts. */
+int64_t device_rows(const struct setup *setup, int64_t rows);
+
+/* ---- remedy.c */
+
+/* If the job does not fit, finds by trial what the user could set so that it does. */
+th_status find_remedy(struct run *run, th_error *error);
 /* Both refuse a job that needs more memory than the device has. */
 th_status check_run_fits(const struct run *run, th_error *error);
 th_status check_fit(const th_compile_report *report, const char *remedies, th_error *error);

@@ -170,8 +170,9 @@ def test_a_job_that_does_not_fit_is_told_only_what_is_left_to_try(job):
     tight = need(job, 1, True) - 1
     assert remedies(tight) == "lower max_sequence_length, or make the model smaller"
     fixed = {"train_input__micro_batch_size": 2, "runconfig__recompute": False}
-    assert remedies(tight, **fixed).startswith(
-        "set train_input.micro_batch_size to auto, or set runconfig.recompute to auto, or lower"
+    assert remedies(tight, **fixed) == remedies(tight)
+    assert remedies(tight + 1, **fixed) == (
+        "it fits if you set train_input.micro_batch_size to 1 and runconfig.recompute to true"
     )
     assert remedies(1000, **fixed).startswith("make the model smaller, or set model.lora_params")
 

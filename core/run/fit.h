@@ -1,0 +1,30 @@
+/* What the ways of choosing a micro-batch share. */
+#ifndef CORE_RUN_FIT_H
+#define CORE_RUN_FIT_H
+
+#include "run.h"
+
+/* What may be changed to save memory or time. */
+struct freedom {
+    bool split_training, split_evaluation, recompute;
+};
+
+/* What the params leave to `auto`. */
+struct freedom given_freedom(const struct setup *setup);
+
+/* The micro-batch that the user wrote, or the largest that `auto` considers. */
+int64_t first_rows(const struct setup *setup, const struct input *input);
+/* The rows in each of the fewest equal micro-batches of at most `most` rows. */
+int64_t equal_rows(const struct input *input, int64_t most);
+/* After a compile of the main input alone that did not fit: no more rows than this can. */
+int64_t hopeful_rows(const struct run *run);
+
+/* Goes on from the choice that was compiled last, until one fits or none is left. */
+th_status shrink_to_fit(struct run *run, struct freedom may, th_error *error);
+
+/* Sets the main input's micro-batch, and `recomputes`, to those with the best modelled time, or to
+ * the most frugal if nothing fits. The job is still to be compiled. To explore is to try sizes down
+ * to one row, and log them. */
+th_status choose_fastest(struct run *run, struct freedom may, bool explores, th_error *error);
+
+#endif
