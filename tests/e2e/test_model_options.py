@@ -144,6 +144,31 @@ def test_a_classifiers_positions_start_again_in_each_packed_row(job, tmp_path, k
     check_second_step(done, Bert)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "published"),
+    [
+        ((32000, 4096, 32, 14336, False), 7241732096),  # Mistral 7B
+        ((128256, 4096, 32, 14336, False), 8030261248),  # Llama 3 8B
+        ((128256, 2048, 16, 8192, True), 1235814400),  # Llama 3.2 1B
+    ],
+)
+def test_grouped_models_have_the_published_sizes(job, sizes, published):
+    names = (
+        "vocab_size",
+        "hidden_size",
+        "num_hidden_layers",
+        "filter_size",
+        "share_embedding_weights",
+    )
+    keys = GPT | LLAMA | UNBIASED | GROUPED | dict(zip(names, sizes, strict=True))
+    keys |= {"num_heads": 32, "extra_attention_params": {"num_kv_groups": 8}}
+    done = job(
+        {"model": keys, "optimizer": {"learning_rate": 1}, "train_input": text(batch_size=1)}
+    )
+    report = done.run("--compile_only", "--max_steps=1").json("compile_report.json")
+    assert report["parameters"] == published
+
+
 # ---- First weights
 
 
