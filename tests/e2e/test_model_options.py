@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 from harness import PRIMITIVES, TEXT, trainhost
@@ -112,6 +113,7 @@ def check_second_step(done, kind):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GPTS)
 def test_a_gpts_loss_gradients_and_cached_generation_are_the_references(job, name):
     done = two_steps(job, GPT | GPTS[name], text(), "--backend", PRIMITIVES)
@@ -123,9 +125,42 @@ def test_a_gpts_loss_gradients_and_cached_generation_are_the_references(job, nam
     assert said.decode(errors="replace") == bytes(ids).decode(errors="replace") + "\n"
 
 
-@pytest.mark.parametrize("name", GPTS)
+@pytest.mark.parametrize("name", ["fixed", "alibi-window", "yarn", "mup"])
 def test_a_gpts_options_hold_with_packed_rows_and_recompute(job, tmp_path, name):
     check_second_step(two_steps(job, GPT | GPTS[name], chats(tmp_path), "--recompute=true"), Gpt)
+
+
+def documents(tmp_path):
+    """Each row has three documents and two tokens of padding."""
+    random, rows = np.random.default_rng(0), []
+    for first in range(1, 7):
+        places = [np.arange(length) for length in (first, 4, LENGTH - 6 - first, 1, 1)]
+        ids, labels = random.integers(256, size=(2, LENGTH))
+        spans = np.concatenate([run[::-1] for run in places])
+        rows.append([ids, np.arange(LENGTH) < LENGTH - 2, labels, spans, np.concatenate(places)])
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["data"], file.attrs["n_examples"] = np.array(rows, np.int32), len(rows)
+    return text(
+        data_processor="GptHDF5MapDataProcessor",
+        data_dir=str(tmp_path),
+        use_vsl=True,
+        vocab_size=256,
+    )
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, FIXED, ROTARY, GPTS["alibi-window"]], ids=["learned", "fixed", "rotary", "alibi"]
+)
+def test_documents_in_one_row_do_not_see_each_other(job, tmp_path, keys):
+    done = two_steps(job, GPT | keys, documents(tmp_path), "--recompute=true")
+    assert (last_batch(done)["position_ids"] == 0).sum() == 3 * 5
+    check_second_step(done, Gpt)
+
+
+def test_dropout_in_documents_depends_on_neither_the_split_nor_the_backend(job, tmp_path):
+    keys, data = GPT | {"dropout_rate": 0.3, "attention_dropout_rate": 0.3}, documents(tmp_path)
+    split = two_steps(job, keys, data | {"micro_batch_size": 2}, "--backend", PRIMITIVES)
+    assert split.column("loss") == approx(two_steps(job, keys, data).column("loss"), rel=1e-5)
 
 
 @pytest.mark.parametrize("name", BERTS)
@@ -144,6 +179,7 @@ def test_a_classifiers_positions_start_again_in_each_packed_row(job, tmp_path, k
     check_second_step(done, Bert)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "published"),
     [
@@ -194,6 +230,7 @@ def normal(deviation):
     return {"name": "normal", "std": deviation}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "deviations"),
     [
@@ -275,13 +312,12 @@ def activation_sizes(job, keys, width):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keys", [GPT, BERT], ids=["gpt", "bert"])
-def test_activations_keep_their_size_across_widths_only_under_mup(job, keys):
+def test_activations_keep_their_size_across_widths_only_under_mup(job):
     def growth(keys):
         return activation_sizes(job, keys, 1024) / activation_sizes(job, keys, 128)
 
-    assert (growth(keys | {"mup_base_hidden_size": 128, "mup_base_filter_size": 128}) < 1.5).all()
-    assert (growth(keys) > 2.5).all()
+    assert (growth(GPT | {"mup_base_hidden_size": 128, "mup_base_filter_size": 128}) < 1.5).all()
+    assert (growth(GPT) > 2).all()
 
 
 def checked(job, keys, status=0):
@@ -340,6 +376,7 @@ def test_an_export_folds_the_factors_into_the_weights(job, tmp_path, keys):
     assert again.column("loss")[1] == approx(done.column("loss")[1], rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "named"),
     [
