@@ -111,12 +111,17 @@ static bool is_declared(const th_config *optimizer, const char *tag)
     return false;
 }
 
-static void check_tags(const th_config *optimizer, th_error *error)
+static void check_tags(const th_config *optimizer, const th_host *host, th_error *error)
 {
     const th_config *schedulers = th_config_get(optimizer, "schedulers");
     bool has_rate = th_config_get(optimizer, "learning_rate");
     FOR_EACH (scheduler, schedulers) {
         const th_config *tags = th_config_get(scheduler, "param_group_tags");
+        if (has_rate && !tags && !schedules_decay(scheduler))
+            host->log(TH_WARNING,
+                      "optimizer.schedulers: %s has no param_group_tags, so it "
+                      "replaces learning_rate and every rate before it",
+                      th_config_string(scheduler, "scheduler"));
         has_rate |= !schedules_decay(scheduler);
         if (schedules_decay(scheduler) && is_rule(optimizer, "Adam"))
             th_config_fail(error, scheduler, "scheduler", "Adam's decay is fixed; use AdamW");
@@ -211,7 +216,7 @@ static void check_scales(th_arena *arena, const th_config *optimizer, const th_m
 void check_groups(th_arena *arena, const th_config *optimizer, const th_model_info *model,
                   const th_host *host, th_error *error)
 {
-    check_tags(optimizer, error);
+    check_tags(optimizer, host, error);
     if (model)
         check_scales(arena, optimizer, model, host, error);
 }
@@ -222,6 +227,8 @@ th_status find_groups(const th_config *optimizer, const th_model_info *model,
     const th_config *entries = th_config_get(optimizer, "params");
     FOR_EACH (entry, entries) {
         const th_config *globs = th_config_get(entry, "params");
+        if (!th_config_first(globs))
+            return th_config_fail(error, globs, NULL, "the list is empty; give it a glob");
         FOR_EACH (glob, globs)
             TH_TRY(check_glob(glob, model, gradients, error));
     }

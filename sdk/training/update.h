@@ -6,7 +6,7 @@
 
 /* Walks a list, a single value or nothing. */
 #define FOR_EACH(item, list)                                                                       \
-    for (const th_config *item = th_config_first(list); item; item = th_config_next(list, item))
+    for (const th_config *(item) = th_config_first(list); item; (item) = th_config_next(list, item))
 
 /* ---- rules.c */
 

@@ -254,7 +254,7 @@ SCHEDULES = {
 
 
 def main() -> None:
-    cases = {name: {"optimizer": keys} | train(keys, {}) for name, keys in RULES.items()}
+    cases: Params = {name: {"optimizer": keys} | train(keys, {}) for name, keys in RULES.items()}
     cases["grouped"] = {"optimizer": GROUPED} | train(GROUPED, TAGS)
     cases |= {name: {"phase": keys, "rates": rates(keys)} for name, keys in SCHEDULES.items()}
     short = json.loads(json.dumps(cases), parse_float=lambda text: float(f"{float(text):.8g}"))

@@ -138,6 +138,60 @@ TEST(mangled_params_are_read_or_refused_with_a_message)
     assert_in_range(refused, 1000, 4990);
 }
 
+static void say_nothing(th_level level, const char *format, ...)
+{
+    (void)level, (void)format;
+}
+
+/* A phase with most of the keys that its curve takes, and small values that include the edges. */
+static const char *random_phase(struct dice *dice, int depth)
+{
+    static const char *const curves[][6] = {
+        {"Polynomial", "end_learning_rate", "total_iters", "power"},
+        {"InverseExponentialTimeDecay", "step_exponent", "total_iters", "decay_rate"},
+        {"MultiStep", "gamma", "milestones", "total_iters"},
+        {"CosineAnnealingWarmRestarts", "T_0", "eta_min", "total_iters"},
+        {"OneCycle", "max_lr", "total_steps", "pct_start", "final_div_factor"},
+    };
+    static const char *const values[] = {"0", "0.5", "1", "1", "2", "3", "7", "[]", "[1, 4]"};
+    const char *some = values[roll(dice, TH_COUNT(values))];
+    if (depth && roll(dice, 2)) {
+        const char *first = random_phase(dice, depth - 1), *second = random_phase(dice, depth - 1);
+        bool chained = roll(dice, 2);
+        return th_arena_printf(&arena, "{scheduler: %s, milestones: %s, schedulers: [%s, %s]}",
+                               chained ? "Chained" : "Sequential", chained ? "null" : some, first,
+                               second);
+    }
+    if (roll(dice, 6) == 0)
+        return th_arena_printf(&arena,
+                               "{scheduler: PiecewiseConstant, milestones: %s, learning_rates: %s}",
+                               some, values[roll(dice, TH_COUNT(values))]);
+    const char *const *curve = curves[roll(dice, TH_COUNT(curves))];
+    const char *text = th_arena_printf(&arena, "scheduler: %s, initial_learning_rate: 1", *curve);
+    for (curve++; *curve; curve++)
+        if (roll(dice, 8))
+            text = th_arena_printf(&arena, "%s, %s: %s", text, *curve, values[roll(dice, 7)]);
+    return th_arena_printf(&arena, "{%s}", text);
+}
+
+TEST(a_schedule_that_is_accepted_gives_a_rate_at_every_step)
+{
+    int accepted = 0;
+    for (uint32_t seed = 0; seed < 1000; seed++) {
+        const char *phase = random_phase(&(struct dice){seed}, 2);
+        th_config *section = parsed(th_arena_printf(&arena, "learning_rate: %s", phase));
+        th_error error = {0};
+        if (th_optimizer_check(&arena, section, NULL, &(th_host){.log = say_nothing}, &error))
+            continue;
+        accepted++;
+        for (int64_t step = 0; step < 12; step++) {
+            double rate = th_learning_rate(section, (th_update_time){step, step, 12});
+            require(rate >= 0 && rate < 1e30, "%s", phase);
+        }
+    }
+    assert_in_range(accepted, 100, 900);
+}
+
 TEST(neighbouring_subsets_share_out_every_item_once)
 {
     th_subset train, held_out;
@@ -172,6 +226,7 @@ int main(void)
         cmocka_unit_test(yaml_past_the_limits_is_refused),
         cmocka_unit_test(random_trees_read_back_as_they_were_written),
         cmocka_unit_test(mangled_params_are_read_or_refused_with_a_message),
+        cmocka_unit_test(a_schedule_that_is_accepted_gives_a_rate_at_every_step),
         cmocka_unit_test(neighbouring_subsets_share_out_every_item_once),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
