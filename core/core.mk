@@ -40,6 +40,9 @@ trainhost_SOURCES = \
 	core/checkpoints/write.c \
 	core/commands/backends.c \
 	core/commands/commands.h \
+	core/commands/compare.c \
+	core/commands/comparison.c \
+	core/commands/comparison.h \
 	core/commands/decoder.c \
 	core/commands/decoder.h \
 	core/commands/export.c \
@@ -55,6 +58,8 @@ trainhost_SOURCES = \
 	core/commands/saved.h \
 	core/commands/schema.c \
 	core/commands/tokenize.c \
+	core/commands/trial.c \
+	core/commands/trial.h \
 	core/loader/tokenizers.c \
 	core/loader/tokenizers.h \
 	core/main.c \

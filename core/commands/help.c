@@ -12,6 +12,7 @@ enum { TEXT_COLUMN = 30, LINE_WIDTH = 100 };
 static const char usage[] =
     "usage: trainhost [CPU|GPU|CSX] --params FILE [flags]   train or evaluate\n"
     "       trainhost prepare --params FILE [flags]         check, download and cache for a run\n"
+    "       trainhost compare --params FILE --on TARGETS    fit and speed on several devices\n"
     "       trainhost generate CHECKPOINT [flags]           sample text, or chat\n"
     "       trainhost predict CHECKPOINT FILE [flags]       label rows, or answer questions\n"
     "       trainhost export CHECKPOINT --to DIR [flags]    write a Hugging Face folder\n"
@@ -74,7 +75,8 @@ th_status command_help(th_arena *arena, char **arguments, th_error *error)
     static const struct {
         const char *name, *operands;
         const th_key *keys;
-    } commands[] = {{"generate", "CHECKPOINT", generate_keys},
+    } commands[] = {{"compare", "--params FILE --on TARGETS", compare_keys},
+                    {"generate", "CHECKPOINT", generate_keys},
                     {"predict", "CHECKPOINT FILE", predict_keys},
                     {"export", "CHECKPOINT --to DIR", export_keys},
                     {"tokenize", "--tokenizer PATH", tokenize_keys}};

@@ -198,6 +198,16 @@ const th_key predict_keys[] = {
     {0},
 };
 
+const th_key compare_keys[] = {
+    {"on", TH_STRING,
+     .help = "BACKEND[:DEVICE][xCOUNT], with commas between, as in cpu,hpu:gaudi3x8,wse:cs3x4. Any "
+             "flag of a run applies to all."},
+    {"seconds", TH_NUMBER, TH_KEY_POSITIVE, "60",
+     .help = "The most to spend timing a backend that does not model its speed."},
+    {"json", TH_BOOL, 0, "false", .help = "Print a list of objects in place of the table."},
+    {0},
+};
+
 const th_key export_keys[] = {
     {"to", TH_STRING, TH_KEY_REQUIRED, .help = "The folder to write."},
     {"dtype", TH_STRING, 0, "float32", "Of the weights.",

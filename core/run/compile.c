@@ -221,6 +221,18 @@ th_status compile_job(struct run *run, th_error *error)
     return tell_of_host_ops(run, error);
 }
 
+/* What is ahead of the run, and what stands in its way. */
+static json_t *outlook_json(const struct run *run)
+{
+    th_error misfit = {0};
+    int64_t left = batches_left(run);
+    return json_pack("{s:b, s:I, s:o, s:s?, s:o*}", "trains", run->setup.trains, "batch_size",
+                     (json_int_t)main_input(run)->batch_size, "batches_left",
+                     left < 0 ? json_null() : json_integer(left), "misfit",
+                     check_run_fits(run, &misfit) != TH_OK ? misfit.message : NULL, "modelled",
+                     is_modelled(&run->report) ? modelled_json(run) : NULL);
+}
+
 th_status write_compile_report(const struct run *run, const char *path, th_error *error)
 {
     const th_compile_report *report = &run->report;
@@ -239,9 +251,11 @@ th_status write_compile_report(const struct run *run, const char *path, th_error
         (json_int_t)device_rows(&run->setup, main_input(run)->micro_batch_size), "recompute",
         run->recomputes, "replicas",
         run->sharing.count * (report->copies ? report->copies : run->copies), "host_ops", host_ops);
-    if (is_modelled(report) && json_object_set_new(content, "modelled", modelled_json(run)) != 0) {
+    json_t *outlook = outlook_json(run);
+    if (json_object_update(content, outlook) != 0) {
         json_decref(content);
-        return th_out_of_memory(error);
+        content = NULL;
     }
+    json_decref(outlook);
     return write_json(path, content, error);
 }

@@ -50,8 +50,7 @@ double modelled_rate(const struct run *run)
     return (double)main_input(run)->batch_size / run->report.modelled.batch_seconds;
 }
 
-/* Of the training, or else of one evaluation; -1 if there is no telling. */
-static int64_t batches_left(const struct run *run)
+int64_t batches_left(const struct run *run)
 {
     const struct setup *setup = &run->setup;
     if (setup->trains)

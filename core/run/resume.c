@@ -334,8 +334,9 @@ int64_t steps_left(const struct run *run)
     const struct setup *setup = &run->setup;
     if (!setup->dry)
         return th_max(0, run->position.end_step - run->position.step);
-    if (th_config_get(setup->run, "num_epochs") && setup->train.info.samples == 0 &&
-        !th_config_get(setup->run, "steps_per_epoch"))
+    const th_config *repeat = th_config_get(setup->train.params, "repeat");
+    bool by_epochs = th_config_get(setup->run, "num_epochs") || (repeat && !repeat->integer);
+    if (by_epochs && !setup->train.info.samples && !th_config_get(setup->run, "steps_per_epoch"))
         return -1;
     int64_t end = end_step(run);
     return end == INT64_MAX ? -1 : th_max(0, end - run->position.step);

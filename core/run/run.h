@@ -129,7 +129,12 @@ th_status describe_workload(const struct run *run, bool with_evaluation, th_shar
                             th_job *job, th_error *error);
 /* Samples a second, as the present report has them. */
 double modelled_rate(const struct run *run);
-/* The next three come once the starting point is known. The first gives null for no memory. */
+
+/* The rest come once the starting point is known. */
+
+/* Of the training, or else of one evaluation; -1 if there is no telling. */
+int64_t batches_left(const struct run *run);
+/* Null for no memory. */
 json_t *modelled_json(const struct run *run);
 /* Refuses a simulation for which this host has too little memory. */
 th_status check_host_memory(const struct run *run, th_error *error);
