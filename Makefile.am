@@ -33,6 +33,7 @@ include backends/sim/sim.mk
 include backends/cpu/cpu.mk
 include backends/cuda/cuda.mk
 include backends/hpu/hpu.mk
+include backends/wse/wse.mk
 include tests/conformance/conformance.mk
 include tests/tests.mk
 include tests/standin/standin.mk

@@ -8,9 +8,10 @@
 /* Inputs, then outputs. */
 enum { OPERANDS = TH_MAX_INPUTS + TH_MAX_OUTPUTS };
 
+/* Given two subscripts, GCC sees one address, and then takes the inputs' bound for both. */
 static inline th_value operand_of(const th_node *node, int operand)
 {
-    return operand < TH_MAX_INPUTS ? node->inputs[operand] : node->outputs[operand - TH_MAX_INPUTS];
+    return (operand < TH_MAX_INPUTS ? node->inputs : node->outputs)[operand % TH_MAX_INPUTS];
 }
 
 /* A node with tensors of its own, which may be reshaped or cut. */

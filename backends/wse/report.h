@@ -1,0 +1,28 @@
+/* Telling what the compiler made of a job. */
+#ifndef BACKENDS_WSE_REPORT_H
+#define BACKENDS_WSE_REPORT_H
+
+#include "../sim/description.h"
+#include "compiler.h"
+
+#include <trainhost/backend.h>
+
+struct account {
+    const struct description *description;
+    const struct request *request;
+    struct compiled *compiled; /* its arena holds the report's texts */
+};
+
+/* All but what the job costs the host. */
+th_status fill_report(struct account account, th_compile_report *report, th_error *error);
+th_status explain_plan(struct account account, const th_host *host, th_trace *trace,
+                       th_error *error);
+
+/* The share of the kernel's PE time that is work, while it has them. */
+double kernel_utilisation(const struct plan *plan, int kernel);
+
+/* For attach_drawing, of a plan that fits. The first needs a pipelined one. */
+void draw_wafer(FILE *svg, const void *plan);
+void draw_kernels(FILE *html, const void *plan);
+
+#endif

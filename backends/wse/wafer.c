@@ -1,0 +1,50 @@
+/* Products run on a PE's lanes, at a share of their peak. All else is paid for by the element. */
+#include "wafer.h"
+
+#include <trainhost/trace.h>
+
+struct wafer wafer_of(const th_config *figures)
+{
+    return (struct wafer){
+        .columns = (int)th_config_integer(figures, "columns"),
+        .rows = (int)th_config_integer(figures, "rows"),
+        .pe_bytes = th_max(1, (int64_t)(th_config_number(figures, "pe_kib") * 0x1p10)),
+        .server_bytes = th_max(1, (int64_t)(th_config_number(figures, "server_gb") * 1e9)),
+        .hertz = th_config_number(figures, "clock_mhz") * 1e6,
+        .lanes_16 = th_config_number(figures, "lanes_16"),
+        .lanes_32 = th_config_number(figures, "lanes_32"),
+        .link_bytes = th_config_number(figures, "link_bytes"),
+        .io_bytes_per_sec = th_config_number(figures, "io_gbit_per_sec") * 1e9 / 8,
+        .product_efficiency = th_config_number(figures, "product_efficiency"),
+        .element_cycles = th_config_number(figures, "element_cycles"),
+        .row_cycles = th_config_number(figures, "row_cycles"),
+        .launch_seconds = th_config_number(figures, "launch_us") * 1e-6,
+        .server_bytes_per_sec = th_config_number(figures, "server_gb_per_sec") * 1e9,
+    };
+}
+
+bool has_products(const th_node *node)
+{
+    return node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL || node->op == TH_OP_ATTENTION ||
+           node->op == TH_OP_ATTENTION_GRADIENT || node->op == TH_OP_OUTPUT_LOSS;
+}
+
+static double elements(th_value x)
+{
+    return (double)th_elements(x->shape);
+}
+
+double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_precision,
+                   int64_t samples)
+{
+    th_value x = node->inputs[0];
+    th_cost cost = th_node_cost(node);
+    double products = cost.flops / 2, touched = has_products(node) ? 0 : cost.bytes / 4;
+    if (node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT) {
+        double keys = (double)th_dim(node->inputs[TH_ATTENTION_KEY], 1) /
+                      (node->flags & TH_ATTENTION_PACKED ? (double)samples : 1);
+        products = elements(x) * keys * (node->op == TH_OP_ATTENTION ? 2 : 4);
+    }
+    double lanes = mixed_precision ? wafer->lanes_16 : wafer->lanes_32;
+    return (products / wafer->product_efficiency + touched * wafer->element_cycles) / lanes;
+}

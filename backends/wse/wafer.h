@@ -1,0 +1,34 @@
+/* A wafer's figures, and what a node costs its processing elements (PEs). */
+#ifndef BACKENDS_WSE_WAFER_H
+#define BACKENDS_WSE_WAFER_H
+
+#include <trainhost/config.h>
+#include <trainhost/program.h>
+
+/* In bytes, seconds and cycles. The keys in backend.c say what each means. */
+struct wafer {
+    int columns, rows;
+    int64_t pe_bytes, server_bytes;
+    double hertz, lanes_16, lanes_32, link_bytes, io_bytes_per_sec;
+    double product_efficiency, element_cycles, row_cycles, launch_seconds, server_bytes_per_sec;
+};
+
+struct wafer wafer_of(const th_config *figures);
+
+static inline int64_t wafer_pes(const struct wafer *wafer)
+{
+    return (int64_t)wafer->columns * wafer->rows;
+}
+
+static inline int64_t wafer_bytes(const struct wafer *wafer)
+{
+    return wafer_pes(wafer) * wafer->pe_bytes;
+}
+
+bool has_products(const th_node *node);
+
+/* Summed over the PEs that share the node. `samples` is how many the program's micro-batch has. */
+double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_precision,
+                   int64_t samples);
+
+#endif
