@@ -49,7 +49,7 @@ static double read_bare_number(const char **at)
     double value = 0;
     for (; isdigit((unsigned char)**at); ++*at)
         value = 10 * value + (**at - '0');
-    if (*at > start && **at != '.' && **at != 'e')
+    if (*at > start && **at != '.' && **at != 'e' && **at != 'E')
         return value;
     bool truth = strncmp(start, "True", 4) == 0;
     if (truth || strncmp(start, "False", 5) == 0) {

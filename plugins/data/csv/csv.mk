@@ -3,6 +3,9 @@ noinst_LTLIBRARIES += plugins/libcsv.la
 plugins_libcsv_la_SOURCES = \
 	plugins/data/csv/cells.c \
 	plugins/data/csv/cells.h \
+	plugins/data/csv/index.c \
+	plugins/data/csv/line.c \
+	plugins/data/csv/line.h \
 	plugins/data/csv/meta.c \
 	plugins/data/csv/meta.h \
 	plugins/data/csv/rows.c \
