@@ -6,6 +6,7 @@
 #include "isolate.h"
 #include "tables.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <ltdl.h>
 #include <stdlib.h>
@@ -227,6 +228,20 @@ static bool answers_to(const struct loaded *file, const char *name)
     return strcasecmp(file->name, name) == 0;
 }
 
+/* Ours are named so: data-text.so has TextDataProcessor. Other folders would go before it. */
+static const struct loaded *own_processor(const char *name)
+{
+    const char *suffix = strstr(name, "DataProcessor");
+    if (!suffix || getenv("TRAINHOST_PLUGIN_PATH"))
+        return NULL;
+    th_path stem = th_path_of("%.*s", (int)(suffix - name), name);
+    for (char *letter = stem.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    th_path path = th_path_of("%s/data-%s.so", own_folder(), stem.text);
+    const struct loaded *file = th_path_exists(path.text) ? open_file(path.text, false) : NULL;
+    return file && answers_to(file, name) ? file : NULL;
+}
+
 /* A file named for the plugin spares opening the others, some of which load large libraries. */
 static const struct loaded *search(th_plugin_kind kind, const char *name)
 {
@@ -236,7 +251,10 @@ static const struct loaded *search(th_plugin_kind kind, const char *name)
         if (th_path_exists(path.text))
             return open_file(path.text, is_foreign(folder));
     }
-    const struct loaded *file = loader_all(kind);
+    const struct loaded *file = kind == TH_PLUGIN_DATA ? own_processor(name) : NULL;
+    if (file)
+        return file;
+    file = loader_all(kind);
     while (file && !answers_to(file, name))
         file = file->next;
     return file;
