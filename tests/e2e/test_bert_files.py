@@ -263,3 +263,12 @@ def test_mnli_has_the_zoos_labels_its_truncation_and_its_two_accuracies(bert, tm
         guesses = [json.loads(line)["label"] for line in lines.splitlines()]
         right = np.mean([guess == row[-1] for guess, row in zip(guesses, part, strict=True)])
         assert job.column(f"accuracy_{name}", "eval") == [pytest.approx(right)]
+
+
+def test_a_classifier_that_has_mnlis_labels_in_another_order_keeps_it(bert, tmp_path):
+    rows = [("w1", "w2", label) for label in ["entailment", "neutral", "contradiction"]]
+    write_tsv(tmp_path / "train.tsv", ("sentence1", "sentence2", "gold_label"), *rows)
+    alphabetical = bert("TableDataProcessor", tmp_path).run()
+    job = bert("MNLIDataProcessor", tmp_path)
+    job.run("--checkpoint_path", alphabetical.checkpoint(), "--load_checkpoint_states", "model")
+    assert field(job, "labels").tolist() == [1, 2, 0]

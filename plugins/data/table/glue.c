@@ -1,6 +1,9 @@
 /* SST-2 and MNLI in the keys of a table. */
 #include "glue.h"
 
+#include "targets.h"
+
+#include <ctype.h>
 #include <string.h>
 #include <trainhost/files.h>
 
@@ -56,6 +59,17 @@ static th_config *list_files(const struct task *task, th_arena *arena,
     return files;
 }
 
+/* A starting classifier keeps its labels if it has the task's in another order, or if the task's
+ * are mere numbers. */
+static bool serves(const struct task *task, const th_labels *held)
+{
+    bool same = held->count == task->labels.count && labels_are(held, TH_SINGLE_LABEL);
+    for (int i = 0; same && i < held->count; i++)
+        same = isdigit((unsigned char)*task->labels.names[i]) ||
+               labels_find(held, task->labels.names[i]) >= 0;
+    return same;
+}
+
 th_status task_adopt(const struct task *task, const th_host *host, th_arena *arena,
                      th_data_request *request, th_labels *labels, th_error *error)
 {
@@ -63,7 +77,8 @@ th_status task_adopt(const struct task *task, const th_host *host, th_arena *are
                                        {"label_column", task->label_column},
                                        {"delimiter", "tab"},
                                        {"quoting", "false"}};
-    *labels = task->labels;
+    if (!serves(task, labels))
+        *labels = task->labels;
     if (request->predicting) /* the file may be any table */
         return TH_OK;
     th_config *params = th_config_copy(arena, request->params);

@@ -13,7 +13,8 @@ struct task;
 
 /* The one that data_processor names, or null. */
 const struct task *task_of(const th_config *params);
-/* Gives the request a copy of its params that spells the task out, and keeps the task's labels. */
+/* Gives the request a copy of its params that spells the task out. `labels` are the starting
+ * model's, and become the task's. */
 th_status task_adopt(const struct task *task, const th_host *host, th_arena *arena,
                      th_data_request *request, th_labels *labels, th_error *error);
 /* `task` may be null. */

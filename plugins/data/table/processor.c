@@ -105,9 +105,9 @@ static th_status choose_labels(th_dataset *d, th_error *error)
     const th_data_request *request = &d->request;
     th_labels *labels = &d->labels;
     th_error problem = {0};
+    TH_TRY(th_labels_get(d->host, &d->arena, labels, error));
     if (d->task)
         return task_adopt(d->task, d->host, &d->arena, &d->request, labels, error);
-    TH_TRY(th_labels_get(d->host, &d->arena, labels, error));
     if (request->idle || request->predicting || (labels->count && !request->training))
         return TH_OK;
     th_status status = table_read(d->host, request, &d->arena, &d->table, &problem);
