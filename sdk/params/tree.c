@@ -104,12 +104,21 @@ static void write_path(const th_config *node, char *text, size_t size)
     if (!node || !node->parent)
         return;
     write_path(node->parent, text, size);
+    /* By what follows it, so that a stand-in with the same `next` has its place. */
     int position = 0;
-    for (const th_config *item = node->parent->first; item && item != node; item = item->next)
+    for (const th_config *item = node->parent->first; item && item->next != node->next;
+         item = item->next)
         position++;
     char number[16];
     snprintf(number, sizeof number, "%d", position);
     append(text, size, node->key ? node->key : number);
+}
+
+th_text th_config_path(const th_config *node)
+{
+    th_text path = {""};
+    write_path(node, path.text, sizeof path.text);
+    return path;
 }
 
 th_status th_config_fail(th_error *error, const th_config *map, const char *key, const char *format,

@@ -96,5 +96,10 @@ static void write_block(const th_config *map, int indent, FILE *stream)
 
 void th_config_write_yaml(const th_config *root, FILE *stream)
 {
-    write_block(root, 0, stream);
+    if (root->type != TH_LIST)
+        write_block(root, 0, stream);
+    for (const th_config *item = root->first; root->type == TH_LIST && item; item = item->next) {
+        fputs("-\n", stream);
+        write_block(item, 2, stream);
+    }
 }

@@ -181,7 +181,8 @@ static th_status consider(th_dataset *d, struct row row, struct survey *s, th_er
 static void log_survey(const th_dataset *d, const struct survey *s)
 {
     const th_host *host = d->data.host;
-    const char *section = d->data.request.params->key;
+    th_text name = th_config_path(d->data.request.params);
+    const char *section = name.text;
     if (d->format.assumed)
         host->log(TH_INFO,
                   "%s: the tokenizer has no chat template, so each prompt and its completion are "

@@ -144,12 +144,12 @@ static th_status settle_length(th_dataset *d, const struct shard *first, th_erro
     if (first->length != r->length && th_config_get(r->params, "max_sequence_length"))
         r->host->log(TH_WARNING,
                      "%s.max_sequence_length has no effect: the samples of %s have %lld tokens",
-                     r->params->key, first->path, (long long)first->length);
+                     th_config_path(r->params).text, first->path, (long long)first->length);
     if (first->features == FEATURES && !r->packed)
         r->host->log(TH_WARNING,
                      "%s holds packed sequences, whose documents attend to each other unless "
                      "%s.use_vsl is true",
-                     first->path, r->params->key);
+                     first->path, th_config_path(r->params).text);
     r->length = first->length;
     return TH_OK;
 }
@@ -215,7 +215,7 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
         TH_TRY(probe(d, i, &info->fingerprint, error));
         d->reading.host->log(
             TH_INFO, "%s: %s samples of %lld tokens in %d file(s), from %s on; %s in an epoch",
-            d->request.params->key, th_count_text(i->source.samples).text,
+            th_config_path(d->request.params).text, th_count_text(i->source.samples).text,
             (long long)d->reading.length, i->source.member_count, i->source.members[0].shard.path,
             th_count_text(d->ingredient_count > 1 ? i->share : d->samples).text);
     }

@@ -192,14 +192,16 @@ static void warn_of(const th_dataset *d, struct tally tally, const char *trouble
 {
     if (tally.count)
         d->data.host->log(TH_WARNING, "%s: %d question(s) %s; the first is %s",
-                          d->data.request.params->key, tally.count, trouble, tally.first);
+                          th_config_path(d->data.request.params).text, tally.count, trouble,
+                          tally.first);
 }
 
 static void log_survey(const th_dataset *d, const struct survey *s)
 {
     const th_data_request *request = &d->data.request;
     d->data.host->log(TH_INFO, "%s: %s questions in %s windows; %d without an answer, %d skipped",
-                      request->params->key, th_count_text(d->corpus.question_count).text,
+                      th_config_path(request->params).text,
+                      th_count_text(d->corpus.question_count).text,
                       th_count_text(d->window_count).text, s->unanswerable,
                       request->training ? s->lost.count : 0);
     warn_of(d, s->cut, "are cut at max_query_length");

@@ -84,8 +84,8 @@ th_status task_adopt(const struct task *task, const th_host *host, th_arena *are
     th_config *params = th_config_copy(arena, request->params);
     if (!params)
         return th_out_of_memory(error);
-    params->key = request->params->key;
     params->parent = request->params->parent;
+    params->next = request->params->next;
     th_config_put(params, "data_dir", list_files(task, arena, request));
     for (int i = 0; i < TH_COUNT(defaults); i++)
         if (!th_config_get(params, defaults[i][0]))

@@ -252,8 +252,8 @@ static th_status make_samples(th_dataset *d, int64_t vocabulary, th_data_info *i
     }
     d->host->log(cut && d->request.predicting ? TH_WARNING : TH_INFO,
                  "%s: %s rows for %s; %lld truncated to %lld tokens, %lld without text",
-                 d->request.params->key, th_count_text(count).text, d->labels.problem_type,
-                 (long long)cut, (long long)d->length, (long long)empty);
+                 th_config_path(d->request.params).text, th_count_text(count).text,
+                 d->labels.problem_type, (long long)cut, (long long)d->length, (long long)empty);
     return TH_OK;
 }
 
@@ -277,11 +277,11 @@ static int64_t *count_classes(th_dataset *d)
         if (rows[i] == 0)
             names_add(&d->arena, &absent, labels->names[i]);
     }
-    d->host->log(TH_INFO, "%s: rows of the %d labels: %s", d->request.params->key, labels->count,
-                 text);
+    d->host->log(TH_INFO, "%s: rows of the %d labels: %s", th_config_path(d->request.params).text,
+                 labels->count, text);
     if (absent.count && d->request.training)
         d->host->log(TH_WARNING, "%s: no row has the label %s, so the model cannot learn it",
-                     d->request.params->key, names_text(&d->arena, absent));
+                     th_config_path(d->request.params).text, names_text(&d->arena, absent));
     return rows;
 }
 

@@ -254,7 +254,8 @@ static th_status read_objects(struct reading *r, const char *text, th_error *err
 
 static void log_file(struct reading *r, int rows)
 {
-    const char *section = r->request->params->key, *path = r->place.path;
+    th_text name = th_config_path(r->request->params);
+    const char *section = name.text, *path = r->place.path;
     const struct columns *c = &r->columns;
     r->host->log(TH_INFO, "%s: %s has %s rows%s%s%s%s", section, path, th_count_text(rows).text,
                  c->texts.count ? "; text from " : "", names_text(r->arena, c->texts),

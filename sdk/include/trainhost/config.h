@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <trainhost/arena.h>
+#include <trainhost/system.h>
 
 /* A node has one type. A key takes a union of them. */
 enum {
@@ -49,6 +50,9 @@ TH_API const th_config *th_config_first(const th_config *value);
 TH_API const th_config *th_config_next(const th_config *value, const th_config *item);
 
 TH_API bool th_config_equal(const th_config *a, const th_config *b);
+
+/* Where a node stands, as in "eval_input.1.batch_size". An item of a list has no key to go by. */
+TH_API th_text th_config_path(const th_config *node);
 
 /* Adds "FILE:LINE: section.key: MESSAGE" to the error. With a null key it speaks of `map`. */
 TH_API th_status th_config_fail(th_error *error, const th_config *map, const char *key,
