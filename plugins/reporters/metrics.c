@@ -100,6 +100,8 @@ static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_e
 {
     fprintf(r->file, "{\"mode\": \"eval\", \"step\": %lld, \"samples\": %lld",
             (long long)result->step, (long long)result->samples);
+    if (result->set_count > 1)
+        fprintf(r->file, ", \"set\": %d", result->set);
     return finish_line(r, result->metrics, result->metric_count, error);
 }
 

@@ -55,6 +55,10 @@ static void take_entry(struct history *h, json_t *entry)
 {
     const char *mode = json_string_value(json_object_get(entry, "mode"));
     bool trains = mode && strcmp(mode, "train") == 0;
+    if (json_integer_value(json_object_get(entry, "set")) > 0) { /* the page shows the first */
+        json_decref(entry);
+        return;
+    }
     plot(trains ? &h->loss : &h->eval_loss, entry, "loss");
     for (int i = 0; i < TH_COUNT(scores); i++)
         plot(&h->scores[i], entry, scores[i]);

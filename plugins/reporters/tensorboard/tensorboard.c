@@ -56,8 +56,13 @@ static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_error *error)
 {
     th_named_number rate = {"avg_samples_per_sec", result->samples_per_sec};
-    TH_TRY(events_scalars(&r->eval, result->step, &rate, 1, error));
-    return events_scalars(&r->eval, result->step, result->metrics, result->metric_count, error);
+    for (int i = -1; i < result->metric_count; i++) {
+        th_named_number scalar = i < 0 ? rate : result->metrics[i];
+        th_path tag = th_path_of("set_%d/%s", result->set, scalar.name);
+        scalar.name = result->set > 0 ? tag.text : scalar.name;
+        TH_TRY(events_scalars(&r->eval, result->step, &scalar, 1, error));
+    }
+    return TH_OK;
 }
 
 const th_plugin *trainhost_plugin(void)
