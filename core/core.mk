@@ -27,6 +27,8 @@ core_libloader_la_LIBADD = $(LTDL_LIBS)
 
 bin_PROGRAMS += trainhost
 trainhost_SOURCES = \
+	core/checkpoints/cerebras.c \
+	core/checkpoints/cerebras.h \
 	core/checkpoints/checkpoint.h \
 	core/checkpoints/draw.c \
 	core/checkpoints/draw.h \

@@ -2,6 +2,7 @@
 #include "../loader/host.h"
 #include "../loader/loader.h"
 #include "../log.h"
+#include "cerebras.h"
 #include "format.h"
 #include "model_dir.h"
 
@@ -122,6 +123,8 @@ th_status checkpoint_open_any(struct checkpoint *checkpoint, const char *path, t
         TH_TRY(checkpoint_open_newest(checkpoint, path, error));
     if (!checkpoint->open && format_of(path))
         return checkpoint_open_published(checkpoint, path, (th_wish){0}, TH_PART_WEIGHTS, error);
+    if (!checkpoint->open)
+        TH_TRY(refuse_cerebras_folder(path, 0, INT64_MAX, error));
     if (!checkpoint->open)
         return th_fail(error, TH_NOT_FOUND,
                        "%s: has no checkpoint_<step>.mdl; name a checkpoint, a model_dir or a "

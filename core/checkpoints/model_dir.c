@@ -2,6 +2,7 @@
 #include "model_dir.h"
 
 #include "../log.h"
+#include "cerebras.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,7 +53,8 @@ static th_status list_steps(th_arena *arena, const char *model_dir, const char *
     if (!(list->steps = th_arena_alloc(arena, (size_t)count * sizeof *list->steps)))
         return th_out_of_memory(error);
     for (int i = 0; i < count; i++)
-        if (step_in(names[i], suffix) >= 0)
+        if (step_in(names[i], suffix) >= 0 &&
+            !is_cerebras_checkpoint(th_path_of("%s/%s", model_dir, names[i]).text))
             list->steps[list->count++] = step_in(names[i], suffix);
     qsort(list->steps, (size_t)list->count, sizeof *list->steps, by_step);
     return TH_OK;

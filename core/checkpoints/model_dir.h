@@ -14,7 +14,7 @@ struct checkpoint_list {
 th_path checkpoint_path(const char *model_dir, int64_t step);
 th_path best_checkpoint_path(const char *model_dir);
 
-/* A folder that does not exist has none. */
+/* A folder that does not exist has none. Cerebras's do not count, and so stay as they are. */
 th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkpoint_list *list,
                            th_error *error);
 

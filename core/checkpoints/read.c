@@ -1,4 +1,5 @@
 /* Opening and verifying a checkpoint. */
+#include "cerebras.h"
 #include "format.h"
 
 #include <stdlib.h>
@@ -144,6 +145,10 @@ static th_status open_file(struct checkpoint *checkpoint, const char *path, cons
                            th_error *error)
 {
     *checkpoint = (struct checkpoint){.open = true};
+    if (is_cerebras_checkpoint(path)) {
+        checkpoint->open = false;
+        return refuse_cerebras_checkpoint(path, error);
+    }
     TH_TRY(th_safetensors_open(&checkpoint->file, path, error));
     checkpoint->path = checkpoint->file.path;
     return verify(checkpoint, prefix, error);
