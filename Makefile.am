@@ -24,6 +24,7 @@ include plugins/data/csv/csv.mk
 include plugins/data/hdf5/hdf5.mk
 include plugins/data/squad/squad.mk
 include plugins/data/table/table.mk
+include plugins/dialects/dialects.mk
 include plugins/hub/download/download.mk
 include plugins/launch/launch.mk
 include plugins/tokenizers/pipeline/pipeline.mk

@@ -75,11 +75,14 @@ trainhost_SOURCES = \
 	core/params/input.c \
 	core/params/keys.c \
 	core/params/keys.h \
+	core/params/load.c \
+	core/params/load.h \
 	core/params/model.c \
 	core/params/origin.c \
 	core/params/recall.c \
 	core/params/setup.c \
 	core/params/setup.h \
+	core/params/synthetic.c \
 	core/replicas/buckets.c \
 	core/replicas/buckets.h \
 	core/replicas/comm.c \

@@ -11,6 +11,10 @@ enum { TEXT_COLUMN = 30, LINE_WIDTH = 100 };
 
 static const char usage[] =
     "usage: trainhost [CPU|GPU|CSX] --params FILE [flags]   train or evaluate\n"
+    "       trainhost fit|validate|validate_all FILE [flags]\n"
+    "                                                       the same, as the Model Zoo's cszoo\n"
+    "       trainhost params FILE [flags] | --keys          print resolved params, or other "
+    "spellings\n"
     "       trainhost prepare --params FILE [flags]         check, download and cache for a run\n"
     "       trainhost compare --params FILE --on TARGETS    fit and speed on several devices\n"
     "       trainhost generate CHECKPOINT [flags]           sample text, or chat\n"
@@ -38,6 +42,7 @@ static const char explanation[] =
     "  --KEY VALUE                 Sets any key below, such as --max_steps or "
     "--model.hidden_size.\n"
     "                              The section may be left out if no other has the key.\n"
+    "  The flags of the Model Zoo's run.py work too; trainhost params --keys says how.\n"
     "\n"
     "Exit status: 0 done; 1 the run failed; 2 bad flags, params or data; 3 the backend is missing\n"
     "or has no device; 128 + the signal after a stop by signal.\n";

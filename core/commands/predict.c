@@ -46,7 +46,8 @@ static th_status recall_input(th_arena *arena, const struct checkpoint *checkpoi
             th_config_put(input, value->key, th_config_copy(arena, value));
     }
     /* So that the predictions are those which the evaluation scored. */
-    const th_config *evaluated = th_config_get(checkpoint->facts.params, "eval_input");
+    const th_config *evaluated =
+        th_config_first(th_config_get(checkpoint->facts.params, "eval_input"));
     const th_config *length = th_config_get(evaluated ? evaluated : trained, "max_sequence_length");
     if (length)
         th_config_put(input, length->key, th_config_copy(arena, length));

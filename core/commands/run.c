@@ -1,9 +1,13 @@
-/* trainhost [prepare] [CPU|GPU|CSX] --params FILE [flags] */
+/* trainhost [prepare] [CPU|GPU|CSX] --params FILE, and trainhost fit|validate|validate_all|params
+ * FILE */
 #include "../run/run.h"
 
+#include "../loader/host.h"
 #include "../loader/loader.h"
-#include "../params/flags.h"
+#include "../log.h"
 #include "../params/keys.h"
+#include "../params/load.h"
+#include "../stop.h"
 #include "commands.h"
 
 #include <stdlib.h>
@@ -12,32 +16,49 @@
 #include <unistd.h>
 
 static const struct shortcut shortcuts[] = {
-    {"--params", NULL},        {"-p", NULL},
-    {"-m", "runconfig.mode"},  {"-o", "runconfig.model_dir"},
-    {"--model", "model.name"}, {0},
+    {"--params", NULL},
+    {"-p", NULL},
+    {"-m", "runconfig.mode"},
+    {"-o", "runconfig.model_dir"},
+    {"-c", "runconfig.compile_dir"},
+    {"--model", "model.name"},
+    {0},
 };
 
-/* The target device is given first, so that --backend can override it, and it the file. */
-static void choose_device(th_arena *arena, struct flags *flags)
+/* The commands of the Model Zoo's cszoo. */
+static const struct verb {
+    const char *name, *mode;
+} verbs[] = {{"fit", "train_and_eval"}, {"validate", "eval"}, {"validate_all", "eval_all"}};
+
+static const struct verb *verb_named(const char *name)
+{
+    for (int i = 0; name && i < TH_COUNT(verbs); i++)
+        if (strcmp(verbs[i].name, name) == 0)
+            return &verbs[i];
+    return NULL;
+}
+
+/* Before the other flags, so that they override it. */
+static void add_first(th_arena *arena, struct flags *flags, const char *path, const char *text)
+{
+    struct override first = {
+        path, th_config_new(arena, text ? TH_STRING : TH_NULL, text ? text : "", "trainhost"),
+        flags->overrides};
+    struct override *kept = first.value ? th_arena_copy(arena, &first, sizeof first) : NULL;
+    flags->overrides = kept ? kept : flags->overrides;
+}
+
+/* --backend overrides the target device, and that the file. */
+static void choose_device(th_arena *arena, const char *device, struct flags *flags)
 {
     const char *path = "runconfig.target_device";
-    struct override *target = th_arena_alloc(arena, sizeof *target);
-    struct override *unset = th_arena_alloc(arena, sizeof *unset);
-    if (!target || !unset)
-        return;
-    if (flags->operand) {
-        *target = (struct override){
-            path, th_config_new(arena, TH_STRING, flags->operand, "trainhost"), flags->overrides};
-        flags->overrides = target;
-    }
+    if (device)
+        add_first(arena, flags, path, device);
     const struct override *given = flags->overrides;
     while (given && strcmp(given->path, path) != 0)
         given = given->next;
-    if (given) {
-        *unset = (struct override){
-            "runconfig.backend", th_config_new(arena, TH_NULL, "", "trainhost"), flags->overrides};
-        flags->overrides = unset;
-    }
+    if (given)
+        add_first(arena, flags, "runconfig.backend", NULL);
 }
 
 /* A mistyped command explains whatever else is wrong with the flags, so it is reported alone. */
@@ -54,29 +75,41 @@ static th_status check_operand(const char *operand, th_error *error)
                    operand, key->choices);
 }
 
-static th_status read_params(th_arena *arena, char **arguments, const char **path,
-                             th_config **params, th_error *error)
+/* Release 1.8 of the Model Zoo has the wafer's strategy as a word after CSX. */
+static char **spell_out_strategy(th_arena *arena, char **arguments)
+{
+    size_t count = 0;
+    while (arguments[count])
+        count++;
+    if (count < 2 || strcasecmp(arguments[0], "CSX") != 0 ||
+        (strcmp(arguments[1], "pipeline") != 0 && strcmp(arguments[1], "weight_streaming") != 0))
+        return arguments;
+    char **copy = th_arena_copy(arena, arguments, (count + 1) * sizeof *copy);
+    th_path flag = th_path_of("--execution_strategy=%s", arguments[1]);
+    return copy && (copy[1] = th_arena_copy(arena, flag.text, strlen(flag.text) + 1)) ? copy
+                                                                                      : arguments;
+}
+
+/* The operand is the params file or the target device. */
+static th_status read_flags(th_arena *arena, char **arguments, bool file_first, struct flags *flags,
+                            th_error *error)
 {
     struct flag_rules rules = {run_key_tables(arena), "runconfig", true, shortcuts,
-                               "a target device"};
+                               file_first ? "FILE" : "a target device"};
     if (!rules.tables)
         return th_out_of_memory(error);
-    struct flags flags;
-    flags_parse(arena, arguments, &rules, &flags, error);
-    TH_TRY(check_operand(flags.operand, error));
-    if (!flags.params)
-        return th_fail(error, TH_BAD_INPUT, "--params FILE is missing; see trainhost --help");
-    th_config *root;
-    TH_TRY(th_config_load(arena, flags.params, &root, error));
-    if (root->type != TH_MAP)
-        return th_fail(error, TH_BAD_INPUT,
-                       "%s: %s; it needs the sections model, optimizer, train_input and runconfig",
-                       flags.params,
-                       root->type == TH_NULL ? "the file is empty" : "not a params file");
-    choose_device(arena, &flags);
-    *path = flags.params;
-    *params = root;
-    return flags_apply(arena, &flags, root, error);
+    flags_parse(arena, spell_out_strategy(arena, arguments), &rules, flags, error);
+    const char *device = flags->operand;
+    if (file_first && !flags->params) {
+        flags->params = flags->operand;
+        device = NULL;
+    }
+    TH_TRY(check_operand(device, error));
+    if (!flags->params)
+        return th_fail(error, TH_BAD_INPUT, "%sFILE is missing; see trainhost --help",
+                       file_first ? "" : "--params ");
+    choose_device(arena, device, flags);
+    return TH_OK;
 }
 
 /* This process becomes `trainhost launch`, with the same command as its workers. */
@@ -108,17 +141,49 @@ static th_status start_processes(th_arena *arena, char **arguments, struct proce
     return th_fail_errno(error, TH_FAILED, self.text, "run");
 }
 
+/* Fitting evaluates if there is anything to evaluate on. */
+static void train_if_no_evaluation(th_translation *run)
+{
+    th_config *options = th_config_find(run->root, "runconfig");
+    if (th_config_is(options, "mode", "train_and_eval") && !th_config_get(run->root, "eval_input"))
+        th_config_put(options, "mode", th_config_new(run->arena, TH_STRING, "train", NULL));
+}
+
+/* So that a fault in a later run does not wait for the earlier ones. */
+static th_status check_later_runs(const th_translation *runs, th_error *error)
+{
+    log_hush(true);
+    for (const th_translation *run = runs->next; run && error->status == TH_OK; run = run->next) {
+        resolve_params(
+            &(th_translation){&host, run->arena, th_config_copy(run->arena, run->root), ""}, error);
+        host_free();
+    }
+    log_hush(false);
+    return error->status;
+}
+
 th_status command_run(th_arena *arena, char **arguments, th_error *error)
 {
     double started = th_seconds();
-    const char *path = "";
-    th_config *root = NULL;
-    struct processes processes;
+    const struct verb *verb = verb_named(arguments[0]);
+    struct flags flags;
+    th_translation *runs = NULL;
+    struct processes processes = {0};
     struct stat file;
-    TH_TRY(read_params(arena, arguments, &path, &root, error));
-    TH_TRY(run_params(arena, root, started, &processes, error));
+    TH_TRY(read_flags(arena, arguments + (verb != NULL), verb != NULL, &flags, error));
+    if (verb)
+        add_first(arena, &flags, "runconfig.mode", verb->mode);
+    TH_TRY(load_params(arena, &flags, &runs, error));
+    for (th_translation *run = runs; run && verb; run = run->next)
+        train_if_no_evaluation(run);
+    TH_TRY(check_later_runs(runs, error));
+    for (th_translation *run = runs; run && !processes.count && !stop_signal(); run = run->next) {
+        TH_TRY(run_params(run, run == runs ? started : th_seconds(), &processes, error));
+        host_free();
+    }
     if (processes.count == 0)
         return TH_OK;
+    const char *path = flags.params;
     if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || strncmp(path, "/dev/std", 8) == 0)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: each replica must read the params, so save them as a file", path);
@@ -127,7 +192,38 @@ th_status command_run(th_arena *arena, char **arguments, th_error *error)
 
 th_status command_prepare(th_arena *arena, char **arguments, th_error *error)
 {
-    th_config *root = NULL;
-    TH_TRY(read_params(arena, arguments, &(const char *){NULL}, &root, error));
-    return prepare_params(arena, root, error);
+    struct flags flags;
+    th_translation *runs = NULL;
+    TH_TRY(read_flags(arena, arguments, false, &flags, error));
+    TH_TRY(load_params(arena, &flags, &runs, error));
+    for (const th_translation *run = runs; run; run = run->next) {
+        TH_TRY(prepare_params(run, error));
+        host_free();
+    }
+    return TH_OK;
+}
+
+th_status command_params(th_arena *arena, char **arguments, th_error *error)
+{
+    const th_dialect_table *dialect;
+    if (arguments[0] && strcmp(arguments[0], "--keys") == 0) {
+        for (int i = 0; (dialect = dialect_numbered(i)); i++)
+            if (dialect->describe)
+                dialect->describe(stdout);
+        return TH_OK;
+    }
+    struct flags flags;
+    th_translation *runs = NULL;
+    TH_TRY(read_flags(arena, arguments, true, &flags, error));
+    TH_TRY(load_params(arena, &flags, &runs, error));
+    th_config *all = th_config_new(arena, TH_LIST, NULL, NULL);
+    for (const th_translation *run = runs; run; run = run->next) {
+        TH_TRY(resolve_params(run, error));
+        th_config_put(all, NULL, run->root);
+        host_free();
+    }
+    if (!all || !all->first)
+        return th_out_of_memory(error);
+    th_config_write_yaml(all->first->next ? all : all->first, stdout);
+    return TH_OK;
 }

@@ -37,6 +37,7 @@ const struct key_group *catalog(th_arena *arena)
     struct gatherer g = {arena, &first};
     add(&g, "runconfig", NULL, run_keys);
     add_plugins(&g, "runconfig", TH_PLUGIN_REPORTER);
+    add_plugins(&g, "runconfig", TH_PLUGIN_DIALECT);
     add(&g, "model", NULL, model_keys);
     add_plugins(&g, "model", TH_PLUGIN_MODEL);
     add(&g, "optimizer", NULL, th_optimizer_keys);

@@ -2,6 +2,7 @@
 #include "flags.h"
 
 #include "catalog.h"
+#include "load.h"
 
 #include <string.h>
 
@@ -162,6 +163,24 @@ static void parse_other_section(struct parser *p, struct flag flag)
         report_unknown(p, flag);
 }
 
+/* False if no dialect has such a flag. */
+static bool parse_dialect_flag(struct parser *p, struct flag flag)
+{
+    const th_dialect_table *dialect;
+    const th_key *key = NULL;
+    for (int i = 0; !key && (dialect = dialect_numbered(i)); i++)
+        key = th_key_find((const th_key *[]){dialect->flags, NULL}, flag.name);
+    if (key && key->types & TH_LIST) {
+        const char *words = flag.value ? flag.value : "";
+        while (*p->rest && **p->rest != '-')
+            words = th_arena_printf(p->arena, "%s%s%s", words, *words ? " " : "", *p->rest++);
+        flag.value = words;
+    }
+    if (key)
+        parse_key(p, flag, p->rules->section, key);
+    return key != NULL;
+}
+
 static void parse_flag(struct parser *p, struct flag flag)
 {
     if (parse_shortcut(p, flag))
@@ -175,7 +194,7 @@ static void parse_flag(struct parser *p, struct flag flag)
         report_unknown(p, flag);
     else if (strchr(flag.name, '.'))
         add_override(p, flag.name, take_value(p, flag), true, flag.written);
-    else
+    else if (!parse_dialect_flag(p, flag))
         parse_other_section(p, flag);
 }
 
@@ -220,12 +239,26 @@ static const char *choose_input(th_arena *arena, const th_config *root, const st
     return th_arena_printf(arena, "%s_input.%s", trains ? "train" : "eval", name);
 }
 
+/* A key of eval_input goes to each of a list of them, unless a number picks one. */
+static void set_path(th_arena *arena, th_config *root, const char *path, th_config *value,
+                     th_error *error)
+{
+    const th_config *sets = th_config_get(root, "eval_input");
+    const char *key = strncmp(path, "eval_input.", 11) == 0 ? path + 11 : NULL;
+    if (!key || !sets || sets->type != TH_LIST || strspn(key, "0123456789") > 0) {
+        th_config_set(arena, root, path, value, error);
+        return;
+    }
+    for (th_config *set = sets->first; set; set = set->next)
+        th_config_set(arena, set, key, th_config_copy(arena, value), error);
+}
+
 th_status flags_apply(th_arena *arena, const struct flags *flags, th_config *root, th_error *error)
 {
     for (const struct override *item = flags->overrides; item; item = item->next) {
         bool of_input = strncmp(item->path, INPUT_SECTIONS ".", strlen(INPUT_SECTIONS ".")) == 0;
-        th_config_set(arena, root, of_input ? choose_input(arena, root, item, error) : item->path,
-                      item->value, error);
+        set_path(arena, root, of_input ? choose_input(arena, root, item, error) : item->path,
+                 item->value, error);
     }
     return error->status;
 }

@@ -67,10 +67,12 @@ static void inherit_keys(struct setup *setup, struct input *input)
     }
 }
 
-bool input_create(struct setup *setup, struct input *input, const char *section, th_error *error)
+bool input_create(struct setup *setup, struct input *input, th_config *params, th_error *error)
 {
     input->training = input == &setup->train;
-    input->params = setup_section(setup, section, error);
+    input->params = params;
+    if (params && th_config_bool(setup->run, "synthetic"))
+        input_make_synthetic(setup, params, error);
     if (!input->params || !find_processor(setup, input, error))
         return false;
     if (setup->predicts && !input->table->predict) {
@@ -113,7 +115,7 @@ bool input_create(struct setup *setup, struct input *input, const char *section,
         th_fail(error, status, "%s", problem.message);
     const char *vocabulary = th_config_string(input->params, "vocab_size");
     if (vocabulary)
-        model_add_defaults(setup, th_path_of("vocab_size: %s", vocabulary).text, section, error);
+        model_add_defaults(setup, th_path_of("vocab_size: %s", vocabulary).text, "the data", error);
     model_add_defaults(setup, defaults, input->table->plugin.name, error);
     return input->created = status == TH_OK;
 }

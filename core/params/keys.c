@@ -24,6 +24,10 @@ const th_key run_keys[] = {
      .choices = "CPU|GPU|CSX"},
     {"validate_only", TH_BOOL, 0, "false", .help = "Check the params, graph and data, and stop."},
     {"compile_only", TH_BOOL, 0, "false", .help = "Also compile, report the memory, and stop."},
+    {"synthetic", TH_BOOL, 0, "false",
+     .help = "Replace every input with random samples of its shape."},
+    {"stage", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "Run only this one, from 1, of a file's list of runs or trainers."},
     {HOST_OPS},
     {"check_against", TH_STRING,
      .help = "Run every node on this backend too, and stop at the first that differs. Slow."},
@@ -74,6 +78,8 @@ const th_key run_keys[] = {
     {"checkpoint_path", TH_STRING,
      .help = "A checkpoint, model_dir, safetensors file, Hugging Face folder or hf://owner/name to "
              "start from or evaluate."},
+    {"checkpoint_paths", TH_STRING | TH_LIST,
+     .help = "For eval_all: checkpoints, or patterns of them, in place of a folder's."},
     {"load_checkpoint_states", TH_STRING | TH_LIST, 0, "all",
      .help = "What to take from checkpoint_path, with commas between: model, optimizer, "
              "lr_scheduler, dataloader, global_step, or all."},
@@ -92,6 +98,8 @@ const th_key run_keys[] = {
     {"dist_backend", TH_STRING,
      .help =
          "The comm plugin: gloo or mpi. If unset, or nccl, it is mpi under mpirun and else gloo."},
+    {"dist_addr", TH_STRING,
+     .help = "HOST:PORT of rank 0, for a launcher that sets no MASTER_ADDR and MASTER_PORT."},
     {"hierarchical_allreduce", TH_BOOL, 0, "false",
      .help = "Sum gradients within each host first, so that only one process a host sends them "
              "over the network."},
@@ -231,15 +239,14 @@ const th_key tokenize_keys[] = {
 
 const th_key *const *run_key_tables(th_arena *arena)
 {
-    size_t count = 1;
-    for (const struct loaded *file = loader_all(TH_PLUGIN_REPORTER); file; file = file->next)
-        count++;
-    const th_key **tables = th_arena_alloc(arena, (count + 1) * sizeof(th_key *)), **end = tables;
-    if (!tables)
-        return NULL;
-    *end++ = run_keys;
-    for (const struct loaded *file = loader_all(TH_PLUGIN_REPORTER); file; file = file->next)
-        if (file->table)
-            *end++ = file->table->keys;
-    return tables;
+    static const th_plugin_kind kinds[] = {TH_PLUGIN_REPORTER, TH_PLUGIN_DIALECT};
+    const th_key **tables = th_arena_grow(arena, NULL, 0, sizeof(th_key *));
+    int count = 0;
+    if (tables)
+        tables[count++] = run_keys;
+    for (int i = 0; i < TH_COUNT(kinds); i++)
+        for (const struct loaded *file = loader_all(kinds[i]); tables && file; file = file->next)
+            if (file->table && (tables = th_arena_grow(arena, tables, count, sizeof(th_key *))))
+                tables[count++] = file->table->keys;
+    return tables ? th_arena_grow(arena, tables, count, sizeof(th_key *)) : NULL;
 }

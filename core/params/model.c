@@ -30,7 +30,8 @@ static const char *named_processor(const struct setup *setup)
     const char *name =
         th_config_string(th_config_get(setup->root, "train_input"), "data_processor");
     return name ? name
-                : th_config_string(th_config_get(setup->root, "eval_input"), "data_processor");
+                : th_config_string(th_config_first(th_config_get(setup->root, "eval_input")),
+                                   "data_processor");
 }
 
 th_wish model_wish(const struct setup *setup)

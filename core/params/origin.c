@@ -16,7 +16,12 @@
 /* Whether the recalled checkpoint was written with the same value for a key. */
 static bool is_recalled(const struct setup *setup, const th_config *section, const char *key)
 {
-    const th_config *earlier = th_config_get(setup->recalled_params, section->key);
+    bool is_set = !section->key; /* one of eval_input's list */
+    const th_config *whole = is_set ? section->parent : section;
+    const th_config *all = th_config_get(setup->recalled_params, whole->key);
+    const th_config *earlier = th_config_first(all);
+    for (const th_config *set = whole->first; is_set && set != section && earlier; set = set->next)
+        earlier = th_config_next(all, earlier);
     return earlier && th_config_equal(th_config_get(earlier, key), th_config_get(section, key));
 }
 
@@ -136,7 +141,8 @@ static void warn_if_unlike(struct setup *setup, const struct input *input)
     if (usual && input->tokenizer && (!usual->assumed || setup->train.created) &&
         !are_alike(usual, input->tokenizer))
         log_line(TH_WARNING, "%s.tokenizer gives other ids than %s, which the model knows",
-                 input->params->key, usual->assumed ? "train_input's" : usual->origin);
+                 th_config_path(input->params).text,
+                 usual->assumed ? "train_input's" : usual->origin);
 }
 
 /* The Model Zoo's way to name a tokenizer. Its files give one even where the data has ids, so

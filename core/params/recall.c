@@ -86,6 +86,13 @@ static th_status recall(struct setup *setup, struct checkpoint *checkpoint, th_e
     return th_config_parse(setup->arena, params, setup->recalled, &setup->recalled_params, error);
 }
 
+int64_t recalled_stages_ahead(const struct setup *setup)
+{
+    int64_t theirs = th_config_integer(th_config_get(setup->recalled_params, "runconfig"), "stage");
+    int64_t own = th_config_integer(setup->run, "stage");
+    return setup->trains && setup->recalled_own && theirs && own ? theirs - own : 0;
+}
+
 th_status recall_start(struct setup *setup, th_error *error)
 {
     struct checkpoint checkpoint = {0};

@@ -15,14 +15,6 @@
 static const th_key sections[] = {{"model"},      {"optimizer"}, {"train_input"},
                                   {"eval_input"}, {"runconfig"}, {0}};
 
-/* Sections of the Model Zoo's that would change the result, and so cannot pass for a backend's. */
-static const th_key unsupported[] = {
-    {"trainer", .help = "this layout is not supported; write the five sections model, optimizer, "
-                        "train_input, eval_input and runconfig"},
-    {"sparsity", .help = "sparse training is not supported; remove the section"},
-    {0},
-};
-
 th_config *setup_section(const struct setup *setup, const char *name, th_error *error)
 {
     if (!th_config_get(setup->root, name))
@@ -55,14 +47,11 @@ static void check_sections(const struct setup *setup, th_error *error)
         int distance;
         const th_key *nearest =
             th_key_nearest((const th_key *[]){sections, NULL}, value->key, &distance);
-        const th_key *refused = th_key_find((const th_key *[]){unsupported, NULL}, value->key);
         if (is_core_section(value))
             continue;
         for (const th_config *part = value; part && !value->file; part = part->first)
             value->file = part->file; /* a section that only a flag made */
-        if (refused) {
-            th_config_fail(error, value, NULL, "%s", refused->help);
-        } else if (distance <= 2 || (distance <= 5 && strlen(value->key) >= 8)) {
+        if (distance <= 2 || (distance <= 5 && strlen(value->key) >= 8)) {
             th_config_fail(error, value, NULL, "unknown section; did you mean %s?", nearest->name);
             if (!th_config_find(setup->root, nearest->name))
                 value->key = nearest->name;
@@ -118,9 +107,14 @@ static void check_run(struct setup *setup, th_error *error)
     if (th_config_is(run, "model_dir", ""))
         th_config_fail(error, run, "model_dir", "is empty; name a folder");
     if (checkpoint_read_states(run, &setup->states_to_load, error) == TH_OK &&
-        setup->states_to_load != STATE_ALL && !th_config_get(run, "checkpoint_path"))
+        setup->states_to_load != STATE_ALL && !th_config_get(run, "checkpoint_path") &&
+        th_config_integer(run, "stage") <= 1)
         log_line(TH_WARNING,
-                 "runconfig.load_checkpoint_states has no meaning without checkpoint_path");
+                 "runconfig.load_checkpoint_states has no meaning without checkpoint_path, so a "
+                 "first start is from random weights; to fine-tune, give --checkpoint_path");
+    if (th_config_get(run, "checkpoint_paths") && setup->mode != MODE_EVAL_ALL)
+        th_config_fail(error, run, "checkpoint_paths",
+                       "needs mode eval_all; or set checkpoint_path");
 }
 
 static void read_run(struct setup *setup, th_error *error)
@@ -132,7 +126,7 @@ static void read_run(struct setup *setup, th_error *error)
     bool sound = tables && th_config_check(setup->arena, setup->run, tables, error);
     log_set_level(setup->run);
     read_mode(setup);
-    setup->dry =
+    setup->dry |=
         th_config_bool(setup->run, "validate_only") || th_config_bool(setup->run, "compile_only");
     setup->seed = (uint64_t)th_config_integer(setup->run, "seed");
     setup->model_dir = th_config_string(setup->run, "model_dir");
@@ -222,30 +216,59 @@ static void check_backend_sections(const struct setup *setup, th_error *error)
     }
 }
 
-bool setup_begin(struct setup *setup, th_error *error)
+void setup_begin(struct setup *setup, th_error *error)
 {
     check_sections(setup, error);
-    if (th_config_find(setup->root, unsupported[0].name))
-        return false;
     read_run(setup, error);
-    return true;
+}
+
+static void log_translation(const struct setup *setup)
+{
+    const th_translation *run = setup->translation;
+    if (run && *run->ignored)
+        log_line(TH_INFO, "Ignored, as they cannot change the result: %s", run->ignored);
+    for (const th_remark *remark = run ? run->remarks : NULL; remark; remark = remark->next)
+        if (!remark->without_checkpoint || !setup->recalled)
+            log_line(remark->level, "%s", remark->text);
+    if (th_config_bool(setup->run, "synthetic"))
+        log_line(TH_INFO, "The data is synthetic: random samples stand in for every input");
+}
+
+static void create_evaluations(struct setup *setup, th_error *error)
+{
+    th_config *sets = th_config_find(setup->root, "eval_input");
+    struct input *input = &setup->eval;
+    if (sets->type != TH_LIST || !sets->first) {
+        input_create(setup, input, setup_section(setup, "eval_input", error), error);
+        return;
+    }
+    for (th_config *set = sets->first; set && input; set = set->next) {
+        if (set->type == TH_MAP)
+            input_create(setup, input, set, error);
+        else
+            th_config_fail(error, set, NULL, "expected the keys of an input");
+        if (set->next)
+            input = input->next = th_arena_alloc(setup->arena, sizeof *input);
+    }
 }
 
 th_status setup_read(struct setup *setup, th_error *error)
 {
     th_arena *arena = setup->arena;
     TH_TRY(recall_start(setup, error));
+    log_translation(setup);
     bool has_model = wanted(setup, "model", true, error) && model_find(setup, error);
     th_labels first_labels = {0};
     th_labels_get(&host, arena, &first_labels, error);
     if (wanted(setup, "train_input", setup->trains, error))
-        input_create(setup, &setup->train, "train_input", error);
+        input_create(setup, &setup->train, setup_section(setup, "train_input", error), error);
     setup->relabelled = origin_relabelled(&first_labels, arena, error);
     if (wanted(setup, "eval_input", setup->evaluates, error))
-        input_create(setup, &setup->eval, "eval_input", error);
+        create_evaluations(setup, error);
     if (has_model && model_create(setup, error)) {
         input_fit_model(setup, &setup->train, error);
-        input_fit_model(setup, &setup->eval, error);
+        for (struct input *set = &setup->eval; set; set = set->next)
+            input_fit_model(setup, set, error);
     }
     if (wanted(setup, "optimizer", setup->trains, error))
         read_optimizer(setup, error);
@@ -289,8 +312,9 @@ void setup_free(struct setup *setup)
     device_close(&setup->device);
     if (setup->train.created)
         setup->train.table->destroy(setup->train.dataset);
-    if (setup->eval.created)
-        setup->eval.table->destroy(setup->eval.dataset);
+    for (const struct input *set = &setup->eval; set; set = set->next)
+        if (set->created)
+            set->table->destroy(set->dataset);
     if (setup->model.created)
         setup->model.table->destroy(setup->model.handle);
 }

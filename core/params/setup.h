@@ -5,6 +5,7 @@
 #include "../loader/device.h"
 
 #include <trainhost/data.h>
+#include <trainhost/dialect.h>
 #include <trainhost/format.h>
 #include <trainhost/labels.h>
 
@@ -29,7 +30,8 @@ struct size {
 
 /* train_input or eval_input. */
 struct input {
-    th_config *params; /* null if the file has no such section */
+    th_config *params;  /* null if the file has no such section */
+    struct input *next; /* another to evaluate on, if eval_input is a list */
     const th_data_table *table;
     th_dataset *dataset;
     bool created, training, shuffle, drop_last;
@@ -55,6 +57,7 @@ struct input {
 struct setup {
     th_arena *arena;
     th_config *root, *run, *optimizer;
+    const th_translation *translation; /* that root came from, or null */
     enum mode mode;
     bool trains, evaluates;
     bool predicts; /* an evaluation for `trainhost predict`, which has no model_dir */
@@ -74,10 +77,10 @@ struct setup {
     struct device device;
 };
 
-/* The first checks the sections and runconfig, and is false if nothing more can be checked. The
- * second checks all else that needs no data or weights. Both report all the faults. Set the setup's
- * arena, root and purpose first, and call setup_free in any case. */
-bool setup_begin(struct setup *setup, th_error *error);
+/* The first checks the sections and runconfig. The second checks all else that needs no data or
+ * weights. Both report all the faults. Set the setup's arena, root and purpose first, and call
+ * setup_free in any case. */
+void setup_begin(struct setup *setup, th_error *error);
 th_status setup_read(struct setup *setup, th_error *error);
 /* Opens the backend that `options` name: runconfig, or the flags of a command. */
 th_status setup_open_device(struct setup *setup, const th_config *options, th_error *error);
@@ -117,6 +120,9 @@ th_built model_built(const struct setup *setup, const th_job *job);
 /* Takes the assets of the checkpoint that the run will start from, if there is one. */
 th_status recall_start(struct setup *setup, th_error *error);
 
+/* How many stages of a list the recalled checkpoint, if it is model_dir's, is ahead of this run. */
+int64_t recalled_stages_ahead(const struct setup *setup);
+
 /* ---- origin.c */
 /* The keys that model.pretrained gives, as a YAML map; null if it cannot be read. */
 const char *origin_model_keys(struct setup *setup, th_error *error);
@@ -128,9 +134,14 @@ bool origin_relabelled(const th_labels *before, th_arena *arena, th_error *error
 /* Sets the input's tokenizer. */
 bool origin_tokenizer(struct setup *setup, struct input *input, th_error *error);
 
+/* ---- synthetic.c */
+
+/* Rewrites an input's section for --synthetic. */
+void input_make_synthetic(struct setup *setup, th_config *params, th_error *error);
+
 /* ---- input.c */
 
-bool input_create(struct setup *setup, struct input *input, const char *section, th_error *error);
+bool input_create(struct setup *setup, struct input *input, th_config *params, th_error *error);
 /* Settles the length of a sample, once the model is known. */
 void input_fit_model(const struct setup *setup, struct input *input, th_error *error);
 /* Finds the fields that the model takes, and opens the data. */

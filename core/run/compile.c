@@ -73,8 +73,8 @@ static th_status build_job(struct run *run, bool with_evaluation, th_claim_funct
     b.job->mixed_precision = th_config_bool(setup->model.params, "mixed_precision");
     if (setup->trains)
         TH_TRY(add_programs(&b, &setup->train, error));
-    if (with_evaluation)
-        TH_TRY(add_programs(&b, &setup->eval, error));
+    for (struct input *set = &setup->eval; set && with_evaluation; set = set->next)
+        TH_TRY(add_programs(&b, set, error));
     return describe_workload(run, with_evaluation, sharing, b.job, error);
 }
 
@@ -112,34 +112,40 @@ th_status compile_choice(struct run *run, bool with_evaluation, th_error *error)
     return status;
 }
 
+/* Lowers a choice to the least that any process has made. */
+static th_status take_least(th_arena *arena, int64_t *choice, bool *changed, th_error *error)
+{
+    int64_t *all = th_arena_alloc(arena, (size_t)host_group.count * sizeof *all);
+    if (!all)
+        return th_out_of_memory(error);
+    all[host_group.rank] = *choice;
+    TH_TRY(replicas_all_gather(all, sizeof *all, error));
+    for (int rank = 0; rank < host_group.count; rank++)
+        *choice = th_min(*choice, all[rank]);
+    *changed |= *choice != all[host_group.rank];
+    return TH_OK;
+}
+
 /* All must run as many micro-batches, so all take the most frugal of their choices. */
 static th_status agree_on_fit(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
-    struct choice {
-        int64_t train, eval, recomputes;
-    } own = {setup->train.micro_batch_size, setup->eval.micro_batch_size, run->recomputes},
-      agreed = own;
-    struct choice *all = th_arena_alloc(setup->arena, (size_t)host_group.count * sizeof own);
-    if (!all)
-        return th_out_of_memory(error);
-    all[host_group.rank] = own;
-    TH_TRY(replicas_all_gather(all, sizeof own, error));
-    for (const struct choice *c = all; c < all + host_group.count; c++)
-        agreed = (struct choice){th_min(agreed.train, c->train), th_min(agreed.eval, c->eval),
-                                 agreed.recomputes | c->recomputes};
-    setup->train.micro_batch_size = agreed.train;
-    setup->eval.micro_batch_size = agreed.eval;
-    run->recomputes = agreed.recomputes != 0;
-    return memcmp(&own, &agreed, sizeof own) == 0 ? TH_OK
-                                                  : compile_choice(run, setup->evaluates, error);
+    int64_t keeps_activations = !run->recomputes;
+    bool changed = false;
+    TH_TRY(take_least(setup->arena, &keeps_activations, &changed, error));
+    TH_TRY(take_least(setup->arena, &setup->train.micro_batch_size, &changed, error));
+    for (struct input *set = &setup->eval; set; set = set->next)
+        TH_TRY(take_least(setup->arena, &set->micro_batch_size, &changed, error));
+    run->recomputes = !keeps_activations;
+    return changed ? compile_choice(run, setup->evaluates, error) : TH_OK;
 }
 
 static th_status compile_together(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     setup->train.share = th_divide_up(setup->train.batch_size, run->sharing.count);
-    setup->eval.share = th_divide_up(setup->eval.batch_size, run->sharing.count);
+    for (struct input *set = &setup->eval; set; set = set->next)
+        set->share = th_divide_up(set->batch_size, run->sharing.count);
     TH_TRY(fit_job(run, error));
     if (replicas_joined())
         TH_TRY(agree_on_fit(run, error));

@@ -10,6 +10,8 @@
 
 struct evaluator {
     struct run *run;
+    const struct input *input;
+    int set, set_count;
     struct meter meter;
     int64_t batches;
     double sums[MAX_RESULTS], weights[MAX_RESULTS];
@@ -47,10 +49,9 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
 }
 
 /* Adds the data processor's metrics. It may attach a figure too. */
-static th_status add_scores(struct run *run, th_arena *arena, th_named_number *metrics, int *count,
-                            th_error *error)
+static th_status add_scores(struct run *run, const struct input *input, th_arena *arena,
+                            th_named_number *metrics, int *count, th_error *error)
 {
-    const struct input *input = &run->setup.eval;
     double *values = th_arena_alloc(arena, (size_t)input->info.metric_count * sizeof *values);
     if (!values)
         return th_out_of_memory(error);
@@ -66,9 +67,9 @@ static th_status add_scores(struct run *run, th_arena *arena, th_named_number *m
 static th_status report(const struct evaluator *e, th_arena *arena, th_error *error)
 {
     struct run *run = e->run;
-    const th_program *program = run->job->programs[run->setup.eval.sizes[0].program];
+    const th_program *program = run->job->programs[e->input->sizes[0].program];
     th_named_number *metrics = th_arena_alloc(
-        arena, (size_t)(1 + MAX_RESULTS + run->setup.eval.info.metric_count) * sizeof *metrics);
+        arena, (size_t)(1 + MAX_RESULTS + e->input->info.metric_count) * sizeof *metrics);
     if (!metrics)
         return th_out_of_memory(error);
     metrics[0].name = "loss";
@@ -83,11 +84,12 @@ static th_status report(const struct evaluator *e, th_arena *arena, th_error *er
         else if (port->role == TH_ROLE_EXP_MEAN)
             metrics[count++] = (th_named_number){port->name, fmin(exp(mean), DBL_MAX)};
     }
-    TH_TRY(add_scores(run, arena, metrics, &count, error));
-    th_evaluation result = {run->position.step, e->meter.samples, count, metrics,
-                            e->samples_per_sec};
+    TH_TRY(add_scores(run, e->input, arena, metrics, &count, error));
+    th_evaluation result = {run->position.step, e->meter.samples, count,       metrics,
+                            e->samples_per_sec, e->set,           e->set_count};
     TH_TRY(report_evaluation(&run->reporters, &result, error));
-    best_consider(run, &result);
+    if (e->set == 0)
+        best_consider(run, &result);
     log_line(TH_INFO,
              "Evaluation completed successfully! Processed %lld sample(s) in %.2f seconds.",
              (long long)result.samples, th_seconds() - e->meter.origin);
@@ -105,22 +107,22 @@ static th_status loop(struct evaluator *e, struct batches *batches, th_error *er
         const struct batch *batch;
         TH_TRY(batches_next(batches, &batch, error));
         if (number <= streamed)
-            TH_TRY(replicas_confer(batch_save(&setup->eval, batch, setup->model_dir, number, error),
+            TH_TRY(replicas_confer(batch_save(e->input, batch, setup->model_dir, number, error),
                                    NULL, 0, error));
         struct order order = {.number = number, .done = batch_done, .context = e};
-        TH_TRY(queue_submit(run->queue, &setup->eval, batch, order, error));
+        TH_TRY(queue_submit(run->queue, e->input, batch, order, error));
         TH_TRY(queue_collect(run->queue, is_logged(e, number), error));
         performance_mark(&run->performance);
     }
     return queue_collect(run->queue, true, error);
 }
 
-th_status evaluate(struct run *run, bool *finished, th_error *error)
+static th_status evaluate_set(struct evaluator e, bool *finished, th_error *error)
 {
-    const struct input *input = &run->setup.eval;
+    const struct run *run = e.run;
+    const struct input *input = e.input;
     int64_t limit = th_config_integer(run->setup.run, "eval_steps");
-    struct evaluator e = {run, meter_start(),
-                          th_min(input_batches(input, 0), limit ? limit : INT64_MAX)};
+    e.batches = th_min(input_batches(input, 0), limit ? limit : INT64_MAX);
     struct batches *batches;
     *finished = false;
     TH_TRY(batches_start(input, (struct cursor){0, 0}, e.batches, &batches, error));
@@ -132,4 +134,16 @@ th_status evaluate(struct run *run, bool *finished, th_error *error)
         status = report(&e, &arena, error);
     th_arena_free(&arena);
     return status;
+}
+
+th_status evaluate(struct run *run, bool *finished, th_error *error)
+{
+    int count = 0, number = 0;
+    for (const struct input *set = &run->setup.eval; set; set = set->next)
+        count++;
+    *finished = true;
+    for (const struct input *set = &run->setup.eval; set && *finished; set = set->next)
+        TH_TRY(evaluate_set((struct evaluator){run, set, number++, count, meter_start()}, finished,
+                            error));
+    return TH_OK;
 }

@@ -1,4 +1,5 @@
 /* A run that has been prepared, from loading the device to its last words. */
+#include "../checkpoints/cerebras.h"
 #include "../checkpoints/model_dir.h"
 #include "../log.h"
 #include "../replicas/replicas.h"
@@ -7,6 +8,7 @@
 #include "queue.h"
 #include "run.h"
 
+#include <glob.h>
 #include <string.h>
 
 static th_path report_path(const struct run *run)
@@ -66,13 +68,18 @@ static th_status open_for_evaluation(struct run *run, const char *path, th_error
     return TH_OK;
 }
 
-static th_status evaluate_all(struct run *run, const char *folder, struct checkpoint_list all,
-                              th_error *error)
+/* Only the chief has the names. */
+struct paths {
+    const char *origin, **names;
+    int count;
+};
+
+static th_status evaluate_all(struct run *run, struct paths all, th_error *error)
 {
     TH_TRY(replicas_broadcast(&all.count, sizeof all.count, 0, error));
     for (int i = 0; i < all.count && !replicas_signal(); i++) {
-        if (all.steps)
-            TH_TRY(open_for_evaluation(run, checkpoint_path(folder, all.steps[i]).text, error));
+        if (all.names)
+            TH_TRY(open_for_evaluation(run, all.names[i], error));
         int64_t step = run->source.open ? run->source.facts.position.step : -1;
         TH_TRY(replicas_broadcast(&step, sizeof step, 0, error));
         if (step < 0)
@@ -82,23 +89,57 @@ static th_status evaluate_all(struct run *run, const char *folder, struct checkp
         TH_TRY(evaluate(run, &(bool){false}, error));
     }
     if (is_chief() && run->performance.samples == 0 && !replicas_signal())
-        return th_fail(error, TH_DAMAGED, "%s: no checkpoint there is good", folder);
+        return th_fail(error, TH_DAMAGED, "%s: no checkpoint there is good", all.origin);
     return TH_OK;
 }
 
-/* eval_all's checkpoints: those of checkpoint_path's folder if it is set, else of model_dir. */
-static th_status find_all(const struct run *run, const char **folder, struct checkpoint_list *list,
-                          th_error *error)
+static void add_path(th_arena *arena, struct paths *all, const char *path)
 {
-    const struct setup *setup = &run->setup;
+    if ((all->names = th_arena_grow(arena, all->names, all->count, sizeof *all->names)))
+        all->names[all->count++] = th_arena_printf(arena, "%s", path);
+    else
+        all->count = 0;
+}
+
+static th_status find_matches(th_arena *arena, const th_config *patterns, struct paths *all,
+                              th_error *error)
+{
+    for (const th_config *item = th_config_first(patterns); item;
+         item = th_config_next(patterns, item)) {
+        glob_t found;
+        int failed = glob(item->text, 0, NULL, &found);
+        for (size_t i = 0; !failed && i < found.gl_pathc; i++)
+            add_path(arena, all, found.gl_pathv[i]);
+        globfree(&found);
+        if (failed)
+            th_config_fail(error, item, NULL, "no file matches %s", item->text);
+    }
+    return error->status;
+}
+
+/* For eval_all: checkpoint_path or those in it, else checkpoint_paths, else model_dir's. */
+static th_status find_all(const struct setup *setup, struct paths *all, th_error *error)
+{
     const char *given = th_config_string(setup->run, "checkpoint_path");
-    *folder = given ? given : setup->model_dir;
-    TH_TRY(list_checkpoints(setup->arena, *folder, list, error));
-    if (list->count == 0)
-        return th_fail(error, TH_BAD_INPUT,
-                       "%s: mode eval_all needs a folder with checkpoints; name one with -o",
-                       *folder);
-    return TH_OK;
+    const th_config *patterns = th_config_get(setup->run, "checkpoint_paths");
+    struct checkpoint_list list = {0};
+    all->origin = given ? given : patterns ? "checkpoint_paths" : setup->model_dir;
+    if (!given && patterns)
+        TH_TRY(find_matches(setup->arena, patterns, all, error));
+    else if (given && th_path_exists(given) && !th_is_folder(given))
+        add_path(setup->arena, all, given);
+    else
+        TH_TRY(list_checkpoints(setup->arena, all->origin, &list, error));
+    for (int i = 0; i < list.count; i++)
+        add_path(setup->arena, all, checkpoint_path(all->origin, list.steps[i]).text);
+    if (setup->arena->failed)
+        return th_out_of_memory(error);
+    if (all->count > 0)
+        return TH_OK;
+    TH_TRY(refuse_cerebras_folder(all->origin, 0, INT64_MAX, error));
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: mode eval_all needs a folder with checkpoints; name one with -o",
+                   all->origin);
 }
 
 static th_status write_performance(struct run *run, double seconds, th_error *error)
@@ -158,10 +199,9 @@ static th_status load_device(struct run *run, th_error *error)
 th_status execute(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
-    const char *folder = NULL;
-    struct checkpoint_list all = {0};
+    struct paths all = {0};
     if (setup->mode == MODE_EVAL_ALL && is_chief())
-        TH_TRY(find_all(run, &folder, &all, error));
+        TH_TRY(find_all(setup, &all, error));
     TH_TRY(explain_job(run, error));
     TH_TRY(load_device(run, error));
     if (setup->predicts) {
@@ -176,7 +216,7 @@ th_status execute(struct run *run, th_error *error)
     double began = th_seconds();
     TH_TRY(setup->trains              ? train(run, error)
            : setup->mode == MODE_EVAL ? evaluate(run, &(bool){false}, error)
-                                      : evaluate_all(run, folder, all, error));
+                                      : evaluate_all(run, all, error));
     double seconds = th_seconds() - began;
     TH_TRY(write_performance(run, seconds, error));
     TH_TRY(reporters_close(&run->reporters, error));

@@ -85,7 +85,7 @@ th_status choose_fastest(struct run *run, struct freedom may, bool explores, th_
 {
     struct setup *setup = &run->setup;
     struct search s = {run, setup->trains ? &setup->train : &setup->eval,
-                       setup->trains ? may.split_training : may.split_evaluation, explores};
+                       setup->trains ? may.split_training : is_auto(&setup->eval), explores};
     log_line(explores ? TH_INFO : TH_VERBOSE,
              "  micro-batch  recompute      memory  modelled samples/sec");
     TH_TRY(try_sizes(&s, error));

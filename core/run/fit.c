@@ -12,15 +12,17 @@ static bool explores(const struct input *input)
     return th_config_is(input->params, "micro_batch_size", "explore");
 }
 
-static bool is_auto(const struct input *input)
+bool is_auto(const struct input *input)
 {
     return th_config_is(input->params, "micro_batch_size", "auto") || explores(input);
 }
 
 struct freedom given_freedom(const struct setup *setup)
 {
-    return (struct freedom){setup->trains && is_auto(&setup->train),
-                            setup->evaluates && is_auto(&setup->eval),
+    bool all_sets = setup->evaluates;
+    for (const struct input *set = &setup->eval; set; set = set->next)
+        all_sets &= is_auto(set);
+    return (struct freedom){setup->trains && is_auto(&setup->train), all_sets,
                             setup->trains && th_config_is(setup->run, "recompute", "auto")};
 }
 
@@ -66,8 +68,8 @@ static void start_afresh(struct run *run)
     struct setup *setup = &run->setup;
     if (setup->trains)
         setup->train.micro_batch_size = first_rows(setup, &setup->train);
-    if (setup->evaluates)
-        setup->eval.micro_batch_size = first_rows(setup, &setup->eval);
+    for (struct input *set = &setup->eval; set && setup->evaluates; set = set->next)
+        set->micro_batch_size = first_rows(setup, set);
     run->recomputes = setup->trains && th_config_bool(setup->run, "recompute");
 }
 
@@ -116,6 +118,14 @@ static bool shrink_training(struct run *run, struct freedom may)
     return true;
 }
 
+static bool shrink_evaluation(struct setup *setup, struct freedom may)
+{
+    bool shrank = false;
+    for (struct input *set = &setup->eval; set && setup->evaluates; set = set->next)
+        shrank |= (may.split_evaluation || is_auto(set)) && halve(setup, set, 0);
+    return shrank;
+}
+
 /* Memory falls no faster than the rows do, unless they are packed: then attention may take the
  * square of them. */
 int64_t hopeful_rows(const struct run *run)
@@ -152,7 +162,7 @@ th_status shrink_to_fit(struct run *run, struct freedom may, th_error *error)
             TH_TRY(compile_choice(run, true, error));
     }
     while (can_fit && !job_fits(&run->report) &&
-           ((may.split_evaluation && halve(setup, &setup->eval, 0)) || shrink_training(run, may)))
+           (shrink_evaluation(setup, may) || shrink_training(run, may)))
         TH_TRY(compile_choice(run, setup->evaluates, error));
     return TH_OK;
 }

@@ -4,11 +4,14 @@
 
 #include "run.h"
 
-/* What may be changed to save memory or time. */
+/* What may be changed to save memory or time. An evaluation's set that is `auto` may always be
+ * split. */
 struct freedom {
     bool split_training, split_evaluation, recompute;
 };
 
+/* Whether the params leave its micro-batch to us. */
+bool is_auto(const struct input *input);
 /* What the params leave to `auto`. */
 struct freedom given_freedom(const struct setup *setup);
 

@@ -35,8 +35,8 @@ th_status describe_workload(const struct run *run, bool with_evaluation, th_shar
         return th_out_of_memory(error);
     if (setup->trains)
         set_rows(duties, &setup->train);
-    if (with_evaluation)
-        set_rows(duties, &setup->eval);
+    for (const struct input *set = &setup->eval; set && with_evaluation; set = set->next)
+        set_rows(duties, set);
     const struct size *size = typical_size(input);
     duties[size->early_program].runs = th_divide_up(input->share, input->micro_batch_size) - 1;
     duties[size->program].runs++;

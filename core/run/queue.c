@@ -15,7 +15,7 @@ struct launch {
     bool last; /* of its batch */
     struct outcome outcome;
     int64_t *samples; /* of each row, or -1; for a data processor that takes the logits */
-    bool observed;
+    const struct input *observed; /* that processor's input, or null */
 };
 
 struct queue {
@@ -37,6 +37,9 @@ th_status queue_create(const struct setup *setup, const th_job *job, struct queu
         input_bytes = th_max(input_bytes, job->programs[i]->input_bytes);
         output_bytes = th_max(output_bytes, job->programs[i]->output_bytes);
     }
+    int64_t rows = 0;
+    for (const struct input *set = &setup->eval; set; set = set->next)
+        rows = th_max(rows, set->micro_batch_size);
     struct queue *q = *queue = calloc(1, sizeof *q);
     if (!q)
         return th_out_of_memory(error);
@@ -45,11 +48,11 @@ th_status queue_create(const struct setup *setup, const th_job *job, struct queu
     for (struct launch *launch = q->launches; launch < q->launches + TH_MAX_TICKETS; launch++) {
         launch->inputs = device_block(input_bytes);
         launch->outputs = device_block(output_bytes);
-        launch->samples = calloc((size_t)setup->eval.micro_batch_size + 1, sizeof *launch->samples);
+        launch->samples = calloc((size_t)rows + 1, sizeof *launch->samples);
         if (!launch->inputs || !launch->outputs || !launch->samples)
             return th_out_of_memory(error);
     }
-    int64_t each = setup->eval.micro_batch_size * (int64_t)sizeof(int64_t) + output_bytes;
+    int64_t each = rows * (int64_t)sizeof(int64_t) + output_bytes;
     q->logits = calloc((size_t)host_group.count, (size_t)each + 1);
     return q->logits ? TH_OK : th_out_of_memory(error);
 }
@@ -69,7 +72,7 @@ void queue_free(struct queue *queue)
 /* Every process observes every sample, and so comes to the same scores. */
 static th_status hand_on_logits(const struct queue *q, const struct launch *launch, th_error *error)
 {
-    const struct input *input = &q->setup->eval;
+    const struct input *input = launch->observed;
     const th_port *port = th_find_output(launch->outcome.program, TH_LOGITS_OUTPUT);
     if (!port)
         return th_config_fail(error, input->params, "data_processor",
@@ -267,7 +270,7 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
     int number = launch->last ? m->size->program : m->size->early_program;
     const th_program *program = q->job->programs[number];
 
-    launch->observed = !input->training && input->table->observe;
+    launch->observed = !input->training && input->table->observe ? input : NULL;
     for (int64_t row = 0; launch->observed && row < input->micro_batch_size; row++)
         launch->samples[row] = row < m->rows ? m->batch->indices[m->first + row] : -1;
     launch->outcome = (struct outcome){order, program, m->batch->global_rows, m->flops};

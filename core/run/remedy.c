@@ -6,12 +6,19 @@ static const char *joined(th_arena *arena, const char *first, const char *word, 
     return th_arena_printf(arena, "%s%s%s", first, *first && *second ? word : "", second);
 }
 
-static const char *changed_rows(const struct setup *setup, const struct input *input, bool is_auto,
+/* Goes through the inputs: the training's, then each of the evaluation's. */
+static struct input *next_input(struct setup *setup, const struct input *input)
+{
+    return input == &setup->train ? &setup->eval : input->next;
+}
+
+static const char *changed_rows(const struct setup *setup, const struct input *input,
                                 int64_t before)
 {
-    if (is_auto || input->micro_batch_size == before)
+    if (is_auto(input) || input->micro_batch_size == before)
         return "";
-    return th_arena_printf(setup->arena, "%s.micro_batch_size to %lld", input->params->key,
+    return th_arena_printf(setup->arena, "%s.micro_batch_size to %lld",
+                           th_config_path(input->params).text,
                            (long long)device_rows(setup, input->micro_batch_size));
 }
 
@@ -26,28 +33,35 @@ static th_status try_freedom(struct run *run, bool split, bool recompute, const 
     struct freedom may = {given.split_training || (split && setup->trains),
                           given.split_evaluation || (split && setup->evaluates),
                           given.recompute || recompute};
-    int64_t train = setup->train.micro_batch_size, eval = setup->eval.micro_batch_size;
+    int64_t *before = NULL;
+    int count = 0;
+    for (struct input *input = &setup->train; input; input = next_input(setup, input)) {
+        if (!(before = th_arena_grow(arena, before, count, sizeof *before)))
+            return th_out_of_memory(error);
+        before[count++] = input->micro_batch_size;
+    }
     bool recomputed = run->recomputes;
     TH_TRY(shrink_to_fit(run, may, error));
-    const char *way =
-        joined(arena, changed_rows(setup, &setup->train, given.split_training, train), " and ",
-               changed_rows(setup, &setup->eval, given.split_evaluation, eval));
+    const char *way = "";
+    for (struct input *input = &setup->train; input; input = next_input(setup, input)) {
+        way = joined(arena, way, " and ", changed_rows(setup, input, *before));
+        input->micro_batch_size = *before++;
+    }
     if (run->recomputes != recomputed && !given.recompute)
         way = joined(arena, way, " and ", "runconfig.recompute to true");
     if (job_fits(&run->report))
         *ways = joined(arena, *ways, ", or ", way);
-    setup->train.micro_batch_size = train;
-    setup->eval.micro_batch_size = eval;
     run->recomputes = recomputed;
     return compile_choice(run, setup->evaluates, error);
 }
 
 th_status find_remedy(struct run *run, th_error *error)
 {
-    const struct setup *setup = &run->setup;
+    struct setup *setup = &run->setup;
     struct freedom given = given_freedom(setup);
-    bool could_split = (!given.split_training && setup->train.micro_batch_size > 1) ||
-                       (!given.split_evaluation && setup->eval.micro_batch_size > 1);
+    bool could_split = false;
+    for (struct input *input = &setup->train; input; input = next_input(setup, input))
+        could_split |= !is_auto(input) && input->micro_batch_size > 1;
     bool could_recompute = setup->trains && !run->recomputes && !given.recompute;
     const char *ways = "";
     if (job_fits(&run->report))

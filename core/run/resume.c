@@ -1,4 +1,5 @@
 /* Where a run starts and ends. Running a command again never loses work. */
+#include "../checkpoints/cerebras.h"
 #include "../checkpoints/model_dir.h"
 #include "../loader/host.h"
 #include "../loader/loader.h"
@@ -112,6 +113,8 @@ th_status choose_source(struct run *run, th_error *error)
     bool autoload = th_config_bool(setup->run, "autoload_last_checkpoint");
     if (setup->mode == MODE_EVAL_ALL)
         return TH_OK;
+    if (recalled_stages_ahead(setup) < 0) /* it goes on from the stage before, as a new job */
+        return open_given(run, given ? given : setup->recalled, error);
     if (autoload && (setup->trains || !given)) {
         TH_TRY(checkpoint_open_newest(&run->source, setup->model_dir, error));
         th_path best = best_checkpoint_path(setup->model_dir);
@@ -129,6 +132,8 @@ th_status choose_source(struct run *run, th_error *error)
     const char *pretrained = th_config_string(setup->model.params, "pretrained");
     if (given || pretrained)
         return given ? open_given(run, given, error) : open_pretrained(run, pretrained, error);
+    if (autoload) /* whoever has left those there expects them to be loaded */
+        TH_TRY(refuse_cerebras_folder(setup->model_dir, 0, INT64_MAX, error));
     if (setup->trains && th_config_get(setup->model.params, "lora_params"))
         log_line(
             TH_WARNING,
@@ -150,6 +155,8 @@ static th_status check_same_job(const struct run *run, th_error *error)
 {
     struct checkpoint own;
     th_error problem = {0};
+    if (th_config_integer(run->setup.run, "stage") > 1)
+        return TH_OK;
     if (checkpoint_open_newest(&own, run->setup.model_dir, &problem) != TH_OK || !own.open)
         return TH_OK; /* what cannot be read is set aside, not lost */
     th_status status = check_same_model(run, &own, error);
@@ -368,7 +375,9 @@ th_status plan_start(struct run *run, th_error *error)
                               "%s is already at step %lld; raise max_steps, or count from 0 with "
                               "--load_checkpoint_states model",
                               run->source.path, (long long)run->position.step);
-    return TH_OK;
+    /* This run's checkpoints could take their names. */
+    return refuse_cerebras_folder(setup->model_dir, run->position.step, run->position.end_step,
+                                  error);
 }
 
 /* A start from one of model_dir's own checkpoints keeps that one and those before it. A best that

@@ -48,7 +48,9 @@ static th_status load_inputs(struct run *run, th_error *error)
 {
     if (run->setup.trains)
         TH_TRY(load_input(run, &run->setup.train, error));
-    return run->setup.evaluates ? load_input(run, &run->setup.eval, error) : TH_OK;
+    for (struct input *set = &run->setup.eval; set && run->setup.evaluates; set = set->next)
+        TH_TRY(load_input(run, set, error));
+    return TH_OK;
 }
 
 /* Only rank 0 needs the starting checkpoint, and this host may be another's. */
@@ -118,8 +120,7 @@ static th_status begin(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     bool needed = true;
-    if (!setup_begin(setup, error))
-        return error->status;
+    setup_begin(setup, error);
     if (error->status == TH_OK)
         TH_TRY(take_place(run, &needed, error));
     if (!needed)
@@ -130,6 +131,10 @@ static th_status begin(struct run *run, th_error *error)
     if (!setup->model.created) {
         log_line(TH_WARNING,
                  "The model cannot be checked without its config; the other params are valid");
+        return TH_OK;
+    }
+    if (recalled_stages_ahead(setup) > 0) {
+        log_line(TH_INFO, "Stage %s is already complete", th_config_string(setup->run, "stage"));
         return TH_OK;
     }
     if (th_config_bool(setup->run, "profile"))
@@ -169,16 +174,29 @@ static th_status run_setup(struct setup setup, double started, struct processes 
     return status;
 }
 
-th_status run_params(th_arena *arena, th_config *root, double started, struct processes *to_start,
+th_status run_params(const th_translation *params, double started, struct processes *to_start,
                      th_error *error)
 {
-    return run_setup((struct setup){arena, root}, started, to_start, error);
+    return run_setup((struct setup){params->arena, params->root, .translation = params}, started,
+                     to_start, error);
 }
 
-th_status prepare_params(th_arena *arena, th_config *root, th_error *error)
+th_status resolve_params(const th_translation *params, th_error *error)
 {
-    return run_setup((struct setup){arena, root, .prepares = true}, th_seconds(),
-                     &(struct processes){0}, error);
+    struct setup setup = {params->arena, params->root, .translation = params, .dry = true};
+    setup_begin(&setup, error);
+    th_status status = setup_read(&setup, error);
+    if (!th_config_written(setup.run, "num_replicas")) /* written out, it would bind a launcher */
+        th_config_put(setup.run, "num_replicas", NULL);
+    setup_free(&setup);
+    return status;
+}
+
+th_status prepare_params(const th_translation *params, th_error *error)
+{
+    return run_setup(
+        (struct setup){params->arena, params->root, .translation = params, .prepares = true},
+        th_seconds(), &(struct processes){0}, error);
 }
 
 th_status predict_params(th_arena *arena, th_config *root, th_error *error)

@@ -64,11 +64,14 @@ static inline const struct input *main_input(const struct run *run)
 }
 
 /* Does what the params say, to the end, unless that takes other processes. */
-th_status run_params(th_arena *arena, th_config *root, double started, struct processes *to_start,
+th_status run_params(const th_translation *params, double started, struct processes *to_start,
                      th_error *error);
 
+/* Checks the params alone, and leaves them with their defaults, in a form that runs the same. */
+th_status resolve_params(const th_translation *params, th_error *error);
+
 /* Makes model_dir, and fetches and caches all that the run would. */
-th_status prepare_params(th_arena *arena, th_config *root, th_error *error);
+th_status prepare_params(const th_translation *params, th_error *error);
 
 /* The same for an evaluation that prints the data processor's predictions, and writes no file. */
 th_status predict_params(th_arena *arena, th_config *root, th_error *error);
@@ -195,7 +198,7 @@ th_status train(struct run *run, th_error *error);
 
 /* ---- evaluate.c */
 
-/* One pass over eval_input. `finished` is false if a signal cut it short. */
+/* One pass over each eval_input. `finished` is false if a signal cut it short. */
 th_status evaluate(struct run *run, bool *finished, th_error *error);
 
 #endif

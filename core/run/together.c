@@ -6,6 +6,7 @@
 #include "../replicas/replicas.h"
 #include "run.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/optimizer.h>
 
@@ -27,6 +28,24 @@ static int replicas_asked(const th_config *options)
                : (int)th_config_integer(options, "num_replicas");
 }
 
+/* The launcher's own variables win. */
+static th_status offer_address(const th_config *options, th_error *error)
+{
+    const char *address = th_config_string(options, "dist_addr");
+    const char *colon = address ? strrchr(address, ':') : NULL;
+    if (!address)
+        return TH_OK;
+    if (!colon || colon == address || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
+        return th_config_fail(error, options, "dist_addr", "expected HOST:PORT, not \"%s\"",
+                              address);
+    if (!getenv("RANK"))
+        return TH_OK;
+    th_path name = th_path_of("%.*s", (int)(colon - address), address);
+    return setenv("MASTER_ADDR", name.text, 0) == 0 && setenv("MASTER_PORT", colon + 1, 0) == 0
+               ? TH_OK
+               : th_out_of_memory(error);
+}
+
 th_status take_place(struct run *run, bool *needed, th_error *error)
 {
     const struct setup *setup = &run->setup;
@@ -37,6 +56,7 @@ th_status take_place(struct run *run, bool *needed, th_error *error)
         return comm_choose(setup->run, place, &(const th_comm_table *){NULL}, error);
     if (setup->predicts || setup->prepares)
         return TH_OK;
+    TH_TRY(offer_address(setup->run, error));
     TH_TRY(place_read(place, error));
     if (!allows_replicas(setup) && (place->launcher || replicas_asked(setup->run) != 1)) {
         log_line(TH_WARNING, "model.allow_multireplica is false, so one replica runs%s",
@@ -108,6 +128,7 @@ static th_config *common_params(const struct setup *setup)
                                            "eval_input"};
     static const char *const own[] = {"model_dir",
                                       "backend",
+                                      "dist_addr",
                                       "target_device",
                                       "logging",
                                       "chief_logging_level",
@@ -122,8 +143,11 @@ static th_config *common_params(const struct setup *setup)
     th_config *common = th_config_new(setup->arena, TH_MAP, NULL, NULL);
     for (int i = 0; i < TH_COUNT(sections); i++) {
         th_config *section = th_config_copy(setup->arena, th_config_get(setup->root, sections[i]));
-        for (int key = 0; key < TH_COUNT(own); key++)
+        for (int key = 0; section && key < TH_COUNT(own); key++) {
+            for (th_config *set = section->first; set && !set->key; set = set->next)
+                th_config_put(set, own[key], NULL);
             th_config_put(section, own[key], NULL);
+        }
         th_config_put(common, sections[i], section);
     }
     th_config *options = th_config_find(common, "runconfig"),
@@ -180,7 +204,9 @@ th_status agree_on_data(const struct run *run, th_error *error)
                  "nothing to do",
                  (long long)setup->train.batch_size, host_group.count);
     TH_TRY(compare_data(&setup->train, error));
-    return compare_data(&setup->eval, error);
+    for (const struct input *set = &setup->eval; set; set = set->next)
+        TH_TRY(compare_data(set, error));
+    return TH_OK;
 }
 
 th_status follow_start(struct run *run, th_error *error)

@@ -1,0 +1,120 @@
+/* Reading a params file through the dialects, and applying the flags. */
+#include "load.h"
+
+#include "../loader/host.h"
+
+#include <string.h>
+#include <trainhost/files.h>
+
+#define RUN_PREFIX "runconfig."
+
+const th_dialect_table *dialect_numbered(int number)
+{
+    return (const th_dialect_table *)host.installed(TH_PLUGIN_DIALECT, number);
+}
+
+static bool is_list_of_maps(const th_config *root)
+{
+    const th_config *item = root->type == TH_LIST ? root->first : NULL;
+    while (item && item->next && item->type == TH_MAP)
+        item = item->next;
+    return item && item->type == TH_MAP;
+}
+
+static th_status read_file(th_arena *arena, const char *path, th_translation **runs,
+                           th_error *error)
+{
+    th_config *root;
+    TH_TRY(th_config_load(arena, path, &root, error));
+    if (root->type != TH_MAP && !is_list_of_maps(root))
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: %s; it needs the sections model, optimizer, train_input and runconfig",
+                       path, root->type == TH_NULL ? "the file is empty" : "not a params file");
+    for (const th_config *item = th_config_first(root); item; item = th_config_next(root, item)) {
+        th_translation run = {&host, arena, th_config_copy(arena, item), ""};
+        if (!run.root || !(*runs = th_arena_copy(arena, &run, sizeof run)))
+            return th_out_of_memory(error);
+        runs = &(*runs)->next;
+    }
+    return TH_OK;
+}
+
+/* A flag into a part of the file that is not one of the five sections, such as trainer.init.seed,
+ * must come before a dialect takes that part away. */
+static bool is_early(const th_config *root, const struct override *flag)
+{
+    static const th_key sections[] = {{"model"},      {"optimizer"}, {"train_input"},
+                                      {"eval_input"}, {"runconfig"}, {0}};
+    th_path section = th_path_of("%.*s", (int)strcspn(flag->path, "."), flag->path);
+    return th_config_get(root, section.text) &&
+           !th_key_find((const th_key *[]){sections, NULL}, section.text);
+}
+
+static th_status apply_some(const struct flags *flags, const th_config *written, bool early,
+                            th_translation *run, th_error *error)
+{
+    for (const struct override *flag = flags->overrides; flag; flag = flag->next) {
+        struct override one = {flag->path, th_config_copy(run->arena, flag->value)};
+        if (is_early(written, flag) == early)
+            flags_apply(run->arena, &(struct flags){.overrides = &one}, run->root, error);
+    }
+    return error->status;
+}
+
+static th_config *run_options(th_arena *arena, const struct flags *flags)
+{
+    th_config *options = th_config_new(arena, TH_MAP, NULL, NULL);
+    for (const struct override *flag = flags->overrides; flag; flag = flag->next)
+        if (strncmp(flag->path, RUN_PREFIX, strlen(RUN_PREFIX)) == 0)
+            th_config_put(options, flag->path + strlen(RUN_PREFIX),
+                          th_config_copy(arena, flag->value));
+    return options;
+}
+
+/* Translates one map of the file into the runs from `first` up to the next map's. */
+static th_status translate(const struct flags *flags, th_translation *first, th_error *error)
+{
+    th_translation *const end = first->next;
+    const th_config *written = th_config_copy(first->arena, first->root);
+    const th_config *options = run_options(first->arena, flags);
+    const th_dialect_table *dialect;
+    TH_TRY(apply_some(flags, written, true, first, error));
+    for (int i = 0; (dialect = dialect_numbered(i)); i++)
+        TH_TRY(dialect->arrange(first, options, error));
+    for (th_translation *run = first; run != end; run = run->next) {
+        TH_TRY(apply_some(flags, written, false, run, error));
+        for (int i = 0; (dialect = dialect_numbered(i)); i++)
+            TH_TRY(dialect->settle(run, error));
+    }
+    return first->arena->failed ? th_out_of_memory(error) : TH_OK;
+}
+
+/* --stage picks one of them. */
+static th_status number_stages(th_arena *arena, const th_config *asked, th_translation **runs,
+                               th_error *error)
+{
+    th_translation *picked = NULL;
+    int count = 0;
+    for (th_translation *run = *runs; run; run = run->next) {
+        th_config *number = th_config_putf(arena, NULL, NULL, "%d", ++count);
+        TH_TRY(th_config_set(arena, run->root, RUN_PREFIX "stage", number, error));
+        picked = asked && asked->integer == count ? run : picked;
+    }
+    if (asked && !picked)
+        return th_fail(error, TH_BAD_INPUT, "--stage: expected a number from 1 to %d", count);
+    if (picked)
+        (*runs = picked)->next = NULL;
+    return TH_OK;
+}
+
+th_status load_params(th_arena *arena, const struct flags *flags, th_translation **runs,
+                      th_error *error)
+{
+    TH_TRY(read_file(arena, flags->params, runs, error));
+    for (th_translation *run = *runs, *next; run; run = next) {
+        next = run->next;
+        TH_TRY(translate(flags, run, error));
+    }
+    const th_config *stage = th_config_get(run_options(arena, flags), "stage");
+    return *runs && (*runs)->next ? number_stages(arena, stage, runs, error) : TH_OK;
+}

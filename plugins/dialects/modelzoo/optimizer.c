@@ -1,0 +1,100 @@
+/* The forms of optimizers and schedulers that a table cannot say. */
+#include "zoo.h"
+
+/* Of `{Name: {arguments}}`: a map of the arguments, with the name under `key`. */
+static th_config *flatten(struct zoo *z, const th_config *named, const char *key)
+{
+    const th_config *only = named->type == TH_MAP ? named->first : NULL;
+    if (only && th_config_string(named, key))
+        return th_config_copy(z->arena, named);
+    if (!only || only->next || !(only->type & (TH_MAP | TH_NULL))) {
+        th_config_fail(z->error, named, NULL, "expected one name, with its arguments under it");
+        return NULL;
+    }
+    th_config *flat =
+        only->type == TH_MAP ? th_config_copy(z->arena, only) : value_like(z, only, "{}");
+    th_config *name = value_like(z, only, "name");
+    if (name)
+        name->text = only->key;
+    th_config_put(flat, key, name);
+    return flat;
+}
+
+static th_config *convert_scheduler(struct zoo *z, const th_config *named);
+
+static th_config *convert_schedulers(struct zoo *z, const th_config *all)
+{
+    th_config *phases = value_like(z, all, "[]");
+    for (const th_config *item = th_config_first(all); item; item = th_config_next(all, item))
+        th_config_put(phases, NULL, convert_scheduler(z, item));
+    return phases;
+}
+
+/* Rates are always scaled by group here, so ScalePerParamLR adds nothing to what it wraps. */
+static th_config *convert_scheduler(struct zoo *z, const th_config *named)
+{
+    const th_config *wrapper = th_config_get(named, "ScalePerParamLR");
+    if (th_config_get(wrapper, "scheduler")) {
+        th_config *wrapped = convert_scheduler(z, th_config_get(wrapper, "scheduler"));
+        for (const th_config *other = wrapper->first; other; other = other->next)
+            if (other != th_config_get(wrapper, "scheduler"))
+                put_copy(z, wrapped, other->key, other);
+        return wrapped;
+    }
+    th_config *phase = flatten(z, named, "scheduler");
+    const th_config *parts = th_config_get(phase, "schedulers");
+    if (parts)
+        th_config_put(phase, "schedulers", convert_schedulers(z, parts));
+    return phase;
+}
+
+/* A lone schedule takes the five sections' form, so that --set reaches it by the same path. */
+void convert_optimizer(struct zoo *z, const th_config *init)
+{
+    const th_config *named = th_config_get(init, "optimizer");
+    const th_config *schedulers = th_config_get(init, "schedulers");
+    th_config *optimizer = named ? flatten(z, named, "optimizer_type") : NULL;
+    th_config_put(z->root, "optimizer", optimizer);
+    th_config *phases = optimizer && schedulers ? convert_schedulers(z, schedulers) : NULL;
+    th_config *lone = phases ? phases->first : NULL;
+    if (!lone)
+        return;
+    const char *name = th_config_string(lone, "scheduler");
+    if (lone->next || th_config_get(lone, "param_group_tags") || is_among("*WD", name)) {
+        th_config_put(optimizer, "schedulers", phases);
+        return;
+    }
+    th_config *parts = th_config_find(lone, "schedulers");
+    bool is_plain_list = parts && is_among("SequentialLR", name) && th_config_length(lone) == 2;
+    th_config_put(optimizer, "lr", NULL);
+    th_config_put(optimizer, "learning_rate", is_plain_list ? parts : lone);
+}
+
+static void join(struct zoo *z, th_config *optimizer, const char *pair, const char *const names[2],
+                 const char *const defaults[2])
+{
+    const th_config *halves[] = {th_config_get(optimizer, names[0]),
+                                 th_config_get(optimizer, names[1])};
+    const th_config *given = halves[0] ? halves[0] : halves[1];
+    if (!given)
+        return;
+    th_config *list = value_like(z, given, "[]");
+    for (int i = 0; i < 2; i++) {
+        th_config_put(list, NULL,
+                      halves[i] ? th_config_copy(z->arena, halves[i])
+                                : value_like(z, given, defaults[i]));
+        th_config_put(optimizer, names[i], NULL);
+    }
+    put_copy(z, optimizer, pair, list);
+}
+
+void join_pairs(struct zoo *z, th_config *optimizer)
+{
+    const char *type = th_config_string(optimizer, "optimizer_type");
+    if (is_among("Adafactor", type)) /* whose beta1 is its own */
+        join(z, optimizer, "eps", (const char *[]){"eps1", "eps2"},
+             (const char *[]){"1e-30", "1e-3"});
+    else
+        join(z, optimizer, "betas", (const char *[]){"beta1", "beta2"},
+             (const char *[]){"0.9", is_among("Lion", type) ? "0.99" : "0.999"});
+}
