@@ -1,6 +1,7 @@
 """The params file, flags, the schema and help."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -54,7 +55,7 @@ def test_all_faults_come_at_once_with_their_lines(tmp_path):
         (b"model: {}\n# caf\xe9\n", "p.yaml:2: "),
         (b"model: {}\n---\nmodel: {}\n", "p.yaml:2: a second YAML document"),
         (b"model: gpt2\n", "p.yaml:1: model: expected a section"),
-        (b"trainer:\n  init: {}\n", "this layout is not supported"),
+        (b"trainer:\n  init: {}\n", "model: missing"),
     ],
 )
 def test_a_bad_file_is_refused(tmp_path, content, message):
@@ -95,7 +96,7 @@ def test_a_file_saved_another_way_gives_the_same_run(job, resave):
         (["--set", "cpu.composite=false"], "did you mean composites?"),
         (["--set", "sparsity.sparsity=0.5"], "not supported"),
         (["--set", "model.preset=gpt5"], "gpt-mini, gpt2-124m"),
-        (["--set", "model.position_embedding_type=relative"], 'alibi|none, not "relative"'),
+        (["--set", "model.position_embedding_type=relative"], 'or null, not "relative"'),
         (["--set", "model.pos_scaling_factor=2"], "needs position_embedding_type: rotary"),
         (["--set", "model.extra_attention_params.num_kv_groups=1"], "needs attention_module"),
         (["--set", "model.preset=llama-135m"], "3 does not divide num_heads (2)"),
@@ -105,7 +106,7 @@ def test_a_file_saved_another_way_gives_the_same_run(job, resave):
         (["--set", "optimizer.betas=[0.9]"], "expected two numbers"),
         (["--set", "optimizer.learning_rate={scheduler: Linear}"], "total_iters: missing"),
         (["--load_checkpoint_states=modle"], 'unknown state "modle"'),
-        (["--model", "t5"], "bert, fc_mnist, gpt2, gpt3"),
+        (["--model", "t6"], "bert, fc_mnist, gpt2, gpt3"),
         (["-m", "eval"], "eval_input: missing; mode eval needs this section"),
         (["--set", "runconfg.seed=1"], "--set: runconfg: unknown section; did you mean runconfig?"),
         (["genrate", "run"], "genrate: not a command"),
@@ -174,7 +175,9 @@ def test_help_and_version():
 def test_the_docs_list_of_keys_is_current():
     listed = (ROOT / "docs" / "keys.md").read_text()
     made = trainhost("schema", "--markdown").stdout
-    assert made == (listed if "\n## cuda\n" in made else listed.split("\n## cuda\n")[0])
+    if "\n## cuda\n" not in made:
+        listed = re.sub(r"\n## cuda\n.*?(?=\n## |\Z)", "", listed, flags=re.DOTALL)
+    assert made == listed
 
 
 def test_a_key_of_any_section_is_a_flag(job):
