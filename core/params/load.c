@@ -22,10 +22,10 @@ static bool is_list_of_maps(const th_config *root)
 }
 
 static th_status read_file(th_arena *arena, const char *path, th_translation **runs,
-                           th_error *error)
+                           th_error *repeats, th_error *error)
 {
     th_config *root;
-    TH_TRY(th_config_load(arena, path, &root, error));
+    TH_TRY(th_config_load_repeats(arena, path, &root, repeats, error));
     if (root->type != TH_MAP && !is_list_of_maps(root))
         return th_fail(error, TH_BAD_INPUT,
                        "%s: %s; it needs the sections model, optimizer, train_input and runconfig",
@@ -89,6 +89,19 @@ static th_status translate(const struct flags *flags, th_translation *first, th_
     return first->arena->failed ? th_out_of_memory(error) : TH_OK;
 }
 
+static th_status judge_repeats(th_translation *runs, const th_error *repeats, th_error *error)
+{
+    for (const th_translation *run = runs; run; run = run->next)
+        if (!run->takes_repeats)
+            return th_fail(error, TH_BAD_INPUT, "%s", repeats->message);
+    th_remark warning = {
+        TH_WARNING,
+        th_arena_printf(runs->arena, "%s; until then the last counts", repeats->message),
+        .next = runs->remarks};
+    runs->remarks = th_arena_copy(runs->arena, &warning, sizeof warning);
+    return runs->remarks ? error->status : th_out_of_memory(error);
+}
+
 /* --stage picks one of them. */
 static th_status number_stages(th_arena *arena, const th_config *asked, th_translation **runs,
                                th_error *error)
@@ -110,11 +123,14 @@ static th_status number_stages(th_arena *arena, const th_config *asked, th_trans
 th_status load_params(th_arena *arena, const struct flags *flags, th_translation **runs,
                       th_error *error)
 {
-    TH_TRY(read_file(arena, flags->params, runs, error));
-    for (th_translation *run = *runs, *next; run; run = next) {
+    th_error repeats = {0};
+    TH_TRY(read_file(arena, flags->params, runs, &repeats, error));
+    for (th_translation *run = *runs, *next; run && error->status == TH_OK; run = next) {
         next = run->next;
-        TH_TRY(translate(flags, run, error));
+        translate(flags, run, error);
     }
+    TH_TRY(*runs && repeats.status != TH_OK ? judge_repeats(*runs, &repeats, error)
+                                            : error->status);
     const th_config *stage = th_config_get(run_options(arena, flags), "stage");
     return *runs && (*runs)->next ? number_stages(arena, stage, runs, error) : TH_OK;
 }

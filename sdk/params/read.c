@@ -25,6 +25,7 @@ struct reader {
     struct anchor *anchors;
     th_arena *arena;
     th_error *error;
+    th_error *repeats; /* null if a key that is written twice is an error */
 };
 
 static th_status fail_at(const struct reader *r, size_t line, const char *cause)
@@ -130,9 +131,14 @@ static th_status read_map(struct reader *r, int depth, th_config *map)
         const char *key = th_arena_printf(r->arena, "%s", r->event.data.scalar.value);
         int line = r->has_lines ? (int)r->event.start_mark.line + 1 : 0;
         const th_config *earlier = th_config_find(map, key);
-        if (earlier)
-            return fail_here(r, th_arena_printf(r->arena, "%s: already set on line %d; keep one",
-                                                key, (int)th_max(1, earlier->line)));
+        const char *repeat = earlier
+                                 ? th_arena_printf(r->arena, "%s: already set on line %d; keep one",
+                                                   key, (int)th_max(1, earlier->line))
+                                 : NULL;
+        if (repeat && !r->repeats)
+            return fail_here(r, repeat);
+        if (repeat)
+            th_fail(r->repeats, TH_BAD_INPUT, "%s:%d: %s", r->origin, line, repeat);
         th_config *value = NULL;
         TH_TRY(advance(r));
         TH_TRY(read_value(r, depth + 1, &value));
@@ -235,6 +241,12 @@ th_status th_config_parse(th_arena *arena, const char *yaml, const char *origin,
 
 th_status th_config_load(th_arena *arena, const char *path, th_config **root, th_error *error)
 {
+    return th_config_load_repeats(arena, path, root, NULL, error);
+}
+
+th_status th_config_load_repeats(th_arena *arena, const char *path, th_config **root,
+                                 th_error *repeats, th_error *error)
+{
     char *text = th_arena_alloc(arena, MAX_FILE_BYTES + 1);
     if (!text)
         return th_out_of_memory(error);
@@ -251,6 +263,7 @@ th_status th_config_load(th_arena *arena, const char *path, th_config **root, th
                        .origin = th_arena_printf(arena, "%s", path),
                        .has_lines = true,
                        .arena = arena,
-                       .error = error};
+                       .error = error,
+                       .repeats = repeats};
     return read_text(r, length, root);
 }

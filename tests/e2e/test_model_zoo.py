@@ -119,6 +119,17 @@ def test_ignored_keys_are_listed_in_one_line_and_dead_ones_get_advice(job):
     assert old.last.stderr == ""
 
 
+def test_an_old_files_last_value_of_a_key_counts_and_steps_wins_over_decay_steps(job):
+    phase = {"scheduler": "Linear", "steps": 2, "decay_steps": 9} | RISE
+    data = {"data_processor": "GptHDF5DataProcessor", "data_dir": "x", "batch_size": 2}
+    old = job(GPT | {"optimizer": {"learning_rate": phase}, "train_input": data})
+    old.file.write_text(old.file.read_text().replace("    steps: 2", "    steps: 1\n    steps: 2"))
+    assert resolved(old)["optimizer"]["learning_rate"]["total_iters"] == 2
+    assert re.search(r"steps: already set on line \d+; .*last counts", old.last.stderr)
+    assert "decay_steps: has no effect" in old.last.stderr
+    assert "already set" in old.refused("--modelzoo_release=2.10")
+
+
 @pytest.mark.parametrize("params", [OLD, trainer()], ids=["old", "trainer"])
 def test_flags_reach_either_layout_by_the_five_sections(job, params):
     flags = ["--set=optimizer.learning_rate.0.total_iters=7", "--set=optimizer.betas=[0.1, 0.2]"]

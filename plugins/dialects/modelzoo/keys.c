@@ -87,6 +87,11 @@ const struct rule section_rules[] = {
     {PHASE, "learning_rate base_lr", MOVE, "initial_learning_rate"},
 
     {"*_input", "use_fake_data", SET, "runconfig.synthetic: true", "false"},
+    {"*_input", "fake_data_seed", ADVISE, "random samples follow runconfig.seed"},
+    {"*_input", "num_examples steps", IGNORE, "no processor reads them"},
+    {"*_input", "features_list", REFUSE,
+     "is not supported; list them as features in data_params.json",
+     "[input_ids, attention_mask, labels]"},
     {"*_input", "mixed_precision fp16_type", IGNORE, "the model's keys count"},
     {"*_input", "use_multiple_workers use_worker_cache", IGNORE, "they are for the cluster"},
     {"*_input",

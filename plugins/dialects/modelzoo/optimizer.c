@@ -98,3 +98,16 @@ void join_pairs(struct zoo *z, th_config *optimizer)
         join(z, optimizer, "betas", (const char *[]){"beta1", "beta2"},
              (const char *[]){"0.9", is_among("Lion", type) ? "0.99" : "0.999"});
 }
+
+void prefer_steps(struct zoo *z, th_config *phases)
+{
+    for (th_config *phase = phases && phases->type == TH_LIST ? phases->first : phases; phase;
+         phase = phase == phases ? NULL : phase->next) {
+        const th_config *steps = th_config_get(phase, "steps");
+        const th_config *other = th_config_get(phase, "decay_steps");
+        if (!steps || !other || !other->line || th_config_equal(steps, other))
+            continue;
+        warn_of(z, other, "has no effect beside steps, as in the Model Zoo; keep one");
+        th_config_put(phase, "decay_steps", NULL);
+    }
+}

@@ -139,6 +139,7 @@ static th_status settle(th_translation *run, th_error *error)
     th_config *model = th_config_find(z.root, "model");
     th_config *optimizer = th_config_find(z.root, "optimizer");
     apply_rules(&z, th_config_find(model, "lora_params"), "lora_params");
+    prefer_steps(&z, th_config_find(optimizer, "learning_rate"));
     apply_rules(&z, th_config_find(optimizer, "learning_rate"), "learning_rate");
     convert_experts(&z, model);
     join_pairs(&z, optimizer);

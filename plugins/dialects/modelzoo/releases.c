@@ -155,6 +155,7 @@ void add_release_defaults(struct zoo *z)
     if (!name && !z->has_zoo_data)
         return;
     int release = release_number(name = name ? name : "2.3");
+    z->run->takes_repeats |= z->has_zoo_data && release <= 203; /* as PyYAML does */
     for (int i = 0; release && i < TH_COUNT(defaults); i++) {
         const char *value = add_default(z, &defaults[i], release);
         if (value)

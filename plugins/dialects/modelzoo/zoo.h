@@ -63,6 +63,8 @@ th_status arrange_trainers(th_translation *run, const char *mode, th_error *erro
 void convert_optimizer(struct zoo *z, const th_config *init);
 /* beta1 and beta2, or eps1 and eps2, become a pair. */
 void join_pairs(struct zoo *z, th_config *optimizer);
+/* Of a phase, or each of a list: steps wins over decay_steps. */
+void prefer_steps(struct zoo *z, th_config *phases);
 
 /* ---- keys.c: the five sections */
 

@@ -62,6 +62,9 @@ TH_API th_status th_config_fail(th_error *error, const th_config *map, const cha
 
 TH_API th_status th_config_load(th_arena *arena, const char *path, th_config **root,
                                 th_error *error);
+/* The same, but a key that is written twice takes its last value, and is named in `repeats`. */
+TH_API th_status th_config_load_repeats(th_arena *arena, const char *path, th_config **root,
+                                        th_error *repeats, th_error *error);
 /* As th_config_load, for a value that has no lines. `origin` stands for its file. */
 TH_API th_status th_config_parse(th_arena *arena, const char *yaml, const char *origin,
                                  th_config **value, th_error *error);

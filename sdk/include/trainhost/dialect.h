@@ -25,6 +25,7 @@ typedef struct th_translation {
     const char *ignored; /* keys dropped as they cannot change the result: "a, b", or "" */
     th_remark *remarks;
     struct th_translation *next; /* the run that follows, if the file has several */
+    bool takes_repeats; /* a key written twice gets a warning and its last value, not an error */
 } th_translation;
 
 typedef struct th_dialect_table {
