@@ -58,7 +58,15 @@ FAMILIES = {
             Constant("tpc_efficiency", 0.35, 0.05, 1, GAUDIS),
         ),
     ),
-    "wse": Family(WAFERS, ()),
+    "wse": Family(
+        WAFERS,
+        (
+            Constant("product_efficiency", 0.5, 0.1, 1, WAFERS),
+            Constant("element_cycles", 10, 1, 1000, WAFERS),
+            Constant("launch_us", 50, 1, 1000, WAFERS),
+            Constant("server_gb_per_sec", 200, 10, 5000, WAFERS),
+        ),
+    ),
 }
 
 PULL = 0.02  # toward the start: a factor of e there costs as much as an error of 2% in one row

@@ -48,7 +48,7 @@ static const th_key keys[] = {
      .maximum = 1},
     {"element_cycles", TH_NUMBER,
      .help = "A lane's cycles for each element that any other op reads or writes."},
-    {"launch_us", TH_NUMBER, .help = "What starting a product costs in weight streaming."},
+    {"launch_us", TH_NUMBER, .help = "The least that a product takes in weight streaming."},
     {0},
 };
 

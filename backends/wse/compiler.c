@@ -112,7 +112,7 @@ static th_status search(const struct request *request, struct compiled *c, th_er
     return make_plan(request, c, verdict->mode, verdict->copies, NULL, error);
 }
 
-static th_status verify(const struct plan *plan, th_error *error)
+th_status verify_plan(const struct plan *plan, th_error *error)
 {
     if (!fits(plan->outcome))
         return TH_OK;
@@ -157,7 +157,7 @@ static bool recall(const struct request *request, struct compiled *c, struct cac
     if (!entry || bytes != entry_bytes(&c->flows) || entry->verdict.copies < 1 ||
         make_plan(request, c, entry->verdict.mode, entry->verdict.copies, entry->kernels,
                   &ignored) != TH_OK ||
-        verify(&c->plan, &ignored) != TH_OK)
+        verify_plan(&c->plan, &ignored) != TH_OK)
         return false;
     c->verdict = entry->verdict;
     return true;
@@ -186,7 +186,7 @@ th_status compile_job(const struct request *request, const th_job *job, struct c
     if (compiled->cached)
         return TH_OK;
     TH_TRY(search(request, compiled, error));
-    TH_TRY(verify(&compiled->plan, error));
+    TH_TRY(verify_plan(&compiled->plan, error));
     if (cache)
         remember(compiled, cache, key);
     return TH_OK;

@@ -38,4 +38,7 @@ th_status compile_job(const struct request *request, const th_job *job, struct c
                       struct cache_key key, struct compiled *compiled, th_error *error);
 void compiled_free(struct compiled *compiled);
 
+/* Its layout, and its placement if it has one. */
+th_status verify_plan(const struct plan *plan, th_error *error);
+
 #endif

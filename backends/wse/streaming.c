@@ -23,9 +23,10 @@ struct timer {
     struct clock clock;
     double repeats; /* how many runs the present one stands for */
     double busy[TRACKS], skipped;
-    double *updated; /* by state: when it can be sent */
-    double *ready;   /* by site */
-    double began;    /* the wafer's last node */
+    double launching; /* the part of the wafer's time that short products leave idle */
+    double *updated;  /* by state: when it can be sent */
+    double *ready;    /* by site */
+    double began;     /* the wafer's last node */
 };
 
 static double take(struct timer *t, enum track track, const th_node *node, double ready,
@@ -42,9 +43,17 @@ static double take(struct timer *t, enum track track, const th_node *node, doubl
     return start;
 }
 
-static double server_seconds(const struct plan *plan, const th_node *node)
+/* They take each weight through all its nodes at once, so only state meets their memory. */
+static double server_seconds(const struct plan *plan, const th_program *program,
+                             const th_node *node)
 {
-    return th_node_cost(node).bytes / plan->wafer->server_bytes_per_sec;
+    double bytes = 0;
+    for (int i = 0; i < OPERANDS; i++) {
+        th_value x = operand_of(node, i);
+        if (x && program->buffers[x->buffer]->space == TH_STATE)
+            bytes += (double)program->buffers[x->buffer]->bytes;
+    }
+    return bytes / plan->wafer->server_bytes_per_sec;
 }
 
 static bool writes_state(const th_program *program, const th_node *node)
@@ -61,7 +70,7 @@ static void time_update(struct timer *t, const struct flow *flow)
         const th_node *node = flow->program->nodes[n];
         if (node->phase == TH_UPDATE)
             *(during > 0 || writes_state(flow->program, node) ? &during : &before) +=
-                server_seconds(t->plan, node);
+                server_seconds(t->plan, flow->program, node);
     }
     double start = take(t, SERVING, NULL, 0, before + during) + before;
     double all = (double)th_job_trained_parameters(job);
@@ -102,13 +111,13 @@ static double time_node(struct timer *t, const struct schedule *s, const struct 
     if (node->phase == TH_UPDATE)
         return ready;
     if (step->place == SERVERS) {
-        double sharers = s->flow->paces[step->node] == ONCE ? 1 : t->plan->layout.copies;
-        double seconds = server_seconds(t->plan, node) / sharers;
+        double seconds = server_seconds(t->plan, s->flow->program, node);
         return take(t, SERVING, node, ready, seconds) + seconds;
     }
     double cycles = step_cycles(t->plan, s, step);
-    double seconds = cycles / (double)wafer_pes(wafer) / wafer->hertz +
-                     (has_products(node) ? wafer->launch_seconds : 0);
+    double working = cycles / (double)wafer_pes(wafer) / wafer->hertz / column_fill(wafer, node);
+    double seconds = later(working, has_products(node) ? wafer->launch_seconds : 0);
+    t->launching += t->repeats * (seconds - working);
     if (t->loads) {
         t->loads[s->flow->kernels[step->node]].cycles += t->repeats * cycles;
         t->loads[s->flow->kernels[step->node]].compute_seconds += t->repeats * seconds;
@@ -198,7 +207,9 @@ th_status plan_streaming(struct plan *plan, th_error *error)
     plan->outcome.seconds = clock_end(&t.clock) + t.skipped;
     plan->compute_seconds = t.busy[COMPUTING];
     plan->transmission_seconds = later(t.busy[STREAMING_IN], t.busy[STREAMING_OUT]);
-    plan->bottleneck = bottlenecks[busiest];
+    plan->bottleneck = busiest == COMPUTING && t.launching > t.busy[COMPUTING] / 2
+                           ? "starting products that are too small for the wafer"
+                           : bottlenecks[busiest];
     return TH_OK;
 }
 

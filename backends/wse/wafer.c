@@ -1,6 +1,7 @@
 /* Products run on a PE's lanes, at a share of their peak. All else is paid for by the element. */
 #include "wafer.h"
 
+#include <math.h>
 #include <trainhost/trace.h>
 
 struct wafer wafer_of(const th_config *figures)
@@ -34,6 +35,15 @@ static double elements(th_value x)
     return (double)th_elements(x->shape);
 }
 
+/* The wafer skips no masked score. */
+static double scores_of(const th_node *node, int64_t samples)
+{
+    double queries = elements(node->inputs[0]) / (double)th_dim(node->inputs[0], -1);
+    return queries * (double)th_dim(node->inputs[TH_ATTENTION_KEY], 1) /
+           (node->flags & TH_ATTENTION_PACKED ? (double)samples : 1);
+}
+
+/* A softmax inside a composite costs what an op that reads and writes its elements would. */
 double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_precision,
                    int64_t samples)
 {
@@ -41,10 +51,26 @@ double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_pr
     th_cost cost = th_node_cost(node);
     double products = cost.flops / 2, touched = has_products(node) ? 0 : cost.bytes / 4;
     if (node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT) {
-        double keys = (double)th_dim(node->inputs[TH_ATTENTION_KEY], 1) /
-                      (node->flags & TH_ATTENTION_PACKED ? (double)samples : 1);
-        products = elements(x) * keys * (node->op == TH_OP_ATTENTION ? 2 : 4);
+        double scores = scores_of(node, samples);
+        bool drops = node->inputs[TH_ATTENTION_RANDOM_KEY] != NULL;
+        products = scores * (double)th_dim(x, -1) * (node->op == TH_OP_ATTENTION ? 2 : 4);
+        touched = scores * (drops ? 4 : 2);
+    } else if (node->op == TH_OP_OUTPUT_LOSS) {
+        double logits = (double)th_dim(x, 0) * (double)th_dim(node->inputs[1], 0);
+        touched = logits * (node->outputs[TH_LOSS_DX] ? 4 : 2);
     }
     double lanes = mixed_precision ? wafer->lanes_16 : wafer->lanes_32;
     return (products / wafer->product_efficiency + touched * wafer->element_cycles) / lanes;
+}
+
+double column_fill(const struct wafer *wafer, const th_node *node)
+{
+    if (node->op != TH_OP_LINEAR && node->op != TH_OP_MATMUL && node->op != TH_OP_OUTPUT_LOSS)
+        return 1;
+    double width = (double)th_dim(node->inputs[0], -1);
+    if (node->op != TH_OP_OUTPUT_LOSS) {
+        double across = (double)th_dim(node->outputs[0], -1);
+        width = fmin(width, fmin(across, elements(node->outputs[0]) / across));
+    }
+    return width / (ceil(width / wafer->columns) * wafer->columns);
 }

@@ -31,4 +31,8 @@ bool has_products(const th_node *node);
 double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_precision,
                    int64_t samples);
 
+/* The share of the wafer that a streamed node can use. A product deals its narrowest dimension out
+ * to the columns, and lasts as long as the fullest: 768 features on 757 columns fill half. */
+double column_fill(const struct wafer *wafer, const th_node *node);
+
 #endif
