@@ -78,12 +78,16 @@ UNIT_TESTS = \
 	tests/unit/test_random \
 	tests/unit/test_recompute \
 	tests/unit/test_tokenizer
+UNIT_TESTS += tests/unit/test_wafer
 TESTS = $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
 tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
 tests_unit_test_products_LDADD = backends/kernels/libthreaded.la backends/kernels/libdispatch.la \
 	$(EMULATED_BF16) $(SDK) $(CMOCKA_LIBS)
 tests_unit_test_products_LDFLAGS = $(OPENMP_CFLAGS)
+tests_unit_test_wafer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
+tests_unit_test_wafer_LDADD = backends/wse/libwse.la $(LDADD)
+tests_unit_test_wafer_LDFLAGS = $(OPENMP_CFLAGS)
 
 check_PROGRAMS = $(UNIT_TESTS) tests/fetch
 tests_fetch_SOURCES = tests/fixtures/fetch.c

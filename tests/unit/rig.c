@@ -78,8 +78,13 @@ static void fill_random_inputs(const struct rig *rig)
 
 void rig_load(struct rig *rig)
 {
-    th_error error = {0};
     rig_compile(rig);
+    rig_start(rig);
+}
+
+void rig_start(struct rig *rig)
+{
+    th_error error = {0};
     require_ok(device_load(&rig->device, &error), error);
     rig->inputs = th_arena_alloc(&rig->arena, (size_t)rig->program->input_bytes);
     rig->outputs = th_arena_alloc(&rig->arena, (size_t)rig->program->output_bytes);

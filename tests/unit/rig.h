@@ -37,6 +37,8 @@ void rig_check_against(struct rig *rig, struct target other);
 void rig_compile(struct rig *rig);
 /* Compiles, and gives the weights their initial values. */
 void rig_load(struct rig *rig);
+/* The same, after rig_compile. */
+void rig_start(struct rig *rig);
 void rig_step(struct rig *rig);
 void rig_close(struct rig *rig);
 
