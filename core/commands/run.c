@@ -96,6 +96,7 @@ static th_status read_flags(th_arena *arena, char **arguments, bool file_first, 
 {
     struct flag_rules rules = {run_key_tables(arena), "runconfig", true, shortcuts,
                                file_first ? "FILE" : "a target device"};
+    *flags = (struct flags){0};
     if (!rules.tables)
         return th_out_of_memory(error);
     flags_parse(arena, spell_out_strategy(arena, arguments), &rules, flags, error);
@@ -150,16 +151,23 @@ static void train_if_no_evaluation(th_translation *run)
 }
 
 /* So that a fault in a later run does not wait for the earlier ones. */
-static th_status check_later_runs(const th_translation *runs, th_error *error)
+static th_status check_later_runs(const th_translation *later, th_error *error)
 {
     log_hush(true);
-    for (const th_translation *run = runs->next; run && error->status == TH_OK; run = run->next) {
+    for (const th_translation *run = later; run && error->status == TH_OK; run = run->next) {
         resolve_params(
             &(th_translation){&host, run->arena, th_config_copy(run->arena, run->root), ""}, error);
         host_free();
     }
     log_hush(false);
     return error->status;
+}
+
+static bool can_be_read_again(const char *path)
+{
+    struct stat file;
+    return path && stat(path, &file) == 0 && S_ISREG(file.st_mode) &&
+           strncmp(path, "/dev/std", 8) != 0;
 }
 
 th_status command_run(th_arena *arena, char **arguments, th_error *error)
@@ -169,24 +177,23 @@ th_status command_run(th_arena *arena, char **arguments, th_error *error)
     struct flags flags;
     th_translation *runs = NULL;
     struct processes processes = {0};
-    struct stat file;
     TH_TRY(read_flags(arena, arguments + (verb != NULL), verb != NULL, &flags, error));
     if (verb)
         add_first(arena, &flags, "runconfig.mode", verb->mode);
     TH_TRY(load_params(arena, &flags, &runs, error));
     for (th_translation *run = runs; run && verb; run = run->next)
         train_if_no_evaluation(run);
-    TH_TRY(check_later_runs(runs, error));
+    TH_TRY(check_later_runs(runs ? runs->next : NULL, error));
     for (th_translation *run = runs; run && !processes.count && !stop_signal(); run = run->next) {
         TH_TRY(run_params(run, run == runs ? started : th_seconds(), &processes, error));
         host_free();
     }
     if (processes.count == 0)
         return TH_OK;
-    const char *path = flags.params;
-    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || strncmp(path, "/dev/std", 8) == 0)
+    if (!can_be_read_again(flags.params))
         return th_fail(error, TH_BAD_INPUT,
-                       "%s: each replica must read the params, so save them as a file", path);
+                       "%s: each replica must read the params, so save them as a file",
+                       flags.params);
     return start_processes(arena, arguments, processes, error);
 }
 

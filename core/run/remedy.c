@@ -59,10 +59,10 @@ th_status find_remedy(struct run *run, th_error *error)
 {
     struct setup *setup = &run->setup;
     struct freedom given = given_freedom(setup);
+    bool could_recompute = setup->trains && !run->recomputes && !given.recompute;
     bool could_split = false;
     for (struct input *input = &setup->train; input; input = next_input(setup, input))
         could_split |= !is_auto(input) && input->micro_batch_size > 1;
-    bool could_recompute = setup->trains && !run->recomputes && !given.recompute;
     const char *ways = "";
     if (job_fits(&run->report))
         return TH_OK;

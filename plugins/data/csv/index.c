@@ -103,8 +103,9 @@ static th_status check_line(const struct rows *rows, const struct sheet *sheet,
     th_status status = row.arena.failed || l->bytes > INT32_MAX
                            ? th_out_of_memory(error)
                            : line_fill(rows, sheet, l->text, l->bytes, &row, error);
-    for (int64_t i = 0; status == TH_OK && i < rows->data.length; i++)
-        *tokens += ((const float *)row.fields[PAIR_MASK])[i] != 0;
+    const float *mask = status == TH_OK ? row.fields[PAIR_MASK] : NULL;
+    for (int64_t i = 0; mask && i < rows->data.length; i++)
+        *tokens += mask[i] != 0;
     th_arena_free(&row.arena);
     return status;
 }

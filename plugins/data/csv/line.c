@@ -26,7 +26,7 @@ th_status line_fill(const struct rows *rows, const struct sheet *sheet, const ch
 {
     struct names cells = {0};
     TH_TRY(line_split(&row->arena, line, bytes, &cells, error));
-    if (cells.count != sheet->width)
+    if (!cells.items || cells.count != sheet->width)
         return th_fail(error, TH_BAD_INPUT, "%d field(s), but the header has %d", cells.count,
                        sheet->width);
     for (int i = 0; i < MAX_COLUMNS; i++)

@@ -25,7 +25,7 @@ static th_status find_file(const struct gathering *g, const char *name, const ch
     if (stat(file->path, &file->about) != 0 || !S_ISREG(file->about.st_mode))
         return th_fail(error, TH_NOT_FOUND,
                        "%s: there is no file %s; put it there, or remove the line", place, joined);
-    for (int i = 0; i < g->files->count; i++)
+    for (int i = 0; g->listings && i < g->files->count; i++)
         if (strcmp(g->files->items[i].path, file->path) == 0)
             return th_fail(error, TH_BAD_INPUT, "%s: %s is listed at %s too; list it once", place,
                            file->path, g->listings[i].place);

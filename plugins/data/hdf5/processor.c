@@ -133,7 +133,7 @@ static th_status settle_length(th_dataset *d, const struct shard *first, th_erro
     struct reading *r = &d->reading;
     int64_t longest =
         th_max(r->length, th_config_integer(d->request.model, "max_position_embeddings"));
-    if (first->form == CORPUS)
+    if (!first || first->form == CORPUS)
         return TH_OK;
     if (first->length < 1 || first->length > longest)
         return th_fail(error, TH_BAD_INPUT,

@@ -14,7 +14,7 @@ enum action {
 };
 
 /* What becomes of some keys. The first rule that fits counts. A table ends with a null place. */
-struct rule {
+struct rule { /* NOLINT(clang-analyzer-optin.performance.Padding): in the order that rows read */
     const char *place; /* the map that they are in, as a pattern */
     const char *keys;  /* patterns, with spaces between */
     enum action action;
