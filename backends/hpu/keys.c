@@ -21,8 +21,7 @@ const th_key hpu_keys[] = {
     {"device", TH_STRING, 0, "gaudi2", .help = "gaudi1, gaudi2, gaudi3, or a description file."},
     {"shard", TH_STRING, 0, "none",
      "For --compile_only with shard_optimizer: also divide the summed gradients among the cards, "
-     "or "
-     "those and the weights.",
+     "or those and the weights.",
      .choices = "none|gradients|weights"},
     CACHE_KEYS,
     COUNT("mme_count", 1 << 10, "Matrix engines. This key and the rest override the device's."),

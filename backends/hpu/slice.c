@@ -55,29 +55,33 @@ static int list_steps(int64_t units, int64_t tile, int64_t most_parts, int64_t s
 }
 
 /* Finer slices than these spend longer on starting than the best takes in all. */
-static double most_slices(const struct search *s)
+static double most_slices(const struct search *s, double multiplying)
 {
-    double bound = s->scouting ? s->promise : s->best->bundle.seconds;
-    double starting = bound - least_multiplying(&s->draft);
+    double starting = (s->scouting ? s->promise : s->best->bundle.seconds) - multiplying;
     return fmin(MOST_TILES, starting / s->draft.chip->slice_start);
 }
 
+/* Steps come coarsest first, so an inner loop ends at its first that is too fine. */
 static void try_all(struct search *s)
 {
     const struct bundle *b = &s->draft.bundle;
-    int64_t steps[LOOPS][MAX_STEPS], each[LOOPS];
+    int64_t steps[LOOPS][MAX_STEPS];
     int counts[LOOPS];
     for (int i = 0; i < LOOPS; i++)
         counts[i] = list_steps(b->loops[i].units, b->tiled ? s->draft.chip->tiles[0].rows : 1,
                                b->tiled ? MOST_TILES : MOST_ROW_SLICES, steps[i]);
-    for (int n = 0; n < counts[0] * counts[1] * counts[2]; n++) {
-        double slices = 1;
-        for (int i = LOOPS - 1, rest = n; i >= 0; rest /= counts[i--]) {
-            each[i] = steps[i][rest % counts[i]];
-            slices *= (double)th_divide_up(b->loops[i].units, each[i]);
-        }
-        if (slices <= most_slices(s))
+    double multiplying = least_multiplying(&s->draft);
+    for (int outer = 0; outer < counts[0] * counts[1]; outer++) {
+        int64_t each[LOOPS] = {steps[0][outer / counts[1]], steps[1][outer % counts[1]]};
+        double slices = (double)th_divide_up(b->loops[0].units, each[0]) *
+                        (double)th_divide_up(b->loops[1].units, each[1]);
+        for (int inner = 0; inner < counts[2]; inner++) {
+            each[2] = steps[2][inner];
+            if (slices * (double)th_divide_up(b->loops[2].units, each[2]) >
+                most_slices(s, multiplying))
+                break;
             try_slices(s, each);
+        }
     }
 }
 
@@ -95,7 +99,7 @@ static void search(struct search *s)
     try_all(s);
 }
 
-/* A node of which not even one row fits works in HBM, in its finest slices. */
+/* A node of which no slice fits works in HBM, in its finest slices. */
 static void leave_in_hbm(struct search *s)
 {
     struct bundle *b = &s->draft.bundle;
@@ -121,7 +125,7 @@ th_status best_bundle(const struct survey *survey, int first, int count, struct 
     for (int sliced = 1; !tiled && sliced >= 0; sliced--)
         if (draft_rows(survey, first, count, sliced, &s.draft))
             search(&s);
-    if (!tiled && count == 1 && isinf(best->bundle.seconds) &&
+    if (count == 1 && isinf(best->bundle.seconds) &&
         (draft_rows(survey, first, 1, true, &s.draft) ||
          draft_rows(survey, first, 1, false, &s.draft)))
         leave_in_hbm(&s);
