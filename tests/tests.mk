@@ -43,10 +43,10 @@ EMULATED_BF16 =
 if X86_BF16
 EMULATED_BF16 += tests/libdot.la tests/libamx.la
 EMULATED_FLAGS = $(VECTOR_FLAGS) -DLANES=16 -include $(srcdir)/tests/fixtures/bf16_instructions.h
-tests_libdot_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/registers.c
+tests_libdot_la_SOURCES = $(DOT_SOURCES)
 tests_libdot_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_dot -DBF16_DOT
 tests_libamx_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/tiles.c
-tests_libamx_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_amx -DBF16_TILES
+tests_libamx_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_amx -DDOT_ISA=emulated_dot -DBF16_TILES
 endif
 check_LTLIBRARIES += $(EMULATED_BF16)
 EXTRA_DIST += tests/fixtures/bf16_instructions.h

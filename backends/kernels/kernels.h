@@ -28,6 +28,7 @@ struct attention_head {
     int64_t window;    /* and of the former, only this many, the last */
     int64_t offset;    /* the first query's place among the head's keys */
     float scale, dropout, slope;
+    const struct kernels *kernels; /* for dropout */
     const int32_t *random_key;
     uint32_t stream;
     const int32_t *random_rows; /* one, or if packed, one for each query */
@@ -37,6 +38,11 @@ struct attention_head {
     const float *saved_result, *saved_log_sum, *dresult; /* the gradient's inputs */
     float *result, *log_sum;
     float *dquery, *dkey, *dvalue; /* the first may be null, or the other two */
+};
+
+struct attention_kernels {
+    void (*forward)(const struct attention_head *head, float *workspace);
+    void (*gradient)(const struct attention_head *head, float *workspace);
 };
 
 struct row_loss {
@@ -65,15 +71,15 @@ struct kernels {
                                 int64_t count);
     void (*norm)(const struct norm_rows *rows);
     void (*norm_gradient)(const struct norm_rows *rows);
-    /* A null x stands for ones. */
-    void (*dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count);
+    /* Takes the run's numbers from `first` on, a multiple of 4. A null x stands for ones. */
+    void (*dropout)(th_random_run run, int64_t first, float rate, float *y, const float *x,
+                    int64_t count);
     /* The heads of one position, each of `pairs` pairs. */
     void (*rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
                  int64_t heads, int64_t pairs);
-    /* The floats of workspace that either attention kernel needs. */
+    /* The floats of workspace that any attention kernel needs. */
     int64_t (*attention_workspace)(int64_t keys, int64_t size);
-    void (*attention)(const struct attention_head *head, float *workspace);
-    void (*attention_gradient)(const struct attention_head *head, float *workspace);
+    const struct attention_kernels *attention;
     /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. */
     struct row_loss (*cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                      bool gradient);

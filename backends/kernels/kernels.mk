@@ -2,11 +2,13 @@ PRODUCT_SOURCES = \
 	backends/kernels/product/blocks.h \
 	backends/kernels/product/driver.c \
 	backends/kernels/product/pack.c
-VECTOR_SOURCES = $(PRODUCT_SOURCES) \
-	backends/kernels/product/registers.c \
+ATTENTION_SOURCES = \
+	backends/kernels/vector/attention.c \
+	backends/kernels/vector/small_product.c
+DOT_SOURCES = $(PRODUCT_SOURCES) $(ATTENTION_SOURCES) backends/kernels/product/registers.c
+VECTOR_SOURCES = $(DOT_SOURCES) \
 	backends/kernels/vector/activation.c \
 	backends/kernels/vector/adam.c \
-	backends/kernels/vector/attention.c \
 	backends/kernels/vector/dot.c \
 	backends/kernels/vector/dropout.c \
 	backends/kernels/vector/map.c \
@@ -14,10 +16,10 @@ VECTOR_SOURCES = $(PRODUCT_SOURCES) \
 	backends/kernels/vector/reduce.c \
 	backends/kernels/vector/rope.c \
 	backends/kernels/vector/simd.h \
-	backends/kernels/vector/small_product.c \
 	backends/kernels/vector/softmax.c \
 	backends/kernels/vector/table.c \
-	backends/kernels/vector/vector.h
+	backends/kernels/vector/vector.h \
+	backends/kernels/vector/words.h
 VECTOR_FLAGS = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno -fopenmp-simd -Wno-psabi
 AVX512_FLAGS = -DLANES=16 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl
 
@@ -37,11 +39,11 @@ endif
 
 if X86_BF16
 noinst_LTLIBRARIES += backends/kernels/libavx512bf16.la backends/kernels/libamx.la
-backends_kernels_libavx512bf16_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/registers.c
+backends_kernels_libavx512bf16_la_SOURCES = $(DOT_SOURCES)
 backends_kernels_libavx512bf16_la_CFLAGS = $(VECTOR_FLAGS) -DISA=avx512bf16 -DBF16_DOT \
 	$(AVX512_FLAGS) -mavx512bf16
 backends_kernels_libamx_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/tiles.c
-backends_kernels_libamx_la_CFLAGS = $(VECTOR_FLAGS) -DISA=amx -DBF16_TILES \
+backends_kernels_libamx_la_CFLAGS = $(VECTOR_FLAGS) -DISA=amx -DDOT_ISA=avx512bf16 -DBF16_TILES \
 	$(AVX512_FLAGS) -mavx512bf16 -mamx-tile -mamx-bf16
 INSTRUCTION_SETS += backends/kernels/libavx512bf16.la backends/kernels/libamx.la
 endif

@@ -21,6 +21,14 @@ static int64_t thread_workspace(const struct call *call)
     return call->kernels->attention_workspace(th_dim(key, 1), th_dim(key, 3));
 }
 
+/* One query is bound by memory, and gains nothing by bf16. */
+static const struct attention_kernels *kernels_for(const struct call *call)
+{
+    const struct attention_kernels *narrow = call->team->multiplier->attention;
+    return narrow && th_dim(operand(call, TH_ATTENTION_QUERY), 1) > 1 ? narrow
+                                                                      : call->kernels->attention;
+}
+
 /* Heads that share keys each get gradients of their own, [b,k,h,d], which are added up after. */
 static int64_t unshared_floats(const struct call *call)
 {
@@ -104,6 +112,7 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
         .offset = offset ? *offset : 0,
         .scale = node->numbers[0],
         .dropout = node->flags & TH_ATTENTION_DROPOUT ? node->numbers[1] : 0,
+        .kernels = call->kernels,
         .random_key = call->at.inputs[TH_ATTENTION_RANDOM_KEY],
         .stream = node->stream,
         .random_rows = rows ? rows + row : NULL,
@@ -133,7 +142,7 @@ static void run_gradient_part(const struct call *call, struct attention_head a, 
         a.part = 0;
         a.parts = 1;
     }
-    call->kernels->attention_gradient(&a, workspace);
+    kernels_for(call)->gradient(&a, workspace);
 }
 
 static void head_task(const void *context, int64_t task)
@@ -165,7 +174,7 @@ static void head_task(const void *context, int64_t task)
         a.result = (float *)out[0] + query_at;
         a.log_sum = (float *)out[1] + log_sum_at;
         if (a.part * ATTENTION_BLOCK < a.queries)
-            call->kernels->attention(&a, workspace);
+            kernels_for(call)->forward(&a, workspace);
         return;
     }
     a.saved_result = (const float *)in[TH_ATTENTION_RESULT] + query_at;
@@ -177,7 +186,7 @@ static void head_task(const void *context, int64_t task)
     if (a.parts > 1)
         run_gradient_part(call, a, workspace);
     else
-        call->kernels->attention_gradient(&a, workspace);
+        kernels_for(call)->gradient(&a, workspace);
 }
 
 static void add_heads_task(const void *context, int64_t task)

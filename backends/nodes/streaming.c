@@ -103,7 +103,7 @@ static void dropout_task(const void *context, int64_t task)
     for (int64_t line = span.first; line < span.first + span.count; line++) {
         th_random_run run = th_random_line(call->at.inputs[1], call->node->stream,
                                            call->at.inputs[2], call->node->inputs[0]->shape, line);
-        call->kernels->dropout(run, call->node->numbers[0], output_at(call, 0, line * width),
+        call->kernels->dropout(run, 0, call->node->numbers[0], output_at(call, 0, line * width),
                                input_at(call, 0, line * width), width);
     }
 }

@@ -1,19 +1,10 @@
-/* The sizes that packing and the inner kernel share. The build sets ISA and LANES, and for bf16
- * BF16_DOT or BF16_TILES.
- *
- * Operands are packed as 32-bit words: one fp32, or two bf16 that are neighbours along k. That is
- * the layout of both bf16 instruction sets, so one driver serves all three. */
+/* The sizes that packing and the inner kernel share. One driver serves fp32 and both bf16
+ * instruction sets. */
 #ifndef BACKENDS_KERNELS_PRODUCT_BLOCKS_H
 #define BACKENDS_KERNELS_PRODUCT_BLOCKS_H
 
-#include "../vector/simd.h"
+#include "../vector/words.h"
 #include "multiplier.h"
-
-#if defined(BF16_DOT) || defined(BF16_TILES)
-#define PER_WORD 2
-#else
-#define PER_WORD 1
-#endif
 
 /* The inner kernel holds ROWS by VECTORS sums in registers. */
 #ifdef BF16_TILES
@@ -30,14 +21,6 @@ enum {
     STRIP_LINE = STRIP * LINE,
 };
 
-/* Each line of an operand is a row of a or a column of b. */
-struct lines {
-    const float *data;
-    int64_t count, depth;     /* the depth in elements */
-    int64_t stride, k_stride; /* one of them is 1 */
-    bool rounds;              /* to bf16, though a word holds fp32 */
-};
-
 /* To [words / LINE][STRIP][LINE]. A kernel then reads it in order. */
 void KERNEL(pack_strip)(float *to, struct lines a, int64_t words);
 /* To panels of [words][COLUMNS]. */
@@ -49,10 +32,19 @@ struct ahead {
     int64_t step;
 };
 
-/* sums[ROWS][COLUMNS] = a b, from rows of a strip and one panel. `result` steps over the rows of
- * the result, and `source` over a run of the next strip. */
-void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words,
-                      struct ahead result, struct ahead source);
+/* The part of the result that one call of the kernel writes, at most ROWS by COLUMNS. */
+struct patch {
+    float *c;
+    const float *bias, *addend; /* or null */
+    int64_t stride, rows, width;
+};
+
+/* patch = a b + bias + addend, from rows of a strip and one panel. `source` steps over a run of the
+ * next strip. */
+void KERNEL(multiply)(const struct patch *patch, const float *a, const float *b, int64_t words,
+                      struct ahead source);
+/* The same, from sums[ROWS][COLUMNS] that the kernel could not add in its registers. */
+void KERNEL(add_sums)(const struct patch *patch, const float *sums);
 
 /* Around a thread's calls of that. */
 void KERNEL(begin_multiplying)(void);
@@ -61,6 +53,12 @@ void KERNEL(end_multiplying)(void);
 INLINE void fetch(uintptr_t address)
 {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE struct ahead rows_of(const struct patch *patch)
+{
+    return (struct ahead){(uintptr_t)(patch->addend ? patch->addend : patch->c),
+                          patch->stride * (int64_t)sizeof(float)};
 }
 
 /* The kernel's share of the fetching, for one line of words. */

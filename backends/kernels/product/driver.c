@@ -19,17 +19,14 @@ INLINE void add_row(float *c, const float *sums, const float *bias, const float 
     });
 }
 
-static void add_sums(const struct pass *pass, const float *sums, int64_t top, int64_t left)
+void KERNEL(add_sums)(const struct patch *patch, const float *sums)
 {
-    int64_t rows = th_min(ROWS, pass->p->m - top), width = th_min(COLUMNS, pass->p->n - left);
-    int64_t stride = pass->p->c_stride, at = top * stride + left;
-    const float *bias = pass->bias ? pass->bias + left : NULL, *addend = pass->addend;
-    float *c = pass->p->c;
-    for (; rows > 0; rows--, at += stride, sums += COLUMNS) {
-        if (width == COLUMNS)
-            add_row(c + at, sums, bias, addend ? addend + at : NULL, COLUMNS);
+    const struct patch p = *patch;
+    for (int64_t row = 0, at = 0; row < p.rows; row++, at += p.stride, sums += COLUMNS) {
+        if (p.width == COLUMNS)
+            add_row(p.c + at, sums, p.bias, moved(p.addend, at), COLUMNS);
         else
-            add_row(c + at, sums, bias, addend ? addend + at : NULL, width);
+            add_row(p.c + at, sums, p.bias, moved(p.addend, at), p.width);
     }
 }
 
@@ -50,30 +47,33 @@ static struct ahead run_of_strip(const struct pass *pass, int64_t top, int64_t r
 static void run_strip(const struct pass *pass, int64_t top)
 {
     const struct product *p = pass->p;
-    _Alignas(64) float sums[ROWS * COLUMNS];
     struct lines strip = pass->a;
     strip.data += top * strip.stride;
     strip.count -= top;
     KERNEL(pack_strip)(pass->strip, strip, pass->words);
-    const float *result = pass->addend ? pass->addend : p->c;
     int64_t calls = 0;
     for (int64_t row = 0; row < th_min(STRIP, strip.count); row += ROWS) {
         for (int64_t left = 0; left < p->n; left += COLUMNS) {
-            struct ahead rows = {(uintptr_t)(result + (top + row) * p->c_stride + left),
-                                 p->c_stride * (int64_t)sizeof(float)};
+            int64_t at = (top + row) * p->c_stride + left;
+            struct patch patch = {
+                p->c + at,   moved(pass->bias, left),         moved(pass->addend, at),
+                p->c_stride, th_min(ROWS, strip.count - row), th_min(COLUMNS, p->n - left)};
             KERNEL(multiply)
-            (sums, pass->strip + row * LINE, pass->block + left * pass->words, pass->words, rows,
+            (&patch, pass->strip + row * LINE, pass->block + left * pass->words, pass->words,
              run_of_strip(pass, top + STRIP, calls++));
-            add_sums(pass, sums, top + row, left);
         }
     }
 }
 
+/* Blocks of even depth, as a thin last one would cost a whole pass over c. */
+static int64_t block_depth(int64_t k)
+{
+    return th_round_up(th_divide_up(k, th_divide_up(k, DEPTH * PER_WORD) * PER_WORD), LINE);
+}
+
 static void run_product(const struct product *p, float *packed, bool rounds)
 {
-    /* Blocks of even depth, as a thin last one would cost a whole pass over c. */
-    int64_t blocks = th_divide_up(p->k, DEPTH * PER_WORD);
-    int64_t each = th_round_up(th_divide_up(p->k, blocks), LINE * PER_WORD);
+    int64_t each = block_depth(p->k) * PER_WORD;
     KERNEL(begin_multiplying)();
     for (int64_t k = 0; k < p->k; k += each) {
         int64_t depth = th_min(each, p->k - k);
@@ -102,15 +102,26 @@ static void run(const struct product *p, float *packed)
     run_product(p, packed, false);
 }
 
-#define SIZES ROWS, COLUMNS, DEPTH, (int64_t)STRIP *DEPTH
+#define SIZES ROWS, COLUMNS, block_depth, (int64_t)STRIP *DEPTH
 
-const struct multiplier KERNEL(multiplier) = {ISA_NAME, PER_WORD == 2 ? 8 : 24, SIZES, run};
+/* AMX's tiles are too large for attention's blocks, so it borrows the dot products' kernels. */
+#ifdef BF16_TILES
+#define NARROW_ATTENTION EXPAND_AND_PASTE(DOT_ISA, narrow_attention)
+#else
+#define NARROW_ATTENTION KERNEL(narrow_attention)
+#endif
+extern const struct attention_kernels NARROW_ATTENTION;
 
-#if PER_WORD == 1
+#if PER_WORD == 2
+const struct multiplier KERNEL(multiplier) = {ISA_NAME, 8, SIZES, run, &NARROW_ATTENTION};
+#else
+const struct multiplier KERNEL(multiplier) = {ISA_NAME, 24, SIZES, run};
+
 static void run_rounding(const struct product *p, float *packed)
 {
     run_product(p, packed, true);
 }
 
-const struct multiplier KERNEL(rounding) = {"an emulation", 8, SIZES, run_rounding};
+const struct multiplier KERNEL(rounding) = {"an emulation", 8, SIZES, run_rounding,
+                                            &NARROW_ATTENTION};
 #endif

@@ -36,10 +36,18 @@ struct multiplier {
      */
     int64_t unit_rows, unit_columns;
     /* It packs b in blocks this deep, in 32-bit words, and a in strips of so many words. */
-    int64_t block_depth, strip_words;
+    int64_t (*block_depth)(int64_t k);
+    int64_t strip_words;
     /* `packed` has room for a strip, and a block of n columns, rounded up to the unit. */
     void (*run)(const struct product *product, float *packed);
+    /* For fewer bits than fp32's: attention whose products round as these do. */
+    const struct attention_kernels *attention;
 };
+
+static inline const float *moved(const float *data, int64_t by)
+{
+    return data ? data + by : NULL;
+}
 
 /* A multiplier calls this for rows that it has finished. */
 static inline void activate_rows(const struct product *p, int64_t top, int64_t rows)

@@ -2,48 +2,6 @@
  * operand's edge packs as zeros. */
 #include "blocks.h"
 
-INLINE vec rounded(vec x)
-{
-    uvec bits = (uvec)x, nearest = bits + 0x7FFF + (bits >> 16 & 1);
-    return (vec)((uvec)choose(x >= -INFINITY, (vec)nearest, splat(NAN)) & 0xFFFF0000);
-}
-
-/* With `whole`, the count is known to be at least LANES. */
-INLINE vec load_some(const float *from, int64_t at, int64_t count, bool whole)
-{
-    return whole || count >= LANES ? load(from + at, LANES)
-           : count > 0             ? load(from + at, count)
-                                   : splat(0);
-}
-
-/* LANES words of one line, which lies along k. */
-INLINE vec words_along(const struct lines *x, int64_t line, int64_t word, bool whole)
-{
-    int64_t k = word * PER_WORD, at = line * x->stride + k;
-    int64_t count = whole || line < x->count ? x->depth - k : 0;
-    vec first = load_some(x->data, at, count, whole);
-#if PER_WORD == 2
-    return (vec)_mm512_cvtne2ps_pbh(load_some(x->data, at + LANES, count - LANES, whole), first);
-#else
-    return x->rounds ? rounded(first) : first;
-#endif
-}
-
-/* One word each of LANES lines, which lie side by side. */
-INLINE vec words_across(const struct lines *x, int64_t line, int64_t word, bool whole)
-{
-    int64_t k = word * PER_WORD, at = k * x->k_stride + line, count = x->count - line;
-    vec first = load_some(x->data, at, k < x->depth ? count : 0, whole);
-#if PER_WORD == 2
-    vec second = load_some(x->data, at + x->k_stride, k + 1 < x->depth ? count : 0, whole);
-#define PAIR_OF(lane, unused) ((lane) | ((lane) + LANES) << 16)
-    return (vec)_mm512_permutexvar_epi16((__m512i)(ivec){EACH_LANE(PAIR_OF, 0)},
-                                         (__m512i)_mm512_cvtne2ps_pbh(second, first));
-#else
-    return x->rounds ? rounded(first) : first;
-#endif
-}
-
 /* `by_line` gives a vector for each line, and otherwise there is one for each word. */
 INLINE void pack_square(float *to, int64_t to_stride, const struct lines *x, int64_t line,
                         int64_t word, bool along, bool by_line, bool whole)

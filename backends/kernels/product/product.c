@@ -19,15 +19,16 @@ static int64_t second_level_cache(void)
     return bytes;
 }
 
-/* A block takes a little over half the cache, which it shares with a strip and the result. */
-static int64_t block_words(const struct multiplier *m)
+/* A block takes a little over half the cache, which it shares with a strip and the result. The
+ * smallest cache holds any multiplier's deepest panel. */
+static int64_t block_words(void)
 {
-    return th_max(second_level_cache() / 4 * 9 / 16, m->block_depth * m->unit_columns);
+    return second_level_cache() / 4 * 9 / 16;
 }
 
 int64_t product_room(const struct multiplier *m)
 {
-    return m->unit_rows ? th_round_up(m->strip_words + block_words(m), 1024) : 0;
+    return m->unit_rows ? th_round_up(m->strip_words + block_words(), 1024) : 0;
 }
 
 /* One row times weights: bound by memory, so not worth packing. */
@@ -87,7 +88,7 @@ static int64_t share(int64_t count, int64_t parts, int64_t unit)
 static struct tiling tiles_for_team(const struct multiplier *m, const struct product *p,
                                     int64_t threads)
 {
-    int64_t widest = block_words(m) / m->block_depth / m->unit_columns * m->unit_columns;
+    int64_t widest = block_words() / m->block_depth(p->k) / m->unit_columns * m->unit_columns;
     int64_t fewest = th_divide_up(p->n, widest), least = INT64_MAX;
     struct tiling best = {0};
     for (int64_t across = fewest; across < fewest + threads; across++) {
@@ -113,11 +114,6 @@ struct tiling product_tiling(const struct team *team, const struct product *p, i
         return tiles_by_shape(p, batch);
     return tiles_for_team(team->multiplier, p,
                           th_divide_up(product_threads(team, p, batch), batch));
-}
-
-static const float *moved(const float *data, int64_t by)
-{
-    return data ? data + by : NULL;
 }
 
 void product_tile(const struct team *team, const struct product *p, struct tiling tiling,

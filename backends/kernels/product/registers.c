@@ -3,27 +3,28 @@
 
 enum { WORDS_AHEAD = 384 / COLUMNS }; /* a panel streams from the second-level cache */
 
-INLINE vec multiply_add(vec sum, vec a, vec b)
-{
-#ifdef BF16_DOT
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
-#else
-    return sum + a * b;
-#endif
-}
-
-/* As bits, since a word of two bf16 is no number. */
-INLINE vec spread(const float *word)
-{
-    int32_t bits;
-    memcpy(&bits, word, sizeof bits);
-    return (vec)(bits + (ivec){0});
-}
-
 /* Unsigned counters need no check for overflow, so these loops unroll under the sanitizers too. */
-void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words,
-                      struct ahead result, struct ahead source)
+
+INLINE void add_to(vec held[ROWS][VECTORS], const float *terms, int64_t stride)
 {
+#pragma GCC unroll 24
+    for (unsigned i = 0; i < ROWS * VECTORS; i++)
+        held[i / VECTORS][i % VECTORS] +=
+            load(terms + i / VECTORS * stride + i % VECTORS * LANES, LANES);
+}
+
+INLINE void store_all(float *to, int64_t stride, vec held[ROWS][VECTORS])
+{
+#pragma GCC unroll 24
+    for (unsigned i = 0; i < ROWS * VECTORS; i++)
+        store(to + i / VECTORS * stride + i % VECTORS * LANES, held[i / VECTORS][i % VECTORS],
+              LANES);
+}
+
+void KERNEL(multiply)(const struct patch *patch, const float *a, const float *b, int64_t words,
+                      struct ahead source)
+{
+    struct ahead result = rows_of(patch);
     vec held[ROWS][VECTORS] = {0};
     for (int64_t line = 0; line < words / LINE; line++, a += STRIP_LINE - LINE) {
         fetch_ahead(&result, &source, line);
@@ -45,9 +46,17 @@ void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words
             }
         }
     }
-#pragma GCC unroll 64
-    for (int i = 0; i < ROWS * VECTORS; i++)
-        store(sums + i * LANES, held[i / VECTORS][i % VECTORS], LANES);
+    if (patch->rows == ROWS && patch->width == COLUMNS) {
+        if (patch->bias)
+            add_to(held, patch->bias, 0);
+        if (patch->addend)
+            add_to(held, patch->addend, patch->stride);
+        store_all(patch->c, patch->stride, held);
+        return;
+    }
+    _Alignas(64) float sums[ROWS * COLUMNS];
+    store_all(sums, COLUMNS, held);
+    KERNEL(add_sums)(patch, sums);
 }
 
 void KERNEL(begin_multiplying)(void)

@@ -26,9 +26,11 @@ void KERNEL(end_multiplying)(void)
     _tile_release();
 }
 
-void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words,
-                      struct ahead result, struct ahead source)
+void KERNEL(multiply)(const struct patch *patch, const float *a, const float *b, int64_t words,
+                      struct ahead source)
 {
+    _Alignas(64) float sums[ROWS * COLUMNS];
+    struct ahead result = rows_of(patch);
     __asm__ volatile("" ::: "memory"); /* GCC's tile loads do not say that they read memory */
     _tile_zero(0);
     _tile_zero(1);
@@ -49,4 +51,5 @@ void KERNEL(multiply)(float *sums, const float *a, const float *b, int64_t words
     _tile_stored(1, sums + TILE, ROW_BYTES);
     _tile_stored(2, sums + TILE * COLUMNS, ROW_BYTES);
     _tile_stored(3, sums + TILE * COLUMNS + TILE, ROW_BYTES);
+    KERNEL(add_sums)(patch, sums);
 }

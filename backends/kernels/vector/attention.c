@@ -12,6 +12,8 @@ struct panels {
     float *scores, *dscores;                  /* [BLOCK, keys] */
     float *queries, *dresults, *block_result; /* [BLOCK, size] */
     float *mask;                              /* [keys] */
+    float *long_words, *short_words;          /* [BLOCK, keys] and [BLOCK, size], if narrow */
+    bool narrow;                              /* products round their operands to bf16 */
 };
 
 /* One more cache line keeps long rows from falling into the same cache sets. */
@@ -22,13 +24,15 @@ static int64_t key_row_length(int64_t keys)
 
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size)
 {
-    int64_t across = key_row_length(keys), down = th_round_up(size, PANEL_WIDTH);
-    return 5 * across * down + (2 * BLOCK + 1) * across + 3 * down * BLOCK;
+    int64_t across = key_row_length(keys), row = th_round_up(size, PANEL_WIDTH);
+    return 5 * across * row + (3 * BLOCK + 1) * across + 4 * row * BLOCK;
 }
 
-static struct panels lay_out(const struct attention_head *a, float *workspace)
+static struct panels lay_out(const struct attention_head *a, float *workspace, bool narrow)
 {
-    struct panels p = {.size = th_round_up(a->size, PANEL_WIDTH), .keys = key_row_length(a->keys)};
+    struct panels p = {.size = th_round_up(a->size, PANEL_WIDTH),
+                       .keys = key_row_length(a->keys),
+                       .narrow = narrow};
     p.keys_across = workspace;
     p.keys_or_values = p.keys_across + p.size * p.keys;
     p.values_across = p.keys_or_values + p.size * p.keys;
@@ -40,6 +44,8 @@ static struct panels lay_out(const struct attention_head *a, float *workspace)
     p.dresults = p.queries + BLOCK * p.size;
     p.block_result = p.dresults + BLOCK * p.size;
     p.mask = p.block_result + BLOCK * p.size;
+    p.long_words = p.mask + p.keys;
+    p.short_words = p.long_words + BLOCK * p.keys;
     return p;
 }
 
@@ -93,30 +99,75 @@ static th_random_run random_run(const struct attention_head *a, int64_t query)
                      : th_random_run_at(a->random_key, a->stream, *a->random_rows, a->head, query);
 }
 
+/* x[rows, width] as words that run along its rows, or down its columns. They go to `room`, with
+ * x's stride, unless x will do as it is. */
+
+static const float *along(const struct panels *p, float *room, const float *x, int64_t stride,
+                          int64_t rows, int64_t width)
+{
+    if (p->narrow)
+        KERNEL(to_words)(room, stride, (struct lines){x, rows, width, stride, 1, true});
+    return p->narrow ? room : x;
+}
+
+static const float *down(const struct panels *p, float *room, const float *x, int64_t stride,
+                         int64_t rows, int64_t width)
+{
+    if (p->narrow)
+        KERNEL(to_words)(room, stride, (struct lines){x, width, rows, 1, stride, true});
+    return p->narrow ? room : x;
+}
+
+static int64_t words_in(int64_t depth)
+{
+    return th_divide_up(depth, PER_WORD);
+}
+
+/* A head's keys or values, for against_keys and for over_keys. */
+
+static void take_across(const struct attention_head *a, const struct panels *p, float *to,
+                        const float *from, int64_t keys)
+{
+    transpose(to, p->keys, from, a->key_stride, keys, a->size);
+    down(p, to, to, p->keys, a->size, keys);
+}
+
+static void take_rows(const struct attention_head *a, const struct panels *p, const float *from,
+                      int64_t keys)
+{
+    copy_rows(p->keys_or_values, p->size, from, a->key_stride, keys, a->size, 1);
+    down(p, p->keys_or_values, p->keys_or_values, p->size, keys, a->size);
+}
+
 /* c[rows, keys] = x[rows, size] across[size, keys] */
 static void against_keys(const struct attention_head *a, const struct panels *p, float *c,
                          const float *x, const float *across, int64_t rows, int64_t keys)
 {
+    x = along(p, p->short_words, x, p->size, rows, a->size);
     KERNEL(small_product)
-    ((struct small_product){rows, keys, a->size, x, p->size, 1, across, p->keys, c, p->keys,
-                            false});
+    ((struct small_product){rows, keys, words_in(a->size), x, p->size, 1, across, p->keys, c,
+                            p->keys, false});
 }
 
 /* block_result[rows, size] = x[rows, keys] keys_or_values[keys, size] */
 static void over_keys(const struct attention_head *a, const struct panels *p, const float *x,
                       int64_t rows, int64_t keys)
 {
+    x = along(p, p->long_words, x, p->keys, rows, keys);
     KERNEL(small_product)
-    ((struct small_product){rows, a->size, keys, x, p->keys, 1, p->keys_or_values, p->size,
-                            p->block_result, p->size, false});
+    ((struct small_product){rows, a->size, words_in(keys), x, p->keys, 1, p->keys_or_values,
+                            p->size, p->block_result, p->size, false});
 }
 
 /* c[keys, size] += x[rows, keys]' y[rows, size] */
 static void over_queries(const struct attention_head *a, const struct panels *p, float *c,
                          const float *x, const float *y, int64_t rows, int64_t keys)
 {
+    x = down(p, p->long_words, x, p->keys, rows, keys);
+    y = down(p, p->short_words, y, p->size, rows, a->size);
     KERNEL(small_product)
-    ((struct small_product){keys, a->size, rows, x, 1, p->keys, y, p->size, c, p->size, true});
+    ((struct small_product){keys, a->size, words_in(rows), x, 1, p->keys, y, p->size, c, p->size,
+                            true});
 }
 
 /* The keys that a query sees, and how many scores to work on: whole vectors, or 0 if it sees none.
@@ -178,14 +229,14 @@ static void softmax(const struct attention_head *a, const struct panels *p, int6
         tops[row] = largest_lane(top);
     }
     for (int64_t row = 0; row < rows; row++)
-        factors[row] = KERNEL(exp_and_sum)(p->scores + row * p->keys, sights[row].count, tops[row]);
+        factors[row] = exp_and_sum(p->scores + row * p->keys, sights[row].count, tops[row]);
     for (int64_t row = 0; row < rows; row++) {
         float *scores = p->scores + row * p->keys;
         int64_t count = sights[row].count;
         a->log_sum[first + row] = count ? tops[row] + logf(factors[row]) : 0;
         factors[row] = count ? 1 / factors[row] : 0;
         if (a->dropout > 0)
-            KERNEL(dropout)(random_run(a, first + row), a->dropout, scores, scores, count);
+            a->kernels->dropout(random_run(a, first + row), 0, a->dropout, scores, scores, count);
     }
 }
 
@@ -205,30 +256,11 @@ static void forward_block(const struct attention_head *a, const struct panels *p
                   a->size, factors[row]);
 }
 
-/* When decoding, copying the keys and values would cost more than using them. */
-static void forward_one(const struct attention_head *a, const struct panels *p)
+static void forward(const struct attention_head *a, struct panels p)
 {
-    int64_t keys = keys_seen_by(a, 0);
-    float factor;
-    copy_rows(p->queries, 0, a->query, 0, 1, a->size, a->scale);
-    KERNEL(dot_rows)(p->scores, p->queries, a->key, keys, a->key_stride, a->size, NULL, NULL);
-    softmax(a, p, 0, 1, keys, &factor);
-    KERNEL(small_product)
-    ((struct small_product){1, a->size, keys, p->scores, 0, 1, a->value, a->key_stride,
-                            p->block_result, 0, false});
-    copy_rows(a->result, 0, p->block_result, 0, 1, a->size, factor);
-}
-
-void KERNEL(attention)(const struct attention_head *a, float *workspace)
-{
-    struct panels p = lay_out(a, workspace);
-    if (a->queries == 1 && a->size == p.size) {
-        forward_one(a, &p);
-        return;
-    }
     int64_t keys = keys_seen_by(a, a->queries - 1);
-    transpose(p.keys_across, p.keys, a->key, a->key_stride, keys, a->size);
-    copy_rows(p.keys_or_values, p.size, a->value, a->key_stride, keys, a->size, 1);
+    take_across(a, &p, p.keys_across, a->key, keys);
+    take_rows(a, &p, a->value, keys);
     for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK)
         forward_block(a, &p, first, th_min(BLOCK, a->queries - first));
 }
@@ -249,17 +281,17 @@ static void backward_row(const struct attention_head *a, const struct panels *p,
     struct sight sight = sight_of(a, query, scores, keys);
     sight_of(a, query, dscores, keys);
     add_alibi(a, query, scores, sight.count);
-    float along =
+    float mean_slope =
         dot(p->dresults + row * p->size, a->saved_result + query * a->query_stride, a->size);
     float log_sum = a->saved_log_sum[query];
     bool drops = a->dropout > 0;
     if (drops)
-        KERNEL(dropout_from)
-    (random_run(a, query), a->skipped_keys, a->dropout, p->mask, NULL, sight.count);
+        a->kernels->dropout(random_run(a, query), a->skipped_keys, a->dropout, p->mask, NULL,
+                            sight.count);
     for (int64_t key = 0; key < sight.count; key += LANES) {
         vec probability = if_seen(sight, key, exp_below_88(load(scores + key, LANES) - log_sum), 0);
         vec kept = drops ? load(p->mask + key, LANES) : splat(1);
-        vec slope = if_seen(sight, key, load(dscores + key, LANES) * kept - along, 0);
+        vec slope = if_seen(sight, key, load(dscores + key, LANES) * kept - mean_slope, 0);
         store(dscores + key, probability * slope, LANES);
         store(scores + key, probability * kept, LANES);
     }
@@ -292,14 +324,13 @@ static void backward_block(const struct attention_head *a, const struct panels *
     copy_rows(a->dquery + at, stride, p->block_result, p->size, rows, a->size, a->scale);
 }
 
-void KERNEL(attention_gradient)(const struct attention_head *a, float *workspace)
+static void backward(const struct attention_head *a, struct panels p)
 {
-    struct panels p = lay_out(a, workspace);
     int64_t keys = keys_seen_by(a, a->queries - 1);
-    transpose(p.keys_across, p.keys, a->key, a->key_stride, keys, a->size);
+    take_across(a, &p, p.keys_across, a->key, keys);
     if (a->dquery)
-        copy_rows(p.keys_or_values, p.size, a->key, a->key_stride, keys, a->size, 1);
-    transpose(p.values_across, p.keys, a->value, a->key_stride, keys, a->size);
+        take_rows(a, &p, a->key, keys);
+    take_across(a, &p, p.values_across, a->value, keys);
     int64_t summed = a->dkey ? a->keys : 0;
     memset(p.dkeys, 0, (size_t)(summed * p.size) * sizeof(float));
     memset(p.dvalues, 0, (size_t)(summed * p.size) * sizeof(float));
@@ -308,3 +339,47 @@ void KERNEL(attention_gradient)(const struct attention_head *a, float *workspace
     copy_rows(a->dkey, a->query_stride, p.dkeys, p.size, summed, a->size, 1);
     copy_rows(a->dvalue, a->query_stride, p.dvalues, p.size, summed, a->size, 1);
 }
+
+static void narrow_forward(const struct attention_head *a, float *workspace)
+{
+    forward(a, lay_out(a, workspace, true));
+}
+
+static void narrow_gradient(const struct attention_head *a, float *workspace)
+{
+    backward(a, lay_out(a, workspace, true));
+}
+
+const struct attention_kernels KERNEL(narrow_attention) = {narrow_forward, narrow_gradient};
+
+#if PER_WORD == 1
+/* When decoding, copying the keys and values would cost more than using them. */
+static void forward_one(const struct attention_head *a, const struct panels *p)
+{
+    int64_t keys = keys_seen_by(a, 0);
+    float factor;
+    copy_rows(p->queries, 0, a->query, 0, 1, a->size, a->scale);
+    KERNEL(dot_rows)(p->scores, p->queries, a->key, keys, a->key_stride, a->size, NULL, NULL);
+    softmax(a, p, 0, 1, keys, &factor);
+    KERNEL(small_product)
+    ((struct small_product){1, a->size, keys, p->scores, 0, 1, a->value, a->key_stride,
+                            p->block_result, 0, false});
+    copy_rows(a->result, 0, p->block_result, 0, 1, a->size, factor);
+}
+
+static void full_forward(const struct attention_head *a, float *workspace)
+{
+    struct panels p = lay_out(a, workspace, false);
+    if (a->queries == 1 && a->size == p.size)
+        forward_one(a, &p);
+    else
+        forward(a, p);
+}
+
+static void full_gradient(const struct attention_head *a, float *workspace)
+{
+    backward(a, lay_out(a, workspace, false));
+}
+
+const struct attention_kernels KERNEL(attention) = {full_forward, full_gradient};
+#endif

@@ -61,8 +61,8 @@ INLINE void draw(const th_random_run *run, int64_t first, int chains, ivec *word
     }
 }
 
-void KERNEL(dropout_from)(th_random_run run, int64_t first, float rate, float *y, const float *x,
-                          int64_t count)
+void KERNEL(dropout)(th_random_run run, int64_t first, float rate, float *y, const float *x,
+                     int64_t count)
 {
     int32_t threshold = (int32_t)ceilf(rate * 0x1p24F);
     float gain = 1 / (1 - rate);
@@ -79,9 +79,4 @@ void KERNEL(dropout_from)(th_random_run run, int64_t first, float rate, float *y
             store(y + done + i, choose(dropped, splat(0), kept), n);
         });
     }
-}
-
-void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count)
-{
-    KERNEL(dropout_from)(run, 0, rate, y, x, count);
 }

@@ -1,4 +1,4 @@
-/* A register-blocked product for attention's blocks, which stay in cache and need no packing. */
+/* A register-blocked product for attention's blocks, which stay in cache. */
 #include "vector.h"
 
 /* The sums and operands just fill the registers: 16 of them, or 32 with AVX-512. */
@@ -14,8 +14,9 @@ INLINE void block(const struct small_product *p, int64_t top, int64_t left, unsi
     for (int64_t k = p->k; k > 0; k--, a += a_column, b += b_row)
 #pragma GCC unroll 24
         for (unsigned i = 0; i < rows * vectors; i++)
-            sums[i / vectors][i % vectors] +=
-                a[i / vectors * a_row] * load(b + i % vectors * LANES, LANES);
+            sums[i / vectors][i % vectors] =
+                multiply_add(sums[i / vectors][i % vectors], spread(a + i / vectors * a_row),
+                             load(b + i % vectors * LANES, LANES));
     float *c = p->c + top * p->c_row + left;
     int64_t c_row = p->c_row;
     bool accumulate = p->accumulate;
@@ -47,4 +48,17 @@ void KERNEL(small_product)(struct small_product p)
         panel(&p, left, MOST_VECTORS);
     for (; left < p.n; left += PANEL_WIDTH)
         panel(&p, left, 2);
+}
+
+void KERNEL(to_words)(float *to, int64_t stride, struct lines x)
+{
+    int64_t words = th_divide_up(x.depth, PER_WORD);
+    if (x.k_stride == 1)
+        for (int64_t line = 0; line < x.count; line++, to += stride)
+            for (int64_t word = 0; word < words; word += LANES)
+                store(to + word, words_along(&x, line, word, false), LANES);
+    else
+        for (int64_t word = 0; word < words; word++, to += stride)
+            for (int64_t line = 0; line < x.count; line += LANES)
+                store(to + line, words_across(&x, line, word, false), LANES);
 }

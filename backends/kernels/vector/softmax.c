@@ -1,17 +1,6 @@
 /* Softmax and cross-entropy of one row. */
 #include "vector.h"
 
-float KERNEL(exp_and_sum)(float *x, int64_t count, float shift)
-{
-    vec sum = {0};
-    EACH_VECTOR(count, {
-        vec e = exp_below_88(load_or(x + i, n, -INFINITY) - shift);
-        store(x + i, e, n);
-        sum += e;
-    });
-    return sum_of_lanes(sum);
-}
-
 static bool occurs(const float *x, int64_t count, float value)
 {
     vec found = {0};
@@ -25,7 +14,7 @@ struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t labe
     bool labelled = label >= 0 && label < count;
     float top = KERNEL(largest)(logits, count), picked = labelled ? logits[label] - top : 0;
     bool correct = labelled && picked == 0 && !occurs(logits, label, top);
-    float sum = KERNEL(exp_and_sum)(logits, count, top);
+    float sum = exp_and_sum(logits, count, top);
     if (gradient) {
         float factor = weight / sum;
         EACH_VECTOR(count, store(logits + i, load(logits + i, n) * factor, n));

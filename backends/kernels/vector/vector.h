@@ -2,7 +2,7 @@
 #ifndef BACKENDS_KERNELS_VECTOR_VECTOR_H
 #define BACKENDS_KERNELS_VECTOR_VECTOR_H
 
-#include "simd.h"
+#include "words.h"
 
 void KERNEL(map)(th_op op, float *y, const float *const *x, int64_t count);
 float KERNEL(sum)(const float *x, int64_t count);
@@ -14,15 +14,12 @@ void KERNEL(activation_gradient)(uint32_t kind, float *dx, const float *x, const
                                  int64_t count);
 void KERNEL(norm)(const struct norm_rows *rows);
 void KERNEL(norm_gradient)(const struct norm_rows *rows);
-void KERNEL(dropout)(th_random_run run, float rate, float *y, const float *x, int64_t count);
-/* Takes the run's numbers from `first` on, which is a multiple of 4. */
-void KERNEL(dropout_from)(th_random_run run, int64_t first, float rate, float *y, const float *x,
-                          int64_t count);
+void KERNEL(dropout)(th_random_run run, int64_t first, float rate, float *y, const float *x,
+                     int64_t count);
 void KERNEL(rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
                   int64_t heads, int64_t pairs);
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
-void KERNEL(attention)(const struct attention_head *a, float *workspace);
-void KERNEL(attention_gradient)(const struct attention_head *a, float *workspace);
+extern const struct attention_kernels KERNEL(attention), KERNEL(narrow_attention);
 struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                       bool gradient);
 void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);
@@ -32,14 +29,23 @@ void KERNEL(dot_rows)(float *y, const float *x, const float *rows, int64_t count
 extern const struct multiplier KERNEL(multiplier), KERNEL(rounding);
 
 /* x = e^(x - shift), and the sum of that. */
-float KERNEL(exp_and_sum)(float *x, int64_t count, float shift);
+INLINE float exp_and_sum(float *x, int64_t count, float shift)
+{
+    vec sum = {0};
+    EACH_VECTOR(count, {
+        vec e = exp_below_88(load_or(x + i, n, -INFINITY) - shift);
+        store(x + i, e, n);
+        sum += e;
+    });
+    return sum_of_lanes(sum);
+}
 
 /* ---- Products small enough to stay in cache, with no packing and no call into a library */
 
 enum { PANEL_WIDTH = 2 * LANES };
 
-/* c[m,n] = a[m,k] b[k,n], or plus c. The rows of b and c must have room for n rounded up to
- * PANEL_WIDTH; what lies there in c is overwritten. */
+/* c[m,n] = a[m,k] b[k,n], or plus c, where a and b are words and k counts those. The rows of b and
+ * c must have room for n rounded up to PANEL_WIDTH; what lies there in c is overwritten. */
 struct small_product {
     int64_t m, n, k;
     const float *a;
@@ -52,5 +58,9 @@ struct small_product {
 };
 
 void KERNEL(small_product)(struct small_product p);
+
+/* An operand as words, in rows that are `stride` apart: one for each line if those lie along k, and
+ * otherwise one for each word. It may overwrite the operand. */
+void KERNEL(to_words)(float *to, int64_t stride, struct lines x);
 
 #endif
