@@ -61,6 +61,8 @@ check_LTLIBRARIES += tests/librig.la
 tests_librig_la_SOURCES = \
 	tests/unit/cases.c \
 	tests/unit/cases.h \
+	tests/unit/graphs.c \
+	tests/unit/graphs.h \
 	tests/unit/rig.c \
 	tests/unit/rig.h \
 	tests/unit/unit.h
@@ -76,6 +78,7 @@ UNIT_TESTS = \
 	tests/unit/test_kernels \
 	tests/unit/test_products \
 	tests/unit/test_random \
+	tests/unit/test_recipes \
 	tests/unit/test_recompute \
 	tests/unit/test_tokenizer
 UNIT_TESTS += tests/unit/test_wafer
@@ -85,6 +88,9 @@ tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
 tests_unit_test_products_LDADD = backends/kernels/libthreaded.la backends/kernels/libdispatch.la \
 	$(EMULATED_BF16) $(SDK) $(CMOCKA_LIBS)
 tests_unit_test_products_LDFLAGS = $(OPENMP_CFLAGS)
+tests_unit_test_recipes_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_FOLDER='"$(abs_srcdir)"'
+tests_unit_test_recipes_LDADD = backends/hpu/libhpu.la $(LDADD)
+tests_unit_test_recipes_LDFLAGS = $(OPENMP_CFLAGS)
 tests_unit_test_wafer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
 tests_unit_test_wafer_LDADD = backends/wse/libwse.la $(LDADD)
 tests_unit_test_wafer_LDFLAGS = $(OPENMP_CFLAGS)

@@ -46,7 +46,9 @@ static const th_node *plain_attention(const th_job *job)
             found = !found && node->op == TH_OP_ATTENTION ? node : found;
         }
     }
-    return found && !(found->flags & ~(uint32_t)(TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT)) ? found : NULL;
+    return found && !(found->flags & ~(uint32_t)(TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT))
+               ? found
+               : NULL;
 }
 
 static const char *why_unvalidated(const struct model *m)
@@ -146,6 +148,8 @@ static void log_model(const struct model *m, const th_host *host, const struct b
     host->log(TH_INFO, "Modelled load: MME %.0f%%, TPC %.0f%%, HBM %.0f%%, links %.0f%%",
               percent * batch->busy[MME], percent * batch->busy[TPC], percent * batch->busy[DMA],
               percent * batch->busy[NIC]);
+    if (!m->job->mixed_precision && batch->bound[MME] > batch->seconds / 2)
+        host->log(TH_INFO, "The MME is slow in fp32; jobs on a Gaudi mostly set mixed_precision");
 }
 
 th_status explain_model(const struct model *m, const th_host *host, th_trace *trace,

@@ -7,11 +7,13 @@
 
 void *map_memory(int64_t bytes)
 {
+    enum { HUGE_PAGE_BYTES = 2 << 20 };
     void *memory = mmap(NULL, (size_t)th_max(1, bytes), PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
         return NULL;
-    madvise(memory, (size_t)bytes, MADV_HUGEPAGE); /* only advice: a refusal is harmless */
+    if (bytes >= HUGE_PAGE_BYTES)
+        madvise(memory, (size_t)bytes, MADV_HUGEPAGE); /* only advice: a refusal is harmless */
     return memory;
 }
 

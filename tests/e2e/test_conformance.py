@@ -133,7 +133,7 @@ def test_each_instruction_set_of_cpu_passes(kernels):
 def test_cpu_passes_in_mixed_precision():
     """On bf16 hardware, or else with its rounding emulated."""
     choice = "auto" if "bf16 products" in trainhost("backends").stdout else "emulated"
-    only = ["*/matmul", "*/linear", "*/output_loss", "state", "training"]
+    only = ["*/matmul", "*/linear", "*/attention*", "*/output_loss", "state", "training"]
     kit("cpu", "--mixed_precision", f"--set=cpu.bf16={choice}", only=only)
 
 

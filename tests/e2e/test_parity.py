@@ -13,6 +13,7 @@ WAYS = {
     "lowered": ["--set", "cpu.composites=false"],
     "primitives": ["--backend", PRIMITIVES],
     "split": ["--set", "train_input.micro_batch_size=2", "--set", "eval_input.micro_batch_size=2"],
+    "hpu": ["--backend", "hpu", "--set", "hpu.sram_mib=0.01"],
 }
 
 
