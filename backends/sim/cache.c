@@ -13,7 +13,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { KEY_DIGITS = 32 };
+/* Each new entry has the folder listed, so their number is bounded too. */
+enum { KEY_DIGITS = 32, MOST_ENTRIES = 1000 };
 
 struct cache cache_open(const th_host *host, const th_config *params, const char *ending)
 {
@@ -183,7 +184,7 @@ static void trim(const struct cache *cache)
         qsort(entries, (size_t)found, sizeof *entries, newest_first);
     for (int i = 0; i < found; i++) {
         room -= entries[i].bytes;
-        if (room < 0)
+        if (room < 0 || i >= MOST_ENTRIES)
             unlink(th_path_of("%s/%s", cache->folder.text, entries[i].name).text);
     }
     th_arena_free(&arena);

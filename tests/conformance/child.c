@@ -85,6 +85,9 @@ struct outcome run_isolated(const struct options *options, const struct test_cas
         add_failure(&outcome, "cannot create %s: %s; set TMPDIR", folder.text, strerror(errno));
         return outcome;
     }
+    /* Thousands of tiny programs would push the user's own out of a compile cache. */
+    if (th_key_find((const th_key *[]){options->backend->plugin.keys, NULL}, "compile_dir"))
+        setenv("XDG_CACHE_HOME", folder.text, 1);
     if (options->no_fork)
         run_case(options, which, folder.text, &outcome);
     else

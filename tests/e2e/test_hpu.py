@@ -39,9 +39,10 @@ def modelled(job, *flags, **options):
 
 
 @pytest.mark.slow
-def test_the_kit_passes():
+def test_the_kit_passes_and_leaves_the_users_cache_alone(tmp_path):
     found = verdicts(kit("hpu"))
     assert found["errors/large_temporaries"] == found["training/checkpoint_exchange"] == "ok"
+    assert not recipes(tmp_path)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -148,11 +149,12 @@ def test_the_matrix_engines_stay_under_their_peak(job):
 
 
 def test_repeated_layers_are_compiled_once(job):
-    few, many = (modelled(job(SIZED, model__num_hidden_layers=n)) for n in (3, 12))
+    few, many = (modelled(job(SIZED, model__num_hidden_layers=n)) for n in (8, 32))
     assert many["distinct_bundles"] < 1.2 * few["distinct_bundles"]
     assert many["bundles"] > 3 * few["bundles"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "start"), [("hbm_gb_per_sec", 2460), ("sram_mib", 4), ("link_gbit_per_sec", 100)]
 )
@@ -164,6 +166,7 @@ def test_halving_a_figure_slows_the_job(job, key, start):
     assert "not one that was checked" in answers[-1]["unvalidated"]
 
 
+@pytest.mark.slow
 def test_256_cards_are_modelled_in_one_process(job):
     one = modelled(job(SIZED))
     found = report(job(SIZED, train_input__batch_size=16 * 256), "--num_replicas", 256)
@@ -172,6 +175,7 @@ def test_256_cards_are_modelled_in_one_process(job):
     assert 16 < many["samples_per_sec"] / one["samples_per_sec"] < 256
 
 
+@pytest.mark.slow
 def test_sharding_divides_each_kind_in_turn(job):
     deep = job(SIZED, model__num_hidden_layers=24, train_input__micro_batch_size=1)
     steps = [["--shard_optimizer", f"--hpu.shard={s}"] for s in ("none", "gradients", "weights")]
@@ -186,7 +190,7 @@ def test_the_remedy_for_a_job_that_does_not_fit_makes_it_fit(job):
     large = job(SIZED, model__num_hidden_layers=24, hpu__hbm_gib=2.5)
     assert not report(large)["fits"]
     said = large.last.stdout + large.last.stderr
-    assert re.search(r"[\d.]+ [GM]iB (too much|more)", said), said
+    assert re.search(r"which is [\d.]+ GiB too little", said), said
     assert report(large, *re.search(r"with (--num_replicas [^,]*),", said)[1].split())["fits"]
 
 

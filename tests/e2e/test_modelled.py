@@ -39,7 +39,7 @@ def test_a_batch_is_the_sum_of_its_micro_batches(job, toy):
     assert answer["batch_seconds"] == 3 * (4 + 4) and answer["samples_per_sec"] == 0.5
     assert answer["seconds_to_finish"] == 6 * 24 and answer["springs"] == 2
     assert "unvalidated: nobody has timed a toy" in done.last.stdout
-    assert "&lt;rows&gt;" in (done.dir / "report.html").read_text()
+    assert "&#60;rows&#62;" in (done.dir / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("choice", "rows"), [("auto", 16), ("explore", 4)])

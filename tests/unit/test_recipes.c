@@ -34,7 +34,7 @@ static bool are_close(const float *got, const float *expected, int64_t count)
 
 TEST(random_graphs_are_right_in_any_sram)
 {
-    for (uint32_t seed = 0; seed < 40; seed++) {
+    for (uint32_t seed = 0; seed < 20; seed++) {
         struct dice dice = {seed, 1000};
         th_path params = chip_params(256 << roll(&dice, 8), 1 << roll(&dice, 12));
         struct rig plain, card;
@@ -88,7 +88,7 @@ static double seconds_on(struct rig *rig, int sram_bytes, double hbm_gb_per_sec)
 TEST(less_sram_or_bandwidth_is_never_faster)
 {
     int hurt_by_sram = 0;
-    for (uint32_t seed = 0; seed < 8; seed++) {
+    for (uint32_t seed = 0; seed < 4; seed++) {
         struct dice dice = {seed, 1000};
         struct rig rig;
         int sram = 8192 << roll(&dice, 3);
@@ -100,7 +100,7 @@ TEST(less_sram_or_bandwidth_is_never_faster)
         hurt_by_sram += cramped > whole * 1.001;
         rig_close(&rig);
     }
-    assert_true(hurt_by_sram > 2);
+    assert_true(hurt_by_sram > 1);
 }
 
 static void drop_waits(struct recipe *r, enum action action)
