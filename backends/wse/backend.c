@@ -15,6 +15,7 @@ struct th_device {
     struct request request;
     struct cache cache;
     struct compiled compiled;
+    bool searched; /* for some candidate, so a later hit in the cache may be this run's own */
     struct machine machine;
 };
 
@@ -66,7 +67,7 @@ static th_status list_devices(th_device_info *devices, int capacity, int *count,
         if (status != TH_OK)
             break;
         struct wafer wafer = wafer_of(description.figures);
-        snprintf(devices[*count].name, sizeof devices->name, "%s (simulated)", shipped[*count]);
+        snprintf(devices[*count].name, sizeof devices->name, "simulated %s", shipped[*count]);
         devices[*count].memory_bytes = wafer_bytes(&wafer);
     }
     th_arena_free(&arena);
@@ -134,7 +135,7 @@ static th_status plan_replicas(th_device *d, int wanted, th_replica_plan *plan, 
 
 static struct account account_of(th_device *d)
 {
-    return (struct account){&d->description, &d->request, &d->compiled};
+    return (struct account){&d->description, &d->request, &d->compiled, !d->searched};
 }
 
 /* A job without a workload is quick to place, and not worth a file. */
@@ -146,6 +147,7 @@ static th_status compile(th_device *d, const th_job *job, th_compile_report *rep
     compiled_free(&d->compiled);
     TH_TRY(compile_job(&d->request, job, job->workload.duties ? &d->cache : NULL, key, &d->compiled,
                        error));
+    d->searched |= !d->compiled.cached;
     TH_TRY(fill_report(account_of(d), report, error));
     if (!job->workload.duties || !fits(d->compiled.plan.outcome))
         return TH_OK;

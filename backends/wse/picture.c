@@ -111,13 +111,9 @@ void draw_wafer(FILE *svg, const void *context)
     fputs("</svg>", svg);
 }
 
-static void draw_rate(FILE *html, const struct plan *plan, double seconds)
+static void draw_figure(FILE *html, const char *figure)
 {
-    double rate = (double)plan->layout.flows->job->workload.batch_rows / seconds;
-    fprintf(html, "<td>%s</td>",
-            !(rate < 1e15) ? "-"
-            : rate < 1000  ? th_path_of("%.3g", rate).text
-                           : th_count_text((int64_t)rate).text);
+    fprintf(html, "<td style='text-align:right;padding-right:2em'>%s</td>", figure);
 }
 
 void draw_kernels(FILE *html, const void *context)
@@ -125,16 +121,22 @@ void draw_kernels(FILE *html, const void *context)
     const struct plan *plan = context;
     int count = plan->layout.flows->kernel_count;
     fprintf(html,
-            "<details><summary>%d in all; rates are samples/sec</summary><table><tr><th>Kernel</th>"
-            "<th>Active PEs</th><th>Compute</th><th>Transmission</th><th>Utilisation</th></tr>",
+            "<details><summary>%d in all, each with the samples/sec that it allows</summary>"
+            "<table><tr><th>Kernel</th><th>Active PEs</th><th>Overall</th><th>Compute</th>"
+            "<th>Transmission</th><th>Utilisation</th></tr>",
             count);
     for (int k = 0; k < count; k++) {
-        fputs("<tr><td>", html);
+        const struct load *load = &plan->loads[k];
+        fputs("<tr><td style='padding-right:2em'>", html);
         draw_text(html, plan->layout.flows->names[k]);
-        fprintf(html, "</td><td>%s</td>", th_count_text(kernel_pes(plan, k)).text);
-        draw_rate(html, plan, plan->loads[k].compute_seconds);
-        draw_rate(html, plan, plan->loads[k].transmission_seconds);
-        fprintf(html, "<td>%.0f%%</td></tr>", 100 * kernel_utilisation(plan, k));
+        fputs("</td>", html);
+        draw_figure(html, th_count_text(kernel_pes(plan, k)).text);
+        draw_figure(html,
+                    rate_text(plan, later(load->compute_seconds, load->transmission_seconds)).text);
+        draw_figure(html, rate_text(plan, load->compute_seconds).text);
+        draw_figure(html, rate_text(plan, load->transmission_seconds).text);
+        draw_figure(html, th_path_of("%.0f%%", 100 * kernel_utilisation(plan, k)).text);
+        fputs("</tr>", html);
     }
     fputs("</table></details>", html);
 }

@@ -20,6 +20,15 @@ static double rate_of(const struct plan *plan, double seconds)
     return (double)workload_of(plan)->batch_rows / seconds;
 }
 
+th_text rate_text(const struct plan *plan, double seconds)
+{
+    double rate = rate_of(plan, seconds);
+    th_text text = {"-"};
+    if (rate < 99.95)
+        snprintf(text.text, sizeof text.text, "%#.3g", rate);
+    return rate >= 99.95 && rate < 1e18 ? th_count_text(llround(rate)) : text;
+}
+
 static int replicas_of(const struct plan *plan)
 {
     return plan->layout.streams ? 1 : plan->layout.copies;
@@ -73,7 +82,7 @@ static th_path reason_for_mode(struct account a)
         return th_path_of("a pipeline has one system, and num_csx is %d", a.request->systems);
     if (c->verdict.outcomes[STREAMING].limit_bytes == 0)
         return th_path_of("only a pipeline has replicas");
-    return th_path_of("%s, and %s", outcome_text(c, PIPELINE).text,
+    return th_path_of("with these micro-batches, %s, and %s", outcome_text(c, PIPELINE).text,
                       outcome_text(c, STREAMING).text);
 }
 
@@ -235,23 +244,54 @@ static void log_plan(struct account a, const th_host *host)
     const struct plan *plan = &a.compiled->plan;
     host->log(TH_INFO, "Backend wse is a simulator, and drives no real wafer");
     host->log(TH_INFO, "%s %s: %s",
-              a.compiled->cached ? "Found in the compile cache, for" : "Compiled the fabric for",
+              a.from_cache ? "The compile cache had the fabric for" : "Compiled the fabric for",
               mode_names[a.compiled->verdict.mode], reason_for_mode(a).text);
     log_replicas(a, host);
     if (fits(plan->outcome))
         host->log(TH_INFO,
-                  "Modelled: %d kernel(s) on %s of %s PEs, %.0f%% utilised; compute allows %.5g "
-                  "samples/sec, and transmission %.5g",
+                  "Modelled: %d kernel(s) on %s of %s PEs, %.0f%% utilised; compute allows %s "
+                  "samples/sec, and transmission %s",
                   plan->layout.flows->kernel_count, th_count_text(active_pes(plan)).text,
                   th_count_text(wafer_pes(plan->wafer)).text, 100 * utilisation(plan),
-                  rate_of(plan, plan->compute_seconds), rate_of(plan, plan->transmission_seconds));
+                  rate_text(plan, plan->compute_seconds).text,
+                  rate_text(plan, plan->transmission_seconds).text);
+}
+
+static void draw_fact(FILE *html, const char *name, const char *fact)
+{
+    fprintf(html, "<tr><th>%s</th><td>", name);
+    draw_text(html, fact);
+    fputs("</td></tr>", html);
+}
+
+static void draw_speed(FILE *html, const void *account)
+{
+    struct account a = *(const struct account *)account;
+    const struct plan *plan = &a.compiled->plan;
+    fputs("<table>", html);
+    draw_fact(html, "Samples/sec",
+              th_path_of("%s; compute allows %s, and transmission %s",
+                         rate_text(plan, plan->outcome.seconds).text,
+                         rate_text(plan, plan->compute_seconds).text,
+                         rate_text(plan, plan->transmission_seconds).text)
+                  .text);
+    draw_fact(html, "Active&nbsp;PEs",
+              th_path_of("%s of %s, %.0f%% utilised", th_count_text(active_pes(plan)).text,
+                         th_count_text(wafer_pes(plan->wafer)).text, 100 * utilisation(plan))
+                  .text);
+    draw_fact(html, "Bottleneck", plan->bottleneck);
+    draw_fact(html, "Why&nbsp;this&nbsp;mode", reason_for_mode(a).text);
+    draw_fact(html, "Basis", "a simulator, which drives no real wafer");
+    if (why_unvalidated(a))
+        draw_fact(html, "Unvalidated", why_unvalidated(a));
+    fputs("</table>", html);
 }
 
 static th_status attach_memory(const struct plan *plan, const th_host *host, th_error *error)
 {
-    struct usage usage = {wafer_bytes(plan->wafer),
-                          {{"activations and other working values"},
-                           {plan->layout.streams ? NULL : "weights and optimizer state"}}};
+    struct usage usage = {
+        wafer_bytes(plan->wafer),
+        {{"activations"}, {plan->layout.streams ? NULL : "weights and optimizer"}}};
     for (int place = 0; place < plan->layout.places; place++) {
         usage.uses[0].bytes += plan->layout.memories[place].working_bytes * replicas_of(plan);
         usage.uses[1].bytes += plan->layout.memories[place].state_bytes * replicas_of(plan);
@@ -265,10 +305,13 @@ static th_status attach_timeline(const struct compiled *c, const th_host *host, 
     struct timeline timeline = {0};
     TH_TRY(trace_streaming(&c->plan, &timeline, trace, error));
     bool whole = timeline.seconds >= c->plan.outcome.seconds;
-    return attach_drawing(host, whole ? "One batch" : "One batch, less its middle micro-batches",
+    return attach_drawing(host,
+                          whole ? "The course of a batch"
+                                : "The course of a batch, less its middle micro-batches",
                           draw_timeline, &timeline, error);
 }
 
+/* The page puts the pictures in the order of their titles. */
 th_status explain_plan(struct account a, const th_host *host, th_trace *trace, th_error *error)
 {
     const struct plan *plan = &a.compiled->plan;
@@ -279,8 +322,9 @@ th_status explain_plan(struct account a, const th_host *host, th_trace *trace, t
         return TH_OK;
     if (trace && !plan->layout.streams)
         trace_pipeline(plan, trace);
+    TH_TRY(attach_drawing(host, "Speed", draw_speed, &a, error));
     TH_TRY(plan->layout.streams ? attach_timeline(a.compiled, host, trace, error)
                                 : attach_drawing(host, "The wafer", draw_wafer, plan, error));
     TH_TRY(attach_memory(plan, host, error));
-    return attach_drawing(host, "Kernels", draw_kernels, plan, error);
+    return attach_drawing(host, "The wafer's kernels", draw_kernels, plan, error);
 }

@@ -11,6 +11,7 @@ struct account {
     const struct description *description;
     const struct request *request;
     struct compiled *compiled; /* its arena holds the report's texts */
+    bool from_cache;
 };
 
 /* All but what the job costs the host. */
@@ -20,6 +21,9 @@ th_status explain_plan(struct account account, const th_host *host, th_trace *tr
 
 /* The share of the kernel's PE time that is work, while it has them. */
 double kernel_utilisation(const struct plan *plan, int kernel);
+
+/* The samples a second, if a batch takes this long; a dash if it takes no time. */
+th_text rate_text(const struct plan *plan, double seconds);
 
 /* For attach_drawing, of a plan that fits. The first needs a pipelined one. */
 void draw_wafer(FILE *svg, const void *plan);

@@ -127,6 +127,7 @@ static int output_site(const struct scheduler *c, th_value y, int place)
     return c->origins[y->buffer] = at_home ? state_site(c, y) : add_site(c, y, place);
 }
 
+/* A weight's gradient leaves for the servers at once: together, they may outweigh the wafer. */
 static void deliver(const struct scheduler *c, th_value y, int site, enum pace pace)
 {
     const struct site *made = &c->s->sites[site];
@@ -139,6 +140,8 @@ static void deliver(const struct scheduler *c, th_value y, int site, enum pace p
         add_move(c, site, add_site(c, y, HOST), 0);
     else if (buffer_of(c, y)->space == TH_STATE && !made->is_state)
         add_move(c, site, state_site(c, y), 0);
+    else if (c->layout->streams && c->s->flow->summed[y->buffer])
+        fetch(c, y, SERVERS, 0);
 }
 
 static void schedule_node(struct scheduler *c, const th_node *node)
