@@ -15,7 +15,7 @@ struct th_device {
     struct request request;
     struct cache cache;
     struct compiled compiled;
-    bool searched; /* for some candidate, so a later hit in the cache may be this run's own */
+    struct history history;
     struct machine machine;
 };
 
@@ -135,7 +135,7 @@ static th_status plan_replicas(th_device *d, int wanted, th_replica_plan *plan, 
 
 static struct account account_of(th_device *d)
 {
-    return (struct account){&d->description, &d->request, &d->compiled, !d->searched};
+    return (struct account){&d->description, &d->request, &d->compiled, d->history};
 }
 
 /* A job without a workload is quick to place, and not worth a file. */
@@ -147,7 +147,9 @@ static th_status compile(th_device *d, const th_job *job, th_compile_report *rep
     compiled_free(&d->compiled);
     TH_TRY(compile_job(&d->request, job, job->workload.duties ? &d->cache : NULL, key, &d->compiled,
                        error));
-    d->searched |= !d->compiled.cached;
+    d->history.searched |= !d->compiled.cached;
+    d->history.most_replicas =
+        (int)th_max(d->history.most_replicas, d->compiled.verdict.most_replicas);
     TH_TRY(fill_report(account_of(d), report, error));
     if (!job->workload.duties || !fits(d->compiled.plan.outcome))
         return TH_OK;

@@ -115,12 +115,12 @@ static const char *remedy_for(struct account a)
         return memory_bytes(layout->memories[SERVERS]) > a.request->wafer.server_bytes
                    ? "it is the weight servers that are full, so raise wse.server_gb"
                    : NULL;
-    if (c->verdict.most_replicas > 0)
+    if (a.history.most_replicas > 0)
         return th_arena_printf(
             &a.compiled->arena,
             "%d replicas do not fit on the wafer, and the most that do is %d, so "
             "lower runconfig.num_replicas",
-            layout->copies, c->verdict.most_replicas);
+            layout->copies, a.history.most_replicas);
     if (layout->copies > 1)
         return "not even one replica fits on the wafer, so set runconfig.num_replicas to 1 and "
                "wse.execution_strategy to weight_streaming";
@@ -244,7 +244,8 @@ static void log_plan(struct account a, const th_host *host)
     const struct plan *plan = &a.compiled->plan;
     host->log(TH_INFO, "Backend wse is a simulator, and drives no real wafer");
     host->log(TH_INFO, "%s %s: %s",
-              a.from_cache ? "The compile cache had the fabric for" : "Compiled the fabric for",
+              a.history.searched ? "Compiled the fabric for"
+                                 : "The compile cache had the fabric for",
               mode_names[a.compiled->verdict.mode], reason_for_mode(a).text);
     log_replicas(a, host);
     if (fits(plan->outcome))

@@ -7,11 +7,17 @@
 
 #include <trainhost/backend.h>
 
+/* Of all the candidates that the core has had compiled, which differ in their micro-batches. */
+struct history {
+    bool searched;     /* the cache lacked one */
+    int most_replicas; /* that fit with any, if those asked for do not */
+};
+
 struct account {
     const struct description *description;
     const struct request *request;
     struct compiled *compiled; /* its arena holds the report's texts */
-    bool from_cache;
+    struct history history;
 };
 
 /* All but what the job costs the host. */

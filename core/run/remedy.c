@@ -66,6 +66,8 @@ th_status find_remedy(struct run *run, th_error *error)
     const char *ways = "";
     if (job_fits(&run->report))
         return TH_OK;
+    if (run->report.modelled.remedy) /* before the backend sees choices that the user ruled out */
+        run->remedy = th_arena_printf(setup->arena, "%s", run->report.modelled.remedy);
     if (could_split)
         TH_TRY(try_freedom(run, true, false, &ways, error));
     if (could_recompute)
