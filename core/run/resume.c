@@ -106,6 +106,24 @@ static th_status open_given(struct run *run, const char *path, th_error *error)
     return TH_OK;
 }
 
+/* A file that is tried on synthetic data may name a checkpoint that only its author has. */
+static th_status open_written(struct run *run, const th_config *path, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    if (!path->line || loader_is_address(path->text) || th_path_exists(path->text))
+        return open_given(run, path->text, error);
+    th_error placed = {0};
+    bool goes_on = setup->trains && th_config_bool(setup->run, "synthetic") &&
+                   !th_config_get(setup->model.params, "pretrained");
+    th_config_fail(&placed, path, NULL, "%s is not there; %s", path->text,
+                   goes_on ? "this synthetic run starts from random weights"
+                           : "correct the path, or remove the key");
+    if (!goes_on)
+        return th_fail(error, TH_NOT_FOUND, "%s", placed.message);
+    log_line(TH_WARNING, "%s", placed.message);
+    return TH_OK;
+}
+
 th_status choose_source(struct run *run, th_error *error)
 {
     const struct setup *setup = &run->setup;
@@ -130,8 +148,10 @@ th_status choose_source(struct run *run, th_error *error)
     if (run->resumed)
         return check_same_model(run, &run->source, error);
     const char *pretrained = th_config_string(setup->model.params, "pretrained");
-    if (given || pretrained)
-        return given ? open_given(run, given, error) : open_pretrained(run, pretrained, error);
+    if (given)
+        return open_written(run, th_config_get(setup->run, "checkpoint_path"), error);
+    if (pretrained)
+        return open_pretrained(run, pretrained, error);
     if (autoload) /* whoever has left those there expects them to be loaded */
         TH_TRY(refuse_cerebras_folder(setup->model_dir, 0, INT64_MAX, error));
     if (setup->trains && th_config_get(setup->model.params, "lora_params"))

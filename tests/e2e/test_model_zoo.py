@@ -295,6 +295,14 @@ def test_synthetic_data_stands_in_and_the_two_surprises_are_told(job):
     assert resolved(text, "--synthetic")["model"]["vocab_size"] == 256
 
 
+def test_a_files_missing_checkpoint_is_forgiven_only_in_synthetic_training(job):
+    some = job(runconfig__checkpoint_path="CKPT_PATH")
+    missing = r"params.yaml:\d+: runconfig.checkpoint_path: CKPT_PATH is not there; "
+    assert re.search(missing + "correct", some.refused())
+    assert "typed: cannot open" in some.refused("--synthetic", "--checkpoint_path=typed")
+    assert re.search(missing + ".*random weights", some.run("--synthetic").last.stderr)
+
+
 @pytest.mark.parametrize("start", [b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"], ids=["hdf5", "torch"])
 def test_a_cerebras_checkpoint_is_recognised_and_left_alone(job, start):
     some = job(runconfig__checkpoint_steps=1, runconfig__max_checkpoints=1)

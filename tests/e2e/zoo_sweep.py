@@ -59,7 +59,7 @@ def shrink(params: Any) -> list[str]:
             changes[f"{section}.max_sequence_length"] = 8
     flags = [f"--set={key}={value}" for key, value in changes.items()]
     steps = ["--max_steps=2", "--eval_steps=1", "--checkpoint_steps=0", "--num_replicas=1"]
-    return [*flags, *steps, "--synthetic", "--set=runconfig.checkpoint_path=null"]
+    return [*flags, *steps, "--synthetic"]
 
 
 def first_failure(text: str, backends: list[str]) -> str:
