@@ -68,14 +68,18 @@ const th_plugin *installed_plugin(const struct zoo *z, th_plugin_kind kind, cons
     return NULL;
 }
 
-bool model_declares(const struct zoo *z, const char *key)
+bool declares(const struct zoo *z, th_plugin_kind kind, const th_plugin *known, const char *key)
 {
     const th_plugin *plugin;
-    for (int i = 0; (plugin = z->run->host->installed(TH_PLUGIN_MODEL, i)); i++)
-        if ((!z->model || plugin == z->model) &&
-            th_key_find((const th_key *[]){plugin->keys, NULL}, key))
+    for (int i = 0; (plugin = z->run->host->installed(kind, i)); i++)
+        if ((!known || plugin == known) && th_key_find((const th_key *[]){plugin->keys, NULL}, key))
             return true;
     return false;
+}
+
+bool model_declares(const struct zoo *z, const char *key)
+{
+    return declares(z, TH_PLUGIN_MODEL, z->model, key);
 }
 
 static const th_config *key_among(const th_config *map, const char *patterns)

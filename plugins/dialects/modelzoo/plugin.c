@@ -22,13 +22,15 @@ static bool is_declared(const struct zoo *z, const char *place, const th_config 
 {
     if (strcmp(place, "model") == 0)
         return model_declares(z, value->key);
+    if (!is_among("*_input", place))
+        return false;
     const char *name = th_config_string(value->parent, "data_processor");
     if (!name && is_among("eval_input", place))
         name = th_config_string(th_config_get(z->root, "train_input"), "data_processor");
     const th_plugin *processor = installed_plugin(z, TH_PLUGIN_DATA, name);
-    bool is_the_zoos = is_among("MNIST*", name) || is_zoo_processor(name);
-    return processor &&
-           (!is_the_zoos || th_key_find((const th_key *[]){processor->keys, NULL}, value->key));
+    if (name && !is_among("MNIST*", name) && !is_zoo_processor(name))
+        return processor != NULL;
+    return declares(z, TH_PLUGIN_DATA, processor, value->key);
 }
 
 /* To a map, or to each of a list. A phase's place is named after its scheduler. */

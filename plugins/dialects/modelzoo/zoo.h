@@ -83,6 +83,8 @@ extern const struct stranger strangers[];
 th_status identify(struct zoo *z);
 bool is_zoo_processor(const char *name);
 const th_plugin *installed_plugin(const struct zoo *z, th_plugin_kind kind, const char *name);
+/* Whether a plugin has the key, or while none is known, whether any of its kind has. */
+bool declares(const struct zoo *z, th_plugin_kind kind, const th_plugin *known, const char *key);
 bool model_declares(const struct zoo *z, const char *key);
 
 /* ---- releases.c */
