@@ -106,6 +106,15 @@ def test_packed_rows_with_dropout_depend_on_neither_padding_nor_the_split(job, t
     assert whole == approx(losses("--backend", PRIMITIVES, micro_batch_size=2), abs=1e-4)
 
 
+def test_a_classifiers_embeddings_take_their_own_dropout_or_else_the_models(job, tmp_path):
+    def first_loss(**keys):
+        return job(table(tmp_path), **keys).run("--max_steps=1").column("loss")
+
+    usual = first_loss(model__dropout_rate=0.3)
+    assert usual == first_loss(model__dropout_rate=0.3, model__embedding_dropout_rate=0.3)
+    assert usual != first_loss(model__dropout_rate=0.3, model__embedding_dropout_rate=0)
+
+
 def test_a_second_phase_takes_longer_samples_and_a_classifier_takes_the_encoder(job, tmp_path):
     first = job(BERT, train_input__max_sequence_length=16).run()
     start = ["--checkpoint_path", first.dir, "--save_initial_checkpoint"]

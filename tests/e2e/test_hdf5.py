@@ -154,6 +154,20 @@ def test_repeat_false_ends_training_after_one_epoch(reading, tmp_path):
     assert numbers(reading(7, data_dir=folder, repeat=False).run()) == list(range(9))
 
 
+def sinks(**keys):
+    return {"data_transforms": [{"name": "add_sink_tokens", "num_sink_tokens": 2} | keys]}
+
+
+@pytest.mark.parametrize("start, cut", [(0, False), (3, True), (5, True)])
+def test_sink_tokens_go_into_every_sample_and_weigh_nothing(reading, tmp_path, start, cut):
+    data = samples(4)
+    keys = sinks(sink_token_id=7, sink_token_start_pos=start, truncate_to_original_length=cut)
+    job = reading(data_dir=write(tmp_path / "data" / "0.h5", data), **keys).run()
+    grown = np.insert(data, [start, start], [[7], [0], [7]], axis=2)
+    np.testing.assert_array_equal(given(job), grown[..., :LENGTH] if cut else grown)
+    assert "other data" in job.refused("--set=train_input.data_transforms=[]")
+
+
 def packed(lengths):
     """One sample of documents with these lengths, and padding."""
     data = np.zeros((1, 5, LENGTH), np.int32)
@@ -236,8 +250,11 @@ def test_a_faulty_file_is_named_with_the_place(reading, tmp_path, fault):
         (changed(packed([3, 2]), (0, 4, 3), 3), {"use_vsl": True}, "sample 0, position 3: att"),
         (changed(np.arange(30), 12, 300), {}, "0.h5, token 12: input_ids has 300"),
         (samples(4), {"mixture": [{"data_dir": "x", "weight": 1}]}, "contradicts mixture"),
+        (samples(4), sinks(num_sink_tokens=3), "num_sink_tokens: with the samples' 6 tokens"),
+        (samples(4), sinks(sink_token_id=300), "sink_token_id: the model takes 0 to 299"),
+        (samples(4), sinks(sink_token_start_pos=7), "sink_token_start_pos: is past"),
     ],
-    ids=["too long", "not packed", "positions", "token", "both"],
+    ids=["too long", "not packed", "positions", "token", "both", "sinks", "sink", "sink's place"],
 )
 def test_data_at_odds_with_the_params_is_refused(reading, tmp_path, data, keys, message):
     folder = write(tmp_path / "data" / "0.h5", data, "plain")

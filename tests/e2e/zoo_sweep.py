@@ -23,6 +23,7 @@ from harness import TRAINHOST
 RELEASE = re.compile(r"(?:R|Rel|Release)[_ ](\d+\.\d+)", re.IGNORECASE)
 BUILT = re.compile(r"/(fc_mnist|gpt2|gpt3|llama|bert|tutorials)/")
 NOT_BUILT = re.compile(r"/tf/|/sparsity/|token_classifier|summarization|eeh_config")
+ON_PURPOSE = re.compile(r'status 2: .*(not supported|expected [\w|]+, not ")', re.DOTALL)
 
 
 def git(clone: str, *arguments: str) -> str:
@@ -93,7 +94,7 @@ def main(clone: str, *backends: str) -> int:
             known[key] = first_failure(text, [*backends] or ["cpu"])
         failure = known[key]
         built = BUILT.search(name) and not NOT_BUILT.search(name)
-        refused = failure.startswith("status 2") and "not supported" in failure
+        refused = ON_PURPOSE.match(failure)
         wrong = bool(failure) and (built or not refused)
         outcome = "FAILED" if wrong else "refused" if failure else "ran"
         counts[f"{'built' if built else 'other'} families: {outcome}"] += 1

@@ -4,6 +4,8 @@ plugins_data_hdf5_la_SOURCES = \
 	plugins/data/hdf5/processor.c \
 	plugins/data/hdf5/shard.c \
 	plugins/data/hdf5/shard.h \
+	plugins/data/hdf5/sinks.c \
+	plugins/data/hdf5/sinks.h \
 	plugins/data/hdf5/source.c \
 	plugins/data/hdf5/source.h
 plugins_data_hdf5_la_CPPFLAGS = $(AM_CPPFLAGS) $(HDF5_CFLAGS)

@@ -1,5 +1,5 @@
 /* The Model Zoo's two processors for GPT: HDF5 samples or corpora, alone or in a mixture. */
-#include "source.h"
+#include "sinks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -24,6 +24,7 @@ struct th_dataset {
     th_data_request request;
     th_arena arena;
     struct reading reading;
+    struct sinks sinks;
     struct ingredient *ingredients;
     int ingredient_count;
     int64_t total, samples; /* an epoch without num_samples, and with it */
@@ -47,6 +48,8 @@ static const th_key keys[] = {
      .members = mixture_keys},
     {"use_vsl", TH_BOOL,
      .help = "A sample packs several documents, each of which attends to itself alone."},
+    {"data_transforms", TH_MAP | TH_LIST, .help = "Puts sink tokens into every sample.",
+     .members = sink_keys},
     {"shuffle", TH_BOOL, 0, "false", .help = "A new order each epoch."},
     {"num_samples", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "The size of an epoch, for which the data is cut or repeated."},
@@ -110,6 +113,8 @@ static th_status create(const th_host *host, const th_data_request *request, th_
         strcasecmp(th_config_string(params, "data_processor"), STREAMING_PROCESSOR) == 0;
     *d = (th_dataset){*request, .reading = {host, params, streaming, packed}};
     th_status status = list_ingredients(d, error);
+    if (status == TH_OK)
+        status = sinks_read(params, &d->sinks, error);
     if (status != TH_OK)
         destroy(d);
     return status;
@@ -128,11 +133,9 @@ static th_status match_model(th_dataset *d, const th_field *fields, int field_co
 }
 
 /* Samples have their own length, whatever max_sequence_length says. */
-static th_status settle_length(th_dataset *d, const struct shard *first, th_error *error)
+static th_status settle_length(struct reading *r, const struct shard *first, int64_t longest,
+                               th_error *error)
 {
-    struct reading *r = &d->reading;
-    int64_t longest =
-        th_max(r->length, th_config_integer(d->request.model, "max_position_embeddings"));
     if (!first || first->form == CORPUS)
         return TH_OK;
     if (first->length < 1 || first->length > longest)
@@ -205,12 +208,17 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
         if (!first || first->form == CORPUS)
             first = &i->source.members[0].shard;
     }
-    TH_TRY(settle_length(d, first, error));
+    int64_t longest =
+        th_max(d->reading.length, th_config_integer(d->request.model, "max_position_embeddings"));
+    TH_TRY(settle_length(&d->reading, first, longest, error));
+    TH_TRY(sinks_check(&d->sinks, &d->reading, longest, error));
     for (struct ingredient *i = d->ingredients; i < end; i++)
         TH_TRY(source_count(&d->reading, i->keys, &i->source, error));
     share_out(d);
-    *info =
-        (th_data_info){d->total ? d->samples : 0, .length = d->reading.length, .concurrent = true};
+    *info = (th_data_info){d->total ? d->samples : 0, .length = d->reading.length + d->sinks.growth,
+                           .concurrent = true};
+    if (d->sinks.count)
+        info->fingerprint = XXH3_64bits(&d->sinks, sizeof d->sinks);
     for (const struct ingredient *i = d->ingredients; i < end; i++) {
         TH_TRY(probe(d, i, &info->fingerprint, error));
         d->reading.host->log(
@@ -256,14 +264,17 @@ static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
 {
     int64_t length = d->reading.length, place = place_in_pass(d, index, epoch);
     const struct source *source = choose_source(d, &place);
-    int32_t *values = malloc((size_t)(FEATURES * length) * sizeof *values);
+    int64_t grown = length + d->sinks.growth;
+    int32_t *values = malloc((size_t)(FEATURES * length + grown) * sizeof *values);
     if (!values)
         return th_out_of_memory(error);
     th_status status = source_read(&d->reading, source, place, values, error);
+    int32_t *mask = values + FEATURES * length;
     for (int f = 0; status == TH_OK && f < d->field_count; f++)
-        memcpy(buffers[d->numbers[f]], values + f * length, (size_t)length * sizeof *values);
-    for (int64_t i = 0; status == TH_OK && i < length; i++)
-        ((float *)buffers[d->numbers[MASK]])[i] = (float)values[MASK * length + i];
+        sinks_insert(&d->sinks, f, values + f * length, length,
+                     f == MASK ? mask : buffers[d->numbers[f]]);
+    for (int64_t i = 0; status == TH_OK && i < grown; i++)
+        ((float *)buffers[d->numbers[MASK]])[i] = (float)mask[i];
     free(values);
     return status;
 }

@@ -51,7 +51,8 @@ const struct rule section_rules[] = {
      "rel_distance_extra_args num_memory_tokens_per_chunk attn_memory_chunk_size dtype "
      "default_initializer *embeddings_initializer",
      REFUSE, UNBUILT},
-    {"model", "embedding_dropout_rate", REFUSE, "BERT's embeddings take dropout_rate; remove it"},
+    {"model", "embedding_dropout_rate", REFUSE,
+     "this model's embeddings take dropout_rate; remove it"},
     {"model", "lr_adjustment_groups", REFUSE,
      "is not supported; group weights with optimizer.params"},
     {"lora_params", "merge_weights", IGNORE, "trainhost export merges them"},

@@ -9,7 +9,7 @@
 enum problem { SINGLE_LABEL, MULTI_LABEL, REGRESSION };
 
 struct bert_dropouts {
-    double hidden, attention, after_attention, before_pooler, task;
+    double embeddings, hidden, attention, after_attention, before_pooler, task;
 };
 
 struct th_model {

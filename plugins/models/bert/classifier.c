@@ -17,6 +17,7 @@ static const th_key keys[] = {
          "Cross-entropy, a binary one for each label, or the squared error. If unset, by the data.",
      .choices = TH_SINGLE_LABEL "|" TH_MULTI_LABEL "|" TH_REGRESSION},
     {"task_dropout", RATE, .help = "After the pooler; dropout_rate if unset."},
+    {"embedding_dropout_rate", RATE, .help = "After the embeddings; dropout_rate if unset."},
     {"pooler_dropout", TH_BOOL, 0, "false",
      .help = "The same before the pooler too, as in RoBERTa."},
     {0},

@@ -72,7 +72,7 @@ static th_value embed(th_graph *g, const struct bert *m, th_value ids, th_value 
     }
     x = add_positions(g, &is->positions, x, places_of(g, m, ids), m->request.length, is->first);
     x = normalise(g, is->norm, "norm", times(g, x, is->mup.embeddings));
-    return th_leave(g, dropout(g, x, m->dropouts.hidden));
+    return th_leave(g, dropout(g, x, m->dropouts.embeddings));
 }
 
 /* Unpacked rows have their padding last, where the mask is 0. */
