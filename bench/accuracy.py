@@ -54,9 +54,8 @@ FAMILIES = {
     "hpu": Family(
         GAUDIS,
         (
-            Constant("mme_efficiency", 0.85, 0.3, 1, GAUDIS[:2]),
-            Constant("mme_efficiency", 0.85, 0.2, 1, GAUDIS[2:]),
-            Constant("tpc_efficiency", 0.35, 0.05, 1, GAUDIS),
+            Constant("tpc_efficiency", 0.35, 0.05, 1, GAUDIS[:2]),
+            Constant("tpc_efficiency", 0.35, 0.05, 1, GAUDIS[2:]),
         ),
     ),
     "wse": Family(

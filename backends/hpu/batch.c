@@ -20,25 +20,26 @@ struct timer {
     const th_program *program;
     const struct recipe *recipe;
     bool accumulates;
-    double gather_from; /* the weights before the next ones are in use, so there is room */
     double *collective_ends;
 };
-
-static double use_links(struct timer *t, const th_node *node, const char *name, double ready,
-                        double seconds)
-{
-    double start = clock_take(&t->links, NIC, ready, seconds);
-    if (t->timeline)
-        timeline_add(t->timeline, NIC, node->phase, start, seconds, seconds);
-    if (t->trace)
-        th_trace_add(t->trace, &(th_span){tracks[NIC], node, name, start, seconds});
-    return start + seconds;
-}
 
 static void wait_for_links(struct timer *t, double until)
 {
     t->batch.bound[NIC] += later(0, until - t->now);
     t->now = later(t->now, until);
+}
+
+/* Sharded gradients are DeepSpeed's, which on a Gaudi is run with overlap_comm off. */
+static double use_links(struct timer *t, const th_node *node, const char *name, double seconds)
+{
+    double start = clock_take(&t->links, NIC, t->now, seconds);
+    if (t->timeline)
+        timeline_add(t->timeline, NIC, node->phase, start, seconds, seconds);
+    if (t->trace)
+        th_trace_add(t->trace, &(th_span){tracks[NIC], node, name, start, seconds});
+    if (t->model->sharding >= GRADIENTS_SHARDED)
+        wait_for_links(t, start + seconds);
+    return start + seconds;
 }
 
 /* Sharded weights are gathered when they are used, and not after the update. */
@@ -53,7 +54,7 @@ static double send(struct timer *t, int n)
     th_value whole = spreads ? node->outputs[0] : node->inputs[0];
     double seconds = scatter_seconds(cluster, 4.0 * (double)th_elements(whole->shape)) +
                      (th_ends_bucket(t->program, n) ? scatter_latency(cluster) : 0);
-    return use_links(t, node, NULL, t->now, passes * seconds);
+    return use_links(t, node, NULL, passes * seconds);
 }
 
 /* The elements of the weights that the bundle reads, or of the summed gradients that it writes. */
@@ -73,15 +74,14 @@ static double state_elements(const struct timer *t, const struct step *step, boo
     return elements;
 }
 
-static double move_shards(struct timer *t, const struct step *step, bool weights, double ready)
+static void move_shards(struct timer *t, const struct step *step, bool weights)
 {
     const struct cluster *cluster = t->model->cluster;
     double bytes =
         state_elements(t, step, weights) * (weights && t->model->chip->mixed_precision ? 2 : 4);
-    if (bytes == 0)
-        return 0;
-    return use_links(t, t->program->nodes[step->node], weights ? "all_gather" : "reduce_scatter",
-                     ready, scatter_seconds(cluster, bytes) + scatter_latency(cluster));
+    if (bytes > 0)
+        use_links(t, t->program->nodes[step->node], weights ? "all_gather" : "reduce_scatter",
+                  scatter_seconds(cluster, bytes) + scatter_latency(cluster));
 }
 
 static const th_node *first_of_stage(const struct bundle *b, const th_node *const *nodes, int stage)
@@ -122,10 +122,8 @@ static void time_bundle(struct timer *t, const struct step *step)
 {
     const struct bundle *b = &t->recipe->bundles[step->bundle];
     const th_node *const *nodes = t->program->nodes + step->node;
-    double gathered =
-        t->model->sharding == WEIGHTS_SHARDED ? move_shards(t, step, true, t->gather_from) : 0;
-    wait_for_links(t, gathered);
-    t->gather_from = gathered > 0 ? t->now : t->gather_from;
+    if (t->model->sharding == WEIGHTS_SHARDED)
+        move_shards(t, step, true);
     int busiest = DMA;
     for (int engine = 0; engine < NIC; engine++) {
         t->batch.busy[engine] += b->busy[engine];
@@ -140,14 +138,13 @@ static void time_bundle(struct timer *t, const struct step *step)
     t->batch.slices += slice_count(b);
     t->now += b->seconds;
     if (t->accumulates && t->model->sharding >= GRADIENTS_SHARDED)
-        move_shards(t, step, false, t->now);
+        move_shards(t, step, false);
 }
 
 static void time_program(struct timer *t)
 {
     const struct chip *chip = t->model->chip;
     const struct recipe *r = t->recipe;
-    t->gather_from = t->now;
     t->now += chip->recipe_start + (double)t->program->input_bytes / chip->pcie_rate;
     int sent = 0;
     for (const struct step *step = r->steps; step < r->steps + r->sizes.steps; step++) {

@@ -12,12 +12,12 @@ mme_block: 64             # MME: tiles from 256 by 64 to 64 by 256
 mme_ghz: 1.8              # MME
 mme_least_cycles: 128     # MME
 mme_fp32_share: 0.25      # MME: 32 by 32 a core in fp32
-mme_efficiency: 0.85      # fitted, with Gaudi 2
+mme_efficiency: 1         # MME: its own estimate loses cycles only to the tiles' shapes
 
 tpc_count: 8              # HAL
 tpc_vector_bytes: 256     # HAL
 tpc_ghz: 1.8              # assumed: the MME's clock
-tpc_efficiency: 0.35      # fitted, with Gaudi 2
+tpc_efficiency: 0.262     # fitted, with Gaudi 2
 
 sram_mib: 20              # HAL
 sram_gb_per_sec: 1045     # HAL

@@ -12,12 +12,12 @@ mme_block: 128            # assumed: tiles from 1024 by 128, and two products a 
 mme_ghz: 1.65             # MME
 mme_least_cycles: 256     # MME
 mme_fp32_share: 0.125     # assumed: as Gaudi 3
-mme_efficiency: 0.85      # fitted, with Gaudi 1
+mme_efficiency: 1         # MME: its own estimate loses cycles only to the tiles' shapes
 
 tpc_count: 24             # HAL
 tpc_vector_bytes: 256     # HAL
 tpc_ghz: 1.8              # assumed: from an unverified peak of 11 TFLOP/s
-tpc_efficiency: 0.35      # fitted, with Gaudi 1
+tpc_efficiency: 0.262     # fitted, with Gaudi 1
 
 sram_mib: 48              # HAL
 sram_gb_per_sec: 6554     # HAL

@@ -12,12 +12,12 @@ mme_block: 128            # assumed: as Gaudi 2, with two products a core
 mme_ghz: 1.75             # derived from the peak of 1,835 TFLOP/s in HC
 mme_least_cycles: 512     # MME, which marks it unconfirmed
 mme_fp32_share: 0.125     # assumed: from an unverified peak of 229 TFLOP/s
-mme_efficiency: 0.4       # fitted
+mme_efficiency: 1         # MME: its own estimate loses cycles only to the tiles' shapes
 
 tpc_count: 64             # HAL
 tpc_vector_bytes: 256     # HAL
 tpc_ghz: 1.75             # derived from the peak of 28.7 TFLOP/s in HC
-tpc_efficiency: 0.35      # fitted to Gaudi 1 and 2
+tpc_efficiency: 0.149     # fitted
 
 sram_mib: 96              # HC: a cache, taken here as memory that the compiler places
 sram_gb_per_sec: 12800    # HC
