@@ -152,6 +152,19 @@ static void log_model(const struct model *m, const th_host *host, const struct b
         host->log(TH_INFO, "The MME is slow in fp32; jobs on a Gaudi mostly set mixed_precision");
 }
 
+static th_status attach_speed(const struct model *m, const th_host *host, const struct batch *batch,
+                              bool fits, th_error *error)
+{
+    const char *why = why_unvalidated(m);
+    double rate = (double)m->job->workload.batch_rows / batch->seconds;
+    th_path speed = th_path_of("%.*f samples/sec on %d card(s); bottleneck: %s", rate < 100 ? 2 : 0,
+                               rate, m->cluster->cards, bottleneck(batch));
+    th_path html = th_path_of("<p>%s.</p><p>This is a model, and drives no real Gaudi.%s%s%s</p>",
+                              fits ? speed.text : "The job does not fit",
+                              why ? " It is unvalidated: " : "", why ? why : "", why ? "." : "");
+    return host->attach("Modelled speed", html.text, error);
+}
+
 th_status explain_model(const struct model *m, const th_host *host, th_trace *trace,
                         th_error *error)
 {
@@ -165,5 +178,6 @@ th_status explain_model(const struct model *m, const th_host *host, th_trace *tr
     TH_TRY(time_batch(m, &timeline, trace, &batch, error));
     TH_TRY(attach_drawing(host, "Modelled load of a card's engines across one batch", draw_timeline,
                           &timeline, error));
-    return attach_drawing(host, "Modelled HBM of a card", draw_usage, &usage, error);
+    TH_TRY(attach_drawing(host, "Modelled HBM of a card", draw_usage, &usage, error));
+    return attach_speed(m, host, &batch, usage_bytes(&usage) <= usage.limit_bytes, error);
 }

@@ -126,6 +126,7 @@ def test_a_compile_says_what_it_models(job):
     assert answer["hbm_bytes"]["optimizer"] == approx(8 * found["parameters"], rel=1e-3)
     page = (done.dir / "report.html").read_text()
     assert "engines across one batch" in page and "Modelled HBM of a card" in page
+    assert f"{answer['samples_per_sec']:.0f} samples/sec" in page and "unvalidated" in page
 
 
 def test_an_engine_does_one_thing_at_a_time_in_the_trace(job):
