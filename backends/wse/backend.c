@@ -3,6 +3,7 @@
 #include "machine.h"
 #include "report.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/group.h>
@@ -147,6 +148,10 @@ static th_status compile(th_device *d, const th_job *job, th_compile_report *rep
     compiled_free(&d->compiled);
     TH_TRY(compile_job(&d->request, job, job->workload.duties ? &d->cache : NULL, key, &d->compiled,
                        error));
+    if (!isfinite(d->compiled.plan.outcome.seconds))
+        return th_config_fail(error, d->params, "device",
+                              "the figures of %s give a batch no finite time; check their units",
+                              d->description.name);
     d->history.searched |= !d->compiled.cached;
     d->history.most_replicas =
         (int)th_max(d->history.most_replicas, d->compiled.verdict.most_replicas);

@@ -64,7 +64,7 @@ static bool goes_by_parcel(const struct flow *flow, const struct division *divis
 {
     for (int i = 0; i < OPERANDS; i++) {
         th_value x = operand_of(&division->all.node, i), cut = &division->all.operands[i];
-        int axis = division->axes[i];
+        int8_t axis = division->axes[i];
         if (!x || (i < TH_MAX_INPUTS ? !flow->split[x->buffer] : axis == WHOLE))
             continue;
         if (axis == WHOLE || flow->summed[x->buffer] ||

@@ -129,7 +129,7 @@ th_status cut_kernels(th_arena *arena, struct flows *flows, th_error *error)
     for (int i = 0; i < job->program_count && !arena->failed; i++) {
         struct cutter c = {flows, &flows->each[i], unknowns(arena, count_sources(job->programs[i])),
                            unknowns(arena, job->programs[i]->buffer_count)};
-        if (!arena->failed)
+        if (c.by_source && c.by_buffer)
             cut_program(&c);
         flows->kernel_count = (int)th_max(flows->kernel_count, c.current + 1);
     }

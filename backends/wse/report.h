@@ -31,8 +31,8 @@ double kernel_utilisation(const struct plan *plan, int kernel);
 /* The samples a second, if a batch takes this long; a dash if it takes no time. */
 th_text rate_text(const struct plan *plan, double seconds);
 
-/* For attach_drawing, of a plan that fits. The first needs a pipelined one. */
-void draw_wafer(FILE *svg, const void *plan);
-void draw_kernels(FILE *html, const void *plan);
+/* For attach_drawing, whose context is a plan that fits. The first needs a pipelined one. */
+void draw_wafer(FILE *svg, const void *context);
+void draw_kernels(FILE *html, const void *context);
 
 #endif

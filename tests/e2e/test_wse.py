@@ -264,6 +264,7 @@ def test_a_description_file_gives_the_wafer_and_its_faults_are_named(job, tmp_pa
     for line, words in (("rows: 0", r":\d+: rows"), ("row: 9", "did you mean rows"), ("", "rows")):
         file.write_text(text.replace("rows: 996", line))
         assert re.search(f"half.yaml.*{words}", job(NARROW, wse__device=str(file)).refused())
+    assert "no finite time" in job(NARROW, wse__lanes_16=1e-320).refused()
     assert "choose cs1, cs2, cs3" in job(NARROW, wse__device="cs4").refused()
 
 
