@@ -1,4 +1,4 @@
-# Cerebras CS-1. Copy this file to describe another wafer; docs/keys.md explains each key.
+# Cerebras CS-1. Copy this file to describe another wafer; docs/wafer.md explains each key.
 #
 # W1: cerebras.net/product
 # IO: tech-en.netlify.app/articles/en516516
@@ -14,7 +14,7 @@ io_gbit_per_sec: 1200       # IO
 row_cycles: 256             # assumed
 server_gb: 12000            # assumed: as CS-2
 
-server_gb_per_sec: 238.3    # assumed: as CS-2
-product_efficiency: 0.6422  # assumed: as CS-2
-element_cycles: 178.4       # assumed: as CS-2
-launch_us: 205.4            # assumed: as CS-2
+server_gb_per_sec: 231.6    # assumed: as CS-2
+product_efficiency: 0.6203  # assumed: as CS-2
+element_cycles: 159.4       # assumed: as CS-2
+launch_us: 218.4            # assumed: as CS-2

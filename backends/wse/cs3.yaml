@@ -1,4 +1,4 @@
-# Cerebras CS-3. Copy this file to describe another wafer; docs/keys.md explains each key.
+# Cerebras CS-3. Copy this file to describe another wafer; docs/wafer.md explains each key.
 #
 # UG: docs/ai-testbed/cerebras, in argonne-lcf/user-guides
 # SIMD: SKILL-SIMD.md, in pedronahum/cerebras-csl-skills (a third party)
@@ -14,7 +14,7 @@ io_gbit_per_sec: 1200       # assumed: as CS-1
 row_cycles: 256             # assumed
 server_gb: 12000            # assumed: MemoryX is sold from 1.5 TB to 1.2 PB
 
-server_gb_per_sec: 238.3    # fitted, with CS-2
-product_efficiency: 0.6422  # fitted, with CS-2
-element_cycles: 178.4       # fitted, with CS-2
-launch_us: 205.4            # fitted, with CS-2
+server_gb_per_sec: 231.6    # fitted, with CS-2
+product_efficiency: 0.6203  # fitted, with CS-2
+element_cycles: 159.4       # fitted, with CS-2
+launch_us: 218.4            # fitted, with CS-2
