@@ -31,14 +31,14 @@ static int8_t slot_for(struct drafter *d, struct slot wanted, bool sampled)
 {
     struct bundle *b = &d->draft->bundle;
     int32_t buffer = slot_value(&wanted, d->nodes)->buffer;
-    for (int8_t i = 0; i < b->slot_count; i++) {
+    for (int i = 0; i < b->slot_count; i++) {
         const struct slot *slot = &b->slots[i];
         if (d->buffers[i] != buffer)
             continue;
         if (slot->down == wanted.down && slot->across == wanted.across &&
             slot->width == wanted.width && d->draft->traffic[i].sampled == sampled &&
             (slot->across != NONE || b->loops[0].units == 1 || d->draft->traffic[i].writer == NONE))
-            return i;
+            return (int8_t)i;
         if (d->draft->traffic[i].writer != NONE)
             return NONE;
     }
@@ -63,9 +63,10 @@ static bool assign_stage(const struct drafter *d, int m)
             ready = (int)th_max(ready, draft->traffic[member->slots[i]].writer);
     if (f->product_count && ready > MULTIPLY)
         return false;
-    member->stage = f->vector_bytes == 0               ? MULTIPLY
-                    : ready > FEED || f->product_count ? FINISH
-                                                       : FEED;
+    enum stage stage = f->vector_bytes == 0               ? MULTIPLY
+                       : ready > FEED || f->product_count ? FINISH
+                                                          : FEED;
+    member->stage = (int8_t)stage;
     for (int i = 0; i < OPERANDS; i++) {
         if (member->slots[i] == NONE)
             continue;
@@ -73,7 +74,7 @@ static bool assign_stage(const struct drafter *d, int m)
         if (i < TH_MAX_INPUTS)
             t->readers |= 1U << member->stage | (f->product_count ? 1U << MULTIPLY : 0);
         else
-            t->writer = member->stage;
+            t->writer = (int)stage;
     }
     draft->vector_bytes[member->stage] += f->vector_bytes;
     for (int i = 0; i < f->product_count; i++)
@@ -104,7 +105,7 @@ static void assign_home(const struct drafter *d, int i)
         if (t->readers >> stage & 1)
             t->last_beat = (int)th_max(t->last_beat, beats[stage]);
     bool fused = t->last_beat == t->first_beat && t->writer != MULTIPLY;
-    slot->home = t->sampled ? IN_HBM : fused ? IN_REGISTERS : IN_SRAM;
+    slot->home = (int8_t)(t->sampled ? IN_HBM : fused ? IN_REGISTERS : IN_SRAM);
 }
 
 /* A state's new value lands on its old one, which must be loaded by then. */
@@ -140,7 +141,7 @@ static bool add_rows_member(struct drafter *d, int8_t m, bool sliced)
 {
     const th_node *node = d->nodes[m];
     struct member *member = &d->draft->bundle.members[m];
-    for (int8_t i = 0; i < OPERANDS; i++) {
+    for (int i = 0; i < OPERANDS; i++) {
         th_value x = operand_of(node, i);
         if (!x)
             continue;
@@ -148,7 +149,7 @@ static bool add_rows_member(struct drafter *d, int8_t m, bool sliced)
         struct slot slot = {1,
                             cut ? extent_of(x) : d->survey->buffers[x->buffer].elements,
                             .member = m,
-                            .operand = i,
+                            .operand = (int8_t)i,
                             .down = NONE,
                             .across = cut ? 0 : NONE};
         member->axes[i][0] = (int8_t)(sliced ? d->facts[m].axes[i] : NONE);
@@ -179,8 +180,8 @@ bool draft_rows(const struct survey *survey, int first, int count, bool sliced, 
         return false;
     begin(&d, survey, first, count, draft);
     draft->bundle.loops[0].units = units;
-    for (int8_t m = 0; m < count; m++)
-        if (!add_rows_member(&d, m, sliced))
+    for (int m = 0; m < count; m++)
+        if (!add_rows_member(&d, (int8_t)m, sliced))
             return false;
     return finish(&d);
 }

@@ -142,7 +142,7 @@ static void cut_operand(const struct bundle *b, const struct member *member, int
 {
     const struct slot *slot = &b->slots[member->slots[operand]];
     for (int loop = 0; loop < LOOPS; loop++) {
-        int axis = member->axes[operand][loop];
+        int8_t axis = member->axes[operand][loop];
         if (axis == NONE)
             continue;
         x->shape.dims[axis] = range_of(b, loop, slice, x->shape.dims[axis]).count;

@@ -102,10 +102,10 @@ th_status place_buffers(const struct survey *survey, th_arena *arena, struct rec
     recipe->sizes.places = survey->program->buffer_count;
     recipe->places = th_arena_alloc(arena, (size_t)recipe->sizes.places * sizeof *recipe->places);
     make_outline(&o, recipe);
-    th_status status = o.arena.failed || !recipe->places
-                           ? th_out_of_memory(error)
-                           : th_plan_create(&o.program, ALIGNMENT, &plan, error);
-    if (status == TH_OK)
+    bool outlined = !o.arena.failed && recipe->places;
+    th_status status =
+        outlined ? th_plan_create(&o.program, ALIGNMENT, &plan, error) : th_out_of_memory(error);
+    if (outlined && status == TH_OK)
         read_plan(&o, &plan, recipe);
     th_plan_free(&plan);
     th_arena_free(&o.arena);

@@ -242,8 +242,8 @@ static bool make_room(struct schedule *schedule, const struct bundle *b)
         return true;
     free(schedule->tasks);
     free(schedule->ends);
-    *schedule =
-        (struct schedule){malloc(most * sizeof(struct task)), malloc(most * sizeof(double))};
+    schedule->tasks = malloc(most * sizeof *schedule->tasks);
+    schedule->ends = malloc(most * sizeof *schedule->ends);
     schedule->capacity = schedule->tasks && schedule->ends ? most : 0;
     return schedule->capacity > 0;
 }

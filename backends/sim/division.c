@@ -88,8 +88,8 @@ static void divide_reduction(struct division *d)
 {
     int8_t axis = outermost(&d->all.operands[0]);
     bool reduced = axis == d->all.operands[0].shape.rank - 1;
-    d->axes[0] = reduced && d->all.node.op == TH_OP_MAX ? WHOLE : axis;
-    d->axes[OUT] = reduced ? WHOLE : axis;
+    d->axes[0] = (int8_t)(reduced && d->all.node.op == TH_OP_MAX ? WHOLE : axis);
+    d->axes[OUT] = (int8_t)(reduced ? WHOLE : axis);
 }
 
 static void divide_matmul(struct division *d)
@@ -98,7 +98,7 @@ static void divide_matmul(struct division *d)
     int rank = d->all.operands[0].shape.rank;
     d->axes[0] = axis;
     d->axes[1] = (int8_t)(axis == rank - 1 ? rank - 2 : axis == rank - 2 ? WHOLE : axis);
-    d->axes[OUT] = axis == rank - 1 ? WHOLE : axis;
+    d->axes[OUT] = (int8_t)(axis == rank - 1 ? WHOLE : axis);
 }
 
 /* The operands whose first axis is the rows, as bits. */
@@ -170,7 +170,7 @@ static bool settle(struct division *d)
 {
     for (int i = 0; i < OPERANDS; i++) {
         th_value x = &d->all.operands[i];
-        int axis = d->axes[i];
+        int8_t axis = d->axes[i];
         if (!has(d, i) || axis >= x->shape.rank)
             d->axes[i] = WHOLE;
         else if (axis != WHOLE)

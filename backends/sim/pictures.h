@@ -32,7 +32,7 @@ struct timeline {
 /* The track works for `busy` seconds, spread evenly over `seconds` from `start`. */
 void timeline_add(struct timeline *timeline, int track, th_phase phase, double start,
                   double seconds, double busy);
-void draw_timeline(FILE *svg, const void *timeline);
+void draw_timeline(FILE *svg, const void *context); /* of a struct timeline */
 
 enum { MAX_USES = 8 };
 
@@ -45,6 +45,6 @@ struct usage {
     } uses[MAX_USES];
 };
 
-void draw_usage(FILE *svg, const void *usage);
+void draw_usage(FILE *svg, const void *context); /* of a struct usage */
 
 #endif

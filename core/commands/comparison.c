@@ -46,7 +46,8 @@ static json_t *json_text(const char *raw)
         return string;
     th_path plain = th_path_of("%s", raw);
     for (char *c = plain.text; *c; c++)
-        *c = *c & 0x80 ? '?' : *c;
+        if (*c & 0x80)
+            *c = '?';
     return json_string(plain.text);
 }
 

@@ -118,8 +118,8 @@ static th_status run_in(th_arena *arena, const char *folder, struct words flags,
 th_status trial_run(th_arena *arena, struct words flags, const char *result, double seconds,
                     struct trial *trial, th_error *error)
 {
-    const char *parent = getenv("TMPDIR") && *getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
-    th_path folder = th_path_of("%s/trainhost-XXXXXX", parent);
+    const char *parent = getenv("TMPDIR");
+    th_path folder = th_path_of("%s/trainhost-XXXXXX", parent && *parent ? parent : "/tmp");
     *trial = (struct trial){0};
     if (!mkdtemp(folder.text))
         return th_fail_errno(error, TH_FAILED, parent, "make a folder in it");
