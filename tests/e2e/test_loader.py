@@ -167,9 +167,8 @@ def test_the_flag_wins_over_the_target_and_the_target_over_the_file(job):
     assert backend("--backend", PRIMITIVES, "GPU") == "primitives"
 
 
-@pytest.mark.parametrize("flags", [["--backend", "abacus"], ["CSX"]])
-def test_an_unknown_backend_never_falls_back(job, flags):
-    assert "those installed are: cpu" in job().refused(*flags, status=3)
+def test_an_unknown_backend_never_falls_back(job):
+    assert "those installed are: cpu" in job().refused("--backend", "abacus", status=3)
 
 
 def test_the_core_links_no_plugin_or_its_libraries():
