@@ -71,7 +71,7 @@ static void draw_replica(FILE *svg, const struct plan *plan, struct kinds *kinds
     fputs("</g>", svg);
     draw_routes(svg, plan, pixel);
     draw_rectangle(svg, replica_region(plan->wafer, plan->layout.copies, 0));
-    fprintf(svg, " fill='none' stroke='currentColor' stroke-width='%.3g'/></g>", 1.5 * pixel);
+    fprintf(svg, " fill='none' stroke='currentColor' stroke-width='%.3g'/></g>", 2.5 * pixel);
 }
 
 static void draw_key(FILE *svg, const struct plan *plan, const struct kinds *kinds)
