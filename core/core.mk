@@ -27,9 +27,12 @@ core_libloader_la_LIBADD = $(LTDL_LIBS)
 
 bin_PROGRAMS += trainhost
 trainhost_SOURCES = \
+	core/checkpoints/behind.c \
+	core/checkpoints/behind.h \
 	core/checkpoints/cerebras.c \
 	core/checkpoints/cerebras.h \
 	core/checkpoints/checkpoint.h \
+	core/checkpoints/claim.c \
 	core/checkpoints/draw.c \
 	core/checkpoints/draw.h \
 	core/checkpoints/find.c \
@@ -129,6 +132,8 @@ trainhost_SOURCES = \
 	core/run/resume.c \
 	core/run/run.c \
 	core/run/run.h \
+	core/run/saving.c \
+	core/run/saving.h \
 	core/run/stream.c \
 	core/run/together.c \
 	core/run/train.c \

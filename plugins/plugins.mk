@@ -124,7 +124,7 @@ plugins_format_huggingface_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/reporter-metrics.la
 plugins_reporter_metrics_la_SOURCES = plugins/reporters/metrics.c
-plugins_reporter_metrics_la_LIBADD = $(SDK) $(JANSSON_LIBS)
+plugins_reporter_metrics_la_LIBADD = $(SDK)
 plugins_reporter_metrics_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/reporter-progress.la

@@ -39,6 +39,10 @@ tests_reporter_listener_la_SOURCES = tests/fixtures/listener.c
 tests_reporter_listener_la_LIBADD = $(SDK)
 tests_reporter_listener_la_LDFLAGS = $(FIXTURE_FLAGS)
 
+check_LTLIBRARIES += tests/starve.la
+tests_starve_la_SOURCES = tests/fixtures/starve.c
+tests_starve_la_LDFLAGS = $(FIXTURE_FLAGS)
+
 EMULATED_BF16 =
 if X86_BF16
 EMULATED_BF16 += tests/libdot.la tests/libamx.la

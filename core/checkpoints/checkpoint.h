@@ -67,6 +67,15 @@ enum {
 th_status checkpoint_write(const char *path, const struct device *device, const th_job *job,
                            const struct checkpoint_facts *facts, th_error *error);
 
+/* The same in two halves. The first copies the state to `room`. The second needs only that and the
+ * job, so any thread may call it; it frees the writer. */
+struct writer;
+int64_t checkpoint_copy_bytes(const th_job *job);
+th_status checkpoint_copy(const struct device *device, const th_job *job,
+                          const struct checkpoint_facts *facts, char *room, struct writer **writer,
+                          th_error *error);
+th_status checkpoint_write_copy(struct writer *writer, const char *path, th_error *error);
+
 /* Makes sure that the folder has a file of the job's frozen weights, and gives its name. */
 th_status checkpoint_write_frozen(const char *folder, const struct device *device,
                                   const th_job *job, th_text *name, th_error *error);

@@ -8,6 +8,8 @@
 
 #include <string.h>
 
+enum { MOST_TRIES = 8 };
+
 static th_status open_newest_of(struct checkpoint *checkpoint, const char *model_dir,
                                 struct checkpoint_list list, th_error *error)
 {
@@ -35,9 +37,16 @@ th_status checkpoint_open_newest(struct checkpoint *checkpoint, const char *mode
     th_arena arena = {0};
     struct checkpoint_list list;
     *checkpoint = (struct checkpoint){0};
-    th_status status = list_checkpoints(&arena, model_dir, &list, error);
-    if (status == TH_OK)
-        status = open_newest_of(checkpoint, model_dir, list, error);
+    th_status status = TH_NOT_FOUND;
+    th_error problem;
+    /* A training may prune what has just been listed. */
+    for (int tries = 0; tries < MOST_TRIES && status == TH_NOT_FOUND; tries++) {
+        problem = (th_error){0};
+        if ((status = list_checkpoints(&arena, model_dir, &list, &problem)) == TH_OK)
+            status = open_newest_of(checkpoint, model_dir, list, &problem);
+    }
+    if (status != TH_OK)
+        th_fail(error, status, "%s", problem.message);
     th_arena_free(&arena);
     return status;
 }

@@ -5,12 +5,9 @@
 #include "cerebras.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #define PREFIX "checkpoint_"
@@ -25,14 +22,13 @@ th_path best_checkpoint_path(const char *model_dir)
     return th_path_of("%s/" PREFIX "best.mdl", model_dir);
 }
 
-/* The step in a name that is exactly PREFIX, a number and `suffix`; else -1. */
-static int64_t step_in(const char *name, const char *suffix)
+/* The step in a name that is exactly a checkpoint's; else -1. */
+static int64_t step_in(const char *name)
 {
     if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
         return -1;
     long long step = strtoll(name + strlen(PREFIX), NULL, 10);
-    return step >= 0 && strcmp(name, th_path_of(PREFIX "%lld%s", step, suffix).text) == 0 ? step
-                                                                                          : -1;
+    return step >= 0 && strcmp(name, th_path_of(PREFIX "%lld.mdl", step).text) == 0 ? step : -1;
 }
 
 static int by_step(const void *a, const void *b)
@@ -41,8 +37,8 @@ static int by_step(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static th_status list_steps(th_arena *arena, const char *model_dir, const char *suffix,
-                            struct checkpoint_list *list, th_error *error)
+th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkpoint_list *list,
+                           th_error *error)
 {
     const char **names;
     int count;
@@ -53,39 +49,26 @@ static th_status list_steps(th_arena *arena, const char *model_dir, const char *
     if (!(list->steps = th_arena_alloc(arena, (size_t)count * sizeof *list->steps)))
         return th_out_of_memory(error);
     for (int i = 0; i < count; i++)
-        if (step_in(names[i], suffix) >= 0 &&
+        if (step_in(names[i]) >= 0 &&
             !is_cerebras_checkpoint(th_path_of("%s/%s", model_dir, names[i]).text))
-            list->steps[list->count++] = step_in(names[i], suffix);
+            list->steps[list->count++] = step_in(names[i]);
     qsort(list->steps, (size_t)list->count, sizeof *list->steps, by_step);
     return TH_OK;
 }
 
-th_status list_checkpoints(th_arena *arena, const char *model_dir, struct checkpoint_list *list,
-                           th_error *error)
-{
-    return list_steps(arena, model_dir, ".mdl", list, error);
-}
-
-static th_status delete_oldest(const char *model_dir, const char *suffix, int64_t keep,
-                               th_error *error)
+th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error)
 {
     th_arena arena = {0};
     struct checkpoint_list list;
-    th_status status = list_steps(&arena, model_dir, suffix, &list, error);
+    th_status status = list_checkpoints(&arena, model_dir, &list, error);
     for (int i = 0; status == TH_OK && i < list.count - keep; i++) {
-        th_path path =
-            th_path_of("%s/" PREFIX "%lld%s", model_dir, (long long)list.steps[i], suffix);
+        th_path path = checkpoint_path(model_dir, list.steps[i]);
         log_line(TH_VERBOSE, "Deleting %s", path.text);
         if (unlink(path.text) != 0 && errno != ENOENT)
             status = th_fail_errno(error, TH_FAILED, path.text, "delete");
     }
     th_arena_free(&arena);
     return status;
-}
-
-th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error)
-{
-    return delete_oldest(model_dir, ".mdl", keep, error);
 }
 
 static th_path marker_path(const char *model_dir)
@@ -182,19 +165,4 @@ th_status set_checkpoints_aside(const char *model_dir, int64_t from, bool with_b
         status = move_aside(model_dir, list, from, with_best, error);
     th_arena_free(&arena);
     return status;
-}
-
-th_status claim_model_dir(const char *model_dir, int *lock, th_error *error)
-{
-    TH_TRY(th_make_folder(model_dir, error));
-    if ((*lock = open(model_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-        return th_fail_errno(error, TH_FAILED, model_dir, "open");
-    /* Any other failure is a file system without locks, where the run goes on unguarded. */
-    if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return th_fail(error, TH_BAD_INPUT,
-                       "%s: another trainhost is training here; wait for it, or choose another "
-                       "folder with -o",
-                       model_dir);
-    unlink(th_path_of("%s.tmp", best_checkpoint_path(model_dir).text).text);
-    return delete_oldest(model_dir, ".mdl.tmp", 0, error);
 }

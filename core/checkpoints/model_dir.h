@@ -33,8 +33,11 @@ th_status set_checkpoints_aside(const char *model_dir, int64_t from, bool with_b
 th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *error);
 bool evaluation_is_owed(const char *model_dir, int64_t step);
 
-/* Creates the folder and claims it for this training until `*lock` is closed, or the process ends.
- * Clears away the half-written checkpoints of a killed run. */
+/* ---- claim.c */
+
+/* Creates the folder and claims it for this training, until it is released or the process ends.
+ * Clears away the half-written files of a killed run. */
 th_status claim_model_dir(const char *model_dir, int *lock, th_error *error);
+void release_model_dir(const char *model_dir, int lock);
 
 #endif

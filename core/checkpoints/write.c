@@ -3,7 +3,10 @@
 #include "../loader/host.h"
 #include "format.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+enum { ALIGNMENT = 64 };
 
 struct writer {
     th_safetensors content;
@@ -13,7 +16,8 @@ struct writer {
     int first_checksum; /* the metadata entry of tensor 0 */
     XXH3_state_t *hash;
     void *piece;
-    th_draft draft; /* without a stream, only the checksums are made */
+    const char **copies; /* by tensor; null if the device and the host are read */
+    th_draft draft;      /* without a stream, only the checksums are made */
 };
 
 static void add_tensor(th_safetensors *content, th_stored_tensor tensor)
@@ -41,11 +45,16 @@ static void add_metadata(th_safetensors *content, const char *key, const char *v
     }
 }
 
+static bool is_saved(const th_state *state, bool frozen)
+{
+    return state->kind != TH_STATE_SCRATCH && (state->kind == TH_STATE_FROZEN) == frozen;
+}
+
 static void list_states(struct writer *w, bool frozen)
 {
     for (int i = 0; i < w->job->state_count; i++) {
         const th_state *state = w->job->states[i];
-        if (state->kind != TH_STATE_SCRATCH && (state->kind == TH_STATE_FROZEN) == frozen)
+        if (is_saved(state, frozen))
             add_tensor(&w->content, (th_stored_tensor){state->name, stored_type(state->type),
                                                        state->shape, 0, state->bytes});
     }
@@ -120,18 +129,20 @@ static th_status write_bytes(struct writer *w, const void *data, size_t bytes, t
     return TH_OK;
 }
 
-static th_status write_state(struct writer *w, int number, th_error *error)
+static th_status write_state(struct writer *w, int number, const char *copy, th_error *error)
 {
     const th_state *state = w->job->states[number];
     for (int64_t done = 0; done < state->bytes; done += PIECE_BYTES) {
         int64_t bytes = th_min(PIECE_BYTES, state->bytes - done);
-        TH_TRY(device_read(w->device, number, done, bytes, w->piece, error));
-        if (state->type == TH_F32 && !all_finite(w->piece, bytes / 4))
+        const void *piece = copy ? copy + done : w->piece;
+        if (!copy)
+            TH_TRY(device_read(w->device, number, done, bytes, w->piece, error));
+        if (state->type == TH_F32 && !all_finite(piece, bytes / 4))
             return th_fail(error, TH_FAILED,
                            "step %lld left a NaN or infinity in %s, so it is not saved; lower the "
                            "learning rate",
                            (long long)w->step, state->name);
-        TH_TRY(write_bytes(w, w->piece, (size_t)bytes, error));
+        TH_TRY(write_bytes(w, piece, (size_t)bytes, error));
     }
     return TH_OK;
 }
@@ -147,11 +158,12 @@ static th_status write_tensors(struct writer *w, th_error *error)
     for (int i = 0; i < w->content.tensor_count; i++) {
         const th_stored_tensor *tensor = &w->content.tensors[i];
         const char *asset = after_prefix(tensor->name, ASSET_PREFIX);
-        size_t bytes = 0;
-        const void *data = asset ? host.asset(asset, &bytes) : NULL;
+        const char *data = w->copies ? w->copies[i]
+                           : asset   ? host.asset(asset, &(size_t){0})
+                                     : NULL;
         checksum_start(w->hash, tensor);
-        TH_TRY(data ? write_bytes(w, data, bytes, error)
-                    : write_state(w, th_find_state(w->job, tensor->name), error));
+        TH_TRY(asset ? write_bytes(w, data, (size_t)tensor->bytes, error)
+                     : write_state(w, th_find_state(w->job, tensor->name), data, error));
         set_checksum(w, w->first_checksum + i, XXH3_64bits_digest(w->hash));
     }
     set_checksum(w, 0, metadata_checksum(&w->content));
@@ -192,6 +204,57 @@ th_status checkpoint_write(const char *path, const struct device *device, const 
     struct writer w = {.device = device, .job = job, .step = facts->position.step};
     start(&w, facts);
     return finish(&w, write_file(&w, path, error));
+}
+
+int64_t checkpoint_copy_bytes(const th_job *job)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < job->state_count; i++)
+        if (is_saved(job->states[i], false))
+            bytes += th_round_up(job->states[i]->bytes, ALIGNMENT);
+    return bytes;
+}
+
+static th_status copy_tensors(struct writer *w, char *room, th_error *error)
+{
+    th_arena *arena = &w->content.arena;
+    w->copies = th_arena_alloc(arena, (size_t)w->content.tensor_count * sizeof *w->copies);
+    for (int i = 0; !arena->failed && i < w->content.tensor_count; i++) {
+        const th_stored_tensor *tensor = &w->content.tensors[i];
+        const char *asset = after_prefix(tensor->name, ASSET_PREFIX);
+        if (asset) {
+            w->copies[i] =
+                th_arena_copy(arena, host.asset(asset, &(size_t){0}), (size_t)tensor->bytes);
+            continue;
+        }
+        w->copies[i] = room;
+        TH_TRY(device_read(w->device, th_find_state(w->job, tensor->name), 0, tensor->bytes, room,
+                           error));
+        room += th_round_up(tensor->bytes, ALIGNMENT);
+    }
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
+}
+
+th_status checkpoint_copy(const struct device *device, const th_job *job,
+                          const struct checkpoint_facts *facts, char *room, struct writer **writer,
+                          th_error *error)
+{
+    struct writer w = {.device = device, .job = job, .step = facts->position.step};
+    start(&w, facts);
+    th_status status = copy_tensors(&w, room, error);
+    if (status != TH_OK)
+        return finish(&w, status);
+    if (!(*writer = malloc(sizeof w)))
+        return finish(&w, th_out_of_memory(error));
+    **writer = w;
+    return TH_OK;
+}
+
+th_status checkpoint_write_copy(struct writer *writer, const char *path, th_error *error)
+{
+    th_status status = finish(writer, write_file(writer, path, error));
+    free(writer);
+    return status;
 }
 
 th_status checkpoint_write_frozen(const char *folder, const struct device *device,

@@ -50,12 +50,13 @@ static th_status restore(void *context, const struct device *device, th_error *e
                               error);
 }
 
-/* A damaged checkpoint leaves the source closed. */
+/* A checkpoint that is damaged, or that a training has pruned meanwhile, leaves the source closed.
+ */
 static th_status open_for_evaluation(struct run *run, const char *path, th_error *error)
 {
     checkpoint_close(&run->source);
     th_status status = checkpoint_open(&run->source, path, error);
-    if (status == TH_DAMAGED) {
+    if (status == TH_DAMAGED || status == TH_NOT_FOUND) {
         log_line(TH_WARNING, "%s; it is not evaluated", error->message);
         th_error_clear(error);
         return TH_OK;

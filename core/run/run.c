@@ -9,7 +9,6 @@
 #include "queue.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 /* A dry run turns one kind of failure into a warning. */
 static th_status forgive(const struct run *run, th_status status, th_status kind, th_error *error)
@@ -163,13 +162,13 @@ static th_status run_setup(struct setup setup, double started, struct processes 
     profile_end(&(th_error){0});
     status = replicas_leave(status != TH_OK ? status : closed, error);
     checkpoint_close(&run->source);
+    if (run->lock >= 0)
+        release_model_dir(run->setup.model_dir, run->lock);
     setup_free(&run->setup);
     queue_free(run->queue);
     if (run->whole != run->job)
         th_job_destroy(run->whole);
     th_job_destroy(run->job);
-    if (run->lock >= 0)
-        close(run->lock);
     free(run);
     return status;
 }

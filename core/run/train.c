@@ -1,9 +1,8 @@
 /* The training loop. */
-#include "../checkpoints/model_dir.h"
 #include "../log.h"
 #include "../replicas/replicas.h"
 #include "queue.h"
-#include "run.h"
+#include "saving.h"
 
 #include <math.h>
 #include <string.h>
@@ -17,6 +16,7 @@ struct trainer {
     struct meter meter;
     int64_t first_step, saved_step; /* of this process */
     double saved_at;
+    struct saver saver;
 };
 
 static bool is_due(const struct run *run, int64_t step, int64_t every)
@@ -112,67 +112,17 @@ static th_status start_step(struct trainer *t, const struct batch *batch, th_err
     return TH_OK;
 }
 
-static th_status write_checkpoint(struct run *run, const struct device *device, const char *path,
-                                  bool best, th_error *error)
+static bool goes_on(const struct run *run)
 {
-    const struct setup *setup = &run->setup;
-    bool freezes = th_job_trained_parameters(run->whole) < th_job_parameters(run->whole);
-    if (freezes && !run->frozen.text[0]) {
-        th_text name;
-        TH_TRY(checkpoint_write_frozen(setup->model_dir, device, run->whole, &name, error));
-        run->frozen = name;
-    }
-    th_arena arena = {0};
-    struct checkpoint_facts facts = {run->position,
-                                     setup->model.table->plugin.name,
-                                     setup->train.info.fingerprint,
-                                     portable_params(&arena, setup->root),
-                                     freezes ? run->frozen.text : NULL,
-                                     best ? run->best.metric : NULL,
-                                     run->best.value,
-                                     setup->eval.info.fingerprint};
-    th_status status = arena.failed ? th_out_of_memory(error)
-                                    : checkpoint_write(path, device, run->whole, &facts, error);
-    th_arena_free(&arena);
-    return status;
-}
-
-/* For both of these, the queue must be empty, so that every step so far is known to be finite. */
-
-static th_status write_best(void *context, const struct device *device, th_error *error)
-{
-    struct run *run = context;
-    th_path path = best_checkpoint_path(run->setup.model_dir);
-    TH_TRY(write_checkpoint(run, device, path.text, true, error));
-    log_line(TH_INFO, "Saved %s: the best %s so far", path.text, run->best.metric);
-    return report_checkpoint(&run->reporters, path.text, run->position.step, error);
-}
-
-static th_status write_newest(void *context, const struct device *device, th_error *error)
-{
-    struct run *run = context;
-    const struct setup *setup = &run->setup;
-    int64_t step = run->position.step, keep = th_config_integer(setup->run, "max_checkpoints");
-    if (run->evaluation_due)
-        TH_TRY(mark_evaluation_owed(setup->model_dir, step, error));
-    th_path path = checkpoint_path(setup->model_dir, step);
-    TH_TRY(write_checkpoint(run, device, path.text, false, error));
-    log_line(TH_INFO, "Saved checkpoint at global step: %lld", (long long)step);
-    TH_TRY(report_checkpoint(&run->reporters, path.text, step, error));
-    return keep ? prune_checkpoints(setup->model_dir, keep, error) : TH_OK;
+    return run->position.step < run->position.end_step && !replicas_signal();
 }
 
 static th_status save(struct trainer *t, th_error *error)
 {
-    TH_TRY(with_state(t->run, write_newest, t->run, error));
+    TH_TRY(saver_save(&t->saver, SAVE_NEWEST, goes_on(t->run), error));
     t->saved_step = t->run->position.step;
     t->saved_at = replicas_clock();
     return TH_OK;
-}
-
-static th_status owe_no_evaluation(const struct run *run, th_error *error)
-{
-    return is_chief() ? mark_evaluation_owed(run->setup.model_dir, -1, error) : TH_OK;
 }
 
 static th_status save_if_unsaved(struct trainer *t, th_error *error)
@@ -186,14 +136,14 @@ static th_status evaluate_now(struct trainer *t, th_error *error)
     bool finished;
     th_status status = replicas_confer(evaluate(run, &finished, error), NULL, 0, error);
     if (status == TH_OK && run->best.unsaved)
-        status = with_state(run, write_best, run, error);
+        status = saver_save(&t->saver, SAVE_BEST, goes_on(run), error);
     run->best.unsaved = false;
     if (status != TH_OK) /* the training itself is sound */
         save_if_unsaved(t, error);
     if (status != TH_OK || !finished)
         return status;
     run->evaluation_due = false;
-    return t->saved_step == run->position.step ? owe_no_evaluation(run, error) : TH_OK;
+    return t->saved_step == run->position.step ? saver_settle_evaluation(&t->saver, error) : TH_OK;
 }
 
 static th_status pause_training(struct trainer *t, bool saves, th_error *error)
@@ -215,10 +165,10 @@ static th_status loop(struct trainer *t, th_error *error)
     const struct position *at = &run->position;
     bool initial = !run->resumed && th_config_bool(run->setup.run, "save_initial_checkpoint");
     if (!run->evaluation_due)
-        TH_TRY(owe_no_evaluation(run, error));
+        TH_TRY(saver_settle_evaluation(&t->saver, error));
     TH_TRY(pause_training(t, initial, error));
     th_status data = TH_OK;
-    while (at->step < at->end_step && !replicas_signal() && !best_gives_up(run)) {
+    while (goes_on(run) && !best_gives_up(run)) {
         const struct batch *batch;
         if ((data = next_batch(t, &batch, error)) != TH_OK)
             break; /* the steps so far are still worth saving */
@@ -226,6 +176,7 @@ static th_status loop(struct trainer *t, th_error *error)
         bool saves = checkpoint_is_due(t), pauses = saves || run->evaluation_due;
         TH_TRY(queue_collect(run->queue, pauses || is_logged(run, at->step), error));
         performance_mark(&run->performance);
+        TH_TRY(saver_poll(&t->saver, error));
         if (pauses)
             TH_TRY(pause_training(t, saves, error));
     }
@@ -238,7 +189,7 @@ static th_status loop(struct trainer *t, th_error *error)
 th_status train(struct run *run, th_error *error)
 {
     const struct position *at = &run->position;
-    struct trainer t = {run, NULL, meter_start(), at->step, at->step, replicas_clock()};
+    struct trainer t = {run, NULL, meter_start(), at->step, at->step, replicas_clock(), {run}};
     int64_t steps = th_max(0, at->end_step - at->step);
     if (steps)
         log_line(TH_INFO, "Training from step %lld to %lld, on %s samples", (long long)at->step,
@@ -247,5 +198,6 @@ th_status train(struct run *run, th_error *error)
                          &t.batches, error));
     th_status status = loop(&t, error);
     batches_stop(t.batches);
-    return status;
+    th_status saved = saver_close(&t.saver, error);
+    return status != TH_OK ? status : saved;
 }

@@ -1,7 +1,8 @@
 /* metrics.jsonl: a line for each logged step and each evaluation. */
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <trainhost/files.h>
 #include <trainhost/reporter.h>
 #include <trainhost/system.h>
@@ -9,23 +10,35 @@
 
 struct th_reporter {
     th_path path;
-    FILE *file; /* null if the run has no results */
+    FILE *file;           /* null if the run has no results */
+    int64_t resumed_step; /* or -1 if the run does not train */
 };
+
+/* An evaluation may run beside a training, which replaces the file when it resumes. So each line is
+ * added under a lock, to the file that has the name then. False if that cannot be opened. */
+static bool lock_current(FILE **file, const char *path, const char *mode)
+{
+    for (;;) {
+        if (!*file && !(*file = fopen(path, mode)))
+            return false;
+        if (flock(fileno(*file), LOCK_EX) != 0 || th_is_same_file(fileno(*file), path))
+            return true;
+        fclose(*file);
+        *file = NULL;
+    }
+}
 
 /* A line that a kill cut short goes too. */
 static bool outlives(const char *line, ssize_t length, int64_t step)
 {
-    json_t *entry = json_loadb(line, (size_t)length, 0, NULL);
-    bool kept =
-        line[length - 1] == '\n' && json_integer_value(json_object_get(entry, "step")) <= step;
-    json_decref(entry);
-    return kept;
+    const char *key = "\"step\":", *found = strstr(line, key);
+    return line[length - 1] == '\n' && (!found || strtoll(found + strlen(key), NULL, 10) <= step);
 }
 
 static th_status drop_lines_past(const char *path, int64_t step, th_error *error)
 {
-    FILE *old = fopen(path, "re");
-    if (!old)
+    FILE *old = NULL;
+    if (!lock_current(&old, path, "re"))
         return th_path_exists(path) ? th_fail_errno(error, TH_FAILED, path, "open") : TH_OK;
     th_draft draft;
     th_status status = th_draft_open(&draft, path, error);
@@ -39,15 +52,18 @@ static th_status drop_lines_past(const char *path, int64_t step, th_error *error
         th_draft_discard(&draft);
     }
     free(line);
+    if (status == TH_OK)
+        status = th_draft_commit(&draft, error);
     fclose(old);
-    return status == TH_OK ? th_draft_commit(&draft, error) : status;
+    return status;
 }
 
 static th_status open_reporter(const th_host *host, const th_run_info *run, th_reporter **reporter,
                                th_error *error)
 {
     (void)host;
-    th_reporter opened = {th_path_of("%s/metrics.jsonl", run->model_dir)};
+    th_reporter opened = {th_path_of("%s/metrics.jsonl", run->model_dir), NULL,
+                          run->trains ? run->first_step : -1};
     if (run->trains)
         TH_TRY(drop_lines_past(opened.path.text, run->first_step, error));
     if (!(*reporter = malloc(sizeof opened)))
@@ -69,21 +85,61 @@ static th_status close_reporter(th_reporter *r, th_error *error)
     return status;
 }
 
-static th_status finish_line(const th_reporter *r, const th_named_number *numbers, int count,
-                             th_error *error)
+static bool has_line(const char *path, const char *wanted)
 {
-    for (int i = 0; i < count; i++) {
-        json_t *name = json_string(numbers[i].name);
-        fputs(", ", r->file);
-        bool named = json_dumpf(name, r->file, JSON_ENCODE_ANY) == 0;
-        json_decref(name);
-        if (!named)
-            return th_fail_errno(error, TH_FAILED, r->path.text, "write");
-        double value = numbers[i].value;
-        fprintf(r->file, ": %s", isfinite(value) ? th_number_text(value).text : "null");
+    FILE *file = fopen(path, "re");
+    char *line = NULL;
+    size_t capacity = 0;
+    bool found = false;
+    while (file && !found && getline(&line, &capacity, file) > 0)
+        found = strcmp(line, wanted) == 0;
+    free(line);
+    if (file)
+        fclose(file);
+    return found;
+}
+
+/* Null for no memory. */
+static const char *line_of(th_arena *arena, const char *start, const th_named_number *numbers,
+                           int count)
+{
+    const char **names = th_arena_alloc(arena, (size_t)count * sizeof *names);
+    size_t bytes = strlen(start) + sizeof "}\n";
+    for (int i = 0; names && i < count; i++) {
+        names[i] = th_config_json(arena, th_config_new(arena, TH_STRING, numbers[i].name, NULL));
+        bytes += strlen(names[i]) + sizeof(th_text) + strlen(", : ");
     }
-    fputs("}\n", r->file);
-    return fflush(r->file) == 0 ? TH_OK : th_fail_errno(error, TH_FAILED, r->path.text, "write");
+    char *line = th_arena_alloc(arena, bytes);
+    if (!names || !line || arena->failed)
+        return NULL;
+    char *end = stpcpy(line, start);
+    for (int i = 0; i < count; i++)
+        end += sprintf(end, ", %s: %s", names[i],
+                       isfinite(numbers[i].value) ? th_number_text(numbers[i].value).text : "null");
+    stpcpy(end, "}\n");
+    return line;
+}
+
+static th_status append(th_reporter *r, const char *line, th_error *error)
+{
+    if (!lock_current(&r->file, r->path.text, "ae") || fputs(line, r->file) < 0 ||
+        fflush(r->file) != 0)
+        return th_fail_errno(error, TH_FAILED, r->path.text, "write");
+    flock(fileno(r->file), LOCK_UN);
+    return TH_OK;
+}
+
+/* A resume repeats an evaluation that may have got as far as its line. */
+static th_status add_line(th_reporter *r, int64_t step, const char *start,
+                          const th_named_number *numbers, int count, th_error *error)
+{
+    th_arena arena = {0};
+    const char *line = line_of(&arena, start, numbers, count);
+    th_status status = line ? TH_OK : th_out_of_memory(error);
+    if (line && !(step == r->resumed_step && has_line(r->path.text, line)))
+        status = append(r, line, error);
+    th_arena_free(&arena);
+    return status;
 }
 
 static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
@@ -92,25 +148,26 @@ static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
                                  {"lr", p->learning_rate},
                                  {"grad_norm", p->grad_norm},
                                  {"samples_per_sec", p->samples_per_sec}};
-    fprintf(r->file, "{\"mode\": \"train\", \"step\": %lld", (long long)p->step);
-    return finish_line(r, numbers, TH_COUNT(numbers), error);
+    th_path start = th_path_of("{\"mode\": \"train\", \"step\": %lld", (long long)p->step);
+    return add_line(r, p->step, start.text, numbers, TH_COUNT(numbers), error);
 }
 
 static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_error *error)
 {
-    fprintf(r->file, "{\"mode\": \"eval\", \"step\": %lld, \"samples\": %lld",
-            (long long)result->step, (long long)result->samples);
+    th_path start = th_path_of("{\"mode\": \"eval\", \"step\": %lld, \"samples\": %lld",
+                               (long long)result->step, (long long)result->samples);
     if (result->set_count > 1)
-        fprintf(r->file, ", \"set\": %d", result->set);
-    return finish_line(r, result->metrics, result->metric_count, error);
+        start = th_path_of("%s, \"set\": %d", start.text, result->set);
+    return add_line(r, result->step, start.text, result->metrics, result->metric_count, error);
 }
 
 /* A resume will not write these lines again, so they must be as safe as the checkpoint. */
 static th_status on_checkpoint(th_reporter *r, const char *path, int64_t step, th_error *error)
 {
     (void)path, (void)step;
-    return fdatasync(fileno(r->file)) == 0 ? TH_OK
-                                           : th_fail_errno(error, TH_FAILED, r->path.text, "sync");
+    return !r->file || fdatasync(fileno(r->file)) == 0
+               ? TH_OK
+               : th_fail_errno(error, TH_FAILED, r->path.text, "sync");
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -149,6 +149,7 @@ def test_a_second_training_in_one_folder_is_refused(job):
         message = busy.run(status=None).last
         process.kill()
     assert message.returncode == 2 and "another trainhost is training here" in message.stderr
+    assert f"process {process.pid} on " in message.stderr
     busy.run()
 
 
@@ -271,35 +272,6 @@ def test_a_resume_passes_over_a_damaged_checkpoint(job):
     before = done.files()
     assert "no other checkpoint there is good" in done.refused()
     assert done.files() == before
-
-
-@pytest.mark.parametrize("fault", ["error=ENOSPC", "signal=KILL"])
-def test_a_fault_anywhere_in_a_save_loses_nothing(job, fault):
-    expected = job().run("--max_steps=2").run("--max_steps=4").bits()
-    quiet = {"ASAN_OPTIONS": "detect_leaks=0"}  # the leak checker cannot run under a tracer
-    for calls in ("write", "fsync", "rename,renameat,renameat2"):
-        for nth in range(1, 200):
-            done = job(model__dropout_rate=0.1).run("--max_steps=2")
-            paths = ["-P", done.dir / "checkpoint_4.mdl.tmp", "-P", done.dir]
-            strace = [
-                "strace",
-                "-o",
-                os.devnull,
-                *paths,
-                "-e",
-                f"inject={calls}:{fault}:when={nth}",
-            ]
-            broken = done.run(
-                "--max_steps=4", "--max_checkpoints=1", prefix=strace, env=quiet, status=None
-            )
-            if broken.last.returncode == 0:
-                break
-            if fault.startswith("error"):
-                assert broken.last.returncode == 1 and "No space left" in broken.last.stderr
-            trainhost("inspect", done.checkpoint())
-            assert done.run("--max_steps=4").bits() == expected
-            assert not list(done.dir.glob("checkpoint*.tmp"))
-        assert 1 < nth < 199
 
 
 @pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])

@@ -1,0 +1,34 @@
+/* Writing a checkpoint behind the training: a thread works from a copy of the state in host memory,
+ * and so never calls the backend. */
+#ifndef CORE_CHECKPOINTS_BEHIND_H
+#define CORE_CHECKPOINTS_BEHIND_H
+
+#include "checkpoint.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <trainhost/files.h>
+
+/* Starts zeroed. */
+struct behind {
+    bool writing;
+    atomic_bool done;
+    pthread_t thread;
+    char *room;
+    int64_t room_bytes;
+    struct writer *writer;
+    th_path path;
+    th_error error;
+};
+
+/* As checkpoint_write, but it returns once the state is copied, with `writing` set. If the state is
+ * small, or this host has no room for a copy, it writes the file at once. `neighbours` counts the
+ * job's processes on this host. */
+th_status behind_write(struct behind *b, int neighbours, const char *path,
+                       const struct device *device, const th_job *job,
+                       const struct checkpoint_facts *facts, th_error *error);
+/* Waits for the file, if one is being written. */
+th_status behind_wait(struct behind *b, th_error *error);
+void behind_free(struct behind *b);
+
+#endif

@@ -1,0 +1,105 @@
+/* Only the chief writes, but all processes call these alike. */
+#include "saving.h"
+
+#include "../checkpoints/model_dir.h"
+#include "../log.h"
+#include "../replicas/replicas.h"
+
+static th_path path_of(const struct saver *s)
+{
+    const char *model_dir = s->run->setup.model_dir;
+    return s->kind == SAVE_BEST ? best_checkpoint_path(model_dir)
+                                : checkpoint_path(model_dir, s->step);
+}
+
+/* The file is whole and synced. */
+static th_status announce(struct saver *s, th_error *error)
+{
+    const struct setup *setup = &s->run->setup;
+    int64_t keep = th_config_integer(setup->run, "max_checkpoints");
+    th_path path = path_of(s);
+    if (s->kind == SAVE_BEST)
+        log_line(TH_INFO, "Saved %s: the best %s so far", path.text, s->run->best.metric);
+    else
+        log_line(TH_INFO, "Saved checkpoint at global step: %lld", (long long)s->step);
+    TH_TRY(report_checkpoint(&s->run->reporters, path.text, s->step, error));
+    if (s->settles)
+        TH_TRY(mark_evaluation_owed(setup->model_dir, -1, error));
+    return keep && s->kind == SAVE_NEWEST ? prune_checkpoints(setup->model_dir, keep, error)
+                                          : TH_OK;
+}
+
+static th_status finish(struct saver *s, th_error *error)
+{
+    if (!s->behind.writing)
+        return TH_OK;
+    TH_TRY(behind_wait(&s->behind, error));
+    return announce(s, error);
+}
+
+static th_status write_checkpoint(struct saver *s, const struct device *device, th_error *error)
+{
+    struct run *run = s->run;
+    const struct setup *setup = &run->setup;
+    bool freezes = th_job_trained_parameters(run->whole) < th_job_parameters(run->whole);
+    if (freezes && !run->frozen.text[0]) {
+        th_text name;
+        TH_TRY(checkpoint_write_frozen(setup->model_dir, device, run->whole, &name, error));
+        run->frozen = name;
+    }
+    th_arena arena = {0};
+    th_path path = path_of(s);
+    struct checkpoint_facts facts = {run->position,
+                                     setup->model.table->plugin.name,
+                                     setup->train.info.fingerprint,
+                                     portable_params(&arena, setup->root),
+                                     freezes ? run->frozen.text : NULL,
+                                     s->kind == SAVE_BEST ? run->best.metric : NULL,
+                                     run->best.value,
+                                     setup->eval.info.fingerprint};
+    th_status status = arena.failed ? th_out_of_memory(error)
+                       : s->goes_on
+                           ? behind_write(&s->behind, host_group.local_count, path.text, device,
+                                          run->whole, &facts, error)
+                           : checkpoint_write(path.text, device, run->whole, &facts, error);
+    th_arena_free(&arena);
+    return status;
+}
+
+static th_status save_state(void *context, const struct device *device, th_error *error)
+{
+    struct saver *s = context;
+    if (s->kind == SAVE_NEWEST && s->run->evaluation_due)
+        TH_TRY(mark_evaluation_owed(s->run->setup.model_dir, s->step, error));
+    TH_TRY(write_checkpoint(s, device, error));
+    return s->behind.writing ? TH_OK : announce(s, error);
+}
+
+th_status saver_save(struct saver *s, enum save kind, bool goes_on, th_error *error)
+{
+    TH_TRY(replicas_confer(finish(s, error), NULL, 0, error));
+    s->kind = kind;
+    s->step = s->run->position.step;
+    s->goes_on = goes_on;
+    s->settles = false;
+    return with_state(s->run, save_state, s, error);
+}
+
+th_status saver_poll(struct saver *s, th_error *error)
+{
+    return s->behind.done ? finish(s, error) : TH_OK;
+}
+
+th_status saver_settle_evaluation(struct saver *s, th_error *error)
+{
+    s->settles = s->behind.writing && s->kind == SAVE_BEST;
+    return is_chief() && !s->settles ? mark_evaluation_owed(s->run->setup.model_dir, -1, error)
+                                     : TH_OK;
+}
+
+th_status saver_close(struct saver *s, th_error *error)
+{
+    th_status status = finish(s, error);
+    behind_free(&s->behind);
+    return status;
+}

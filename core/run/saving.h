@@ -1,0 +1,30 @@
+/* A training's checkpoints. At most one is being written, so they reach the disk in order. */
+#ifndef CORE_RUN_SAVING_H
+#define CORE_RUN_SAVING_H
+
+#include "../checkpoints/behind.h"
+#include "run.h"
+
+enum save { SAVE_NEWEST, SAVE_BEST };
+
+/* Starts zeroed, but for the run. */
+struct saver {
+    struct run *run;
+    struct behind behind;
+    /* Of the last save. */
+    enum save kind;
+    int64_t step;
+    bool goes_on, settles;
+};
+
+/* The queue must be empty, so that every step so far is known to be finite. If training `goes_on`,
+ * the file may be finished later. */
+th_status saver_save(struct saver *s, enum save kind, bool goes_on, th_error *error);
+/* If a file has been finished meanwhile: logs and reports it, and prunes. */
+th_status saver_poll(struct saver *s, th_error *error);
+/* Clears the marker of an evaluation that was owed, once the best that it found is safe. */
+th_status saver_settle_evaluation(struct saver *s, th_error *error);
+/* Waits for the last file. */
+th_status saver_close(struct saver *s, th_error *error);
+
+#endif
