@@ -26,6 +26,7 @@ include plugins/data/squad/squad.mk
 include plugins/data/table/table.mk
 include plugins/dialects/dialects.mk
 include plugins/hub/download/download.mk
+include plugins/init/init.mk
 include plugins/launch/launch.mk
 include plugins/tokenizers/pipeline/pipeline.mk
 include backends/kernels/kernels.mk
@@ -35,6 +36,7 @@ include backends/cpu/cpu.mk
 include backends/cuda/cuda.mk
 include backends/hpu/hpu.mk
 include backends/wse/wse.mk
+include docs/docs.mk
 include tests/conformance/conformance.mk
 include tests/tests.mk
 include tests/standin/standin.mk

@@ -1,0 +1,19 @@
+# What an install has to read.
+dist_man_MANS = docs/man/trainhost.1 docs/man/trainhost-conformance.1
+doc_DATA = $(addprefix docs/,architecture.md bert.md chat.md checkpoints.md classifier.md \
+	cuda-testing.md cuda.md data.md development.md gaudi.md huggingface.md keys.md launch.md \
+	model-zoo-data.md model-zoo.md models.md optimizers.md params.md performance.md pretraining.md \
+	replicas.md results.md running.md simulators.md tables.md wafer.md wafer.png)
+
+examplesdir = $(docdir)/examples
+examples_DATA = $(addprefix examples/,bert-phase1.yaml bert-phase2.yaml calendar.jsonl chat.yaml \
+	classifier.yaml demo.yaml fashion-mnist.yaml gpt2-124m.yaml mrpc.yaml shakespeare.yaml \
+	sizing.yaml squad.yaml)
+
+completionsdir = $(datadir)/bash-completion/completions
+EXTRA_DIST += core/completion.bash debian
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(completionsdir)'
+	$(INSTALL_DATA) $(srcdir)/core/completion.bash '$(DESTDIR)$(completionsdir)/trainhost'
+uninstall-local:
+	rm -f '$(DESTDIR)$(completionsdir)/trainhost'

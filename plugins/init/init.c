@@ -1,0 +1,137 @@
+/* trainhost init TASK [FILE] */
+#include <errno.h>
+#include <string.h>
+#include <trainhost/command.h>
+#include <trainhost/files.h>
+
+static const struct task {
+    const char *name, *summary, *params;
+} tasks[] = {
+    {"pretrain", "A small GPT from scratch, on your own text",
+     "model:\n"
+     "  name: gpt2\n"
+     "  num_hidden_layers: 4 # or give a preset, such as gpt2-124m, in place of these sizes\n"
+     "  hidden_size: 256\n"
+     "  num_heads: 4\n"
+     "  filter_size: 1024\n"
+     "  max_position_embeddings: 256 # the length of a sample\n"
+     "  dropout_rate: 0\n"
+     "optimizer:\n"
+     "  learning_rate: 1e-3\n"
+     "  warmup: 0.05 # of the steps\n"
+     "  decay: cosine\n"
+     "  weight_decay: 0.1\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  data_processor: TextDataProcessor\n"
+     "  data_dir: corpus # a file or folder of plain text or JSON Lines\n"
+     "  data_subset: 0.0-0.98\n"
+     "  tokenizer: bytes # or a published one, such as hf://openai-community/gpt2\n"
+     "  batch_size: 16\n"
+     "eval_input:\n"
+     "  data_dir: corpus\n"
+     "  data_subset: 0.98-1.0\n"
+     "runconfig:\n"
+     "  max_steps: 2000\n"
+     "  log_steps: 10\n"
+     "  eval_frequency: 250\n"
+     "  eval_steps: 20\n"
+     "# Then: trainhost generate run --prompt 'Once'\n"},
+    {"chat", "Fine-tune a chat model on your own conversations",
+     "model:\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a folder\n"
+     "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate\n"
+     "optimizer:\n"
+     "  learning_rate: 1e-3\n"
+     "  warmup: 0.05 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  data_processor: ChatDataProcessor\n"
+     "  # Each line: {\"messages\": [{\"role\": \"user\", \"content\": \"...\"}, ...]}\n"
+     "  data_dir: chats.jsonl\n"
+     "  data_subset: 0.0-0.9\n"
+     "  batch_size: 8\n"
+     "eval_input:\n"
+     "  data_dir: chats.jsonl\n"
+     "  data_subset: 0.9-1.0\n"
+     "runconfig:\n"
+     "  num_epochs: 1\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: loss\n"
+     "# Then: trainhost generate run --chat\n"},
+    {"classify", "Fine-tune BERT to label the rows of a table",
+     "model:\n"
+     "  name: bert/classifier\n"
+     "  pretrained: hf://google-bert/bert-base-uncased # or a folder\n"
+     "optimizer:\n"
+     "  learning_rate: 5e-5\n"
+     "  warmup: 0.1 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  data_dir: train.csv # or TSV or JSON Lines\n"
+     "  text_columns: text # or a list of two, for pairs\n"
+     "  label_column: label\n"
+     "  batch_size: 32\n"
+     "eval_input:\n"
+     "  data_dir: dev.csv\n"
+     "runconfig:\n"
+     "  num_epochs: 3\n"
+     "  log_steps: 10\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: accuracy\n"
+     "# Then: trainhost predict run new.csv\n"},
+};
+
+static th_status print_help(void)
+{
+    puts("usage: trainhost init TASK [FILE]\n\n"
+         "Writes a params file to start from: params.yaml, or FILE. It never replaces one.\n");
+    for (int i = 0; i < TH_COUNT(tasks); i++)
+        printf("  %-10s %s\n", tasks[i].name, tasks[i].summary);
+    return TH_OK;
+}
+
+static th_status write_params(const struct task *task, const char *path, th_error *error)
+{
+    FILE *file = fopen(path, "wxe");
+    if (!file && errno == EEXIST)
+        return th_fail(error, TH_BAD_INPUT, "%s: is there already; name another file after %s",
+                       path, task->name);
+    if (!file)
+        return th_fail_errno(error, TH_BAD_INPUT, path, "create");
+    fprintf(file, "# %s. trainhost --help lists every key.\n%s", task->summary, task->params);
+    if (fclose(file) != 0) {
+        th_fail_errno(error, TH_FAILED, path, "write");
+        remove(path);
+        return TH_FAILED;
+    }
+    printf("Wrote %s. Point its data_dir at your data, and run: trainhost --params %s -o run\n",
+           path, path);
+    return TH_OK;
+}
+
+static th_status run(const th_host *host, char *const *arguments, int *exit_status, th_error *error)
+{
+    (void)host, (void)exit_status;
+    int count = 0;
+    for (; arguments[count]; count++)
+        if (strcmp(arguments[count], "--help") == 0 || strcmp(arguments[count], "-h") == 0)
+            return print_help();
+    const char *path = count == 2 ? arguments[1] : "params.yaml";
+    for (int i = 0; i < TH_COUNT(tasks) && count >= 1 && count <= 2 && path[0] != '-'; i++)
+        if (strcmp(arguments[0], tasks[i].name) == 0)
+            return write_params(&tasks[i], path, error);
+    return th_fail(error, TH_BAD_INPUT, "usage: trainhost init pretrain|chat|classify [FILE]");
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const th_command_table table = {{TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND),
+                                            .name = "init",
+                                            .summary = "write a params file to start from"},
+                                           run,
+                                           "pretrain|chat|classify [FILE]"};
+    return &table.plugin;
+}

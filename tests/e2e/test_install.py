@@ -1,0 +1,66 @@
+"""What an install has beside the program: `init`, the manual, man pages and completion."""
+
+import re
+import subprocess
+
+import pytest
+import yaml
+from harness import ROOT, TEXT, TRAINHOST, trainhost
+
+SHARE = TRAINHOST.parents[1] / "share"
+
+
+def test_init_writes_a_file_that_trains_and_never_replaces_one(tmp_path):
+    (tmp_path / "corpus").write_bytes(TEXT.read_bytes() * 8)
+    assert "Wrote params.yaml" in trainhost("init", "pretrain", cwd=tmp_path).stdout
+    before = (tmp_path / "params.yaml").read_text()
+    briefly = ["--max_steps=1", "--train_input.batch_size=1", "--model.num_hidden_layers=1"]
+    trainhost("-p", "params.yaml", "-o", "run", "--mode=train", *briefly, cwd=tmp_path)
+    assert "is there already" in trainhost("init", "chat", cwd=tmp_path, status=2).stderr
+    assert "pretrain|chat|classify" in trainhost("init", "paint", cwd=tmp_path, status=2).stderr
+    assert (tmp_path / "params.yaml").read_text() == before
+
+
+@pytest.mark.parametrize(("task", "model"), [("chat", "gpt2-124m"), ("classify", "bert-mini")])
+def test_inits_fine_tuning_files_have_valid_keys(tmp_path, task, model):
+    file = tmp_path / "my job.yaml"
+    trainhost("init", task, file)
+    assert yaml.safe_load(file.read_text())["model"]["pretrained"].startswith("hf://")
+    offline = ["--set=model.pretrained=null", f"--set=model.preset={model}"]
+    assert "params are valid" in trainhost("-p", file, "--validate_only", *offline).stdout
+
+
+def test_every_page_and_example_is_installed():
+    for source, installed in (("docs", ""), ("docs/sdk", "sdk"), ("examples", "examples")):
+        names = {path.name for path in (ROOT / source).glob("*.*") if path.suffix != ".mk"}
+        assert names <= {path.name for path in (SHARE / "doc/trainhost" / installed).iterdir()}
+
+
+def commands():
+    lines = re.findall(r"^ +trainhost ([a-z_|]+)", trainhost("--help").stdout, re.M)
+    return set("|".join(lines).split("|"))
+
+
+def test_the_man_pages_have_every_command_and_the_kits_flags():
+    page = (SHARE / "man/man1/trainhost.1").read_text()
+    headings = " ".join(re.findall(r"^\.TP\n(.*)", page, re.M))
+    assert commands() <= set(re.findall(r"\w+", headings))
+    kit = subprocess.check_output([f"{TRAINHOST}-conformance", "--help"], text=True)
+    page = (SHARE / "man/man1/trainhost-conformance.1").read_text().replace("\\", "")
+    assert set(re.findall(r"--\w+", kit)) == set(re.findall(r"--\w+", page))
+
+
+def completions(*words):
+    script = """. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _trainhost "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}" """
+    file = SHARE / "bash-completion/completions/trainhost"
+    return set(subprocess.check_output(["bash", "-c", script, file, TRAINHOST, *words]).split())
+
+
+def test_bash_completes_commands_flags_and_backends():
+    assert completions("") == {name.encode() for name in commands()}
+    assert completions("--max_st") == {b"--max_steps"} and not completions("--top_")
+    assert completions("generate", "run", "--top_") == {b"--top_k", b"--top_p"}
+    assert completions("launch", "--max_r") == {b"--max_restarts"}
+    assert {b"cpu", b"hpu", b"wse"} <= completions("-p", "x", "--backend", "")
+    assert completions("init", "c") == {b"chat", b"classify"}
