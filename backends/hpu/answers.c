@@ -33,6 +33,17 @@ static const struct coverage {
     {"gaudi3", 3.0e8, 1.7e9, 12288, 32768},
 };
 
+enum { HEAD_SIZE = 64, NARROWEST = 768, WIDEST = 1600 };
+
+static bool uses_adam(const th_job *job)
+{
+    for (int i = 0; i < job->program_count; i++)
+        for (int n = 0; n < job->programs[i]->node_count; n++)
+            if (job->programs[i]->nodes[n]->op == TH_OP_ADAM)
+                return true;
+    return false;
+}
+
 /* The first attention that the workload runs; null if there is none, or if it is not like BERT's or
  * GPT-2's. */
 static const th_node *plain_attention(const th_job *job)
@@ -62,15 +73,20 @@ static const char *why_unvalidated(const struct model *m)
     if (!job->workload.trains || !job->mixed_precision)
         return "the published runs all train, in mixed precision";
     if (m->cluster->boxes > 1 || m->cluster->switched || m->sharding == WEIGHTS_SHARDED)
-        return "the published runs all use one box, with whole weights on each card";
+        return "the published runs all use one box with no switch, and whole weights on each card";
+    if (!uses_adam(job))
+        return "the published runs all use Adam";
     const th_node *attention = plain_attention(job);
     if (!attention || th_job_trained_parameters(job) < th_job_parameters(job))
         return "the published runs all train the whole of a BERT or a GPT-2, on rows of one length";
     int64_t length = th_dim(attention->inputs[0], 1),
             tokens = length * th_dim(attention->inputs[0], 0);
+    int64_t width = HEAD_SIZE * th_dim(attention->inputs[0], 2);
     double parameters = (double)th_job_parameters(job);
     if (parameters < c->fewest_parameters || parameters > c->most_parameters)
         return "no published run on this device has a model of this size";
+    if (th_dim(attention->inputs[0], -1) != HEAD_SIZE || width < NARROWEST || width > WIDEST)
+        return "no published run has such a width or head size";
     if (length < 128 || length > 1024 || tokens < c->fewest_tokens || tokens > c->most_tokens)
         return "no published run on this device has such a length or micro-batch";
     return NULL;

@@ -9,7 +9,7 @@
 #include <trainhost/group.h>
 
 /* Raise it when the same program and chip would compile to another recipe. */
-enum { COMPILER_VERSION = 1 };
+enum { COMPILER_VERSION = 2 };
 
 struct th_device {
     const th_host *host;
@@ -93,7 +93,7 @@ static th_status choose_sharding(const th_device *d, const th_job *job, enum sha
 {
     *sharding = job->workload.shards_optimizer ? OPTIMIZER_SHARDED : NOTHING_SHARDED;
     if (th_config_is(d->params, "shard", "none") || d->cluster.cards == 1)
-        return TH_OK;
+        return TH_OK; /* one card holds every shard */
     if (!d->host->group()->dry)
         return th_config_fail(error, d->params, "shard",
                               "is only for sizing; add --compile_only, or set it to none");

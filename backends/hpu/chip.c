@@ -5,6 +5,9 @@
 
 enum { MOST_BLOCKS = 1 << 12 };
 
+/* Far smaller ones would give no finite time. */
+#define LEAST_FIGURE 1e-9
+
 static void list_tiles(struct chip *chip, int64_t blocks, int64_t side)
 {
     for (int64_t products = 1; products <= blocks; products *= 2)
@@ -17,6 +20,9 @@ th_status chip_read(struct description description, bool mixed_precision, struct
                     th_error *error)
 {
     const th_config *f = description.figures;
+    for (const th_config *figure = f->first; figure; figure = figure->next)
+        if (figure->number < LEAST_FIGURE)
+            return th_config_fail(error, figure, NULL, "is under %g; check its unit", LEAST_FIGURE);
     int64_t side = th_config_integer(f, "mme_block"), rows = th_config_integer(f, "mme_rows"),
             columns = th_config_integer(f, "mme_columns");
     int64_t blocks = th_config_integer(f, "mme_count") * (rows / side) * (columns / side);

@@ -2,6 +2,7 @@
  * each card passes its own share. */
 #include "cluster.h"
 
+#include <fnmatch.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,7 +61,7 @@ static th_status read_config(const char *path, const json_t *config, int per_box
                  *type = json_object_get(config, "HCL_TYPE");
     const char *name = json_is_string(type) ? json_string_value(type) : "";
     c->switched = strcmp(name, "HLS1-H") == 0 || strcmp(name, "HLS1H") == 0;
-    if (type && !c->switched && (strncmp(name, "HLS", 3) != 0 || strlen(name) != 4))
+    if (type && !c->switched && fnmatch("HLS[123]", name, 0) != 0)
         return th_fail(error, TH_BAD_INPUT, "%s: HCL_TYPE: expected HLS1, HLS1-H, HLS2 or HLS3",
                        path);
     if (ranks)

@@ -99,7 +99,7 @@ static void search(struct search *s)
     try_all(s);
 }
 
-/* A node of which no slice fits works in HBM, in its finest slices. */
+/* Any node can work in HBM, in its finest slices, which needs no SRAM. */
 static void leave_in_hbm(struct search *s)
 {
     struct bundle *b = &s->draft.bundle;
@@ -110,7 +110,8 @@ static void leave_in_hbm(struct search *s)
         slot->loaded = slot->stored = false;
     }
     slice_draft(&s->draft, (int64_t[LOOPS]){steps[count - 1], 1, 1});
-    time_draft(s);
+    if (least_seconds(&s->draft) < s->best->bundle.seconds)
+        time_draft(s);
 }
 
 th_status best_bundle(const struct survey *survey, int first, int count, struct schedule *schedule,
@@ -125,9 +126,8 @@ th_status best_bundle(const struct survey *survey, int first, int count, struct 
     for (int sliced = 1; !tiled && sliced >= 0; sliced--)
         if (draft_rows(survey, first, count, sliced, &s.draft))
             search(&s);
-    if (count == 1 && isinf(best->bundle.seconds) &&
-        (draft_rows(survey, first, 1, true, &s.draft) ||
-         draft_rows(survey, first, 1, false, &s.draft)))
+    if (count == 1 && (draft_rows(survey, first, 1, true, &s.draft) ||
+                       draft_rows(survey, first, 1, false, &s.draft)))
         leave_in_hbm(&s);
     return s.failed ? th_out_of_memory(error) : TH_OK;
 }

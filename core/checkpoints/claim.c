@@ -55,7 +55,7 @@ static th_status take_lock(const char *model_dir, int *lock, th_error *error)
 /* Those that no living process is writing. */
 static void remove_drafts(const char *model_dir)
 {
-    static const char *const patterns[] = {"checkpoint_*.mdl",    FROZEN_PREFIX "*",
+    static const char *const patterns[] = {"checkpoint_*.mdl",    (FROZEN_PREFIX "*"),
                                            ".evaluation_owed",    "metrics.jsonl",
                                            "compile_report.json", "report.html",
                                            "performance/*.json",  "*/params_*.yaml",

@@ -61,7 +61,7 @@ th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error
     th_arena arena = {0};
     struct checkpoint_list list;
     th_status status = list_checkpoints(&arena, model_dir, &list, error);
-    for (int i = 0; status == TH_OK && i < list.count - keep; i++) {
+    for (int i = 0; status == TH_OK && list.steps && i < list.count - keep; i++) {
         th_path path = checkpoint_path(model_dir, list.steps[i]);
         log_line(TH_VERBOSE, "Deleting %s", path.text);
         if (unlink(path.text) != 0 && errno != ENOENT)

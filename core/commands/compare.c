@@ -61,7 +61,7 @@ static th_status read_flags(struct comparison *c, char **arguments, th_error *er
     char **own = th_arena_alloc(c->arena, (count + 1) * sizeof *own), **end = own;
     if (!own)
         return th_out_of_memory(error);
-    for (; *arguments; arguments++) {
+    for (int lists = 0; *arguments; arguments++) {
         const th_key *key = compare_keys;
         while (key->name && !is_flag(*arguments, th_path_of("--%s", key->name).text))
             key++;
@@ -70,6 +70,9 @@ static th_status read_flags(struct comparison *c, char **arguments, th_error *er
             words_add(c->arena, &c->run_flags, *arguments);
             continue;
         }
+        if (strcmp(key->name, "on") == 0 && ++lists > 1)
+            return th_fail(error, TH_BAD_INPUT,
+                           "--on is given twice; list all targets in one, with commas between");
         *end++ = *arguments;
         if (!strchr(*arguments, '=') && arguments[1] && arguments[1][0] != '-')
             *end++ = *++arguments;
@@ -175,7 +178,8 @@ static th_status add_row(struct comparison *c, const struct target *t, th_error 
                   "compile_report.json", 0, &compiled, error);
     if (compiled.result) {
         row_add_report(row, compiled.result);
-        if (!json_object_get(compiled.result, "modelled") && !stop_signal())
+        if (!json_object_get(compiled.result, "modelled") &&
+            json_is_true(json_object_get(compiled.result, "fits")) && !stop_signal())
             status = measure(c, t, compiled.result, row, error);
     } else if (status == TH_OK) {
         const char *why =

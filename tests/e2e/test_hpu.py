@@ -187,12 +187,32 @@ def test_sharding_divides_each_kind_in_turn(job):
 
 
 @pytest.mark.slow
-def test_the_remedy_for_a_job_that_does_not_fit_makes_it_fit(job):
-    large = job(SIZED, model__num_hidden_layers=24, hpu__hbm_gib=2.5)
-    assert not report(large)["fits"]
-    said = large.last.stdout + large.last.stderr
-    assert re.search(r"which is [\d.]+ GiB too little", said), said
-    assert report(large, *re.search(r"with (--num_replicas [^,]*),", said)[1].split())["fits"]
+@pytest.mark.parametrize(("gib", "rows", "cards"), [(6.5, 16, 1), (4, 16, 1), (2.5, 8, 8)])
+def test_the_remedy_for_a_job_that_does_not_fit_makes_it_fit(job, gib, rows, cards):
+    keys = {"model__num_hidden_layers": 8, "model__hidden_size": 2048, "model__num_heads": 16}
+    keys |= {"model__filter_size": 8192, "model__vocab_size": 1000, "runconfig__recompute": False}
+    large = job(SIZED, **keys, train_input__batch_size=rows, hpu__hbm_gib=gib)
+    assert not report(large, "--num_replicas", cards)["fits"]
+    advice = r"iB too little; with (--num_replicas [^,]*), a card would need about ([\d.]+) GiB"
+    flags, promised = re.search(advice, large.last.stderr).groups()
+    assert report(large, *flags.split(), "--train_input.micro_batch_size=1")[
+        "peak_bytes"
+    ] == approx(0.9 * float(promised) * 2**30, rel=0.13)
+    assert report(large, *flags.split())["fits"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, None),
+        ({"optimizer__optimizer_type": "Lion"}, "all use Adam"),
+        ({"model__num_heads": 3}, "such a width or head size"),
+    ],
+)
+def test_only_a_job_like_the_published_ones_is_validated(job, changes, words):
+    like = job(SIZED, model__num_hidden_layers=4, train_input__max_sequence_length=1024, **changes)
+    answer = modelled(like)
+    assert answer["validated"] if not words else words in answer["unvalidated"]
 
 
 def test_a_long_training_points_to_compile_only(job):
@@ -214,7 +234,7 @@ def test_a_copy_of_a_description_gives_the_same_answer(job, tmp_path):
     assert found["modelled"]["batch_seconds"] == modelled(job(SIZED))["batch_seconds"]
 
 
-@pytest.mark.parametrize("value", [None, "0", "-3", "fast", ".inf"])
+@pytest.mark.parametrize("value", [None, "0", "-3", "fast", ".inf", "1e-300"])
 def test_a_bad_figure_is_refused_by_key_and_line(job, tmp_path, value):
     lines = GAUDI2.read_text().splitlines()
     number = next(n for n, line in enumerate(lines) if line.startswith("sram_mib:"))

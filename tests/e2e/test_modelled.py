@@ -78,6 +78,12 @@ def test_compare_marks_each_figure_measured_or_modelled(job, toy, tmp_path):
     assert set(tmp_path.rglob("*.json")) == before
 
 
+def test_compare_does_not_time_a_job_that_does_not_fit(job):
+    done = compare(job(), "cpu", "--set=cpu.memory_gib=0.00001")
+    assert "Timing" not in done.stderr and "does not fit" in done.stdout
+    assert "--on is given twice" in compare(job(), "cpu", "--on=hpu", status=2).stderr
+
+
 def test_compare_prints_what_compile_only_reports(job):
     done = job().run("--backend=hpu", "--hpu.device=gaudi3", "--num_replicas=4", "--compile_only")
     rate = done.json("compile_report.json")["modelled"]["samples_per_sec"]

@@ -91,7 +91,7 @@ TEST(less_sram_or_bandwidth_is_never_faster)
     for (uint32_t seed = 0; seed < 4; seed++) {
         struct dice dice = {seed, 1000};
         struct rig rig;
-        int sram = 8192 << roll(&dice, 3);
+        int sram = seed ? 8192 << roll(&dice, 3) : 1024;
         double rate = 1 << roll(&dice, 12);
         open_program(&rig, seed);
         double whole = seconds_on(&rig, sram, rate), cramped = seconds_on(&rig, sram / 2, rate);
