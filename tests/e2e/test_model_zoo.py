@@ -147,6 +147,7 @@ def test_the_trainers_parts_become_their_keys(job):
         init__schedulers=[tagged],
         init__precision={"fp16_type": "cbfloat16"},
         init__checkpoint={"steps": 4},
+        init__backend={"csx.debug.implicit_cast_cb16_to_fp32": True},
         init__loop={"num_steps": 2, "eval_frequency": None, "grad_accum_steps": 2},
         init__callbacks=[{"KeepNCheckpoints": {"n": 3}}],
     )
@@ -331,7 +332,7 @@ REASONS = {"_tf_": "TensorFlow", "sparse": "sparse", "t5": "T5", "dit": "DiT", "
 def test_published_files_run_unedited_or_get_their_reason():
     refused = 0
     for path in sorted(PUBLISHED.glob("*.yaml")):
-        failure = first_failure(path.read_text(), ["cpu"])
+        failure = first_failure(path.read_text(), ["cpu", "wse"])
         reason = next((why for mark, why in REASONS.items() if mark in path.name), None)
         assert re.match(f"status 2: .*{reason}", failure) if reason else not failure, path.name
         refused += bool(reason)

@@ -51,6 +51,7 @@ def test_sharded_state_resumes_on_another_number_of_replicas(job, name):
     require_match(done.run("--shard_optimizer", "--num_replicas=3"), CASES[name])
 
 
+@slow
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_twenty_rates_match_cerebras(job, name):
     done = mlp(job, {"learning_rate": CASES[name]["phase"]}).run("--checkpoint_steps=0")

@@ -69,7 +69,7 @@ def first_failure(text: str, backends: list[str]) -> str:
         Path(folder, "params.yaml").write_text(text)
 
         def run(*flags: str) -> str:
-            command = [TRAINHOST, *flags, "--params", "params.yaml"]
+            command = [str(TRAINHOST), *flags, "--params", "params.yaml"]
             return subprocess.run(
                 command, cwd=folder, capture_output=True, text=True, check=True, timeout=600
             ).stdout

@@ -21,6 +21,7 @@ const struct rule trainer_rules[] = {
      MOVE, "runconfig.*"},
     {"init.backend", "artifact_dir max_checkpoints retrace_every_iteration mixed_precision", IGNORE,
      "the trainer's own settings count"},
+    {"init.backend", "csx.*", IGNORE, "the Model Zoo reads these only in callbacks"},
     {"init.backend.cluster_config", "num_csx", MOVE, "runconfig.*"},
     {"init.backend.cluster_config", "*", IGNORE, "they are for the cluster"},
     {"init.precision", "enabled", MOVE, "model.mixed_precision"},
