@@ -204,7 +204,7 @@ static th_status read_state(th_device *d, int state, int64_t offset, int64_t byt
                             th_error *error)
 {
     (void)error;
-    memcpy(data, state_address(&d->machine, state, 0) + offset, (size_t)bytes);
+    memcpy(data, state_address(&d->machine, state) + offset, (size_t)bytes);
     return TH_OK;
 }
 
@@ -212,8 +212,7 @@ static th_status write_state(th_device *d, int state, int64_t offset, int64_t by
                              const void *data, th_error *error)
 {
     (void)error;
-    for (int copy = 0; copy < state_copies(&d->machine); copy++)
-        memcpy(state_address(&d->machine, state, copy) + offset, data, (size_t)bytes);
+    memcpy(state_address(&d->machine, state) + offset, data, (size_t)bytes);
     return TH_OK;
 }
 

@@ -1,5 +1,8 @@
 /* Executing a schedule, tick by tick. The host computes in fp32 what the wafer holds in 16 bits, so
- * under mixed precision every address in a kernel's working memory is doubled. */
+ * under mixed precision every address in a kernel's working memory is doubled.
+ *
+ * Copies differ only in their parcels, and in their terms of a sum. The host computes and holds all
+ * else, such as the weights and their update, in the first copy alone. */
 #include "machine.h"
 
 #include <stdlib.h>
@@ -9,10 +12,9 @@ static int64_t stretch_of(const struct layout *layout, int place)
     return place >= 0 && layout->flows->job->mixed_precision ? 2 : 1;
 }
 
-static int64_t place_bytes(const struct layout *layout, int place)
+static int64_t working_bytes(const struct layout *layout, int place)
 {
-    struct memory memory = layout->memories[place];
-    return memory.state_bytes + memory.working_bytes * stretch_of(layout, place);
+    return layout->memories[place].working_bytes * stretch_of(layout, place);
 }
 
 static const struct site *site_of(const struct schedule *s, const struct step *step, int operand)
@@ -34,9 +36,11 @@ static int64_t scratch_bytes(const struct layout *layout, const struct schedule 
 
 int64_t machine_bytes(const struct layout *layout)
 {
-    int64_t bytes = 0, scratch = 0;
-    for (int place = 0; place < layout->places; place++)
-        bytes += place_bytes(layout, place);
+    int64_t shared = memory_bytes(layout->memories[SERVERS]), own = 0, scratch = 0;
+    for (int place = 0; place < layout->places; place++) {
+        shared += layout->memories[place].state_bytes;
+        own += working_bytes(layout, place);
+    }
     for (int p = 0; p < layout->flows->job->program_count; p++) {
         const struct schedule *s = &layout->schedules[p];
         for (const struct step *step = s->steps; step < s->steps + s->step_count; step++) {
@@ -46,51 +50,58 @@ int64_t machine_bytes(const struct layout *layout)
             scratch = th_max(scratch, needed);
         }
     }
-    return place_bytes(layout, SERVERS) +
-           th_min(bytes, INT64_MAX / 4 / layout->copies) * layout->copies + scratch;
+    return shared + th_min(own, INT64_MAX / 4 / layout->copies) * layout->copies + scratch;
+}
+
+/* The servers, every kernel's state, each copy's working memories, and the scratch. */
+static void divide_mapping(struct machine *m)
+{
+    const struct layout *layout = m->layout;
+    char *next = m->servers + memory_bytes(layout->memories[SERVERS]);
+    for (int place = 0; place < layout->places; place++) {
+        m->places[place].state = next;
+        next += layout->memories[place].state_bytes;
+    }
+    for (int place = 0; place < layout->places; place++) {
+        m->places[place].working = next + m->copy_bytes;
+        m->copy_bytes += working_bytes(layout, place);
+    }
+    m->scratch = next + m->copy_bytes * layout->copies;
 }
 
 th_status machine_load(struct machine *m, const struct layout *layout, th_error *error)
 {
     TH_TRY(computer_load(&m->computer, layout->flows->job->mixed_precision, error));
     m->layout = layout;
-    if (!(m->starts = calloc((size_t)layout->places, sizeof *m->starts)))
+    if (!(m->places = calloc((size_t)layout->places, sizeof *m->places)))
         return th_out_of_memory(error);
-    for (int place = 0; place < layout->places; place++) {
-        m->starts[place] = m->copy_bytes;
-        m->copy_bytes += place_bytes(layout, place);
-    }
     m->bytes = machine_bytes(layout);
     if (m->bytes > th_usable_memory() || !(m->servers = map_memory(m->bytes)))
         return th_fail(error, TH_FAILED,
                        "simulating this job takes %s of this host's memory, which has %s; use "
                        "--compile_only, or lower micro_batch_size",
                        th_bytes_text(m->bytes).text, th_bytes_text(th_usable_memory()).text);
-    m->copies = m->servers + place_bytes(layout, SERVERS);
-    m->scratch = m->copies + m->copy_bytes * layout->copies;
+    divide_mapping(m);
     return TH_OK;
 }
 
 void machine_close(struct machine *m)
 {
     unmap_memory(m->servers, m->bytes);
-    free(m->starts);
+    free(m->places);
     computer_close(&m->computer);
 }
 
-static char *place_address(const struct machine *m, int place, int copy)
+static char *working_address(const struct machine *m, int place, int copy)
 {
-    return place == SERVERS ? m->servers : m->copies + copy * m->copy_bytes + m->starts[place];
+    return place == SERVERS ? m->servers + m->layout->memories[SERVERS].state_bytes
+                            : m->places[place].working + copy * m->copy_bytes;
 }
 
-int state_copies(const struct machine *m)
+char *state_address(const struct machine *m, int64_t state)
 {
-    return m->layout->streams ? 1 : m->layout->copies;
-}
-
-char *state_address(const struct machine *m, int64_t state, int copy)
-{
-    return place_address(m, home_of(m->layout, state), copy) + m->layout->state_offsets[state];
+    int home = home_of(m->layout, state);
+    return (home == SERVERS ? m->servers : m->places[home].state) + m->layout->state_offsets[state];
 }
 
 /* One run of a program. */
@@ -126,11 +137,16 @@ static char *address(const struct pass *p, const struct site *site, struct parce
     if (site->place == HOST)
         return p->outputs + buffer_at(p->s, site)->position;
     if (site->is_state)
-        return state_address(p->m, buffer_at(p->s, site)->position, parcel.copy);
-    return place_address(p->m, site->place, parcel.copy) +
-           layout->memories[site->place].state_bytes +
+        return state_address(p->m, buffer_at(p->s, site)->position);
+    return working_address(p->m, site->place, parcel.copy) +
            site->offset * stretch_of(layout, site->place) +
            parcel.number % site->slots * p->s->parcel * unit_bytes(p->s, site);
+}
+
+/* What is not split is read from the first copy. */
+static char *input_address(const struct pass *p, const struct site *site, struct parcel parcel)
+{
+    return address(p, site, site->split ? parcel : (struct parcel){0});
 }
 
 static const char *source_address(const struct pass *p, const struct site *site,
@@ -139,7 +155,7 @@ static const char *source_address(const struct pass *p, const struct site *site,
     const th_buffer *buffer = buffer_at(p->s, site);
     const char *constants = p->s->flow->program->constants;
     if (site->place != HOST)
-        return address(p, site, parcel);
+        return input_address(p, site, parcel);
     return (buffer->space == TH_INPUT ? p->inputs : constants) + buffer->position;
 }
 
@@ -157,13 +173,6 @@ static void move(const struct pass *p, const struct step *step, struct parcel pa
                unit ? parcel.count * unit : buffer_at(p->s, to)->bytes);
 }
 
-static void spread(const struct pass *p, const struct site *site)
-{
-    for (int copy = 1; copy < p->m->layout->copies; copy++)
-        copy_bytes(p, address(p, site, (struct parcel){copy}), address(p, site, (struct parcel){0}),
-                   buffer_at(p->s, site)->bytes);
-}
-
 static void add_to(const struct pass *p, const struct site *site, int copy, const void *terms)
 {
     computer_add(&p->m->computer, (void *)address(p, site, (struct parcel){copy}), terms,
@@ -174,7 +183,6 @@ static void sum_copies(const struct pass *p, const struct site *site)
 {
     for (int copy = 1; copy < p->m->layout->copies && parcel_of(p->s, copy, 0).count > 0; copy++)
         add_to(p, site, 0, address(p, site, (struct parcel){copy}));
-    spread(p, site);
 }
 
 static th_status run_at(const struct pass *p, const th_node *node, char *const *operands,
@@ -196,7 +204,10 @@ static void locate(const struct pass *p, const struct step *step, struct parcel 
     for (int i = 0; i < OPERANDS; i++) {
         const struct site *site = site_of(p->s, step, i);
         int64_t room = staged ? scratch_bytes(p->m->layout, p->s, step, i) : 0;
-        operands[i] = room ? scratch : site ? address(p, site, parcel) : NULL;
+        operands[i] = room     ? scratch
+                      : !site  ? NULL
+                      : i < TO ? input_address(p, site, parcel)
+                               : address(p, site, parcel);
         scratch += room;
     }
 }
@@ -243,12 +254,9 @@ static th_status run_gathered(const struct pass *p, const struct step *step, th_
         if (scratch_bytes(p->m->layout, p->s, step, i))
             exchange(p, site_of(p->s, step, i), operands[i], true);
     TH_TRY(run_at(p, p->s->flow->program->nodes[step->node], operands, error));
-    for (int i = TO; i < OPERANDS; i++) {
+    for (int i = TO; i < OPERANDS; i++)
         if (scratch_bytes(p->m->layout, p->s, step, i))
             exchange(p, site_of(p->s, step, i), operands[i], false);
-        else if (operands[i])
-            spread(p, site_of(p->s, step, i));
-    }
     return TH_OK;
 }
 
@@ -277,7 +285,7 @@ static th_status take_step(const struct pass *p, const struct step *step, int nu
     }
     if (step->pace == GATHERED)
         return run_gathered(p, step, error);
-    int copies = step->place < 0 && step->pace == ONCE ? 1 : p->m->layout->copies;
+    int copies = step->pace == ONCE ? 1 : p->m->layout->copies;
     for (int copy = 0; copy < copies; copy++)
         TH_TRY(take_in_copy(p, step, parcel_of(p->s, copy, number), error));
     return TH_OK;

@@ -9,10 +9,11 @@
 struct machine {
     struct computer computer;
     const struct layout *layout;
-    int64_t *starts; /* of each kernel, within a copy */
+    struct {
+        char *state, *working; /* each copy's working memory is copy_bytes after the last's */
+    } * places;
     int64_t copy_bytes, bytes;
-    char *servers; /* the start of the mapping; the copies follow */
-    char *copies;
+    char *servers; /* the start of the mapping */
     char *scratch; /* a parcel's terms, or a gathered node's operands */
 };
 
@@ -25,8 +26,6 @@ void machine_close(struct machine *m);
 th_status machine_run(struct machine *m, int program, const void *inputs, void *outputs,
                       th_error *error);
 
-/* Each replica holds all the state, but systems leave it to the servers. */
-int state_copies(const struct machine *m);
-char *state_address(const struct machine *m, int64_t state, int copy);
+char *state_address(const struct machine *m, int64_t state);
 
 #endif

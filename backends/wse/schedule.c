@@ -120,11 +120,13 @@ static int fetch(const struct scheduler *c, th_value x, int place, int tick)
     return copy;
 }
 
-static int output_site(const struct scheduler *c, th_value y, int place)
+/* A state is the same in every copy, so it never holds one copy's term of a sum. */
+static int output_site(const struct scheduler *c, th_value y, int place, enum pace pace)
 {
     const th_buffer *buffer = buffer_of(c, y);
     bool at_home = buffer->space == TH_STATE && home_of(c->layout, buffer->position) == place;
-    return c->origins[y->buffer] = at_home ? state_site(c, y) : add_site(c, y, place);
+    bool is_term = pace == BY_PARCEL && c->layout->copies > 1;
+    return c->origins[y->buffer] = at_home && !is_term ? state_site(c, y) : add_site(c, y, place);
 }
 
 /* A weight's gradient leaves for the servers at once: together, they may outweigh the wafer. */
@@ -154,7 +156,7 @@ static void schedule_node(struct scheduler *c, const th_node *node)
     for (int i = 0; i < OPERANDS; i++)
         if (operand_of(node, i))
             step.sites[i] = i < TO ? fetch(c, node->inputs[i], place, tick)
-                                   : output_site(c, operand_of(node, i), place);
+                                   : output_site(c, operand_of(node, i), place, step.pace);
     tick = add_step(c, step, tick);
     if (step.pace != ONCE) {
         c->tick = tick;

@@ -211,6 +211,14 @@ def test_multireplica_picks_the_count_with_the_best_rate(job):
         assert modelled(job(NARROW), f"--num_replicas={other}")["samples_per_sec"] <= rate
 
 
+def test_the_host_holds_the_weights_once_for_all_replicas(job):
+    done = job(model__hidden_size=256, model__num_hidden_layers=1, train_input__batch_size=4)
+    log = done.run("CSX", "--num_replicas=4", "--max_steps=1").last.stdout
+    held = float(re.search(r"take this host ([\d.]+) MiB", log)[1]) * 2**20
+    found = done.json("compile_report.json")
+    assert held == approx(found["peak_bytes"] - 3 * found["state_bytes"], rel=0.1)
+
+
 @pytest.mark.parametrize("size", ["auto", 32])
 def test_too_many_replicas_are_refused_with_the_most_that_fit(job, size):
     done = job(sized(), train_input__micro_batch_size=size, runconfig__recompute=False)
