@@ -42,12 +42,14 @@ static bool add_transfer(struct plan *plan, const struct schedule *s, const stru
     if (step->place >= 0)
         plan->loads[step->place].bytes_in += turns * bytes;
     if (from == HOST)
-        bounds->input_seconds +=
-            runs * bytes * (step->pace == ONCE ? 1 : copies) / plan->wafer->io_bytes_per_sec;
+        bounds->input_seconds += runs * bytes *
+                                 (step->pace == ONCE ? 1 : step_copies(plan, s, step)) /
+                                 plan->wafer->io_bytes_per_sec;
     if (from < 0 || step->place < 0 || step->pace == ONCE)
         return true;
-    double samples = (double)th_max(1, plan->layout.flows->job->workload.batch_rows) / copies;
-    return add_route(plan, (struct route){from, step->place, runs * bytes / samples});
+    double samples = (double)th_max(1, plan->layout.flows->job->workload.batch_rows);
+    return add_route(plan, (struct route){from, step->place,
+                                          runs * bytes * step_copies(plan, s, step) / samples});
 }
 
 static bool add_program(struct plan *plan, const struct schedule *s, struct bounds *bounds)
@@ -63,6 +65,7 @@ static bool add_program(struct plan *plan, const struct schedule *s, struct boun
             double cycles = step_cycles(plan, s, step);
             plan->loads[step->place].cycles += runs * cycles;
             plan->loads[step->place].idle_cycles += idle * cycles;
+            plan->mean_cycles += runs * cycles * step_copies(plan, s, step) / plan->layout.copies;
         } else if (!add_transfer(plan, s, step, runs + idle, bounds)) {
             return false;
         }

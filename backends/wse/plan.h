@@ -31,6 +31,7 @@ struct plan {
     struct layout layout;
     struct outcome outcome;
     double compute_seconds, transmission_seconds;
+    double mean_cycles; /* of a copy; the loads are of the first, whose share is the longest */
     const char *bottleneck;
     struct load *loads; /* by kernel */
 
@@ -64,6 +65,13 @@ static inline double step_cycles(const struct plan *plan, const struct schedule 
     double cycles = node_cycles(plan->wafer, s->flow->program->nodes[step->node],
                                 plan->layout.flows->job->mixed_precision, s->flow->samples);
     return step->pace == ONCE ? cycles : cycles * (double)s->share / (double)s->flow->units;
+}
+
+/* A step's work in all copies, as a multiple of that in the first. */
+static inline double step_copies(const struct plan *plan, const struct schedule *s,
+                                 const struct step *step)
+{
+    return step->pace == ONCE ? plan->layout.copies : (double)s->flow->units / (double)s->share;
 }
 
 /* What a move or a sum carries for one copy. */

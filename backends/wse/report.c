@@ -56,9 +56,7 @@ double kernel_utilisation(const struct plan *plan, int kernel)
 /* Of the active PEs' time. */
 static double utilisation(const struct plan *plan)
 {
-    double cycles = 0;
-    for (int k = 0; k < plan->layout.flows->kernel_count; k++)
-        cycles += plan->loads[k].cycles * replicas_of(plan);
+    double cycles = plan->mean_cycles * replicas_of(plan);
     return cycles / (plan->outcome.seconds * plan->wafer->hertz * (double)active_pes(plan));
 }
 
@@ -239,6 +237,23 @@ static void log_replicas(struct account a, const th_host *host)
                   a.request->replicas == -1 ? ", the count with the best modelled rate" : "");
 }
 
+/* Shares are equal but for the last, so even fewer copies than samples can leave some with none. */
+static void warn_of_idle_copies(const struct layout *layout, const th_host *host)
+{
+    int64_t busy = 0;
+    for (int i = 0; i < layout->flows->job->program_count; i++) {
+        const struct schedule *s = &layout->schedules[i];
+        if (s->flow->runs > 0)
+            busy = th_max(busy, th_divide_up(s->flow->units, s->share));
+    }
+    if (busy < layout->copies)
+        host->log(TH_WARNING,
+                  "A micro-batch has samples for only %d of the %d %s; lower %s to that, or raise "
+                  "the batch size",
+                  (int)busy, layout->copies, layout->streams ? "systems" : "replicas",
+                  layout->streams ? "num_csx" : "num_replicas");
+}
+
 static void log_plan(struct account a, const th_host *host)
 {
     const struct plan *plan = &a.compiled->plan;
@@ -321,6 +336,7 @@ th_status explain_plan(struct account a, const th_host *host, th_trace *trace, t
     log_plan(a, host);
     if (!fits(plan->outcome))
         return TH_OK;
+    warn_of_idle_copies(&plan->layout, host);
     if (trace && !plan->layout.streams)
         trace_pipeline(plan, trace);
     TH_TRY(attach_drawing(host, "Speed", draw_speed, &a, error));

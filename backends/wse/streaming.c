@@ -24,9 +24,10 @@ struct timer {
     double repeats; /* how many runs the present one stands for */
     double busy[TRACKS], skipped;
     double launching; /* the part of the wafer's time that short products leave idle */
-    double *updated;  /* by state: when it can be sent */
-    double *ready;    /* by site */
-    double began;     /* the wafer's last node */
+    double mean_cycles;
+    double *updated; /* by state: when it can be sent */
+    double *ready;   /* by site */
+    double began;    /* the wafer's last node */
 };
 
 static double take(struct timer *t, enum track track, const th_node *node, double ready,
@@ -118,6 +119,7 @@ static double time_node(struct timer *t, const struct schedule *s, const struct 
     double working = cycles / (double)wafer_pes(wafer) / wafer->hertz / column_fill(wafer, node);
     double seconds = later(working, has_products(node) ? wafer->launch_seconds : 0);
     t->launching += t->repeats * (seconds - working);
+    t->mean_cycles += t->repeats * cycles * step_copies(t->plan, s, step) / t->plan->layout.copies;
     if (t->loads) {
         t->loads[s->flow->kernels[step->node]].cycles += t->repeats * cycles;
         t->loads[s->flow->kernels[step->node]].compute_seconds += t->repeats * seconds;
@@ -205,6 +207,7 @@ th_status plan_streaming(struct plan *plan, th_error *error)
         busiest = t.busy[track] > t.busy[busiest] ? track : busiest;
     plan->outcome = fuller_memory(plan);
     plan->outcome.seconds = clock_end(&t.clock) + t.skipped;
+    plan->mean_cycles = t.mean_cycles;
     plan->compute_seconds = t.busy[COMPUTING];
     plan->transmission_seconds = later(t.busy[STREAMING_IN], t.busy[STREAMING_OUT]);
     plan->bottleneck = busiest == COMPUTING && t.launching > t.busy[COMPUTING] / 2

@@ -211,6 +211,27 @@ def test_multireplica_picks_the_count_with_the_best_rate(job):
         assert modelled(job(NARROW), f"--num_replicas={other}")["samples_per_sec"] <= rate
 
 
+@pytest.mark.parametrize(
+    ("flags", "key"), [(PIPELINED, "num_replicas"), (STREAMED, "num_csx")], ids=MODES
+)
+def test_copies_without_samples_get_a_warning_and_count_as_idle(job, flags, key):
+    done = job(NARROW, train_input__batch_size=4, train_input__micro_batch_size=None)
+    busy = modelled(done, *flags, f"--{key}=4")
+    assert "WARNING" not in done.last.stderr
+    idle = modelled(done, *flags, f"--{key}=16")
+    assert re.search(f"WARNING: .* only 4 of the 16 .* lower {key}", done.last.stderr)
+    assert idle["utilisation"] < 0.6 * busy["utilisation"]
+
+
+def test_uneven_shares_change_no_samples_traffic(job):
+    done, starved = job(NARROW, train_input__batch_size=5), wafer(io_gbit_per_sec=0.01)
+    one, four = (modelled(done, *PIPELINED, *starved, f"--num_replicas={n}") for n in (1, 4))
+    assert four["samples_per_sec"] == approx(one["samples_per_sec"])
+    assert [r["bytes_per_sample"] for r in four["routes"]] == approx(
+        [r["bytes_per_sample"] for r in one["routes"]]
+    )
+
+
 def test_the_host_holds_the_weights_once_for_all_replicas(job):
     done = job(model__hidden_size=256, model__num_hidden_layers=1, train_input__batch_size=4)
     log = done.run("CSX", "--num_replicas=4", "--max_steps=1").last.stdout
