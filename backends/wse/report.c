@@ -105,6 +105,24 @@ static const char *why_unvalidated(struct account a)
     return NULL;
 }
 
+static bool only_goes_forward(const th_program *program)
+{
+    for (int n = 0; n < program->node_count; n++)
+        if (program->nodes[n]->phase != TH_FORWARD)
+            return false;
+    return true;
+}
+
+/* The core also tries the training alone, and so more may have fitted than do with this job. */
+static bool evaluation_may_crowd_out_replicas(struct account a)
+{
+    const th_job *job = a.compiled->flows.job;
+    bool evaluates = false;
+    for (int i = 0; i < job->program_count; i++)
+        evaluates |= only_goes_forward(job->programs[i]);
+    return evaluates && a.compiled->verdict.most_replicas < a.history.most_replicas;
+}
+
 static const char *remedy_for(struct account a)
 {
     const struct compiled *c = a.compiled;
@@ -116,9 +134,11 @@ static const char *remedy_for(struct account a)
     if (a.history.most_replicas > 0)
         return th_arena_printf(
             &a.compiled->arena,
-            "%d replicas do not fit on the wafer, and the most that do is %d, so "
+            "%d replicas do not fit on the wafer, and the most that do is %d%s, so "
             "lower runconfig.num_replicas",
-            layout->copies, a.history.most_replicas);
+            layout->copies, a.history.most_replicas,
+            evaluation_may_crowd_out_replicas(a) ? " with eval_input.micro_batch_size at auto"
+                                                 : "");
     if (layout->copies > 1)
         return "not even one replica fits on the wafer, so set runconfig.num_replicas to 1 and "
                "wse.execution_strategy to weight_streaming";

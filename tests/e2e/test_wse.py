@@ -249,6 +249,16 @@ def test_too_many_replicas_are_refused_with_the_most_that_fit(job, size):
     assert not report(done, f"--num_replicas={most + 1}")["fits"]
 
 
+def test_the_most_replicas_come_with_the_evaluation_that_they_need(job):
+    small, fixed = wafer(columns=10, rows=15, pe_kib=8), "--set=eval_input.micro_batch_size=null"
+    done = job(EVALUATED, eval_input__batch_size=500)
+    message = done.refused(*small, fixed, "--num_replicas=64")
+    most = re.search(r"most that do is (\d+) with eval_input.micro_batch_size at auto", message)[1]
+    assert report(done, *small, f"--num_replicas={most}")["fits"]
+    assert not report(done, *small, fixed, f"--num_replicas={most}")["fits"]
+    assert "eval_input" not in done.refused(*small, "--mode=train", "--num_replicas=64")
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
