@@ -120,3 +120,11 @@ tests_cudnn_plans_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 tests_cudnn_plans_LDADD = $(SDK) $(CUDA_LIBS)
 tests_cudnn_plans_LDFLAGS = -Wl,--wrap=open_cudnn
 endif
+
+# Only scripts/fuzz builds it, with clang.
+EXTRA_PROGRAMS = tests/fuzzer
+EXTRA_DIST += tests/fuzz
+tests_fuzzer_SOURCES = tests/fuzz/fuzz.c $(trainhost_SOURCES)
+tests_fuzzer_CPPFLAGS = $(AM_CPPFLAGS) -Dmain=trainhost_main
+tests_fuzzer_LDFLAGS = $(PROGRAM_FLAGS) -export-dynamic -Wc,-fsanitize=fuzzer
+tests_fuzzer_LDADD = $(trainhost_LDADD)
