@@ -25,7 +25,8 @@ static th_status compile(struct decoder *d, th_error *error)
     }
     th_compile_report report;
     TH_TRY(device_compile(&setup->device, job, &report, error));
-    return check_fit(&report, "choose a smaller model", error);
+    return check_fit(
+        &report, report.modelled.remedy ? report.modelled.remedy : "choose a smaller model", error);
 }
 
 th_status decoder_open(struct decoder *d, struct saved *saved, const th_config *options,

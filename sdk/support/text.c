@@ -60,7 +60,7 @@ th_text th_duration_text(double seconds)
         unit++;
     double count = seconds / units[unit].seconds;
     th_text result;
-    snprintf(result.text, sizeof result.text, count < 100 ? "%.3g %s" : "%.0f %s", count,
-             seconds == 0 ? "s" : units[unit].name);
+    snprintf(result.text, sizeof result.text, count < 100 || count > 1e9 ? "%.3g %s" : "%.0f %s",
+             count, seconds == 0 ? "s" : units[unit].name);
     return result;
 }
