@@ -125,6 +125,7 @@ def test_a_gpts_loss_gradients_and_cached_generation_are_the_references(job, nam
     assert said.decode(errors="replace") == bytes(ids).decode(errors="replace") + "\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fixed", "alibi-window", "yarn", "mup"])
 def test_a_gpts_options_hold_with_packed_rows_and_recompute(job, tmp_path, name):
     check_second_step(two_steps(job, GPT | GPTS[name], chats(tmp_path), "--recompute=true"), Gpt)
@@ -168,6 +169,7 @@ def test_berts_loss_and_gradients_are_the_references(job, name):
     check_second_step(two_steps(job, BERT | BERTS[name], text()), Bert)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [FIXED, ROTARY, ALIBI | MUP], ids=["fixed", "rotary", "alibi-mup"])
 def test_a_classifiers_positions_start_again_in_each_packed_row(job, tmp_path, keys):
     data = uneven(
@@ -251,6 +253,7 @@ def test_each_matrix_starts_from_the_initializer_that_the_model_zoo_gives_it(job
     assert weight("embedding/tokens").std() == approx(0.1 * CUT, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("up", "down", "variances"),
     [
@@ -356,6 +359,7 @@ def test_keys_at_odds_are_refused_by_name(job, keys, message):
 # ---- Exports
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

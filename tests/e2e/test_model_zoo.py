@@ -98,6 +98,7 @@ def resolved(some, *flags, **options):
     return yaml.safe_load(some.last.stdout)
 
 
+@pytest.mark.slow
 def test_every_layout_and_its_resolved_form_give_the_same_run(job):
     expected = job(NATIVE).run()
     assert expected.column("lr") == pytest.approx([0, 0.005, 0.01, 0.00775, 0.00325, 0.002])
