@@ -75,6 +75,8 @@ static th_status read_facts(struct checkpoint *checkpoint, th_error *error)
     TH_TRY(need(file, KEY_FINGERPRINT, &text, error));
     facts->data_fingerprint = strtoull(text, NULL, 16);
     facts->frozen = th_safetensors_metadata(file, KEY_FROZEN);
+    if (facts->frozen && strchr(facts->frozen, '/'))
+        return damaged(file, "its metadata is wrong for ", KEY_FROZEN, error);
     if ((facts->best_metric = th_safetensors_metadata(file, KEY_BEST_METRIC))) {
         TH_TRY(need(file, KEY_BEST_VALUE, &text, error));
         facts->best_value = strtod(text, NULL);

@@ -5,21 +5,33 @@
 #include "commands.h"
 #include "saved.h"
 
+#include <ctype.h>
+
+/* A file's own text must not steer the terminal. */
+static th_path plain(const char *text)
+{
+    th_path shown = th_path_of("%s", text);
+    for (char *c = shown.text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
+    return shown;
+}
+
 static void print_facts(const struct checkpoint *checkpoint)
 {
     const struct checkpoint_facts *facts = &checkpoint->facts;
     const struct position *at = &facts->position;
     printf("format:       %d, written by trainhost %s\n", FORMAT_VERSION,
-           checkpoint->writer_version);
-    printf("model:        %s\n", facts->model);
+           plain(checkpoint->writer_version).text);
+    printf("model:        %s\n", plain(facts->model).text);
     printf("step:         %lld of %lld\n", (long long)at->step, (long long)at->end_step);
     printf("data:         fingerprint %s; %lld epoch(s) and %lld of %lld samples read\n",
            checksum_text(facts->data_fingerprint).text, (long long)at->epoch,
            (long long)at->epoch_offset, (long long)at->epoch_samples);
     if (facts->best_metric)
-        printf("best:         %s %.6g\n", facts->best_metric, facts->best_value);
+        printf("best:         %s %.6g\n", plain(facts->best_metric).text, facts->best_value);
     if (facts->frozen)
-        printf("frozen:       %s\n", facts->frozen);
+        printf("frozen:       %s\n", plain(facts->frozen).text);
 }
 
 static int64_t count_weights(const th_safetensors *file)
@@ -34,7 +46,7 @@ static int64_t count_weights(const th_safetensors *file)
 static void print_tensors(const th_safetensors *file, const char *remark)
 {
     for (int i = 0; i < file->tensor_count; i++)
-        printf("%-56s %-4s %s%s\n", file->tensors[i].name, file->tensors[i].type,
+        printf("%-56s %-4s %s%s\n", plain(file->tensors[i].name).text, file->tensors[i].type,
                th_shape_text(file->tensors[i].shape).text, remark);
 }
 

@@ -104,7 +104,7 @@ bool input_create(struct setup *setup, struct input *input, th_config *params, t
     th_data_request request = {input->params,
                                input->training,
                                setup->seed,
-                               setup->model_dir,
+                               setup->model_dir ? setup->model_dir : "", /* runconfig was faulty */
                                input->tokenizer,
                                setup->model.params,
                                !(input->training ? setup->trains : setup->evaluates),

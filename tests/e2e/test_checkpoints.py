@@ -11,6 +11,7 @@ import pytest
 from harness import EVALUATED, GPT, MLP, PRIMITIVES, TEXT, trainhost
 from safetensors import safe_open
 from safetensors.numpy import save_file
+from xxhash import xxh3_64_intdigest as xxh3
 
 
 @pytest.mark.parametrize(
@@ -235,6 +236,31 @@ def test_a_checkpoint_that_lacks_an_entry_names_it(job):
     assert f"lacks {name}" in trainhost("inspect", done.dir, status=2).stderr
     assert f"lacks {name}" in done.refused("--max_steps=7")
     assert name in done.run("--max_steps=7", "--disable_strict_checkpoint_loading").last.stderr
+
+
+def restamped(done, **changes):
+    """With the checksum that docs/checkpoints.md describes."""
+    with safe_open(done.checkpoint(), "np") as file:
+        entries = file.metadata() | changes
+    del entries["metadata_checksum"]
+    total = sum(xxh3(value.encode(), xxh3(key.encode())) for key, value in entries.items())
+    entries["metadata_checksum"] = f"{total % 2**64:016x}"
+    save_file(done.tensors(), done.checkpoint(), entries)
+    return done
+
+
+def test_another_release_loads_with_a_note_and_a_newer_format_is_refused(job):
+    done = restamped(job().run(), trainhost_version="9.9\x1b[2J")
+    assert "written by trainhost 9.9?[2J" in trainhost("inspect", done.dir).stdout
+    assert "trainhost 9.9?[2J wrote it" in done.run("--max_steps=7").last.stdout
+    before = restamped(done, trainhost_format="2").files()
+    message = done.refused("--max_steps=8")
+    assert "it has format 2" in message and "reads format 1" in message and done.files() == before
+
+
+def test_frozen_weights_are_never_sought_outside_the_folder(job):
+    done = restamped(job().run(), frozen="../frozen_0123456789abcdef.safetensors")
+    assert "its metadata is wrong for frozen" in trainhost("inspect", done.dir, status=2).stderr
 
 
 def test_a_lenient_load_grows_a_model(job):

@@ -189,3 +189,11 @@ def test_a_key_of_any_section_is_a_flag(job):
     assert "the nearest is --hidden_size" in job().refused("--hiden_size=8")
     assert "lora_params is not a section" in job().refused("--lora_params.r=2")
     assert job(EVALUATED).run("--batch_size=2").column("samples", "eval")
+
+
+def test_data_that_is_read_early_outlives_a_runconfig_that_is_no_map(job, tmp_path):
+    (tmp_path / "rows.csv").write_text("text,label\na,b\nc,d\n")
+    data = {"data_dir": str(tmp_path / "rows.csv"), "batch_size": 1}
+    model = GPT["model"] | {"name": "bert/classifier"}
+    file = job(GPT | {"model": model, "train_input": data, "runconfig": "word"}).file
+    assert "runconfig" in trainhost("params", file, status=2).stderr

@@ -117,6 +117,8 @@ def test_files_that_are_not_whole_safetensors_are_refused(folder):
     assert "pytorch_model.bin: is a Python pickle" in folder.job().refused()
     (folder.path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "gone"}}')
     assert "gone: cannot open" in folder.job().refused()
+    (folder.path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "b/../../c"}}')
+    assert "b/../../c is outside the folder" in folder.job().refused()
 
 
 def test_a_resume_and_an_export_need_no_folder(folder, tmp_path):

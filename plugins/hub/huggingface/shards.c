@@ -41,6 +41,10 @@ static th_status add_listed(struct shards *shards, const char *folder, const cha
     json_object_foreach (map, name, file) {
         if (status == TH_OK && !json_is_string(file))
             status = th_fail(error, TH_BAD_INPUT, "%s: names no file for %s", index, name);
+        if (status == TH_OK && strstr(th_path_of("/%s/", json_string_value(file)).text, "/../"))
+            status =
+                th_fail(error, TH_BAD_INPUT, "%s: %s is outside the folder; get the file again",
+                        index, json_string_value(file));
         if (status == TH_OK)
             status = add(shards, th_path_of("%s/%s", folder, json_string_value(file)).text, arena,
                          error);
