@@ -2,6 +2,7 @@
 #include "load.h"
 
 #include "../loader/host.h"
+#include "keys.h"
 
 #include <string.h>
 #include <trainhost/files.h>
@@ -50,12 +51,23 @@ static bool is_early(const th_config *root, const struct override *flag)
            !th_key_find((const th_key *[]){sections, NULL}, section.text);
 }
 
-static th_status apply_some(const struct flags *flags, const th_config *written, bool early,
+static bool chooses_start(const struct override *flag)
+{
+    static const th_key paths[] = {{RUN_PREFIX "checkpoint_path"},
+                                   {RUN_PREFIX "load_checkpoint_states"},
+                                   {RUN_PREFIX "autoload_last_checkpoint"},
+                                   {0}};
+    return th_key_find((const th_key *[]){paths, NULL}, flag->path) != NULL;
+}
+
+enum turn { EARLY, USUAL, START };
+
+static th_status apply_some(const struct flags *flags, const th_config *written, enum turn turn,
                             th_translation *run, th_error *error)
 {
     for (const struct override *flag = flags->overrides; flag; flag = flag->next) {
         struct override one = {flag->path, th_config_copy(run->arena, flag->value)};
-        if (is_early(written, flag) == early)
+        if (turn == (is_early(written, flag) ? EARLY : chooses_start(flag) ? START : USUAL))
             flags_apply(run->arena, &(struct flags){.overrides = &one}, run->root, error);
     }
     return error->status;
@@ -71,18 +83,41 @@ static th_config *run_options(th_arena *arena, const struct flags *flags)
     return options;
 }
 
+/* Null if the run only evaluates. */
+static const char *training_folder(const th_translation *run)
+{
+    const th_config *options = th_config_get(run->root, "runconfig");
+    const char *folder = th_config_string(options, "model_dir");
+    if (th_config_is(options, "mode", "eval") || th_config_is(options, "mode", "eval_all"))
+        return NULL;
+    return folder ? folder : th_key_find((const th_key *[]){run_keys, NULL}, "model_dir")->fallback;
+}
+
+/* Such a stage would throw away the work before it, if it started where the flags say. */
+static bool continues_training(const th_translation *runs, const th_translation *run)
+{
+    const char *own = training_folder(run);
+    for (const th_translation *earlier = runs; own && earlier != run; earlier = earlier->next)
+        if (training_folder(earlier) && strcmp(training_folder(earlier), own) == 0)
+            return true;
+    return false;
+}
+
 /* Translates one map of the file into the runs from `first` up to the next map's. */
-static th_status translate(const struct flags *flags, th_translation *first, th_error *error)
+static th_status translate(const struct flags *flags, const th_translation *runs,
+                           th_translation *first, th_error *error)
 {
     th_translation *const end = first->next;
     const th_config *written = th_config_copy(first->arena, first->root);
     const th_config *options = run_options(first->arena, flags);
     const th_dialect_table *dialect;
-    TH_TRY(apply_some(flags, written, true, first, error));
+    TH_TRY(apply_some(flags, written, EARLY, first, error));
     for (int i = 0; (dialect = dialect_numbered(i)); i++)
         TH_TRY(dialect->arrange(first, options, error));
     for (th_translation *run = first; run != end; run = run->next) {
-        TH_TRY(apply_some(flags, written, false, run, error));
+        TH_TRY(apply_some(flags, written, USUAL, run, error));
+        if (th_config_get(options, "stage") || !continues_training(runs, run))
+            TH_TRY(apply_some(flags, written, START, run, error));
         for (int i = 0; (dialect = dialect_numbered(i)); i++)
             TH_TRY(dialect->settle(run, error));
     }
@@ -127,7 +162,7 @@ th_status load_params(th_arena *arena, const struct flags *flags, th_translation
     TH_TRY(read_file(arena, flags->params, runs, &repeats, error));
     for (th_translation *run = *runs, *next; run && error->status == TH_OK; run = next) {
         next = run->next;
-        translate(flags, run, error);
+        translate(flags, *runs, run, error);
     }
     TH_TRY(*runs && repeats.status != TH_OK ? judge_repeats(*runs, &repeats, error)
                                             : error->status);

@@ -275,6 +275,66 @@ def test_a_list_of_trainers_runs_in_order_and_a_rerun_repeats_nothing(job):
     assert again.run("--stage=1").run("--stage=2").bits() == second.bits()
 
 
+def test_flags_that_choose_the_start_do_not_undo_an_earlier_stage(job):
+    both = job({"trainer": [TRAINER, trainer(init__loop__max_steps=9)["trainer"]]})
+    expected = both.run().bits()
+    assert both.run("--autoload_last_checkpoint=false").bits() == expected
+    assert both.last.stdout.count("Training from step") == 2
+    flags = ["--checkpoint_path=x", "--load_checkpoint_states=model"]
+
+    def starts(*more):
+        return [run["runconfig"].get("checkpoint_path") for run in resolved(both, *flags, *more)]
+
+    assert starts() == ["x", None]
+    assert starts("--set=trainer.1.init.model_dir=other") == starts("-m", "eval") == ["x", "x"]
+    assert resolved(both, *flags, "--stage=2")["runconfig"]["checkpoint_path"] == "x"
+
+
+def test_a_flag_for_one_beta_keeps_the_files_other(job):
+    assert resolved(job(trainer()), "--set=optimizer.beta2=0.7")["optimizer"]["betas"] == [0.5, 0.7]
+
+
+def test_flags_that_cannot_count_are_not_dropped_in_silence(job):
+    assert "the file has no trainer" in job().refused("--set=trainer.init.seed=1")
+    some = job(trainer())
+    resolved(some, "--set=trainer.init.optimizer.AdamW.lr=0.5")
+    assert "lr: has no effect beside a scheduler" in some.last.stderr
+
+
+def test_a_flag_turns_on_an_evaluation_that_the_trainer_turned_off(job):
+    found = resolved(job(trainer(init__loop__eval_frequency=None)), "--eval_frequency=2")
+    assert found["runconfig"]["mode"] == "train_and_eval"
+
+
+def test_a_mode_beside_the_trainer_chooses_its_part(job):
+    params = trainer(validate={"val_dataloader": DATA | {"batch_size": 3}})
+    found = resolved(job(params | {"runconfig": {"mode": "eval"}}))
+    assert found["eval_input"]["batch_size"] == 3
+
+
+def test_each_validation_set_takes_a_search_for_its_micro_batch(job):
+    search = {"csx.performance.micro_batch_size": {"explore": {"min": 1, "max": 4}}}
+    params = trainer(
+        init__callbacks=[{"ScopedValidateFlags": search}], fit__val_dataloader=[DATA, HELD_OUT]
+    )
+    sets = resolved(job(params))["eval_input"]
+    assert [one["micro_batch_size"] for one in sets] == ["explore", "explore"]
+
+
+def test_fake_data_for_one_input_does_not_quietly_replace_the_other(job):
+    fake = {"data_processor": "GptHDF5DataProcessor", "data_dir": "x", "batch_size": 2}
+    fake["use_fake_data"] = True
+    assert "training's samples random" in job(NATIVE | {"eval_input": fake}).refused()
+    some = job(NATIVE | {"train_input": fake})
+    assert resolved(some)["runconfig"]["synthetic"]
+    assert "evaluation's samples random" in some.last.stderr
+
+
+def test_pythons_other_names_for_log_levels_are_taken(job):
+    for name, level in ("warn", "WARNING"), ("FATAL", "CRITICAL"), ("NOTSET", 0):
+        assert resolved(job(), "--logging", name)["runconfig"]["logging"] == level
+
+
 def test_a_fault_in_a_later_trainer_is_found_before_any_training(job):
     bad = job({"trainer": [TRAINER, trainer(init__model__hiden_size=1)["trainer"]]})
     assert "trainer.1.init.model.hiden_size: unknown key" in bad.refused()

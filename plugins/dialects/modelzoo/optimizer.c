@@ -66,6 +66,9 @@ void convert_optimizer(struct zoo *z, const th_config *init)
     }
     th_config *parts = th_config_find(lone, "schedulers");
     bool is_plain_list = parts && is_among("SequentialLR", name) && th_config_length(lone) == 2;
+    for (const th_config *key = optimizer->first; key; key = key->next)
+        if (is_among("lr learning_rate", key->key) && is_flag(key))
+            warn_of(z, key, "has no effect beside a scheduler; --learning_rate replaces that");
     th_config_put(optimizer, "lr", NULL);
     th_config_put(optimizer, "learning_rate", is_plain_list ? parts : lone);
 }
@@ -78,11 +81,15 @@ static void join(struct zoo *z, th_config *optimizer, const char *pair, const ch
     const th_config *given = halves[0] ? halves[0] : halves[1];
     if (!given)
         return;
+    const th_config *whole = th_config_get(optimizer, pair);
+    bool is_pair = whole && whole->type == TH_LIST && th_config_length(whole) == 2;
     th_config *list = value_like(z, given, "[]");
     for (int i = 0; i < 2; i++) {
+        const th_config *half = halves[i];
+        if (!half && is_pair)
+            half = i == 0 ? whole->first : whole->first->next;
         th_config_put(list, NULL,
-                      halves[i] ? th_config_copy(z->arena, halves[i])
-                                : value_like(z, given, defaults[i]));
+                      half ? th_config_copy(z->arena, half) : value_like(z, given, defaults[i]));
         th_config_put(optimizer, names[i], NULL);
     }
     put_copy(z, optimizer, pair, list);

@@ -15,7 +15,7 @@ static th_status arrange(th_translation *run, const th_config *options, th_error
         run->root = th_config_copy(run->arena, th_config_get(run->root, part));
     if (!th_config_find(run->root, "trainer"))
         return TH_OK;
-    return arrange_trainers(run, th_config_string(options, "mode"), error);
+    return arrange_trainers(run, options, error);
 }
 
 static bool is_declared(const struct zoo *z, const char *place, const th_config *value)
@@ -103,9 +103,60 @@ static void drop_zero(th_config *optimizer, const char *key)
 /* The limits of a search for the best size are for Cerebras's compiler. */
 static void convert_search(struct zoo *z, th_config *input)
 {
+    for (th_config *set = input && input->type == TH_LIST ? input->first : NULL; set;
+         set = set->next)
+        convert_search(z, set);
     const th_config *micro = th_config_get(input, "micro_batch_size");
     if (th_config_find(micro, "explore"))
         th_config_put(input, "micro_batch_size", value_like(z, micro, "explore"));
+}
+
+/* Python's logging has other names for some levels. */
+static void convert_levels(struct zoo *z, th_config *run)
+{
+    static const char *const twins[][2] = {
+        {"WARN", "WARNING"}, {"FATAL", "CRITICAL"}, {"NOTSET", "0"}};
+    static const char *const keys[] = {"logging", "chief_logging_level", "streamer_logging_level"};
+    for (int k = 0; k < TH_COUNT(keys); k++)
+        for (int i = 0; i < TH_COUNT(twins); i++)
+            if (is_among(twins[i][0], th_config_string(run, keys[k])))
+                th_config_put(run, keys[k],
+                              value_like(z, th_config_get(run, keys[k]), twins[i][1]));
+}
+
+/* There it is for one input, and here for all. */
+static void check_fake_data(struct zoo *z)
+{
+    const th_config *run = th_config_get(z->root, "runconfig");
+    const th_config *train = th_config_get(z->root, "train_input");
+    const th_config *sets = th_config_get(z->root, "eval_input");
+    const char *mode = th_config_string(run, "mode");
+    bool trains_on_fakes = th_config_bool(train, "use_fake_data");
+    if (!train || th_config_bool(run, "synthetic"))
+        return;
+    for (const th_config *set = th_config_first(sets); set; set = th_config_next(sets, set)) {
+        if (th_config_bool(set, "use_fake_data") == trains_on_fakes)
+            continue;
+        if (trains_on_fakes && !is_among("train", mode))
+            warn_of(z, th_config_get(train, "use_fake_data"),
+                    "makes the evaluation's samples random too");
+        if (!trains_on_fakes && !is_among("eval eval_all", mode))
+            th_config_fail(
+                z->error, set, "use_fake_data",
+                "would make the training's samples random too; remove it, or give --synthetic");
+    }
+}
+
+/* A file's own trainer is gone by now, so this one is a flag's. */
+static void refuse_trainer_flag(struct zoo *z)
+{
+    const th_config *value = th_config_find(z->root, "trainer");
+    while (value && !value->file)
+        value = value->first;
+    if (value)
+        th_config_fail(z->error, value, NULL,
+                       "the file has no trainer; give the key's path in the five sections, as in "
+                       "runconfig.max_steps");
 }
 
 static void warn_of_surprises(struct zoo *z)
@@ -135,6 +186,8 @@ static th_status settle(th_translation *run, th_error *error)
                                            "runconfig"};
     struct zoo z = {run, run->arena, run->root, error};
     TH_TRY(identify(&z));
+    refuse_trainer_flag(&z);
+    check_fake_data(&z);
     apply_rules(&z, z.root, "/");
     for (int i = 0; i < TH_COUNT(sections); i++)
         apply_rules(&z, th_config_find(z.root, sections[i]), sections[i]);
@@ -150,6 +203,7 @@ static th_status settle(th_translation *run, th_error *error)
     convert_search(&z, th_config_find(z.root, "train_input"));
     convert_search(&z, th_config_find(z.root, "eval_input"));
     convert_init_method(&z, th_config_find(z.root, "runconfig"));
+    convert_levels(&z, th_config_find(z.root, "runconfig"));
     expand_root(&z, z.root);
     add_release_defaults(&z);
     warn_of_surprises(&z);

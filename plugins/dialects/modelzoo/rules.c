@@ -33,7 +33,7 @@ bool has_rule(const struct rule *rules, const char *place, const char *key)
     return next_rule(rules, place, key) != NULL;
 }
 
-static bool is_flag(const th_config *value)
+bool is_flag(const th_config *value)
 {
     return value->file && value->line == 0;
 }

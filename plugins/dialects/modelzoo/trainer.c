@@ -180,12 +180,13 @@ static void add_input(struct zoo *z, const th_config *init, const char *section,
 }
 
 /* Each mode has its own part of the trainer; one that lacks data to evaluate takes another's. */
-static void convert_mode(struct zoo *z, const th_config *trainer, const char *mode)
+static void convert_mode(struct zoo *z, const th_config *trainer, const th_config *options)
 {
     const th_config *init = th_config_get(trainer, "init"), *fit = th_config_get(trainer, "fit");
     const th_config *one = th_config_get(trainer, "validate");
     const th_config *all = th_config_get(trainer, "validate_all");
     th_config *run = section_of(z, "runconfig");
+    const char *mode = th_config_string(th_config_get(options, "mode") ? options : run, "mode");
     if (!mode && !fit && (one || all))
         th_config_putf(z->arena, run, "mode", "%s", mode = one ? "eval" : "eval_all");
     bool evaluates_all = is_among("eval_all", mode), trains = !is_among("eval eval_all", mode);
@@ -203,11 +204,12 @@ static void convert_mode(struct zoo *z, const th_config *trainer, const char *mo
     else
         put_copy(z, run, "checkpoint_path", th_config_get(trains ? fit : one, "ckpt_path"));
     const th_config *frequency = th_config_find(th_config_get(init, "loop"), "eval_frequency");
-    if (trains && frequency && frequency->type == TH_NULL)
+    if (trains && frequency && frequency->type == TH_NULL &&
+        !th_config_get(options, "eval_frequency"))
         th_config_put(z->root, "eval_input", NULL);
 }
 
-static void convert_trainer(struct zoo *z, th_config *trainer, const char *mode)
+static void convert_trainer(struct zoo *z, th_config *trainer, const th_config *options)
 {
     const th_config *init = th_config_get(trainer, "init");
     th_config *run = section_of(z, "runconfig");
@@ -218,7 +220,7 @@ static void convert_trainer(struct zoo *z, th_config *trainer, const char *mode)
     put_copy(z, z->root, "model", th_config_get(init, "model"));
     put_copy(z, z->root, "sparsity", th_config_get(init, "sparsity"));
     convert_optimizer(z, init);
-    convert_mode(z, trainer, mode);
+    convert_mode(z, trainer, options);
     const th_config *precision = th_config_get(init, "precision");
     if (precision && !th_config_get(precision, "enabled"))
         put_copy(z, section_of(z, "model"), "mixed_precision", value_like(z, precision, "true"));
@@ -229,7 +231,7 @@ static void convert_trainer(struct zoo *z, th_config *trainer, const char *mode)
 }
 
 /* Any other section, such as a backend's, goes to each run. */
-th_status arrange_trainers(th_translation *run, const char *mode, th_error *error)
+th_status arrange_trainers(th_translation *run, const th_config *options, th_error *error)
 {
     th_config *trainers = th_config_find(run->root, "trainer");
     spell(run->arena, trainers, "trainer");
@@ -243,7 +245,7 @@ th_status arrange_trainers(th_translation *run, const char *mode, th_error *erro
     th_config *trainer = trainers->type == TH_LIST ? trainers->first : trainers;
     while (trainer && run) {
         run->root = th_config_copy(run->arena, blank.root);
-        convert_trainer(&(struct zoo){run, run->arena, run->root, error}, trainer, mode);
+        convert_trainer(&(struct zoo){run, run->arena, run->root, error}, trainer, options);
         trainer = trainers->type == TH_LIST ? trainer->next : NULL;
         if (trainer)
             run = run->next = th_arena_copy(blank.arena, &blank, sizeof blank);

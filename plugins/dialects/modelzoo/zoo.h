@@ -37,6 +37,7 @@ struct zoo {
 
 /* ---- rules.c */
 
+bool is_flag(const th_config *value);
 /* Whether the name fits one of some patterns, in any case. */
 bool is_among(const char *patterns, const char *name);
 bool has_rule(const struct rule *rules, const char *place, const char *key);
@@ -56,7 +57,7 @@ void warn_of(struct zoo *z, const th_config *value, const char *text);
 /* ---- trainer.c: the layout of releases 2.3 on */
 
 extern const struct rule trainer_rules[];
-th_status arrange_trainers(th_translation *run, const char *mode, th_error *error);
+th_status arrange_trainers(th_translation *run, const th_config *options, th_error *error);
 
 /* ---- optimizer.c */
 
