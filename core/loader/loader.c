@@ -272,12 +272,13 @@ th_status loader_find(th_plugin_kind kind, const char *name, const th_plugin **t
         file = open_file(name, false);
     if (arena.failed)
         return th_out_of_memory(error);
+    const char *names = file ? "" : loader_names(kind, ", ", kind == TH_PLUGIN_MODEL);
     if (!file)
         return th_fail(
             error, failure,
             "no %s plugin for \"%s\"; those installed are: %s (TRAINHOST_PLUGIN_PATH adds "
             "folders to search)",
-            what, name, loader_names(kind, ", ", kind == TH_PLUGIN_MODEL));
+            what, name, *names ? names : "none");
     if (!file->table)
         return th_fail(error, failure, "cannot load %s plugin %s: %s, or choose another %s", what,
                        name, file->problem, kind == TH_PLUGIN_BACKEND ? what : "plugin");

@@ -119,7 +119,9 @@ static bool goes_on(const struct run *run)
 
 static th_status save(struct trainer *t, th_error *error)
 {
+    double began = th_seconds();
     TH_TRY(saver_save(&t->saver, SAVE_NEWEST, goes_on(t->run), error));
+    log_line(TH_VERBOSE, "Training waited %.3f s for the save", th_seconds() - began);
     t->saved_step = t->run->position.step;
     t->saved_at = replicas_clock();
     return TH_OK;

@@ -38,7 +38,7 @@ static bool outlives(const char *line, ssize_t length, int64_t step)
 static th_status drop_lines_past(const char *path, int64_t step, th_error *error)
 {
     FILE *old = NULL;
-    if (!lock_current(&old, path, "re"))
+    if (!lock_current(&old, path, "r+e"))
         return th_path_exists(path) ? th_fail_errno(error, TH_FAILED, path, "open") : TH_OK;
     th_draft draft;
     th_status status = th_draft_open(&draft, path, error);
