@@ -65,11 +65,13 @@ static th_status compile(th_device *d, const th_job *job, th_compile_report *rep
     snprintf(report->device, sizeof report->device, "%s", d->hardware.info.name);
     report->peak_bytes = d->layout.total_bytes;
     report->limit_bytes = d->limit_bytes;
-    /* Reporting that this job does not fit lets the core try smaller micro-batches. */
+    /* Reporting that this job does not fit lets the core try smaller micro-batches. It judges
+     * how much smaller by how far the peak is over the limit. */
     if (d->layout.largest_bytes > allocation && report->peak_bytes <= report->limit_bytes) {
         d->host->log(TH_INFO, "opencl: a tensor of %s is too large for one allocation, of %s",
                      th_bytes_text(d->layout.largest_bytes).text, th_bytes_text(allocation).text);
-        report->limit_bytes = allocation;
+        report->limit_bytes = (int64_t)((double)report->peak_bytes * (double)allocation /
+                                        (double)d->layout.largest_bytes);
     }
     return TH_OK;
 }

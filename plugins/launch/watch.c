@@ -156,6 +156,14 @@ static void take_failure(struct watch *w, const struct report *end)
     enter(w, LISTENING);
 }
 
+/* mpirun stops passing signals on as it ends, and then dies of an order that is still on its way.
+ */
+static bool is_late_order(const struct watch *w, const struct report *end)
+{
+    return end->rank == RANK_OF_MPIRUN && end->event == KILLED && w->stop &&
+           (end->number == ORDER_RESUME || end->number == order_to_stop(w->stop));
+}
+
 static void take_report(struct watch *w, const struct report *report)
 {
     journal(w->l, FOR_LOG, "%s", describe(w, report));
@@ -178,7 +186,7 @@ static void take_report(struct watch *w, const struct report *report)
                     describe(w, report));
             ask_to_stop(w, status - 128);
         }
-    } else if (status != 0) {
+    } else if (status != 0 && !is_late_order(w, report)) {
         take_failure(w, report);
     }
 }

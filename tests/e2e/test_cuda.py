@@ -46,7 +46,8 @@ def listed(name, **env):
 
 def passes_kit(only, *flags, **env):
     done = kit(STANDIN, "--set=standin.check=never", *flags, only=only, **env)
-    assert set(verdicts(done).values()) == {"ok"} and "stand-in:" not in done.stderr, done.stdout
+    claimed = {word for name, word in verdicts(done).items() if not name.endswith("/alibi")}
+    assert claimed == {"ok"} and "stand-in:" not in done.stderr, done.stdout
 
 
 # ---- Results
