@@ -9,7 +9,7 @@
 #include <trainhost/system.h>
 
 /* Less is written in a few milliseconds. */
-enum { LEAST_BYTES = 8 << 20 };
+enum { LEAST_BYTES = 8 << 20, PAGE_BYTES = 4096 };
 
 /* A line of a file in /proc, such as "VmRSS: 12 kB"; or -1. */
 static int64_t bytes_in(const char *path, const char *name)
@@ -52,6 +52,31 @@ static bool make_room(struct behind *b, int64_t bytes, int neighbours)
     return true;
 }
 
+static void *touch_pages(void *context)
+{
+    struct behind *b = context;
+    for (int64_t at = 0; at < b->room_bytes; at += PAGE_BYTES)
+        b->room[at] = 1;
+    return NULL;
+}
+
+void behind_prepare(struct behind *b, int neighbours, const th_job *job)
+{
+    if (b->prepared || b->room)
+        return;
+    b->prepared = true;
+    int64_t bytes = checkpoint_copy_bytes(job);
+    if (bytes >= LEAST_BYTES && make_room(b, bytes, neighbours))
+        b->touching = pthread_create(&b->thread, NULL, touch_pages, b) == 0;
+}
+
+static void finish_touching(struct behind *b)
+{
+    if (b->touching)
+        pthread_join(b->thread, NULL);
+    b->touching = false;
+}
+
 static void *write_copy(void *context)
 {
     struct behind *b = context;
@@ -67,6 +92,7 @@ th_status behind_write(struct behind *b, int neighbours, const char *path,
     int64_t bytes = checkpoint_copy_bytes(job);
     if (bytes < LEAST_BYTES || !make_room(b, bytes, neighbours))
         return checkpoint_write(path, device, job, facts, error);
+    finish_touching(b);
     TH_TRY(checkpoint_copy(device, job, facts, b->room, &b->writer, error));
     b->path = th_path_of("%s", path);
     b->done = false;
@@ -87,6 +113,7 @@ th_status behind_wait(struct behind *b, th_error *error)
 
 void behind_free(struct behind *b)
 {
+    finish_touching(b);
     if (b->room)
         munmap(b->room, (size_t)b->room_bytes);
 }

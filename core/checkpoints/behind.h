@@ -11,7 +11,7 @@
 
 /* Starts zeroed. */
 struct behind {
-    bool writing;
+    bool prepared, touching, writing; /* the thread does the second or the third */
     atomic_bool done;
     pthread_t thread;
     char *room;
@@ -21,6 +21,8 @@ struct behind {
     th_error error;
 };
 
+/* For a save that is sure to come: has the thread fetch the room's pages meanwhile. */
+void behind_prepare(struct behind *b, int neighbours, const th_job *job);
 /* As checkpoint_write, but it returns once the state is copied, with `writing` set. If the state is
  * small, or this host has no room for a copy, it writes the file at once. `neighbours` counts the
  * job's processes on this host. */

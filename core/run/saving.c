@@ -75,6 +75,12 @@ static th_status save_state(void *context, const struct device *device, th_error
     return s->behind.writing ? TH_OK : announce(s, error);
 }
 
+void saver_prepare(struct saver *s)
+{
+    if (is_chief())
+        behind_prepare(&s->behind, host_group.local_count, s->run->whole);
+}
+
 th_status saver_save(struct saver *s, enum save kind, bool goes_on, th_error *error)
 {
     TH_TRY(replicas_confer(finish(s, error), NULL, 0, error));

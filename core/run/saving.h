@@ -17,6 +17,8 @@ struct saver {
     bool goes_on, settles;
 };
 
+/* Call it when a save is coming, after which training will go on. */
+void saver_prepare(struct saver *s);
 /* The queue must be empty, so that every step so far is known to be finite. If training `goes_on`,
  * the file may be finished later. */
 th_status saver_save(struct saver *s, enum save kind, bool goes_on, th_error *error);

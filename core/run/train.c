@@ -53,6 +53,17 @@ static bool checkpoint_is_due(const struct trainer *t)
             (!every && replicas_clock() - t->saved_at > SECONDS_BETWEEN_CHECKPOINTS));
 }
 
+/* Before the last step. A run that has no such save needs no room for a copy. */
+static bool checkpoint_is_ahead(const struct trainer *t)
+{
+    const struct position *at = &t->run->position;
+    int64_t every = th_config_integer(t->run->setup.run, "checkpoint_steps");
+    if (every)
+        return th_round_up(at->step, every) < at->end_step;
+    return saves_at_all(t->run) &&
+           replicas_clock() - t->saved_at > 0.9 * SECONDS_BETWEEN_CHECKPOINTS;
+}
+
 static th_status step_done(void *context, const struct outcome *outcome, th_error *error)
 {
     struct trainer *t = context;
@@ -179,6 +190,8 @@ static th_status loop(struct trainer *t, th_error *error)
         TH_TRY(queue_collect(run->queue, pauses || is_logged(run, at->step), error));
         performance_mark(&run->performance);
         TH_TRY(saver_poll(&t->saver, error));
+        if (checkpoint_is_ahead(t))
+            saver_prepare(&t->saver);
         if (pauses)
             TH_TRY(pause_training(t, saves, error));
     }
