@@ -49,7 +49,7 @@ static void on_signal(int number)
 th_status watch_signals(th_error *error)
 {
     static const int heard[] = {SIGTERM, SIGINT, SIGHUP, SIGTSTP, SIGCHLD};
-    if (pipe2(signals, O_CLOEXEC | O_NONBLOCK) != 0)
+    if (signals[1] <= 0 && pipe2(signals, O_CLOEXEC | O_NONBLOCK) != 0)
         return th_fail_errno(error, TH_FAILED, "launch", "make a pipe");
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, old;
     for (int i = 0; i < TH_COUNT(heard); i++) {
