@@ -63,8 +63,17 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+/* In the words of the C library, its linker and libltdl. */
+bool is_lack_of_memory(const char *text)
+{
+    return !text || strstr(text, strerror(ENOMEM)) || strstr(text, "cannot allocate") ||
+           strstr(text, "out of memory") || strstr(text, "not enough memory");
+}
+
 const char *cause_in_linking(th_arena *arena, const char *text)
 {
+    if (is_lack_of_memory(text))
+        return "out of memory";
     const char *library_end = strstr(text, ": cannot open shared object file");
     const char *symbol = strstr(text, "undefined symbol: ");
     if (library_end)

@@ -10,5 +10,6 @@ const char *cause_in_file(th_arena *arena, const char *path);
 
 /* From the text of dlerror. */
 const char *cause_in_linking(th_arena *arena, const char *text);
+bool is_lack_of_memory(const char *text);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include <ctype.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <ltdl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,16 +80,18 @@ static const th_plugin *open_table(const char *path, const char **problem)
     limit_spinning();
     /* libltdl binds lazily, so a missing symbol would end a run hours in, and it reports every
      * other fault as "file not found". Binding everything first gives the true cause now. */
-    if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
         *problem = cause_in_linking(&arena, dlerror());
         return NULL;
     }
     lt_dlhandle handle = open_resident(path);
     void *address = handle ? lt_dlsym(handle, "trainhost_plugin") : NULL;
     if (!address) {
-        *problem = handle ? "it is a library, but exports no trainhost_plugin; define that "
-                            "function, after including trainhost/plugin.h"
-                          : lt_dlerror();
+        *problem = dlsym(library, "trainhost_plugin")
+                       ? "out of memory" /* the only thing that libltdl can still lack */
+                       : "it is a library, but exports no trainhost_plugin; define that "
+                         "function, after including trainhost/plugin.h";
         return NULL;
     }
     const th_plugin *(*entry)(void);
@@ -140,7 +143,10 @@ static const struct loaded *open_file(const char *path, bool try_first)
         return file ? file : &no_memory;
     *file = (struct loaded){.path = th_arena_printf(&arena, "%s", path), .next = opened};
     file->problem = wary || try_first ? crash_on_opening(th_path_of("%s", path)) : NULL;
-    file->table = file->problem ? NULL : open_table(path, &file->problem);
+    /* A moment's lack of memory can look like any other fault, so a failure is tried again. */
+    for (int tries = file->problem ? 0 : 2; tries > 0 && !file->table; tries--)
+        file->table = open_table(path, &file->problem);
+    arena.failed |= !file->table && is_lack_of_memory(file->problem);
     if (file->table)
         file->name = file->table->name;
     else
@@ -173,8 +179,10 @@ static void scan_folder(th_plugin_kind kind, const char *folder)
 {
     const char **files, *name;
     int count;
-    if (th_list_folder(&arena, folder, &files, &count, &(th_error){0}) != TH_OK)
+    if (th_list_folder(&arena, folder, &files, &count, &(th_error){0}) != TH_OK) {
+        arena.failed |= errno == ENOMEM;
         return;
+    }
     for (int i = 0; i < count; i++) {
         const char *suffix = strrchr(files[i], '.');
         int announced = kind_of_file(files[i], &name);
@@ -191,6 +199,11 @@ static void scan_folder(th_plugin_kind kind, const char *folder)
         if (file->table ? file->table->kind == kind : announced >= 0 || kind == TH_PLUGIN_BACKEND)
             add_to_kind(kind, file);
     }
+}
+
+bool loader_ran_out(void)
+{
+    return arena.failed;
 }
 
 void loader_survive_crashes(void)

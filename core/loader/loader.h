@@ -37,6 +37,9 @@ void loader_survive_crashes(void);
 /* "a, b, c": the names of all of a kind, with their aliases if asked. */
 const char *loader_names(th_plugin_kind kind, const char *separator, bool aliases);
 
+/* Whether a lack of memory may have hidden a plugin. */
+bool loader_ran_out(void);
+
 /* The plugins themselves stay: unloading one that has used OpenMP crashes. */
 void loader_free(void);
 

@@ -29,7 +29,7 @@ th_status reporters_open(struct reporters *reporters, th_arena *arena, th_run_in
         *end = reporter;
         end = &reporter->next;
     }
-    return TH_OK;
+    return loader_ran_out() ? th_out_of_memory(error) : TH_OK; /* or results would be lost */
 }
 
 th_status reporters_close(struct reporters *reporters, th_error *error)

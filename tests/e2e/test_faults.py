@@ -74,13 +74,14 @@ def test_a_call_fails(job, tmp_path, params, fault, call, stride):
 @pytest.mark.slow
 def test_an_allocation_fails(job):
     trials, crashes = Trials(job, SMALL), []
-    for nth in places(997):
+    loading = [] if EVERY else range(30, 100, 10)  # the reporters
+    for nth in itertools.chain(loading, places(997)):
         starve = {"LD_PRELOAD": fixture_plugin("starve"), "TEST_STARVE": nth}
         broken = trials.fresh().run(env=starve, status=None).last
         if "starved" not in broken.stderr:
             break
-        crashes += [nth] if broken.returncode < 0 else []
         if (trials.job.dir / "compile_report.json").exists():  # the first that a run writes
+            crashes += [nth] if broken.returncode < 0 else []  # libltdl has some before that
             trials.check(nth)
     assert nth > 1 and not crashes
 
