@@ -120,7 +120,7 @@ static const char *details(const struct model *m, const struct batch *batch,
                   m->cluster->boxes, "engine_load", loads, "bound_by", bounds, "hbm_bytes", memory,
                   "sram_bytes", (json_int_t)sram_bytes, "bundles", (json_int_t)batch->bundles,
                   "distinct_bundles", (json_int_t)distinct, "slices", (json_int_t)batch->slices);
-    char *text = json_dumps(all, 0);
+    char *text = th_json_text(all, 0);
     const char *kept = text ? th_arena_printf(arena, "%s", text) : NULL;
     free(text);
     json_decref(all);

@@ -213,7 +213,7 @@ static const char *details_of(struct account a)
                   "reason", reason_for_mode(a).text, "num_csx", a.request->systems);
     if (fits(plan->outcome))
         json_object_update_new(details, figures_json(plan));
-    char *text = json_dumps(details, JSON_COMPACT);
+    char *text = th_json_text(details, JSON_COMPACT);
     const char *kept = text ? th_arena_copy(&a.compiled->arena, text, strlen(text) + 1) : NULL;
     free(text);
     json_decref(details);

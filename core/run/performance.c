@@ -118,7 +118,7 @@ th_text rate_text(double rate)
 th_status write_json(const char *path, json_t *content, th_error *error)
 {
     th_draft draft;
-    char *text = json_dumps(content, JSON_INDENT(2));
+    char *text = th_json_text(content, JSON_INDENT(2));
     th_status status = text ? th_draft_open(&draft, path, error) : th_out_of_memory(error);
     if (text && status == TH_OK) {
         fprintf(draft.stream, "%s\n", text);

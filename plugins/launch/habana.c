@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/files.h>
 
 enum { HCL_PORT = 53432 };
 
@@ -32,7 +33,7 @@ static const char *config_text(const struct launch *l, int port, bool within_hos
     json_t *config = json_pack("{si ss* so}", "HCL_PORT", port, "HCL_TYPE",
                                th_config_string(l->flags, "hls_type"),
                                within_host ? "HCL_COUNT" : "HCL_RANKS", ranks);
-    char *dumped = json_dumps(config, 0);
+    char *dumped = th_json_text(config, 0);
     l->arena->failed |= !dumped;
     const char *text = dumped ? th_arena_printf(l->arena, "%s", dumped) : "";
     free(dumped);

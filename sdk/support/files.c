@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -140,6 +141,16 @@ th_status th_read_file(th_arena *arena, const char *path, const char **text, int
     close(file);
     *text = data;
     return status;
+}
+
+char *th_json_text(const json_t *value, size_t flags)
+{
+    size_t bytes = json_dumpb(value, NULL, 0, flags);
+    char *text = bytes ? calloc(bytes + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, bytes, flags) == bytes)
+        return text;
+    free(text);
+    return NULL;
 }
 
 static th_path temporary_path(const th_draft *draft)

@@ -228,15 +228,10 @@ th_status th_safetensors_write_header(const th_safetensors *content, FILE *strea
     for (int i = 0; i < content->tensor_count; i++)
         failed |=
             json_object_set_new(header, content->tensors[i].name, entry_json(&content->tensors[i]));
-    /* Not json_dumps, which leaves out a key if its buffer cannot grow just then. */
-    size_t bytes = failed ? 0 : json_dumpb(header, NULL, 0, JSON_COMPACT);
-    char *text = bytes ? calloc(bytes + 1, 1) : NULL;
-    bool whole = text && json_dumpb(header, text, bytes, JSON_COMPACT) == bytes;
+    char *text = failed ? NULL : th_json_text(header, JSON_COMPACT);
     json_decref(header);
-    if (!whole) {
-        free(text);
+    if (!text)
         return th_out_of_memory(error);
-    }
     /* Spaces after the JSON keep the data aligned. */
     int64_t length = th_round_up((int64_t)strlen(text), LENGTH_BYTES);
     fwrite(&length, LENGTH_BYTES, 1, stream);

@@ -44,7 +44,7 @@ th_status th_keep_endings(const th_host *host, const th_data_request *request,
     bool sound = add_stop(settings, info, stop) &&
                  (!chat_template ||
                   json_object_set_new(settings, "chat_template", json_string(chat_template)) == 0);
-    char *text = sound ? json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    char *text = sound ? th_json_text(settings, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     th_status status =
         text ? keep_text(host, TH_SETTINGS_ASSET, text, error) : th_out_of_memory(error);
     free(text);

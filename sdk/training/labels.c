@@ -2,6 +2,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/files.h>
 #include <trainhost/labels.h>
 
 #define ASSET "labels"
@@ -33,7 +34,7 @@ th_status th_labels_keep(const th_host *host, const th_labels *labels, th_error 
     for (int i = 0; i < labels->count; i++)
         failed |= json_array_append_new(names, json_string(labels->names[i]));
     json_t *root = json_pack("{s:s, s:o}", "problem_type", labels->problem_type, "names", names);
-    char *text = root && !failed ? json_dumps(root, JSON_COMPACT) : NULL;
+    char *text = root && !failed ? th_json_text(root, JSON_COMPACT) : NULL;
     th_status status =
         text ? host->keep_asset(ASSET, text, strlen(text), error) : th_out_of_memory(error);
     free(text);

@@ -114,7 +114,7 @@ static th_status render(const struct chat_format *format, json_t *row, json_t *m
 {
     json_t *whole = json_pack("{s:O, s:O*}", "messages", messages, "tools",
                               has(row, "tools") ? json_object_get(row, "tools") : NULL);
-    char *text = whole ? json_dumps(whole, JSON_COMPACT) : NULL;
+    char *text = whole ? th_json_text(whole, JSON_COMPACT) : NULL;
     th_status status = text ? th_chat_render(format->chat, text, false, arena, conversation, error)
                             : th_out_of_memory(error);
     free(text);

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/files.h>
 
 /* The softmax is over the context and position 0. `logits` is one of the two columns. */
 static double probability(const float *logits, int64_t first, int64_t end, int64_t position)
@@ -99,7 +100,7 @@ th_status answers_predict(const th_dataset *d, FILE *stream, th_error *error)
         struct text answer;
         const struct guess *guess = decide(d, i, &answer);
         json_t *string = json_stringn(answer.data, (size_t)answer.bytes);
-        char *quoted = json_dumps(string, JSON_ENCODE_ANY);
+        char *quoted = th_json_text(string, JSON_ENCODE_ANY);
         json_decref(string);
         if (!quoted)
             return th_out_of_memory(error);

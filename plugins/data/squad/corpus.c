@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/files.h>
 #include <xxhash.h>
 
 enum { NEAR_CHARACTERS = 32, PIECE_BYTES = 1 << 16 };
@@ -122,7 +123,7 @@ static th_status add_golds(const struct parser *p, struct question *q, json_t *e
 /* A question without an id takes its number. */
 static th_status name_question(const struct parser *p, struct question *q, const json_t *id)
 {
-    char *written = id ? json_dumps(id, JSON_ENCODE_ANY) : NULL;
+    char *written = id ? th_json_text(id, JSON_ENCODE_ANY) : NULL;
     q->id = written ? th_arena_printf(p->arena, "%s", written)
                     : th_arena_printf(p->arena, "%d", p->corpus->question_count);
     q->place = p->line ? th_arena_printf(p->arena, "%s:%lld", p->path, (long long)p->line)

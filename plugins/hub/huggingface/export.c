@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/files.h>
 #include <trainhost/lora.h>
 #include <unistd.h>
 
@@ -153,7 +154,7 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
         json_object_set_new(added, "model_max_length",
                             json_integer(e->request->built.info.max_length));
     char *text = json_object_update_missing(settings, added) == 0
-                     ? json_dumps(settings, JSON_INDENT(2) | JSON_SORT_KEYS)
+                     ? th_json_text(settings, JSON_INDENT(2) | JSON_SORT_KEYS)
                      : NULL;
     th_status status = write_text(e, "tokenizer_config.json", text, error);
     free(text);

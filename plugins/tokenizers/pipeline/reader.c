@@ -122,7 +122,7 @@ th_status parse_json(struct reader *reader, const char *origin, const char *text
 th_status print_json(struct reader *reader, const json_t *object, const char **text)
 {
     struct buffer out = {0};
-    char *printed = json_dumps(object, JSON_COMPACT);
+    char *printed = th_json_text(object, JSON_COMPACT);
     if (printed)
         swap_escapes(&out, printed, in_tree, in_file);
     *text = keep_text(reader, buffer_span(&out)).text;
