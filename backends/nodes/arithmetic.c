@@ -40,6 +40,13 @@ th_status arithmetic_choose(const th_config *params, struct arithmetic *a, th_er
         return th_config_fail(error, params, "bf16",
                               "this processor lacks bf16 on %s, or the system refuses it; use auto",
                               th_config_string(params, "bf16"));
+    /* Its attention has 16 lanes, and would overrun the workspace that narrower kernels plan. */
+    bool narrow =
+        strcmp(a->kernels->name, "portable") == 0 || strcmp(a->kernels->name, "avx2") == 0;
+    if (narrow && (is(params, "bf16", "avx512") || is(params, "bf16", "amx")))
+        return th_config_fail(error, params, "bf16",
+                              "needs the avx512 kernels, not %s; use auto or emulated",
+                              a->kernels->name);
     return TH_OK;
 }
 

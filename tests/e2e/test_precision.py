@@ -67,6 +67,11 @@ def test_a_mixed_run_resumes_to_the_same_bits_on_other_threads(job):
     assert resumed.bits() == whole.run().bits()
 
 
+def test_hardware_bf16_is_refused_with_narrower_kernels(job):
+    message = job(MIXED, cpu__bf16="avx512", cpu__kernels="portable").refused()
+    assert ("needs the avx512 kernels" if "avx512_bf16" in FLAGS else "processor lacks") in message
+
+
 def test_the_check_allows_for_bf16(job):
     job(EVALUATED, cpu__bf16="emulated").run("--mixed_precision", "--check_against", PRIMITIVES)
 
