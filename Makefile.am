@@ -32,9 +32,7 @@ include plugins/hub/download/download.mk
 include plugins/init/init.mk
 include plugins/launch/launch.mk
 include plugins/tokenizers/pipeline/pipeline.mk
-include backends/kernels/kernels.mk
-include backends/nodes/nodes.mk
-include backends/sim/sim.mk
+include backends/common/common.mk
 include backends/cpu/cpu.mk
 include backends/cuda/cuda.mk
 include backends/hpu/hpu.mk

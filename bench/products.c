@@ -1,7 +1,7 @@
 /* The workloads' matrix products on one thread: trainhost's kernels beside OpenBLAS, oneDNN and
  * libxsmm. Each starts from the same fp32 operands, so packing and rounding count. bench/products
  * builds this, and defines HAVE_DNNL and HAVE_XSMM. */
-#include "../backends/kernels/product/product.h"
+#include "../backends/common/kernels/product/product.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 # `make check` runs the unit tests. scripts/test also runs the end-to-end tests, which need Python.
 EXTRA_DIST += tests/conftest.py tests/e2e tests/peer tests/reference tests/requirements.txt
-EXTRA_DIST += tests/fixtures/linear.cpp tests/frozen
+EXTRA_DIST += tests/fixtures/descriptions tests/fixtures/linear.cpp tests/frozen
 
 # -rpath makes libtool build a shared object that is never installed.
 FIXTURE_FLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
@@ -26,7 +26,7 @@ tests_backend_undefined_la_LDFLAGS = $(FIXTURE_FLAGS)
 
 check_LTLIBRARIES += tests/backend-toy.la
 tests_backend_toy_la_SOURCES = tests/fixtures/toy.c
-tests_backend_toy_la_LIBADD = backends/sim/libsim.la $(SDK)
+tests_backend_toy_la_LIBADD = backends/common/sim/libsim.la $(SDK)
 tests_backend_toy_la_LDFLAGS = $(FIXTURE_FLAGS) $(OPENMP_CFLAGS)
 
 check_LTLIBRARIES += tests/data-uneven.la
@@ -49,7 +49,7 @@ EMULATED_BF16 += tests/libdot.la tests/libamx.la
 EMULATED_FLAGS = $(VECTOR_FLAGS) -DLANES=16 -include $(srcdir)/tests/fixtures/bf16_instructions.h
 tests_libdot_la_SOURCES = $(DOT_SOURCES)
 tests_libdot_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_dot -DBF16_DOT
-tests_libamx_la_SOURCES = $(PRODUCT_SOURCES) backends/kernels/product/tiles.c
+tests_libamx_la_SOURCES = $(PRODUCT_SOURCES) backends/common/kernels/product/tiles.c
 tests_libamx_la_CFLAGS = $(EMULATED_FLAGS) -DISA=emulated_amx -DDOT_ISA=emulated_dot -DBF16_TILES
 endif
 check_LTLIBRARIES += $(EMULATED_BF16)
@@ -84,12 +84,12 @@ UNIT_TESTS = \
 	tests/unit/test_random \
 	tests/unit/test_recipes \
 	tests/unit/test_recompute \
-	tests/unit/test_tokenizer
-UNIT_TESTS += tests/unit/test_wafer
+	tests/unit/test_tokenizer \
+	tests/unit/test_wafer
 TESTS = $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
 tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
-tests_unit_test_products_LDADD = backends/kernels/libthreaded.la backends/kernels/libdispatch.la \
+tests_unit_test_products_LDADD = backends/common/kernels/libthreaded.la backends/common/kernels/libdispatch.la \
 	$(EMULATED_BF16) $(SDK) $(CMOCKA_LIBS)
 tests_unit_test_products_LDFLAGS = $(OPENMP_CFLAGS)
 tests_unit_test_recipes_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_FOLDER='"$(abs_srcdir)"'

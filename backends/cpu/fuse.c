@@ -1,7 +1,7 @@
 /* A fused node takes the place of the later of its nodes. */
 #include "fuse.h"
 
-#include "../nodes/nodes.h"
+#include "../common/nodes/nodes.h"
 
 /* A product is moved no further than this, since its operands must live until then. */
 enum { REACH = 8 };

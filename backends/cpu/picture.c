@@ -1,11 +1,13 @@
 /* The planned memory across one step, as SVG. */
-#include "picture.h"
+#include "device.h"
 
-#include <stdlib.h>
+#include "../common/drawing.h"
+
+#include <trainhost/files.h>
+
+#define STATE_COLOUR "#9aa3ad"
 
 enum { LEFT = 80, TOP = 30, WIDTH = 700, HEIGHT = 180, MAX_BARS = 350 };
-
-static const char *const phase_colours[] = {"#4c8dd6", "#e08a3c", "#4aa877"};
 
 static void draw_bars(FILE *svg, const th_program *program, const th_plan *plan, double floor,
                       double scale)
@@ -27,40 +29,44 @@ static void draw_bars(FILE *svg, const th_program *program, const th_plan *plan,
     }
 }
 
-static void draw(FILE *svg, const th_program *program, const th_plan *plan, int64_t state_bytes)
+static int longest_program(const th_device *device)
 {
-    int64_t total = th_max(1, state_bytes + plan->arena_bytes);
-    double scale = HEIGHT / (double)total, floor = TOP + HEIGHT - (double)state_bytes * scale;
-    fprintf(svg, "<svg viewBox='0 0 800 240' role='img' shape-rendering='crispEdges'>");
-    fprintf(svg, "<rect x='%d' y='%.2f' width='%d' height='%.2f' fill='#9aa3ad'/>", LEFT, floor,
-            WIDTH, TOP + HEIGHT - floor);
+    int longest = 0;
+    for (int i = 1; i < device->plan_count; i++)
+        if (device->job->programs[i]->node_count > device->job->programs[longest]->node_count)
+            longest = i;
+    return longest;
+}
+
+static void draw(FILE *svg, const void *context)
+{
+    const th_device *device = context;
+    int longest = longest_program(device);
+    const th_program *program = device->programs[longest];
+    const th_plan *plan = &device->plans[longest];
+    int64_t total = th_max(1, device->state_bytes + plan->arena_bytes);
+    double scale = HEIGHT / (double)total;
+    double floor = TOP + HEIGHT - (double)device->state_bytes * scale;
+
+    fputs("<svg viewBox='0 0 800 240' role='img' shape-rendering='crispEdges'>", svg);
+    fprintf(svg, "<rect x='%d' y='%.2f' width='%d' height='%.2f' fill='" STATE_COLOUR "'/>", LEFT,
+            floor, WIDTH, TOP + HEIGHT - floor);
     draw_bars(svg, program, plan, floor, scale);
-    fprintf(svg, "<text x='%d' y='%d' text-anchor='end'>%s</text>", LEFT - 8, TOP + 4,
-            th_bytes_text(total).text);
-    fprintf(svg, "<text x='%d' y='%d' text-anchor='end'>0</text>", LEFT - 8, TOP + HEIGHT + 4);
-    fprintf(svg, "<text x='%d' y='%d' text-anchor='middle'>the %d ops of one step, in order</text>",
-            LEFT + WIDTH / 2, TOP + HEIGHT + 22, program->node_count);
-    for (int item = 0; item <= TH_COUNT(phase_colours); item++) {
-        bool phase = item < TH_COUNT(phase_colours);
-        fprintf(svg, "<rect x='%d' y='5' width='10' height='10' fill='%s'/>", LEFT + 100 * item,
-                phase ? phase_colours[item] : "#9aa3ad");
-        fprintf(svg, "<text x='%d' y='14'>%s</text>", LEFT + 100 * item + 15,
-                phase ? th_phase_name((th_phase)item) : "weights and other state");
-    }
+    draw_label(svg, LEFT - 8, TOP + 4, "end", th_bytes_text(total).text);
+    draw_label(svg, LEFT - 8, TOP + HEIGHT + 4, "end", "0");
+    draw_label(svg, LEFT + WIDTH / 2.0, TOP + HEIGHT + 22, "middle",
+               th_path_of("the %d ops of one step, in order", program->node_count).text);
+    for (int phase = 0; phase < PHASES; phase++)
+        draw_legend(svg, LEFT + 100 * phase, 14, phase_colours[phase],
+                    th_phase_name((th_phase)phase));
+    draw_legend(svg, LEFT + 100 * PHASES, 14, STATE_COLOUR, "weights and other state");
     fputs("</svg>", svg);
 }
 
-th_status attach_memory_picture(const th_host *host, const th_program *program, const th_plan *plan,
-                                int64_t state_bytes, th_error *error)
+th_status explain_job(th_device *device, th_trace *trace, th_error *error)
 {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *svg = open_memstream(&text, &length);
-    if (!svg)
-        return th_out_of_memory(error);
-    draw(svg, program, plan, state_bytes);
-    th_status status = fclose(svg) == 0 && text ? host->attach("Planned memory", text, error)
-                                                : th_out_of_memory(error);
-    free(text);
-    return status;
+    (void)trace;
+    if (device->plan_count == 0)
+        return TH_OK;
+    return attach_drawing(device->host, "Planned memory", draw, device, error);
 }

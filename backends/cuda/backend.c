@@ -9,7 +9,7 @@
 static const char *const aliases[] = {NULL};
 #else
 #define CUDA_BACKEND_NAME "cuda"
-static const char *const aliases[] = {"GPU", "gpu", NULL};
+static const char *const aliases[] = {"GPU", NULL};
 #endif
 
 #define USUAL_MEMORY INT64_C(80000000000)

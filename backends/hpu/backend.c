@@ -1,15 +1,12 @@
 /* The hpu backend's table: a simulated Gaudi. A process is one card, and a step has finished when
  * `start` returns. */
-#include "../sim/cache.h"
+#include "../common/sim/cache.h"
+#include "../common/synchronous.h"
 #include "card.h"
 #include "model.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <trainhost/group.h>
-
-/* Raise it when the same program and chip would compile to another recipe. */
-enum { COMPILER_VERSION = 2 };
 
 struct th_device {
     const th_host *host;
@@ -26,17 +23,7 @@ struct th_device {
 
 static th_status list_devices(th_device_info *devices, int capacity, int *count, th_error *error)
 {
-    th_arena arena = {0};
-    struct description description;
-    for (const char *const *name = hpu_catalogue.names; *name && *count < capacity; name++) {
-        if (description_read(&arena, &hpu_catalogue, NULL, *name, &description, error) != TH_OK)
-            break;
-        th_device_info *info = &devices[(*count)++];
-        snprintf(info->name, sizeof info->name, "simulated %s", *name);
-        info->memory_bytes = (int64_t)(0x1p30 * th_config_number(description.figures, "hbm_gib"));
-    }
-    th_arena_free(&arena);
-    return error->status;
+    return catalogue_list(&hpu_catalogue, devices, capacity, count, error);
 }
 
 static void close_device(th_device *d)
@@ -107,8 +94,7 @@ static th_status choose_sharding(const th_device *d, const th_job *job, enum sha
 static th_status find_recipe(th_device *d, const th_program *program, int64_t rows,
                              struct recipe *recipe, th_error *error)
 {
-    uint64_t given[] = {COMPILER_VERSION, d->chip.description.hash, d->chip.mixed_precision,
-                        (uint64_t)rows};
+    uint64_t given[] = {d->chip.description.hash, d->chip.mixed_precision, (uint64_t)rows};
     struct cache_key key = {0};
     size_t bytes;
     cache_mix(&key, given, sizeof given);
@@ -177,32 +163,9 @@ static th_status start(th_device *d, int program, const void *inputs, void *outp
     return card_run(&d->card, program, inputs, outputs, error);
 }
 
-static bool ready(th_device *d, th_ticket ticket)
+char *synchronous_state(th_device *d, int state)
 {
-    (void)d, (void)ticket;
-    return true;
-}
-
-static th_status wait_for(th_device *d, th_ticket ticket, th_error *error)
-{
-    (void)d, (void)ticket, (void)error;
-    return TH_OK;
-}
-
-static th_status read_state(th_device *d, int state, int64_t offset, int64_t bytes, void *data,
-                            th_error *error)
-{
-    (void)error;
-    memcpy(data, d->card.states[state] + offset, (size_t)bytes);
-    return TH_OK;
-}
-
-static th_status write_state(th_device *d, int state, int64_t offset, int64_t bytes,
-                             const void *data, th_error *error)
-{
-    (void)error;
-    memcpy(d->card.states[state] + offset, data, (size_t)bytes);
-    return TH_OK;
+    return d->card.states[state];
 }
 
 const th_plugin *trainhost_plugin(void)
@@ -221,13 +184,13 @@ const th_plugin *trainhost_plugin(void)
         .compile = compile,
         .load = load,
         .start = start,
-        .wait = wait_for,
-        .read_state = read_state,
-        .write_state = write_state,
+        .wait = synchronous_wait,
+        .read_state = synchronous_read,
+        .write_state = synchronous_write,
         .plan_replicas = plan_replicas,
         .describe = describe,
         .claims = claims,
-        .ready = ready,
+        .ready = synchronous_ready,
         .explain = explain,
     };
     return &table.plugin;

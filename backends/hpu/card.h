@@ -2,7 +2,7 @@
 #ifndef BACKENDS_HPU_CARD_H
 #define BACKENDS_HPU_CARD_H
 
-#include "../sim/computer.h"
+#include "../common/sim/computer.h"
 #include "recipe.h"
 
 enum memory { STATES, BLOCKS, ARENA, SRAM, REGISTERS, TERMS, MEMORIES };

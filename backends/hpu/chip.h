@@ -2,7 +2,7 @@
 #ifndef BACKENDS_HPU_CHIP_H
 #define BACKENDS_HPU_CHIP_H
 
-#include "../sim/description.h"
+#include "../common/sim/description.h"
 
 #include <trainhost/ops.h>
 

@@ -1,21 +1,6 @@
 /* The backend's keys. Those from mme_count on are the figures of a description. */
-#include "../sim/cache.h"
+#include "../common/sim/cache.h"
 #include "chip.h"
-
-#define COUNT(name, most, text)                                                                    \
-    {                                                                                              \
-        name, TH_INTEGER, TH_KEY_POSITIVE, .help = (text), .maximum = (most)                       \
-    }
-#define FIGURE(name, text)                                                                         \
-    {                                                                                              \
-        name, TH_NUMBER, TH_KEY_POSITIVE, .help = (text), .maximum = 1 << 30                       \
-    }
-#define SHARE(name, text)                                                                          \
-    {                                                                                              \
-        name, TH_NUMBER, TH_KEY_POSITIVE, .help = (text), .maximum = 1                             \
-    }
-
-enum { OWN_KEYS = 4 };
 
 const th_key hpu_keys[] = {
     {"device", TH_STRING, 0, "gaudi2", .help = "gaudi1, gaudi2, gaudi3, or a description file."},
@@ -55,5 +40,10 @@ const th_key hpu_keys[] = {
     {0},
 };
 
+static int64_t memory_bytes(const th_config *figures)
+{
+    return (int64_t)(0x1p30 * th_config_number(figures, "hbm_gib"));
+}
+
 const struct catalogue hpu_catalogue = {(const char *const[]){"gaudi1", "gaudi2", "gaudi3", NULL},
-                                        hpu_keys + OWN_KEYS};
+                                        hpu_keys, "mme_count", memory_bytes};

@@ -2,7 +2,7 @@
 #ifndef BACKENDS_HPU_MODEL_H
 #define BACKENDS_HPU_MODEL_H
 
-#include "../sim/pictures.h"
+#include "../common/sim/pictures.h"
 #include "cluster.h"
 #include "recipe.h"
 
@@ -44,7 +44,12 @@ int64_t usage_bytes(const struct usage *usage);
 /* How a job that does not fit could, or null. */
 const char *find_remedy(const struct model *model, th_arena *arena);
 
-/* ---- answers.c. Texts live in the arena. */
+/* ---- coverage.c */
+
+/* Null if published runs cover the job. */
+const char *why_unvalidated(const struct model *m);
+
+/* ---- report.c. Texts live in the arena. */
 
 th_status report_model(const struct model *model, th_arena *arena, th_compile_report *report,
                        th_error *error);

@@ -10,8 +10,8 @@
 #ifndef BACKENDS_HPU_RECIPE_H
 #define BACKENDS_HPU_RECIPE_H
 
-#include "../sim/clock.h"
-#include "../sim/division.h"
+#include "../common/sim/clock.h"
+#include "../common/sim/division.h"
 #include "chip.h"
 
 #include <trainhost/program.h>

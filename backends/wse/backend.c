@@ -1,11 +1,11 @@
 /* The wse backend's table. It simulates a wafer on the host, so a step has finished when `start`
  * returns. */
+#include "../common/synchronous.h"
 #include "machine.h"
 #include "report.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <trainhost/group.h>
 
 struct th_device {
@@ -20,72 +20,24 @@ struct th_device {
     struct machine machine;
 };
 
-enum { MOST_PES_A_SIDE = 1 << 16, FIRST_FIGURE = 7 };
-
-static const th_key keys[] = {
-    {"device", TH_STRING, 0, "cs2", .help = "cs1, cs2, cs3, or a description file."},
-    {"execution_strategy", TH_STRING, TH_KEY_INHERITED, "auto",
-     "auto takes the faster mode that fits.", .choices = "auto|pipeline|weight_streaming"},
-    {"num_csx", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED | TH_KEY_COUNTS_DEVICES, "1",
-     "Systems that share each batch, in weight streaming.", .maximum = 4096},
-    {"parcel_rows", TH_INTEGER, TH_KEY_POSITIVE, "128",
-     "Whole samples pass between a pipeline's kernels in parcels of at least this many tokens. "
-     "Fewer take less of the wafer's memory, and more of this host's time.",
-     .maximum = 1 << 30},
-    {"composites", TH_BOOL, 0, "true", .help = "False lowers every composite to primitives."},
-    CACHE_KEYS,
-    {"columns", TH_INTEGER, .help = "PEs across the wafer.", .maximum = MOST_PES_A_SIDE},
-    {"rows", TH_INTEGER, .help = "PEs down the wafer.", .maximum = MOST_PES_A_SIDE},
-    {"pe_kib", TH_NUMBER, .help = "A PE's memory.", .maximum = 1 << 18},
-    {"clock_mhz", TH_NUMBER, .help = "The clock of the PEs and the fabric."},
-    {"lanes_16", TH_NUMBER, .help = "A PE's 16-bit multiply-adds in a cycle."},
-    {"lanes_32", TH_NUMBER, .help = "A PE's fp32 multiply-adds in a cycle."},
-    {"link_bytes", TH_NUMBER, .help = "What a link between two PEs carries each way in a cycle."},
-    {"io_gbit_per_sec", TH_NUMBER, .help = "What enters a system, and what leaves it."},
-    {"row_cycles", TH_NUMBER,
-     .help = "The least that a pipelined kernel spends on a token, however many PEs it has."},
-    {"server_gb", TH_NUMBER, .help = "The weight servers' memory.", .maximum = 1 << 30},
-    {"server_gb_per_sec", TH_NUMBER, .help = "What the weight servers read and write."},
-    {"product_efficiency", TH_NUMBER, .help = "The share of the lanes' peak that products reach.",
-     .maximum = 1},
-    {"element_cycles", TH_NUMBER,
-     .help = "A lane's cycles for each element that any other op reads or writes."},
-    {"launch_us", TH_NUMBER, .help = "The least that a product takes in weight streaming."},
-    {0},
-};
-
-static const char *const shipped[] = {"cs1", "cs2", "cs3", NULL};
-static const struct catalogue catalogue = {shipped, keys + FIRST_FIGURE};
 static const th_claim claims[] = {NODE_CLAIMS, {TH_OP_OUTPUT_LOSS, 0}, {0}};
 
 static th_status list_devices(th_device_info *devices, int capacity, int *count, th_error *error)
 {
-    th_arena arena = {0};
-    th_status status = TH_OK;
-    for (*count = 0; *count < capacity && shipped[*count] && status == TH_OK; ++*count) {
-        struct description description;
-        status = description_read(&arena, &catalogue, NULL, shipped[*count], &description, error);
-        if (status != TH_OK)
-            break;
-        struct wafer wafer = wafer_of(description.figures);
-        snprintf(devices[*count].name, sizeof devices->name, "simulated %s", shipped[*count]);
-        devices[*count].memory_bytes = wafer_bytes(&wafer);
-    }
-    th_arena_free(&arena);
-    return status;
+    return catalogue_list(&wse_catalogue, devices, capacity, count, error);
 }
 
 static th_status prepare(th_device *d, th_error *error)
 {
     const th_config *params = d->params;
-    TH_TRY(description_read(&d->arena, &catalogue, params, NULL, &d->description, error));
+    TH_TRY(description_read(&d->arena, &wse_catalogue, params, NULL, &d->description, error));
     d->request =
         (struct request){wafer_of(d->description.figures),
                          th_config_is(params, "execution_strategy", "auto")       ? AUTO
                          : th_config_is(params, "execution_strategy", "pipeline") ? PIPELINE
                                                                                   : STREAMING,
                          (int)th_config_integer(params, "num_csx"), 1,
-                         (int)th_config_integer(params, "parcel_rows")};
+                         (int)th_config_integer(params, "parcel_tokens")};
     if (d->request.mode == PIPELINE && d->request.systems > 1)
         return th_config_fail(error, params, "num_csx",
                               "pipelined mode has one system; set it to 1, or execution_strategy "
@@ -188,32 +140,9 @@ static th_status start(th_device *d, int program, const void *inputs, void *outp
     return machine_run(&d->machine, program, inputs, outputs, error);
 }
 
-static th_status wait_for(th_device *d, th_ticket ticket, th_error *error)
+char *synchronous_state(th_device *d, int state)
 {
-    (void)d, (void)ticket, (void)error;
-    return TH_OK;
-}
-
-static bool ready(th_device *d, th_ticket ticket)
-{
-    (void)d, (void)ticket;
-    return true;
-}
-
-static th_status read_state(th_device *d, int state, int64_t offset, int64_t bytes, void *data,
-                            th_error *error)
-{
-    (void)error;
-    memcpy(data, state_address(&d->machine, state) + offset, (size_t)bytes);
-    return TH_OK;
-}
-
-static th_status write_state(th_device *d, int state, int64_t offset, int64_t bytes,
-                             const void *data, th_error *error)
-{
-    (void)error;
-    memcpy(state_address(&d->machine, state) + offset, data, (size_t)bytes);
-    return TH_OK;
+    return state_address(&d->machine, state);
 }
 
 const th_plugin *trainhost_plugin(void)
@@ -222,21 +151,21 @@ const th_plugin *trainhost_plugin(void)
     static const th_backend table = {
         {TH_PLUGIN_HEADER(th_backend, TH_PLUGIN_BACKEND), .name = "wse",
          .summary = "A simulator of a Cerebras-style wafer; it drives no real one.",
-         .aliases = aliases, .keys = keys},
+         .aliases = aliases, .keys = wse_keys},
         .devices = list_devices,
         .open = open_device,
         .close = close_device,
         .compile = compile,
         .load = load,
         .start = start,
-        .wait = wait_for,
-        .read_state = read_state,
-        .write_state = write_state,
+        .wait = synchronous_wait,
+        .read_state = synchronous_read,
+        .write_state = synchronous_write,
         .plan_replicas = plan_replicas,
         .describe = describe,
         .claims = claims,
         .accepts = accepts,
-        .ready = ready,
+        .ready = synchronous_ready,
         .explain = explain,
     };
     return &table.plugin;

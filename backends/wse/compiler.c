@@ -22,7 +22,7 @@ static th_status make_plan(const struct request *request, struct compiled *c, en
 {
     plan_free(&c->plan);
     c->plan = (struct plan){&request->wafer,
-                            {&c->flows, mode == STREAMING, copies, request->parcel_rows}};
+                            {&c->flows, mode == STREAMING, copies, request->parcel_tokens}};
     return mode == STREAMING ? plan_streaming(&c->plan, error)
                              : plan_pipeline(&c->plan, known, error);
 }
@@ -124,8 +124,8 @@ static struct cache_key key_of(const struct request *request, const struct flows
                                struct cache_key key)
 {
     const th_job *job = flows->job;
-    int64_t options[] = {request->mode,        request->systems,     request->replicas,
-                         request->parcel_rows, job->mixed_precision, job->workload.trains};
+    int64_t options[] = {request->mode,          request->systems,     request->replicas,
+                         request->parcel_tokens, job->mixed_precision, job->workload.trains};
     cache_mix(&key, options, sizeof options);
     for (int i = 0; i < job->state_count; i++)
         cache_mix(&key, (int64_t[]){job->states[i]->kind, job->states[i]->bytes, flows->homes[i]},

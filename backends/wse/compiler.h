@@ -2,7 +2,7 @@
 #ifndef BACKENDS_WSE_COMPILER_H
 #define BACKENDS_WSE_COMPILER_H
 
-#include "../sim/cache.h"
+#include "../common/sim/cache.h"
 #include "plan.h"
 
 enum mode { PIPELINE, STREAMING, MODES, AUTO = MODES };
@@ -12,7 +12,7 @@ struct request {
     enum mode mode;
     int systems;
     int replicas; /* -1 for the best number */
-    int parcel_rows;
+    int parcel_tokens;
 };
 
 /* The search's result. The cache keeps it, and the kernels' rectangles after it. */

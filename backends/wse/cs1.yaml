@@ -1,4 +1,4 @@
-# Cerebras CS-1. Copy this file to describe another wafer; docs/wafer.md explains each key.
+# Cerebras CS-1. Copy this file to describe another wafer; docs/keys.md explains each key.
 #
 # W1: cerebras.net/product
 # IO: tech-en.netlify.app/articles/en516516
@@ -9,9 +9,9 @@ pe_kib: 48                  # derived from the 18 GB in W1
 clock_mhz: 850              # assumed: as CS-2
 lanes_16: 4                 # assumed: as CS-2
 lanes_32: 1                 # assumed
-link_bytes: 4               # assumed: as CS-2
+link_bytes_per_cycle: 4     # assumed: as CS-2
 io_gbit_per_sec: 1200       # IO
-row_cycles: 256             # assumed
+token_cycles: 256           # assumed
 server_gb: 12000            # assumed: as CS-2
 
 server_gb_per_sec: 231.6    # assumed: as CS-2

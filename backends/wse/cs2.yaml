@@ -1,4 +1,4 @@
-# Cerebras CS-2. Copy this file to describe another wafer; docs/wafer.md explains each key.
+# Cerebras CS-2. Copy this file to describe another wafer; docs/keys.md explains each key.
 #
 # SDK: the first GEMV tutorial of the Cerebras SDK
 # Z: Zhang, Parikh, Zhang and Prasanna, arXiv:2409.00287
@@ -11,9 +11,9 @@ pe_kib: 48                  # Z
 clock_mhz: 850              # CSL; Z gives 1,100
 lanes_16: 4                 # SIMD
 lanes_32: 1                 # assumed
-link_bytes: 4               # Z
+link_bytes_per_cycle: 4     # Z
 io_gbit_per_sec: 1200       # assumed: as CS-1
-row_cycles: 256             # assumed
+token_cycles: 256           # assumed
 server_gb: 12000            # assumed: MemoryX is sold from 1.5 TB to 1.2 PB
 
 server_gb_per_sec: 231.6    # fitted, with CS-3

@@ -1,4 +1,4 @@
-# Cerebras CS-3. Copy this file to describe another wafer; docs/wafer.md explains each key.
+# Cerebras CS-3. Copy this file to describe another wafer; docs/keys.md explains each key.
 #
 # UG: docs/ai-testbed/cerebras, in argonne-lcf/user-guides
 # SIMD: SKILL-SIMD.md, in pedronahum/cerebras-csl-skills (a third party)
@@ -9,9 +9,9 @@ pe_kib: 48                  # UG
 clock_mhz: 875              # assumed: it gives a dense peak of 12.5 PFLOP/s, a tenth of that advertised
 lanes_16: 8                 # SIMD
 lanes_32: 1                 # assumed: as CS-2
-link_bytes: 4               # assumed: as CS-2
+link_bytes_per_cycle: 4     # assumed: as CS-2
 io_gbit_per_sec: 1200       # assumed: as CS-1
-row_cycles: 256             # assumed
+token_cycles: 256           # assumed
 server_gb: 12000            # assumed: MemoryX is sold from 1.5 TB to 1.2 PB
 
 server_gb_per_sec: 231.6    # fitted, with CS-2

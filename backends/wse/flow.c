@@ -1,7 +1,7 @@
 /* Following the data's rows forwards through a program, and the gradients backwards. */
 #include "flow.h"
 
-#include "../sim/division.h"
+#include "../common/sim/division.h"
 
 static bool is_data(const th_port *port)
 {

@@ -1,7 +1,7 @@
 /* Cutting a graph into kernels. A kernel is the products that read one activation, with the lighter
  * nodes that follow them, their gradients, and the update of their weights. Every program is cut in
  * the same way, so that its kernel k finds its weights in kernel k. */
-#include "../sim/division.h"
+#include "../common/sim/division.h"
 #include "flow.h"
 #include "wafer.h"
 

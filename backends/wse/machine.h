@@ -2,7 +2,7 @@
 #ifndef BACKENDS_WSE_MACHINE_H
 #define BACKENDS_WSE_MACHINE_H
 
-#include "../sim/computer.h"
+#include "../common/sim/computer.h"
 #include "schedule.h"
 
 /* Starts zeroed. */

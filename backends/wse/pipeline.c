@@ -2,7 +2,7 @@
  *
  * Stages go in step, so a micro-batch of n samples takes n + kernels - 1 turns of the slowest. A
  * kernel of p PEs computes on all of them, and sends and receives on the links of one side, which
- * are the root of p. But no size makes a token pass in less than row_cycles. */
+ * are the root of p. But no size makes a token pass in less than token_cycles. */
 #include "plan.h"
 
 #include <math.h>
@@ -58,7 +58,7 @@ static bool add_program(struct plan *plan, const struct schedule *s, struct boun
     double runs = (double)flow->runs, share = (double)s->share;
     double filling = (plan->layout.places - 1) * (double)flow->units / (double)flow->samples;
     bounds->least_seconds += runs * (share + filling) * (double)flow->unit_rows *
-                             plan->wafer->row_cycles / plan->wafer->hertz;
+                             plan->wafer->token_cycles / plan->wafer->hertz;
     for (const struct step *step = s->steps; step < s->steps + s->step_count; step++) {
         double idle = step->pace == ONCE ? 0 : runs * filling / share;
         if (step->kind == RUN) {
@@ -82,7 +82,7 @@ static double compute_seconds(const struct plan *plan, int kernel)
 static double link_seconds(const struct plan *plan, int kernel)
 {
     return later(plan->loads[kernel].bytes_in, plan->loads[kernel].bytes_out) /
-           (plan->wafer->link_bytes * plan->wafer->hertz);
+           (plan->wafer->link_bytes_per_cycle * plan->wafer->hertz);
 }
 
 /* The PEs that each kernel needs to hold its memory and finish in time. Returns their sum. */

@@ -2,7 +2,7 @@
 #ifndef BACKENDS_WSE_PLAN_H
 #define BACKENDS_WSE_PLAN_H
 
-#include "../sim/pictures.h"
+#include "../common/sim/pictures.h"
 #include "floorplan.h"
 #include "schedule.h"
 

@@ -2,10 +2,11 @@
 #ifndef BACKENDS_WSE_REPORT_H
 #define BACKENDS_WSE_REPORT_H
 
-#include "../sim/description.h"
+#include "../common/sim/description.h"
 #include "compiler.h"
 
 #include <trainhost/backend.h>
+#include <trainhost/files.h>
 
 /* Of all the candidates that the core has had compiled, which differ in their micro-batches. */
 struct history {
@@ -25,6 +26,20 @@ th_status fill_report(struct account account, th_compile_report *report, th_erro
 th_status explain_plan(struct account account, const th_host *host, th_trace *trace,
                        th_error *error);
 
+/* ---- Figures of a plan */
+
+extern const char *const mode_names[MODES];
+
+th_path reason_for_mode(struct account account);
+/* Null if published runs cover the job. */
+const char *why_unvalidated(struct account account);
+
+const th_workload *workload_of(const struct plan *plan);
+int replicas_of(const struct plan *plan);
+/* Of one wafer. */
+int64_t active_pes(const struct plan *plan);
+/* The share of their time that is work. */
+double utilisation(const struct plan *plan);
 /* The share of the kernel's PE time that is work, while it has them. */
 double kernel_utilisation(const struct plan *plan, int kernel);
 

@@ -190,7 +190,7 @@ th_status schedule_program(struct layout *layout, struct schedule *s, th_error *
     th_arena *arena = &layout->arena;
     s->share = s->parcel = th_divide_up(flow->units, layout->copies);
     if (!layout->streams)
-        s->parcel = th_min(s->share, th_divide_up(layout->parcel_rows, flow->unit_rows));
+        s->parcel = th_min(s->share, th_divide_up(layout->parcel_tokens, flow->unit_rows));
     s->parcels = (int)th_divide_up(s->share, s->parcel);
     s->sites = th_arena_alloc(arena, most_needed(program) * sizeof *s->sites);
     s->steps = th_arena_alloc(arena, most_needed(program) * sizeof *s->steps);

@@ -7,7 +7,7 @@
 #ifndef BACKENDS_WSE_SCHEDULE_H
 #define BACKENDS_WSE_SCHEDULE_H
 
-#include "../sim/division.h"
+#include "../common/sim/division.h"
 #include "flow.h"
 
 /* Places from 0 on are kernels, and each copy has its own. All copies share these two. */
@@ -70,7 +70,7 @@ struct layout {
     const struct flows *flows;
     bool streams;
     int copies;
-    int64_t parcel_rows; /* a parcel has at least this many tokens, if the share has */
+    int64_t parcel_tokens; /* a parcel has at least this many tokens, if the share has */
 
     th_arena arena;
     int places;

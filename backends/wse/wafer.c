@@ -14,11 +14,11 @@ struct wafer wafer_of(const th_config *figures)
         .hertz = th_config_number(figures, "clock_mhz") * 1e6,
         .lanes_16 = th_config_number(figures, "lanes_16"),
         .lanes_32 = th_config_number(figures, "lanes_32"),
-        .link_bytes = th_config_number(figures, "link_bytes"),
+        .link_bytes_per_cycle = th_config_number(figures, "link_bytes_per_cycle"),
         .io_bytes_per_sec = th_config_number(figures, "io_gbit_per_sec") * 1e9 / 8,
         .product_efficiency = th_config_number(figures, "product_efficiency"),
         .element_cycles = th_config_number(figures, "element_cycles"),
-        .row_cycles = th_config_number(figures, "row_cycles"),
+        .token_cycles = th_config_number(figures, "token_cycles"),
         .launch_seconds = th_config_number(figures, "launch_us") * 1e-6,
         .server_bytes_per_sec = th_config_number(figures, "server_gb_per_sec") * 1e9,
     };

@@ -2,16 +2,20 @@
 #ifndef BACKENDS_WSE_WAFER_H
 #define BACKENDS_WSE_WAFER_H
 
-#include <trainhost/config.h>
+#include "../common/sim/description.h"
+
 #include <trainhost/program.h>
 
-/* In bytes, seconds and cycles. The keys in backend.c say what each means. */
+/* In bytes, seconds and cycles. keys.c says what each means. */
 struct wafer {
     int columns, rows;
     int64_t pe_bytes, server_bytes;
-    double hertz, lanes_16, lanes_32, link_bytes, io_bytes_per_sec;
-    double product_efficiency, element_cycles, row_cycles, launch_seconds, server_bytes_per_sec;
+    double hertz, lanes_16, lanes_32, link_bytes_per_cycle, io_bytes_per_sec;
+    double product_efficiency, element_cycles, token_cycles, launch_seconds, server_bytes_per_sec;
 };
+
+extern const th_key wse_keys[];
+extern const struct catalogue wse_catalogue;
 
 struct wafer wafer_of(const th_config *figures);
 

@@ -8,6 +8,7 @@ backends_wse_libwse_la_SOURCES = \
 	backends/wse/flow.c \
 	backends/wse/flow.h \
 	backends/wse/kernels.c \
+	backends/wse/keys.c \
 	backends/wse/layout.c \
 	backends/wse/machine.c \
 	backends/wse/machine.h \
@@ -18,11 +19,13 @@ backends_wse_libwse_la_SOURCES = \
 	backends/wse/streaming.c \
 	backends/wse/wafer.c \
 	backends/wse/wafer.h
-backends_wse_libwse_la_LIBADD = backends/sim/libsim.la
+backends_wse_libwse_la_LIBADD = backends/common/sim/libsim.la
 
 plugin_LTLIBRARIES += backends/backend-wse.la
 backends_backend_wse_la_SOURCES = \
+	$(SYNCHRONOUS_SOURCES) \
 	backends/wse/backend.c \
+	backends/wse/explain.c \
 	backends/wse/picture.c \
 	backends/wse/report.c \
 	backends/wse/report.h

@@ -3,6 +3,8 @@
 #include "../log.h"
 #include "setup.h"
 
+#include <string.h>
+
 static const th_key *inherited_key(const th_plugin *backend, const char *name)
 {
     const th_key *key = backend ? th_key_find((const th_key *[]){backend->keys, NULL}, name) : NULL;
@@ -22,14 +24,26 @@ static bool is_flag(const th_config *value)
     return value->file && value->line == 0;
 }
 
-/* The backend's own section wins, except that a flag wins over the file. */
+static bool differ(th_arena *arena, const th_config *a, const th_config *b)
+{
+    return strcmp(th_config_json(arena, a), th_config_json(arena, b)) != 0;
+}
+
+/* A flag wins over the file. Two flags must agree, and so must two counts of devices; otherwise the
+ * backend's own section wins, since runconfig serves all backends. */
 static void hand_to(const struct setup *setup, const th_plugin *backend, const th_config *value,
                     th_error *error)
 {
     th_config *section = setup_section(setup, backend->name, error);
     const th_config *own = th_config_get(section, value->key);
+    bool counts = inherited_key(backend, value->key)->flags & TH_KEY_COUNTS_DEVICES;
     if (!own || (is_flag(value) && !is_flag(own)))
         th_config_put(section, value->key, th_config_copy(setup->arena, value));
+    else if (is_flag(value) == is_flag(own) && (counts || is_flag(own)) &&
+             differ(setup->arena, value, own))
+        th_config_fail(error, own, NULL, "is %s, but runconfig.%s is %s; give only one of them",
+                       th_config_json(setup->arena, own), value->key,
+                       th_config_json(setup->arena, value));
 }
 
 /* One file serves all hardware, and no such key changes the result. But someone who types a flag,

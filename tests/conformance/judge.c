@@ -29,10 +29,10 @@ void drop_declined(struct check *c)
 
 static bool is_too_long(const struct check *c, const th_node *node)
 {
-    for (int i = 0; c->options->longest && i <= TH_MAX_INPUTS; i++) {
+    for (int i = 0; c->options->max_axis && i <= TH_MAX_INPUTS; i++) {
         th_value x = i < TH_MAX_INPUTS ? node->inputs[i] : node->outputs[0];
         for (int axis = 0; x && axis < x->shape.rank; axis++)
-            if (x->shape.dims[axis] > c->options->longest)
+            if (x->shape.dims[axis] > c->options->max_axis)
                 return true;
     }
     return false;
@@ -230,7 +230,7 @@ void judge_trials(struct check *c)
         stage_placements(c, &stage, trial, count++);
     }
     if (!count)
-        skip(c, "every node is longer than --longest");
+        skip(c, "every node has an axis longer than --max_axis");
     stage_as_job(c, &stage);
     doing(c, "compiling and loading %d programs", stage.count);
     compile_and_load(c);

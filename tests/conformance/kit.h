@@ -16,8 +16,8 @@ struct options {
     const char *program, *backend_name; /* as they were typed */
     struct words filters, settings;
     double timeout;
-    long longest; /* axis of a trial; 0 for any */
-    bool help, list, tap, bench, no_fork, allow_host_ops, mixed_precision;
+    long max_axis; /* of a trial; 0 for any */
+    bool help, version, list, tap, bench, no_fork, allow_host_ops, mixed_precision;
     const th_backend *backend;
     const th_config *params;
 };

@@ -130,6 +130,10 @@ static th_status run(th_arena *arena, int count, char **arguments, th_error *err
         fputs(usage, stdout);
         return TH_OK;
     }
+    if (options.version) {
+        printf("trainhost-conformance %s\n", th_version());
+        return TH_OK;
+    }
     TH_TRY(select_cases(arena, &options, &chosen, error));
     for (int i = 0; options.list && i < chosen.count; i++)
         puts(chosen.cases[i].name);

@@ -2,7 +2,6 @@
 #include "../../core/loader/loader.h"
 #include "kit.h"
 
-#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,11 +15,12 @@ const char usage[] =
     "  --set KEY=VALUE    a key of the backend's section, as in cpu.kernels=portable\n"
     "  --allow_host_ops   skip the primitives that the backend declines, rather than fail\n"
     "  --mixed_precision  allow bf16 products in every job\n"
-    "  --longest N        leave out the nodes with a longer axis, for a slow simulator\n"
+    "  --max_axis N       leave out the nodes with a longer axis, for a slow simulator\n"
     "  --timeout SECONDS  for each case; 120 if unset\n"
     "  --tap              report in TAP version 13\n"
     "  --bench            time each op beside cpu's, and check nothing\n"
-    "  --no_fork          run in this process, for a debugger; there is then no timeout\n\n"
+    "  --no_fork          run in this process, for a debugger; there is then no timeout\n"
+    "  --version          print the release\n\n"
     "Exit status: 0 passed, 1 failed, 2 bad flags, 3 no such backend or no device.\n";
 
 void add_word(th_arena *arena, struct words *words, const char *word)
@@ -34,55 +34,82 @@ void add_word(th_arena *arena, struct words *words, const char *word)
     words->items = items;
 }
 
-static th_status take_flag(th_arena *arena, int flag, const char *written, struct options *options,
-                           th_error *error)
+/* As trainhost's own flags: whole, with dashes or underscores, up to any "=VALUE". getopt would
+ * take abbreviations, which a new flag could break. */
+static bool is_flag(const char *word, const char *name)
 {
+    if (strncmp(word, "--", 2) != 0)
+        return false;
+    for (word += 2; *name; word++, name++)
+        if (*word != *name && !(*word == '-' && *name == '_'))
+            return false;
+    return *word == '\0' || *word == '=';
+}
+
+static th_status refuse(const char *word, const char *why, th_error *error)
+{
+    return th_fail(error, TH_BAD_INPUT, "%s: %s; see trainhost-conformance --help", word, why);
+}
+
+/* Null if the word is no switch. */
+static bool *switch_of(const char *word, struct options *options)
+{
+    const struct {
+        const char *name;
+        bool *value;
+    } switches[] = {{"help", &options->help},
+                    {"version", &options->version},
+                    {"list", &options->list},
+                    {"tap", &options->tap},
+                    {"bench", &options->bench},
+                    {"no_fork", &options->no_fork},
+                    {"mixed_precision", &options->mixed_precision},
+                    {"allow_host_ops", &options->allow_host_ops}};
+    for (int i = 0; i < TH_COUNT(switches); i++)
+        if (is_flag(word, switches[i].name))
+            return switches[i].value;
+    return strcmp(word, "-h") == 0 ? &options->help : NULL;
+}
+
+/* `value` is null if the command line has none. */
+static th_status take_value(th_arena *arena, const char *flag, const char *value,
+                            struct options *options, th_error *error)
+{
+    bool filter = is_flag(flag, "filter"), setting = is_flag(flag, "set");
+    bool timeout = is_flag(flag, "timeout"), axis = is_flag(flag, "max_axis");
     char *end;
-    options->help |= flag == 'h';
-    options->list |= flag == 'l';
-    options->tap |= flag == 't';
-    options->bench |= flag == 'b';
-    options->no_fork |= flag == 'n';
-    options->mixed_precision |= flag == 'm';
-    options->allow_host_ops |= flag == 'a';
-    if (flag == 'f' || flag == 's')
-        add_word(arena, flag == 'f' ? &options->filters : &options->settings, optarg);
-    if (flag == 'T' && (!((options->timeout = strtod(optarg, &end)) > 0) || *end))
-        return th_fail(error, TH_BAD_INPUT, "--timeout %s: expected seconds above 0", optarg);
-    if (flag == 'L' && ((options->longest = strtol(optarg, &end, 10)) <= 0 || *end))
-        return th_fail(error, TH_BAD_INPUT, "--longest %s: expected a number above 0", optarg);
-    if (flag == 1 && !options->backend_name)
-        options->backend_name = optarg;
-    else if (flag == 1 || flag == '?' || flag == ':')
-        return th_fail(error, TH_BAD_INPUT, "%s: %s; see trainhost-conformance --help", written,
-                       flag == 1     ? "unexpected argument"
-                       : flag == ':' ? "needs a value"
-                                     : "unknown flag");
+    if (!filter && !setting && !timeout && !axis)
+        return refuse(flag, "unknown flag", error);
+    if (!value)
+        return refuse(flag, "needs a value", error);
+    if (filter || setting)
+        add_word(arena, filter ? &options->filters : &options->settings, value);
+    if (timeout && (!((options->timeout = strtod(value, &end)) > 0) || *end))
+        return th_fail(error, TH_BAD_INPUT, "--timeout %s: expected seconds above 0", value);
+    if (axis && ((options->max_axis = strtol(value, &end, 10)) <= 0 || *end))
+        return th_fail(error, TH_BAD_INPUT, "--max_axis %s: expected a number above 0", value);
     return TH_OK;
 }
 
 th_status options_read(th_arena *arena, int count, char **arguments, struct options *options,
                        th_error *error)
 {
-    static const struct option flags[] = {{"filter", required_argument, NULL, 'f'},
-                                          {"set", required_argument, NULL, 's'},
-                                          {"timeout", required_argument, NULL, 'T'},
-                                          {"longest", required_argument, NULL, 'L'},
-                                          {"allow_host_ops", no_argument, NULL, 'a'},
-                                          {"list", no_argument, NULL, 'l'},
-                                          {"tap", no_argument, NULL, 't'},
-                                          {"bench", no_argument, NULL, 'b'},
-                                          {"no_fork", no_argument, NULL, 'n'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {"mixed_precision", no_argument, NULL, 'm'},
-                                          {0}};
     *options = (struct options){arguments[0], .timeout = DEFAULT_TIMEOUT};
-    for (int at = 1, flag; (flag = getopt_long(count, arguments, "-:h", flags, NULL)) >= 0;
-         at = optind)
-        TH_TRY(take_flag(arena, flag, arguments[at], options, error));
-    if (optind < count)
-        return th_fail(error, TH_BAD_INPUT, "%s: unexpected after --", arguments[optind]);
-    if (!options->backend_name && !options->help && !options->list)
+    for (int at = 1; at < count; at++) {
+        const char *word = arguments[at], *equals = strchr(word, '=');
+        bool *on = switch_of(word, options);
+        if (on && equals)
+            return refuse(word, "takes no value", error);
+        if (on)
+            *on = true;
+        else if (*word == '-')
+            TH_TRY(take_value(arena, word, equals ? equals + 1 : arguments[++at], options, error));
+        else if (!options->backend_name)
+            options->backend_name = word;
+        else
+            return refuse(word, "unexpected argument", error);
+    }
+    if (!options->backend_name && !options->help && !options->version && !options->list)
         return th_fail(error, TH_BAD_INPUT, "BACKEND is missing; see trainhost-conformance --help");
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
@@ -138,8 +165,8 @@ const char *options_repeat(th_arena *arena, const struct options *options, const
     for (int i = 0; i < options->settings.count; i++)
         line =
             th_arena_printf(arena, "%s --set %s", line, quoted(arena, options->settings.items[i]));
-    if (options->longest)
-        line = th_arena_printf(arena, "%s --longest %ld", line, options->longest);
+    if (options->max_axis)
+        line = th_arena_printf(arena, "%s --max_axis %ld", line, options->max_axis);
     if (options->timeout != DEFAULT_TIMEOUT)
         line = th_arena_printf(arena, "%s --timeout %g", line, options->timeout);
     return line;

@@ -242,7 +242,7 @@ def test_tap_has_a_plan_and_a_numbered_line_for_each_case():
 
 def test_no_fork_runs_in_the_one_process():
     kit(FAULTY, "--no_fork", only=["primitive/log"], fault="log_crashes", status=-6)
-    assert verdicts(kit("cpu", "--no_fork", only=["device/list"])) == {"device/list": "ok"}
+    assert verdicts(kit("cpu", "--no-fork", only=["device/list"])) == {"device/list": "ok"}
 
 
 def test_bench_puts_cpu_beside_the_backend():
@@ -257,6 +257,9 @@ def test_bench_puts_cpu_beside_the_backend():
         ([], 2, "BACKEND is missing"),
         (["cpu", "extra"], 2, "extra: unexpected argument"),
         (["cpu", "--fast"], 2, "--fast: unknown flag"),
+        (["cpu", "--filt=device"], 2, "--filt=device: unknown flag"),
+        (["cpu", "--tap=false"], 2, "--tap=false: takes no value"),
+        (["cpu", "--max-axis", "0"], 2, "expected a number above 0"),
         (["cpu", "--filter"], 2, "--filter: needs a value"),
         (["cpu", "--filter=device", "--filter=primitive/ad"], 2, "primitive/ad: matches no case"),
         (["cpu", "--timeout=0"], 2, "expected seconds above 0"),

@@ -54,7 +54,7 @@ def passes_kit(only, *flags, **env):
 
 
 @pytest.mark.parametrize(
-    ("only", "longest"),
+    ("only", "max_axis"),
     [
         ("primitive composite/[!a]* composite/a[!t]* program/lowerings", 1100),
         ("tickets state device errors replicas/plans training/perceptron training/bert", 1100),
@@ -63,17 +63,17 @@ def passes_kit(only, *flags, **env):
     ],
     ids=["ops", "slots", "attention", "long-sums"],
 )
-def test_the_kit_passes(only, longest):
+def test_the_kit_passes(only, max_axis):
     """Without its longest nodes, which would take the stand-in many minutes."""
-    passes_kit(only.split(), f"--longest={longest}")
+    passes_kit(only.split(), f"--max_axis={max_axis}")
 
 
 @slow
 def test_the_kit_passes_with_bf16_products_and_with_our_own():
     only = ["*/matmul", "*/linear", "*/output_loss"]
-    passes_kit([*only, "state/no_stale*"], "--longest=300", "--mixed_precision")
-    passes_kit(only[1:], "--longest=300", "--set=standin.tf32=true")
-    passes_kit(only[1:], "--longest=70", "--mixed_precision", STANDIN_NO_PRODUCTS="1")
+    passes_kit([*only, "state/no_stale*"], "--max_axis=300", "--mixed_precision")
+    passes_kit(only[1:], "--max_axis=300", "--set=standin.tf32=true")
+    passes_kit(only[1:], "--max_axis=70", "--mixed_precision", STANDIN_NO_PRODUCTS="1")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -121,9 +121,9 @@ def test_a_compile_says_what_it_models(job):
     answer, log = found["modelled"], done.last.stdout
     assert "drives no real Gaudi" in log and "to finish 1,000 step(s); bottleneck" in log
     assert answer["samples_per_sec"] == approx(16 * 1000 / answer["seconds_to_finish"])
-    assert sum(answer["hbm_bytes"].values()) == found["peak_bytes"]
-    assert answer["hbm_bytes"]["weights"] == approx(4 * found["parameters"], rel=1e-3)
-    assert answer["hbm_bytes"]["optimizer"] == approx(8 * found["parameters"], rel=1e-3)
+    assert sum(answer["hbm_bytes_by_use"].values()) == found["peak_bytes"]
+    assert answer["hbm_bytes_by_use"]["weights"] == approx(4 * found["parameters"], rel=1e-3)
+    assert answer["hbm_bytes_by_use"]["optimizer"] == approx(8 * found["parameters"], rel=1e-3)
     page = (done.dir / "report.html").read_text()
     assert "engines across one batch" in page and "Modelled HBM of a card" in page
     assert f"{answer['samples_per_sec']:.0f} samples/sec" in page and "unvalidated" in page
@@ -139,14 +139,14 @@ def test_an_engine_does_one_thing_at_a_time_in_the_trace(job):
         starts, lengths = np.array(sorted((e["ts"], e["dur"]) for e in spans)).T
         assert (starts[1:] >= (starts + lengths)[:-1] - 0.01).all()
         load = lengths.sum() / 1e6 / answer["batch_seconds"]
-        assert load == approx(answer["engine_load"][name.lower()], rel=1e-3)
+        assert load == approx(answer["engine_utilisation"][name.lower()], rel=1e-3)
 
 
 def test_the_matrix_engines_stay_under_their_peak(job):
     """Six operations for each token and weight of a product; Gaudi 2 does 432 TFLOP/s."""
     answer = modelled(job(SIZED, hpu__mme_efficiency=1))
     least = 6 * 16 * 256 * (2 * 12 * 768**2 + 50257 * 768) / 432.6e12
-    assert least < answer["engine_load"]["mme"] * answer["batch_seconds"] < 1.5 * least
+    assert least < answer["engine_utilisation"]["mme"] * answer["batch_seconds"] < 1.5 * least
 
 
 def test_repeated_layers_are_compiled_once(job):
@@ -180,7 +180,9 @@ def test_256_cards_are_modelled_in_one_process(job):
 def test_sharding_divides_each_kind_in_turn(job):
     deep = job(SIZED, model__num_hidden_layers=24, train_input__micro_batch_size=1)
     steps = [["--shard_optimizer", f"--hpu.shard={s}"] for s in ("none", "gradients", "weights")]
-    uses = [modelled(deep, "--num_replicas", 8, *flags)["hbm_bytes"] for flags in [[], *steps]]
+    uses = [
+        modelled(deep, "--num_replicas", 8, *flags)["hbm_bytes_by_use"] for flags in [[], *steps]
+    ]
     for step, kind in enumerate(("optimizer", "gradients", "weights")):
         assert uses[step + 1][kind] < 0.85 * uses[step][kind], kind
     assert "only for sizing" in job().refused(*HPU, "--num_replicas", 2, *steps[2])

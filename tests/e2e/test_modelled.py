@@ -4,7 +4,7 @@ import json
 
 import pytest
 import yaml
-from harness import GPT, fixture_plugin, trainhost
+from harness import GPT, ROOT, fixture_plugin, trainhost
 from pytest import approx
 
 TOY = fixture_plugin("backend-toy")
@@ -59,6 +59,14 @@ def test_a_job_that_does_not_fit_has_no_rate(job, toy):
 def test_a_simulation_too_large_for_this_host_is_refused(job, toy):
     flags = ["--backend", TOY, f"--set=toy.device={toy()}", "--set=toy.host_mib=1e9"]
     assert "--compile_only gives the modelled figures" in job().refused(*flags)
+
+
+@pytest.mark.parametrize("backend", ["hpu", "wse"])
+def test_a_description_written_for_the_first_release_still_loads(job, backend):
+    """Never edit those files: a new figure has to be optional."""
+    file = ROOT / "tests" / "fixtures" / "descriptions" / f"{backend}-0.1.yaml"
+    done = job().run(f"--backend={backend}", f"--set={backend}.device={file}", "--compile_only")
+    assert done.json("compile_report.json")["modelled"]["samples_per_sec"] > 0
 
 
 def compare(job, targets, *flags, **options):

@@ -18,7 +18,7 @@ def wafer(**keys):
 
 
 # A parcel of one sample keeps many in flight, even in so small a batch.
-PIPELINED = wafer(execution_strategy="pipeline", parcel_rows=1)
+PIPELINED = wafer(execution_strategy="pipeline", parcel_tokens=1)
 STREAMED = wafer(execution_strategy="weight_streaming")
 MODES = {"pipeline": PIPELINED, "weight_streaming": STREAMED}
 each_mode = pytest.mark.parametrize("mode", MODES)
@@ -169,14 +169,18 @@ def test_auto_takes_the_faster_mode_and_says_why(job, params, faster):
     found = modelled(done)
     assert found["execution_strategy"] == faster
     assert found["samples_per_sec"] == rates[faster] > min(rates.values())
-    assert re.search("pipelined mode takes .*, and weight streaming takes", found["reason"])
-    assert found["reason"] in done.last.stdout
+    assert re.search(
+        "pipelined mode takes .*, and weight streaming takes", found["strategy_reason"]
+    )
+    assert found["strategy_reason"] in done.last.stdout
 
 
 def test_weights_and_gradients_larger_than_the_wafer_stream_through_it(job):
     found = report(job(HUGE))
     assert found["fits"] and 4 * found["parameters"] > found["limit_bytes"]
-    assert re.search(r"pipelined mode needs [\d.]+ GiB of 34.5 GiB", found["modelled"]["reason"])
+    assert re.search(
+        r"pipelined mode needs [\d.]+ GiB of 34.5 GiB", found["modelled"]["strategy_reason"]
+    )
 
 
 def test_explore_lists_the_candidates_and_takes_the_fastest(job):
@@ -194,6 +198,16 @@ def test_systems_share_a_batch_and_only_by_streaming(job):
     assert 2 < four["samples_per_sec"] / one["samples_per_sec"] <= 4.001
     assert modelled(job(NARROW), "--num_csx=2")["execution_strategy"] == "weight_streaming"
     assert "pipelined mode has one system" in job().refused(*PIPELINED, "--num_csx=2")
+
+
+def test_two_counts_of_systems_must_agree_unless_a_flag_overrides_the_file(job):
+    words = "wse.num_csx: is 2, but runconfig.num_csx is 4"
+    assert words in job().refused("CSX", "--num_csx=4", "--set=wse.num_csx=2")
+    assert words in job().refused("CSX", "--set=wse.num_csx=2", "--num_csx=4")
+    assert words in job(runconfig__num_csx=4, wse__num_csx=2).refused("CSX")
+    assert modelled(job(NARROW, wse__num_csx=2), "--num_csx=4")["num_csx"] == 4
+    assert modelled(job(NARROW, runconfig__num_csx=4), "--set=wse.num_csx=2")["num_csx"] == 2
+    assert modelled(job(NARROW), "--num_csx=2", "--set=wse.num_csx=2")["num_csx"] == 2
 
 
 # ---- Multi-replica

@@ -65,7 +65,7 @@ def first_use(machine: Machine) -> str:
 def kit(machine: Machine, groups: list[str], flags: list[str], **keys: Any) -> str:
     filters = [f"--filter={group}" for group in groups]
     command = [machine.program("trainhost-conformance"), machine.backend, *filters, *flags]
-    command += ["--longest=70"] if machine.rehearsal else []
+    command += ["--max_axis=70"] if machine.rehearsal else []
     output = machine.run(*command, *machine.settings(**keys))
     declined = re.findall(r"^skip +(composite/\S+)", output, re.MULTILINE)
     return output.splitlines()[-1] + (f" ({', '.join(declined)})" if declined else "")

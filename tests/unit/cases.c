@@ -1,4 +1,4 @@
-/* The cases. */
+/* The graph of each case, and their table. */
 #include "cases.h"
 
 enum { MAX_IDS = 4096 };

@@ -1,6 +1,6 @@
 /* Every multiplier that this processor has, and the bf16 ones on emulated instructions, against
  * sums in double precision. */
-#include "../../backends/kernels/product/product.h"
+#include "../../backends/common/kernels/product/product.h"
 #include "unit.h"
 
 extern const struct multiplier emulated_dot_multiplier, emulated_amx_multiplier;

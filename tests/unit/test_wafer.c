@@ -15,7 +15,7 @@ static int write_description(__attribute__((unused)) void **state)
     if (!file)
         return -1;
     fputs("{columns: 20, rows: 20, pe_kib: 48, clock_mhz: 850, lanes_16: 4, lanes_32: 1,\n"
-          " link_bytes: 4, io_gbit_per_sec: 100, row_cycles: 4, server_gb: 1,\n"
+          " link_bytes_per_cycle: 4, io_gbit_per_sec: 100, token_cycles: 4, server_gb: 1,\n"
           " server_gb_per_sec: 100, product_efficiency: 0.5, element_cycles: 10, launch_us: 1}\n",
           file);
     return fclose(file);
@@ -125,7 +125,7 @@ static struct trial open_random_wafer(struct rig *rig, uint32_t seed)
     bool streams = roll(&dice, 4) == 0, lowers = roll(&dice, 4) == 0;
     th_path params =
         th_path_of("{device: '%s', compile_dir_mib: 0, columns: %d, rows: %d, "
-                   "pe_kib: %g, parcel_rows: %d, composites: %s, "
+                   "pe_kib: %g, parcel_tokens: %d, composites: %s, "
                    "execution_strategy: %s, num_csx: %d}",
                    DESCRIPTION, t.columns, t.rows, t.pe_bytes / 1024.0, 1 + roll(&dice, 3 * LENGTH),
                    lowers ? "false" : "true", streams ? "weight_streaming" : "pipeline",

@@ -1,0 +1,100 @@
+/* CPU kernels. Each runs on one thread, on any slice of memory, and knows no graph. The sources in
+ * vector/ are compiled once for each instruction set. */
+#ifndef BACKENDS_COMMON_KERNELS_KERNELS_H
+#define BACKENDS_COMMON_KERNELS_KERNELS_H
+
+#include <trainhost/ops.h>
+#include <trainhost/random.h>
+
+/* Rows of a norm. The gradient adds to dgain and dbias. */
+struct norm_rows {
+    int64_t rows, width;
+    float epsilon;
+    bool rms;
+    const float *x, *gain, *bias, *dy;
+    float *y, *dx, *dgain, *dbias;
+};
+
+enum { ATTENTION_BLOCK = 24 }; /* queries at a time */
+
+/* One head, in one row of the batch. Pointers are to its position 0. */
+struct attention_head {
+    int64_t queries, keys, size;
+    int64_t query_stride, key_stride; /* between positions; the first is dkey's and dvalue's too */
+    int64_t part, parts;  /* only every `parts`th block of queries, from block `part` on */
+    int64_t skipped_keys; /* the head's keys before these, which dropout and ALiBi count */
+    int64_t visible_keys;
+    int64_t first_end; /* query i sees keys below first_end + i, and below visible_keys */
+    int64_t window;    /* and of the former, only this many, the last */
+    int64_t offset;    /* the first query's place among the head's keys */
+    float scale, dropout, slope;
+    const struct kernels *kernels; /* for dropout */
+    const int32_t *random_key;
+    uint32_t stream;
+    const int32_t *random_rows; /* one, or if packed, one for each query */
+    bool packed;
+    int64_t head;
+    const float *query, *key, *value;
+    const float *saved_result, *saved_log_sum, *dresult; /* the gradient's inputs */
+    float *result, *log_sum;
+    float *dquery, *dkey, *dvalue; /* the first may be null, or the other two */
+};
+
+struct attention_kernels {
+    void (*forward)(const struct attention_head *head, float *workspace);
+    void (*gradient)(const struct attention_head *head, float *workspace);
+};
+
+struct row_loss {
+    float cross_entropy;
+    bool correct;
+};
+
+struct adam_step {
+    float beta1, beta2, rest1, rest2; /* rest = 1 - beta */
+    float gradient_scale, step_size, epsilon, decay, l2;
+    const float *weight, *gradient, *mean, *variance;
+    float *new_weight, *new_mean, *new_variance;
+};
+
+/* An elementwise kernel's output may be one of its inputs. */
+struct kernels {
+    const char *name;
+    void (*map)(th_op op, float *y, const float *const *x, int64_t count);
+    float (*sum)(const float *x, int64_t count);
+    float (*sum_squares)(const float *x, int64_t count);
+    float (*largest)(const float *x, int64_t count);
+    /* sums[c] += x[r * stride + c], over all rows */
+    void (*add_rows)(float *sums, const float *x, int64_t rows, int64_t stride, int64_t width);
+    void (*activation)(uint32_t kind, float *y, const float *x, int64_t count);
+    void (*activation_gradient)(uint32_t kind, float *dx, const float *x, const float *dy,
+                                int64_t count);
+    void (*norm)(const struct norm_rows *rows);
+    void (*norm_gradient)(const struct norm_rows *rows);
+    /* Takes the run's numbers from `first` on, a multiple of 4. A null x stands for ones. */
+    void (*dropout)(th_random_run run, int64_t first, float rate, float *y, const float *x,
+                    int64_t count);
+    /* The heads of one position, each of `pairs` pairs. */
+    void (*rope)(float *y, const float *x, const float *cos, const float *sin, float direction,
+                 int64_t heads, int64_t pairs);
+    /* The floats of workspace that any attention kernel needs. */
+    int64_t (*attention_workspace)(int64_t keys, int64_t size);
+    const struct attention_kernels *attention;
+    /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. */
+    struct row_loss (*cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
+                                     bool gradient);
+    void (*adam)(const struct adam_step *step, int64_t first, int64_t count);
+    /* y[i] = x . rows[i] + bias[i] + addend[i], where the last two may be null. */
+    void (*dot_rows)(float *y, const float *x, const float *rows, int64_t count, int64_t stride,
+                     int64_t width, const float *bias, const float *addend);
+    /* Products in fp32; and of operands rounded to bf16, as bf16 hardware would give them. */
+    const struct multiplier *multiplier, *rounding;
+};
+
+/* The kernels for "avx512", "avx2" or "portable", or for "auto" the best that this processor has.
+ * Null if it lacks the one named. */
+const struct kernels *kernels_named(const char *name);
+
+extern const struct kernels portable_kernels, avx2_kernels, avx512_kernels;
+
+#endif

@@ -1,0 +1,76 @@
+/* The sizes that packing and the inner kernel share. One driver serves fp32 and both bf16
+ * instruction sets. */
+#ifndef BACKENDS_COMMON_KERNELS_PRODUCT_BLOCKS_H
+#define BACKENDS_COMMON_KERNELS_PRODUCT_BLOCKS_H
+
+#include "../vector/words.h"
+#include "multiplier.h"
+
+/* The inner kernel holds ROWS by VECTORS sums in registers. */
+#ifdef BF16_TILES
+enum { ROWS = 32, VECTORS = 2, STRIP = 32, DEPTH = 384 };
+#elif LANES == 16
+enum { ROWS = 6, VECTORS = 4, STRIP = 48, DEPTH = 384 };
+#else
+enum { ROWS = 6, VECTORS = 2, STRIP = 24, DEPTH = 256 };
+#endif
+
+enum {
+    COLUMNS = VECTORS * LANES,
+    LINE = 16, /* the words of a cache line. Depths are padded to it with zeros. */
+    STRIP_LINE = STRIP * LINE,
+};
+
+/* To [words / LINE][STRIP][LINE]. A kernel then reads it in order. */
+void KERNEL(pack_strip)(float *to, struct lines a, int64_t words);
+/* To panels of [words][COLUMNS]. */
+void KERNEL(pack_block)(float *to, struct lines b, int64_t words);
+
+/* Cache lines for the kernel to ask for as it goes, so that they are there when they are needed. */
+struct ahead {
+    uintptr_t at;
+    int64_t step;
+};
+
+/* The part of the result that one call of the kernel writes, at most ROWS by COLUMNS. */
+struct patch {
+    float *c;
+    const float *bias, *addend; /* or null */
+    int64_t stride, rows, width;
+};
+
+/* patch = a b + bias + addend, from rows of a strip and one panel. `source` steps over a run of the
+ * next strip. */
+void KERNEL(multiply)(const struct patch *patch, const float *a, const float *b, int64_t words,
+                      struct ahead source);
+/* The same, from sums[ROWS][COLUMNS] that the kernel could not add in its registers. */
+void KERNEL(add_sums)(const struct patch *patch, const float *sums);
+
+/* Around a thread's calls of that. */
+void KERNEL(begin_multiplying)(void);
+void KERNEL(end_multiplying)(void);
+
+INLINE void fetch(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE struct ahead rows_of(const struct patch *patch)
+{
+    return (struct ahead){(uintptr_t)(patch->addend ? patch->addend : patch->c),
+                          patch->stride * (int64_t)sizeof(float)};
+}
+
+/* The kernel's share of the fetching, for one line of words. */
+INLINE void fetch_ahead(struct ahead *result, struct ahead *source, int64_t line)
+{
+    for (int i = 0; i < PER_WORD; i++, source->at += (uintptr_t)source->step)
+        fetch(source->at);
+    for (int i = 0; i < (ROWS + 15) / 16 && line * ((ROWS + 15) / 16) < ROWS; i++) {
+        for (int word = 0; word < COLUMNS; word += LINE)
+            fetch(result->at + (uintptr_t)word * sizeof(float));
+        result->at += (uintptr_t)result->step;
+    }
+}
+
+#endif

@@ -1,0 +1,33 @@
+/* Matrix products on a team of threads, with the same bits on any number of them. */
+#ifndef BACKENDS_COMMON_KERNELS_PRODUCT_PRODUCT_H
+#define BACKENDS_COMMON_KERNELS_PRODUCT_PRODUCT_H
+
+#include "multiplier.h"
+
+struct team {
+    const struct multiplier *multiplier;
+    const struct kernels *kernels;
+    int threads;
+    float *packed; /* product_room for each thread */
+};
+
+/* In floats. */
+int64_t product_room(const struct multiplier *multiplier);
+
+struct tiling {
+    int64_t rows, columns; /* of one tile */
+    int64_t down, count;   /* tiles in a column of them, and in all */
+};
+
+/* For one of `batch` products that run side by side. */
+struct tiling product_tiling(const struct team *team, const struct product *product, int64_t batch);
+/* Call it from a task. */
+void product_tile(const struct team *team, const struct product *product, struct tiling tiling,
+                  int64_t tile);
+/* How many of the team so much work repays. */
+int product_threads(const struct team *team, const struct product *product, int64_t batch);
+
+/* All the tiles. */
+void product_run(const struct team *team, const struct product *product);
+
+#endif

@@ -1,0 +1,89 @@
+/* Running a node on the host, for the cpu backend and the simulators: by cutting it into tasks for
+ * the kernels. */
+#ifndef BACKENDS_COMMON_NODES_NODES_H
+#define BACKENDS_COMMON_NODES_NODES_H
+
+#include "../kernels/parallel.h"
+#include "../kernels/product/product.h"
+
+#include <trainhost/plan.h>
+
+/* The elements in a task of a streaming op: enough to repay waking a thread. */
+enum { TASK_ELEMENTS = 16384 };
+
+#define ACTIVATIONS (TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH)
+#define ATTENTION_OPTIONS                                                                          \
+    (TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW | TH_ATTENTION_PACKED |      \
+     TH_ATTENTION_ALIBI)
+
+/* For a list of claims: the composites that run_node takes, but for TH_OP_OUTPUT_LOSS. */
+// clang-format off
+#define NODE_CLAIMS \
+    {TH_OP_LINEAR, 0}, {TH_OP_NORM, TH_NORM_RMS}, {TH_OP_NORM_GRADIENT, TH_NORM_RMS}, \
+    {TH_OP_ACTIVATION, ACTIVATIONS}, {TH_OP_ACTIVATION_GRADIENT, ACTIVATIONS}, {TH_OP_DROPOUT, 0}, \
+    {TH_OP_ATTENTION, ATTENTION_OPTIONS}, {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS}, \
+    {TH_OP_SUM_SQUARES, 0}, {TH_OP_ADAM, 0}, {TH_OP_ROPE, 0}
+#define COLLECTIVE_CLAIMS \
+    {TH_OP_ALL_REDUCE, 0}, {TH_OP_REDUCE_SCATTER, 0}, {TH_OP_ALL_GATHER, 0}, {TH_OP_BROADCAST, 0}
+// clang-format on
+
+/* A fused node is a linear or a 2-D matmul with more operands, and an activation as its flags. */
+enum {
+    FUSED_ADDEND = 3,
+    FUSED_ADDS,          /* a scalar; where it is 0, there is no addend */
+    FUSED_SLOPE_AT,      /* for an activation's gradient */
+    FUSED_ACTIVATED = 1, /* the output of an activation */
+};
+
+struct call {
+    const th_node *node;
+    th_operands at;
+    const struct kernels *kernels;
+    int threads;
+    float *workspace;        /* shared by all nodes, so it holds nothing from one to the next */
+    const struct team *team; /* for products */
+};
+
+typedef void op_function(const struct call *call);
+/* In floats. Sees only `node`, `kernels` and `threads`. */
+typedef int64_t workspace_function(const struct call *call);
+
+/* Any op but a collective. */
+op_function run_node;
+workspace_function node_workspace;
+
+op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul, run_linear,
+    run_norm, run_norm_gradient, run_activation, run_dropout, run_rope, run_sum_squares, run_adam,
+    run_attention, run_output_loss;
+workspace_function matmul_workspace, norm_gradient_workspace, sum_squares_workspace,
+    attention_workspace, output_loss_workspace;
+
+/* Copies x, which lies at `from`, into dense memory. */
+void copy_dense(const struct call *call, th_value x, const void *from, float *to);
+
+/* sums[c] += x[r * stride + c], over all rows, on all threads. */
+void add_rows(const struct call *call, float *sums, const float *x, int64_t rows, int64_t stride,
+              int64_t width);
+
+/* A task's part of `count` items. */
+struct span {
+    int64_t first, count;
+};
+
+static inline struct span span_of(int64_t task, int64_t each, int64_t count)
+{
+    return (struct span){task * each, th_min(each, count - task * each)};
+}
+
+/* For tasks that take columns: whole cache lines, and a task for each thread. */
+static inline int64_t columns_per_task(int64_t width, int threads)
+{
+    return th_min(th_round_up(th_divide_up(width, threads), 16), 1024);
+}
+
+static inline int64_t rows_per_task(int64_t width)
+{
+    return th_divide_up(TASK_ELEMENTS, width);
+}
+
+#endif
