@@ -5,6 +5,7 @@ AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 AC_CANONICAL_HOST
+TH_PLAIN_PATHS
 
 AC_PROG_CC
 AC_PROG_CXX

@@ -13,5 +13,6 @@ backends_cpu_libcpu_la_LIBADD = backends/common/libdrawing.la backends/common/no
 
 plugin_LTLIBRARIES += backends/backend-cpu.la
 backends_backend_cpu_la_SOURCES =
-backends_backend_cpu_la_LIBADD = backends/cpu/libcpu.la backends/common/kernels/libdispatch.la $(SDK)
+backends_backend_cpu_la_LIBADD = backends/cpu/libcpu.la backends/common/kernels/libdispatch.la \
+	$(SDK)
 backends_backend_cpu_la_LDFLAGS = $(PLUGIN_FLAGS) $(OPENMP_CFLAGS)

@@ -43,8 +43,8 @@ backends_common_kernels_libavx512bf16_la_SOURCES = $(DOT_SOURCES)
 backends_common_kernels_libavx512bf16_la_CFLAGS = $(VECTOR_FLAGS) -DISA=avx512bf16 -DBF16_DOT \
 	$(AVX512_FLAGS) -mavx512bf16
 backends_common_kernels_libamx_la_SOURCES = $(PRODUCT_SOURCES) backends/common/kernels/product/tiles.c
-backends_common_kernels_libamx_la_CFLAGS = $(VECTOR_FLAGS) -DISA=amx -DDOT_ISA=avx512bf16 -DBF16_TILES \
-	$(AVX512_FLAGS) -mavx512bf16 -mamx-tile -mamx-bf16
+backends_common_kernels_libamx_la_CFLAGS = $(VECTOR_FLAGS) -DISA=amx -DDOT_ISA=avx512bf16 \
+	-DBF16_TILES $(AVX512_FLAGS) -mavx512bf16 -mamx-tile -mamx-bf16
 INSTRUCTION_SETS += backends/common/kernels/libavx512bf16.la backends/common/kernels/libamx.la
 endif
 
