@@ -31,6 +31,8 @@ include plugins/dialects/dialects.mk
 include plugins/hub/download/download.mk
 include plugins/init/init.mk
 include plugins/launch/launch.mk
+include plugins/models/models.mk
+include plugins/reporters/reporters.mk
 include plugins/tokenizers/pipeline/pipeline.mk
 include backends/common/common.mk
 include backends/cpu/cpu.mk

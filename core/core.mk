@@ -1,13 +1,13 @@
 # What the conformance kit shares with the program, so that both reach a backend in one way.
 noinst_LTLIBRARIES += core/libloader.la
 core_libloader_la_SOURCES = \
-	core/layers/check.c \
-	core/layers/compare.c \
-	core/layers/compare.h \
+	core/layers/check/check.c \
+	core/layers/check/difference.c \
+	core/layers/check/difference.h \
+	core/layers/check/whole.c \
+	core/layers/check/whole.h \
 	core/layers/layers.h \
 	core/layers/parts.c \
-	core/layers/whole.c \
-	core/layers/whole.h \
 	core/layers/widening.c \
 	core/loader/causes.c \
 	core/loader/causes.h \
@@ -86,6 +86,8 @@ trainhost_SOURCES = \
 	core/params/setup.c \
 	core/params/setup.h \
 	core/params/synthetic.c \
+	core/replicas/board.c \
+	core/replicas/board.h \
 	core/replicas/buckets.c \
 	core/replicas/buckets.h \
 	core/replicas/comm.c \

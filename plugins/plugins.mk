@@ -1,57 +1,5 @@
 # A plugin's file is named KIND-NAME.so.
 
-noinst_LTLIBRARIES += plugins/libparts.la
-plugins_libparts_la_SOURCES = \
-	plugins/models/common/activations.c \
-	plugins/models/common/activations.h \
-	plugins/models/common/mup.c \
-	plugins/models/common/mup.h \
-	plugins/models/common/parts.c \
-	plugins/models/common/parts.h \
-	plugins/models/common/positions.c \
-	plugins/models/common/positions.h \
-	plugins/models/common/rotary.c \
-	plugins/models/common/rotary.h
-
-plugin_LTLIBRARIES += plugins/model-gpt2.la
-plugins_model_gpt2_la_SOURCES = \
-	plugins/models/gpt/aliases.c \
-	plugins/models/gpt/families.c \
-	plugins/models/gpt/gpt.h \
-	plugins/models/gpt/graph.c \
-	plugins/models/gpt/params.c
-plugins_model_gpt2_la_LIBADD = plugins/libparts.la $(SDK)
-plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-noinst_LTLIBRARIES += plugins/libbert.la
-plugins_libbert_la_SOURCES = \
-	plugins/models/bert/bert.h \
-	plugins/models/bert/encoder.c \
-	plugins/models/bert/families.c \
-	plugins/models/bert/aliases.c \
-	plugins/models/bert/params.c
-plugins_libbert_la_LIBADD = plugins/libparts.la
-
-plugin_LTLIBRARIES += plugins/model-bert.la
-plugins_model_bert_la_SOURCES = plugins/models/bert/pretraining.c
-plugins_model_bert_la_LIBADD = plugins/libbert.la $(SDK)
-plugins_model_bert_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/model-bert-classifier.la
-plugins_model_bert_classifier_la_SOURCES = plugins/models/bert/classifier.c
-plugins_model_bert_classifier_la_LIBADD = plugins/libbert.la $(SDK)
-plugins_model_bert_classifier_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/model-bert-qa.la
-plugins_model_bert_qa_la_SOURCES = plugins/models/bert/qa.c
-plugins_model_bert_qa_la_LIBADD = plugins/libbert.la $(SDK)
-plugins_model_bert_qa_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/model-fc_mnist.la
-plugins_model_fc_mnist_la_SOURCES = plugins/models/fc_mnist.c
-plugins_model_fc_mnist_la_LIBADD = $(SDK)
-plugins_model_fc_mnist_la_LDFLAGS = $(PLUGIN_FLAGS)
-
 # What the processors of text share.
 noinst_LTLIBRARIES += plugins/libtext.la
 plugins_libtext_la_SOURCES = \
@@ -121,29 +69,3 @@ plugins_format_huggingface_la_SOURCES = \
 	plugins/hub/huggingface/weights.c
 plugins_format_huggingface_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(XXHASH_LIBS)
 plugins_format_huggingface_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/reporter-metrics.la
-plugins_reporter_metrics_la_SOURCES = plugins/reporters/metrics.c
-plugins_reporter_metrics_la_LIBADD = $(SDK)
-plugins_reporter_metrics_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/reporter-progress.la
-plugins_reporter_progress_la_SOURCES = plugins/reporters/progress.c
-plugins_reporter_progress_la_LIBADD = $(SDK)
-plugins_reporter_progress_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/reporter-tensorboard.la
-plugins_reporter_tensorboard_la_SOURCES = \
-	plugins/reporters/tensorboard/events.c \
-	plugins/reporters/tensorboard/events.h \
-	plugins/reporters/tensorboard/tensorboard.c
-plugins_reporter_tensorboard_la_LIBADD = $(SDK)
-plugins_reporter_tensorboard_la_LDFLAGS = $(PLUGIN_FLAGS)
-
-plugin_LTLIBRARIES += plugins/reporter-html.la
-plugins_reporter_html_la_SOURCES = \
-	plugins/reporters/html/chart.c \
-	plugins/reporters/html/chart.h \
-	plugins/reporters/html/html.c
-plugins_reporter_html_la_LIBADD = $(SDK) $(JANSSON_LIBS)
-plugins_reporter_html_la_LDFLAGS = $(PLUGIN_FLAGS)

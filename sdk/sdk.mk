@@ -1,5 +1,8 @@
 lib_LTLIBRARIES += sdk/libtrainhost.la
 sdk_libtrainhost_la_SOURCES = \
+	sdk/data/fields.c \
+	sdk/data/labels.c \
+	sdk/data/subset.c \
 	sdk/graph/cost.c \
 	sdk/graph/graph.c \
 	sdk/graph/internal.h \
@@ -10,8 +13,19 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/graph/primitives.c \
 	sdk/graph/print.c \
 	sdk/graph/reference.c \
+	sdk/graph/states.c \
 	sdk/graph/tensor.c \
 	sdk/graph/views.c \
+	sdk/models/family.c \
+	sdk/models/initializer.c \
+	sdk/models/initializer_keys.c \
+	sdk/optimizer/groups.c \
+	sdk/optimizer/internal.h \
+	sdk/optimizer/optimizer.c \
+	sdk/optimizer/optimizer_keys.c \
+	sdk/optimizer/rules.c \
+	sdk/optimizer/schedule.c \
+	sdk/optimizer/schedule_keys.c \
 	sdk/params/check.c \
 	sdk/params/read.c \
 	sdk/params/scalar.c \
@@ -41,18 +55,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/support/text.c \
 	sdk/support/trace.c \
 	sdk/text/keep.c \
-	sdk/text/tokens.c \
-	sdk/training/data.c \
-	sdk/training/family.c \
-	sdk/training/groups.c \
-	sdk/training/initializer.c \
-	sdk/training/labels.c \
-	sdk/training/optimizer.c \
-	sdk/training/optimizer_keys.c \
-	sdk/training/rules.c \
-	sdk/training/schedule.c \
-	sdk/training/schedule_keys.c \
-	sdk/training/update.h
+	sdk/text/tokens.c
 sdk_libtrainhost_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS) $(UTF8PROC_LIBS)
 sdk_libtrainhost_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/sdk/exports.map
 EXTRA_sdk_libtrainhost_la_DEPENDENCIES = sdk/exports.map

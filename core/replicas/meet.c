@@ -243,8 +243,8 @@ th_status meet(const struct place *place, const struct invitation *invitation, c
     const void *chiefs;
     TH_TRY(watch_get(ADDRESS_KEY, &chiefs, &(size_t){0}, error));
     *address = watch_address();
-    if (is_loopback(
-            address->text)) /* it shares rank 0's host, which others may reach from outside */
+    /* It shares rank 0's host, which others may reach from outside. */
+    if (is_loopback(address->text))
         memcpy(address, chiefs, sizeof *address);
     return TH_OK;
 }

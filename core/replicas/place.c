@@ -124,38 +124,18 @@ static th_status read_slurm(struct place *place, th_error *error)
 static const struct launcher {
     const char *name, *rank, *count, *local_rank, *local_count;
     th_status (*read)(struct place *place, th_error *error);
-    const char *job[2];
+    const char *job[2]; /* variables that tell its jobs apart */
 } launchers[] = {
-    {"WORLD_SIZE",
-     "RANK",
-     "WORLD_SIZE",
-     "LOCAL_RANK",
-     "LOCAL_WORLD_SIZE",
-     read_plain,
-     {"TORCHELASTIC_RUN_ID"}},
-    {"Paddle's launcher",
-     "PADDLE_TRAINER_ID",
-     "PADDLE_TRAINERS_NUM",
-     NULL,
-     NULL,
-     read_paddle,
-     {"PADDLE_TRAINER_ENDPOINTS"}},
-    {"mpirun",
-     "OMPI_COMM_WORLD_RANK",
-     "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE",
-     read_mpi,
-     {"PMIX_NAMESPACE"}},
+    {"WORLD_SIZE", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", read_plain,
+     .job = {"TORCHELASTIC_RUN_ID"}},
+    {"Paddle's launcher", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", .read = read_paddle,
+     .job = {"PADDLE_TRAINER_ENDPOINTS"}},
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE", read_mpi, .job = {"PMIX_NAMESPACE"}},
     {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", read_mpi},
     /* A batch script has SLURM_PROCID too, but no step. */
-    {"srun",
-     "SLURM_PROCID",
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_LOCALID",
-     NULL,
-     read_slurm,
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", .read = read_slurm,
+     .job = {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 };
 
 static th_status read_launcher(const struct launcher *l, struct place *place, th_error *error)

@@ -6,6 +6,7 @@
 #include "buckets.h"
 #include "comm.h"
 #include "cores.h"
+#include "sockets.h"
 #include "watch.h"
 
 #include <signal.h>

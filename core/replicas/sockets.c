@@ -129,6 +129,13 @@ bool is_loopback(const char *address)
            strcmp(address, "localhost") == 0;
 }
 
+th_text host_name(void)
+{
+    th_text name = {""};
+    gethostname(name.text, sizeof name.text - 1);
+    return name;
+}
+
 int list_addresses(th_text *addresses, int capacity)
 {
     struct ifaddrs *all;

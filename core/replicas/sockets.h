@@ -20,6 +20,7 @@ int socket_port(int socket);
 th_text socket_address(int socket, bool other);
 bool is_loopback(const char *address);
 
+th_text host_name(void);
 /* This host's numeric addresses, loopback last. Returns how many. */
 int list_addresses(th_text *addresses, int capacity);
 

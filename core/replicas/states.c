@@ -20,8 +20,7 @@ struct window {
 
 struct th_device {
     struct spread spread;
-
-    char *data;
+    char *data; /* a window's */
 };
 
 /* -1 if this process does not hold it. */

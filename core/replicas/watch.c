@@ -1,9 +1,10 @@
-/* Heartbeats, the board, and the verdict. Rank 0 passes on whatever all should know. */
+/* Heartbeats and the verdict. Rank 0 passes on whatever all should know. */
 #include "watch.h"
 
 #include "../loader/host.h"
 #include "../log.h"
 #include "../stop.h"
+#include "board.h"
 #include "place.h"
 #include "sockets.h"
 
@@ -47,12 +48,6 @@ struct peer {
     bool done, lost, told_of;
 };
 
-struct post {
-    const char *key;
-    size_t bytes; /* with the key */
-    const struct post *next;
-};
-
 static struct {
     pthread_t thread;
     int bell;
@@ -64,20 +59,13 @@ static struct {
     pthread_cond_t changed;
     th_arena arena;
     struct peer *peers;
-    const struct post *board;
+    struct board board;
     th_error verdict;
     double verdict_at;
     bool chief_knows, over, dying;
 } w = {.sending = PTHREAD_MUTEX_INITIALIZER,
        .lock = PTHREAD_MUTEX_INITIALIZER,
        .changed = PTHREAD_COND_INITIALIZER};
-
-th_text host_name(void)
-{
-    th_text name = {""};
-    gethostname(name.text, sizeof name.text - 1);
-    return name;
-}
 
 /* To every peer that has a line. One that is gone shows when its line is read. */
 static void tell(enum kind kind, int64_t number, const void *data, size_t bytes)
@@ -141,12 +129,8 @@ static noreturn void die(th_status status, const th_error *error)
 
 static void pin(const char *post, size_t bytes)
 {
-    struct post entry = {th_arena_copy(&w.arena, post, bytes + 1), bytes, w.board};
-    const struct post *pinned = th_arena_copy(&w.arena, &entry, sizeof entry);
-    if (w.arena.failed)
+    if (!board_pin(&w.board, post, bytes))
         condemn(TH_FAILED, "rank %d is out of memory", host_group.rank);
-    else
-        w.board = pinned;
 }
 
 static void take(struct peer *peer, struct message message, const char *text)
@@ -258,8 +242,7 @@ static void *watch(void *unused)
         await_messages(w.verdict.status == TH_OK || w.dying ? beat
                                                             : fmin(beat, w.verdict_at + GRACE));
         double now = th_seconds();
-        /* This process was itself suspended, perhaps with the whole job: that is nobody's silence.
-         */
+        /* If this process was itself suspended, that is nobody's silence. */
         for (int rank = 0; now - before > 4 * pulse && rank < host_group.count; rank++)
             w.peers[rank].heard = w.peers[rank].moved = now;
         check_silence(now);
@@ -383,17 +366,8 @@ th_status watch_put(const char *key, const void *value, size_t bytes, th_error *
 th_status watch_get(const char *key, const void **value, size_t *bytes, th_error *error)
 {
     pthread_mutex_lock(&w.lock);
-    while (w.verdict.status == TH_OK) {
-        const struct post *post = w.board;
-        while (post && strcmp(post->key, key) != 0)
-            post = post->next;
-        if (post) {
-            *value = post->key + strlen(key) + 1;
-            *bytes = post->bytes - strlen(key) - 1;
-            break;
-        }
+    while (w.verdict.status == TH_OK && !(*value = board_find(&w.board, key, bytes)))
         pthread_cond_wait(&w.changed, &w.lock);
-    }
     return unlock_with_verdict(error);
 }
 

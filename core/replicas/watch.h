@@ -9,8 +9,6 @@
 #include <stdnoreturn.h>
 #include <trainhost/system.h>
 
-th_text host_name(void);
-
 /* For the group that host_group describes. */
 th_status watch_start(th_error *error);
 /* The watch takes over the socket. */

@@ -1,5 +1,4 @@
-/* Progress: a bar on a terminal, and otherwise the Model Zoo's lines. run.log always has the lines.
- */
+/* Progress: a bar on a terminal, and otherwise the Model Zoo's lines. run.log has the lines. */
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>

@@ -149,6 +149,18 @@ static bool carries_gradient(const th_node *node)
     return false;
 }
 
+th_node **graph_take_nodes(th_graph *g, int *count)
+{
+    *count = g->node_count;
+    g->node_count = 0; /* the next append starts a new array */
+    return g->nodes;
+}
+
+void graph_list_node(th_graph *g, th_node *node)
+{
+    GRAPH_APPEND(g, nodes, node_count, node);
+}
+
 th_value graph_node(th_graph *g, th_node node)
 {
     th_node *added = graph_failed(g) ? NULL : th_arena_alloc(&g->arena, sizeof *added);
@@ -162,6 +174,6 @@ th_value graph_node(th_graph *g, th_node node)
     struct value *first = g->values[value_of(node.outputs[0])->id];
     first->producer = added;
     first->differentiable = carries_gradient(added);
-    GRAPH_APPEND(g, nodes, node_count, added);
+    graph_list_node(g, added);
     return node.outputs[0];
 }

@@ -105,6 +105,9 @@ th_value graph_buffer(th_graph *g, th_space space, th_type type, th_shape shape)
 th_value graph_temporary(th_graph *g, th_shape shape);
 /* Adds a node whose outputs are fresh from graph_buffer, and returns the first. */
 th_value graph_node(th_graph *g, th_node node);
+/* A pass that reorders takes the nodes out, and lists those that it keeps again. */
+th_node **graph_take_nodes(th_graph *g, int *count);
+void graph_list_node(th_graph *g, th_node *node);
 /* Whether x is all of a temporary buffer, in order. */
 bool graph_is_whole_temporary(const th_graph *g, th_value x);
 /* Fails the graph unless x has the type. */
@@ -113,6 +116,8 @@ bool graph_expect(th_graph *g, const char *op, const char *operand, th_value x, 
 /* ---- ports.c */
 
 void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers);
+
+/* ---- states.c */
 
 /* The state of this name in the current scope. */
 th_value graph_state(th_graph *g, const char *name, th_state wanted);

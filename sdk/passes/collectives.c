@@ -64,14 +64,13 @@ static int *find_writers(th_graph *g)
 static void sum_in_buckets(th_graph *g, th_gradients shares, th_sharing sharing)
 {
     const int *writers = find_writers(g);
-    th_node **nodes = g->nodes;
-    int count = g->node_count, listed = 0;
-    g->node_count = 0; /* the next append starts a new array */
+    int count, listed = 0;
+    th_node **nodes = graph_take_nodes(g, &count);
     for (int first = 0, end; first < shares.count && !graph_failed(g); first = end) {
         end = end_of_bucket(shares, first);
         for (int i = first; i < end; i++)
             for (; listed < writers[shares.items[i].gradient->buffer]; listed++)
-                GRAPH_APPEND(g, nodes, node_count, nodes[listed]);
+                graph_list_node(g, nodes[listed]);
         int32_t source = g->sources++;
         for (th_weight_gradient *item = shares.items + first; item < shares.items + end; item++) {
             g->context = (struct context){th_scope_of(item->state), TH_BACKWARD, source};
@@ -79,7 +78,7 @@ static void sum_in_buckets(th_graph *g, th_gradients shares, th_sharing sharing)
         }
     }
     for (; listed < count; listed++)
-        GRAPH_APPEND(g, nodes, node_count, nodes[listed]);
+        graph_list_node(g, nodes[listed]);
 }
 
 /* Rows past the end come as zeros, which every update leaves so. */

@@ -62,13 +62,12 @@ static void replace(th_graph *g, const th_node *node)
 void lower_graph(th_graph *g, th_claim_function *claims, void *context)
 {
     drop_dead_nodes(g, (th_gradients){0});
-    th_node **nodes = g->nodes;
-    int count = g->node_count;
-    g->node_count = 0; /* the next append starts a new array */
+    int count;
+    th_node **nodes = graph_take_nodes(g, &count);
     for (int n = 0; n < count && !graph_failed(g); n++) {
         if (th_is_primitive(nodes[n]->op) || th_is_collective(nodes[n]->op) ||
             (claims && claims(context, nodes[n])))
-            GRAPH_APPEND(g, nodes, node_count, nodes[n]);
+            graph_list_node(g, nodes[n]);
         else
             replace(g, nodes[n]);
     }

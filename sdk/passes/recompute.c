@@ -220,15 +220,14 @@ void th_recompute(th_graph *g, th_gradients gradients)
     choose_cuts(&r);
 
     struct context context = g->context;
-    th_node **nodes = g->nodes;
-    int count = g->node_count;
-    g->node_count = 0; /* the next append starts a new array */
+    int count;
+    th_node **nodes = graph_take_nodes(g, &count);
     for (int n = 0; n < count && !graph_failed(g); n++) {
         if (n >= r.count) {
             redo_inputs(&r, nodes[n]);
             read_clones(&r, nodes[n]);
         }
-        GRAPH_APPEND(g, nodes, node_count, nodes[n]);
+        graph_list_node(g, nodes[n]);
     }
     g->context = context;
 }

@@ -1,10 +1,7 @@
 /* The params files of the Cerebras Model Zoo, releases 1.6 to 2.10. */
 #include "zoo.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-#define ROOT_VARIABLE "$MODELZOO_ROOT"
 
 static th_status arrange(th_translation *run, const th_config *options, th_error *error)
 {
@@ -48,80 +45,17 @@ static void apply_rules(struct zoo *z, th_config *map, const char *place)
     }
 }
 
-static void expand_root(struct zoo *z, th_config *value)
+static void convert_keys(struct zoo *z)
 {
-    for (th_config *child = value->first; child; child = child->next)
-        expand_root(z, child);
-    if (!value->text || strncmp(value->text, ROOT_VARIABLE, strlen(ROOT_VARIABLE)) != 0)
-        return;
-    const char *folder = getenv(&ROOT_VARIABLE[1]);
-    if (folder)
-        value->text =
-            th_arena_printf(z->arena, "%s%s", folder, value->text + strlen(ROOT_VARIABLE));
-    else if (!th_config_bool(th_config_get(z->root, "runconfig"), "synthetic"))
-        warn_of(z, value, "set the variable MODELZOO_ROOT to a checkout's src/cerebras/modelzoo");
-}
-
-static void convert_experts(struct zoo *z, th_config *model)
-{
-    static const char *const names[] = {"moe", "moe_params"};
-    for (int i = 0; i < TH_COUNT(names); i++) {
-        const th_config *mixture = th_config_get(model, names[i]);
-        if (model_declares(z, names[i]))
-            continue;
-        if (mixture && (mixture->type != TH_MAP || th_config_number(mixture, "num_experts") > 1))
-            th_config_fail(z->error, mixture, NULL, "mixtures of experts are not supported");
-        if (th_config_find(model, names[i]))
-            th_config_put(model, names[i], NULL);
-    }
-}
-
-static void convert_init_method(struct zoo *z, th_config *run)
-{
-    const th_config *method = th_config_find(run, "init_method");
-    if (!method)
-        return;
-    th_config *address =
-        is_among("tcp://*", method->text) ? th_config_copy(z->arena, method) : NULL;
-    if (address) {
-        address->text += strlen("tcp://");
-        th_config_put(run, "dist_addr", address);
-    } else if (method->type != TH_NULL && !is_among("env://", method->text)) {
-        th_config_fail(z->error, method, NULL, "expected env:// or tcp://HOST:PORT");
-    }
-    th_config_put(run, "init_method", NULL);
-}
-
-/* Releases 1.x turn clipping off with a 0. */
-static void drop_zero(th_config *optimizer, const char *key)
-{
-    const th_config *limit = th_config_get(optimizer, key);
-    if (limit && limit->line && limit->type & (TH_INTEGER | TH_NUMBER) && limit->number == 0)
-        th_config_put(optimizer, key, NULL);
-}
-
-/* The limits of a search for the best size are for Cerebras's compiler. */
-static void convert_search(struct zoo *z, th_config *input)
-{
-    for (th_config *set = input && input->type == TH_LIST ? input->first : NULL; set;
-         set = set->next)
-        convert_search(z, set);
-    const th_config *micro = th_config_get(input, "micro_batch_size");
-    if (th_config_find(micro, "explore"))
-        th_config_put(input, "micro_batch_size", value_like(z, micro, "explore"));
-}
-
-/* Python's logging has other names for some levels. */
-static void convert_levels(struct zoo *z, th_config *run)
-{
-    static const char *const twins[][2] = {
-        {"WARN", "WARNING"}, {"FATAL", "CRITICAL"}, {"NOTSET", "0"}};
-    static const char *const keys[] = {"logging", "chief_logging_level", "streamer_logging_level"};
-    for (int k = 0; k < TH_COUNT(keys); k++)
-        for (int i = 0; i < TH_COUNT(twins); i++)
-            if (is_among(twins[i][0], th_config_string(run, keys[k])))
-                th_config_put(run, keys[k],
-                              value_like(z, th_config_get(run, keys[k]), twins[i][1]));
+    static const char *const sections[] = {"model", "optimizer", "train_input", "eval_input",
+                                           "runconfig"};
+    apply_rules(z, z->root, "/");
+    for (int i = 0; i < TH_COUNT(sections); i++)
+        apply_rules(z, th_config_find(z->root, sections[i]), sections[i]);
+    apply_rules(z, th_config_find(th_config_get(z->root, "model"), "lora_params"), "lora_params");
+    th_config *phases = th_config_find(th_config_get(z->root, "optimizer"), "learning_rate");
+    prefer_steps(z, phases);
+    apply_rules(z, phases, "learning_rate");
 }
 
 /* There it is for one input, and here for all. */
@@ -182,29 +116,12 @@ static void warn_of_surprises(struct zoo *z)
 
 static th_status settle(th_translation *run, th_error *error)
 {
-    static const char *const sections[] = {"model", "optimizer", "train_input", "eval_input",
-                                           "runconfig"};
     struct zoo z = {run, run->arena, run->root, error};
     TH_TRY(identify(&z));
     refuse_trainer_flag(&z);
     check_fake_data(&z);
-    apply_rules(&z, z.root, "/");
-    for (int i = 0; i < TH_COUNT(sections); i++)
-        apply_rules(&z, th_config_find(z.root, sections[i]), sections[i]);
-    th_config *model = th_config_find(z.root, "model");
-    th_config *optimizer = th_config_find(z.root, "optimizer");
-    apply_rules(&z, th_config_find(model, "lora_params"), "lora_params");
-    prefer_steps(&z, th_config_find(optimizer, "learning_rate"));
-    apply_rules(&z, th_config_find(optimizer, "learning_rate"), "learning_rate");
-    convert_experts(&z, model);
-    join_pairs(&z, optimizer);
-    drop_zero(optimizer, "max_gradient_norm");
-    drop_zero(optimizer, "max_gradient_value");
-    convert_search(&z, th_config_find(z.root, "train_input"));
-    convert_search(&z, th_config_find(z.root, "eval_input"));
-    convert_init_method(&z, th_config_find(z.root, "runconfig"));
-    convert_levels(&z, th_config_find(z.root, "runconfig"));
-    expand_root(&z, z.root);
+    convert_keys(&z);
+    convert_values(&z);
     add_release_defaults(&z);
     warn_of_surprises(&z);
     return error->status;

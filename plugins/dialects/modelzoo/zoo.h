@@ -72,7 +72,11 @@ void prefer_steps(struct zoo *z, th_config *phases);
 extern const struct rule section_rules[];
 extern const th_key zoo_flags[];
 
-/* ---- families.c */
+/* ---- values.c */
+
+void convert_values(struct zoo *z);
+
+/* ---- identify.c */
 
 /* What shows that a file is of something that is not built. */
 struct stranger {

@@ -53,16 +53,22 @@ static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
     return events_scalars(&r->train, p->step, scalars, TH_COUNT(scalars), error);
 }
 
+/* The tags of a later set start with its number. */
+static th_status write_result(th_reporter *r, const th_evaluation *result, th_named_number scalar,
+                              th_error *error)
+{
+    th_path tag = th_path_of("set_%d/%s", result->set, scalar.name);
+    if (result->set > 0)
+        scalar.name = tag.text;
+    return events_scalars(&r->eval, result->step, &scalar, 1, error);
+}
+
 static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_error *error)
 {
+    for (int i = 0; i < result->metric_count; i++)
+        TH_TRY(write_result(r, result, result->metrics[i], error));
     th_named_number rate = {"avg_samples_per_sec", result->samples_per_sec};
-    for (int i = -1; i < result->metric_count; i++) {
-        th_named_number scalar = i < 0 ? rate : result->metrics[i];
-        th_path tag = th_path_of("set_%d/%s", result->set, scalar.name);
-        scalar.name = result->set > 0 ? tag.text : scalar.name;
-        TH_TRY(events_scalars(&r->eval, result->step, &scalar, 1, error));
-    }
-    return TH_OK;
+    return write_result(r, result, rate, error);
 }
 
 const th_plugin *trainhost_plugin(void)

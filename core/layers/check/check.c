@@ -1,8 +1,8 @@
 /* --check_against. The other backend runs each node on the operands that this one had, so rounding
  * does not add up, and the node named is the one at fault. */
-#include "../log.h"
-#include "compare.h"
-#include "layers.h"
+#include "../../log.h"
+#include "../layers.h"
+#include "difference.h"
 #include "whole.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The keys of the schedules, and their check. Which of them a phase takes is in `curves`. */
-#include "update.h"
+#include "internal.h"
 
 #include <math.h>
 #include <string.h>

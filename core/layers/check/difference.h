@@ -1,7 +1,6 @@
-/* Whether two backends' results of one node, from the same operands, differ by more than rounding.
- */
-#ifndef CORE_LAYERS_COMPARE_H
-#define CORE_LAYERS_COMPARE_H
+/* Whether two backends' results from the same operands differ by more than rounding. */
+#ifndef CORE_LAYERS_CHECK_DIFFERENCE_H
+#define CORE_LAYERS_CHECK_DIFFERENCE_H
 
 #include <trainhost/plan.h>
 

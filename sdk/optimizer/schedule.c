@@ -1,5 +1,5 @@
 /* Schedules of the learning rate and the weight decay, as pure functions of the step. */
-#include "update.h"
+#include "internal.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* What the optimizer's files share. */
-#ifndef SDK_TRAINING_UPDATE_H
-#define SDK_TRAINING_UPDATE_H
+#ifndef SDK_OPTIMIZER_INTERNAL_H
+#define SDK_OPTIMIZER_INTERNAL_H
 
 #include <trainhost/optimizer.h>
 

@@ -1,6 +1,6 @@
 /* The update rules, as the Model Zoo has them. Each assigns its state and returns the new weight.
  * One that is sharded by rows must leave a row of zeros so. */
-#include "update.h"
+#include "internal.h"
 
 #include <math.h>
 

@@ -1,51 +1,9 @@
-/* What data processors share: the model's fields, and data_subset. */
+/* data_subset: reading its ranges, and finding an item in them. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/data.h>
 #include <trainhost/random.h>
-
-static bool serves(const th_field *offer, const th_field *field)
-{
-    return strcmp(offer->name, field->name) == 0 && offer->role == field->role &&
-           (offer->shape.rank == 0 || th_elements(offer->shape) == th_elements(field->shape));
-}
-
-th_status th_match_fields(const th_config *params, const th_field *fields, int field_count,
-                          const th_field *offered, int count, int *numbers, th_error *error)
-{
-    const char *processor = th_config_string(params, "data_processor");
-    for (int f = 0; f < field_count; f++) {
-        int n = 0;
-        while (n < count && !serves(&offered[n], &fields[f]))
-            n++;
-        if (n == count)
-            return th_config_fail(error, params, "data_processor",
-                                  "the model needs %s %s, which %s does not give; choose another",
-                                  fields[f].name, th_shape_text(fields[f].shape).text, processor);
-        numbers[n] = f;
-    }
-    if (field_count != count)
-        return th_config_fail(error, params, "data_processor",
-                              "%s gives fields that the model does not take; choose another",
-                              processor);
-    return TH_OK;
-}
-
-th_status th_pass_to_model(const th_data_request *request, const char *key, char *model_defaults,
-                           th_error *error)
-{
-    size_t used = strlen(model_defaults);
-    const th_config *value = th_config_get(request->params, key),
-                    *held = th_config_get(request->model, key);
-    if (value && held && !th_config_equal(value, held))
-        return th_config_fail(error, value, NULL,
-                              "the model has %s for it; set it once, as model.%s", held->text, key);
-    if (value)
-        snprintf(model_defaults + used, TH_MODEL_DEFAULTS_BYTES - used, "\n%s: %s", key,
-                 value->text);
-    return TH_OK;
-}
 
 /* Reads a number and the spaces after it; NaN if there is none. */
 static double read_share(const char **text)

@@ -2,7 +2,7 @@
  * against how far all the states of its kind have moved. */
 #include "whole.h"
 
-#include "compare.h"
+#include "difference.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* A real model's values cancel: the gradient of a key's bias is nothing but rounding. So a result
  * that sums is judged by the size of its terms, where that is more than its own. */
-#include "compare.h"
+#include "difference.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 /* A step's update: clipping, then the rule for each weight. What changes from step to step is an
  * input, so one program serves the whole run. */
-#include "update.h"
+#include "internal.h"
 
 #include <math.h>
 #include <string.h>

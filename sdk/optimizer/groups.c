@@ -1,5 +1,5 @@
 /* Which rate and decay each weight has: tags choose a scheduler, and the model's groups a scale. */
-#include "update.h"
+#include "internal.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

@@ -1,5 +1,5 @@
 /* The keys of the update rules, and the check of the whole section. A rule has its own defaults. */
-#include "update.h"
+#include "internal.h"
 
 #include <string.h>
 

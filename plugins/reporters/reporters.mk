@@ -1,0 +1,27 @@
+# What writes a run's metrics, progress, TensorBoard events and report.
+
+plugin_LTLIBRARIES += plugins/reporter-metrics.la
+plugins_reporter_metrics_la_SOURCES = plugins/reporters/metrics.c
+plugins_reporter_metrics_la_LIBADD = $(SDK)
+plugins_reporter_metrics_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-progress.la
+plugins_reporter_progress_la_SOURCES = plugins/reporters/progress.c
+plugins_reporter_progress_la_LIBADD = $(SDK)
+plugins_reporter_progress_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-tensorboard.la
+plugins_reporter_tensorboard_la_SOURCES = \
+	plugins/reporters/tensorboard/events.c \
+	plugins/reporters/tensorboard/events.h \
+	plugins/reporters/tensorboard/tensorboard.c
+plugins_reporter_tensorboard_la_LIBADD = $(SDK)
+plugins_reporter_tensorboard_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/reporter-html.la
+plugins_reporter_html_la_SOURCES = \
+	plugins/reporters/html/chart.c \
+	plugins/reporters/html/chart.h \
+	plugins/reporters/html/html.c
+plugins_reporter_html_la_LIBADD = $(SDK) $(JANSSON_LIBS)
+plugins_reporter_html_la_LDFLAGS = $(PLUGIN_FLAGS)
