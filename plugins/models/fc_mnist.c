@@ -17,15 +17,15 @@ static const th_key keys[] = {
      .help = "Each hidden layer's width. It wins over depth and hidden_size.",
      .maximum = MAX_WIDTH},
     {"depth", TH_INTEGER, TH_KEY_NOT_NEGATIVE, .help = "The hidden layers.", .maximum = MAX_DEPTH},
-    {"hidden_size", TH_INTEGER, TH_KEY_POSITIVE, .help = "Their width.", .maximum = MAX_WIDTH},
+    {"hidden_size", TH_INTEGER, TH_KEY_POSITIVE, .help = "Each hidden layer's width, with depth.", .maximum = MAX_WIDTH},
     {"activation_fn", TH_STRING | TH_NULL, TH_KEY_IDENTITY, "relu", "After each hidden layer.",
      .choices = "relu"},
-    {"dropout", TH_NUMBER, TH_KEY_BELOW_ONE, "0", .help = "After each activation."},
+    {"dropout", TH_NUMBER, TH_KEY_BELOW_ONE, "0", .help = "The rate after each activation."},
     {"use_bias", TH_BOOL, TH_KEY_IDENTITY, "true", .help = "A bias in each layer."},
     {"disable_softmax", TH_BOOL, 0, "false", .help = "The loss is minus the label's raw logit."},
     {"to_float16", TH_BOOL,
      .help = "Asks for 16-bit weights. They stay fp32, and the log says so."},
-    {"compute_eval_metrics", TH_BOOL, .help = "No effect: they always are."},
+    {"compute_eval_metrics", TH_BOOL, .help = "No effect: metrics are always computed."},
     {0},
 };
 

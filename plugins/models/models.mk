@@ -4,6 +4,8 @@ noinst_LTLIBRARIES += plugins/libparts.la
 plugins_libparts_la_SOURCES = \
 	plugins/models/common/activations.c \
 	plugins/models/common/activations.h \
+	plugins/models/common/families.h \
+	plugins/models/common/keys.h \
 	plugins/models/common/mup.c \
 	plugins/models/common/mup.h \
 	plugins/models/common/parts.c \
@@ -19,16 +21,17 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/families.c \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
-	plugins/models/gpt/params.c
+	plugins/models/gpt/params.c \
+	plugins/models/gpt/rope.c
 plugins_model_gpt2_la_LIBADD = plugins/libparts.la $(SDK)
 plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 noinst_LTLIBRARIES += plugins/libbert.la
 plugins_libbert_la_SOURCES = \
+	plugins/models/bert/aliases.c \
 	plugins/models/bert/bert.h \
 	plugins/models/bert/encoder.c \
 	plugins/models/bert/families.c \
-	plugins/models/bert/aliases.c \
 	plugins/models/bert/params.c
 plugins_libbert_la_LIBADD = plugins/libparts.la
 

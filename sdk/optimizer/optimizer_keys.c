@@ -24,7 +24,7 @@ const th_key th_optimizer_keys[] = {
     {"grad_accum_steps", TH_INTEGER, TH_KEY_POSITIVE, "1",
      .help = "A step takes this many batches of train_input.batch_size.", .maximum = 1 << 20},
     {"loss_scaling_factor", TH_NUMBER | TH_STRING, TH_KEY_POSITIVE,
-     .help = "No effect: fp32 needs no loss scaling.", .choices = "dynamic"},
+     .help = "No effect: neither fp32 nor bf16 needs loss scaling.", .choices = "dynamic"},
     {"params", TH_MAP | TH_LIST, .help = "Tags weights for the schedulers.", .members = tag_keys},
     {"adjust_learning_rate", TH_MAP,
      .help = "Factors of the rate for the model's groups of weights, such as {embedding: 0.1}."},

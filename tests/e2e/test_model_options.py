@@ -337,6 +337,27 @@ def test_the_log_names_mup_in_either_form_and_a_key_that_does_nothing(job):
 
 
 @pytest.mark.parametrize(
+    "keys",
+    [
+        {"rotary_dim": 4},
+        {"rope_theta": 500},
+        {"pos_scaling_type": "yarn"},
+        {"pos_scaling_extra_args": {"beta_fast": 4}},
+        {"attention_qk_norm_eps": 1e-6},
+    ],
+    ids=lambda keys: next(iter(keys)),
+)
+def test_a_key_of_a_part_that_the_model_lacks_gets_a_warning(job, keys):
+    assert f"model.{next(iter(keys))} has no effect without" in checked(job, GPT | keys)
+
+
+def test_resolved_params_get_no_warning_for_their_defaults(job):
+    params = {"model": GPT, "optimizer": {"learning_rate": 1}, "train_input": text()}
+    resolved = job(job(params).resolved("--max_steps=1"))
+    assert resolved.run("--validate_only").last.stderr == ""
+
+
+@pytest.mark.parametrize(
     ("keys", "message"),
     [
         (GPT | {"mup_base_filter_size": 8}, "mup_base_filter_size: muP needs both"),

@@ -136,7 +136,7 @@ LORA = GPT | {"model": GPT["model"] | {"lora_params": {"r": 2, "target_modules":
         (
             BERT,
             ["*.transformer_encoder.layers.0.norm2.weight", "bert_mlm_head.classifier.*"],
-            "block/0/ffn_norm/weight mlm/word_bias",
+            "block/0/ffn_norm/weight mlm/head/bias",
         ),
         (LORA, "layers.1.ffn.ffn.1.*", "block/1/ffn/down/lora_a block/1/ffn/down/lora_b"),
     ],

@@ -200,7 +200,7 @@ class Bert(Transformer):
         if "classifier/weight" in self.weights:
             return cross_entropy(self.linear("classifier", self.pool(x)), batch["labels"]).mean()
         words = ACTIVATIONS[self.activation("mlm")](self.linear("mlm/transform", x))
-        logits = self.logits(self.norm("mlm/norm", words), "mlm/head/weight", "mlm/word_bias")
+        logits = self.logits(self.norm("mlm/norm", words), "mlm/head/weight", "mlm/head/bias")
         losses = cross_entropy(logits, batch["labels"], self.get("label_smoothing", 0))
         masked = batch["masked_lm_mask"]
         count = masked.sum() if self.get("dynamic_mlm_scale") else len(x)

@@ -4,7 +4,7 @@
 
 #define LAYER "transformer_encoder.layers.#."
 
-// clang-format off
+/* clang-format off */
 #define ENCODER(name) \
     {"embedding/tokens", name "embedding_layer.word_embeddings.weight"}, \
     {"embedding/positions", name "embedding_layer.position_embeddings.embed.weight"}, \
@@ -16,11 +16,10 @@
     {"block/#/attention/output", name LAYER "self_attn.proj_output_dense_layer"}, \
     {"block/#/attention_norm", name LAYER "norm1"}, \
     {"block/#/ffn/up", name LAYER "ffn.ffn.0.linear_layer"}, \
-    {"block/#/ffn/gate", name LAYER "ffn.ffn.0.linear_layer_for_glu"}, \
     {"block/#/ffn/down", name LAYER "ffn.ffn.1.linear_layer"}, \
     {"block/#/ffn_norm", name LAYER "norm2"}, \
     {"pooler", name "pooler.pooler.ffn.0.linear_layer"}
-// clang-format on
+/* clang-format on */
 
 #define MLM "model.bert_mlm_head."
 
@@ -29,7 +28,6 @@ const th_alias pretraining_aliases[] = {
     {"mlm/transform", MLM "mlm_transform.ffn.ffn.0.linear_layer"},
     {"mlm/norm", MLM "mlm_transform.ln"},
     {"mlm/head", MLM "classifier.ffn.0.linear_layer"},
-    {"mlm/word_bias", MLM "classifier.ffn.0.linear_layer.bias"},
     {"nsp", "model.bert_cls_head.classifier.ffn.0.linear_layer"},
     {0},
 };

@@ -26,9 +26,10 @@ struct th_model {
     struct block_initializers blocks_first;
 
     /* Pre-training */
-    bool next_sentence, tied, transform_bias, output_bias, loss_per_token;
+    bool next_sentence, tied, transform_bias, output_bias;
     uint32_t transform_activation;
-    double mlm_weight, smoothing;
+    struct token_loss mlm_loss;
+    double smoothing;
 
     /* Classifying */
     int64_t labels;
@@ -40,38 +41,26 @@ struct th_model {
 /* Each plugin's table of keys starts with these. */
 /* clang-format off */
 #define ENCODER_KEYS \
-    {"vocab_size", SIZE, "30522", "The tokenizer's, if the data has one.", .maximum = MAX_SIZE}, \
-    {"max_position_embeddings", SIZE, "512", "The longest sequence.", .maximum = MAX_SIZE}, \
-    {"hidden_size", SIZE, "768", "The width.", .maximum = MAX_SIZE}, \
-    {"num_hidden_layers", SIZE, "12", "The depth.", .maximum = 4096}, \
-    {"num_heads", SIZE, "12", "Must divide hidden_size.", .maximum = MAX_SIZE}, \
-    {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", \
-     .maximum = MAX_SIZE}, \
-    {"encoder_nonlinearity", CHOICE, "gelu", "gelu is the exact form.", \
+    SHAPE_KEYS("30522", "512"), \
+    {"encoder_nonlinearity", CHOICE, "gelu", "In the feed-forward layer. gelu is the exact form.", \
      .choices = PLAIN_ACTIVATIONS}, \
     POSITION_KEYS, \
     MUP_KEYS, \
     {"mup_scales_initializers", TH_BOOL, 0, "true", \
      .help = "False leaves the first weights as without muP, as the Model Zoo does from 2.4."}, \
-    {"layer_norm_epsilon", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Added to the variance."}, \
     {"num_segments", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY, \
-     .help = "Token types; if unset 2, or none with disable_nsp.", .maximum = MAX_SIZE}, \
+     .help = "Token types; 2 if unset, or none with bert's disable_nsp.", .maximum = MAX_SIZE}, \
     {"pad_token_id", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0", \
      "Looking this token up gives its embedding no gradient.", .maximum = MAX_SIZE}, \
     {"mask_padding_in_positional_embed", SWITCH, "false", \
      .help = "Positions count from pad_token_id + 1, as in RoBERTa."}, \
-    {"use_projection_bias_in_attention", SWITCH, "true", \
-     .help = "Biases for query, key and value."}, \
-    {"use_ffn_bias_in_attention", SWITCH, "true", .help = "A bias for attention's output."}, \
-    {"use_ffn_bias", SWITCH, "true", .help = "Biases in the feed-forward layer."}, \
+    {"use_ffn_bias", SWITCH, "true", \
+     .help = "Biases in the feed-forward layer, the pooler and the next-sentence head."}, \
     {"dropout_rate", RATE, "0.1", .help = "On the embeddings and each layer's output."}, \
-    {"attention_dropout_rate", RATE, "0.1", .help = "On the probabilities."}, \
-    {"attention_output_dropout", TH_BOOL, 0, "true", \
-     .help = "False spares attention's output, as DistilBERT does."}, \
-    {"initializer_range", TH_NUMBER, TH_KEY_POSITIVE, "0.02", \
-     .help = "The deviation of the truncated normal that weights start from."}, \
-    {"attention_softmax_fp32", TH_BOOL, .help = "No effect: it always is."}, \
-    {"compute_eval_metrics", TH_BOOL, .help = "No effect: they always are."}
+    {"attention_dropout_rate", RATE, "0.1", .help = "On attention's probabilities."}, \
+    {"use_dropout_after_attention", TH_BOOL, 0, "true", \
+     .help = "False spares attention's output from dropout_rate, as DistilBERT does."}, \
+    TRANSFORMER_KEYS
 #define POOLER_KEY \
     {"pooler_nonlinearity", CHOICE, \
      .help = "encoder_nonlinearity if unset. Only tanh exports to Hugging Face's BERT.", \
@@ -80,9 +69,12 @@ struct th_model {
 
 extern const th_preset bert_presets[];
 
-/* Reads the encoder's keys, the pooler's and task_dropout. The caller adds its own, and the family.
- */
-th_status bert_create(const th_host *host, const th_config *params, th_model **model,
+/* muP scales the logits of pre-training alone. */
+enum purpose { FOR_PRETRAINING, FOR_TASK };
+
+/* Reads the encoder's keys, the pooler's and the dropouts. The caller adds its own, and the
+ * family. */
+th_status bert_create(const th_host *host, const th_config *params, enum purpose purpose, th_model **model,
                       th_model_info *info, th_error *error);
 void bert_destroy(th_model *model);
 
@@ -105,20 +97,19 @@ th_value bert_token_table(th_graph *g, const th_model *is);
 /* Each row's first token through the pooler. -> [rows, hidden] */
 th_value bert_pool(th_graph *g, const struct bert *m);
 
-struct head {
-    th_value weight, bias;
-};
-
 /* The weights of a task's output layer. */
 struct head bert_head(th_graph *g, const th_model *is, const char *name, int64_t out);
 
 /* ---- families.c */
 
 extern const th_family pretraining_families[], classifier_families[], qa_families[];
-extern const th_alias pretraining_aliases[], task_aliases[];
 /* The first three of each list are these. */
 enum { BERT, ROBERTA, DISTILBERT, BERT_WITHOUT_NSP };
 /* For the encoder's part. */
 int nearest_kind(const th_model *is);
+
+/* ---- aliases.c */
+
+extern const th_alias pretraining_aliases[], task_aliases[];
 
 #endif

@@ -16,10 +16,10 @@ static const th_key keys[] = {
      .help =
          "Cross-entropy, a binary one for each label, or the squared error. If unset, by the data.",
      .choices = TH_SINGLE_LABEL "|" TH_MULTI_LABEL "|" TH_REGRESSION},
-    {"task_dropout", RATE, .help = "After the pooler; dropout_rate if unset."},
-    {"embedding_dropout_rate", RATE, .help = "After the embeddings; dropout_rate if unset."},
-    {"pooler_dropout", TH_BOOL, 0, "false",
-     .help = "The same before the pooler too, as in RoBERTa."},
+    {"task_dropout", RATE, .help = "The rate after the pooler; dropout_rate if unset."},
+    {"embedding_dropout_rate", RATE, .help = "On the embeddings; dropout_rate if unset."},
+    {"use_dropout_before_pooler", TH_BOOL, 0, "false",
+     .help = "task_dropout applies before the pooler too, as in RoBERTa."},
     {0},
 };
 
@@ -35,8 +35,8 @@ static th_value binary_cross_entropy(th_graph *g, th_value x, th_value y)
 /* The mean over a row's outputs, summed over the rows. */
 static th_value elementwise_loss(th_graph *g, const th_model *is, th_value logits, th_value weights)
 {
-    th_value targets = th_features_field(g, "labels", logits->shape),
-             miss = th_sub(g, logits, targets);
+    th_value targets = th_features_field(g, "labels", logits->shape);
+    th_value miss = th_sub(g, logits, targets);
     th_value losses = is->problem == REGRESSION ? th_mul(g, miss, miss)
                                                 : binary_cross_entropy(g, logits, targets);
     return th_scale(g, th_sum_all(g, th_mul(g, th_transpose(g, losses), weights)),
@@ -46,7 +46,8 @@ static th_value elementwise_loss(th_graph *g, const th_model *is, th_value logit
 static void build(const th_model *is, th_graph *g, th_build request)
 {
     struct bert m = bert_encode(g, is, request);
-    th_value x = bert_pool(g, &m), weights = th_weights_field(g, WEIGHTS, TH_SHAPE(request.rows));
+    th_value x = bert_pool(g, &m);
+    th_value weights = th_weights_field(g, WEIGHTS, TH_SHAPE(request.rows));
     struct head head = bert_head(g, is, "classifier", is->labels);
     th_enter(g, "classifier");
     x = dropout(g, x, m.dropouts.task);
@@ -91,7 +92,7 @@ static th_status read_labels(const th_host *host, const th_config *params, th_mo
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
-    TH_TRY(bert_create(host, params, model, info, error));
+    TH_TRY(bert_create(host, params, FOR_TASK, model, info, error));
     info->aliases = task_aliases;
     info->family = &classifier_families[nearest_kind(*model)];
     info->labelled_weights = "model/classifier/";

@@ -1,23 +1,29 @@
 /* The encoder's forward pass. */
 #include "bert.h"
 
+/* x: [batch, length, hidden] -> [batch, length, heads, size] */
+static th_value project(th_graph *g, const struct bert *m, const char *name, th_value x)
+{
+    const th_model *is = m->is;
+    x = linear(g, name, x, is->hidden, is->projection_bias, is->blocks_first.attention);
+    return split_heads(g, m->request, x, is->heads);
+}
+
 static th_value attention(th_graph *g, const struct bert *m, th_value x)
 {
-    static const char *const names[] = {"query", "key", "value"};
     const th_model *is = m->is;
-    th_value in[TH_COUNT(names)];
     th_enter(g, "attention");
-    for (int i = 0; i < TH_COUNT(names); i++)
-        in[i] = split_heads(
-            g, m->request,
-            linear(g, names[i], x, is->hidden, is->projection_bias, is->blocks_first.attention),
-            is->heads);
-    for (int i = 0; i < 2; i++)
-        in[i] = rotate(g, m->distances, in[i]);
-    th_attention_options options = {is->mup.scores, m->dropouts.attention,
+    th_value query = project(g, m, "query", x);
+    th_value key = project(g, m, "key", x);
+    th_value value = project(g, m, "value", x);
+    query = rotate(g, m->distances, query);
+    key = rotate(g, m->distances, key);
+    th_attention_options options = {.scale = is->mup.scores,
+                                    .dropout = m->dropouts.attention,
                                     .key_count = m->positions ? NULL : m->lengths,
-                                    .positions = m->positions, .slopes = m->distances.slopes};
-    x = th_reshape(g, th_attention(g, in[0], in[1], in[2], options), x->shape);
+                                    .positions = m->positions,
+                                    .slopes = m->distances.slopes};
+    x = th_reshape(g, th_attention(g, query, key, value, options), x->shape);
     x = linear(g, "output", x, is->hidden, is->attention_output_bias,
                is->blocks_first.attention_output);
     return th_leave(g, dropout(g, x, m->dropouts.after_attention));
@@ -27,8 +33,8 @@ static th_value feed_forward(th_graph *g, const struct bert *m, th_value x)
 {
     const th_model *is = m->is;
     th_enter(g, "ffn");
-    x = activate(g, linear(g, "up", x, is->filter, is->ffn_bias, is->blocks_first.ffn),
-                 is->activation);
+    x = linear(g, "up", x, is->filter, is->ffn_bias, is->blocks_first.ffn);
+    x = activate(g, x, is->activation);
     x = linear(g, "down", x, is->hidden, is->ffn_bias, is->blocks_first.ffn_output);
     return th_leave(g, dropout(g, x, m->dropouts.hidden));
 }
@@ -118,11 +124,10 @@ th_value bert_pool(th_graph *g, const struct bert *m)
     th_value tokens =
         th_reshape(g, m->x, TH_SHAPE(th_elements(m->x->shape) / is->hidden, is->hidden));
     th_enter(g, "pooler");
-    th_value first =
-        th_leave(g, dropout(g, th_gather(g, tokens, m->starts), m->dropouts.before_pooler));
-    return activate(
-        g, linear(g, "pooler", first, is->hidden, is->ffn_bias, is->blocks_first.attention),
-        is->pooler_activation);
+    th_value x = dropout(g, th_gather(g, tokens, m->starts), m->dropouts.before_pooler);
+    th_leave(g, NULL);
+    x = linear(g, "pooler", x, is->hidden, is->ffn_bias, is->blocks_first.attention);
+    return activate(g, x, is->pooler_activation);
 }
 
 struct head bert_head(th_graph *g, const th_model *is, const char *name, int64_t out)

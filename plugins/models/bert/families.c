@@ -1,4 +1,5 @@
 /* The Hugging Face architectures that BERT is: three encoders, each under three heads. */
+#include "../common/families.h"
 #include "bert.h"
 
 #include <string.h>
@@ -158,7 +159,7 @@ static const th_module bert_mlm[] = {
     {"mlm/norm", "cls.predictions.transform.LayerNorm", TH_MODULE_UNPREFIXED, ""},
     {"mlm/head", "cls.predictions.decoder", TH_MODULE_UNPREFIXED | TH_MODULE_TABLE,
      .twin = "embedding/tokens"},
-    {"mlm/word_bias", "cls.predictions.bias", WORD_BIAS},
+    {"mlm/head/bias", "cls.predictions.bias", WORD_BIAS},
     {"nsp", "cls.seq_relationship", TH_MODULE_UNPREFIXED, ""},
     {0},
 };
@@ -168,7 +169,7 @@ static const th_module roberta_mlm[] = {
     {"mlm/norm", "lm_head.layer_norm", TH_MODULE_UNPREFIXED, ""},
     {"mlm/head", "lm_head.decoder", TH_MODULE_UNPREFIXED | TH_MODULE_TABLE,
      .twin = "embedding/tokens"},
-    {"mlm/word_bias", "lm_head.bias", WORD_BIAS},
+    {"mlm/head/bias", "lm_head.bias", WORD_BIAS},
     {0},
 };
 
@@ -177,7 +178,7 @@ static const th_module distilbert_mlm[] = {
     {"mlm/norm", "vocab_layer_norm", TH_MODULE_UNPREFIXED, ""},
     {"mlm/head", "vocab_projector", TH_MODULE_UNPREFIXED | TH_MODULE_TABLE,
      .twin = "embedding/tokens"},
-    {"mlm/word_bias", "vocab_projector.bias", WORD_BIAS},
+    {"mlm/head/bias", "vocab_projector.bias", WORD_BIAS},
     {0},
 };
 
@@ -194,7 +195,7 @@ static double factor_of(const th_model *is, const char *ours)
         return query_fold(&is->mup, is->hidden / is->heads);
     if (strcmp(ours, "mlm/norm") == 0)
         return is->mup.logits / is->mup.embeddings;
-    if (strcmp(ours, "mlm/word_bias") == 0 || strcmp(ours, "nsp") == 0)
+    if (strcmp(ours, "mlm/head/bias") == 0 || strcmp(ours, "nsp") == 0)
         return is->mup.logits;
     return strstr(ours, "embedding/") && !strstr(ours, "norm") ? is->mup.embeddings : 1;
 }
@@ -206,7 +207,7 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
     (void)family;
     if (strcmp(module->ours, "embedding/segments") == 0 && is->segments == 0)
         result.zeros = TH_SHAPE(2, is->hidden);
-    if (strcmp(module->ours, "mlm/word_bias") == 0 && !is->output_bias)
+    if (strcmp(module->ours, "mlm/head/bias") == 0 && !is->output_bias)
         result.zeros = TH_SHAPE(is->vocabulary);
     return result;
 }
@@ -215,8 +216,8 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 
 #define WRITTEN                                                                                    \
     "use_projection_bias_in_attention|use_ffn_bias_in_attention|use_ffn_bias|use_ffn_bias_in_mlm|" \
-    "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|num_labels|problem_"              \
-    "type|" MUP_FOLDED
+    "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|num_labels|" \
+    "problem_type|" MUP_FOLDED
 
 /* Each takes its class's ending, PEFT's task, more fixed keys, a table of settings, and its head's
  * tables. */
@@ -238,7 +239,7 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 #define DISTILBERT_FOR(ending, task, keys, settings, ...)                                          \
     {                                                                                              \
         "distilbert", "DistilBertFor" ending, "distilbert.",                                       \
-            "{num_segments: 0, layer_norm_epsilon: 1e-12, attention_output_dropout: false, " keys  \
+            "{num_segments: 0, layer_norm_epsilon: 1e-12, use_dropout_after_attention: false, " keys  \
             "}",                                                                                   \
             SETTINGS(shared_settings, distilbert_settings, bert_settings, settings),               \
             MODULES(embeddings, distilbert_blocks, __VA_ARGS__), read_config, write_config,        \
@@ -258,7 +259,7 @@ const th_family pretraining_families[] = {
 const th_family classifier_families[] = {
     [BERT] = BERT_FOR("SequenceClassification", TH_TASK_LABELS, "", classifier_dropout, bert_pooler,
                       classifier),
-    [ROBERTA] = ROBERTA_FOR("SequenceClassification", TH_TASK_LABELS, "pooler_dropout: true",
+    [ROBERTA] = ROBERTA_FOR("SequenceClassification", TH_TASK_LABELS, "use_dropout_before_pooler: true",
                             classifier_dropout, roberta_classifier),
     [DISTILBERT] =
         DISTILBERT_FOR("SequenceClassification", TH_TASK_LABELS, "pooler_nonlinearity: relu",

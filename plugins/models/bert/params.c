@@ -18,10 +18,22 @@ const th_preset bert_presets[] = {
     {0},
 };
 
-static th_model read_keys(const th_config *params)
+static struct bert_dropouts read_dropouts(const th_config *params)
 {
     double rate = th_config_number(params, "dropout_rate");
-    double task_rate = th_config_number_or(params, "task_dropout", rate);
+    double task = th_config_number_or(params, "task_dropout", rate);
+    return (struct bert_dropouts){
+        .embeddings = th_config_number_or(params, "embedding_dropout_rate", rate),
+        .hidden = rate,
+        .attention = th_config_number(params, "attention_dropout_rate"),
+        .after_attention = th_config_bool(params, "use_dropout_after_attention") ? rate : 0,
+        .before_pooler = th_config_bool(params, "use_dropout_before_pooler") ? task : 0,
+        .task = task,
+    };
+}
+
+static th_model read_keys(const th_config *params)
+{
     int64_t padding = th_config_integer(params, "pad_token_id");
     const char *activation = th_config_string(params, "encoder_nonlinearity");
     const char *pooler = th_config_string(params, "pooler_nonlinearity");
@@ -42,18 +54,14 @@ static th_model read_keys(const th_config *params)
         .activation = activation_named(activation, NULL),
         .pooler_activation = activation_named(pooler ? pooler : activation, NULL),
         .norm = {false, th_config_number(params, "layer_norm_epsilon")},
-        .dropouts = {th_config_number_or(params, "embedding_dropout_rate", rate), rate,
-                     th_config_number(params, "attention_dropout_rate"),
-                     th_config_bool(params, "attention_output_dropout") ? rate : 0,
-                     th_config_bool(params, "pooler_dropout") ? task_rate : 0, task_rate},
+        .dropouts = read_dropouts(params),
         .first = th_truncated_normal(th_config_number(params, "initializer_range")),
     };
 }
 
-static void apply_mup(const th_host *host, const th_config *params, th_model *m, th_error *error)
+static void apply_mup(const th_host *host, const th_config *params, enum purpose purpose, th_model *m, th_error *error)
 {
-    bool pretrains = th_config_get(params, "mlm_loss_weight");
-    m->mup = mup_read(host, params, m->hidden / m->heads, pretrains, error);
+    m->mup = mup_read(host, params, m->hidden / m->heads, purpose == FOR_PRETRAINING, error);
     m->blocks_first = (struct block_initializers){m->first, m->first, m->first, m->first};
     if (m->mup.on && th_config_bool(params, "mup_scales_initializers"))
         mup_narrow(&m->mup, m->layers, &m->blocks_first);
@@ -67,7 +75,7 @@ static void apply_mup(const th_host *host, const th_config *params, th_model *m,
     memcpy(m->rate_groups, groups, sizeof groups);
 }
 
-th_status bert_create(const th_host *host, const th_config *params, th_model **model,
+th_status bert_create(const th_host *host, const th_config *params, enum purpose purpose, th_model **model,
                       th_model_info *info, th_error *error)
 {
     th_model m = read_keys(params);
@@ -80,12 +88,12 @@ th_status bert_create(const th_host *host, const th_config *params, th_model **m
         return th_config_fail(error, params, "pad_token_id",
                               "is past the vocabulary of %lld; give the tokenizer's",
                               (long long)m.vocabulary);
-    positions_read(params, m.heads, m.hidden / m.heads, &m.positions, error);
+    positions_read(host, params, m.heads, m.hidden / m.heads, &m.positions, error);
     if (m.first_position && m.positions.kind != LEARNED)
         th_config_fail(error, params, "mask_padding_in_positional_embed",
                        "needs position_embedding_type: learned");
     m.positions.count += m.first_position;
-    apply_mup(host, params, &m, error);
+    apply_mup(host, params, purpose, &m, error);
     TH_TRY(error->status);
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);

@@ -5,7 +5,7 @@
 
 static const th_key keys[] = {
     ENCODER_KEYS,
-    {"task_dropout", RATE, "0", .help = "Before the output layer."},
+    {"task_dropout", RATE, "0", .help = "The rate before the output layer."},
     {0},
 };
 
@@ -53,7 +53,7 @@ static void build(const th_model *is, th_graph *g, th_build request)
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
-    TH_TRY(bert_create(host, params, model, info, error));
+    TH_TRY(bert_create(host, params, FOR_TASK, model, info, error));
     info->aliases = task_aliases;
     info->family = &qa_families[nearest_kind(*model)];
     return TH_OK;

@@ -3,19 +3,21 @@
 #ifndef PLUGINS_MODELS_COMMON_MUP_H
 #define PLUGINS_MODELS_COMMON_MUP_H
 
-#include "parts.h"
+#include "keys.h"
 
 /* clang-format off */
 #define MUP_KEYS \
     {"attention_type", CHOICE, "scaled_dot_product", \
      "Whether scores are divided by sqrt(head size).", \
      .choices = "scaled_dot_product|dot_product"}, \
-    {"mup_base_hidden_size", FACTOR, .help = "Turns muP on: the tuned model's hidden_size."}, \
-    {"mup_base_filter_size", FACTOR, .help = "Its filter_size. Give both or neither."}, \
+    {"mup_base_hidden_size", FACTOR, \
+     .help = "Turns muP on: the hidden_size of the model that the rates were tuned on."}, \
+    {"mup_base_filter_size", FACTOR, \
+     .help = "The filter_size of muP's base model. It goes with mup_base_hidden_size."}, \
     {"embeddings_scale", FACTOR, "1", .help = "Multiplies the summed embeddings."}, \
     {"scale_qk_dot_by_d", SWITCH, \
      .help = "Scaled scores are divided by the head size, not its root. If unset, true with muP."}, \
-    {"attention_logits_alpha", FACTOR, "1", .help = "Multiplies the scores."}, \
+    {"attention_logits_alpha", FACTOR, "1", .help = "Multiplies attention's scores."}, \
     {"output_logits_alpha", FACTOR, "1", .help = "With muP, multiplies the logits."}, \
     {"scale_output_logits_by_d", SWITCH, "true", \
      .help = "With muP, logits are divided by hidden_size over its base; if false, by the root."}

@@ -1,4 +1,4 @@
-/* Layers that make their own weights. */
+/* Layers that make their own weights, and the loss over tokens. */
 #include "parts.h"
 
 th_value bias(th_graph *g, bool wanted, int64_t size)
@@ -46,4 +46,23 @@ th_value split_heads(th_graph *g, th_build request, th_value x, int64_t heads)
     return th_reshape(g, x,
                       TH_SHAPE(tokens ? 1 : th_dim(x, 0), tokens ? tokens : th_dim(x, 1), heads,
                                th_dim(x, -1) / heads));
+}
+
+th_value add_token_loss(th_graph *g, th_purpose purpose, struct token_loss loss, th_value x,
+                        struct head head, th_value labels)
+{
+    th_value mask = th_weights_field(g, loss.mask, labels->shape);
+    th_value share = th_scale(g, th_share(g, loss.mean_over), loss.weight);
+    if (purpose == TH_TRAIN) {
+        th_value weights = th_mul(g, mask, share);
+        th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels, weights);
+        th_loss(g, sums.loss, loss.mean_over);
+        return weights;
+    }
+    th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels, mask);
+    th_loss(g, th_mul(g, sums.loss, share), loss.mean_over);
+    th_value per_token = th_share(g, loss.mask);
+    th_metric(g, "accuracy", TH_ROLE_MEAN, th_mul(g, sums.correct, per_token), loss.mask);
+    th_metric(g, "perplexity", TH_ROLE_EXP_MEAN, th_mul(g, sums.loss, per_token), loss.mask);
+    return NULL;
 }

@@ -1,22 +1,10 @@
-/* The layers and keys that transformers share. Each layer has a scope of its name. */
+/* The layers that transformers share. Each layer has a scope of its name. */
 #ifndef PLUGINS_MODELS_COMMON_PARTS_H
 #define PLUGINS_MODELS_COMMON_PARTS_H
 
 #include <trainhost/model.h>
 
-/* The types and flags of a th_key. */
-#define SIZE TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
-#define SWITCH TH_BOOL, TH_KEY_IDENTITY
-#define CHOICE TH_STRING, TH_KEY_IDENTITY
-#define FACTOR TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
-#define RATE TH_NUMBER, TH_KEY_BELOW_ONE
-
 enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here */
-
-/* For a th_family. */
-#define SETTINGS(...) ((const th_setting *const[]){__VA_ARGS__, NULL})
-#define MODULES(...) ((const th_module *const[]){__VA_ARGS__, NULL})
-#define EMBEDDING (TH_MODULE_TABLE | TH_MODULE_BARE)
 
 struct norm {
     bool rms;
@@ -33,9 +21,26 @@ th_value dropout(th_graph *g, th_value x, double rate);
 /* x may be null. A factor of 1 adds no node. */
 th_value times(th_graph *g, th_value x, double factor);
 
-/* That of a fields' tokens: [rows, length], or [tokens, 1] if they are packed. */
+/* That of a field of tokens: [rows, length], or [tokens, 1] if they are packed. */
 th_shape token_shape(th_build request);
 /* [..., heads * size] -> [batch, length, heads, size]. To attention, packed rows are one row. */
 th_value split_heads(th_graph *g, th_build request, th_value x, int64_t heads);
+
+/* An output layer. The bias may be null. */
+struct head {
+    th_value weight, bias;
+};
+
+/* The cross-entropy of the tokens that the field `mask` picks: their sum, times `weight`, over the
+ * sum of the field `mean_over`. */
+struct token_loss {
+    const char *mask, *mean_over;
+    double weight;
+};
+
+/* Adds that loss, and to an evaluation its accuracy and perplexity. Returns each token's weight in
+ * a training, and else null. x: [..., hidden]; labels: [...] */
+th_value add_token_loss(th_graph *g, th_purpose purpose, struct token_loss loss, th_value x,
+                        struct head head, th_value labels);
 
 #endif

@@ -4,7 +4,21 @@
 #include <math.h>
 #include <stdlib.h>
 
-void positions_read(const th_config *params, int64_t heads, int64_t head_size,
+/* The first of them that says anything, or null. Resolved params hold the defaults too. */
+static const char *rotary_key_given(const th_config *params)
+{
+    if (th_config_get(params, "rotary_dim"))
+        return "rotary_dim";
+    if (th_config_number(params, "rope_theta") != 10000)
+        return "rope_theta";
+    if (!th_config_is(params, "pos_scaling_type", "linear"))
+        return "pos_scaling_type";
+    return th_config_length(th_config_get(params, "pos_scaling_extra_args"))
+               ? "pos_scaling_extra_args"
+               : NULL;
+}
+
+void positions_read(const th_host *host, const th_config *params, int64_t heads, int64_t head_size,
                     struct positions *positions, th_error *error)
 {
     static const char *const kinds[] = {"learned", "fixed", "rotary", "alibi"};
@@ -20,6 +34,9 @@ void positions_read(const th_config *params, int64_t heads, int64_t head_size,
                        "needs position_embedding_type: rotary or alibi");
     else if (positions->kind == ALIBI && !th_config_is(params, "pos_scaling_type", "linear"))
         th_config_fail(error, params, "pos_scaling_type", "alibi takes only linear");
+    else if (rotary_key_given(params))
+        host->log(TH_WARNING, "model.%s has no effect without position_embedding_type: rotary",
+                  rotary_key_given(params));
 }
 
 /* Each sine is followed by its cosine, and the waves slow from 1 to 1/10000 radians a position. */

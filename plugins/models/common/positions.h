@@ -2,7 +2,7 @@
 #ifndef PLUGINS_MODELS_COMMON_POSITIONS_H
 #define PLUGINS_MODELS_COMMON_POSITIONS_H
 
-#include "parts.h"
+#include "keys.h"
 #include "rotary.h"
 
 /* clang-format off */
@@ -13,7 +13,8 @@
     {"rope_theta", FACTOR, "10000", .help = "The base of the rotary frequencies."}, \
     {"pos_scaling_type", CHOICE, "linear", "How rotary positions are stretched.", \
      .choices = "linear|llama3|yarn"}, \
-    {"pos_scaling_factor", FACTOR, "1", .help = "By how much. It also divides ALiBi's slopes."}, \
+    {"pos_scaling_factor", FACTOR, "1", \
+     .help = "How far rotary positions are stretched. It also divides ALiBi's slopes."}, \
     {"pos_scaling_extra_args", TH_MAP, TH_KEY_IDENTITY, .help = "For llama3 and yarn scaling.", \
      .members = rotary_scaling_keys}
 /* clang-format on */
@@ -28,7 +29,8 @@ struct positions {
     struct rotary rotary;
 };
 
-void positions_read(const th_config *params, int64_t heads, int64_t head_size,
+/* Warns of the rotary keys if positions are of another kind. */
+void positions_read(const th_host *host, const th_config *params, int64_t heads, int64_t head_size,
                     struct positions *positions, th_error *error);
 
 /* Adds learned or fixed ones to x: [..., length, hidden]. `places` is int, broadcasts to x's

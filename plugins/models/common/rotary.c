@@ -4,9 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* llama3 takes the keys before LLAMA3_END, and yarn those from YARN_FIRST on. */
-enum { YARN_FIRST = 2, LLAMA3_END = 3 };
-
 const th_key rotary_scaling_keys[] = {
     {"low_freq_factor", TH_NUMBER, TH_KEY_POSITIVE,
      .help = "llama3: slower waves are stretched; 1 if unset."},
@@ -17,10 +14,10 @@ const th_key rotary_scaling_keys[] = {
     {"beta_slow", TH_NUMBER, TH_KEY_POSITIVE,
      .help = "yarn: slower waves are stretched; 1 if unset."},
     {"beta_fast", TH_NUMBER, TH_KEY_POSITIVE, .help = "yarn: faster waves are kept; 32 if unset."},
-    {"extrapolation_factor", TH_NUMBER, .help = "yarn: how far they are kept; 1 if unset."},
+    {"extrapolation_factor", TH_NUMBER, .help = "yarn: how far the faster waves are kept; 1 if unset."},
     {"mscale_a", TH_NUMBER,
-     .help = "yarn: waves are a ln(pos_scaling_factor) + b high; 0.1 if unset."},
-    {"mscale_b", TH_NUMBER, .help = "yarn: that b; 1 if unset."},
+     .help = "yarn: waves are mscale_a ln(pos_scaling_factor) + mscale_b high; 0.1 if unset."},
+    {"mscale_b", TH_NUMBER, .help = "yarn: see mscale_a; 1 if unset."},
     {0},
 };
 
@@ -125,68 +122,4 @@ struct angles rotary_angles(th_graph *g, const struct rotary *rotary, int64_t po
 {
     th_value cosines = table(g, rotary, positions, cos);
     return (struct angles){cosines, table(g, rotary, positions, sin)};
-}
-
-/* ---- In a config.json. Newer ones have rope_parameters, and older ones rope_scaling. */
-
-static void import_scaling(th_arena *arena, const th_config *rope, th_config *params,
-                           th_error *error)
-{
-    const char *key = th_config_get(rope, "rope_type") ? "rope_type" : "type";
-    if (!th_config_get(rope, key) || th_config_is(rope, key, "default"))
-        return;
-    if (!th_config_is(rope, key, "linear") && !th_config_is(rope, key, "llama3"))
-        th_config_fail(error, rope, key, "%s is not implemented; linear and llama3 are",
-                       th_config_json(arena, th_config_get(rope, key)));
-    else if (!th_config_get(rope, "factor"))
-        th_config_fail(error, rope, "factor", "missing");
-    th_config_put(params, "pos_scaling_type", th_config_copy(arena, th_config_get(rope, key)));
-    th_config_put(params, "pos_scaling_factor",
-                  th_config_copy(arena, th_config_get(rope, "factor")));
-    if (!th_config_is(rope, key, "llama3"))
-        return;
-    th_config *extra = th_config_putf(arena, params, "pos_scaling_extra_args", "{}");
-    for (const th_key *member = rotary_scaling_keys; member < rotary_scaling_keys + LLAMA3_END;
-         member++) {
-        if (!th_config_get(rope, member->name))
-            th_config_fail(error, rope, member->name, "missing");
-        th_config_put(extra, member->name,
-                      th_config_copy(arena, th_config_get(rope, member->name)));
-    }
-}
-
-void rotary_import(th_arena *arena, const th_config *config, th_config *params, th_error *error)
-{
-    const th_config *rope = th_config_get(config, "rope_scaling");
-    if (!rope)
-        rope = th_config_get(config, "rope_parameters");
-    const th_config *theta =
-        th_config_get(th_config_get(rope, "rope_theta") ? rope : config, "rope_theta");
-    th_config_put(params, "rope_theta", th_config_copy(arena, theta));
-    if (rope && rope->type != TH_MAP)
-        th_config_fail(error, rope, NULL, "expected a map");
-    if (th_config_number_or(rope, "partial_rotary_factor", 1) != 1)
-        th_config_fail(error, rope, "partial_rotary_factor", "only 1 is implemented");
-    import_scaling(arena, rope, params, error);
-}
-
-void rotary_export(const struct rotary *r, const th_config *params, th_arena *arena,
-                   th_config *config, th_error *error)
-{
-    if (r->turned != r->head_size)
-        th_config_fail(error, params, "rotary_dim",
-                       "Hugging Face's classes turn all %lld elements of a head",
-                       (long long)r->head_size);
-    th_config_putf(arena, config, "rope_theta", "%#.17g", r->theta);
-    if (r->scaling == YARN_SCALING)
-        th_config_fail(error, params, "pos_scaling_type",
-                       "yarn cannot be exported; linear and llama3 can");
-    else if (r->scaling == LLAMA3_SCALING)
-        th_config_putf(arena, config, "rope_scaling",
-                       "{rope_type: llama3, factor: %#.17g, low_freq_factor: %#.17g, "
-                       "high_freq_factor: %#.17g, original_max_position_embeddings: %.0f}",
-                       r->factor, r->low, r->high, r->original_length);
-    else if (r->factor != 1)
-        th_config_putf(arena, config, "rope_scaling", "{rope_type: linear, factor: %#.17g}",
-                       r->factor);
 }

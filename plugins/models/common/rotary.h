@@ -20,14 +20,11 @@ struct angles {
 
 /* The members of pos_scaling_extra_args. */
 extern const th_key rotary_scaling_keys[];
+/* llama3 takes those before LLAMA3_END, and yarn those from YARN_FIRST on. */
+enum { YARN_FIRST = 2, LLAMA3_END = 3 };
 
 void rotary_read(const th_config *params, int64_t head_size, struct rotary *rotary,
                  th_error *error);
 struct angles rotary_angles(th_graph *g, const struct rotary *rotary, int64_t positions);
-
-/* For a th_family's `read` and `write`. */
-void rotary_import(th_arena *arena, const th_config *config, th_config *params, th_error *error);
-void rotary_export(const struct rotary *rotary, const th_config *params, th_arena *arena,
-                   th_config *config, th_error *error);
 
 #endif

@@ -1,4 +1,5 @@
 /* The Hugging Face architectures that the GPT is. */
+#include "../common/families.h"
 #include "gpt.h"
 
 #include <string.h>
@@ -229,7 +230,7 @@ static void read_llama_like(const th_family *family, th_arena *arena, const th_c
         th_config_putf(arena, params, "nonlinearity", "swiglu");
     read_activation(arena, config, "hidden_act", true, params, error);
     read_heads(family, arena, config, params);
-    rotary_import(arena, config, params, error);
+    rope_import(arena, config, params, error);
     if (th_config_number(config, "attention_dropout") != 0)
         th_config_putf(arena, params, "attention_dropout_rate", "%.17g",
                        th_config_number(config, "attention_dropout"));
@@ -256,7 +257,7 @@ static void write_llama_like(const th_family *family, const th_model *is, const 
         put_switch(arena, config, "attention_bias",
                    is->projection_bias || is->attention_output_bias);
     if (is->positions.kind == ROTARY)
-        rotary_export(&is->positions.rotary, params, arena, config, error);
+        rope_export(&is->positions.rotary, params, arena, config, error);
     if (family == &gpt_families[LLAMA] && is->hidden % is->heads != 0)
         th_config_fail(error, params, "num_heads", "%s needs it to divide hidden_size",
                        family->architecture);

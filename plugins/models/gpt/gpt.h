@@ -6,6 +6,9 @@
 #include "../common/mup.h"
 #include "../common/positions.h"
 
+/* The Model Zoo's name for the weights of the loss. It hides nothing from attention. */
+#define LOSS_MASK "attention_mask"
+
 struct dropouts {
     double embedding, attention, residual;
 };
@@ -24,17 +27,27 @@ struct th_model {
     struct norm norm, per_head;
     uint32_t activation;
     struct dropouts dropouts;
-    bool loss_per_token;
-    double loss_weight;
+    struct token_loss loss;
     th_initializer embedding_first, head_first;
     struct block_initializers first;
 };
 
+/* ---- graph.c */
+
 void gpt_build(const th_model *is, th_graph *g, th_build request);
+
+/* ---- families.c, and its part rope.c */
 
 enum { GPT2, LLAMA, MISTRAL, QWEN2, QWEN3 };
 extern const th_family gpt_families[];
-extern const th_alias gpt_aliases[];
 const th_family *nearest_family(const th_model *is);
+
+void rope_import(th_arena *arena, const th_config *config, th_config *params, th_error *error);
+void rope_export(const struct rotary *rotary, const th_config *params, th_arena *arena,
+                 th_config *config, th_error *error);
+
+/* ---- aliases.c */
+
+extern const th_alias gpt_aliases[];
 
 #endif

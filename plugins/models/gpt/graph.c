@@ -27,6 +27,7 @@ static th_value remember(th_graph *g, const struct gpt *m, const char *name, th_
     return th_reshape(g, filled, TH_SHAPE(1, context, th_dim(x, 2), th_dim(x, 3)));
 }
 
+/* x: [batch, length, hidden] -> [batch, length, heads, size] */
 static th_value project(th_graph *g, const struct gpt *m, const char *name, th_value x,
                         int64_t heads)
 {
@@ -34,9 +35,8 @@ static th_value project(th_graph *g, const struct gpt *m, const char *name, th_v
     th_build layout = m->request;
     if (m->positions) /* to attention, rows of documents are packed too */
         layout.tokens = th_dim(m->positions, 0);
-    return split_heads(
-        g, layout,
-        linear(g, name, x, heads * is->head_size, is->projection_bias, is->first.attention), heads);
+    x = linear(g, name, x, heads * is->head_size, is->projection_bias, is->first.attention);
+    return split_heads(g, layout, x, heads);
 }
 
 static th_value attention(th_graph *g, const struct gpt *m, th_value x)
@@ -56,8 +56,8 @@ static th_value attention(th_graph *g, const struct gpt *m, th_value x)
         key = remember(g, m, "key", key);
         value = remember(g, m, "value", value);
     }
-    th_attention_options options = {is->mup.scores,
-                                    m->dropouts.attention,
+    th_attention_options options = {.scale = is->mup.scores,
+                                    .dropout = m->dropouts.attention,
                                     .causal = true,
                                     .offset = m->offset,
                                     .positions = m->offset ? NULL : m->positions,
@@ -123,10 +123,6 @@ static th_value transformer(th_graph *g, struct gpt *m, th_value ids)
     return times(g, norm(g, m, "final_norm", x), m->is->mup.logits);
 }
 
-struct head {
-    th_value weight, bias;
-};
-
 /* Leaves the head's scope open. */
 static struct head enter_head(th_graph *g, const th_model *is)
 {
@@ -146,44 +142,34 @@ static void build_decoder(th_graph *g, const th_model *is, th_build request)
         th_copy(g, th_add(g, th_iota(g, request.tokens), th_copy(g, m.offset, TH_F32)), TH_I32);
     th_value x =
         transformer(g, &m, th_input(g, TH_DECODE_TOKEN, TH_I32, TH_SHAPE(1, request.tokens)));
-    if (request.tokens > 1)
+    if (request.tokens > 1) /* a prompt only fills the cache */
         return;
     struct head head = enter_head(g, is);
     th_output(g, TH_DECODE_LOGITS, th_leave(g, th_logits(g, x, head.weight, head.bias)));
 }
 
-/* The Model Zoo's name for the weights of the loss. It hides nothing from attention. */
-#define MASK "attention_mask"
-
-void gpt_build(const th_model *is, th_graph *g, th_build request)
+static void build_loss(th_graph *g, const th_model *is, th_build request)
 {
-    if (request.purpose == TH_DECODE) {
-        build_decoder(g, is, request);
-        return;
-    }
-    bool training = request.purpose == TH_TRAIN;
     th_shape shape = token_shape(request);
     th_value ids = th_ids_field(g, "input_ids", shape, is->vocabulary);
-    th_value mask = th_weights_field(g, MASK, shape);
+    th_weights_field(g, LOSS_MASK, shape);
     th_value labels = th_ids_field(g, "labels", shape, is->vocabulary);
-    struct gpt m = {is, training ? is->dropouts : (struct dropouts){0}, request};
+    struct gpt m = {is, request.purpose == TH_TRAIN ? is->dropouts : (struct dropouts){0}, request};
     if (request.tokens)
         m.positions = th_packed_positions(g, request.tokens);
     else if (is->documents)
         m.positions = th_reshape(g, th_ids_field(g, "position_ids", shape, request.length),
                                  TH_SHAPE(th_elements(shape)));
     th_value x = transformer(g, &m, ids);
-
     struct head head = enter_head(g, is);
-    const char *mean_over = is->loss_per_token ? MASK : TH_SAMPLE_WEIGHT;
-    th_value share = th_scale(g, th_share(g, mean_over), is->loss_weight);
-    th_value weights = training ? th_mul(g, mask, share) : mask;
-    th_output_sums sums = th_output_loss(g, x, head.weight, head.bias, labels, weights);
-    th_loss(g, training ? sums.loss : th_mul(g, sums.loss, share), mean_over);
-    if (!training) {
-        th_value per_token = th_share(g, MASK);
-        th_metric(g, "accuracy", TH_ROLE_MEAN, th_mul(g, sums.correct, per_token), MASK);
-        th_metric(g, "perplexity", TH_ROLE_EXP_MEAN, th_mul(g, sums.loss, per_token), MASK);
-    }
+    add_token_loss(g, request.purpose, is->loss, x, head, labels);
     th_leave(g, NULL);
+}
+
+void gpt_build(const th_model *is, th_graph *g, th_build request)
+{
+    if (request.purpose == TH_DECODE)
+        build_decoder(g, is, request);
+    else
+        build_loss(g, is, request);
 }

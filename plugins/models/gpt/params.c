@@ -9,25 +9,19 @@
 #define INITIALIZER TH_STRING | TH_MAP, .members = th_initializer_keys
 
 static const th_key attention_keys[] = {
-    {"num_kv_groups", TH_INTEGER, TH_KEY_POSITIVE, .help = "Must divide num_heads; 1 if unset."},
+    {"num_kv_groups", TH_INTEGER, TH_KEY_POSITIVE, .help = "The heads of keys and values, which must divide num_heads; 1 if unset."},
     {0},
 };
 
 static const th_key keys[] = {
-    {"vocab_size", SIZE, "50257", "The tokenizer's, if the data has one.", .maximum = MAX_SIZE},
-    {"max_position_embeddings", SIZE, "1024", "The longest sequence.", .maximum = MAX_SIZE},
-    {"hidden_size", SIZE, "768", "The width.", .maximum = MAX_SIZE},
-    {"num_hidden_layers", SIZE, "12", "The depth.", .maximum = 4096},
-    {"num_heads", SIZE, "12", "Must divide attention_inner_dim.", .maximum = MAX_SIZE},
-    {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", .maximum = MAX_SIZE},
+    SHAPE_KEYS("50257", "1024"),
     {"nonlinearity", CHOICE, "gelu",
      "gelu is the exact form, gelu_new and gelu_fast the tanh form. Those in -glu are gated.",
      .choices = PLAIN_ACTIVATIONS "|" GATED_ACTIVATIONS},
     {"norm_type", CHOICE, "layernorm", "The norm before each layer, and at the end.",
      .choices = "layernorm|rmsnorm"},
     {"decay_norm_gains", TH_BOOL, 0, "true",
-     .help = "Weight decay applies to rmsnorm. It never does to layernorm."},
-    {"layer_norm_epsilon", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Added to the variance."},
+     .help = "Weight decay applies to rmsnorm's gains. It never does to layernorm's."},
     POSITION_KEYS,
     {"use_vsl", TH_BOOL, 0, "false",
      .help = "Each row holds several documents. The input's key of this name sets it."},
@@ -40,7 +34,7 @@ static const th_key keys[] = {
      .maximum = MAX_SIZE},
     {"attention_qk_norm_layer", CHOICE, .help = "A norm on each head of the queries and keys.",
      .choices = "layernorm|rmsnorm"},
-    {"attention_qk_norm_eps", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "Its epsilon."},
+    {"attention_qk_norm_eps", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "The epsilon of attention_qk_norm_layer."},
     {"attention_sliding_window_length", SIZE,
      .help = "A token sees only this many, itself included.", .maximum = MAX_SIZE},
     {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
@@ -49,29 +43,24 @@ static const th_key keys[] = {
     {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
     MUP_KEYS,
     {"output_logits_scale", FACTOR, .help = "Multiplies the logits: one of muP's old keys."},
-    {"use_projection_bias_in_attention", SWITCH, "true",
-     .help = "Biases for query, key and value."},
-    {"use_ffn_bias_in_attention", SWITCH, "true", .help = "A bias for attention's output."},
     {"use_ffn_bias", SWITCH, "true", .help = "Biases in the feed-forward layer."},
     {"use_bias_in_output", SWITCH, "false", .help = "A bias for the logits."},
     {"dropout_rate", RATE, "0.1", .help = "On each layer's output, before the residual sum."},
-    {"embedding_dropout_rate", RATE, .help = "dropout_rate if unset."},
-    {"attention_dropout_rate", RATE, .help = "On the probabilities; dropout_rate if unset."},
+    {"embedding_dropout_rate", RATE, .help = "On the embeddings; dropout_rate if unset."},
+    {"attention_dropout_rate", RATE, .help = "On attention's probabilities; dropout_rate if unset."},
     {"loss_scaling", TH_STRING, 0, "num_tokens", "What the summed cross-entropy is divided by.",
      .choices = "num_tokens|batch_size"},
-    {"loss_weight", TH_NUMBER, TH_KEY_POSITIVE, "1", .help = "Scales a batch_size loss."},
-    {"initializer_range", TH_NUMBER, TH_KEY_POSITIVE, "0.02",
-     .help = "The deviation of the truncated normal that weights start from."},
-    {"initializer", INITIALIZER, .help = "Replaces that normal for the blocks' weights."},
-    {"embedding_initializer", INITIALIZER, .help = "Likewise for the embeddings."},
+    {"loss_weight", TH_NUMBER, TH_KEY_POSITIVE, "1", .help = "Multiplies the loss, with loss_scaling: batch_size."},
+    TRANSFORMER_KEYS,
+    {"initializer", INITIALIZER, .help = "Replaces initializer_range for the blocks' matrices."},
+    {"embedding_initializer", INITIALIZER,
+     .help = "Replaces initializer_range for the embeddings."},
     {"output_layer_initializer", INITIALIZER,
-     .help = "Likewise for the two residual projections. If unset: initializer, or else the normal "
-             "with its deviation divided by sqrt(2 layers)."},
+     .help = "For a block's two output matrices. If unset: initializer, or else initializer_range "
+             "over sqrt(2 layers)."},
     {"ffn_initializer", INITIALIZER, .help = "Replaces initializer in the feed-forward layer."},
     {"ffn_output_layer_initializer", INITIALIZER,
-     .help = "Replaces output_layer_initializer there."},
-    {"attention_softmax_fp32", TH_BOOL, .help = "No effect: it always is."},
-    {"compute_eval_metrics", TH_BOOL, .help = "No effect: they always are."},
+     .help = "Replaces output_layer_initializer in the feed-forward layer."},
     {0},
 };
 
@@ -79,8 +68,8 @@ static const th_key keys[] = {
 
 #define LLAMA_KEYS                                                                                 \
     "norm_type: rmsnorm, nonlinearity: swiglu, position_embedding_type: rotary, dropout_rate: 0, " \
-    "use_projection_bias_in_attention: false, use_ffn_bias_in_attention: false, use_ffn_bias: "    \
-    "false, "
+    "use_projection_bias_in_attention: false, use_ffn_bias_in_attention: false, " \
+    "use_ffn_bias: false, "
 
 static const th_preset presets[] = {
     {"llama-135m",
@@ -137,7 +126,7 @@ static void read_initializers(const th_config *params, th_model *m, th_error *er
         mup_narrow(&m->mup, m->layers, first);
 }
 
-static void read_attention(const th_config *params, th_model *m, th_error *error)
+static void read_attention(const th_host *host, const th_config *params, th_model *m, th_error *error)
 {
     const th_config *extra = th_config_get(params, "extra_attention_params");
     int64_t groups = th_config_integer(extra, "num_kv_groups");
@@ -159,7 +148,7 @@ static void read_attention(const th_config *params, th_model *m, th_error *error
                        "num_heads (%lld) does not divide %s (%lld); change one of them",
                        (long long)m->heads, width, (long long)inner);
     else
-        positions_read(params, m->heads, m->head_size, &m->positions, error);
+        positions_read(host, params, m->heads, m->head_size, &m->positions, error);
 }
 
 static struct norm read_norm(const th_config *params, const char *type, const char *epsilon)
@@ -204,9 +193,31 @@ static th_model read_plain_keys(const th_config *params)
         .per_head = read_norm(params, "attention_qk_norm_layer", "attention_qk_norm_eps"),
         .dropouts = {th_config_number_or(params, "embedding_dropout_rate", dropout),
                      th_config_number_or(params, "attention_dropout_rate", dropout), dropout},
-        .loss_per_token = th_config_is(params, "loss_scaling", "num_tokens"),
-        .loss_weight = th_config_number(params, "loss_weight"),
     };
+}
+
+static struct token_loss read_loss(const th_host *host, const th_config *params)
+{
+    double weight = th_config_number(params, "loss_weight");
+    if (th_config_is(params, "loss_scaling", "batch_size"))
+        return (struct token_loss){LOSS_MASK, TH_SAMPLE_WEIGHT, weight};
+    if (weight != 1)
+        host->log(TH_WARNING,
+                  "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
+    return (struct token_loss){LOSS_MASK, LOSS_MASK, 1};
+}
+
+static void warn_of_surprises(const th_host *host, const th_config *params, const th_model *m)
+{
+    if (!m->head_norm && m->per_head.epsilon != 1e-5)
+        host->log(TH_WARNING,
+                  "model.attention_qk_norm_eps has no effect without attention_qk_norm_layer");
+    if (strcasecmp(th_config_string(params, "name"), "llama") == 0 &&
+        !(m->positions.kind == ROTARY && m->gated && m->norm.rms))
+        host->log(TH_WARNING,
+                  "model.name: llama changes no default, so this model lacks some of rotary "
+                  "positions, rmsnorm and swiglu; set those keys, or a model.preset such as "
+                  "llama-135m");
 }
 
 static th_status create(const th_host *host, const th_config *params, th_model **model,
@@ -214,22 +225,13 @@ static th_status create(const th_host *host, const th_config *params, th_model *
 {
     th_model m = read_plain_keys(params);
     m.activation = activation_named(th_config_string(params, "nonlinearity"), &m.gated);
-    read_attention(params, &m, error);
+    read_attention(host, params, &m, error);
     m.mup = mup_read(host, params, m.head_size, true, error);
     read_initializers(params, &m, error);
     set_rate_groups(&m);
     TH_TRY(error->status);
-    if (m.loss_per_token && m.loss_weight != 1) {
-        host->log(TH_WARNING,
-                  "model.loss_weight is taken as 1: it applies to loss_scaling: batch_size");
-        m.loss_weight = 1;
-    }
-    if (strcasecmp(th_config_string(params, "name"), "llama") == 0 &&
-        !(m.positions.kind == ROTARY && m.gated && m.norm.rms))
-        host->log(
-            TH_WARNING,
-            "model.name: llama changes no default, so this model lacks some of rotary positions, "
-            "rmsnorm and swiglu; set those keys, or a model.preset such as llama-135m");
+    m.loss = read_loss(host, params);
+    warn_of_surprises(host, params, &m);
     if (!(*model = malloc(sizeof m)))
         return th_out_of_memory(error);
     **model = m;
