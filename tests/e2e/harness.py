@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from functools import partial
 from pathlib import Path
 
@@ -59,6 +60,14 @@ def trainhost(*arguments, status=0, env=None, cwd=None, prefix=(), text=True, in
     return done
 
 
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
 class Job:
     """A params file and its model_dir. `changes` maps section__key to a value."""
 
@@ -84,6 +93,18 @@ class Job:
 
     def refused(self, *flags, status=2, **options):
         return self.run(*flags, status=status, **options).last.stderr
+
+    def log(self):
+        """All that the last command printed."""
+        return self.last.stdout + self.last.stderr
+
+    def compiled(self, *flags, **options):
+        return self.run("--compile_only", *flags, **options).json("compile_report.json")
+
+    def resolved(self, *flags, **options):
+        """The params with their defaults, as `trainhost params` prints them."""
+        self.last = trainhost("params", self.file, *flags, **options)
+        return yaml.safe_load(self.last.stdout)
 
     def metrics(self, mode="train"):
         lines = map(json.loads, (self.dir / "metrics.jsonl").read_text().splitlines())
@@ -114,6 +135,12 @@ class Job:
 
     def stream(self, field, split="train"):
         return [np.load(path) for path in sorted(self.dir.glob(f"stream/{split}_*_{field}.npy"))]
+
+    def batches(self, split="train"):
+        """Those that save_stream wrote, each with its fields by name."""
+        names = {path.stem.split("_", 2)[2] for path in self.dir.glob(f"stream/{split}_*")}
+        columns = zip(*(self.stream(name, split) for name in names), strict=True)
+        return [dict(zip(names, batch, strict=True)) for batch in columns]
 
     def files(self):
         """The content of everything but the logs."""

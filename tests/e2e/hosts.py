@@ -9,11 +9,11 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from harness import wait_until
 
 SSH_PORT = 3022
 SUBNET = "10.77.0.0/24"
@@ -34,14 +34,6 @@ echo ready
 cat
 kill $!
 """
-
-
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result
 
 
 class Host:

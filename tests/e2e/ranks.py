@@ -4,7 +4,9 @@ import os
 import re
 import socket
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from harness import TRAINHOST
@@ -35,6 +37,29 @@ def process_of(rank, log):
     return int(re.search(rf"\[{rank}/\d+\].* process (\d+) on", log)[1])
 
 
+def start_logged(command, folder, env=None):
+    """A process whose `log()` gives all that it has printed so far."""
+    env = os.environ | {key: str(value) for key, value in (env or {}).items()}
+    with tempfile.NamedTemporaryFile(suffix=".log", dir=folder, delete=False) as log:
+        process = subprocess.Popen(list(map(str, command)), env=env, stdout=log, stderr=log)
+    process.log = Path(log.name).read_text
+    return process
+
+
+def finish(processes, status=0):
+    """Waits for processes from start_logged, and gives their logs."""
+    statuses = [process.wait(120) for process in processes]
+    logs = [process.log() for process in processes]
+    assert statuses == [status] * len(processes), "".join(logs)
+    return logs
+
+
+def end(processes):
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
 class Ranks:
     def __init__(self, folder, port):
         self.folder, self.port, self.processes = folder, port, []
@@ -45,32 +70,14 @@ class Ranks:
 
     def start(self, job, env, *flags, prefix=()):
         command = [*prefix, TRAINHOST, "--params", job.file, "-o", job.dir, *flags]
-        path = self.folder / f"process {len(self.processes)}.log"
-        with path.open("w") as log:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                env=os.environ | {key: str(value) for key, value in env.items()},
-                stdout=log,
-                stderr=log,
-            )
-        process.log = path.read_text
-        self.processes.append(process)
-        return process
+        self.processes.append(start_logged(command, self.folder, env))
+        return self.processes[-1]
 
     def start_all(self, jobs, *flags):
         return [self.start(job, self.plain(r, len(jobs)), *flags) for r, job in enumerate(jobs)]
 
     def run(self, jobs, *flags, status=0):
-        return self.finish(self.start_all(jobs, *flags), status)
-
-    @staticmethod
-    def finish(processes, status=0):
-        statuses = [process.wait(120) for process in processes]
-        logs = [process.log() for process in processes]
-        assert statuses == [status] * len(processes), "".join(logs)
-        return logs
+        return finish(self.start_all(jobs, *flags), status)
 
     def end(self):
-        for process in self.processes:
-            process.kill()
-            process.wait()
+        end(self.processes)

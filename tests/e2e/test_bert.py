@@ -155,7 +155,7 @@ def test_the_model_is_recognised_from_its_keys(job, keys, recognised):
 )
 def test_presets_have_the_published_sizes(job, preset, published):
     done = job(GPT | {"model": {"preset": preset}}, train_input__max_sequence_length=8)
-    assert done.run("--compile_only").json("compile_report.json")["parameters"] == published
+    assert done.compiled()["parameters"] == published
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import socket
 import subprocess
 
 import pytest
-from harness import EVALUATED, TEXT
-from hosts import wait_until
+from harness import EVALUATED, TEXT, wait_until
 from pytest import approx
-from ranks import Ranks, free_port, mpi_may_leak, process_of, steps_done  # noqa: F401
+from ranks import Ranks, end, finish, free_port, mpi_may_leak, process_of, steps_done  # noqa: F401
 
 ENDLESS = "--max_steps=1000000"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n"]
@@ -41,7 +40,7 @@ def slurm(rank, port):
 @pytest.mark.parametrize("variables", [paddle, slurm])
 def test_a_launchers_variables_make_a_group(job, ranks, variables):
     done = job()
-    logs = ranks.finish([ranks.start(done, variables(rank, ranks.port)) for rank in (1, 0)])
+    logs = finish([ranks.start(done, variables(rank, ranks.port)) for rank in (1, 0)])
     assert "[1/2] Joined" in logs[0] and "Step=" not in logs[0]
     assert done.column("loss") == approx(job().run().column("loss"), abs=1e-4)
 
@@ -112,8 +111,7 @@ def test_ranks_that_disagree_are_refused_before_the_first_step(job, ranks, tmp_p
 
 
 def test_all_take_the_micro_batch_that_fits_the_smallest_host(job, ranks):
-    planned = job().run("--num_replicas=2", "--compile_only", "--batch_size=64")
-    needed = planned.json("compile_report.json")["peak_bytes"]
+    needed = job().compiled("--num_replicas=2", "--batch_size=64")["peak_bytes"]
     hosts = [job(), job(cpu__memory_gib=0.6 * needed / 2**30)]
     ranks.run(hosts, "--batch_size=64")
     assert hosts[0].json("compile_report.json")["peak_bytes"] <= 0.6 * needed
@@ -147,16 +145,16 @@ def test_strangers_are_turned_away_and_the_job_goes_on(job, ranks):
         (ranks.plain(1, 2) | theirs, "another job"),
         (ranks.plain(1, 3) | ours, "has 2 processes, not 3"),
     ):
-        assert cause in ranks.finish([ranks.start(job(), env)], 2)[0]
-    assert "Address already in use" in ranks.finish([ranks.start(job(), ranks.plain(0, 2))], 1)[0]
-    ranks.finish([chief, ranks.start(done, ranks.plain(1, 2) | ours)])
+        assert cause in finish([ranks.start(job(), env)], 2)[0]
+    assert "Address already in use" in finish([ranks.start(job(), ranks.plain(0, 2))], 1)[0]
+    finish([chief, ranks.start(done, ranks.plain(1, 2) | ours)])
 
 
 def test_a_rank_that_never_joins_is_named(job, ranks):
     started = [
         ranks.start(job(), ranks.plain(rank, 4), "--collective_timeout=2") for rank in (0, 2)
     ]
-    assert "ranks 1, 3 did not join" in ranks.finish(started, 1)[0]
+    assert "ranks 1, 3 did not join" in finish(started, 1)[0]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +174,7 @@ def test_every_other_rank_ends_and_names_the_lost_one(job, ranks, victim, blow, 
     wait_until(lambda: steps_done(done))
     lost = started.pop(victim)
     lost.send_signal(blow)
-    for log in ranks.finish(started, 1):
+    for log in finish(started, 1):
         assert f"] rank {victim} on {socket.gethostname()} {cause}" in log
     assert lost.wait(60) == (1 if blow == signal.SIGSTOP else -blow)
 
@@ -194,9 +192,7 @@ def attached(job, tmp_path):
         return done, processes[-1], path.read_text
 
     yield start
-    for process in processes:
-        process.kill()
-        process.wait()
+    end(processes)
 
 
 @pytest.mark.parametrize("comm", ["gloo", "mpi"])
@@ -230,4 +226,4 @@ def test_a_busy_rank_is_not_a_silent_one(job, ranks, tmp_path):
     started = ranks.start_all([job()] * 2, "--collective_timeout=2", "--dump_graph", pipe)
     wait_until(lambda: "waiting for rank 0" in started[0].log())
     assert pipe.read_text()
-    ranks.finish(started)
+    finish(started)

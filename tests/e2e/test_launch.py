@@ -12,8 +12,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import TRAINHOST, trainhost
-from hosts import SSH_PORT, SUBNET, wait_until
+from harness import TRAINHOST, trainhost, wait_until
+from hosts import SSH_PORT, SUBNET
 
 slow = pytest.mark.slow
 needs_mpirun = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")

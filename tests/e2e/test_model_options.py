@@ -90,14 +90,9 @@ def two_steps(job, keys, data, *flags):
     )
 
 
-def last_batch(done):
-    paths = sorted(done.dir.glob("stream/train_*.npy"))
-    return {path.stem.split("_", 2)[2]: np.load(path) for path in paths}
-
-
 def check_second_step(done, kind):
     """By then no bias is 0. Each weight's gradient is checked along a random direction."""
-    model, batch = kind(done.params["model"], done.tensors(1)), last_batch(done)
+    model, batch = kind(done.params["model"], done.tensors(1)), done.batches()[-1]
     loss = model.loss(batch)
     assert done.column("loss")[1] == approx(loss, rel=1e-5)
     after, random = done.tensors(2), np.random.default_rng(0)
@@ -154,7 +149,7 @@ def documents(tmp_path):
 )
 def test_documents_in_one_row_do_not_see_each_other(job, tmp_path, keys):
     done = two_steps(job, GPT | keys, documents(tmp_path), "--recompute=true")
-    assert (last_batch(done)["position_ids"] == 0).sum() == 3 * 5
+    assert (done.batches()[-1]["position_ids"] == 0).sum() == 3 * 5
     check_second_step(done, Gpt)
 
 
@@ -203,7 +198,7 @@ def test_grouped_models_have_the_published_sizes(job, sizes, published):
     done = job(
         {"model": keys, "optimizer": {"learning_rate": 1}, "train_input": text(batch_size=1)}
     )
-    report = done.run("--compile_only", "--max_steps=1").json("compile_report.json")
+    report = done.compiled("--max_steps=1")
     assert report["parameters"] == published
 
 
@@ -309,7 +304,7 @@ def activation_sizes(job, keys, width):
     done = job(params).run("--max_steps=3", "--save_stream=3")
     model = (Gpt if keys["name"] == "gpt2" else Bert)(keys, done.tensors())
     done.checkpoint().unlink()
-    model.loss(last_batch(done))
+    model.loss(done.batches()[-1])
     names = ("block/0/attention/output", "block/0/ffn/up", "block/0/ffn/down", "logits")
     return np.array([model.sizes[name] for name in names])
 
@@ -325,8 +320,7 @@ def test_activations_keep_their_size_across_widths_only_under_mup(job):
 
 def checked(job, keys, status=0):
     params = {"model": keys, "optimizer": {"learning_rate": 1}, "train_input": text()}
-    done = job(params).run("--validate_only", "--max_steps=1", status=status).last
-    return done.stdout + done.stderr
+    return job(params).run("--validate_only", "--max_steps=1", status=status).log()
 
 
 def test_the_log_names_mup_in_either_form_and_a_key_that_does_nothing(job):

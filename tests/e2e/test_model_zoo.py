@@ -93,11 +93,6 @@ def trainer(**changes):
     return {"trainer": changed}
 
 
-def resolved(some, *flags, **options):
-    some.last = trainhost("params", some.file, *flags, **options)
-    return yaml.safe_load(some.last.stdout)
-
-
 @pytest.mark.slow
 def test_every_layout_and_its_resolved_form_give_the_same_run(job):
     expected = job(NATIVE).run()
@@ -106,17 +101,17 @@ def test_every_layout_and_its_resolved_form_give_the_same_run(job):
         twin = job(params).run()
         assert (twin.results(), twin.bits()) == (expected.results(), expected.bits())
         assert twin.json("compile_report.json")["micro_batch_size"] == 2
-        assert job(resolved(twin)).run().bits() == expected.bits()
+        assert job(twin.resolved()).run().bits() == expected.bits()
 
 
 def test_ignored_keys_are_listed_in_one_line_and_dead_ones_get_advice(job):
     old = job(OLD)
-    assert resolved(old)["runconfig"]["modelzoo_release"] == "1.9"
+    assert old.resolved()["runconfig"]["modelzoo_release"] == "1.9"
     [line] = [line for line in old.last.stderr.splitlines() if "Ignored" in line]
     assert "model.boundary_casting" in line and "runconfig.num_wgt_servers" in line
     assert re.search(r"use_cs_grad_accum: .*micro_batch_size", old.last.stderr)
     assert re.search(r"optimizer.epsilon: .*write eps", old.last.stderr)
-    resolved(old, "--logging", "ERROR")
+    old.resolved("--logging", "ERROR")
     assert old.last.stderr == ""
 
 
@@ -125,7 +120,7 @@ def test_an_old_files_last_value_of_a_key_counts_and_steps_wins_over_decay_steps
     data = {"data_processor": "GptHDF5DataProcessor", "data_dir": "x", "batch_size": 2}
     old = job(GPT | {"optimizer": {"learning_rate": phase}, "train_input": data})
     old.file.write_text(old.file.read_text().replace("    steps: 2", "    steps: 1\n    steps: 2"))
-    assert resolved(old)["optimizer"]["learning_rate"]["total_iters"] == 2
+    assert old.resolved()["optimizer"]["learning_rate"]["total_iters"] == 2
     assert re.search(r"steps: already set on line \d+; .*last counts", old.last.stderr)
     assert "decay_steps: has no effect" in old.last.stderr
     assert "already set" in old.refused("--modelzoo_release=2.10")
@@ -135,7 +130,7 @@ def test_an_old_files_last_value_of_a_key_counts_and_steps_wins_over_decay_steps
 def test_flags_reach_either_layout_by_the_five_sections(job, params):
     flags = ["--set=optimizer.learning_rate.0.total_iters=7", "--set=optimizer.betas=[0.1, 0.2]"]
     flags += ["--weight_decay=0", "--max_steps=9", "--train_input.batch_size=4"]
-    found = resolved(job(params), *flags)
+    found = job(params).resolved(*flags)
     assert found["optimizer"]["learning_rate"][0]["total_iters"] == 7
     assert (found["optimizer"]["betas"], found["optimizer"]["weight_decay"]) == ([0.1, 0.2], 0)
     assert (found["runconfig"]["max_steps"], found["train_input"]["batch_size"]) == (9, 4)
@@ -152,7 +147,7 @@ def test_the_trainers_parts_become_their_keys(job):
         init__loop={"num_steps": 2, "eval_frequency": None, "grad_accum_steps": 2},
         init__callbacks=[{"KeepNCheckpoints": {"n": 3}}],
     )
-    found = resolved(job(params), "--set", "trainer.init.seed=8")
+    found = job(params).resolved("--set", "trainer.init.seed=8")
     optimizer, run = found["optimizer"], found["runconfig"]
     assert (optimizer["optimizer_type"], optimizer["learning_rate"]) == ("SGD", 0.5)
     assert optimizer["schedulers"][0]["param_group_tags"] == "norms"
@@ -210,7 +205,7 @@ def test_no_mangled_trainer_crashes(job):
 def test_defaults_follow_the_release_and_the_log_names_them(job):
     model = GPT["model"] | {"position_embedding_type": "rotary", "dropout_rate": 0.0}
     some = job(GPT | {"model": model | {"norm_type": "rmsnorm"}})
-    old, new = (resolved(some, "--modelzoo_release", release) for release in ("1.7", "2.10"))
+    old, new = (some.resolved("--modelzoo_release", release) for release in ("1.7", "2.10"))
     assert (old["optimizer"]["correct_bias"], new["optimizer"]["correct_bias"]) == (False, True)
     assert (old["model"]["loss_scaling"], new["model"]["loss_scaling"]) == (
         "batch_size",
@@ -227,9 +222,9 @@ def test_the_flags_of_run_py_are_taken(job):
     flags += "--disable_version_check --is_pretrained_checkpoint --num_workers_per_csx 2"
     done = job(runconfig__target_device="GPU").run("--cpu", *flags.split(), "--validate_only")
     assert re.search(r"Ignored.*mount_dirs.*num_workers_per_csx", done.last.stdout)
-    assert "first start is from random weights" in done.last.stdout + done.last.stderr
+    assert "first start is from random weights" in done.log()
     part = job({"big": {"model": 1}, "small": GPT})
-    assert resolved(part, "--config", "small", "--cs_ip=x")["runconfig"]["target_device"] == "CSX"
+    assert part.resolved("--config", "small", "--cs_ip=x")["runconfig"]["target_device"] == "CSX"
 
 
 @pytest.mark.slow
@@ -283,32 +278,32 @@ def test_flags_that_choose_the_start_do_not_undo_an_earlier_stage(job):
     flags = ["--checkpoint_path=x", "--load_checkpoint_states=model"]
 
     def starts(*more):
-        return [run["runconfig"].get("checkpoint_path") for run in resolved(both, *flags, *more)]
+        return [run["runconfig"].get("checkpoint_path") for run in both.resolved(*flags, *more)]
 
     assert starts() == ["x", None]
     assert starts("--set=trainer.1.init.model_dir=other") == starts("-m", "eval") == ["x", "x"]
-    assert resolved(both, *flags, "--stage=2")["runconfig"]["checkpoint_path"] == "x"
+    assert both.resolved(*flags, "--stage=2")["runconfig"]["checkpoint_path"] == "x"
 
 
 def test_a_flag_for_one_beta_keeps_the_files_other(job):
-    assert resolved(job(trainer()), "--set=optimizer.beta2=0.7")["optimizer"]["betas"] == [0.5, 0.7]
+    assert job(trainer()).resolved("--set=optimizer.beta2=0.7")["optimizer"]["betas"] == [0.5, 0.7]
 
 
 def test_flags_that_cannot_count_are_not_dropped_in_silence(job):
     assert "the file has no trainer" in job().refused("--set=trainer.init.seed=1")
     some = job(trainer())
-    resolved(some, "--set=trainer.init.optimizer.AdamW.lr=0.5")
+    some.resolved("--set=trainer.init.optimizer.AdamW.lr=0.5")
     assert "lr: has no effect beside a scheduler" in some.last.stderr
 
 
 def test_a_flag_turns_on_an_evaluation_that_the_trainer_turned_off(job):
-    found = resolved(job(trainer(init__loop__eval_frequency=None)), "--eval_frequency=2")
+    found = job(trainer(init__loop__eval_frequency=None)).resolved("--eval_frequency=2")
     assert found["runconfig"]["mode"] == "train_and_eval"
 
 
 def test_a_mode_beside_the_trainer_chooses_its_part(job):
     params = trainer(validate={"val_dataloader": DATA | {"batch_size": 3}})
-    found = resolved(job(params | {"runconfig": {"mode": "eval"}}))
+    found = job(params | {"runconfig": {"mode": "eval"}}).resolved()
     assert found["eval_input"]["batch_size"] == 3
 
 
@@ -317,7 +312,7 @@ def test_each_validation_set_takes_a_search_for_its_micro_batch(job):
     params = trainer(
         init__callbacks=[{"ScopedValidateFlags": search}], fit__val_dataloader=[DATA, HELD_OUT]
     )
-    sets = resolved(job(params))["eval_input"]
+    sets = job(params).resolved()["eval_input"]
     assert [one["micro_batch_size"] for one in sets] == ["explore", "explore"]
 
 
@@ -326,13 +321,13 @@ def test_fake_data_for_one_input_does_not_quietly_replace_the_other(job):
     fake["use_fake_data"] = True
     assert "training's samples random" in job(NATIVE | {"eval_input": fake}).refused()
     some = job(NATIVE | {"train_input": fake})
-    assert resolved(some)["runconfig"]["synthetic"]
+    assert some.resolved()["runconfig"]["synthetic"]
     assert "evaluation's samples random" in some.last.stderr
 
 
 def test_pythons_other_names_for_log_levels_are_taken(job):
     for name, level in ("warn", "WARNING"), ("FATAL", "CRITICAL"), ("NOTSET", 0):
-        assert resolved(job(), "--logging", name)["runconfig"]["logging"] == level
+        assert job().resolved("--logging", name)["runconfig"]["logging"] == level
 
 
 def test_a_fault_in_a_later_trainer_is_found_before_any_training(job):
@@ -347,14 +342,14 @@ def test_synthetic_data_stands_in_and_the_two_surprises_are_told(job):
     data |= {"vocab_file": "$MODELZOO_ROOT/missing.txt", "max_sequence_length": 8}
     tuning = job(GPT | {"model": model | {"vocab_size": 30}, "train_input": data})
     tuning.run("--synthetic", "--enable_distributed", "--num_replicas=1")
-    said = tuning.last.stdout + tuning.last.stderr
+    said = tuning.log()
     assert "recognised bert/qa" in said and "starts from random weights" in said
     assert re.search(r"batch_size: .*each GPU.*multiply", said)
     tuning.run("--synthetic", "--max_steps=7")
-    assert "random weights" not in tuning.last.stdout + tuning.last.stderr
+    assert "random weights" not in tuning.log()
     assert "did you mean data_dir?" in job(train_input__data_dri="x").refused("--synthetic")
     text = job(train_input__data_dir=str(TEXT) + ".missing")
-    assert resolved(text, "--synthetic")["model"]["vocab_size"] == 256
+    assert text.resolved("--synthetic")["model"]["vocab_size"] == 256
 
 
 def test_a_files_missing_checkpoint_is_forgiven_only_in_synthetic_training(job):

@@ -164,7 +164,7 @@ def test_adapters_train_and_resume_to_the_same_bits(job, rule):
 
 def test_a_key_of_another_rule_gets_a_warning(job):
     done = job(MLP, optimizer__optimizer_type="lion", optimizer__eps=0.1).run("--validate_only")
-    assert "optimizer.eps has no meaning for Lion" in done.last.stdout + done.last.stderr
+    assert "optimizer.eps has no meaning for Lion" in done.log()
 
 
 STEADY = {"scheduler": "Constant", "learning_rate": 0.1}

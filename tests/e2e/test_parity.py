@@ -112,5 +112,4 @@ def test_the_mlp_starts_as_pytorchs_does(job):
 )
 def test_presets_have_the_published_sizes(job, preset, published):
     done = job(GPT | {"model": {"preset": preset}}, train_input__max_sequence_length=8)
-    done.run("--compile_only")
-    assert done.json("compile_report.json")["parameters"] == published
+    assert done.compiled()["parameters"] == published

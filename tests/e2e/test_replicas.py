@@ -195,9 +195,7 @@ def test_sharding_leaves_each_its_part_of_the_optimizer(job, optimizer, count, m
         train_input__max_sequence_length=8,
         model__vocab_size=50257,
     )
-    report = large.run("--compile_only", "--num_replicas", count, SHARDED).json(
-        "compile_report.json"
-    )
+    report = large.compiled("--num_replicas", count, SHARDED)
     weights = 4 * report["parameters"]
     assert 0.9 < (report["state_bytes"] - weights) / (2 * weights / count) < most
 
@@ -240,10 +238,8 @@ def test_a_model_may_allow_only_one(job):
 
 @pytest.mark.parametrize("flag", ["--num_replicas=-1", "--multireplica", "--enable_distributed"])
 def test_the_best_count_is_the_backends(job, flag):
-    done = job().run(
-        "--backend", PRIMITIVES, "--compile_only", flag, env={"TEST_TABLE": "replicas"}
-    )
-    assert done.json("compile_report.json")["replicas"] == 3
+    report = job().compiled("--backend", PRIMITIVES, flag, env={"TEST_TABLE": "replicas"})
+    assert report["replicas"] == 3
 
 
 def test_the_cores_are_divided(job):

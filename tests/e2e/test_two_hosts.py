@@ -2,13 +2,12 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
-from harness import EVALUATED, TRAINHOST
-from hosts import SSH_PORT, wait_until
+from harness import EVALUATED, TRAINHOST, wait_until
+from hosts import SSH_PORT
 from pytest import approx
-from ranks import mpi_may_leak, process_of, steps_done  # noqa: F401
+from ranks import end, finish, mpi_may_leak, process_of, start_logged, steps_done  # noqa: F401
 
 slow = pytest.mark.slow
 
@@ -21,17 +20,11 @@ def launch(hosts, job, tmp_path):
 
     def start(host, launch_flags, *flags):
         command = [TRAINHOST, "launch", *launch_flags, TRAINHOST, "-p", done.file, "-o", "out"]
-        path = tmp_path / f"launcher {len(started)}.log"
-        with path.open("w") as log:
-            line = [*host.prefix(hosts.disk), *map(str, [*command, *flags])]
-            started.append(subprocess.Popen(line, stdout=log, stderr=log))
-        started[-1].log = path.read_text
+        started.append(start_logged([*host.prefix(hosts.disk), *command, *flags], tmp_path))
         return started[-1]
 
     yield done, start
-    for process in started:
-        process.kill()
-        process.wait()
+    end(started)
 
 
 def on_each_node(hosts, start, workers, *flags, more=()):
@@ -44,11 +37,8 @@ def through_mpirun(hosts, start, workers, *flags, more=()):
     return [start(hosts.a, [*everywhere, *more], *flags)]
 
 
-def finish(launchers, status=0):
-    statuses = [launcher.wait(120) for launcher in launchers]
-    log = "".join(launcher.log() for launcher in launchers)
-    assert statuses == [status] * len(launchers), log
-    return log
+def log_of(launchers, status=0):
+    return "".join(finish(launchers, status))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +53,7 @@ def test_two_hosts_of_two_give_the_losses_of_one_across_a_resume(hosts, job, lau
     done, start = launch
     flags = ["--dist_backend", comm, "--hierarchical_allreduce"]
     finish(way(hosts, start, 2, *flags, "--max_steps=3"))
-    log = finish(way(hosts, start, 2, *flags, "--shard_optimizer"))
+    log = log_of(way(hosts, start, 2, *flags, "--shard_optimizer"))
     assert f"4 processes on 2 hosts have joined, over {comm}" in log and "within each host" in log
     assert "Resuming from" in log and not list((hosts.b.disk / "out").iterdir())
     one = job(EVALUATED).run("--max_steps=3").run()
@@ -78,7 +68,7 @@ def test_a_host_that_is_cut_off_is_named(hosts, launch, way):
     launchers = way(hosts, start, 1, "--max_steps=1000000", "--collective_timeout=3")
     wait_until(lambda: steps_done(done))
     hosts.cut()
-    assert "rank 1 on beta has been silent for 3 s" in finish(launchers, 1)
+    assert "rank 1 on beta has been silent for 3 s" in log_of(launchers, 1)
     assert "rank 0 on alpha has been silent" in (hosts.b.disk / "log/.job.log.1").read_text()
 
 
@@ -92,7 +82,7 @@ def test_a_collective_that_stands_still_among_living_ranks_ends_the_job(hosts, l
     for host in hosts:
         host.run("nft", f"table inet cut {{ chain in {{ {rule} meta l4proto tcp drop; }}; }}")
     hosts.is_cut = True
-    assert "a collective has stood still" in finish(launchers, 1)
+    assert "a collective has stood still" in log_of(launchers, 1)
 
 
 @slow
@@ -103,6 +93,6 @@ def test_a_restart_after_a_kill_ends_with_the_bits_of_an_unbroken_run(hosts, job
     launchers = way(hosts, start, 1, *flags, more=["--max_restarts=1"])
     wait_until(lambda: steps_done(done) > 10)
     os.kill(process_of(1, (hosts.b.disk / "log/.job.log.1").read_text()), signal.SIGKILL)
-    assert "Resuming from" in finish(launchers)
+    assert "Resuming from" in log_of(launchers)
     unbroken = job(EVALUATED).run("--num_replicas=2", *flags)
     assert done.bits() == unbroken.bits() and done.results() == unbroken.results()

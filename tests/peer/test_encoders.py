@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 
 import numpy as np
 import peft
@@ -13,7 +14,7 @@ from chats import lines
 from harness import PRIMITIVES, TEXT, trainhost
 from pytest import approx
 from safetensors.torch import load_file, save_file
-from tiny import RATE
+from tiny import RATE, export, require_training, train
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])
 SHAPE = {"vocab_size": 256, "max_position_embeddings": 50}
@@ -95,12 +96,9 @@ def params(task, tmp_path, **model):
 
 
 def batches(done, split):
-    names = {path.stem.split("_", 2)[2] for path in done.dir.glob(f"stream/{split}_*")}
-    for batch in zip(*(done.stream(name, split) for name in names), strict=True):
-        tensors = map(torch.from_numpy, batch)
-        yield {
-            n: t if t.is_floating_point() else t.long() for n, t in zip(names, tensors, strict=True)
-        }
+    for batch in done.batches(split):
+        tensors = {name: torch.from_numpy(field) for name, field in batch.items()}
+        yield {name: t if t.is_floating_point() else t.long() for name, t in tensors.items()}
 
 
 def inputs_of(model, batch):
@@ -129,29 +127,13 @@ def loss_of(task, model, batch):
 
 
 def assert_same_training(task, model, done, loss=loss_of):
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer, losses, norms = torch.optim.AdamW(trained, RATE, weight_decay=0), [], []
-    for batch in batches(done, "train"):
-        optimizer.zero_grad()
-        losses.append(loss(task, model, batch))
-        losses[-1].backward()
-        norms.append(torch.nn.utils.clip_grad_norm_(trained, np.inf).item())
-        optimizer.step()
-    losses = [each.item() for each in losses]
-    assert done.column("loss")[0] == approx(losses[0], abs=1e-4)
-    assert done.column("loss") == approx(losses, abs=1e-3)
-    assert done.column("grad_norm") == approx(norms, rel=2e-3)
-    return np.abs(np.subtract(losses, done.column("loss"))).max()
+    losses, norms = train(model, batches(done, "train"), partial(loss, task))
+    return require_training(done, losses, norms, norm_tolerance=2e-3)
 
 
 def assert_same_evaluation(task, model, done):
     theirs = loss_of(task, model.eval(), next(batches(done, "eval"))).item()
     assert theirs == approx(done.column("loss", "eval")[-1], abs=1e-4)
-
-
-def export(done, folder, *flags):
-    trainhost("export", done.dir, "--to", folder, *flags)
-    return folder
 
 
 CASES = [(name, task) for name in CONFIGS for task in ("masked", "single", "qa")]
@@ -167,7 +149,7 @@ def test_each_model_trains_as_in_transformers_and_exports(
     done = job(params(task, tmp_path)).run("--backend", backend)
     assert "newly" not in done.last.stderr and "unused" not in done.last.stderr
     record_property("error", assert_same_training(task, model, done))
-    exported = load(task, export(done, tmp_path / "tuned"))
+    exported = load(task, export(done.dir, tmp_path / "tuned"))
     assert type(exported) is type(model)
     assert_same_evaluation(task, exported, done)
     if task in ("single", "multi"):
@@ -213,8 +195,8 @@ def test_lora_trains_the_head_whole_as_peft_does(job, tmp_path, name, task):
         "export", done.run("--save_initial_checkpoint").checkpoint(0), "--to", first, "--adapter"
     )
     assert_same_training(task, peft.PeftModel.from_pretrained(base, first, is_trainable=True), done)
-    assert_same_evaluation(task, load(task, export(done, tmp_path / "merged")), done)
-    adapter = export(done, tmp_path / "adapter", "--adapter")
+    assert_same_evaluation(task, load(task, export(done.dir, tmp_path / "merged")), done)
+    adapter = export(done.dir, tmp_path / "adapter", "--adapter")
     assert_same_evaluation(
         task, peft.PeftModel.from_pretrained(load(task, tmp_path / "base"), adapter), done
     )
@@ -269,7 +251,7 @@ TANH = {"pooler_nonlinearity": "tanh"}
 )
 def test_a_model_from_scratch_exports(job, tmp_path, task, keys):
     done = job(params(task, tmp_path) | {"model": SCRATCH | keys}).run()
-    model = load(task, export(done, tmp_path / "exported"))
+    model = load(task, export(done.dir, tmp_path / "exported"))
     assert_same_evaluation(task, model, done)
     if task == "single":
         row = json.loads((tmp_path / "rows.jsonl").read_text().splitlines()[0])

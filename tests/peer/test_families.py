@@ -11,23 +11,14 @@ from chats import conversations, save_rows
 from harness import GPT, PRIMITIVES, trainhost
 from pytest import approx
 from safetensors.torch import load_file
-from tiny import CONFIGS, evaluate, greedy, load, params, save_model, train
+from tiny import CONFIGS, batches, evaluate, export, greedy, load, loss_of, params, require_training, save_model, train
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])
 LORA = {"r": 3, "alpha": 5}
 
 
 def assert_same_training(model, done, record_property):
-    losses, norms = train(model, done)
-    record_property("error", np.abs(np.subtract(losses, done.column("loss"))).max())
-    assert done.column("loss")[0] == approx(losses[0], abs=1e-4)
-    assert done.column("loss") == approx(losses, abs=1e-3)
-    assert done.column("grad_norm") == approx(norms, rel=1e-3)
-
-
-def export(source, folder, *flags):
-    trainhost("export", source, "--to", folder, *flags)
-    return folder
+    record_property("error", require_training(done, *train(model, batches(done), loss_of)))
 
 
 def eval_loss(done):

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 import transformers as hf
 from chats import VOCABULARY, save_tokenizer
-from harness import TEXT
+from harness import TEXT, trainhost
+from pytest import approx
 
 RATE = 0.003
 LLAMA = {
@@ -95,18 +96,31 @@ def evaluate(model, done):
         return loss_of(model.eval(), next(batches(done, "eval"))).item()
 
 
-def train(model, done):
-    """The losses and gradient norms of AdamW on the batches that trainhost saw."""
+def train(model, steps, loss):
+    """The losses and gradient norms of AdamW, with a batch for each step."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer, losses, norms = torch.optim.AdamW(trained, RATE, weight_decay=0), [], []
-    for batch in batches(done):
+    for batch in steps:
         optimizer.zero_grad()
-        loss = loss_of(model, batch)
-        loss.backward()
+        value = loss(model, batch)
+        value.backward()
         norms.append(torch.nn.utils.clip_grad_norm_(trained, np.inf).item())
         optimizer.step()
-        losses.append(loss.item())
+        losses.append(value.item())
     return losses, norms
+
+
+def require_training(done, losses, norms, norm_tolerance=1e-3):
+    """Gives the largest difference in a loss."""
+    assert done.column("loss")[0] == approx(losses[0], abs=1e-4)
+    assert done.column("loss") == approx(losses, abs=1e-3)
+    assert done.column("grad_norm") == approx(norms, rel=norm_tolerance)
+    return np.abs(np.subtract(losses, done.column("loss"))).max()
+
+
+def export(source, folder, *flags):
+    trainhost("export", source, "--to", folder, *flags)
+    return folder
 
 
 def greedy(folder, prompt, count, chat=None):
