@@ -171,18 +171,37 @@ static bool is_member(const th_rate_group *group, const struct names *names)
     return false;
 }
 
+static bool is_written(const th_config *optimizer, const th_rate_group *group)
+{
+    return th_config_get(th_config_get(optimizer, "adjust_learning_rate"), group->name) != NULL;
+}
+
+static th_status refuse_overlap(const th_config *optimizer, const char *weight,
+                                const th_rate_group *a, const th_rate_group *b, th_error *error)
+{
+    const th_rate_group *written = is_written(optimizer, a) ? a : b, *other = written == a ? b : a;
+    th_path remedy = is_written(optimizer, other)
+                         ? th_path_of("scale only one of them")
+                         : th_path_of("the second factor is the model's own, as under muP, so "
+                                      "write %s to replace it",
+                                      other->name);
+    return th_config_fail(error, optimizer, "adjust_learning_rate",
+                          "%s is in the groups %s (%g) and %s (%g); %s", weight, written->name,
+                          scale_of(optimizer, written), other->name, scale_of(optimizer, other),
+                          remedy.text);
+}
+
+/* A model's own factor of 1 gives way to any other, but a written one does not. */
 static th_status find_scale(const th_config *optimizer, const th_model_info *model,
                             const struct names *names, double *scale, th_error *error)
 {
     const th_rate_group *found = NULL;
     for (const th_rate_group *group = model->rate_groups; group && group->name; group++) {
         double own = scale_of(optimizer, group);
-        if (own == 1 || !is_member(group, names))
+        if ((own == 1 && !is_written(optimizer, group)) || !is_member(group, names))
             continue;
         if (found && own != *scale)
-            return th_config_fail(error, optimizer, "adjust_learning_rate",
-                                  "%s is in the groups %s (%g) and %s (%g); scale only one of them",
-                                  names->ours, found->name, *scale, group->name, own);
+            return refuse_overlap(optimizer, names->ours, found, group, error);
         found = group;
         *scale = own;
     }

@@ -152,6 +152,16 @@ def test_adjust_learning_rate_scales_its_group_alone(job):
         assert change == approx(plain[name] * (0.25 if kernel else 1), abs=1e-7), name
 
 
+def test_under_mup_a_written_factor_of_one_is_not_dropped(job):
+    mup = GPT | {"model": GPT["model"] | {"mup_base_hidden_size": 4, "mup_base_filter_size": 6}}
+    refusal = job(mup, optimizer__adjust_learning_rate={"decoder_kernel": 1}).refused()
+    assert "decoder_kernel (1) and decoder_output_ffn (0.25)" in refusal
+    assert "write decoder_output_ffn" in refusal
+    usual = changes(job, mup)
+    for name, change in changes(job, mup, adjust_learning_rate={"decoder_output_ffn": 1}).items():
+        assert change == approx(usual[name] * (4 if "down/weight" in name else 1), abs=1e-7), name
+
+
 @slow
 @pytest.mark.parametrize("rule", ["Lion", "Adafactor", "Adagrad", "RMSprop", "Muon"])
 def test_adapters_train_and_resume_to_the_same_bits(job, rule):
@@ -203,6 +213,10 @@ def nested(kind, *phases, **keys):
         (
             {"adjust_learning_rate": {"decoder_kernel": 2, "decoder_attention": 3}},
             "scale only one of them",
+        ),
+        (
+            {"adjust_learning_rate": {"decoder_kernel": 2, "decoder_attention": 1}},
+            "decoder_kernel (2) and decoder_attention (1)",
         ),
     ],
 )
