@@ -301,6 +301,23 @@ def test_a_flag_turns_on_an_evaluation_that_the_trainer_turned_off(job):
     assert found["runconfig"]["mode"] == "train_and_eval"
 
 
+@pytest.mark.parametrize(
+    ("params", "reason"),
+    [
+        (trainer(init__loop__eval_frequency=None), r"trainer.init.loop.eval_frequency: is null"),
+        (trainer(fit={"train_dataloader": DATA}), r"trainer.fit: has no val_dataloader"),
+    ],
+)
+def test_a_fit_with_no_evaluation_only_trains_and_says_why(job, params, reason):
+    some = job(params)
+    found = some.resolved("-m", "train_and_eval")
+    assert found["runconfig"]["mode"] == "train" and "eval_input" not in found
+    assert re.search(rf"params.yaml:\d+: {reason}, so this run only trains", some.last.stderr)
+    trainhost("fit", some.file, "-o", some.dir, "--max_steps=1")
+    assert [line["mode"] for line in some.metrics(None)] == ["train"]
+    assert some.resolved() and "only trains" not in some.last.stderr
+
+
 def test_a_mode_beside_the_trainer_chooses_its_part(job):
     params = trainer(validate={"val_dataloader": DATA | {"batch_size": 3}})
     found = job(params | {"runconfig": {"mode": "eval"}}).resolved()

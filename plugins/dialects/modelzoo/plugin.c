@@ -119,6 +119,7 @@ static th_status settle(th_translation *run, th_error *error)
     struct zoo z = {run, run->arena, run->root, error};
     TH_TRY(identify(&z));
     refuse_trainer_flag(&z);
+    settle_fit(&z);
     check_fake_data(&z);
     convert_keys(&z);
     convert_values(&z);

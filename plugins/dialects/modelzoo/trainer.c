@@ -204,9 +204,29 @@ static void convert_mode(struct zoo *z, const th_config *trainer, const th_confi
     else
         put_copy(z, run, "checkpoint_path", th_config_get(trains ? fit : one, "ckpt_path"));
     const th_config *frequency = th_config_find(th_config_get(init, "loop"), "eval_frequency");
-    if (trains && frequency && frequency->type == TH_NULL &&
-        !th_config_get(options, "eval_frequency"))
-        th_config_put(z->root, "eval_input", NULL);
+    bool turned_off =
+        frequency && frequency->type == TH_NULL && !th_config_get(options, "eval_frequency");
+    bool has_sets = th_config_get(z->root, "eval_input");
+    if (trains && fit && (turned_off || !has_sets)) /* for settle_fit */
+        th_config_put(z->root, "eval_input", value_like(z, has_sets ? frequency : fit, "null"));
+}
+
+/* To a trainer, train_and_eval is fit, which need not evaluate. The null eval_input that
+ * convert_mode leaves is spelt as the key that is the reason. */
+void settle_fit(struct zoo *z)
+{
+    const th_config *none = th_config_find(z->root, "eval_input");
+    th_config *run = th_config_find(z->root, "runconfig");
+    if (!none || none->type != TH_NULL || !is_among("trainer.*", none->spelling))
+        return;
+    if (is_among("train_and_eval", th_config_string(run, "mode"))) {
+        warn_of(z, none,
+                is_among("*.eval_frequency", none->spelling)
+                    ? "is null, so this run only trains; give --eval_frequency to evaluate too"
+                    : "has no val_dataloader, so this run only trains");
+        th_config_putf(z->arena, run, "mode", "train");
+    }
+    th_config_put(z->root, "eval_input", NULL);
 }
 
 static void convert_trainer(struct zoo *z, th_config *trainer, const th_config *options)

@@ -58,6 +58,7 @@ void warn_of(struct zoo *z, const th_config *value, const char *text);
 
 extern const struct rule trainer_rules[];
 th_status arrange_trainers(th_translation *run, const th_config *options, th_error *error);
+void settle_fit(struct zoo *z);
 
 /* ---- optimizer.c */
 
