@@ -143,6 +143,32 @@ th_value th_sum_shares(th_graph *g, th_value sum, th_sharing sharing)
                                              : sum;
 }
 
+/* Moves each copy of own_rows to just before its first reader. It then takes the room of the
+ * gradient before it, and no more than one is held beside the gradients. */
+static void delay_own_rows(th_graph *g)
+{
+    th_node **waiting = th_arena_alloc(&g->arena, (size_t)g->buffer_count * sizeof(th_node *));
+    if (graph_failed(g))
+        return;
+    int count;
+    th_node **nodes = graph_take_nodes(g, &count);
+    for (int n = 0; n < count; n++) {
+        th_node *node = nodes[n];
+        for (int i = 0; i < TH_MAX_INPUTS; i++) {
+            th_node **copy = node->inputs[i] ? &waiting[node->inputs[i]->buffer] : NULL;
+            if (copy && *copy) {
+                graph_list_node(g, *copy);
+                *copy = NULL;
+            }
+        }
+        if (node->op == TH_OP_GATHER && node->phase == TH_UPDATE &&
+            g->buffers[node->inputs[0]->buffer].public.space == TH_STATE)
+            waiting[node->outputs[0]->buffer] = node;
+        else
+            graph_list_node(g, node);
+    }
+}
+
 static void gather_rows(th_graph *g, th_gradients gradients, th_gradients shares)
 {
     for (int first = 0, end; first < shares.count; first = end) {
@@ -156,6 +182,7 @@ static void gather_rows(th_graph *g, th_gradients gradients, th_gradients shares
             th_assign(g, weight, th_reshape(g, rows, weight->shape));
         }
     }
+    delay_own_rows(g);
 }
 
 static void broadcast_owned(th_graph *g, th_gradients gradients, th_gradients shares, int processes)

@@ -200,6 +200,14 @@ def test_sharding_leaves_each_its_part_of_the_optimizer(job, optimizer, count, m
     assert 0.9 < (report["state_bytes"] - weights) / (2 * weights / count) < most
 
 
+def test_a_sharded_update_holds_only_one_share_beside_the_state(job):
+    """First of the gradients, and then of the new weights."""
+    deep = job(MLP, model__depth=64, model__hidden_size=1024, optimizer__max_gradient_norm=1)
+    report = deep.compiled("--num_replicas=2", SHARDED)
+    share = 4 * report["parameters"] / 2
+    assert 1 < (report["peak_bytes"] - report["state_bytes"]) / share < 1.3
+
+
 def test_only_rank_0_reports_and_each_line_has_its_rank(job):
     lines = job().run("--num_replicas=2").last.stdout.splitlines()
     assert all(re.search(r"\[[01]/2\] ", line) for line in lines)
