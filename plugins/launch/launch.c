@@ -112,6 +112,8 @@ static th_status settle(struct launch *l, struct words *hcl, th_error *error)
     l->folder = th_arena_printf(l->arena, "%s", folder.text);
     variables_forget_outer_job(l->arena);
     variables_forget(l->arena, "OMPI_COMM_WORLD_*");
+    if (l->through_mpirun)
+        TH_TRY(mpirun_check(l, error));
     TH_TRY(network_choose(l, error));
     variables_name_job(l);
     TH_TRY(journal_open(l, error));

@@ -86,6 +86,8 @@ th_status habana_configure(struct launch *l, struct words *command, th_error *er
 
 /* ---- mpirun.c */
 
+/* Refuses the flags and variables that mpirun could not take. */
+th_status mpirun_check(const struct launch *l, th_error *error);
 th_status mpirun_write_hostfile(struct launch *l, th_error *error);
 /* `door` is door_open's name, or "". */
 struct words mpirun_command(const struct launch *l, const struct step *step, const char *door);

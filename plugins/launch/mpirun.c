@@ -21,11 +21,29 @@ static const char *name_for_mpirun(const struct launch *l, int host)
     return host == 0 && is_loopback_name(l->hosts[0].name) ? "localhost" : l->hosts[host].name;
 }
 
-th_status mpirun_write_hostfile(struct launch *l, th_error *error)
+/* Or null. */
+static const char *chosen_interface(const struct launch *l)
 {
-    const char *port = variable("DOCKER_SSHD_PORT");
+    const char *given = th_config_string(l->flags, "interface");
+    return given && *given ? given : variable("MPI_TCP_INCLUDE");
+}
+
+/* mpirun hands the interface to the other hosts' shells, in double quotes. */
+th_status mpirun_check(const struct launch *l, th_error *error)
+{
+    const char *port = variable("DOCKER_SSHD_PORT"), *interface = chosen_interface(l);
     if (port && word_number(port, MOST_PORT) < 1)
         return th_fail(error, TH_BAD_INPUT, "DOCKER_SSHD_PORT: expected a port, not '%s'", port);
+    if (interface && strpbrk(interface, "$`\"\\\n"))
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: expected interfaces or subnets, such as eth0 or 10.0.0.0/24, not '%s'",
+                       interface == variable("MPI_TCP_INCLUDE") ? "MPI_TCP_INCLUDE" : "--interface",
+                       interface);
+    return TH_OK;
+}
+
+th_status mpirun_write_hostfile(struct launch *l, th_error *error)
+{
     if (!l->logs || l->kubernetes)
         return TH_OK;
     struct words lines = {0};
@@ -154,10 +172,8 @@ static void keep_names(const struct launch *l, struct words *command)
 
 static void add_network(const struct launch *l, struct words *command)
 {
-    const char *interface = th_config_string(l->flags, "interface");
-    interface = interface && *interface ? interface : variable("MPI_TCP_INCLUDE");
-    set_interface(l, command, "btl", interface);
-    set_interface(l, command, "oob", interface);
+    set_interface(l, command, "btl", chosen_interface(l));
+    set_interface(l, command, "oob", chosen_interface(l));
     keep_names(l, command);
     if (!l->kubernetes || th_config_get(l->flags, "ssh_port"))
         WORDS_ADD(l->arena, command, "--mca", "plm_rsh_args", ssh_arguments(l));

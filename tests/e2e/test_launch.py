@@ -18,6 +18,7 @@ from hosts import SSH_PORT, SUBNET
 slow = pytest.mark.slow
 needs_mpirun = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
 AWKWARD = ["two words", "", "it's", '"$HOME"', "`id`;*\\", "a\nb", ":", "--mca", "-np", "é"]
+AWKWARD += ["$(touch ran)", "ends\n", "+x", "--"]
 
 # Every worker knows its rank as $r. `idle` leaves a grandchild in a session of its own, notes both
 # process numbers, and waits; `all_idle N` waits for N workers to have done so.
@@ -225,6 +226,22 @@ sys.exit(rank == "0" and not peer.recv(1))"""
     assert a[0] == b[0] == 0
     assert "rank 0 on alpha exited with status 1" in a[2]
     assert "rank 1 on beta was killed by signal 9" in b[2]
+
+
+def test_arguments_and_the_logs_names_reach_every_worker_as_typed(three):
+    odd = "a, 'b' \"c\" $(touch ran)\n\\n"
+    flags = ["--split_log_path", odd, "--log_prefix", odd]
+    three.run(*flags, *script("""printf '%s\\0' "$@" """), *AWKWARD)
+    for rank in range(3):
+        assert three.text(f"{odd}/{odd}.job.log.{rank}").split("\0")[:-1] == AWKWARD
+    assert [path.name for path in three.folder.iterdir()] == [odd]
+
+
+@needs_mpirun
+def test_the_hcl_config_holds_its_text_as_typed(launcher):
+    flags = ["--hosts", "localhost", "--hls_type", odd := "a\\n'b' \"$(id)\""]
+    done = launcher.run(*flags, *script('cat "$HCL_CONFIG_PATH"'), env={"HABANA_HCCL_COMM_API": 0})
+    assert json.loads(done.stdout)["HCL_TYPE"] == odd
 
 
 # ---- Attached
@@ -642,6 +659,7 @@ def test_the_hcl_config_follows_habanas_rules(launcher, env, expected):
         ("--split_log_path= --log_prefix x true", "keeps no logs"),
         ("--hosts a:0 true", "expected from 1 to"),
         ("--hostfile absent true", "absent: cannot open"),
+        ("--hosts localhost --interface $(lo) true", "--interface: expected interfaces"),
         ("--ssh_port 22 true", "give --hosts too"),
         ("--kubernetes_run --prepare x true", "leaves this to the cluster"),
         ("--attached --log_prefix x true", "does not go with --attached"),

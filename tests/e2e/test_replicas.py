@@ -238,6 +238,13 @@ def test_a_bad_sample_on_one_rank_stops_all_with_the_steps_so_far_saved(job):
     assert done.saved_steps() == [3]
 
 
+@pytest.mark.parametrize("comm", ["gloo", "mpi"])
+def test_flags_reach_the_replicas_as_typed(job, comm):
+    done = job()
+    done.dir = done.dir.with_name("it's \"$(id)\" : \\n\n")
+    assert done.run("--num_replicas=2", "--dist_backend", comm).saved_steps() == [6]
+
+
 def test_a_model_may_allow_only_one(job):
     done = job(model__allow_multireplica=False).run("--num_replicas=2")
     assert "allow_multireplica is false" in done.last.stderr
