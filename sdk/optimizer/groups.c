@@ -208,6 +208,21 @@ static th_status find_scale(const th_config *optimizer, const th_model_info *mod
     return TH_OK;
 }
 
+static th_status check_members(const th_config *optimizer, const th_model_info *model,
+                               const th_rate_group *group, th_gradients gradients, th_error *error)
+{
+    if (!is_written(optimizer, group) || scale_of(optimizer, group) == 1)
+        return TH_OK;
+    for (int i = 0; i < gradients.count; i++) {
+        struct names names = names_of(model, gradients.items[i].state);
+        if (is_member(group, &names))
+            return TH_OK;
+    }
+    return th_config_fail(error, th_config_get(optimizer, "adjust_learning_rate"), group->name,
+                          "no weight that is trained is in this group; remove it, or tag the "
+                          "weights in optimizer.params");
+}
+
 static void check_scales(th_arena *arena, const th_config *optimizer, const th_model_info *model,
                          const th_host *host, th_error *error)
 {
@@ -251,6 +266,8 @@ th_status find_groups(const th_config *optimizer, const th_model_info *model,
         FOR_EACH (glob, globs)
             TH_TRY(check_glob(glob, model, gradients, error));
     }
+    for (const th_rate_group *group = model->rate_groups; group && group->name; group++)
+        TH_TRY(check_members(optimizer, model, group, gradients, error));
     for (int i = 0; i < gradients.count; i++) {
         const th_state *weight = gradients.items[i].state;
         struct names names = names_of(model, weight);

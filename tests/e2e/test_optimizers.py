@@ -152,6 +152,11 @@ def test_adjust_learning_rate_scales_its_group_alone(job):
         assert change == approx(plain[name] * (0.25 if kernel else 1), abs=1e-7), name
 
 
+def test_a_factor_for_a_group_that_is_frozen_is_refused(job):
+    refusal = job(LORA, optimizer__adjust_learning_rate={"decoder_kernel": 0.5}).refused()
+    assert "adjust_learning_rate.decoder_kernel: no weight that is trained" in refusal
+
+
 def test_under_mup_a_written_factor_of_one_is_not_dropped(job):
     mup = GPT | {"model": GPT["model"] | {"mup_base_hidden_size": 4, "mup_base_filter_size": 6}}
     refusal = job(mup, optimizer__adjust_learning_rate={"decoder_kernel": 1}).refused()
