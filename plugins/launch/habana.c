@@ -9,9 +9,8 @@
 enum { HCL_PORT = 53432 };
 
 /* Hosts that share a folder write the same file at once, so each renames its own into place. */
-static const char write_script[] =
-    "mkdir -p \"${1%/*}\" && t=$(mktemp \"$1.XXXXXX\") && "
-    "printf '%s\\n' \"$2\" >\"$t\" && mv \"$t\" \"$1\"";
+static const char write_script[] = "mkdir -p \"${1%/*}\" && t=$(mktemp \"$1.XXXXXX\") && "
+                                   "printf '%s\\n' \"$2\" >\"$t\" && mv \"$t\" \"$1\"";
 
 static bool is_on(const char *name, bool unset)
 {

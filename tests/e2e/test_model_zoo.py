@@ -8,7 +8,6 @@ import socket
 from pathlib import Path
 
 import pytest
-import yaml
 from harness import GPT, ROOT, TEXT, trainhost
 from zoo_sweep import first_failure
 

@@ -241,7 +241,7 @@ def test_a_bad_sample_on_one_rank_stops_all_with_the_steps_so_far_saved(job):
 @pytest.mark.parametrize("comm", ["gloo", "mpi"])
 def test_flags_reach_the_replicas_as_typed(job, comm):
     done = job()
-    done.dir = done.dir.with_name("it's \"$(id)\" : \\n\n")
+    done.dir = done.dir.with_name('it\'s "$(id)" : \\n\n')
     assert done.run("--num_replicas=2", "--dist_backend", comm).saved_steps() == [6]
 
 

@@ -11,7 +11,19 @@ from chats import conversations, save_rows
 from harness import GPT, PRIMITIVES, trainhost
 from pytest import approx
 from safetensors.torch import load_file
-from tiny import CONFIGS, batches, evaluate, export, greedy, load, loss_of, params, require_training, save_model, train
+from tiny import (
+    CONFIGS,
+    batches,
+    evaluate,
+    export,
+    greedy,
+    load,
+    loss_of,
+    params,
+    require_training,
+    save_model,
+    train,
+)
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])
 LORA = {"r": 3, "alpha": 5}

@@ -74,8 +74,8 @@ enum purpose { FOR_PRETRAINING, FOR_TASK };
 
 /* Reads the encoder's keys, the pooler's and the dropouts. The caller adds its own, and the
  * family. */
-th_status bert_create(const th_host *host, const th_config *params, enum purpose purpose, th_model **model,
-                      th_model_info *info, th_error *error);
+th_status bert_create(const th_host *host, const th_config *params, enum purpose purpose,
+                      th_model **model, th_model_info *info, th_error *error);
 void bert_destroy(th_model *model);
 
 /* ---- encoder.c */

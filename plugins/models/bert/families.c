@@ -216,7 +216,7 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 
 #define WRITTEN                                                                                    \
     "use_projection_bias_in_attention|use_ffn_bias_in_attention|use_ffn_bias|use_ffn_bias_in_mlm|" \
-    "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|num_labels|" \
+    "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|num_labels|"                      \
     "problem_type|" MUP_FOLDED
 
 /* Each takes its class's ending, PEFT's task, more fixed keys, a table of settings, and its head's
@@ -239,8 +239,8 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
 #define DISTILBERT_FOR(ending, task, keys, settings, ...)                                          \
     {                                                                                              \
         "distilbert", "DistilBertFor" ending, "distilbert.",                                       \
-            "{num_segments: 0, layer_norm_epsilon: 1e-12, use_dropout_after_attention: false, " keys  \
-            "}",                                                                                   \
+            "{num_segments: 0, layer_norm_epsilon: 1e-12, use_dropout_after_attention: "           \
+            "false, " keys "}",                                                                    \
             SETTINGS(shared_settings, distilbert_settings, bert_settings, settings),               \
             MODULES(embeddings, distilbert_blocks, __VA_ARGS__), read_config, write_config,        \
             WRITTEN, fold, task                                                                    \
@@ -259,8 +259,9 @@ const th_family pretraining_families[] = {
 const th_family classifier_families[] = {
     [BERT] = BERT_FOR("SequenceClassification", TH_TASK_LABELS, "", classifier_dropout, bert_pooler,
                       classifier),
-    [ROBERTA] = ROBERTA_FOR("SequenceClassification", TH_TASK_LABELS, "use_dropout_before_pooler: true",
-                            classifier_dropout, roberta_classifier),
+    [ROBERTA] =
+        ROBERTA_FOR("SequenceClassification", TH_TASK_LABELS, "use_dropout_before_pooler: true",
+                    classifier_dropout, roberta_classifier),
     [DISTILBERT] =
         DISTILBERT_FOR("SequenceClassification", TH_TASK_LABELS, "pooler_nonlinearity: relu",
                        distilbert_classifier_dropout, distilbert_pooler, classifier),

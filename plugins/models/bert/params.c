@@ -59,7 +59,8 @@ static th_model read_keys(const th_config *params)
     };
 }
 
-static void apply_mup(const th_host *host, const th_config *params, enum purpose purpose, th_model *m, th_error *error)
+static void apply_mup(const th_host *host, const th_config *params, enum purpose purpose,
+                      th_model *m, th_error *error)
 {
     m->mup = mup_read(host, params, m->hidden / m->heads, purpose == FOR_PRETRAINING, error);
     m->blocks_first = (struct block_initializers){m->first, m->first, m->first, m->first};
@@ -75,8 +76,8 @@ static void apply_mup(const th_host *host, const th_config *params, enum purpose
     memcpy(m->rate_groups, groups, sizeof groups);
 }
 
-th_status bert_create(const th_host *host, const th_config *params, enum purpose purpose, th_model **model,
-                      th_model_info *info, th_error *error)
+th_status bert_create(const th_host *host, const th_config *params, enum purpose purpose,
+                      th_model **model, th_model_info *info, th_error *error)
 {
     th_model m = read_keys(params);
     if (m.hidden % m.heads != 0)

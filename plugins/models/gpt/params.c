@@ -9,7 +9,8 @@
 #define INITIALIZER TH_STRING | TH_MAP, .members = th_initializer_keys
 
 static const th_key attention_keys[] = {
-    {"num_kv_groups", TH_INTEGER, TH_KEY_POSITIVE, .help = "The heads of keys and values, which must divide num_heads; 1 if unset."},
+    {"num_kv_groups", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "The heads of keys and values, which must divide num_heads; 1 if unset."},
     {0},
 };
 
@@ -34,7 +35,8 @@ static const th_key keys[] = {
      .maximum = MAX_SIZE},
     {"attention_qk_norm_layer", CHOICE, .help = "A norm on each head of the queries and keys.",
      .choices = "layernorm|rmsnorm"},
-    {"attention_qk_norm_eps", TH_NUMBER, TH_KEY_POSITIVE, "1e-5", .help = "The epsilon of attention_qk_norm_layer."},
+    {"attention_qk_norm_eps", TH_NUMBER, TH_KEY_POSITIVE, "1e-5",
+     .help = "The epsilon of attention_qk_norm_layer."},
     {"attention_sliding_window_length", SIZE,
      .help = "A token sees only this many, itself included.", .maximum = MAX_SIZE},
     {"share_embedding_weights", SWITCH, "true", .help = "The output layer is the token table."},
@@ -47,10 +49,12 @@ static const th_key keys[] = {
     {"use_bias_in_output", SWITCH, "false", .help = "A bias for the logits."},
     {"dropout_rate", RATE, "0.1", .help = "On each layer's output, before the residual sum."},
     {"embedding_dropout_rate", RATE, .help = "On the embeddings; dropout_rate if unset."},
-    {"attention_dropout_rate", RATE, .help = "On attention's probabilities; dropout_rate if unset."},
+    {"attention_dropout_rate", RATE,
+     .help = "On attention's probabilities; dropout_rate if unset."},
     {"loss_scaling", TH_STRING, 0, "num_tokens", "What the summed cross-entropy is divided by.",
      .choices = "num_tokens|batch_size"},
-    {"loss_weight", TH_NUMBER, TH_KEY_POSITIVE, "1", .help = "Multiplies the loss, with loss_scaling: batch_size."},
+    {"loss_weight", TH_NUMBER, TH_KEY_POSITIVE, "1",
+     .help = "Multiplies the loss, with loss_scaling: batch_size."},
     TRANSFORMER_KEYS,
     {"initializer", INITIALIZER, .help = "Replaces initializer_range for the blocks' matrices."},
     {"embedding_initializer", INITIALIZER,
@@ -68,7 +72,7 @@ static const th_key keys[] = {
 
 #define LLAMA_KEYS                                                                                 \
     "norm_type: rmsnorm, nonlinearity: swiglu, position_embedding_type: rotary, dropout_rate: 0, " \
-    "use_projection_bias_in_attention: false, use_ffn_bias_in_attention: false, " \
+    "use_projection_bias_in_attention: false, use_ffn_bias_in_attention: false, "                  \
     "use_ffn_bias: false, "
 
 static const th_preset presets[] = {
@@ -126,7 +130,8 @@ static void read_initializers(const th_config *params, th_model *m, th_error *er
         mup_narrow(&m->mup, m->layers, first);
 }
 
-static void read_attention(const th_host *host, const th_config *params, th_model *m, th_error *error)
+static void read_attention(const th_host *host, const th_config *params, th_model *m,
+                           th_error *error)
 {
     const th_config *extra = th_config_get(params, "extra_attention_params");
     int64_t groups = th_config_integer(extra, "num_kv_groups");

@@ -43,7 +43,7 @@ void rope_import(th_arena *arena, const th_config *config, th_config *params, th
 }
 
 void rope_export(const struct rotary *r, const th_config *params, th_arena *arena,
-                   th_config *config, th_error *error)
+                 th_config *config, th_error *error)
 {
     if (r->turned != r->head_size)
         th_config_fail(error, params, "rotary_dim",
