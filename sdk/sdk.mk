@@ -83,7 +83,6 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/lora.h \
 	sdk/include/trainhost/model.h \
 	sdk/include/trainhost/ops.h \
-	sdk/include/trainhost/optimizer.h \
 	sdk/include/trainhost/passes.h \
 	sdk/include/trainhost/plan.h \
 	sdk/include/trainhost/plugin.h \
@@ -93,12 +92,20 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/random.h \
 	sdk/include/trainhost/reference.h \
 	sdk/include/trainhost/reporter.h \
-	sdk/include/trainhost/rewrite.h \
 	sdk/include/trainhost/safetensors.h \
 	sdk/include/trainhost/system.h \
 	sdk/include/trainhost/tensor.h \
+	sdk/include/trainhost/text.h \
 	sdk/include/trainhost/tokenizer.h \
 	sdk/include/trainhost/trace.h
+
+# Between the library and the programs of its own release, and so free to change.
+noinst_HEADERS = \
+	sdk/include/trainhost/private/adapting.h \
+	sdk/include/trainhost/private/json.h \
+	sdk/include/trainhost/private/optimizer.h \
+	sdk/include/trainhost/private/rewrite.h \
+	sdk/include/trainhost/private/sharing.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = sdk/trainhost.pc

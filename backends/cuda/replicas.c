@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <time.h>
+#include <trainhost/system.h>
 
 #if HAVE_NCCL
 

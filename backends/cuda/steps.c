@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/system.h>
 #include <trainhost/trace.h>
 
 static th_status wait_for_event(th_device *d, cudaEvent_t event, th_error *error)

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* What is known of all runs with one hash. */
 struct run {

@@ -1,7 +1,7 @@
 /* What fills a card's HBM, and how sharding would change that. */
 #include "model.h"
 
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 static enum use use_of(const th_job *job, const th_state *state)
 {

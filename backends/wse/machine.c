@@ -6,6 +6,7 @@
 #include "machine.h"
 
 #include <stdlib.h>
+#include <trainhost/system.h>
 
 static int64_t stretch_of(const struct layout *layout, int place)
 {

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/system.h>
 
 enum { PIECE_ELEMENTS = 1 << 16, PIECES_PER_THREAD = 4, MOST_THREADS = 256 };
 

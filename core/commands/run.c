@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 
 static const struct shortcut shortcuts[] = {

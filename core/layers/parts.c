@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/group.h>
+#include <trainhost/private/rewrite.h>
 #include <trainhost/reference.h>
-#include <trainhost/rewrite.h>
+#include <trainhost/system.h>
 #include <trainhost/trace.h>
 
 struct th_device {

@@ -2,7 +2,7 @@
 #include "layers.h"
 
 #include <stdlib.h>
-#include <trainhost/rewrite.h>
+#include <trainhost/private/rewrite.h>
 
 enum { PIECE = 1 << 14 };
 

@@ -5,7 +5,7 @@
 #include "keys.h"
 
 #include <trainhost/model.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 struct gatherer {
     th_arena *arena;

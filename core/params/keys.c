@@ -5,7 +5,7 @@
 #include "../log.h"
 
 #include <trainhost/chat.h>
-#include <trainhost/lora.h>
+#include <trainhost/private/adapting.h>
 
 #define MAX_STEPS (INT64_C(1) << 40)
 

@@ -6,7 +6,7 @@
 #include "setup.h"
 
 #include <string.h>
-#include <trainhost/lora.h>
+#include <trainhost/private/adapting.h>
 
 static const th_preset *preset_named(const th_model_table *table, const char *name)
 {

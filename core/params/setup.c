@@ -10,7 +10,7 @@
 
 #include <math.h>
 #include <string.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 static const th_key sections[] = {{"model"},      {"optimizer"}, {"train_input"},
                                   {"eval_input"}, {"runconfig"}, {0}};

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 
 #define MAGIC "THREPLI1"

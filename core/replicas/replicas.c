@@ -12,6 +12,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 
 struct member {

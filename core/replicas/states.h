@@ -4,6 +4,8 @@
 
 #include "../loader/device.h"
 
+#include <trainhost/private/sharing.h>
+
 struct spread {
     const struct device *device;
     const th_job *job;   /* this process's */

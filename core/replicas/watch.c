@@ -19,6 +19,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <time.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 
 enum kind {

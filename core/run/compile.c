@@ -5,7 +5,7 @@
 #include "run.h"
 
 #include <string.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 enum program_kind { ACCUMULATE, UPDATE, EVALUATE };
 

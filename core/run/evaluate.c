@@ -7,6 +7,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <trainhost/system.h>
 
 struct evaluator {
     struct run *run;

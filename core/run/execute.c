@@ -10,6 +10,7 @@
 
 #include <glob.h>
 #include <string.h>
+#include <trainhost/system.h>
 
 static th_path report_path(const struct run *run)
 {

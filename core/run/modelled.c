@@ -5,6 +5,7 @@
 #include "run.h"
 
 #include <math.h>
+#include <trainhost/system.h>
 
 /* A simulation that takes longer than this may not be what the user meant. */
 enum { LONG_SECONDS = 600 };

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/private/json.h>
 #include <trainhost/system.h>
 
 struct meter meter_start(void)

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 #include <trainhost/random.h>
 
 struct launch {

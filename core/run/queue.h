@@ -6,7 +6,7 @@
 
 #include "batches.h"
 
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 enum { MAX_RESULTS = 32 };
 

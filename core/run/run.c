@@ -9,6 +9,7 @@
 #include "queue.h"
 
 #include <stdlib.h>
+#include <trainhost/system.h>
 
 /* A dry run turns one kind of failure into a warning. */
 static th_status forgive(const struct run *run, th_status status, th_status kind, th_error *error)

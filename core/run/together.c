@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 /* It is read before the model's section has been checked. */
 static bool allows_replicas(const struct setup *setup)

@@ -6,7 +6,8 @@
 
 #include <math.h>
 #include <string.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
+#include <trainhost/system.h>
 
 enum { SECONDS_BETWEEN_CHECKPOINTS = 30 * 60 };
 

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <trainhost/backend.h>
 #include <trainhost/plan.h>
+#include <trainhost/system.h>
 
 /* ---- Reading operands
  *

@@ -1,4 +1,6 @@
 /* Random samples that fit any model: uniform ids, features in [0, 1), and weights of 1. */
+#include "common/pairs.h"
+
 #include <stdlib.h>
 #include <trainhost/data.h>
 #include <trainhost/random.h>
@@ -18,7 +20,7 @@ static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, .help = "No effect: nothing is read."},
     {"data_subset", TH_STRING, .help = "No effect: training and evaluation share no samples."},
     {"tokenizer", TH_STRING, .help = "Gives the model's default vocab_size."},
-    {TH_DYNAMIC_SCALE_KEY},
+    {DYNAMIC_SCALE_KEY},
     {0},
 };
 

@@ -5,7 +5,7 @@
 #include <sys/file.h>
 #include <trainhost/files.h>
 #include <trainhost/reporter.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 #include <unistd.h>
 
 struct th_reporter {

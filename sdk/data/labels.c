@@ -4,6 +4,7 @@
 #include <string.h>
 #include <trainhost/files.h>
 #include <trainhost/labels.h>
+#include <trainhost/private/json.h>
 
 #define ASSET "labels"
 

@@ -5,6 +5,7 @@
 #include <trainhost/lora.h>
 #include <trainhost/model.h>
 #include <trainhost/passes.h>
+#include <trainhost/private/sharing.h>
 
 enum view_kind { VIEW_NONE, VIEW_RESHAPE, VIEW_PERMUTE, VIEW_BROADCAST };
 

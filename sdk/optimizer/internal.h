@@ -2,7 +2,7 @@
 #ifndef SDK_OPTIMIZER_INTERNAL_H
 #define SDK_OPTIMIZER_INTERNAL_H
 
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 /* Walks a list, a single value or nothing. */
 #define FOR_EACH(item, list)                                                                       \

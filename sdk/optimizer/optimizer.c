@@ -4,7 +4,7 @@
 
 #include <math.h>
 #include <string.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 th_sharding th_optimizer_sharding(const th_config *optimizer)
 {

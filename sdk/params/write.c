@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/config.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 static void write_string(const char *text, FILE *stream)
 {

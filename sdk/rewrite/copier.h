@@ -5,7 +5,7 @@
 
 #include "../graph/internal.h"
 
-#include <trainhost/rewrite.h>
+#include <trainhost/private/rewrite.h>
 
 struct copier {
     th_arena *arena; /* the new job's */

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <trainhost/trace.h>
+#include <trainhost/text.h>
 
 th_text th_bytes_text(int64_t bytes)
 {

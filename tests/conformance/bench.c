@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <trainhost/system.h>
 #include <trainhost/trace.h>
 
 #define LEAST_SECONDS 0.1

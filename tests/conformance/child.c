@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 
 /* After what the case itself has said, if it had failed already. */

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <trainhost/layers.h>
 #include <trainhost/model.h>
-#include <trainhost/optimizer.h>
 #include <trainhost/plan.h>
+#include <trainhost/private/optimizer.h>
 
 enum { MOST_LAYERS = 14, MOST_NODES = 4096 };
 

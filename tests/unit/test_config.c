@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include <trainhost/data.h>
-#include <trainhost/optimizer.h>
+#include <trainhost/private/optimizer.h>
 
 static th_arena arena;
 

@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <libgen.h>
 #include <trainhost/safetensors.h>
+#include <trainhost/system.h>
 
 static char folder[] = "/tmp/trainhost-test-XXXXXX";
 

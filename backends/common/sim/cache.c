@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 #include <xxhash.h>
 

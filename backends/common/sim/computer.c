@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <trainhost/system.h>
 
 void *map_memory(int64_t bytes)
 {

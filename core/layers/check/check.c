@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/print.h>
-#include <trainhost/rewrite.h>
+#include <trainhost/private/rewrite.h>
 
 enum { LEAST_WINDOW_BYTES = 64 << 20, ABOUT_MOST_WINDOWS = 32 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/private/json.h>
 
 #define ROLES "|system|user|assistant|tool|developer|ipython|"
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/system.h>
 #include <unistd.h>
 #include <xxhash.h>
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/progress.h>
+#include <trainhost/system.h>
 
 enum { CHUNK_BYTES = 1 << 18, MAX_WORKERS = 256 };
 

@@ -1,5 +1,6 @@
 /* BERT's pre-training samples from word pieces, masked afresh each epoch by the Model Zoo's rule.
  */
+#include "../common/pairs.h"
 #include "rows.h"
 
 #include <math.h>
@@ -37,7 +38,7 @@ static const th_key keys[] = {
     {"exclude_from_masking", TH_STRING | TH_LIST, TH_KEY_INHERITED,
      "['[CLS]', '[SEP]', '[PAD]', '[MASK]']",
      .help = "Pieces that are never masked, nor drawn at random."},
-    {TH_DYNAMIC_SCALE_KEY},
+    {DYNAMIC_SCALE_KEY},
     {NEXT_SENTENCE_KEY},
     {0},
 };

@@ -1,4 +1,5 @@
 /* BERT's pre-training samples, masked in advance. */
+#include "../common/pairs.h"
 #include "rows.h"
 
 enum { IDS, REAL, WORDS, WEIGHTS, TYPES, NEXT, PLACES };
@@ -8,8 +9,8 @@ struct th_dataset {
 };
 
 static const th_key keys[] = {
-    {FOLDERS_KEY}, {VOCABULARY_KEY},       {LOWERCASE_KEY},     {TOKENIZER_KEY},
-    {CACHE_KEY},   {TH_DYNAMIC_SCALE_KEY}, {NEXT_SENTENCE_KEY}, {0},
+    {FOLDERS_KEY}, {VOCABULARY_KEY},    {LOWERCASE_KEY},     {TOKENIZER_KEY},
+    {CACHE_KEY},   {DYNAMIC_SCALE_KEY}, {NEXT_SENTENCE_KEY}, {0},
 };
 
 static th_status create(const th_host *host, const th_data_request *request, th_dataset **dataset,

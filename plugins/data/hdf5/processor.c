@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/random.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 #include <xxhash.h>
 
 #define STREAMING_PROCESSOR "GptHDF5DataProcessor"

@@ -1,5 +1,6 @@
 /* Text for a language model: plain files as they are, or documents in JSON Lines. */
 #include "../common/cache.h"
+#include "../common/pairs.h"
 #include "../common/reader.h"
 #include "masked.h"
 
@@ -25,7 +26,7 @@ static const th_key keys[] = {
      .help = "For bert: the share of tokens that is masked; 0.15 if unset.", .maximum = 1},
     {"max_predictions_per_seq", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_INHERITED,
      .help = "For bert: the most that are masked in a sample."},
-    {TH_DYNAMIC_SCALE_KEY},
+    {DYNAMIC_SCALE_KEY},
     {0},
 };
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 const th_key release_keys[] = {
     {"modelzoo_release", TH_STRING, 0, "'2.3'",

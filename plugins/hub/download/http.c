@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/system.h>
 
 #define LARGEST_NUMBER (INT64_C(1) << 56)
 

@@ -8,6 +8,7 @@
 typedef struct th_arena {
     struct th_arena_block *blocks;
     bool failed; /* an allocation has failed; lets a caller check once, at the end */
+    TH_RESERVED(2);
 } th_arena;
 
 /* Zeroed and aligned for any type, or null. */

@@ -1,9 +1,9 @@
 /* A backend runs programs. It knows tensors and ops, never a model.
  *
  * Order:   open, describe, plan_replicas, then accepts and compile any number of times, explain,
- *          load, the step and state slots, close. `close` may come after any of them, a failed one
- * too. Threads: all calls come from one thread, and take effect in the order made. A backend may
- * start threads of its own. Several devices may be open in one process, so keep no global state.
+ *          load, the step and state slots, close. `close` may follow any, a failed one too.
+ * Threads: all calls come from one thread, and take effect in the order made. A backend may start
+ *          threads of its own. Several devices may be open in one process, so keep no global state.
  * Errors:  a slot that fails returns th_fail(error, ...), saying the cause and the remedy. None may
  *          exit or abort. After a failure, only `close` is called.
  * Memory:  no argument is null. What a slot is given is the core's, and lasts for the call, unless
@@ -25,6 +25,7 @@ typedef uint64_t th_ticket;         /* any number that the backend likes */
 typedef struct th_device_info {
     char name[128];
     int64_t memory_bytes;
+    TH_RESERVED(8);
 } th_device_info;
 
 /* A composite or collective that the backend has a kernel for, with the flags that the kernel
@@ -58,7 +59,7 @@ typedef struct th_traits {
     /* A smaller micro-batch may be faster, so `auto` compares the modelled times of a few that fit.
      * By default it takes the largest. */
     bool compares_speed;
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_traits;
 
 /* What a simulated device makes of the job's workload. Texts may be null, and last until the next
@@ -72,7 +73,7 @@ typedef struct th_modelled {
     /* What running the job for real would cost this process: memory, and a batch's work. */
     int64_t host_bytes;
     double host_seconds;
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_modelled;
 
 /* Starts zeroed. */
@@ -82,13 +83,13 @@ typedef struct th_compile_report {
     int64_t limit_bytes; /* what the device has; the job fits if the peak is no more */
     th_modelled modelled;
     int copies; /* how many run, if the compiler has chosen otherwise than the replica plan */
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_compile_report;
 
 typedef struct th_replica_plan {
     int processes;
     int copies; /* in each process; the backend divides a batch among them */
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_replica_plan;
 
 typedef struct th_backend {

@@ -19,9 +19,9 @@
 #define TH_ABI_MAJOR 1
 #define TH_ABI_MINOR 0
 
-/* Ends a struct that a plugin may assign whole, which so can gain fields and keep its size. Zero.
- */
-#define TH_RESERVED int64_t reserved[16]
+/* Ends a struct that a plugin may allocate, copy or keep in an array, which so can gain fields and
+ * keep its size. Leave it zero. */
+#define TH_RESERVED(words) int64_t reserved[words]
 
 typedef enum th_status {
     TH_OK = 0,

@@ -11,14 +11,14 @@ typedef struct th_chat_format {
     const char *origin;                /* names it in messages */
     const char *bos_token, *eos_token; /* null if the tokenizer has none */
     int64_t now;                       /* what strftime_now shows: seconds since 1970 */
+    TH_RESERVED(8);
 } th_chat_format;
 
 /* The template of a built-in format, or null. */
 TH_API const char *th_chat_built_in(const char *name);
 #define TH_CHAT_BUILT_INS "chatml, llama3, plain"
 
-/* Copies the format. Jinja that is not implemented is refused by name, here or when it is reached.
- */
+/* Copies the format. Jinja that is not implemented is refused by name, here or when reached. */
 TH_API th_status th_chat_create(const th_chat_format *format, th_chat **chat, th_error *error);
 TH_API void th_chat_destroy(th_chat *chat);
 
@@ -36,6 +36,7 @@ typedef struct th_conversation {
     int64_t bytes;
     int answer_count;
     const th_answer *answers; /* one for each message of the role `assistant` */
+    TH_RESERVED(4);
 } th_conversation;
 
 /* `json` is {"messages": [{"role": ..., "content": ...}, ...]}, and may also have "tools". With

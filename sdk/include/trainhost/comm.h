@@ -2,7 +2,7 @@
  *
  * Threads: one call at a time, but not always from the same thread.
  * Errors:  the core watches the peers and ends the job when one is lost, so no slot needs a
- * time-out of its own. After a failure the process ends, and `close` is not called. */
+ *          time-out of its own. After a failure the process ends, and `close` is not called. */
 #ifndef TRAINHOST_COMM_H
 #define TRAINHOST_COMM_H
 

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 #include <trainhost/arena.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* A node has one type. A key takes a union of them. */
 enum {
@@ -97,8 +97,8 @@ enum {
     /* eval_input takes train_input's if it has none. A backend's key may be given in runconfig, or
      * as a flag, in the same way; other backends leave it alone there. */
     TH_KEY_INHERITED = 1 << 5,
-    TH_KEY_COUNTS_DEVICES =
-        1 << 6 /* what the 4 of compare's "DEVICEx4" sets, in place of num_replicas */
+    /* What the 4 of compare's "DEVICEx4" sets, in place of num_replicas. */
+    TH_KEY_COUNTS_DEVICES = 1 << 6
 };
 
 /* A table of keys ends with a null name. */
@@ -113,6 +113,7 @@ typedef struct th_key {
     const char *choices;          /* "a|b": what a string may be, in any case */
     const struct th_key *members; /* the keys of a map */
     int64_t maximum;              /* 0 for none */
+    TH_RESERVED(4);
 } th_key;
 
 TH_API const th_key *th_key_find(const th_key *const *tables, const char *name);

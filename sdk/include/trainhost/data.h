@@ -20,6 +20,7 @@ typedef struct th_field {
     th_role role; /* ids are int32; features and weights are fp32 */
     th_shape shape;
     int64_t limit; /* ids are below this */
+    TH_RESERVED(4);
 } th_field;
 
 typedef struct th_data_request {
@@ -30,8 +31,8 @@ typedef struct th_data_request {
     /* For a processor that declares the key `tokenizer`: the one that the key names, or else the
      * starting model's, or else the default one. It outlives the dataset. Null for any other. */
     const th_open_tokenizer *tokenizer;
-    const th_config
-        *model;      /* the `model` section, not yet checked or given its defaults; or null */
+    /* The `model` section, not yet checked or given its defaults; or null. */
+    const th_config *model;
     bool idle;       /* the run's mode only checks this section, so it will not be loaded */
     bool predicting; /* the data needs no labels, and `predict` will be called, not `score` */
 } th_data_request;
@@ -39,6 +40,7 @@ typedef struct th_data_request {
 typedef struct th_data_metric {
     const char *name;
     bool falls; /* lower is better */
+    TH_RESERVED(2);
 } th_data_metric;
 
 typedef struct th_data_info {
@@ -50,15 +52,16 @@ typedef struct th_data_info {
      * field. */
     int64_t length;
     bool concurrent; /* `read` may run on several threads at once, as num_workers asks */
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_data_info;
 
 typedef struct th_data_table {
     th_plugin plugin;
 
     /* Checks the params, and reads data only if the model depends on it; a file that is not there
-     * is then for `load` to report. `model_defaults` (256 bytes, zeroed) may be given a YAML map of
-     * defaults for model keys, such as "vocab_size: 256". To keep the request, copy it. */
+     * is then for `load` to report. `model_defaults` is TH_MODEL_DEFAULTS_BYTES of zeros, and may
+     * be given a YAML map of defaults for model keys, such as "vocab_size: 256". To keep the
+     * request, copy it. */
     th_status (*create)(const th_host *host, const th_data_request *request, th_dataset **dataset,
                         char *model_defaults, th_error *error);
     void (*destroy)(th_dataset *dataset);
@@ -88,16 +91,12 @@ typedef struct th_data_table {
     th_status (*predict)(const th_dataset *dataset, FILE *stream, th_error *error);
 } th_data_table;
 
-#define TH_MODEL_DEFAULTS_BYTES 256
+#define TH_MODEL_DEFAULTS_BYTES 1024
 
 /* Adds a key of the input, if it is set, to the model's defaults. Refuses one that is at odds
  * with the model's. */
 TH_API th_status th_pass_to_model(const th_data_request *request, const char *key,
                                   char *model_defaults, th_error *error);
-
-/* The Model Zoo has this key of a model in the inputs. */
-#define TH_DYNAMIC_SCALE_KEY                                                                       \
-    "dynamic_mlm_scale", TH_BOOL, 0, NULL, "For bert: sets the model's key of this name."
 
 /* Gives the number of each field that a processor offers. Fails unless those are the model's
  * fields, by name and role, and by size where the offer has a shape. */
@@ -138,8 +137,7 @@ TH_API th_status th_subset_read(const th_config *params, th_subset *subset, th_e
 TH_API int64_t th_subset_size(const th_subset *subset, int64_t total);
 TH_API int64_t th_subset_item(const th_subset *subset, int64_t total, int64_t index, int64_t *run);
 
-/* The same for rows: a share of one fixed random order, so that it is held out whatever the seed.
- */
+/* The same for rows: a share of one fixed random order, held out whatever the seed. */
 TH_API int64_t th_subset_row(const th_subset *subset, int64_t total, int64_t index);
 
 #endif

@@ -15,6 +15,7 @@ typedef struct th_remark {
     const char *text;
     bool without_checkpoint; /* only if the run has no checkpoint to start from */
     struct th_remark *next;
+    TH_RESERVED(2);
 } th_remark;
 
 /* The params of one run. All of it lives in the arena. */
@@ -26,6 +27,7 @@ typedef struct th_translation {
     th_remark *remarks;
     struct th_translation *next; /* the run that follows, if the file has several */
     bool takes_repeats; /* a key written twice gets a warning and its last value, not an error */
+    TH_RESERVED(8);
 } th_translation;
 
 typedef struct th_dialect_table {

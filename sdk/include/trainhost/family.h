@@ -14,19 +14,18 @@ typedef struct th_setting {
     const char *theirs;
     const char *ours;     /* a key of `model`; null if the fallback is the one value implemented */
     const char *fallback; /* their default, as YAML */
+    TH_RESERVED(2);
 } th_setting;
 
 enum {
-    TH_MODULE_TABLE =
-        1 << 0, /* its rows stand alone, so an import may cut them short or add to them */
+    TH_MODULE_TABLE = 1 << 0,      /* its rows stand alone, so an import may drop or add some */
     TH_MODULE_TRANSPOSED = 1 << 1, /* they store [in, out] */
     TH_MODULE_HALVES = 1 << 2, /* they pair the two halves of a head, where we pair neighbours */
     TH_MODULE_UNPREFIXED = 1 << 3,  /* it lies outside the family's prefix */
     TH_MODULE_ESSENTIAL = 1 << 4,   /* files without it are refused */
     TH_MODULE_BARE = 1 << 5,        /* our weight has no "/weight" after its name */
     TH_MODULE_THEIRS_BARE = 1 << 6, /* theirs has no ".weight" */
-    /* Part of a task's head: it starts afresh if theirs has another shape, and LoRA trains it
-       whole. */
+    /* Of a task's head: it starts afresh if theirs has another shape, and LoRA trains it whole. */
     TH_MODULE_TASK = 1 << 7
 };
 
@@ -38,6 +37,7 @@ typedef struct th_module {
     const char *bias;
     int part, parts;  /* theirs joins the rows of this many of ours, listed in order; 0 for one */
     const char *twin; /* ours, of the module that tie_word_embeddings makes the same */
+    TH_RESERVED(4);
 } th_module;
 
 /* What an export does to a module's weight and bias, so that their class needs no key for it. */
@@ -45,6 +45,7 @@ typedef struct th_fold {
     double scale;
     int64_t repeats; /* of each head */
     th_shape zeros;  /* if it has axes: the model lacks this weight, and theirs is to be zeros */
+    TH_RESERVED(4);
 } th_fold;
 
 typedef struct th_family {
@@ -64,8 +65,9 @@ typedef struct th_family {
     const char *written;
     th_fold (*fold)(const struct th_family *family, const struct th_model *model,
                     const th_module *module);
-    const char
-        *task; /* PEFT's task_type. With TH_TASK_LABELS, the config has the names of the labels. */
+    /* PEFT's task_type. With TH_TASK_LABELS, the config has the names of the labels. */
+    const char *task;
+    TH_RESERVED(8);
 } th_family;
 
 #define TH_TASK_LABELS "SEQ_CLS"

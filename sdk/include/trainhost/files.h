@@ -36,15 +36,12 @@ TH_API th_status th_read_at(int file, const char *path, void *data, int64_t byte
 TH_API th_status th_read_file(th_arena *arena, const char *path, const char **text, int64_t *bytes,
                               th_error *error);
 
-/* As Jansson's json_dumps, which leaves out a key if it lacks memory just then. This gives null. */
-struct json_t;
-TH_API char *th_json_text(const struct json_t *value, size_t flags);
-
 /* A file that appears under its name whole and synced, or not at all. Until then it is PATH.tmp.
  * Write to `stream` unchecked: the commit reports any failure. */
 typedef struct th_draft {
     FILE *stream;
     th_path path;
+    TH_RESERVED(4);
 } th_draft;
 
 TH_API th_status th_draft_open(th_draft *draft, const char *path, th_error *error);

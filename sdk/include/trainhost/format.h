@@ -26,13 +26,14 @@ typedef struct th_published {
     const th_family *family;
     th_config *params; /* a `model` section, with its name */
     th_labels labels;  /* of a classifier's head */
+    TH_RESERVED(8);
 } th_published;
 
-/* Several models may take one folder's weights, each under its own head. Either member may be null.
- */
+/* Several models may take one folder's weights, each under its own head. Either may be null. */
 typedef struct th_wish {
     const char *model;          /* the plugin's own name */
     const char *data_processor; /* the model whose usual one this is */
+    TH_RESERVED(2);
 } th_wish;
 
 /* A model as it is built here. */
@@ -42,6 +43,7 @@ typedef struct th_built {
     th_model_info info;
     const th_config *params; /* the checked `model` section */
     const th_job *job;       /* its states include the weights */
+    TH_RESERVED(4);
 } th_built;
 
 typedef struct th_export {

@@ -21,6 +21,7 @@ typedef struct th_initializer {
      * fan_in * columns + fan_out * rows. */
     double fan_in, fan_out;
     int64_t rows, columns; /* the weight's, which the graph fills in */
+    TH_RESERVED(4);
 } th_initializer;
 
 TH_API th_initializer th_filled(double value);

@@ -13,6 +13,7 @@ typedef struct th_labels {
     const char *problem_type; /* one of the three */
     int count;                /* 0 if there are none */
     const char **names;       /* UTF-8 */
+    TH_RESERVED(4);
 } th_labels;
 
 /* The names live in the arena. */

@@ -31,6 +31,7 @@ typedef struct th_attention_options {
     th_value positions; /* for a batch of 1 that is packed, as th_packed_positions; or null */
     int64_t window;     /* the most keys that a causal query sees, or 0 for all */
     th_value slopes;    /* ALiBi's, [heads] and not learned; or null */
+    TH_RESERVED(8);
 } th_attention_options;
 
 /* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */

@@ -34,6 +34,7 @@ typedef struct th_build {
      * hold the rows end to end. A field [rows, length] is then [tokens, 1], and there are more
      * tokens than rows. */
     int64_t tokens;
+    TH_RESERVED(8);
 } th_build;
 
 /* The Model Zoo's name for a module or a weight, which patterns in the `optimizer` section go by. A
@@ -48,6 +49,7 @@ typedef struct th_rate_group {
     const char *name;
     const char *patterns; /* "a|b": globs, each for the whole of a weight's name or of its alias */
     double scale;
+    TH_RESERVED(2);
 } th_rate_group;
 
 typedef struct th_model_info {
@@ -60,12 +62,13 @@ typedef struct th_model_info {
     const char *labelled_weights;
     const th_alias *aliases;          /* or null */
     const th_rate_group *rate_groups; /* or null */
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_model_info;
 
 typedef struct th_preset {
     const char *name;
     const char *params; /* a YAML map of model keys */
+    TH_RESERVED(2);
 } th_preset;
 
 typedef struct th_model_table {
@@ -94,8 +97,7 @@ TH_API th_value th_features_field(th_graph *g, const char *name, th_shape shape)
 TH_API th_value th_ids_field(th_graph *g, const char *name, th_shape shape, int64_t limit);
 TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
 
-/* An optional output [rows, ...] of an evaluation, for the data processor to score or predict from.
- */
+/* An optional output [rows, ...] of an evaluation, which the data processor scores. */
 #define TH_LOGITS_OUTPUT "logits"
 
 /* A weights field [rows] that the core itself fills: 1 for a sample, 0 for padding. */
@@ -105,8 +107,7 @@ TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
  * for this before any dropout. */
 TH_API th_value th_packed_positions(th_graph *g, int64_t tokens);
 #define TH_POSITIONS_INPUT "packed/positions"
-/* Inputs, int32 [rows]: each packed row's first token, and how many it has. Both are 0 for padding.
- */
+/* Inputs, int32 [rows]: each packed row's first token, and how many it has; 0 for padding. */
 #define TH_STARTS_INPUT "packed/starts"
 #define TH_LENGTHS_INPUT "packed/lengths"
 

@@ -40,8 +40,7 @@ typedef enum th_op {
     TH_OP_ACTIVATION,
     /* x, dy -> dx */
     TH_OP_ACTIVATION_GRADIENT,
-    /* x, int key, int rows -> 0 where TH_OP_RANDOM is under numbers[0], else x / (1 - numbers[0])
-     */
+    /* x, int key, int rows -> 0 where TH_OP_RANDOM < numbers[0], else x / (1 - numbers[0]) */
     TH_OP_DROPOUT,
     /* See th_attention_input. -> y[b,q,h,d], log_sum[b,h,q]. Scores are scaled by numbers[0];
      * numbers[1] is the dropout rate, and numbers[2] the window. A query that sees no key gives
@@ -132,7 +131,7 @@ enum th_adam_input {
 
 typedef enum th_phase { TH_FORWARD, TH_BACKWARD, TH_UPDATE } th_phase;
 
-#define TH_MAX_INPUTS 12
+#define TH_MAX_INPUTS 16
 #define TH_MAX_OUTPUTS 6
 
 typedef struct th_node {
@@ -140,11 +139,12 @@ typedef struct th_node {
     uint32_t flags;
     th_value inputs[TH_MAX_INPUTS];
     th_value outputs[TH_MAX_OUTPUTS];
-    float numbers[4];
+    float numbers[8];
     uint32_t stream;   /* for random numbers: a hash of the scope */
     const char *scope; /* "block/3/attention" */
     th_phase phase;
     int32_t source; /* shared by a node, its gradient's nodes and their lowerings */
+    TH_RESERVED(2);
 } th_node;
 
 typedef struct th_flag_info {
@@ -171,5 +171,13 @@ TH_API bool th_is_collective(th_op op);
 /* Whether an output may be given the memory of a buffer that the node reads. Kernels must allow
  * for it on the dense operands that the op's `overwrites` lists. */
 TH_API bool th_can_reuse(const th_node *node, int output, int32_t buffer);
+
+/* The work that a node's result needs, however a kernel goes about it. */
+typedef struct th_cost {
+    double flops; /* of its matrix products; 0 for an op that has none */
+    double bytes; /* of its operands, each element once */
+} th_cost;
+
+TH_API th_cost th_node_cost(const th_node *node);
 
 #endif

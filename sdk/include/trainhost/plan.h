@@ -9,6 +9,7 @@ typedef struct th_plan {
     int64_t *offsets;    /* by buffer; meaningful for TH_TEMPORARY */
     int64_t *live_bytes; /* by node: how much of the arena is in use while it runs */
     int *awaits; /* by node: how many of the program's collectives must have finished before it */
+    TH_RESERVED(8);
 } th_plan;
 
 /* For nodes that run one after another. Buffers share memory when their lives do not overlap, or

@@ -36,6 +36,7 @@ typedef struct th_plugin {
     /* Or null. They go in a backend's own section, in `model`, in the inputs' sections, or for a
      * reporter or a dialect in `runconfig`. */
     const th_key *keys;
+    TH_RESERVED(4);
 } th_plugin;
 
 /* Starts a th_plugin's initializer; `name` comes next. It has no designators, as C++17 has none. */
@@ -78,8 +79,7 @@ typedef struct th_host {
     th_status (*attach)(const char *title, const char *html, th_error *error);
 
     /* Bytes that travel in every checkpoint, such as a tokenizer. Null data drops them, and `asset`
-     * gives null if there are none. A NUL follows them. A run starts with those of its checkpoint.
-     */
+     * gives null if there are none. A NUL follows them. A run starts with its checkpoint's. */
     th_status (*keep_asset)(const char *name, const void *data, size_t bytes, th_error *error);
     const void *(*asset)(const char *name, size_t *bytes);
 

@@ -24,6 +24,7 @@ typedef struct th_state {
     int64_t bytes;
     th_initializer initializer;
     bool decays; /* weight decay applies */
+    TH_RESERVED(4);
 } th_state;
 
 typedef enum th_space { TH_TEMPORARY, TH_INPUT, TH_OUTPUT, TH_CONSTANT, TH_STATE } th_space;
@@ -34,6 +35,7 @@ typedef struct th_buffer {
     th_space space;
     int64_t bytes;
     int64_t position; /* the offset in its block, or the number of the state */
+    TH_RESERVED(2);
 } th_buffer;
 
 typedef enum th_role {
@@ -59,6 +61,7 @@ typedef struct th_port {
     int64_t offset, bytes;
     int64_t limit;     /* ids are below this */
     const char *field; /* the weight field of a share, loss or mean */
+    TH_RESERVED(4);
 } th_port;
 
 /* Run the nodes in order, or in any order that gives the same result. */
@@ -71,12 +74,14 @@ typedef struct th_program {
     const th_port *const *outputs;
     int64_t input_bytes, output_bytes, constant_bytes;
     const void *constants;
+    TH_RESERVED(8);
 } th_program;
 
 /* What a program is for in the run. */
 typedef struct th_duty {
     int64_t rows; /* of its micro-batch, packed or not */
     int64_t runs; /* how often it runs in a typical batch of the workload; an update comes last */
+    TH_RESERVED(2);
 } th_duty;
 
 /* For a backend that models its speed: the training, or else the evaluation. It is all zeros in a
@@ -85,7 +90,7 @@ typedef struct th_workload {
     int64_t batch_rows; /* over all processes */
     bool trains, recomputes, shards_optimizer;
     const th_duty *duties; /* by program */
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_workload;
 
 typedef struct th_job {

@@ -10,6 +10,7 @@ typedef struct th_progress_bar {
     int64_t total;     /* 0 if it is not known */
     double started, shown;
     int64_t first; /* what was done at the start, which the rate leaves out */
+    TH_RESERVED(4);
 } th_progress_bar;
 
 TH_API th_progress_bar th_bar_start(const th_host *host, const char *label, int64_t done,

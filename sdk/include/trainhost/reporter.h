@@ -74,6 +74,9 @@ typedef struct th_reporter_table {
     th_status (*checkpoint)(th_reporter *reporter, const char *path, int64_t step, th_error *error);
     /* Every step and evaluation batch, logged or not, once the device has finished it. */
     void (*progress)(th_reporter *reporter, const th_progress *progress);
+    /* Comes before a checkpoint is written, and after an evaluation that follows one. A resume will
+     * not repeat what has been reported so far, so make it safe from a power cut. */
+    th_status (*sync)(th_reporter *reporter, th_error *error);
 } th_reporter_table;
 
 #endif

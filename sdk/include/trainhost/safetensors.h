@@ -24,6 +24,7 @@ typedef struct th_safetensors {
     int file;
     int64_t data_start;
     th_arena arena;
+    TH_RESERVED(4);
 } th_safetensors;
 
 /* Checks that the header is sound and accounts for the whole file. Close even after a failure. */

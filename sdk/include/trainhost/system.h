@@ -1,4 +1,4 @@
-/* What this process may use of the machine, and figures as people read them. */
+/* What this process may use of the machine, and the clock. */
 #ifndef TRAINHOST_SYSTEM_H
 #define TRAINHOST_SYSTEM_H
 
@@ -14,13 +14,5 @@ TH_API int64_t th_cgroup_memory(const char *root);
 
 /* Seconds on a clock that never goes back. */
 TH_API double th_seconds(void);
-
-typedef struct th_text {
-    char text[160];
-} th_text;
-
-TH_API th_text th_bytes_text(int64_t bytes); /* "1.5 GiB" */
-TH_API th_text th_count_text(int64_t count); /* "124,439,808" */
-TH_API th_text th_number_text(double value); /* the shortest that reads back the same */
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef TRAINHOST_TENSOR_H
 #define TRAINHOST_TENSOR_H
 
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 #define TH_MAX_RANK 6
 

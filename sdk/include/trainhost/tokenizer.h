@@ -45,7 +45,7 @@ typedef struct th_tokenizer_info {
      * tokenizer.json, and of a tokenizer_config.json that needs no other file. */
     const char *definition, *settings;
     th_frame frame;
-    TH_RESERVED;
+    TH_RESERVED(16);
 } th_tokenizer_info;
 
 typedef struct th_tokenizer_source {
@@ -53,6 +53,7 @@ typedef struct th_tokenizer_source {
     /* From an earlier th_tokenizer_info, or null. With these, `path` only serves in messages.
      * `settings` alone go before those that lie beside a vocab.txt. */
     const char *definition, *settings;
+    TH_RESERVED(4);
 } th_tokenizer_source;
 
 enum {
@@ -90,6 +91,7 @@ typedef struct th_open_tokenizer {
     th_tokenizer_info info;
     const char *origin; /* for messages */
     bool assumed;       /* nothing named a tokenizer, so this is the default one */
+    TH_RESERVED(4);
 } th_open_tokenizer;
 
 /* The length of the longest start of a text that is whole, valid UTF-8. */

@@ -11,11 +11,10 @@ typedef struct th_span {
     const char *name;    /* null for the name of the node's op */
     double start;        /* in seconds, on any clock that the track's other spans share */
     double seconds;
+    TH_RESERVED(4);
 } th_span;
 
 TH_API const char *th_span_name(const th_span *span);
-
-TH_API th_text th_duration_text(double seconds); /* "1.25 ms", "3.2 days" */
 
 /* Belongs to one thread at a time. */
 typedef struct th_trace th_trace;
@@ -26,13 +25,5 @@ TH_API th_status th_trace_open(const char *path, th_trace **trace, th_error *err
 TH_API void th_trace_add(th_trace *trace, const th_span *span);
 /* Frees the trace, whatever it returns. Takes null. */
 TH_API th_status th_trace_close(th_trace *trace, th_error *error);
-
-/* The work that a node's result needs, however a kernel goes about it. */
-typedef struct th_cost {
-    double flops; /* of its matrix products; 0 for an op that has none */
-    double bytes; /* of its operands, each element once */
-} th_cost;
-
-TH_API th_cost th_node_cost(const th_node *node);
 
 #endif

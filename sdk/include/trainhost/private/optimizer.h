@@ -1,9 +1,9 @@
 /* The `optimizer` section: update rules as graphs, groups of weights, and learning rates. */
-#ifndef TRAINHOST_OPTIMIZER_H
-#define TRAINHOST_OPTIMIZER_H
+#ifndef TRAINHOST_PRIVATE_OPTIMIZER_H
+#define TRAINHOST_PRIVATE_OPTIMIZER_H
 
 #include <trainhost/model.h>
-#include <trainhost/passes.h>
+#include <trainhost/private/sharing.h>
 
 TH_API const th_key th_optimizer_keys[];
 TH_API const th_key th_schedule_keys[];

@@ -1,7 +1,7 @@
 /* Passes from a finished job to another. Each leaves its job as it is, and that must outlive the
  * result. States keep their numbers. Free the result even after a failure. */
-#ifndef TRAINHOST_REWRITE_H
-#define TRAINHOST_REWRITE_H
+#ifndef TRAINHOST_PRIVATE_REWRITE_H
+#define TRAINHOST_PRIVATE_REWRITE_H
 
 #include <trainhost/passes.h>
 

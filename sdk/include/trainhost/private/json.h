@@ -1,0 +1,11 @@
+/* What Jansson lacks. */
+#ifndef TRAINHOST_PRIVATE_JSON_H
+#define TRAINHOST_PRIVATE_JSON_H
+
+#include <trainhost/base.h>
+
+/* As Jansson's json_dumps, which leaves out a key if it lacks memory just then. This gives null. */
+struct json_t;
+TH_API char *th_json_text(const struct json_t *value, size_t flags);
+
+#endif
