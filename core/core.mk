@@ -45,26 +45,47 @@ trainhost_SOURCES = \
 	core/checkpoints/write.c \
 	core/commands/backends.c \
 	core/commands/commands.h \
-	core/commands/compare.c \
-	core/commands/comparison.c \
-	core/commands/comparison.h \
-	core/commands/decoder.c \
-	core/commands/decoder.h \
+	core/commands/compare/compare.c \
+	core/commands/compare/comparison.c \
+	core/commands/compare/comparison.h \
+	core/commands/compare/trial.c \
+	core/commands/compare/trial.h \
 	core/commands/export.c \
-	core/commands/generate.c \
+	core/commands/generate/decoder.c \
+	core/commands/generate/decoder.h \
+	core/commands/generate/generate.c \
+	core/commands/generate/sample.c \
+	core/commands/generate/sample.h \
 	core/commands/help.c \
 	core/commands/inspect.c \
 	core/commands/ops.c \
 	core/commands/predict.c \
 	core/commands/run.c \
-	core/commands/sample.c \
-	core/commands/sample.h \
 	core/commands/saved.c \
 	core/commands/saved.h \
 	core/commands/schema.c \
 	core/commands/tokenize.c \
-	core/commands/trial.c \
-	core/commands/trial.h \
+	core/compile/compile.c \
+	core/compile/compile.h \
+	core/compile/dump.c \
+	core/compile/fastest.c \
+	core/compile/fit.c \
+	core/compile/fit.h \
+	core/compile/lengths.c \
+	core/compile/modelled.c \
+	core/compile/remedy.c \
+	core/compile/report.c \
+	core/feed/batches.c \
+	core/feed/batches.h \
+	core/feed/ordering.c \
+	core/feed/ordering.h \
+	core/feed/ports.c \
+	core/feed/ports.h \
+	core/feed/queue.c \
+	core/feed/queue.h \
+	core/feed/stream.c \
+	core/json.c \
+	core/json.h \
 	core/loader/tokenizers.c \
 	core/loader/tokenizers.h \
 	core/main.c \
@@ -86,6 +107,8 @@ trainhost_SOURCES = \
 	core/params/setup.c \
 	core/params/setup.h \
 	core/params/synthetic.c \
+	core/proc.c \
+	core/proc.h \
 	core/replicas/board.c \
 	core/replicas/board.h \
 	core/replicas/buckets.c \
@@ -108,37 +131,26 @@ trainhost_SOURCES = \
 	core/replicas/store.h \
 	core/replicas/watch.c \
 	core/replicas/watch.h \
-	core/run/batches.c \
-	core/run/batches.h \
 	core/run/best.c \
-	core/run/compile.c \
-	core/run/dump.c \
+	core/run/eval_all.c \
 	core/run/evaluate.c \
 	core/run/execute.c \
-	core/run/fastest.c \
-	core/run/fit.c \
-	core/run/fit.h \
-	core/run/lengths.c \
-	core/run/modelled.c \
-	core/run/ordering.c \
-	core/run/ordering.h \
 	core/run/performance.c \
 	core/run/performance.h \
 	core/run/profile.c \
 	core/run/profile.h \
-	core/run/queue.c \
-	core/run/queue.h \
-	core/run/remedy.c \
 	core/run/reporters.c \
 	core/run/reporters.h \
-	core/run/resume.c \
 	core/run/run.c \
 	core/run/run.h \
 	core/run/saving.c \
 	core/run/saving.h \
-	core/run/stream.c \
 	core/run/together.c \
 	core/run/train.c \
+	core/start/position.c \
+	core/start/sameness.c \
+	core/start/source.c \
+	core/start/start.h \
 	core/stop.c \
 	core/stop.h
 trainhost_LDFLAGS = $(PROGRAM_FLAGS)

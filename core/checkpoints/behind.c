@@ -2,35 +2,20 @@
 #include "behind.h"
 
 #include "../log.h"
+#include "../proc.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <trainhost/system.h>
 
 /* Less is written in a few milliseconds. */
 enum { LEAST_BYTES = 8 << 20, PAGE_BYTES = 4096 };
 
-/* A line of a file in /proc, such as "VmRSS: 12 kB"; or -1. */
-static int64_t bytes_in(const char *path, const char *name)
-{
-    FILE *file = fopen(path, "re");
-    char line[256];
-    int64_t bytes = -1;
-    while (file && bytes < 0 && fgets(line, sizeof line, file))
-        if (strncmp(line, name, strlen(name)) == 0)
-            bytes = 1024 * strtoll(line + strlen(name), NULL, 10);
-    if (file)
-        fclose(file);
-    return bytes;
-}
-
 /* A third more is spared, for the file's pages and for what has not been touched yet. */
 static bool has_room(int64_t bytes, int neighbours)
 {
-    int64_t used = bytes_in("/proc/self/status", "VmRSS:"), wanted = bytes / 3 * 4;
+    int64_t used = proc_bytes("/proc/self/status", "VmRSS:"), wanted = bytes / 3 * 4;
     return used > 0 && used * th_max(1, neighbours) + wanted < th_usable_memory() / 10 * 9 &&
-           wanted < bytes_in("/proc/meminfo", "MemAvailable:");
+           wanted < proc_bytes("/proc/meminfo", "MemAvailable:");
 }
 
 /* It is kept from one save to the next, as fresh pages cost more than the copy does. */

@@ -205,3 +205,9 @@ th_status device_plan_replicas(const struct device *device, int wanted, th_repli
     plan->processes = (int)th_max(1, wanted);
     return TH_OK;
 }
+
+bool claims_all(void *context, const th_node *node)
+{
+    (void)context, (void)node;
+    return true;
+}

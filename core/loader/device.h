@@ -44,6 +44,8 @@ void *device_add_layer(struct device *device, const th_backend *slots, size_t by
 /* Whether the backend itself runs a node: a primitive or a claimed composite that it accepts.
  * `context` is the device. */
 th_claim_function device_claims;
+/* For a job that no backend is to run. */
+th_claim_function claims_all;
 th_status device_compile(const struct device *device, const th_job *job, th_compile_report *report,
                          th_error *error);
 /* `trace` may be null. */

@@ -15,6 +15,9 @@
 #define BACKEND_SETTINGS                                                                           \
     "set", TH_MAP, .help = "BACKEND.KEY=VALUE sets a key of the backend. Repeatable."
 
+const th_key section_keys[] = {{"model"},      {"optimizer"}, {"train_input"},
+                               {"eval_input"}, {"runconfig"}, {0}};
+
 const th_key run_keys[] = {
     {"mode", TH_STRING, .help = "train_and_eval if unset and there is an eval_input, else train.",
      .choices = "train|eval|train_and_eval|eval_all"},

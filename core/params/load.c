@@ -44,11 +44,9 @@ static th_status read_file(th_arena *arena, const char *path, th_translation **r
  * must come before a dialect takes that part away. */
 static bool is_early(const th_config *root, const struct override *flag)
 {
-    static const th_key sections[] = {{"model"},      {"optimizer"}, {"train_input"},
-                                      {"eval_input"}, {"runconfig"}, {0}};
     th_path section = th_path_of("%.*s", (int)strcspn(flag->path, "."), flag->path);
     return th_config_get(root, section.text) &&
-           !th_key_find((const th_key *[]){sections, NULL}, section.text);
+           !th_key_find((const th_key *[]){section_keys, NULL}, section.text);
 }
 
 static bool chooses_start(const struct override *flag)

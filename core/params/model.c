@@ -200,12 +200,6 @@ th_status model_build(const struct setup *setup, th_graph *g, th_build request, 
     return lora.params ? th_lora_end(g, error) : th_graph_status(g, error);
 }
 
-static bool claims_all(void *context, const th_node *node)
-{
-    (void)context, (void)node;
-    return true;
-}
-
 th_status model_sketch(const struct setup *setup, th_job *job, th_build request, th_error *error)
 {
     th_graph *g = th_graph_create(job);

@@ -12,9 +12,6 @@
 #include <string.h>
 #include <trainhost/private/optimizer.h>
 
-static const th_key sections[] = {{"model"},      {"optimizer"}, {"train_input"},
-                                  {"eval_input"}, {"runconfig"}, {0}};
-
 th_config *setup_section(const struct setup *setup, const char *name, th_error *error)
 {
     if (!th_config_get(setup->root, name))
@@ -36,7 +33,7 @@ static bool is_installed_backend(const char *name)
 
 static bool is_core_section(const th_config *value)
 {
-    return th_key_find((const th_key *[]){sections, NULL}, value->key) != NULL;
+    return th_key_find((const th_key *[]){section_keys, NULL}, value->key) != NULL;
 }
 
 /* Any other map may be the section of a backend that this machine lacks. */
@@ -46,7 +43,7 @@ static void check_sections(const struct setup *setup, th_error *error)
     for (th_config *value = setup->root->first; value; value = value->next) {
         int distance;
         const th_key *nearest =
-            th_key_nearest((const th_key *[]){sections, NULL}, value->key, &distance);
+            th_key_nearest((const th_key *[]){section_keys, NULL}, value->key, &distance);
         if (is_core_section(value))
             continue;
         for (const th_config *part = value; part && !value->file; part = part->first)

@@ -1,8 +1,8 @@
 /* The evaluation loop. Each metric is a mean over all the samples, however they fall in batches. */
+#include "../feed/queue.h"
 #include "../loader/host.h"
 #include "../log.h"
 #include "../replicas/replicas.h"
-#include "queue.h"
 #include "run.h"
 
 #include <float.h>

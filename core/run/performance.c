@@ -1,11 +1,11 @@
 /* Rates, step times and peak memory. */
 #include "performance.h"
 
+#include "../json.h"
+#include "../proc.h"
+
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <trainhost/files.h>
-#include <trainhost/private/json.h>
 #include <trainhost/system.h>
 
 struct meter meter_start(void)
@@ -93,20 +93,6 @@ static double median_step(struct performance *p)
     return count ? (timings[(count - 1) / 2] + timings[count / 2]) / 2 : 0;
 }
 
-/* getrusage would count the parent's memory from before the exec. */
-static int64_t peak_resident_bytes(void)
-{
-    FILE *status = fopen("/proc/self/status", "re");
-    int64_t kibibytes = 0;
-    char line[256];
-    while (status && fgets(line, sizeof line, status))
-        if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
-            kibibytes = strtoll(line + strlen("VmHWM:"), NULL, 10);
-    if (status)
-        fclose(status);
-    return kibibytes * 1024;
-}
-
 th_text rate_text(double rate)
 {
     if (rate >= 99.95 && rate < 1e18)
@@ -116,23 +102,11 @@ th_text rate_text(double rate)
     return result;
 }
 
-th_status write_json(const char *path, json_t *content, th_error *error)
-{
-    th_draft draft;
-    char *text = th_json_text(content, JSON_INDENT(2));
-    th_status status = text ? th_draft_open(&draft, path, error) : th_out_of_memory(error);
-    if (text && status == TH_OK) {
-        fprintf(draft.stream, "%s\n", text);
-        status = th_draft_commit(&draft, error);
-    }
-    free(text);
-    json_decref(content);
-    return status;
-}
-
 th_status performance_write(struct performance *p, const char *path, double run_started,
                             double seconds, int64_t planned_bytes, th_error *error)
 {
+    /* getrusage would count the parent's memory from before the exec. */
+    int64_t peak = th_max(0, proc_bytes("/proc/self/status", "VmHWM:"));
     return write_json(
         path,
         json_pack("{s:I, s:f, s:f, s:f, s:f, s:f, s:f, s:I, s:I}", "total_samples",
@@ -140,7 +114,6 @@ th_status performance_write(struct performance *p, const char *path, double run_
                   rate(p->samples, seconds), "tflops_per_sec", tflops(p->flops, seconds),
                   "model_flops_per_sample", p->flops / (double)p->samples, "median_step_seconds",
                   median_step(p), "first_step_seconds", p->first_step_end - run_started,
-                  "peak_bytes", (json_int_t)peak_resident_bytes(), "planned_peak_bytes",
-                  (json_int_t)planned_bytes),
+                  "peak_bytes", (json_int_t)peak, "planned_peak_bytes", (json_int_t)planned_bytes),
         error);
 }

@@ -2,9 +2,8 @@
 #ifndef CORE_RUN_PERFORMANCE_H
 #define CORE_RUN_PERFORMANCE_H
 
-#include <jansson.h>
 #include <trainhost/reporter.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* Rates over the time that a loop was running: pauses do not count. */
 struct meter {
@@ -44,8 +43,5 @@ th_status performance_write(struct performance *performance, const char *path, d
 
 /* With three digits at least: "0.0312", "45.6", "12,345". */
 th_text rate_text(double rate);
-
-/* Writes a JSON file atomically, and frees `content`. Null stands for no memory. */
-th_status write_json(const char *path, json_t *content, th_error *error);
 
 #endif

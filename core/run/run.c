@@ -2,11 +2,13 @@
 #include "run.h"
 
 #include "../checkpoints/model_dir.h"
+#include "../compile/compile.h"
+#include "../feed/queue.h"
 #include "../loader/host.h"
 #include "../log.h"
 #include "../replicas/replicas.h"
+#include "../start/start.h"
 #include "profile.h"
-#include "queue.h"
 
 #include <stdlib.h>
 #include <trainhost/system.h>

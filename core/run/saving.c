@@ -4,6 +4,7 @@
 #include "../checkpoints/model_dir.h"
 #include "../log.h"
 #include "../replicas/replicas.h"
+#include "../start/start.h"
 
 static th_path path_of(const struct saver *s)
 {

@@ -2,6 +2,7 @@
 #include "../loader/loader.h"
 #include "../log.h"
 #include "../params/differences.h"
+#include "../params/keys.h"
 #include "../replicas/comm.h"
 #include "../replicas/replicas.h"
 #include "run.h"
@@ -124,8 +125,6 @@ th_status plan_replicas(struct run *run, th_error *error)
  * read from them. */
 static th_config *common_params(const struct setup *setup)
 {
-    static const char *const sections[] = {"runconfig", "model", "optimizer", "train_input",
-                                           "eval_input"};
     static const char *const own[] = {"model_dir",
                                       "backend",
                                       "dist_addr",
@@ -141,14 +140,14 @@ static th_config *common_params(const struct setup *setup)
                                       "chat_template",
                                       "num_replicas"};
     th_config *common = th_config_new(setup->arena, TH_MAP, NULL, NULL);
-    for (int i = 0; i < TH_COUNT(sections); i++) {
-        th_config *section = th_config_copy(setup->arena, th_config_get(setup->root, sections[i]));
+    for (const th_key *each = section_keys; each->name; each++) {
+        th_config *section = th_config_copy(setup->arena, th_config_get(setup->root, each->name));
         for (int key = 0; section && key < TH_COUNT(own); key++) {
             for (th_config *set = section->first; set && !set->key; set = set->next)
                 th_config_put(set, own[key], NULL);
             th_config_put(section, own[key], NULL);
         }
-        th_config_put(common, sections[i], section);
+        th_config_put(common, each->name, section);
     }
     th_config *options = th_config_find(common, "runconfig"),
               *model = th_config_find(common, "model");

@@ -1,7 +1,7 @@
 /* The training loop. */
+#include "../feed/queue.h"
 #include "../log.h"
 #include "../replicas/replicas.h"
-#include "queue.h"
 #include "saving.h"
 
 #include <math.h>

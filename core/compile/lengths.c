@@ -1,7 +1,7 @@
 /* Rows of uneven length are packed end to end, and a micro-batch runs the smallest of a few
  * programs that holds its tokens. The sizes follow from the data's lengths alone, never from the
  * padding. */
-#include "run.h"
+#include "compile.h"
 
 #include <math.h>
 

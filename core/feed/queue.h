@@ -1,8 +1,8 @@
 /* Batches in flight on the device. A batch goes as micro-batches; its results are handed on, in
  * order, once the device has finished the last. The host waits only when it has no ticket left, or
  * is told to. */
-#ifndef CORE_RUN_QUEUE_H
-#define CORE_RUN_QUEUE_H
+#ifndef CORE_FEED_QUEUE_H
+#define CORE_FEED_QUEUE_H
 
 #include "batches.h"
 

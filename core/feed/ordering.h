@@ -1,7 +1,7 @@
 /* The order of an epoch's samples: shuffle, shuffle_buffer and buckets. A sample follows from its
  * place alone, so a run resumes anywhere. */
-#ifndef CORE_RUN_ORDERING_H
-#define CORE_RUN_ORDERING_H
+#ifndef CORE_FEED_ORDERING_H
+#define CORE_FEED_ORDERING_H
 
 #include "../params/setup.h"
 

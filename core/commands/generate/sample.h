@@ -1,6 +1,6 @@
 /* Drawing a token from logits, and printing tokens as text. */
-#ifndef CORE_COMMANDS_SAMPLE_H
-#define CORE_COMMANDS_SAMPLE_H
+#ifndef CORE_COMMANDS_GENERATE_SAMPLE_H
+#define CORE_COMMANDS_GENERATE_SAMPLE_H
 
 #include <trainhost/config.h>
 

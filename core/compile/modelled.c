@@ -2,7 +2,8 @@
  * always called modelled, and this host's measured. */
 #include "../log.h"
 #include "../replicas/replicas.h"
-#include "run.h"
+#include "../start/start.h"
+#include "compile.h"
 
 #include <math.h>
 #include <trainhost/system.h>

@@ -1,7 +1,7 @@
 /* Feeding tokens to a model's decoding programs. */
 #include "decoder.h"
 
-#include "../run/run.h"
+#include "../../compile/compile.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,13 +1,13 @@
 /* trainhost compare --params FILE --on TARGET,... [flags]
  *
  * Each target is compiled by a run of its own. One that models no speed is then timed. */
-#include "../loader/loader.h"
-#include "../log.h"
-#include "../params/flags.h"
-#include "../params/keys.h"
-#include "../params/setup.h"
-#include "../stop.h"
-#include "commands.h"
+#include "../../loader/loader.h"
+#include "../../log.h"
+#include "../../params/flags.h"
+#include "../../params/keys.h"
+#include "../../params/setup.h"
+#include "../../stop.h"
+#include "../commands.h"
 #include "comparison.h"
 #include "trial.h"
 

@@ -1,6 +1,6 @@
 /* This process's part of each global batch, in order, read ahead on a thread. */
-#ifndef CORE_RUN_BATCHES_H
-#define CORE_RUN_BATCHES_H
+#ifndef CORE_FEED_BATCHES_H
+#define CORE_FEED_BATCHES_H
 
 #include "../params/setup.h"
 

@@ -1,7 +1,7 @@
 /* The rows of `trainhost compare`, as the JSON objects that --json prints. What is not known of a
  * target is null. */
-#ifndef CORE_COMMANDS_COMPARISON_H
-#define CORE_COMMANDS_COMPARISON_H
+#ifndef CORE_COMMANDS_COMPARE_COMPARISON_H
+#define CORE_COMMANDS_COMPARE_COMPARISON_H
 
 #include <jansson.h>
 #include <trainhost/arena.h>

@@ -1,9 +1,9 @@
 /* trainhost generate CHECKPOINT --prompt TEXT, or --chat */
-#include "../loader/tokenizers.h"
-#include "../log.h"
-#include "../params/flags.h"
-#include "../params/keys.h"
-#include "commands.h"
+#include "../../loader/tokenizers.h"
+#include "../../log.h"
+#include "../../params/flags.h"
+#include "../../params/keys.h"
+#include "../commands.h"
 #include "decoder.h"
 #include "sample.h"
 

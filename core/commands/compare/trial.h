@@ -1,6 +1,6 @@
 /* Running this program again, quietly, in a model_dir that is thrown away. */
-#ifndef CORE_COMMANDS_TRIAL_H
-#define CORE_COMMANDS_TRIAL_H
+#ifndef CORE_COMMANDS_COMPARE_TRIAL_H
+#define CORE_COMMANDS_COMPARE_TRIAL_H
 
 #include <jansson.h>
 #include <trainhost/files.h>

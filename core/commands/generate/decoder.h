@@ -1,8 +1,8 @@
 /* A language model on a device, with its key-value cache. */
-#ifndef CORE_COMMANDS_DECODER_H
-#define CORE_COMMANDS_DECODER_H
+#ifndef CORE_COMMANDS_GENERATE_DECODER_H
+#define CORE_COMMANDS_GENERATE_DECODER_H
 
-#include "saved.h"
+#include "../saved.h"
 
 struct decoder {
     struct saved *saved;

@@ -1,12 +1,12 @@
 /* Filling in the rows, and printing them as a table with notes under it. */
 #include "comparison.h"
 
-#include "../run/performance.h"
+#include "../../json.h"
+#include "../../run/performance.h"
 
 #include <math.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/trace.h>
 
 static const char *const from_report[] = {
     "backend",     "device",           "replicas",  "fits", "peak_bytes",
@@ -162,12 +162,8 @@ static void print_notes(const json_t *rows)
 
 th_status print_rows(th_arena *arena, const json_t *rows, bool as_json, th_error *error)
 {
-    if (as_json) {
-        if (json_dumpf(rows, stdout, JSON_INDENT(2)) != 0)
-            return th_fail_errno(error, TH_FAILED, "standard output", "write");
-        putchar('\n');
-        return TH_OK;
-    }
+    if (as_json)
+        return print_json(rows, error);
     size_t count = json_array_size(rows) + 1;
     struct line *lines = th_arena_alloc(arena, count * sizeof *lines);
     if (!lines)

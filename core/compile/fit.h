@@ -1,8 +1,8 @@
 /* What the ways of choosing a micro-batch share. */
-#ifndef CORE_RUN_FIT_H
-#define CORE_RUN_FIT_H
+#ifndef CORE_COMPILE_FIT_H
+#define CORE_COMPILE_FIT_H
 
-#include "run.h"
+#include "compile.h"
 
 /* What may be changed to save memory or time. An evaluation's set that is `auto` may always be
  * split. */

@@ -1,7 +1,7 @@
 /* A child in a process group of its own, so that its replicas end with it. */
 #include "trial.h"
 
-#include "../stop.h"
+#include "../../stop.h"
 
 #include <errno.h>
 #include <fcntl.h>

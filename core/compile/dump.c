@@ -1,5 +1,5 @@
 /* --dump_graph: each kind of program, before and after lowering. */
-#include "run.h"
+#include "compile.h"
 
 #include <string.h>
 #include <trainhost/print.h>

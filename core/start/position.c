@@ -1,0 +1,124 @@
+/* The step, the place in the data, and the end of the training. */
+#include "../checkpoints/cerebras.h"
+#include "../checkpoints/model_dir.h"
+#include "../log.h"
+#include "start.h"
+
+/* Moments that start afresh, after a change of optimizer, need their bias correction afresh too. */
+static bool loads_moments(const struct run *run)
+{
+    bool has_moments = false;
+    for (int i = 0; run->states & STATE_OPTIMIZER && i < run->whole->state_count; i++) {
+        const th_state *state = run->whole->states[i];
+        has_moments |= state->kind == TH_STATE_OPTIMIZER;
+        if (state->kind == TH_STATE_OPTIMIZER &&
+            th_safetensors_find(&run->source.file, state->name))
+            return true;
+    }
+    return run->states & STATE_OPTIMIZER && !has_moments;
+}
+
+static void take_position(struct run *run)
+{
+    const struct checkpoint_facts *facts = &run->source.facts;
+    const struct position *saved = &facts->position;
+    const th_data_info *data = &run->setup.train.info;
+    struct position *position = &run->position;
+    position->step = run->states & STATE_STEP ? saved->step : 0;
+    position->optimizer_step = loads_moments(run) ? saved->optimizer_step : 0;
+    position->schedule_step = run->states & STATE_SCHEDULE ? saved->schedule_step : 0;
+    position->first_step = run->resumed ? saved->first_step : position->step;
+    position->evaluations = run->resumed ? saved->evaluations : 0;
+    run->evaluation_due = run->resumed && run->setup.mode == MODE_TRAIN_AND_EVAL &&
+                          evaluation_is_owed(run->setup.model_dir, saved->step);
+    if (!(run->states & STATE_DATA) || run->setup.dry)
+        return;
+    if (facts->data_fingerprint == data->fingerprint && saved->epoch_samples == data->samples) {
+        position->epoch = saved->epoch;
+        position->epoch_offset = saved->epoch_offset;
+    } else {
+        position->epoch = facts->data_fingerprint == data->fingerprint ? saved->epoch + 1 : 0;
+        log_line(TH_INFO, "The samples are not the checkpoint's, so a new epoch starts");
+    }
+    bool at_its_end = input_batches(&run->setup.train, position->epoch_offset) == 0;
+    position->first_epoch = run->resumed ? saved->first_epoch : position->epoch + at_its_end;
+}
+
+/* Counts from the place in the data, which holds even if batch_size has changed on the way. */
+static int64_t end_of_epochs(const struct run *run, int64_t epochs)
+{
+    const struct position *at = &run->position;
+    const struct input *train = &run->setup.train;
+    int64_t each = th_config_integer(run->setup.run, "steps_per_epoch");
+    int64_t batches = th_config_integer(run->setup.optimizer, "grad_accum_steps");
+    if (each) /* it counts batches, as in the Model Zoo */
+        return at->first_step + epochs * th_max(1, each / batches);
+    int64_t later_epochs = th_max(-1, at->first_epoch + epochs - at->epoch - 1);
+    return at->step + input_batches(train, at->epoch_offset) +
+           later_epochs * th_min(input_batches(train, 0), INT64_C(1) << 40);
+}
+
+/* The smallest of the limits that are set. */
+static int64_t end_step(const struct run *run)
+{
+    const th_config *params = run->setup.run;
+    const struct position *saved = &run->source.facts.position;
+    int64_t end = INT64_MAX, steps = th_config_integer(params, "num_steps");
+    if (steps) {
+        const th_config *earlier = th_config_get(run->source.facts.params, "runconfig");
+        bool interrupted = run->resumed && (saved->step < saved->end_step || run->evaluation_due) &&
+                           th_config_integer(earlier, "num_steps") == steps;
+        end = interrupted ? saved->end_step : run->position.step + steps;
+    }
+    const th_config *repeat = th_config_get(run->setup.train.params, "repeat");
+    if (repeat && !repeat->integer)
+        end = th_min(end, end_of_epochs(run, 1));
+    if (th_config_get(params, "num_epochs"))
+        end = end_of_epochs(run, th_config_integer(params, "num_epochs"));
+    return th_config_get(params, "max_steps") ? th_min(end, th_config_integer(params, "max_steps"))
+                                              : end;
+}
+
+int64_t steps_left(const struct run *run)
+{
+    const struct setup *setup = &run->setup;
+    if (!setup->dry)
+        return th_max(0, run->position.end_step - run->position.step);
+    const th_config *repeat = th_config_get(setup->train.params, "repeat");
+    bool by_epochs = th_config_get(setup->run, "num_epochs") || (repeat && !repeat->integer);
+    if (by_epochs && !setup->train.info.samples && !th_config_get(setup->run, "steps_per_epoch"))
+        return -1;
+    int64_t end = end_step(run);
+    return end == INT64_MAX ? -1 : th_max(0, end - run->position.step);
+}
+
+th_status plan_start(struct run *run, th_error *error)
+{
+    const struct setup *setup = &run->setup;
+    if (setup->trains && !run->setup.dry)
+        TH_TRY(run->resumed ? check_same_data(run, &run->source, error)
+                            : check_same_job(run, error));
+    TH_TRY(match_source(run, error));
+    if (run->source.open)
+        take_position(run);
+    if (run->setup.dry)
+        return TH_OK;
+    TH_TRY(trace_base(run, error));
+    if (run->source.open)
+        log_source(run);
+    if (!setup->trains)
+        return TH_OK;
+    run->position.end_step = end_step(run);
+    run->position.epoch_samples = setup->train.info.samples;
+    run->position.micro_batch_size = setup->train.micro_batch_size;
+    run->position.recompute = run->recomputes;
+    run->position.processes = run->sharing.count;
+    if (!run->resumed && run->position.step >= run->position.end_step)
+        return th_config_fail(error, setup->run, "max_steps",
+                              "%s is already at step %lld; raise max_steps, or count from 0 with "
+                              "--load_checkpoint_states model",
+                              run->source.path, (long long)run->position.step);
+    /* This run's checkpoints could take their names. */
+    return refuse_cerebras_folder(setup->model_dir, run->position.step, run->position.end_step,
+                                  error);
+}

@@ -1,0 +1,45 @@
+/* Where a run starts and ends. Running a command again never loses work. */
+#ifndef CORE_START_START_H
+#define CORE_START_START_H
+
+#include "../run/run.h"
+
+#define ELSEWHERE                                                                                  \
+    "choose another model_dir with -o, and add --checkpoint_path to start from this checkpoint"
+
+/* ---- source.c */
+
+/* Opens the checkpoint to start from, if there is one. Needs only the params. */
+th_status choose_source(struct run *run, th_error *error);
+/* Refuses a checkpoint whose tensors are not the job's. */
+th_status match_source(struct run *run, th_error *error);
+/* Gives the loaded device its state. */
+th_status load_source(struct run *run, th_error *error);
+void log_source(const struct run *run);
+/* Moves aside the checkpoints that this training is about to replace. */
+th_status make_way(const struct run *run, th_error *error);
+
+/* ---- sameness.c */
+
+/* The params as a checkpoint keeps them: without model_dir, since the folder may move. */
+th_config *portable_params(th_arena *arena, const th_config *root);
+/* What makes the checkpoint's model another than this one, or null. The first looks only at the
+ * keys, and not at the name. */
+const char *key_differences(const struct setup *setup, const struct checkpoint_facts *facts);
+const char *model_difference(const struct setup *setup, const struct checkpoint_facts *facts);
+/* Each refuses a checkpoint of model_dir that was written for something else. */
+th_status check_same_model(const struct run *run, const struct checkpoint *own, th_error *error);
+th_status check_same_data(const struct run *run, const struct checkpoint *own, th_error *error);
+/* A fresh start may replace an earlier run of the same job, but not another job. */
+th_status check_same_job(const struct run *run, th_error *error);
+/* Keeps track of whether the weights began as those of model.pretrained. */
+th_status trace_base(const struct run *run, th_error *error);
+
+/* ---- position.c */
+
+/* Checks the source against the job and the data, and sets the position. */
+th_status plan_start(struct run *run, th_error *error);
+/* The steps that training has still to take, or -1 if a dry run lacks what would tell. */
+int64_t steps_left(const struct run *run);
+
+#endif
