@@ -11,8 +11,7 @@ void log_set_level(const th_config *section);
 /* Marks each line, and takes the level of that rank. */
 void log_set_rank(int rank, int count, const th_config *section);
 /* While a process only echoes what another has shown, its lines stay off the console. From the
- * first call on, a rank other than 0 shows warnings at most. streamer_logging_level overrides both.
- */
+ * first call on, a rank other than 0 shows warnings at most. Its own level overrides both. */
 void log_hush(bool echoes);
 /* No status line, even on a terminal. */
 void log_plainly(void);

@@ -59,7 +59,6 @@ static void remove_drafts(const char *model_dir)
                                            ".evaluation_owed",    "metrics.jsonl",
                                            "compile_report.json", "report.html",
                                            "performance/*.json",  "*/params_*.yaml",
-
                                            "stream/*.npy",        "replaced/*/metrics.jsonl"};
     th_path escaped = {""};
     for (size_t from = 0, to = 0; model_dir[from] && to + 2 < sizeof escaped.text; from++) {

@@ -67,9 +67,12 @@ void checkpoint_peek(struct checkpoint *checkpoint, const char *path, bool best)
 
 static const th_format_table *format_of(const char *folder)
 {
-    for (const struct loaded *file = loader_all(TH_PLUGIN_FORMAT); file; file = file->next)
-        if (file->table && ((const th_format_table *)file->table)->holds(folder))
+    for (const struct loaded *file = loader_all(TH_PLUGIN_FORMAT); file; file = file->next) {
+        if (!file->table)
+            log_line(TH_WARNING, "cannot load format plugin %s: %s", file->name, file->problem);
+        else if (((const th_format_table *)file->table)->holds(folder))
             return (const th_format_table *)file->table;
+    }
     return NULL;
 }
 

@@ -16,9 +16,9 @@ const struct position_key position_keys[] = {
     {"first_epoch", offsetof(struct position, first_epoch)},
     {"end_step", offsetof(struct position, end_step)},
     {"micro_batch_size", offsetof(struct position, micro_batch_size)},
-    {"recompute", offsetof(struct position, recompute), .optional = true},
-    {"processes", offsetof(struct position, processes), .optional = true},
-    {"evaluations", offsetof(struct position, evaluations), .optional = true},
+    {"recompute", offsetof(struct position, recompute)},
+    {"processes", offsetof(struct position, processes)},
+    {"evaluations", offsetof(struct position, evaluations)},
     {0},
 };
 

@@ -27,7 +27,6 @@ enum { PIECE_BYTES = 1 << 20 };
 struct position_key {
     const char *name;
     size_t offset;
-    bool optional; /* 0 if it is not there */
 };
 
 /* Ends with a null name. */

@@ -28,8 +28,7 @@ th_status set_checkpoints_aside(const char *model_dir, int64_t from, bool with_b
                                 th_error *error);
 
 /* A checkpoint is saved before its step's evaluation, so that a failure there loses nothing. A
- * marker file beside it tells a resume that the evaluation is still owed. A step of -1 clears it.
- */
+ * marker file beside it tells a resume that the evaluation is still owed. Step -1 clears it. */
 th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *error);
 bool evaluation_is_owed(const char *model_dir, int64_t step);
 

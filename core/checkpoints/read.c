@@ -62,8 +62,6 @@ static th_status read_facts(struct checkpoint *checkpoint, th_error *error)
     struct checkpoint_facts *facts = &checkpoint->facts;
     const char *text;
     for (const struct position_key *key = position_keys; key->name; key++) {
-        if (key->optional && !th_safetensors_metadata(file, key->name))
-            continue;
         TH_TRY(need(file, key->name, &text, error));
         int64_t value = strtoll(text, NULL, 10);
         if (value < 0 || value > INT64_MAX / 4)

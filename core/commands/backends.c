@@ -1,4 +1,5 @@
 /* trainhost backends [--json] */
+#include "../json.h"
 #include "../loader/device.h"
 #include "../loader/isolate.h"
 #include "../loader/loader.h"
@@ -78,8 +79,7 @@ th_status command_backends(th_arena *arena, char **arguments, th_error *error)
         else
             print_text(&listing);
     }
-    if (list && json_dumpf(list, stdout, JSON_INDENT(2)) == 0)
-        putchar('\n');
+    th_status status = list ? print_json(list, 0, error) : TH_OK;
     json_decref(list);
-    return TH_OK;
+    return status;
 }

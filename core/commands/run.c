@@ -1,5 +1,4 @@
-/* trainhost [prepare] [CPU|GPU|CSX] --params FILE, and trainhost fit|validate|validate_all|params
- * FILE */
+/* The commands that take a params file: a run, prepare, params, fit, validate and validate_all. */
 #include "../run/run.h"
 
 #include "../loader/host.h"
@@ -76,19 +75,15 @@ static th_status check_operand(const char *operand, th_error *error)
                    operand, key->choices);
 }
 
-/* Release 1.8 of the Model Zoo has the wafer's strategy as a word after CSX. */
-static char **spell_out_strategy(th_arena *arena, char **arguments)
+/* The dialects work on a copy, since replicas are started with the words as they were typed. */
+static char **respell(th_arena *arena, char **arguments)
 {
-    size_t count = 0;
-    while (arguments[count])
-        count++;
-    if (count < 2 || strcasecmp(arguments[0], "CSX") != 0 ||
-        (strcmp(arguments[1], "pipeline") != 0 && strcmp(arguments[1], "weight_streaming") != 0))
-        return arguments;
-    char **copy = th_arena_copy(arena, arguments, (count + 1) * sizeof *copy);
-    th_path flag = th_path_of("--execution_strategy=%s", arguments[1]);
-    return copy && (copy[1] = th_arena_copy(arena, flag.text, strlen(flag.text) + 1)) ? copy
-                                                                                      : arguments;
+    char **copy = th_arena_copy(arena, arguments, (count_words(arguments) + 1) * sizeof *copy);
+    const th_dialect_table *dialect;
+    for (int i = 0; copy && (dialect = dialect_numbered(i)); i++)
+        if (dialect->respell)
+            dialect->respell(arena, (const char **)(void *)copy);
+    return copy ? copy : arguments;
 }
 
 /* The operand is the params file or the target device. */
@@ -100,7 +95,7 @@ static th_status read_flags(th_arena *arena, char **arguments, bool file_first, 
     *flags = (struct flags){0};
     if (!rules.tables)
         return th_out_of_memory(error);
-    flags_parse(arena, spell_out_strategy(arena, arguments), &rules, flags, error);
+    flags_parse(arena, respell(arena, arguments), &rules, flags, error);
     const char *device = flags->operand;
     if (file_first && !flags->params) {
         flags->params = flags->operand;
@@ -119,9 +114,7 @@ static th_status start_processes(th_arena *arena, char **arguments, struct proce
                                  th_error *error)
 {
     th_path self = {""};
-    size_t count = 0;
-    while (arguments[count])
-        count++;
+    size_t count = count_words(arguments);
     TH_TRY(loader_find(TH_PLUGIN_COMMAND, "launch", &(const th_plugin *){NULL}, error));
     if (readlink("/proc/self/exe", self.text, sizeof self.text - 1) < 0)
         return th_fail_errno(error, TH_FAILED, "/proc/self/exe", "read");

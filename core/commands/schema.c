@@ -1,4 +1,5 @@
 /* trainhost schema [--markdown] */
+#include "../json.h"
 #include "../params/catalog.h"
 #include "../params/flags.h"
 #include "commands.h"
@@ -124,9 +125,7 @@ static bool print_schema(th_arena *arena)
                                "trainhost params", "type", "object", "properties", sections,
                                "additionalProperties", "type", "object", "null", "description",
                                "The section of a backend that is not installed here.");
-    bool printed =
-        schema && json_dumpf(schema, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0;
-    putchar('\n');
+    bool printed = print_json(schema, JSON_REAL_PRECISION(15), &(th_error){0}) == TH_OK;
     json_decref(schema);
     return printed;
 }

@@ -56,9 +56,16 @@ static th_status find_largest(struct search *s, struct candidate *largest, th_er
     return TH_OK;
 }
 
+static bool is_better(struct candidate c, struct candidate best)
+{
+    if (best.rows == 0 || c.fits != best.fits)
+        return best.rows == 0 || c.fits;
+    return c.fits ? c.seconds < CLEARLY_FASTER * best.seconds : c.peak_bytes <= best.peak_bytes;
+}
+
 static void consider(struct search *s, struct candidate c)
 {
-    if (!s->best.fits || (c.fits && c.seconds < CLEARLY_FASTER * s->best.seconds))
+    if (is_better(c, s->best))
         s->best = c;
     th_text rate = rate_text((double)s->input->batch_size / c.seconds);
     log_line(s->explores ? TH_INFO : TH_VERBOSE, "  %11lld  %-9s  %10s  %s",

@@ -84,7 +84,7 @@ static bool recall_choices(struct run *run, struct freedom may)
 {
     struct setup *setup = &run->setup;
     const struct position *earlier = &run->source.facts.position;
-    if (!setup->trains || !run->resumed || th_max(1, earlier->processes) != run->sharing.count ||
+    if (!setup->trains || !run->resumed || earlier->processes != run->sharing.count ||
         !is_unchanged(run, "train_input", "batch_size") ||
         !is_unchanged(run, "optimizer", "grad_accum_steps") ||
         !is_unchanged(run, "train_input", "micro_batch_size"))

@@ -4,16 +4,23 @@
 #include "../log.h"
 #include "loader.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static th_arena arena;
-static struct asset *assets, *figures;
+static struct asset *assets;
+/* In order of title. An evaluation may replace one each time, so their texts are on the heap. */
+static struct figure {
+    th_attachment shown;
+    char *html;
+    struct figure *next;
+} * figures;
 
 /* Adds or replaces a named copy, which ends with a NUL so that it can be text. The list is in order
  * of name, so that a resumed run writes the same checkpoint. */
-static th_status keep(struct asset **list, const char *name, const void *data, size_t bytes,
-                      th_error *error)
+static th_status keep_asset(const char *name, const void *data, size_t bytes, th_error *error)
 {
+    struct asset **list = &assets;
     while (*list && strcmp((*list)->name, name) < 0)
         list = &(*list)->next;
     if (*list && strcmp((*list)->name, name) == 0)
@@ -32,12 +39,22 @@ static th_status keep(struct asset **list, const char *name, const void *data, s
 
 static th_status attach(const char *title, const char *html, th_error *error)
 {
-    return keep(&figures, title, html, strlen(html), error);
-}
-
-static th_status keep_asset(const char *name, const void *data, size_t bytes, th_error *error)
-{
-    return keep(&assets, name, data, bytes, error);
+    struct figure **place = &figures;
+    while (*place && strcmp((*place)->shown.title, title) < 0)
+        place = &(*place)->next;
+    if (!*place || strcmp((*place)->shown.title, title) != 0) {
+        struct figure fresh = {{th_arena_printf(&arena, "%s", title), ""}, NULL, *place};
+        struct figure *kept = th_arena_copy(&arena, &fresh, sizeof fresh);
+        if (!kept || arena.failed)
+            return th_out_of_memory(error);
+        *place = kept;
+    }
+    char *copy = strdup(html);
+    if (!copy)
+        return th_out_of_memory(error);
+    free((*place)->html);
+    (*place)->shown.html = (*place)->html = copy;
+    return TH_OK;
 }
 
 static const void *find_asset(const char *name, size_t *bytes)
@@ -127,20 +144,15 @@ const struct asset *host_assets(void)
 
 const th_attachment *host_attachments(void)
 {
-    const th_attachment *first = NULL, **end = &first;
-    for (const struct asset *figure = figures; figure; figure = figure->next) {
-        th_attachment *attachment = th_arena_alloc(&arena, sizeof *attachment);
-        if (!attachment)
-            break;
-        *attachment = (th_attachment){figure->name, figure->data, NULL};
-        *end = attachment;
-        end = &attachment->next;
-    }
-    return first;
+    for (struct figure *figure = figures; figure; figure = figure->next)
+        figure->shown.next = figure->next ? &figure->next->shown : NULL;
+    return figures ? &figures->shown : NULL;
 }
 
 void host_free(void)
 {
+    for (; figures; figures = figures->next)
+        free(figures->html);
     th_arena_free(&arena);
-    assets = figures = NULL;
+    assets = NULL;
 }

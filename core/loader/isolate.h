@@ -2,7 +2,7 @@
 #ifndef CORE_LOADER_ISOLATE_H
 #define CORE_LOADER_ISOLATE_H
 
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 #define CRASH_REMEDY "rebuild it against this trainhost, and tell its author if that does not help"
 

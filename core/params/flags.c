@@ -21,6 +21,14 @@ struct flag {
     const char *value;   /* after an "=", or null */
 };
 
+size_t count_words(char *const *arguments)
+{
+    size_t count = 0;
+    while (arguments[count])
+        count++;
+    return count;
+}
+
 static struct flag split_flag(th_arena *arena, const char *argument)
 {
     int length = (int)strcspn(argument, "=");

@@ -41,4 +41,7 @@ th_status flags_apply(th_arena *arena, const struct flags *flags, th_config *roo
 th_status flags_read(th_arena *arena, char **arguments, const struct flag_rules *rules,
                      const char **operand, th_config **options, th_error *error);
 
+/* Up to the null that ends them. */
+size_t count_words(char *const *arguments);
+
 #endif

@@ -2,6 +2,7 @@
 #include "load.h"
 
 #include "../loader/host.h"
+#include "../loader/loader.h"
 #include "keys.h"
 
 #include <string.h>
@@ -153,10 +154,21 @@ static th_status number_stages(th_arena *arena, const th_config *asked, th_trans
     return TH_OK;
 }
 
+/* Without one, a file would still run, but with other defaults. */
+static th_status check_dialects(th_error *error)
+{
+    for (const struct loaded *file = loader_all(TH_PLUGIN_DIALECT); file; file = file->next)
+        if (!file->table)
+            return th_fail(error, TH_BAD_INPUT, "cannot load dialect plugin %s: %s, or remove %s",
+                           file->name, file->problem, file->path);
+    return loader_ran_out() ? th_out_of_memory(error) : TH_OK;
+}
+
 th_status load_params(th_arena *arena, const struct flags *flags, th_translation **runs,
                       th_error *error)
 {
     th_error repeats = {0};
+    TH_TRY(check_dialects(error));
     TH_TRY(read_file(arena, flags->params, runs, &repeats, error));
     for (th_translation *run = *runs, *next; run && error->status == TH_OK; run = next) {
         next = run->next;

@@ -1,6 +1,5 @@
 /* What the params take from the model that a run starts from: an architecture and a tokenizer. A
- * checkpoint carries both, so a resume needs neither the network nor the folder that it began from.
- */
+ * checkpoint carries both, so a resume needs neither the network nor the first folder. */
 #include "../checkpoints/checkpoint.h"
 #include "../loader/host.h"
 #include "../loader/loader.h"

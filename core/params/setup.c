@@ -157,9 +157,6 @@ static void accumulate_batches(struct setup *setup, th_error *error)
     setup->train.batch_size *= count;
     log_line(TH_INFO, "With grad_accum_steps, a step takes %lld batches of %lld rows",
              (long long)count, (long long)rows);
-    if (th_config_is(setup->run, "target_device", "CSX"))
-        log_line(TH_WARNING, "The Model Zoo ignores optimizer.grad_accum_steps on CSX; set it to 1 "
-                             "for the batch that it had there");
 }
 
 static void read_optimizer(struct setup *setup, th_error *error)

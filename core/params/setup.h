@@ -124,6 +124,7 @@ th_status recall_start(struct setup *setup, th_error *error);
 int64_t recalled_stages_ahead(const struct setup *setup);
 
 /* ---- origin.c */
+
 /* The keys that model.pretrained gives, as a YAML map; null if it cannot be read. */
 const char *origin_model_keys(struct setup *setup, th_error *error);
 th_status origin_keep(const th_published *published, th_arena *arena, th_error *error);

@@ -44,7 +44,6 @@ static void keep_tokenizer(struct setup *setup, th_config *params, const th_plug
 
 void input_make_synthetic(struct setup *setup, th_config *params, th_error *error)
 {
-    static const th_key for_the_model[] = {{"use_vsl"}, {"disable_nsp"}, {0}};
     static const th_key of_real_data[] = {{"buckets"}, {"repeat"}, {"num_samples"}, {0}};
     const th_plugin *synthetic = NULL;
     if (th_config_is(params, "data_processor", SYNTHETIC) ||
@@ -53,7 +52,7 @@ void input_make_synthetic(struct setup *setup, th_config *params, th_error *erro
     keep_tokenizer(setup, params, check_as_written(setup, params, error));
     for (const th_config *value = params->first, *next; value; value = next) {
         next = value->next;
-        if (th_key_find((const th_key *[]){for_the_model, NULL}, value->key) && value->integer)
+        if (value->type == TH_BOOL && value->integer) /* a switch that the model may share */
             model_add_defaults(setup, th_arena_printf(setup->arena, "{%s: true}", value->key),
                                SYNTHETIC, error);
         if (!th_key_find((const th_key *[]){input_keys, synthetic->keys, NULL}, value->key) ||

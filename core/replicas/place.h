@@ -2,7 +2,7 @@
 #ifndef CORE_REPLICAS_PLACE_H
 #define CORE_REPLICAS_PLACE_H
 
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* Set for the processes that trainhost starts itself, which share its terminal. */
 #define ATTACHED_VARIABLE "TRAINHOST_ATTACHED"

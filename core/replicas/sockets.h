@@ -2,7 +2,7 @@
 #ifndef CORE_REPLICAS_SOCKETS_H
 #define CORE_REPLICAS_SOCKETS_H
 
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 #define LOOPBACK "127.0.0.1"
 

@@ -7,7 +7,7 @@
 #define CORE_REPLICAS_WATCH_H
 
 #include <stdnoreturn.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* For the group that host_group describes. */
 th_status watch_start(th_error *error);

@@ -72,3 +72,11 @@ th_status report_checkpoint(const struct reporters *reporters, const char *path,
             TH_TRY(r->table->checkpoint(r->handle, path, step, error));
     return TH_OK;
 }
+
+th_status reporters_sync(const struct reporters *reporters, th_error *error)
+{
+    for (const struct open_reporter *r = reporters->first; r; r = r->next)
+        if (r->table->sync)
+            TH_TRY(r->table->sync(r->handle, error));
+    return TH_OK;
+}

@@ -27,7 +27,7 @@ struct run {
     struct setup setup;
     double started; /* when the program did */
 
-    int lock;
+    int lock; /* on model_dir, or -1 */
 
     struct place place;
     struct processes to_start;
@@ -35,8 +35,7 @@ struct run {
     int copies; /* replicas in each process */
 
     th_job *job;
-    th_job
-        *whole; /* with the states that a checkpoint has; the job itself, unless that is sharded */
+    th_job *whole; /* with the states of a checkpoint: the job itself, unless that is sharded */
     th_compile_report report;
     bool recomputes;
     const char *remedy; /* settings with which a job that does not fit would; or null */
@@ -48,8 +47,7 @@ struct run {
     struct position position;
     bool evaluation_due; /* at this step, and not yet done */
     struct best best;
-    th_text
-        frozen; /* the name of model_dir's file of frozen weights, once it is known to be there */
+    th_text frozen; /* the name of model_dir's file of frozen weights, once it is there */
 
     struct queue *queue;
     struct reporters reporters;

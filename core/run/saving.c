@@ -70,6 +70,7 @@ static th_status write_checkpoint(struct saver *s, const struct device *device, 
 static th_status save_state(void *context, const struct device *device, th_error *error)
 {
     struct saver *s = context;
+    TH_TRY(reporters_sync(&s->run->reporters, error));
     if (s->kind == SAVE_NEWEST && s->run->evaluation_due)
         TH_TRY(mark_evaluation_owed(s->run->setup.model_dir, s->step, error));
     TH_TRY(write_checkpoint(s, device, error));
@@ -99,6 +100,7 @@ th_status saver_poll(struct saver *s, th_error *error)
 
 th_status saver_settle_evaluation(struct saver *s, th_error *error)
 {
+    TH_TRY(reporters_sync(&s->run->reporters, error));
     s->settles = s->behind.writing && s->kind == SAVE_BEST;
     return is_chief() && !s->settles ? mark_evaluation_owed(s->run->setup.model_dir, -1, error)
                                      : TH_OK;

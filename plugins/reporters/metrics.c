@@ -161,10 +161,8 @@ static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_e
     return add_line(r, result->step, start.text, result->metrics, result->metric_count, error);
 }
 
-/* A resume will not write these lines again, so they must be as safe as the checkpoint. */
-static th_status on_checkpoint(th_reporter *r, const char *path, int64_t step, th_error *error)
+static th_status sync_lines(th_reporter *r, th_error *error)
 {
-    (void)path, (void)step;
     return !r->file || fdatasync(fileno(r->file)) == 0
                ? TH_OK
                : th_fail_errno(error, TH_FAILED, r->path.text, "sync");
@@ -179,7 +177,7 @@ const th_plugin *trainhost_plugin(void)
         .close = close_reporter,
         .step = on_step,
         .evaluation = on_evaluation,
-        .checkpoint = on_checkpoint,
+        .sync = sync_lines,
     };
     return &table.plugin;
 }

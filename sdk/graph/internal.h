@@ -2,9 +2,9 @@
 #ifndef SDK_GRAPH_INTERNAL_H
 #define SDK_GRAPH_INTERNAL_H
 
-#include <trainhost/lora.h>
 #include <trainhost/model.h>
 #include <trainhost/passes.h>
+#include <trainhost/private/adapting.h>
 #include <trainhost/private/sharing.h>
 
 enum view_kind { VIEW_NONE, VIEW_RESHAPE, VIEW_PERMUTE, VIEW_BROADCAST };

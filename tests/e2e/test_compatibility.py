@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from built import INSTALL, shell
-from harness import REFERENCE, ROOT, trainhost
+from harness import ROOT, trainhost
 from pytest import approx
 
 FROZEN = ROOT / "tests" / "frozen"
@@ -26,11 +26,20 @@ def old_sdk(release, tmp_path):
     return tmp_path / "old"
 
 
+def code_of(include):
+    text = "".join(path.read_text() for path in sorted((include / "trainhost").iterdir()))
+    return re.sub(r"/\*.*?\*/|\\\n", "", text, flags=re.S)
+
+
+def macros_of(include):
+    lines = re.findall(r"^#define (TH_.*)", code_of(include), re.M)
+    return {" ".join(line.split()) for line in lines if not line.startswith("TH_ABI_MINOR")}
+
+
 def probe_of(include):
     """C whose symbols have each function's and struct's type, and each constant's value."""
-    headers = sorted((include / "trainhost").iterdir())
-    text = re.sub(r"/\*.*?\*/", "", "".join(path.read_text() for path in headers), flags=re.S)
-    functions = re.findall(r"^TH_API [^(;]*?(th_\w+)\(", text, re.M)
+    headers, text = sorted((include / "trainhost").iterdir()), code_of(include)
+    functions = re.findall(r"^TH_API [^(;]*?\b(th_\w+)[(\[]", text, re.M)
     structs = re.findall(r"^typedef struct (th_\w+) \{", text, re.M)
     enums = " ".join(re.findall(r"enum[ \w]*\{(.*?)\}", text, re.S))
     constants = set(re.findall(r"\bTH_\w+", enums)) - {"TH_OP_END"}
@@ -59,14 +68,22 @@ def abi_changes(old, new, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     # Where a struct may grow, abidiff takes a member in the middle for one at the end.
     moved = members_of("old.so", folder) - members_of("new.so", folder)
-    return done.stdout + done.stderr if done.returncode else moved
+    return (
+        done.stdout + done.stderr if done.returncode else moved | (macros_of(old) - macros_of(new))
+    )
 
 
 def test_the_abi_has_only_grown(old_sdk, tmp_path):
     changes = abi_changes(old_sdk, INSTALL / "include", tmp_path)
     assert not changes, changes
-    exported = shell(f"nm -D --defined-only '{INSTALL}/lib/libtrainhost.so'", tmp_path)
-    assert set(probe_of(old_sdk)[1]) <= set(re.findall(r"(th_\w+)@+TRAINHOST_1\b", exported))
+
+
+def test_each_public_function_has_a_public_version_and_the_first_gains_none(release, old_sdk):
+    exported = shell(f"nm -D --defined-only '{INSTALL}/lib/libtrainhost.so'", old_sdk)
+    versions = dict(re.findall(r"(th_\w+)@+TRAINHOST_([\d.]+)$", exported, re.M))
+    old = set(probe_of(old_sdk)[1])
+    assert old <= set(versions) == set(probe_of(INSTALL / "include")[1])
+    assert {name for name, version in versions.items() if version == "1"} <= old
 
 
 @pytest.mark.slow
@@ -76,8 +93,10 @@ def test_the_abi_has_only_grown(old_sdk, tmp_path):
         ("backend.h", "} th_backend;", "void (*more)(void); } th_backend;", False),
         ("backend.h", "    th_plugin plugin;", "th_plugin plugin; void (*more)(void);", True),
         ("backend.h", "int64_t peak_bytes;", "double peak_bytes;", True),
-        ("system.h", "th_bytes_text(int64_t", "th_bytes_text(int", True),
+        ("text.h", "th_bytes_text(int64_t", "th_bytes_text(int", True),
         ("tokenizer.h", "TH_TEXT_CONTINUES = 1 << 0", "TH_TEXT_CONTINUES = 2", True),
+        ("model.h", 'TH_LOGITS_OUTPUT "logits"', 'TH_LOGITS_OUTPUT "scores"', True),
+        ("family.h", "TH_RESERVED(8);", "int64_t more; TH_RESERVED(8);", True),
     ],
 )
 def test_the_comparison_tells_growth_from_a_break(old_sdk, tmp_path, header, before, after, breaks):
@@ -91,26 +110,60 @@ def losses(folder):
     return [json.loads(line)["loss"] for line in (folder / "metrics.jsonl").open()]
 
 
-def train(folder, *flags):
-    return trainhost("-p", FROZEN / "params.yaml", "-o", folder, *flags, cwd=REFERENCE)
+def train(name, folder, *flags):
+    return trainhost("-p", f"{name}.yaml", "-o", folder, *flags, cwd=FROZEN / "jobs")
+
+
+def jobs_of(release):
+    return sorted(path.parent for path in release.glob("*/checkpoint_2.mdl"))
 
 
 def test_a_backend_built_against_the_old_headers_trains(release, old_sdk):
     shell(
         f"cc -O1 -shared -fPIC -I. -o old.so minimal.c -L'{INSTALL}/lib' -ltrainhost -lm", old_sdk
     )
-    train(old_sdk / "run", "--backend", old_sdk / "old.so")
-    assert losses(old_sdk / "run") == approx(losses(release), abs=1e-4)
+    for kept in jobs_of(release):
+        train(kept.name, old_sdk / kept.name, "--backend", old_sdk / "old.so")
+        assert losses(old_sdk / kept.name) == approx(losses(kept), abs=1e-4), kept.name
 
 
-def test_the_old_checkpoint_resumes_on_the_old_token_cache(release, tmp_path):
-    run, cache = tmp_path / "run", tmp_path / "cache" / "trainhost" / "tokens"
-    shutil.copytree(release, run, ignore=shutil.ignore_patterns("metrics.jsonl"))
-    shutil.copytree(release, cache)
-    before = {path: path.stat().st_ino for path in cache.iterdir()}
-    assert "at step 2" in train(run).stdout
-    assert losses(run) == approx(losses(release)[2:], abs=1e-4)
-    assert {path: path.stat().st_ino for path in cache.iterdir()} == before
+def test_the_old_checkpoints_resume_on_the_old_caches(release, tmp_path):
+    def cached():
+        return {path: path.stat().st_ino for path in (tmp_path / "cache").rglob("*")}
+
+    for cache in release.glob("*/cache"):
+        shutil.copytree(cache, tmp_path / "cache", dirs_exist_ok=True)
+    before = cached()
+    assert before and len(jobs_of(release)) >= 5
+    for kept in jobs_of(release):
+        run = shutil.copytree(kept, tmp_path / kept.name, ignore=shutil.ignore_patterns("*.json*"))
+        trainhost("inspect", run)
+        assert "at step 2" in train(kept.name, run).stdout
+        assert losses(run) == approx(losses(kept)[2:], abs=1e-4), kept.name
+    assert cached() == before
+
+
+def fields_of(file):
+    first, _ = json.JSONDecoder().raw_decode(file.read_text())
+    return {(name, type(value)) for name, value in first.items()}
+
+
+def test_no_field_of_an_output_has_gone(release, tmp_path):
+    train("text", tmp_path / "run")
+    for name in ("metrics.jsonl", "compile_report.json", "performance/performance.json"):
+        old = release / "text" / name.split("/")[-1]
+        assert fields_of(old) <= fields_of(tmp_path / "run" / name)
+
+
+def words_of(usage):
+    return set(re.findall(r"^ +(?:-\w, )?(--\w+|trainhost [a-z]+)", usage, re.M))
+
+
+def test_no_command_or_flag_has_gone(release, tmp_path):
+    old = words_of(gzip.decompress((release / "help.txt.gz").read_bytes()).decode())
+    commands = ("trainhost", "trainhost launch", "trainhost-conformance")
+    usage = "".join(shell(f"'{INSTALL}/bin'/{command} --help", tmp_path) for command in commands)
+    assert len(old) > 80 and not old - words_of(usage)
 
 
 def keys_of(schema, path=()):

@@ -6,6 +6,7 @@ These try a few places of each kind. With TEST_EVERY_FAULT=1 they try all, for s
 import itertools
 import os
 import random
+import re
 import shutil
 import subprocess
 import time
@@ -112,6 +113,28 @@ def test_a_kill_comes_at_any_moment(job, params):
                 time.sleep(dice.uniform(0, whole))
                 process.kill()
         trials.check("killed")
+
+
+@pytest.mark.slow
+@SIZES
+def test_no_line_is_unsynced_when_a_resume_would_no_longer_repeat_it(job, tmp_path, params):
+    """So a power cut loses none."""
+    log = tmp_path / "calls"
+    job(params).run(prefix=["strace", "-fyo", log, "--trace=write,fdatasync,/^rename,/^unlink"])
+    written = synced = promises = 0
+    for call in log.read_text().splitlines():
+        if line := re.search(
+            r'write\(.*metrics.jsonl>, ".*?(train|eval)\\", \\"step\\": (\d)', call
+        ):
+            written = 2 * int(line[2]) + (line[1] == "eval")
+        elif re.search(r"fdatasync\(.*metrics.jsonl", call):
+            synced = written
+        elif saved := re.search(r"rename.*checkpoint_(\d).mdl", call):
+            promises += 1
+            assert synced >= 2 * int(saved[1])
+        elif re.search(r"unlink.*evaluation_owed.* = 0", call):
+            assert synced % 2 == 1
+    assert promises == 2
 
 
 def test_a_save_behind_the_training_has_the_state_of_its_own_step(job):

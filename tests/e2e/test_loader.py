@@ -175,3 +175,12 @@ def test_the_core_links_no_plugin_or_its_libraries():
     libraries = subprocess.check_output(["ldd", TRAINHOST], text=True)
     assert "libltdl" in libraries
     assert not any(name in libraries for name in ("blas", "gomp", "libz.", "backend-", "model-"))
+
+
+def test_a_dialect_that_cannot_load_stops_the_run_and_a_format_is_named(job, tmp_path):
+    path = {"TRAINHOST_PLUGIN_PATH": tmp_path}
+    (tmp_path / "format-mine.so").write_text("not a library" * 10)
+    said = job().refused(f"--model.pretrained={tmp_path}", env=path)
+    assert "cannot load format plugin mine: it is not an ELF" in said
+    (tmp_path / "format-mine.so").rename(tmp_path / "dialect-mine.so")
+    assert "cannot load dialect plugin mine: it is not an ELF" in job().refused(env=path)

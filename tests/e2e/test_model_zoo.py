@@ -368,6 +368,17 @@ def test_synthetic_data_stands_in_and_the_two_surprises_are_told(job):
     assert text.resolved("--synthetic")["model"]["vocab_size"] == 256
 
 
+def test_csx_takes_a_strategy_as_a_word_and_warns_of_accumulation(job):
+    some = job(optimizer__grad_accum_steps=2)
+    done = trainhost("CSX", "weight_streaming", "-p", some.file, "-o", some.dir, "--max_steps=1")
+    assert (
+        'execution_strategy: "weight_streaming"'
+        in (some.dir / "train/params_train.yaml").read_text()
+    )
+    assert re.search("grad_accum_steps: .*ignores this on CSX", done.stderr)
+    assert "CSX" not in job(optimizer__grad_accum_steps=2).run("--validate_only").last.stderr
+
+
 def test_a_files_missing_checkpoint_is_forgiven_only_in_synthetic_training(job):
     some = job(runconfig__checkpoint_path="CKPT_PATH")
     missing = r"params.yaml:\d+: runconfig.checkpoint_path: CKPT_PATH is not there; "

@@ -55,9 +55,7 @@ static th_status check_run_flag(char *const *argument, th_error *error)
 static th_status read_flags(struct comparison *c, char **arguments, th_error *error)
 {
     const th_key *const tables[] = {compare_keys, NULL};
-    size_t count = 0;
-    while (arguments[count])
-        count++;
+    size_t count = count_words(arguments);
     char **own = th_arena_alloc(c->arena, (count + 1) * sizeof *own), **end = own;
     if (!own)
         return th_out_of_memory(error);

@@ -2,6 +2,7 @@
 #include "decoder.h"
 
 #include "../../compile/compile.h"
+#include "../../log.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,9 @@ static th_status compile(struct decoder *d, th_error *error)
     }
     th_compile_report report;
     TH_TRY(device_compile(&setup->device, job, &report, error));
+    if (report.modelled.host_bytes > 0)
+        log_line(TH_INFO, "This host computes for %s, so the speed is not the device's",
+                 report.device);
     return check_fit(
         &report, report.modelled.remedy ? report.modelled.remedy : "choose a smaller model", error);
 }

@@ -3,7 +3,7 @@
 #define PLUGINS_DATA_COMMON_LINES_H
 
 #include <jansson.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* Names of JSON Lines files, for fnmatch. */
 #define LINES_PATTERN "*.@(jsonl|ndjson|json)?(.gz|.zst|.zstd)"

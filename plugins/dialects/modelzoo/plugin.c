@@ -104,6 +104,11 @@ static void warn_of_surprises(struct zoo *z)
         warn_of(z, batch,
                 "with enable_distributed the Model Zoo gave this batch to each GPU, but here all "
                 "replicas share it; multiply it by their number to train as before");
+    const th_config *batches =
+        th_config_get(th_config_get(z->root, "optimizer"), "grad_accum_steps");
+    if (batches && batches->number > 1 && is_among("CSX", th_config_string(run, "target_device")))
+        warn_of(z, batches,
+                "the Model Zoo ignores this on CSX; set it to 1 for the batch that it had there");
     bool fine_tunes = z->has_zoo_data && z->model && is_among("bert/*", z->model->name);
     if (!fine_tunes || th_config_get(run, "checkpoint_path") || th_config_get(model, "pretrained"))
         return;
@@ -128,6 +133,13 @@ static th_status settle(th_translation *run, th_error *error)
     return error->status;
 }
 
+/* Release 1.8 has the wafer's strategy as a word after CSX. */
+static void respell(th_arena *arena, const char **arguments)
+{
+    if (is_among("CSX", arguments[0]) && is_among("pipeline weight_streaming", arguments[1]))
+        arguments[1] = th_arena_printf(arena, "--execution_strategy=%s", arguments[1]);
+}
+
 const th_plugin *trainhost_plugin(void)
 {
     static const th_dialect_table table = {
@@ -137,6 +149,7 @@ const th_plugin *trainhost_plugin(void)
         .settle = settle,
         .describe = describe,
         .flags = zoo_flags,
+        .respell = respell,
     };
     return &table.plugin;
 }

@@ -12,7 +12,7 @@
 
 #include <trainhost/files.h>
 #include <trainhost/plugin.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 

@@ -6,7 +6,7 @@
 
 #include <curl/curl.h>
 #include <trainhost/plugin.h>
-#include <trainhost/system.h>
+#include <trainhost/text.h>
 
 /* Lives as long as the process, and keeps its connections. */
 struct client {

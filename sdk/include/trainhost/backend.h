@@ -13,6 +13,7 @@
 
 #include <trainhost/plugin.h>
 #include <trainhost/program.h>
+#include <trainhost/system.h>
 #include <trainhost/trace.h>
 
 typedef struct th_device th_device; /* each backend defines its own */

@@ -35,6 +35,7 @@ typedef struct th_data_request {
     const th_config *model;
     bool idle;       /* the run's mode only checks this section, so it will not be loaded */
     bool predicting; /* the data needs no labels, and `predict` will be called, not `score` */
+    TH_RESERVED(8);
 } th_data_request;
 
 typedef struct th_data_metric {

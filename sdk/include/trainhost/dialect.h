@@ -46,6 +46,8 @@ typedef struct th_dialect_table {
     /* Flags that set keys of `runconfig` for `settle` to take away. One with TH_LIST takes all the
      * words up to the next flag. */
     const th_key *flags;
+    /* May replace words of a run's command line before the flags are read. They end with a null. */
+    void (*respell)(th_arena *arena, const char **arguments);
 } th_dialect_table;
 
 #endif

@@ -103,6 +103,7 @@ typedef struct th_job {
      * outputs and state stay fp32. A backend is free to ignore it. */
     bool mixed_precision;
     th_workload workload;
+    TH_RESERVED(8);
 } th_job;
 
 /* Collectives come in buckets: neighbours with one op and source, which can travel together. */
