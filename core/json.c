@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 th_status write_json(const char *path, json_t *content, th_error *error)
 {

@@ -78,6 +78,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/group.h \
 	sdk/include/trainhost/hub.h \
 	sdk/include/trainhost/initializer.h \
+	sdk/include/trainhost/json.h \
 	sdk/include/trainhost/labels.h \
 	sdk/include/trainhost/layers.h \
 	sdk/include/trainhost/lora.h \
@@ -102,7 +103,6 @@ pkginclude_HEADERS = \
 # Between the library and the programs of its own release, and so free to change.
 noinst_HEADERS = \
 	sdk/include/trainhost/private/adapting.h \
-	sdk/include/trainhost/private/json.h \
 	sdk/include/trainhost/private/optimizer.h \
 	sdk/include/trainhost/private/rewrite.h \
 	sdk/include/trainhost/private/sharing.h

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 static const char *const engine_names[ENGINES] = {"dma", "mme", "tpc", "nic"};
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 static const char *const mode_keys[MODES] = {"pipeline", "weight_streaming"};
 const char *const mode_names[MODES] = {"pipelined mode", "weight streaming"};

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 enum { HCL_PORT = 53432 };
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/json.h>
 #include <trainhost/labels.h>
-#include <trainhost/private/json.h>
 
 #define ASSET "labels"
 

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 #include <unistd.h>
 
 th_path th_path_of(const char *format, ...)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 #include <trainhost/safetensors.h>
 #include <unistd.h>
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <trainhost/data.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 static th_status keep_text(const th_host *host, const char *name, const char *text, th_error *error)
 {

@@ -24,7 +24,7 @@ from harness import EVALUATED, GPT, MLP, ROOT, TRAINHOST, trainhost
 from pytest import approx
 
 LIBRARY = INSTALL / "lib" / "libtrainhost.so"
-HEADERS = sorted(path.name for path in (ROOT / "sdk" / "include" / "trainhost").iterdir())
+HEADERS = sorted(path.name for path in (ROOT / "sdk" / "include" / "trainhost").glob("*.h"))
 STRICT = "-Wall -Wextra -Wpedantic -Werror"
 SUMS = yaml.safe_load((ROOT / "examples" / "plugins" / "sums.yaml").read_text())
 MODELS = {
@@ -199,9 +199,9 @@ def test_a_plugin_can_be_written_in_cpp(job, tmp_path):
 
 def test_the_library_has_a_soname_and_exports_what_its_headers_declare():
     assert "[libtrainhost.so.0]" in subprocess.check_output(["readelf", "-d", LIBRARY], text=True)
-    text = "".join((INSTALL / "include" / "trainhost" / name).read_text() for name in HEADERS)
+    text = "".join(path.read_text() for path in (ROOT / "sdk" / "include").rglob("*.h"))
     declared = set(re.findall(r"^TH_API [^;(\[]*\b(th_\w+)[(\[]", text, re.MULTILINE))
-    assert symbols(LIBRARY, "--defined-only") == declared | {"TRAINHOST_1"}
+    assert symbols(LIBRARY, "--defined-only") == declared | {"TRAINHOST_1", "TRAINHOST_PRIVATE"}
 
 
 @pytest.mark.slow  # the sanitizers export names of their own
@@ -209,6 +209,7 @@ def test_built_in_plugins_reach_the_core_only_as_an_outsider_can():
     installed = sorted((INSTALL / "lib" / "trainhost").glob("*.so"))
     assert len(installed) > 10
     for path in installed:
+        assert b"TRAINHOST_PRIVATE" not in path.read_bytes(), path
         linked = subprocess.run(["ldd", "-r", path], capture_output=True, text=True, check=True)
         assert not re.search("undefined symbol|not found", linked.stdout + linked.stderr), path
     # A program has copies of the libraries' variables that it uses, such as stdout.

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 #define ROLES "|system|user|assistant|tool|developer|ipython|"
 

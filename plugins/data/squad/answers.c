@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 
 /* The softmax is over the context and position 0. `logits` is one of the two columns. */
 static double probability(const float *logits, int64_t first, int64_t end, int64_t position)

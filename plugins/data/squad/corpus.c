@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 #include <xxhash.h>
 
 enum { NEAR_CHARACTERS = 32, PIECE_BYTES = 1 << 16 };

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/json.h>
 #include <trainhost/lora.h>
-#include <trainhost/private/json.h>
 #include <unistd.h>
 
 /* What transformers reads from a folder. Any that an export does not write would be stale. */

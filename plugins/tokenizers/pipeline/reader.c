@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <trainhost/files.h>
-#include <trainhost/private/json.h>
+#include <trainhost/json.h>
 #include <trainhost/tokenizer.h>
 #include <unistd.h>
 

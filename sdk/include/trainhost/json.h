@@ -1,6 +1,6 @@
-/* What Jansson lacks. */
-#ifndef TRAINHOST_PRIVATE_JSON_H
-#define TRAINHOST_PRIVATE_JSON_H
+/* For plugins that write JSON with Jansson. */
+#ifndef TRAINHOST_JSON_H
+#define TRAINHOST_JSON_H
 
 #include <trainhost/base.h>
 
