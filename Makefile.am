@@ -5,9 +5,6 @@ noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 EXTRA_DIST = LICENSE bench docs examples scripts
 
-# configure gives up tidying when it cannot remove "core", which is a folder here.
-DISTCLEANFILES = confdefs.h
-
 plugindir = $(libdir)/trainhost
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/sdk/include \

@@ -1,4 +1,11 @@
 AC_INIT([trainhost], [0.1.0])
+
+dnl Autoconf removes core dumps, and complains that "core" is a folder here.
+rm() {
+    test "$1 $2" != "-f core" || { shift 2; set -- -f "$@"; }
+    command rm "$@"
+}
+
 AC_CONFIG_SRCDIR([core/main.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

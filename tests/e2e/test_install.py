@@ -30,6 +30,12 @@ def test_inits_fine_tuning_files_have_valid_keys(tmp_path, task, model):
     assert "params are valid" in trainhost("-p", file, "--validate_only", *offline).stdout
 
 
+def test_configure_refuses_a_prefix_that_libtool_cannot_take(tmp_path):
+    command = [ROOT / "configure", f"--prefix={tmp_path}/my tools"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode != 0 and "then move the install" in done.stderr
+
+
 def test_every_page_and_example_is_installed():
     for source, installed in (("docs", ""), ("docs/sdk", "sdk"), ("examples", "examples")):
         names = {path.name for path in (ROOT / source).glob("*.*") if path.suffix != ".mk"}

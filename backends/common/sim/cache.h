@@ -12,7 +12,7 @@
 #define CACHE_KEYS \
     {"compile_dir", TH_STRING, TH_KEY_INHERITED, \
      .help = "Where compiled programs are kept; trainhost/compiled in the user's cache if unset."}, \
-    {"compile_dir_mib", TH_NUMBER, TH_KEY_NOT_NEGATIVE, "1024", \
+    {"compile_dir_mib", TH_NUMBER, TH_KEY_NOT_NEGATIVE | TH_KEY_INHERITED, "1024", \
      "The most that they may take; those used longest ago go first. 0 keeps none.", \
      .maximum = 1 << 30}
 // clang-format on
