@@ -1,10 +1,14 @@
 """Joining a group that something else started, and what happens when a member is lost."""
 
+import io
 import os
 import shutil
 import signal
 import socket
+import socketserver
+import struct
 import subprocess
+import threading
 
 import pytest
 from harness import EVALUATED, TEXT, wait_until
@@ -50,6 +54,38 @@ def test_mpirun_makes_a_group(job, flags, comm):
     done = job().run(*flags, prefix=[*MPIRUN, 2])
     assert f"over {comm}" in done.last.stdout and "\033" not in done.last.stdout
     assert done.column("loss") == approx(job().run().column("loss"), abs=1e-4)
+
+
+class Store(socketserver.BaseRequestHandler):
+    """torchrun's, which may hang up on a request that comes in pieces. This one always does."""
+
+    def handle(self):
+        def string():
+            return sent.read(*struct.unpack("Q", sent.read(8)))
+
+        values = self.server.values
+        while (sent := io.BytesIO(self.request.recv(4096))).getvalue():
+            while kind := sent.read(1):
+                if kind == b"\0":
+                    assert sent.read(4) == struct.pack("I", 0x3C85F7CE)
+                elif kind == b"\1":
+                    values.update([(string(), string())])
+                elif kind == b"\5":
+                    assert sent.read(8) == struct.pack("Q", 1)
+                    self.request.sendall(bytes([string() not in values]))
+                else:
+                    value = values[string()]
+                    self.request.sendall(struct.pack("Q", len(value)) + value)
+
+
+def test_where_torchruns_agent_holds_the_port_the_ranks_meet_through_its_store(job, ranks):
+    with socketserver.TCPServer(("127.0.0.1", 0), Store) as store:
+        store.values, done = {}, job()
+        threading.Thread(target=store.serve_forever, args=[0.01], daemon=True).start()
+        agent = {"MASTER_PORT": store.server_address[1], "TORCHELASTIC_USE_AGENT_STORE": "True"}
+        finish([ranks.start(done, ranks.plain(rank, 2) | agent) for rank in (1, 0)])
+        store.shutdown()
+    assert done.json("compile_report.json")["replicas"] == 2 and len(store.values) == 1
 
 
 def test_a_slurm_batch_script_is_no_group(job):
