@@ -121,7 +121,7 @@ th_status catalogue_list(const struct catalogue *catalogue, th_device_info *devi
                          int *count, th_error *error)
 {
     th_arena arena = {0};
-    struct description description;
+    struct description description = {0};
     *count = 0;
     for (const char *const *name = catalogue->names; *name && *count < capacity; name++) {
         if (description_read(&arena, catalogue, NULL, *name, &description, error) != TH_OK)
