@@ -73,6 +73,8 @@ int main(int count, char **arguments)
     th_status status = dispatch(&arena, arguments + (count > 0), &exit_status, &error);
     if (status != TH_OK)
         log_fatal(&error);
+    if (status != TH_OK && (arena.failed || loader_ran_out())) /* the input is not to blame */
+        status = TH_FAILED;
     log_close();
     tokenizers_free();
     host_free();

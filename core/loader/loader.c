@@ -53,9 +53,12 @@ static const char *next_folder(const char **rest)
 
 static lt_dlhandle open_resident(const char *path)
 {
-    static bool started;
+    /* Once lt_dlinit has failed, it claims success and opening crashes. */
+    static bool tried, started;
     lt_dladvise advice;
-    if (!(started = started || lt_dlinit() == 0) || lt_dladvise_init(&advice) != 0)
+    started |= !tried && lt_dlinit() == 0;
+    tried = true;
+    if (!started || lt_dladvise_init(&advice) != 0)
         return NULL;
     lt_dladvise_local(&advice);
     lt_dladvise_resident(&advice);

@@ -223,10 +223,13 @@ static th_status read_stream(struct reader *r, th_config **root)
 
 static th_status read_text(struct reader r, size_t length, th_config **root)
 {
-    if (!yaml_parser_initialize(&r.parser))
+    if (!yaml_parser_initialize(&r.parser)) {
+        r.arena->failed = true;
         return th_out_of_memory(r.error);
+    }
     yaml_parser_set_input_string(&r.parser, (const unsigned char *)r.text, length);
     th_status status = read_stream(&r, root);
+    r.arena->failed |= r.parser.error == YAML_MEMORY_ERROR; /* some callers look only there */
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);
     return status;

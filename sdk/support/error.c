@@ -19,7 +19,8 @@ th_status th_fail(th_error *error, th_status status, const char *format, ...)
 
 th_status th_out_of_memory(th_error *error)
 {
-    return th_fail(error, TH_FAILED, "out of memory");
+    bool said = error->status == TH_FAILED && strstr(error->message, "out of memory");
+    return said ? TH_FAILED : th_fail(error, TH_FAILED, "out of memory");
 }
 
 void th_error_clear(th_error *error)

@@ -43,7 +43,8 @@ bool th_is_same_file(int open_file, const char *path)
 
 th_status th_fail_errno(th_error *error, th_status status, const char *path, const char *action)
 {
-    return th_fail(error, status, "%s: cannot %s: %s", path, action, strerror(errno));
+    return th_fail(error, errno == ENOMEM ? TH_FAILED : status, "%s: cannot %s: %s", path, action,
+                   strerror(errno));
 }
 
 th_status th_make_folder(const char *path, th_error *error)

@@ -74,17 +74,18 @@ def test_a_call_fails(job, tmp_path, params, fault, call, stride):
 
 @pytest.mark.slow
 def test_an_allocation_fails(job):
-    trials, crashes = Trials(job, SMALL), []
-    loading = [] if EVERY else range(30, 100, 10)  # the reporters
-    for nth in itertools.chain(loading, places(997)):
+    trials = Trials(job, SMALL)
+    loading = [] if EVERY else [16, 17, *range(30, 100, 10)]  # libltdl, and the reporters
+    for nth in itertools.chain(loading, places(331)):
         starve = {"LD_PRELOAD": fixture_plugin("starve"), "TEST_STARVE": nth}
         broken = trials.fresh().run(env=starve, status=None).last
         if "starved" not in broken.stderr:
             break
-        if (trials.job.dir / "compile_report.json").exists():  # the first that a run writes
-            crashes += [nth] if broken.returncode < 0 else []  # libltdl has some before that
+        assert broken.returncode in (0, 1), (nth, broken.stderr)
+        assert broken.returncode == 0 or "memory" in broken.stderr, nth
+        if trials.job.dir.exists():
             trials.check(nth)
-    assert nth > 1 and not crashes
+    assert nth > 1
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ TH_API bool th_path_exists(const char *path);
 TH_API bool th_is_folder(const char *path);
 TH_API bool th_is_same_file(int open_file, const char *path);
 
-/* Reports errno as "PATH: cannot ACTION: CAUSE". */
+/* Reports errno as "PATH: cannot ACTION: CAUSE". A lack of memory is TH_FAILED in any case. */
 TH_API th_status th_fail_errno(th_error *error, th_status status, const char *path,
                                const char *action);
 
