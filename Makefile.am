@@ -5,6 +5,7 @@ noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
 EXTRA_DIST = LICENSE bench docs examples scripts
 
+# A plugin's file is named KIND-NAME.so.
 plugindir = $(libdir)/trainhost
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/sdk/include \
@@ -18,19 +19,15 @@ PROGRAM_FLAGS = -Wl,-rpath,'$$ORIGIN/$(BIN_TO_LIB)'
 include sdk/sdk.mk
 include sdk/chat/chat.mk
 include core/core.mk
-include plugins/plugins.mk
 include plugins/comm/comm.mk
-include plugins/data/csv/csv.mk
-include plugins/data/hdf5/hdf5.mk
-include plugins/data/squad/squad.mk
-include plugins/data/table/table.mk
+include plugins/data/data.mk
 include plugins/dialects/dialects.mk
-include plugins/hub/download/download.mk
+include plugins/hub/hub.mk
 include plugins/init/init.mk
 include plugins/launch/launch.mk
 include plugins/models/models.mk
 include plugins/reporters/reporters.mk
-include plugins/tokenizers/pipeline/pipeline.mk
+include plugins/tokenizers/tokenizers.mk
 include backends/common/common.mk
 include backends/cpu/cpu.mk
 include backends/cuda/cuda.mk

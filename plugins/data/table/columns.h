@@ -2,7 +2,7 @@
 #ifndef PLUGINS_DATA_TABLE_COLUMNS_H
 #define PLUGINS_DATA_TABLE_COLUMNS_H
 
-#include "content.h"
+#include "../common/content.h"
 
 struct columns {
     struct names texts, labels;

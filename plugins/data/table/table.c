@@ -1,9 +1,9 @@
 /* From files to rows. */
 #include "table.h"
 
+#include "../common/delimited.h"
 #include "../common/files.h"
 #include "../common/lines.h"
-#include "delimited.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

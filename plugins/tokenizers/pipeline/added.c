@@ -1,7 +1,7 @@
 /* Added tokens: the leftmost wins, and then the longest. */
 #include "added.h"
 
-#include "unicode.h"
+#include "text/unicode.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
 #ifndef PIPELINE_ADDED_H
 #define PIPELINE_ADDED_H
 
-#include "steps.h"
-#include "vocabulary.h"
+#include "models/vocabulary.h"
+#include "steps/steps.h"
 
 struct added_token {
     struct span text; /* as it is sought */

@@ -1,7 +1,7 @@
 /* From the origins of a word's bytes to the offsets of its tokens. */
 #include "offsets.h"
 
-#include "unicode.h"
+#include "text/unicode.h"
 
 static bool is_blank(int32_t character)
 {

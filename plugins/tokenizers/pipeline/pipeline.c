@@ -1,9 +1,10 @@
 /* Tokenizers that a tokenizer.json describes, with the ids of Hugging Face's `tokenizers`.
  *
  * A text passes through: raw added tokens, the normalizer, normalized added tokens, the
- * pre-tokenizer, and the model. */
+ * pre-tokenizer, and the model. files/ reads any layout into one definition, steps/ has the
+ * normalizers and pre-tokenizers, models/ has BPE and WordPiece, and text/ what they all use. */
+#include "files/source.h"
 #include "offsets.h"
-#include "source.h"
 #include "stages.h"
 
 #include <pthread.h>

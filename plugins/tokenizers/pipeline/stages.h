@@ -3,9 +3,9 @@
 #define PIPELINE_STAGES_H
 
 #include "added.h"
-#include "bpe.h"
-#include "source.h"
-#include "wordpiece.h"
+#include "files/source.h"
+#include "models/bpe.h"
+#include "models/wordpiece.h"
 
 /* What the post-processor does to offsets. */
 struct trimming {

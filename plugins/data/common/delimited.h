@@ -1,0 +1,44 @@
+/* CSV and TSV: where the header is, how fields are set apart and quoted, and the records. */
+#ifndef PLUGINS_DATA_COMMON_DELIMITED_H
+#define PLUGINS_DATA_COMMON_DELIMITED_H
+
+#include "content.h"
+
+/* A place in a text. A copy reads on by itself. */
+struct scanner {
+    const char *at;
+    int line;
+    char delimiter; /* a line break if a line is one field */
+    bool quoting;
+};
+
+struct record {
+    int line;
+    int count, filled; /* its fields, and those up to the last that is not empty */
+    bool broken;       /* a field opens with a quote, but does not end with the matching one */
+    bool bare_quote;   /* a field that is not quoted holds a quote, which no spreadsheet writes */
+    bool needs_quotes; /* a quoted field holds something for which a spreadsheet quotes */
+};
+
+/* Reads a record. If `fields` is not null, they are added to it, trimmed. */
+struct record scan_record(struct scanner *s, th_arena *arena, struct names *fields);
+
+/* Whether a record is empty, or is sound and has the header's fields. */
+bool record_fits(struct record record, int columns);
+
+struct header {
+    struct names names;
+    int line;
+    int known; /* how many of the names were expected */
+    bool even; /* it has several fields, and the next record has as many */
+    bool titled, quoted;
+    struct scanner rows;
+};
+
+/* The likeliest among the first records. `delimiter` is 0 if it is not known. */
+struct header find_header(th_arena *arena, const char *text, char delimiter, struct names expected);
+
+/* Sets `rows.quoting` from the rows themselves. */
+th_status choose_quoting(struct header *header, const char *path, th_error *error);
+
+#endif

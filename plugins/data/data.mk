@@ -1,0 +1,128 @@
+# What the processors share.
+noinst_LTLIBRARIES += plugins/libdata.la
+plugins_libdata_la_SOURCES = \
+	plugins/data/common/cache.c \
+	plugins/data/common/cache.h \
+	plugins/data/common/content.c \
+	plugins/data/common/content.h \
+	plugins/data/common/convert.c \
+	plugins/data/common/convert.h \
+	plugins/data/common/delimited.c \
+	plugins/data/common/delimited.h \
+	plugins/data/common/files.c \
+	plugins/data/common/files.h \
+	plugins/data/common/lines.c \
+	plugins/data/common/lines.h \
+	plugins/data/common/pairs.c \
+	plugins/data/common/pairs.h \
+	plugins/data/common/reader.c \
+	plugins/data/common/reader.h \
+	plugins/data/common/stream.c \
+	plugins/data/common/stream.h \
+	plugins/data/common/windows.c \
+	plugins/data/common/windows.h
+plugins_libdata_la_LIBADD = $(JANSSON_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(UTF8PROC_LIBS)
+
+plugin_LTLIBRARIES += plugins/data-text.la
+plugins_data_text_la_SOURCES = \
+	plugins/data/text/masked.c \
+	plugins/data/text/masked.h \
+	plugins/data/text/text.c
+plugins_data_text_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_text_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-tokens.la
+plugins_data_tokens_la_SOURCES = plugins/data/tokens.c
+plugins_data_tokens_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_tokens_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-chat.la
+plugins_data_chat_la_SOURCES = \
+	plugins/data/chat/chat.c \
+	plugins/data/chat/row.c \
+	plugins/data/chat/row.h
+plugins_data_chat_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_chat_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-mnist.la
+plugins_data_mnist_la_SOURCES = plugins/data/mnist.c
+plugins_data_mnist_la_LIBADD = $(SDK) $(XXHASH_LIBS) $(ZLIB_LIBS)
+plugins_data_mnist_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-synthetic.la
+plugins_data_synthetic_la_SOURCES = plugins/data/synthetic.c
+plugins_data_synthetic_la_LIBADD = $(SDK)
+plugins_data_synthetic_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-table.la
+plugins_data_table_la_SOURCES = \
+	plugins/data/table/columns.c \
+	plugins/data/table/columns.h \
+	plugins/data/table/figure.c \
+	plugins/data/table/glue.c \
+	plugins/data/table/glue.h \
+	plugins/data/table/processor.c \
+	plugins/data/table/results.c \
+	plugins/data/table/results.h \
+	plugins/data/table/table.c \
+	plugins/data/table/table.h \
+	plugins/data/table/targets.c \
+	plugins/data/table/targets.h
+plugins_data_table_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_table_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-squad.la
+plugins_data_squad_la_SOURCES = \
+	plugins/data/squad/answers.c \
+	plugins/data/squad/corpus.c \
+	plugins/data/squad/corpus.h \
+	plugins/data/squad/scorer.c \
+	plugins/data/squad/scorer.h \
+	plugins/data/squad/squad.c \
+	plugins/data/squad/squad.h
+plugins_data_squad_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_squad_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+# The Model Zoo's CSV files for BERT.
+noinst_LTLIBRARIES += plugins/libbertcsv.la
+plugins_libbertcsv_la_SOURCES = \
+	plugins/data/bert_csv/cells.c \
+	plugins/data/bert_csv/cells.h \
+	plugins/data/bert_csv/index.c \
+	plugins/data/bert_csv/line.c \
+	plugins/data/bert_csv/line.h \
+	plugins/data/bert_csv/meta.c \
+	plugins/data/bert_csv/meta.h \
+	plugins/data/bert_csv/rows.c \
+	plugins/data/bert_csv/rows.h
+plugins_libbertcsv_la_LIBADD = plugins/libdata.la
+
+plugin_LTLIBRARIES += plugins/data-bertcsv.la
+plugins_data_bertcsv_la_SOURCES = plugins/data/bert_csv/static.c
+plugins_data_bertcsv_la_LIBADD = plugins/libbertcsv.la $(SDK)
+plugins_data_bertcsv_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-bertcsvdynamicmask.la
+plugins_data_bertcsvdynamicmask_la_SOURCES = plugins/data/bert_csv/dynamic.c
+plugins_data_bertcsvdynamicmask_la_LIBADD = plugins/libbertcsv.la $(SDK)
+plugins_data_bertcsvdynamicmask_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-bertqa.la
+plugins_data_bertqa_la_SOURCES = plugins/data/bert_csv/qa.c
+plugins_data_bertqa_la_LIBADD = plugins/libbertcsv.la $(SDK)
+plugins_data_bertqa_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+if HAVE_HDF5
+plugin_LTLIBRARIES += plugins/data-hdf5.la
+plugins_data_hdf5_la_SOURCES = \
+	plugins/data/hdf5/processor.c \
+	plugins/data/hdf5/shard.c \
+	plugins/data/hdf5/shard.h \
+	plugins/data/hdf5/sinks.c \
+	plugins/data/hdf5/sinks.h \
+	plugins/data/hdf5/source.c \
+	plugins/data/hdf5/source.h
+plugins_data_hdf5_la_CPPFLAGS = $(AM_CPPFLAGS) $(HDF5_CFLAGS)
+plugins_data_hdf5_la_LIBADD = $(SDK) $(HDF5_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
+plugins_data_hdf5_la_LDFLAGS = $(PLUGIN_FLAGS)
+endif
