@@ -7,18 +7,28 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/content.h \
 	plugins/data/common/convert.c \
 	plugins/data/common/convert.h \
+	plugins/data/common/cut.c \
+	plugins/data/common/cut.h \
 	plugins/data/common/delimited.c \
 	plugins/data/common/delimited.h \
 	plugins/data/common/files.c \
 	plugins/data/common/files.h \
+	plugins/data/common/keys.h \
+	plugins/data/common/language.c \
+	plugins/data/common/language.h \
 	plugins/data/common/lines.c \
 	plugins/data/common/lines.h \
+	plugins/data/common/names.c \
+	plugins/data/common/names.h \
 	plugins/data/common/pairs.c \
 	plugins/data/common/pairs.h \
 	plugins/data/common/reader.c \
 	plugins/data/common/reader.h \
+	plugins/data/common/spool.c \
+	plugins/data/common/spool.h \
 	plugins/data/common/stream.c \
 	plugins/data/common/stream.h \
+	plugins/data/common/tally.h \
 	plugins/data/common/windows.c \
 	plugins/data/common/windows.h
 plugins_libdata_la_LIBADD = $(JANSSON_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(UTF8PROC_LIBS)
@@ -56,14 +66,20 @@ plugins_data_synthetic_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-table.la
 plugins_data_table_la_SOURCES = \
+	plugins/data/table/classes.c \
 	plugins/data/table/columns.c \
 	plugins/data/table/columns.h \
+	plugins/data/table/dataset.h \
 	plugins/data/table/figure.c \
 	plugins/data/table/glue.c \
 	plugins/data/table/glue.h \
 	plugins/data/table/processor.c \
+	plugins/data/table/read.c \
 	plugins/data/table/results.c \
 	plugins/data/table/results.h \
+	plugins/data/table/samples.c \
+	plugins/data/table/survey.c \
+	plugins/data/table/survey.h \
 	plugins/data/table/table.c \
 	plugins/data/table/table.h \
 	plugins/data/table/targets.c \
@@ -88,6 +104,8 @@ noinst_LTLIBRARIES += plugins/libbertcsv.la
 plugins_libbertcsv_la_SOURCES = \
 	plugins/data/bert_csv/cells.c \
 	plugins/data/bert_csv/cells.h \
+	plugins/data/bert_csv/file.c \
+	plugins/data/bert_csv/file.h \
 	plugins/data/bert_csv/index.c \
 	plugins/data/bert_csv/line.c \
 	plugins/data/bert_csv/line.h \

@@ -1,4 +1,6 @@
 /* MNIST and its look-alikes, from IDX files: a big-endian header, then bytes. */
+#include "common/keys.h"
+
 #include <stdlib.h>
 #include <trainhost/data.h>
 #include <trainhost/files.h>
@@ -8,6 +10,7 @@
 
 enum { IMAGES, LABELS, FIELDS };
 enum { SIDE = 28, PIXELS = SIDE * SIDE, UNSIGNED_BYTES = 0x800, FIRST_READ = 1 << 20 };
+enum { MOST_ITEMS = 1 << 24 };
 
 /* MNIST's own, which the Model Zoo uses. */
 #define PIXEL_MEAN 0.1307F
@@ -32,8 +35,7 @@ static const th_key keys[] = {
     {"split", TH_STRING,
      .help = "val and test are the t10k files. If unset, train for training alone.",
      .choices = "train|val|test"},
-    {"data_subset", TH_STRING,
-     .help = "Shares of a fixed random order of the rows, such as 0.0-0.9."},
+    {ROW_SUBSET_KEY},
     {"to_float16", TH_BOOL, .help = "No effect: pixels are fp32, as in the Model Zoo on a CPU."},
     {0},
 };
@@ -130,6 +132,10 @@ static th_status read_content(gzFile file, int which, struct idx *idx, th_error 
     int64_t width = which == IMAGES ? read_word(file) : SIDE;
     if (idx->count < 0 || width < 0)
         return malformed(idx, "is cut short", error);
+    if (idx->count > MOST_ITEMS)
+        return th_fail(
+            error, TH_BAD_INPUT, "%s: its header gives %s items, and the most is %s; export fewer",
+            idx->path.text, th_count_text(idx->count).text, th_count_text(MOST_ITEMS).text);
     if (height != SIDE || width != SIDE)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: the images are %lld by %lld; resize them to %d by %d", idx->path.text,

@@ -1,4 +1,5 @@
 /* Ready token ids: nanoGPT's and llm.c's .bin, and NumPy's .npy. */
+#include "common/keys.h"
 #include "common/reader.h"
 #include "common/windows.h"
 
@@ -17,12 +18,10 @@ struct th_dataset {
 static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
      .help = "Files, or folders of .bin and .npy files, joined in order."},
-    {"data_subset", TH_STRING, .help = "Stretches of the tokens, such as 0.0-0.9."},
+    {TOKEN_SUBSET_KEY},
     {"dtype", TH_STRING, TH_KEY_INHERITED, .help = "Of a file with no header; uint16 if unset.",
      .choices = "uint16|uint32"},
-    {"tokenizer", TH_STRING,
-     .help =
-         "The one that made the ids. It gives the default vocab_size, and goes into checkpoints."},
+    {PAST_TOKENIZER_KEY},
     {0},
 };
 

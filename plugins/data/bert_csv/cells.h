@@ -3,7 +3,7 @@
 #ifndef PLUGINS_DATA_BERT_CSV_CELLS_H
 #define PLUGINS_DATA_BERT_CSV_CELLS_H
 
-#include "../common/content.h"
+#include "../common/names.h"
 
 struct cell {
     const char *column;

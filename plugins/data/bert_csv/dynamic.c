@@ -47,7 +47,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
                         char *model_defaults, th_error *error)
 {
     const th_config *params = request->params;
-    TH_TRY(rows_create(host, request, sizeof **dataset, dataset, model_defaults, error));
+    TH_TRY(rows_create_sized(host, request, sizeof **dataset, dataset, model_defaults, error));
     th_dataset *d = *dataset;
     d->lowers = th_config_bool(params, "do_lower");
     d->whole_words = th_config_bool(params, "mask_whole_word");
@@ -64,7 +64,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 static void destroy(th_dataset *d)
 {
     json_decref(d->ids);
-    rows_destroy(d);
+    language_destroy(d);
 }
 
 /* ---- The vocabulary */
@@ -206,8 +206,9 @@ static th_status fill_next_sentence(const struct rows *rows, struct row *row, in
     return cell_number(&row->arena, row->cells[IS_RANDOM], 2, row->fields[MASKED_NEXT], error);
 }
 
-static th_status fill(const th_dataset *d, struct row *row, th_error *error)
+static th_status fill(const struct rows *rows, struct row *row, th_error *error)
 {
+    const th_dataset *d = (const th_dataset *)rows;
     struct names pieces;
     TH_TRY(cell_strings(&row->arena, row->cells[TOKENS], &pieces, error));
     if (pieces.count == 0)

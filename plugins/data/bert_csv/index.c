@@ -1,63 +1,23 @@
 /* Checking CSV files once, and keeping where each row is. */
 #include "../common/reader.h"
+#include "file.h"
 #include "line.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <trainhost/files.h>
 #include <trainhost/progress.h>
 #include <xxhash.h>
-
-/* ---- A file's lines */
-
-struct lines {
-    const char *path;
-    FILE *stream;
-    char *text;
-    size_t room;
-    int64_t number, offset, bytes, next; /* `bytes` leaves out the line's end */
-};
-
-/* Skips blank ones. */
-static bool next_line(struct lines *l)
-{
-    for (ssize_t got; (got = getline(&l->text, &l->room, l->stream)) > 0;) {
-        l->number++;
-        l->offset = l->next;
-        l->next += got;
-        for (l->bytes = got;
-             l->bytes > 0 && (l->text[l->bytes - 1] == '\n' || l->text[l->bytes - 1] == '\r');)
-            l->text[--l->bytes] = '\0';
-        if ((int64_t)strspn(l->text, " \t,") < l->bytes)
-            return true;
-    }
-    return false;
-}
-
-static th_status open_lines(const char *path, struct lines *l, th_error *error)
-{
-    *l = (struct lines){path, fopen(path, "re")};
-    return l->stream ? TH_OK : th_fail_errno(error, TH_BAD_INPUT, path, "open");
-}
-
-static th_status close_lines(struct lines *l, th_status status, th_error *error)
-{
-    if (status == TH_OK && ferror(l->stream))
-        status = th_fail_errno(error, TH_FAILED, l->path, "read");
-    fclose(l->stream);
-    free(l->text);
-    return status;
-}
 
 static th_status read_header(const struct form *form, struct lines *l, th_arena *arena,
                              struct sheet *sheet, th_error *error)
 {
     struct names header = {0};
     th_error problem = {0};
-    if (!next_line(l))
+    if (!next_line(l)) {
+        TH_TRY(check_end(l, error));
         return th_fail(error, TH_BAD_INPUT,
                        "%s: is empty; copy it again, or take it out of meta.dat", l->path);
+    }
     int mark = strncmp(l->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     if (line_split(arena, l->text + mark, l->bytes - mark, &header, &problem) != TH_OK)
         return th_fail(error, TH_BAD_INPUT, "%s:%lld: %s", l->path, (long long)l->number,
@@ -83,8 +43,6 @@ static th_status read_header(const struct form *form, struct lines *l, th_arena 
     return TH_OK;
 }
 
-/* ---- The index */
-
 struct indexing {
     const struct rows *rows;
     id_sink *sink;
@@ -100,9 +58,8 @@ static th_status check_line(const struct rows *rows, const struct sheet *sheet,
     struct row row = {.epoch = -1};
     for (int f = 0; f < rows->field_count; f++)
         row.fields[f] = th_arena_alloc(&row.arena, field_size(rows, f));
-    th_status status = row.arena.failed || l->bytes > INT32_MAX
-                           ? th_out_of_memory(error)
-                           : line_fill(rows, sheet, l->text, l->bytes, &row, error);
+    th_status status = row.arena.failed ? th_out_of_memory(error)
+                                        : line_fill(rows, sheet, l->text, l->bytes, &row, error);
     const float *mask = status == TH_OK ? row.fields[PAIR_MASK] : NULL;
     for (int64_t i = 0; mask && i < rows->data.length; i++)
         *tokens += mask[i] != 0;
@@ -125,7 +82,8 @@ static th_status index_file(struct indexing *x, int file, struct lines *l, th_er
         th_bar_show(&x->bar, x->done + l->next);
     }
     x->done += l->next;
-    if (count == listing->rows || ferror(l->stream))
+    TH_TRY(check_end(l, error));
+    if (count == listing->rows)
         return TH_OK;
     return th_fail(error, TH_BAD_INPUT,
                    "%s: says that %s has %lld rows, but it has %lld below its header; correct the "
@@ -142,14 +100,14 @@ static th_status index_files(const struct recipe *recipe, id_sink *sink, void *c
     for (int i = 0; status == TH_OK && i < recipe->files->count; i++) {
         struct lines l;
         if ((status = open_lines(recipe->files->items[i].path, &l, error)) == TH_OK)
-            status = close_lines(&l, index_file(&x, i, &l, error), error);
+            status = close_lines(&l, index_file(&x, i, &l, error));
     }
     th_bar_end(&x.bar);
     TH_TRY(status);
     return sink(context, &(struct entry){(int64_t)x.fingerprint}, sizeof(struct entry), error);
 }
 
-static th_status map_index(struct rows *rows, uint64_t counts, th_error *error)
+static th_status open_index(struct rows *rows, uint64_t counts, th_error *error)
 {
     struct language *data = &rows->data;
     struct recipe recipe = {
@@ -162,15 +120,7 @@ static th_status map_index(struct rows *rows, uint64_t counts, th_error *error)
         1,
         .context = rows,
         .index = index_files};
-    TH_TRY(cache_open(&recipe, &data->stream, error));
-    const struct segment *index = data->stream.segments;
-    rows->map_bytes = (size_t)(index->offset + index->count);
-    void *map = mmap(NULL, rows->map_bytes, PROT_READ, MAP_SHARED, index->descriptor, 0);
-    if (map == MAP_FAILED)
-        return th_fail_errno(error, TH_FAILED, index->path, "map");
-    rows->map = map;
-    rows->entries = (const void *)((const char *)map + index->offset);
-    return TH_OK;
+    return cache_open(&recipe, &data->stream, error);
 }
 
 th_status rows_load(struct rows *rows, struct form form, th_data_info *info, th_error *error)
@@ -186,15 +136,17 @@ th_status rows_load(struct rows *rows, struct form form, th_data_info *info, th_
     for (int i = 0; i < data->files.count; i++) {
         struct lines l;
         TH_TRY(open_lines(data->files.items[i].path, &l, error));
-        TH_TRY(close_lines(&l, read_header(&form, &l, arena, &rows->sheets[i], error), error));
+        TH_TRY(close_lines(&l, read_header(&form, &l, arena, &rows->sheets[i], error)));
         rows->sheets[i].start = info->samples;
         info->samples += rows->listings[i].rows;
         counts = XXH3_64bits_withSeed(&info->samples, sizeof info->samples, counts);
     }
-    TH_TRY(map_index(rows, counts, error));
-    info->fingerprint = (uint64_t)rows->entries[info->samples].offset;
+    TH_TRY(open_index(rows, counts, error));
+    struct entry last;
+    TH_TRY(entry_read(rows, info->samples, &last, error));
+    info->fingerprint = (uint64_t)last.offset;
     info->concurrent = true;
-    data->host->log(TH_INFO, "%s: %s rows in %d file(s)", data->request.params->key,
+    data->host->log(TH_INFO, "%s: %s rows in %d file(s)", th_config_path(data->request.params).text,
                     th_count_text(info->samples).text, data->files.count);
     return TH_OK;
 }

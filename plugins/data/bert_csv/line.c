@@ -32,7 +32,7 @@ th_status line_fill(const struct rows *rows, const struct sheet *sheet, const ch
     for (int i = 0; i < MAX_COLUMNS; i++)
         row->cells[i] = (struct cell){rows->form.columns[i],
                                       sheet->places[i] < 0 ? NULL : cells.items[sheet->places[i]]};
-    return rows->form.fill((const th_dataset *)rows, row, error);
+    return rows->form.fill(rows, row, error);
 }
 
 size_t field_size(const struct rows *rows, int field)
@@ -40,10 +40,17 @@ size_t field_size(const struct rows *rows, int field)
     return (size_t)th_elements(rows->fields[rows->numbers[field]].shape) * sizeof(int32_t);
 }
 
+th_status entry_read(const struct rows *rows, int64_t index, struct entry *entry, th_error *error)
+{
+    return segment_read(rows->data.stream.segments, index * (int64_t)sizeof *entry, sizeof *entry,
+                        entry, error);
+}
+
 static th_status read_row(const struct rows *rows, int file, struct row *row, th_error *error)
 {
     const char *path = rows->data.files.items[file].path;
-    struct entry entry = rows->entries[row->index];
+    struct entry entry;
+    TH_TRY(entry_read(rows, row->index, &entry, error));
     char *line = th_arena_alloc(&row->arena, (size_t)entry.bytes + 1);
     if (!line)
         return th_out_of_memory(error);
@@ -71,7 +78,11 @@ th_status rows_read(const th_dataset *dataset, int64_t index, int64_t epoch, voi
     return status;
 }
 
+/* A failure here comes again when the row is read, and is reported then. */
 int64_t rows_length(const th_dataset *dataset, int64_t index)
 {
-    return ((const struct rows *)dataset)->entries[index].tokens;
+    const struct rows *rows = (const struct rows *)dataset;
+    struct entry entry;
+    th_error ignored = {0};
+    return entry_read(rows, index, &entry, &ignored) == TH_OK ? entry.tokens : rows->data.length;
 }

@@ -11,6 +11,8 @@ struct entry {
     int32_t bytes, tokens;
 };
 
+th_status entry_read(const struct rows *rows, int64_t index, struct entry *entry, th_error *error);
+
 struct sheet {
     int64_t start;           /* its first row, among all */
     int places[MAX_COLUMNS]; /* of the form's columns, or -1 */

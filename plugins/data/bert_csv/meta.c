@@ -2,6 +2,7 @@
 #include "meta.h"
 
 #include "../common/content.h"
+#include "../common/names.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,16 +55,17 @@ static th_status add_line(struct gathering *g, const char *line, const char *pla
     return TH_OK;
 }
 
-static th_status add_lines(struct gathering *g, const char *path, const char *text, th_error *error)
+static th_status add_lines(struct gathering *g, struct content *content, th_error *error)
 {
-    for (int number = 1; *text; number++) {
-        size_t bytes = strcspn(text, "\n");
-        const char *line = trimmed(g->arena, text, bytes);
-        if (*line)
-            TH_TRY(add_line(g, line, th_arena_printf(g->arena, "%s:%d", path, number), error));
-        text += bytes + (text[bytes] != '\0');
+    while (content_next(content, error)) {
+        const char *line,
+            *place = th_arena_printf(g->arena, "%s:%lld", content->path, (long long)content->line);
+        size_t bytes;
+        TH_TRY(content_take_line(content, &line, &bytes, error));
+        if (*(line = trimmed(g->arena, line, bytes)))
+            TH_TRY(add_line(g, line, place, error));
     }
-    return TH_OK;
+    return content->status;
 }
 
 th_status meta_read(const th_host *host, const th_config *params, th_arena *arena,
@@ -81,11 +83,11 @@ th_status meta_read(const th_host *host, const th_config *params, th_arena *aren
                            path.text);
             return TH_NOT_FOUND;
         }
-        char *text;
-        th_status status = content_read(host, params, path.text, &text, error);
+        struct content content;
+        th_status status = content_open(host, params, path.text, &content, error);
         if (status == TH_OK)
-            status = add_lines(&g, path.text, text, error);
-        free(text);
+            status = add_lines(&g, &content, error);
+        content_close(&content);
         TH_TRY(status);
     }
     *listings = g.listings;

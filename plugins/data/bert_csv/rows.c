@@ -1,10 +1,8 @@
 /* A dataset of CSV rows, and the fields that all of BERT's tasks have. */
 #include "rows.h"
 
-#include <sys/mman.h>
-
-th_status rows_create(const th_host *host, const th_data_request *request, size_t bytes,
-                      th_dataset **dataset, char *model_defaults, th_error *error)
+th_status rows_create_sized(const th_host *host, const th_data_request *request, size_t bytes,
+                            th_dataset **dataset, char *model_defaults, th_error *error)
 {
     if (!request->tokenizer->assumed)
         TH_TRY(th_use_tokenizer(host, request, model_defaults, error));
@@ -13,12 +11,10 @@ th_status rows_create(const th_host *host, const th_data_request *request, size_
     return language_create(host, request, bytes, dataset, error);
 }
 
-void rows_destroy(th_dataset *dataset)
+th_status rows_create(const th_host *host, const th_data_request *request, th_dataset **dataset,
+                      char *model_defaults, th_error *error)
 {
-    struct rows *rows = (struct rows *)dataset;
-    if (rows->map)
-        munmap(rows->map, rows->map_bytes);
-    language_destroy(dataset);
+    return rows_create_sized(host, request, sizeof(struct rows), dataset, model_defaults, error);
 }
 
 th_status rows_match(struct rows *rows, const th_field *fields, int field_count,

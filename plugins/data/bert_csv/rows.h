@@ -4,8 +4,9 @@
 #define PLUGINS_DATA_BERT_CSV_ROWS_H
 
 #include "../common/cache.h"
+#include "../common/keys.h"
+#include "../common/language.h"
 #include "../common/pairs.h"
-#include "../common/windows.h"
 #include "cells.h"
 #include "meta.h"
 
@@ -24,11 +25,13 @@ struct row {
     int64_t index, epoch;           /* the epoch is -1 while the row is only checked */
 };
 
+struct rows;
+
 struct form {
     const char *columns[MAX_COLUMNS];
     int required; /* how many of the columns, from the first, a file must have */
     /* Runs on any thread. Its message leaves out the file and the line. */
-    th_status (*fill)(const th_dataset *dataset, struct row *row, th_error *error);
+    th_status (*fill)(const struct rows *rows, struct row *row, th_error *error);
 };
 
 /* The start of a processor's th_dataset. */
@@ -39,14 +42,13 @@ struct rows {
     int numbers[MAX_FIELDS], field_count;
     struct listing *listings;
     struct sheet *sheets; /* one for each file */
-    void *map;
-    size_t map_bytes;
-    const struct entry *entries; /* in the map: one for each row */
 };
 
-th_status rows_create(const th_host *host, const th_data_request *request, size_t bytes,
-                      th_dataset **dataset, char *model_defaults, th_error *error);
-void rows_destroy(th_dataset *dataset);
+/* The second is for a dataset that has more after its rows. language_destroy frees either. */
+th_status rows_create(const th_host *host, const th_data_request *request, th_dataset **dataset,
+                      char *model_defaults, th_error *error);
+th_status rows_create_sized(const th_host *host, const th_data_request *request, size_t bytes,
+                            th_dataset **dataset, char *model_defaults, th_error *error);
 /* The offer starts with PAIR_OFFER. Sets the length and the vocabulary. */
 th_status rows_match(struct rows *rows, const th_field *fields, int field_count,
                      const th_field *offered, int count, th_error *error);

@@ -4,20 +4,10 @@
 
 enum { IDS, REAL, WORDS, WEIGHTS, TYPES, NEXT, PLACES };
 
-struct th_dataset {
-    struct rows rows;
-};
-
 static const th_key keys[] = {
     {FOLDERS_KEY}, {VOCABULARY_KEY},    {LOWERCASE_KEY},     {TOKENIZER_KEY},
     {CACHE_KEY},   {DYNAMIC_SCALE_KEY}, {NEXT_SENTENCE_KEY}, {0},
 };
-
-static th_status create(const th_host *host, const th_data_request *request, th_dataset **dataset,
-                        char *model_defaults, th_error *error)
-{
-    return rows_create(host, request, sizeof **dataset, dataset, model_defaults, error);
-}
 
 /* Without masked_lm_positions, there is a label for each token. */
 static th_status fill_labels(const struct rows *rows, struct row *row, int64_t size, int64_t tokens,
@@ -45,27 +35,28 @@ static th_status fill_labels(const struct rows *rows, struct row *row, int64_t s
     return TH_OK;
 }
 
-static th_status fill(const th_dataset *d, struct row *row, th_error *error)
+static th_status fill(const struct rows *rows, struct row *row, th_error *error)
 {
     const struct cell *cells = row->cells;
-    bool pairs = d->rows.field_count == MASKED_FIELDS;
+    bool pairs = rows->field_count == MASKED_FIELDS;
     int64_t size, tokens;
-    TH_TRY(rows_fill_pair(&d->rows, row, cells[IDS], cells[REAL],
+    TH_TRY(rows_fill_pair(rows, row, cells[IDS], cells[REAL],
                           pairs ? cells[TYPES] : (struct cell){0}, &size, &tokens, error));
-    TH_TRY(fill_labels(&d->rows, row, size, tokens, error));
+    TH_TRY(fill_labels(rows, row, size, tokens, error));
     return pairs ? cell_number(&row->arena, cells[NEXT], 2, row->fields[MASKED_NEXT], error)
                  : TH_OK;
 }
 
-static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
-                      th_error *error)
+static th_status load(th_dataset *dataset, const th_field *fields, int field_count,
+                      th_data_info *info, th_error *error)
 {
+    struct rows *rows = (struct rows *)dataset;
     struct form form = {{"input_ids", "attention_mask", "labels", "masked_lm_weights",
                          "token_type_ids", "next_sentence_label", "masked_lm_positions"},
                         field_count == MASKED_FIELDS ? PLACES : TYPES,
                         fill};
-    TH_TRY(rows_match_masked(&d->rows, fields, field_count, error));
-    return rows_load(&d->rows, form, info, error);
+    TH_TRY(rows_match_masked(rows, fields, field_count, error));
+    return rows_load(rows, form, info, error);
 }
 
 const th_plugin *trainhost_plugin(void)
@@ -74,8 +65,8 @@ const th_plugin *trainhost_plugin(void)
         {TH_PLUGIN_HEADER(th_data_table, TH_PLUGIN_DATA), .name = "BertCSVDataProcessor",
          .summary = "The Model Zoo's CSV files of ids that are already masked, for bert.",
          .keys = keys},
-        .create = create,
-        .destroy = rows_destroy,
+        .create = rows_create,
+        .destroy = language_destroy,
         .load = load,
         .read = rows_read,
         .length = rows_length,

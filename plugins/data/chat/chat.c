@@ -1,11 +1,15 @@
 /* Conversations for a language model, one to a sample, with the loss on the answers alone. */
 #include "../common/cache.h"
-#include "../common/windows.h"
+#include "../common/keys.h"
+#include "../common/language.h"
+#include "../common/spool.h"
+#include "../common/tally.h"
 #include "row.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <trainhost/files.h>
 #include <xxhash.h>
 
 /* A template may write the date. A resumed run goes on with that of its first day. */
@@ -13,22 +17,21 @@
 
 struct row {
     int64_t start;  /* of its header, in the stream */
-    int32_t length; /* up to its last target that fits */
+    int64_t length; /* once it is kept: up to its last target that fits */
 };
 
 struct th_dataset {
     struct language data;
     struct chat_format format;
     const char *description;
-    struct row *rows;
-    th_ids ids; /* of the row being checked */
+    struct spool all, kept; /* of rows */
+    th_ids ids;             /* of the row being checked */
 };
 
 static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
      .help = "JSON Lines files, or folders of them. They may be gzip or zstd."},
-    {"data_subset", TH_STRING,
-     .help = "Shares of a fixed random order of the rows, such as 0.0-0.9."},
+    {ROW_SUBSET_KEY},
     {"chat_template", TH_STRING, TH_KEY_INHERITED,
      .help = TH_CHAT_BUILT_INS
      ", a Jinja file or its text. If unset, train_input's, or else the tokenizer's."},
@@ -49,7 +52,7 @@ static th_status choose_day(const th_host *host, th_chat_format *format, th_erro
     day.tm_hour = 12;
     day.tm_min = day.tm_sec = 0;
     format->now = kept ? strtoll(kept, NULL, 10) : mktime(&day);
-    th_text text = th_number_text((double)format->now);
+    th_path text = th_path_of("%lld", (long long)format->now);
     return host->keep_asset(DAY_ASSET, text.text, strlen(text.text), error);
 }
 
@@ -99,6 +102,8 @@ static void destroy(th_dataset *d)
 {
     if (d->format.chat)
         th_chat_destroy(d->format.chat);
+    spool_close(&d->all);
+    spool_close(&d->kept);
     free(d->ids.items);
     language_destroy(d);
 }
@@ -114,24 +119,21 @@ static th_status create(const th_host *host, const th_data_request *request, th_
     return status;
 }
 
-static th_status list_rows(th_dataset *d, struct row **rows, int *count, th_error *error)
+static th_status row_at(const struct spool *rows, int64_t index, struct row *row, th_error *error)
 {
-    struct stream *stream = &d->data.stream;
+    return spool_read(rows, index * (int64_t)sizeof *row, sizeof *row, row, error);
+}
+
+static th_status list_rows(th_dataset *d, int64_t *count, th_error *error)
+{
+    const struct stream *stream = &d->data.stream;
     int32_t length = 0;
-    for (int64_t start = 0; start < stream->count; start += ROW_HEADER + length) {
+    for (int64_t start = 0; start < stream->count; start += ROW_HEADER + length, ++*count) {
         TH_TRY(stream_read(stream, start + ROW_LENGTH, 1, &length, error));
-        if (!(*rows = th_arena_grow(&stream->arena, *rows, *count, sizeof **rows)))
-            return th_out_of_memory(error);
-        (*rows)[(*count)++] = (struct row){start, length};
+        TH_TRY(spool_add(&d->all, &(struct row){start, length}, sizeof(struct row), error));
     }
     return TH_OK;
 }
-
-/* Rows of one kind, and where the first of them is. */
-struct tally {
-    int64_t count;
-    const char *first;
-};
 
 struct survey {
     struct tally cut, too_long, unanswered;
@@ -153,8 +155,10 @@ static void count_in(th_dataset *d, struct tally *tally)
 }
 
 /* Keeps a row if some of its answers fit. */
-static th_status consider(th_dataset *d, struct row row, struct survey *s, th_error *error)
+static th_status consider(th_dataset *d, int64_t number, struct survey *s, th_error *error)
 {
+    struct row row;
+    TH_TRY(row_at(&d->all, number, &row, error));
     d->ids.count = 0;
     if (!th_ids_reserve(&d->ids, ROW_HEADER + row.length))
         return th_out_of_memory(error);
@@ -172,7 +176,8 @@ static th_status consider(th_dataset *d, struct row row, struct survey *s, th_er
     if (fitting < last || last == 0)
         count_in(d, fitting ? &s->cut : last ? &s->too_long : &s->unanswered);
     if (fitting)
-        d->rows[s->kept++] = (struct row){row.start, fitting};
+        TH_TRY(spool_add(&d->kept, &(struct row){row.start, fitting}, sizeof row, error));
+    s->kept += fitting > 0;
     s->tokens += fitting;
     s->longest = th_max(s->longest, fitting ? row.length : 0);
     return TH_OK;
@@ -192,20 +197,12 @@ static void log_survey(const th_dataset *d, const struct survey *s)
               section, th_count_text(s->kept).text, th_count_text(s->tokens).text,
               th_count_text(s->targets).text, (long long)s->cut.count,
               (long long)s->too_long.count + s->unanswered.count);
-    if (s->cut.count)
-        host->log(TH_WARNING,
-                  "%s: %lld row(s) are cut at max_sequence_length, %lld; the first is %s", section,
-                  (long long)s->cut.count, (long long)d->data.length, s->cut.first);
-    if (s->too_long.count)
-        host->log(TH_WARNING,
-                  "%s: %lld row(s) are skipped, as no answer starts within max_sequence_length, "
-                  "%lld; the first is %s",
-                  section, (long long)s->too_long.count, (long long)d->data.length,
-                  s->too_long.first);
-    if (s->unanswered.count)
-        host->log(TH_WARNING,
-                  "%s: %lld row(s) are skipped, as they have no answer to learn; the first is %s",
-                  section, (long long)s->unanswered.count, s->unanswered.first);
+    const th_config *params = d->data.request.params;
+    th_path limit = th_path_of("max_sequence_length, %lld", (long long)d->data.length);
+    tally_warn(host, params, s->cut, th_path_of("row(s) are cut at %s", limit.text).text);
+    tally_warn(host, params, s->too_long,
+               th_path_of("row(s) are skipped, as no answer starts within %s", limit.text).text);
+    tally_warn(host, params, s->unanswered, "row(s) are skipped, as they have no answer to learn");
 }
 
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
@@ -220,19 +217,17 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
                             d->description, sizeof(int32_t), 0,
                             convert_chat,   &d->format};
     TH_TRY(cache_open(&recipe, &data->stream, error));
-    struct row *all = NULL;
-    int count = 0;
-    TH_TRY(list_rows(d, &all, &count, error));
+    int64_t count = 0;
+    TH_TRY(list_rows(d, &count, error));
     int64_t chosen = th_subset_size(&data->subset, count);
-    if (!all || chosen == 0)
-        return th_config_fail(error, data->request.params, all ? "data_subset" : "data_dir",
-                              "gives none of the %d rows of %s; give it more", count,
+    if (chosen == 0)
+        return th_config_fail(error, data->request.params, count ? "data_subset" : "data_dir",
+                              "gives none of the %lld rows of %s; give it more", (long long)count,
                               files_name(&data->files));
-    if (!(d->rows = th_arena_alloc(&data->stream.arena, (size_t)chosen * sizeof *d->rows)))
-        return th_out_of_memory(error);
     struct survey survey = {0};
     for (int64_t index = 0; index < chosen; index++)
-        TH_TRY(consider(d, all[th_subset_row(&data->subset, count, index)], &survey, error));
+        TH_TRY(consider(d, th_subset_row(&data->subset, count, index), &survey, error));
+    spool_close(&d->all);
     if (survey.kept == 0)
         return th_fail(error, TH_BAD_INPUT, "%s: this row and all others are skipped: %s",
                        survey.too_long.count ? survey.too_long.first : survey.unanswered.first,
@@ -253,7 +248,9 @@ static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
     int32_t *inputs = buffers[data->numbers[INPUTS]], *labels = buffers[data->numbers[LABELS]],
             length;
     float *mask = buffers[data->numbers[MASK]];
-    int64_t start = d->rows[index].start;
+    struct row row;
+    TH_TRY(row_at(&d->kept, index, &row, error));
+    int64_t start = row.start;
     TH_TRY(stream_read(&data->stream, start + ROW_LENGTH, 1, &length, error));
     int64_t given = th_min(length, data->length), labelled = th_min(length - 1, data->length);
     TH_TRY(stream_read(&data->stream, start + ROW_HEADER, given, inputs, error));
@@ -266,9 +263,12 @@ static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
     return TH_OK;
 }
 
+/* A failure here comes again when the row is read, and is reported then. */
 static int64_t row_length(const th_dataset *d, int64_t index)
 {
-    return d->rows[index].length;
+    struct row row;
+    th_error ignored = {0};
+    return row_at(&d->kept, index, &row, &ignored) == TH_OK ? row.length : d->data.length;
 }
 
 const th_plugin *trainhost_plugin(void)

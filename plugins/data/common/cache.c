@@ -11,6 +11,9 @@
 
 #define MAGIC "THTOKENS"
 
+/* A name is part of the format: a later release finds a file only by making the same. One that
+ * gives other ids for the same input must change the recipe's description, and a later format must
+ * take another name, so that releases can share a folder. */
 enum { FORMAT_VERSION = 1, PIECE_BYTES = 1 << 18 };
 
 struct header {
@@ -168,6 +171,7 @@ static th_status find_or_make(struct cache *c, th_error *error)
     for (int i = 0; i < count; i++) {
         c->path = th_path_of("%s/%s", folders[i].text, name.text);
         if (is_good(c)) {
+            utimensat(AT_FDCWD, c->path.text, NULL, 0); /* so that a user can prune by age */
             c->recipe->host->log(TH_INFO, "The %s of %s are cached in %s",
                                  c->recipe->index ? "row places" : "tokens",
                                  files_name(c->recipe->files), c->path.text);

@@ -1,6 +1,7 @@
 /* Workers take turns to read a chunk, convert it side by side, and take turns to hand it on. */
 #include "convert.h"
 
+#include "cut.h"
 #include "reader.h"
 
 #include <pthread.h>
@@ -48,59 +49,12 @@ static bool reserve(struct chunk *chunk, int64_t bytes)
     return text != NULL;
 }
 
-/* ---- Where plain text can be cut without changing its ids. That depends on the tokenizer, so each
- * likely place is tried on a window around it. */
-
-static bool starts_character(char byte)
-{
-    return ((unsigned char)byte & 0xC0) != 0x80;
-}
-
-static bool is_clean_cut(const th_open_tokenizer *t, const char *text, int64_t cut, int64_t reach)
-{
-    int64_t first = cut - reach, end = cut + reach;
-    while (first < cut && !starts_character(text[first]))
-        first++;
-    while (end > cut && !starts_character(text[end]))
-        end--;
-    if (th_utf8_length(text + first, end - first) < end - first)
-        return true; /* the worker will refuse it */
-    th_ids whole = {0}, halves = {0};
-    th_error error = {0};
-    t->table->encode(t->handle, text + first, end - first, TH_TEXT_CONTINUES, &whole, &error);
-    t->table->encode(t->handle, text + first, cut - first, TH_TEXT_CONTINUES, &halves, &error);
-    t->table->encode(t->handle, text + cut, end - cut, TH_TEXT_CONTINUES, &halves, &error);
-    bool same = error.status == TH_OK && whole.count == halves.count && whole.count > 0 &&
-                memcmp(whole.items, halves.items, (size_t)whole.count * sizeof *whole.items) == 0;
-    free(whole.items);
-    free(halves.items);
-    return same;
-}
-
-/* 0 if there is none. White space ends a word in any script that has it, and every script has
- * lines. */
-static int64_t find_cut(const th_open_tokenizer *tokenizer, const char *text, int64_t bytes)
-{
-    enum { REACH = 256, MOST_TRIES = 64 };
-    if (tokenizer->info.raw_bytes)
-        return bytes;
-    for (int64_t cut = bytes - REACH - 1, tries = 0; cut > REACH && tries < MOST_TRIES; cut--) {
-        const unsigned char *at = (const unsigned char *)text + cut;
-        bool likely =
-            (at[0] == ' ' && at[-1] > ' ' && at[1] > ' ') || (at[-1] == '\n' && at[0] > ' ');
-        tries += likely;
-        if (likely && is_clean_cut(tokenizer, text, cut, REACH))
-            return cut;
-    }
-    return 0;
-}
-
 /* ---- Reading */
 
 static th_status read_more(struct pipeline *p, bool *ended, th_error *error)
 {
     struct chunk *rest = &p->rest;
-    int64_t goal = th_max(CHUNK_BYTES, 2 * rest->bytes), got = 1;
+    int64_t goal = th_max(CHUNK_BYTES, th_min(2 * rest->bytes, MOST_LINE_BYTES + 1)), got = 1;
     if (!reserve(rest, goal + 4))
         return th_out_of_memory(error);
     for (; got > 0 && rest->bytes < goal; rest->bytes += got)
@@ -119,6 +73,13 @@ static th_status next_chunk(struct pipeline *p, struct chunk *chunk, th_error *e
     int64_t cut = 0;
     bool ended = false;
     while (cut == 0 && !ended) {
+        if (rest->bytes > MOST_LINE_BYTES)
+            return th_fail(error, TH_BAD_INPUT, "%s:%lld: %s %d MiB; %s", file->path,
+                           (long long)rest->place.line,
+                           file->lines ? "the line is over" : "no word ends in the next",
+                           MOST_LINE_BYTES >> 20,
+                           file->lines ? "put each JSON object on a line of its own"
+                                       : "break the text into lines or files");
         TH_TRY(read_more(p, &ended, error));
         const char *newline = file->lines ? memrchr(rest->text, '\n', (size_t)rest->bytes) : NULL;
         cut = ended         ? rest->bytes

@@ -3,7 +3,6 @@
 
 #include "lines.h"
 
-#include <limits.h>
 #include <string.h>
 
 enum { HEADER_CANDIDATES = 30 };
@@ -38,7 +37,7 @@ static bool scan_quoted(struct scanner *s, struct record *r, th_arena *arena, st
     r->filled = end > first ? r->count : r->filled;
     if (fields)
         names_add(arena, fields, unquoted(arena, first, end));
-    s->line += (int)count_newlines(first, end - first);
+    s->line += count_newlines(first, end - first);
     s->at = after;
     return true;
 }
@@ -108,7 +107,7 @@ struct header find_header(th_arena *arena, const char *text, char delimiter, str
         delimiter = (char)(delimiter ? delimiter : hint[4]);
         start = (struct scanner){strchrnul(text, '\n'), 1, .quoting = true};
     }
-    struct header best = {.line = INT_MAX};
+    struct header best = {.line = INT64_MAX};
     const char given[] = {delimiter, '\0'};
     for (const char *tried = delimiter ? given : "\t;,|"; *tried; tried++) {
         struct scanner s = start;
@@ -116,6 +115,7 @@ struct header find_header(th_arena *arena, const char *text, char delimiter, str
         for (int seen = 0; *s.at && seen < HEADER_CANDIDATES;) {
             struct header header = read_header(arena, &s, expected);
             header.titled = seen > 0;
+            header.bytes = s.at - text;
             seen += header.names.count > 0;
             if (header.names.count > 0 && likelier(&header, &best))
                 best = header;
@@ -124,42 +124,56 @@ struct header find_header(th_arena *arena, const char *text, char delimiter, str
     return best;
 }
 
-struct trial {
-    int first_misfit; /* a line, or INT_MAX */
-    bool bare_quote, needs_quotes, spans_lines;
-};
-
-static struct trial try_rows(const struct header *header, bool quoting)
+th_status seek_rows(struct content *c, const struct header *h, th_error *error)
 {
-    struct trial trial = {INT_MAX};
-    struct scanner s = header->rows;
-    for (s.quoting = quoting; *s.at && trial.first_misfit == INT_MAX;) {
-        struct record record = scan_record(&s, NULL, NULL);
-        trial.bare_quote |= record.bare_quote;
-        trial.needs_quotes |= record.needs_quotes;
-        trial.spans_lines |= s.line > record.line + 1;
-        if (!record_fits(record, header->names.count))
-            trial.first_misfit = record.line;
+    TH_TRY(content_rewind(c, error));
+    return content_pass(c, c->at + h->bytes, h->rows.line, error);
+}
+
+th_status take_record(struct content *c, const struct header *h, th_arena *arena,
+                      struct names *fields, struct record *record, th_error *error)
+{
+    struct scanner s = {c->at, c->line, h->rows.delimiter, h->rows.quoting};
+    *record = scan_record(&s, arena, fields);
+    return content_pass(c, s.at, s.line, error);
+}
+
+th_status try_rows(struct content *c, struct header header, bool quoting, struct trial *trial,
+                   th_error *error)
+{
+    *trial = (struct trial){INT64_MAX};
+    header.rows.quoting = quoting;
+    TH_TRY(seek_rows(c, &header, error));
+    while (trial->first_misfit == INT64_MAX && content_next(c, error)) {
+        struct record record;
+        TH_TRY(take_record(c, &header, NULL, NULL, &record, error));
+        trial->bare_quote |= record.bare_quote;
+        trial->needs_quotes |= record.needs_quotes;
+        trial->spans_lines |= c->line > record.line + 1;
+        if (!record_fits(record, header.names.count))
+            trial->first_misfit = record.line;
     }
-    return trial;
+    return c->status;
 }
 
 /* Between tabs, a spreadsheet quotes and GLUE does not. The reading that fits for longer wins. If
  * both fit, quotes count only if all of them stand where a spreadsheet would put them. */
-th_status choose_quoting(struct header *h, const char *path, th_error *error)
+th_status choose_quoting(struct content *c, struct header *h, th_error *error)
 {
     bool single = h->rows.delimiter == '\n';
     if (h->quoted || (h->rows.delimiter != '\t' && !single))
         return TH_OK;
-    struct trial with = try_rows(h, true), without = try_rows(h, false);
+    struct trial with, without;
+    TH_TRY(try_rows(c, *h, true, &with, error));
+    TH_TRY(try_rows(c, *h, false, &without, error));
     if (with.first_misfit != without.first_misfit)
         h->rows.quoting = with.first_misfit > without.first_misfit;
     else
         h->rows.quoting = !with.bare_quote && with.needs_quotes && (single || !with.spans_lines);
-    if (single && h->rows.quoting && with.spans_lines && !strcasestr(path, ".csv"))
+    if (single && h->rows.quoting && with.spans_lines && !strcasestr(c->path, ".csv"))
         return th_fail(error, TH_BAD_INPUT,
                        "%s: a quote opens on one line and closes on another; set quoting to true "
                        "if that is one text, or to false if each line is one",
-                       path);
+                       c->path);
     return TH_OK;
 }

@@ -3,17 +3,18 @@
 #define PLUGINS_DATA_COMMON_DELIMITED_H
 
 #include "content.h"
+#include "names.h"
 
 /* A place in a text. A copy reads on by itself. */
 struct scanner {
     const char *at;
-    int line;
+    int64_t line;
     char delimiter; /* a line break if a line is one field */
     bool quoting;
 };
 
 struct record {
-    int line;
+    int64_t line;
     int count, filled; /* its fields, and those up to the last that is not empty */
     bool broken;       /* a field opens with a quote, but does not end with the matching one */
     bool bare_quote;   /* a field that is not quoted holds a quote, which no spreadsheet writes */
@@ -28,17 +29,32 @@ bool record_fits(struct record record, int columns);
 
 struct header {
     struct names names;
-    int line;
+    int64_t line;
     int known; /* how many of the names were expected */
     bool even; /* it has several fields, and the next record has as many */
     bool titled, quoted;
-    struct scanner rows;
+    struct scanner rows; /* its place holds until the content moves */
+    int64_t bytes;       /* of the text before the rows */
 };
 
 /* The likeliest among the first records. `delimiter` is 0 if it is not known. */
 struct header find_header(th_arena *arena, const char *text, char delimiter, struct names expected);
 
-/* Sets `rows.quoting` from the rows themselves. */
-th_status choose_quoting(struct header *header, const char *path, th_error *error);
+/* Moves the content to the first row, from anywhere. */
+th_status seek_rows(struct content *content, const struct header *header, th_error *error);
+/* As scan_record, for the content's next row. */
+th_status take_record(struct content *content, const struct header *header, th_arena *arena,
+                      struct names *fields, struct record *record, th_error *error);
+
+/* How the rows read, with quotes or without. */
+struct trial {
+    int64_t first_misfit; /* a line, or INT64_MAX */
+    bool bare_quote, needs_quotes, spans_lines;
+};
+
+/* Both move the content. The second sets `rows.quoting` from the rows themselves. */
+th_status try_rows(struct content *content, struct header header, bool quoting, struct trial *trial,
+                   th_error *error);
+th_status choose_quoting(struct content *content, struct header *header, th_error *error);
 
 #endif

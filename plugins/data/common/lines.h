@@ -5,8 +5,15 @@
 #include <jansson.h>
 #include <trainhost/text.h>
 
+enum { MOST_LINE_BYTES = 256 << 20 };
+
 /* Names of JSON Lines files, for fnmatch. */
 #define LINES_PATTERN "*.@(jsonl|ndjson|json)?(.gz|.zst|.zstd)"
+
+static inline bool starts_character(char byte)
+{
+    return (byte & 0xC0) != 0x80;
+}
 
 int64_t count_newlines(const char *text, int64_t bytes);
 

@@ -30,12 +30,6 @@ struct pair {
     int64_t counts[2];
 };
 
-/* The Model Zoo's keys for a tokenizer, which the core reads. */
-#define VOCABULARY_KEY "vocab_file", TH_STRING, .help = "BERT's vocab.txt, if tokenizer is unset."
-#define LOWERCASE_KEY                                                                              \
-    "do_lower", TH_BOOL,                                                                           \
-        .help = "Whether vocab_file is for lowercased text. If unset, true if it has no capitals."
-
 /* Whether vocab_file is not there, and nothing has taken its place. */
 bool pair_lacks_vocabulary(const th_data_request *request);
 /* Refuses a tokenizer that has no such special tokens; one that is lacking is TH_NOT_FOUND. */

@@ -1,68 +1,10 @@
-/* A language model's fields, and windows over a stream of ids. */
+/* Windows over a stream of ids. */
 #include "windows.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 enum { PIECE_IDS = 1 << 14 };
-
-th_status language_create(const th_host *host, const th_data_request *request, size_t bytes,
-                          th_dataset **dataset, th_error *error)
-{
-    th_subset subset;
-    TH_TRY(th_subset_read(request->params, &subset, error));
-    struct language *data = calloc(1, bytes);
-    if (!data)
-        return th_out_of_memory(error);
-    *data = (struct language){host, *request, subset};
-    *dataset = (th_dataset *)data;
-    return TH_OK;
-}
-
-void language_destroy(th_dataset *dataset)
-{
-    stream_close(&((struct language *)dataset)->stream);
-    free(dataset);
-}
-
-th_status language_match(struct language *data, const th_field *fields, int field_count,
-                         th_error *error)
-{
-    static const th_field offered[FIELDS] = {
-        {"input_ids", TH_ROLE_IDS}, {"attention_mask", TH_ROLE_WEIGHTS}, {"labels", TH_ROLE_IDS}};
-    const th_config *params = data->request.params;
-    TH_TRY(th_match_fields(params, fields, field_count, offered, FIELDS, data->numbers, error));
-    data->length = th_elements(fields[0].shape);
-    data->vocabulary = fields[data->numbers[INPUTS]].limit;
-    for (int f = 1; f < FIELDS; f++)
-        if (th_elements(fields[f].shape) != data->length)
-            return th_config_fail(
-                error, params, "data_processor",
-                "the model's fields differ in length; choose another data_processor");
-    return TH_OK;
-}
-
-th_status language_find_files(struct language *data, const char *pattern, th_error *error)
-{
-    return files_find(&data->request, pattern, &data->stream.arena, &data->files, error);
-}
-
-th_status language_refuse_id(const struct language *data, const char *place, int32_t id,
-                             th_error *error)
-{
-    const th_open_tokenizer *tokenizer = data->request.tokenizer;
-    if (id < 0)
-        return th_fail(
-            error, TH_BAD_INPUT,
-            "%s: a token id is negative, or too large for any vocabulary; correct the data", place);
-    return th_fail(
-        error, TH_BAD_INPUT,
-        "%s: token id %d is past the model's vocabulary of %lld; set model.vocab_size to %s%lld%s",
-        place, id, (long long)data->vocabulary, id < tokenizer->info.vocab_size ? "" : "at least ",
-        (long long)th_max(id + INT64_C(1), tokenizer->info.vocab_size),
-        id < tokenizer->info.vocab_size ? ", or leave it out" : "");
-}
 
 static th_status check_ids(struct language *data, int64_t first, int64_t count, const void *stored,
                            th_error *error)

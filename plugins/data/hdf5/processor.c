@@ -1,4 +1,5 @@
 /* The Model Zoo's two processors for GPT: HDF5 samples or corpora, alone or in a mixture. */
+#include "../common/keys.h"
 #include "sinks.h"
 
 #include <math.h>
@@ -57,9 +58,7 @@ static const th_key keys[] = {
      .help = "Order the files by path, rather than by data_dir and then by name."},
     {"pad_last", TH_BOOL,
      .help = "No effect: a short last batch is always padded with rows that weigh nothing."},
-    {"tokenizer", TH_STRING,
-     .help =
-         "The one that made the ids. It gives the default vocab_size, and goes into checkpoints."},
+    {PAST_TOKENIZER_KEY},
     {0},
 };
 

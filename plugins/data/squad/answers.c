@@ -1,6 +1,8 @@
 /* From the start and end logits of windows to each question's answer. */
 #include "squad.h"
 
+#include "../common/lines.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>

@@ -11,7 +11,7 @@
 #include <trainhost/json.h>
 #include <xxhash.h>
 
-enum { NEAR_CHARACTERS = 32, PIECE_BYTES = 1 << 16 };
+enum { NEAR_CHARACTERS = 32, PIECE_BYTES = 1 << 16, MOST_FILE_BYTES = 1 << 30 };
 
 struct parser {
     th_arena *arena;
@@ -217,10 +217,20 @@ static th_status add_file(struct parser *p, struct text file)
     return status;
 }
 
+static th_status too_large(const char *path, th_error *error)
+{
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: is over %d GiB; divide its questions among several files", path,
+                   MOST_FILE_BYTES >> 30);
+}
+
 /* The caller frees `data`, even after a failure. */
-static th_status read_all(struct reader *reader, char **data, int64_t *bytes, th_error *error)
+static th_status read_all(struct reader *reader, const char *path, char **data, int64_t *bytes,
+                          th_error *error)
 {
     for (int64_t got = 1, capacity = 0; got > 0; *bytes += got) {
+        if (*bytes > MOST_FILE_BYTES)
+            return too_large(path, error);
         if (capacity - *bytes <= PIECE_BYTES) {
             char *larger = realloc(*data, (size_t)(capacity = 2 * (capacity + PIECE_BYTES)));
             if (!larger)
@@ -236,6 +246,9 @@ static th_status read_all(struct reader *reader, char **data, int64_t *bytes, th
 th_status corpus_read(const struct data_files *files, bool labelled, th_arena *arena,
                       struct corpus *corpus, th_error *error)
 {
+    for (int i = 0; i < files->count; i++)
+        if (files->items[i].about.st_size > MOST_FILE_BYTES)
+            return too_large(files->items[i].path, error);
     json_t *known = json_object();
     if (!known)
         return th_out_of_memory(error);
@@ -246,7 +259,7 @@ th_status corpus_read(const struct data_files *files, bool labelled, th_arena *a
         char *data = NULL;
         int64_t bytes = 0;
         if ((status = reader_open(p.path, &reader, error)) == TH_OK &&
-            (status = read_all(reader, &data, &bytes, error)) == TH_OK && data)
+            (status = read_all(reader, p.path, &data, &bytes, error)) == TH_OK && data)
             status = add_file(&p, (struct text){data, bytes});
         reader_close(reader);
         free(data);

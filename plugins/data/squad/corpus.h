@@ -33,9 +33,4 @@ struct corpus {
 th_status corpus_read(const struct data_files *files, bool labelled, th_arena *arena,
                       struct corpus *corpus, th_error *error);
 
-static inline bool starts_character(char byte)
-{
-    return (byte & 0xC0) != 0x80;
-}
-
 #endif

@@ -2,8 +2,9 @@
  */
 #include "squad.h"
 
-#include "../common/cache.h"
+#include "../common/keys.h"
 #include "../common/lines.h"
+#include "../common/tally.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -94,12 +95,6 @@ static th_status choose_contexts(th_dataset *d, th_error *error)
     return TH_OK;
 }
 
-/* Questions of one kind, and where the first of them is. */
-struct tally {
-    int count;
-    const char *first;
-};
-
 struct survey {
     struct tally moved, lost, cut;
     int unanswerable;
@@ -188,28 +183,22 @@ static th_status choose_questions(th_dataset *d, struct survey *s, th_error *err
     return d->verdicts ? TH_OK : th_out_of_memory(error);
 }
 
-static void warn_of(const th_dataset *d, struct tally tally, const char *trouble)
-{
-    if (tally.count)
-        d->data.host->log(TH_WARNING, "%s: %d question(s) %s; the first is %s",
-                          th_config_path(d->data.request.params).text, tally.count, trouble,
-                          tally.first);
-}
-
 static void log_survey(const th_dataset *d, const struct survey *s)
 {
     const th_data_request *request = &d->data.request;
-    d->data.host->log(TH_INFO, "%s: %s questions in %s windows; %d without an answer, %d skipped",
-                      th_config_path(request->params).text,
-                      th_count_text(d->corpus.question_count).text,
-                      th_count_text(d->window_count).text, s->unanswerable,
-                      request->training ? s->lost.count : 0);
-    warn_of(d, s->cut, "are cut at max_query_length");
-    warn_of(d, s->moved, "have their answer near its answer_start, not at it");
-    warn_of(d, s->lost,
-            request->training
-                ? "are skipped, as their answer is not near its answer_start"
-                : "are scored but have no loss, as their answer is not near its answer_start");
+    const th_host *host = d->data.host;
+    host->log(TH_INFO, "%s: %s questions in %s windows; %d without an answer, %lld skipped",
+              th_config_path(request->params).text, th_count_text(d->corpus.question_count).text,
+              th_count_text(d->window_count).text, s->unanswerable,
+              request->training ? (long long)s->lost.count : 0);
+    tally_warn(host, request->params, s->cut, "question(s) are cut at max_query_length");
+    tally_warn(host, request->params, s->moved,
+               "question(s) have their answer near its answer_start, not at it");
+    tally_warn(host, request->params, s->lost,
+               request->training
+                   ? "question(s) are skipped, as their answer is not near its answer_start"
+                   : "question(s) are scored but have no loss, as their answer is not near its "
+                     "answer_start");
 }
 
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,

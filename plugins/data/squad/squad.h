@@ -3,8 +3,8 @@
 #ifndef PLUGINS_DATA_SQUAD_SQUAD_H
 #define PLUGINS_DATA_SQUAD_SQUAD_H
 
+#include "../common/language.h"
 #include "../common/pairs.h"
-#include "../common/windows.h"
 #include "corpus.h"
 
 /* One sample: a question, and a run of its context's tokens. */

@@ -2,7 +2,9 @@
 #ifndef PLUGINS_DATA_TABLE_COLUMNS_H
 #define PLUGINS_DATA_TABLE_COLUMNS_H
 
-#include "../common/content.h"
+#include "../common/names.h"
+
+#include <trainhost/config.h>
 
 struct columns {
     struct names texts, labels;

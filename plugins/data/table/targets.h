@@ -2,7 +2,7 @@
 #ifndef PLUGINS_DATA_TABLE_TARGETS_H
 #define PLUGINS_DATA_TABLE_TARGETS_H
 
-#include "table.h"
+#include "survey.h"
 
 #include <string.h>
 #include <trainhost/labels.h>
@@ -24,17 +24,25 @@ static inline int64_t targets_width(const th_labels *labels)
     return labels_are(labels, TH_SINGLE_LABEL) ? 1 : labels->count;
 }
 
-bool table_has_words(const struct table *table);
 /* Replaces the labels with the table's, unless they cover those. */
-th_status labels_choose(th_arena *arena, const struct table *table, struct problem asked,
+th_status labels_choose(th_arena *arena, const struct survey *survey, struct problem asked,
                         th_labels *labels, th_error *error);
 /* Names them 0, 1, 2... */
 th_status labels_number(th_arena *arena, th_labels *labels, th_error *error);
 /* The label with this name, in any case; or -1. */
 int labels_find(const th_labels *labels, const char *text);
 
-/* Gives the targets of all the rows. */
-th_status targets_encode(th_arena *arena, const struct table *table, const th_labels *labels,
-                         float **targets, th_error *error);
+struct encoder {
+    const struct survey *survey;
+    const th_labels *labels;
+    bool vector;    /* a row has a number for each label, not the names of those that apply */
+    bool positions; /* its integers stand for the labels at those positions */
+};
+
+struct encoder encoder_of(const struct survey *survey, const th_labels *labels);
+th_status targets_encode(const struct encoder *encoder, const struct row *row, float *targets,
+                         th_error *error);
+/* That every row can be encoded, whatever data_subset takes. */
+th_status targets_check(const struct survey *survey, const th_labels *labels, th_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 /* Text for a language model: plain files as they are, or documents in JSON Lines. */
 #include "../common/cache.h"
+#include "../common/keys.h"
 #include "../common/pairs.h"
 #include "../common/reader.h"
 #include "masked.h"
@@ -17,7 +18,7 @@ struct th_dataset {
 static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
      .help = "Files, or folders of them, joined in order. They may be gzip or zstd."},
-    {"data_subset", TH_STRING, .help = "Stretches of the tokens, such as 0.0-0.9."},
+    {TOKEN_SUBSET_KEY},
     {"text_key", TH_STRING, TH_KEY_INHERITED,
      .help = "Where a row of JSON Lines has its document; text if unset."},
     {TOKENIZER_KEY},

@@ -1,0 +1,46 @@
+/* TableDataProcessor's dataset: processor.c settles its labels, samples.c makes and reads its
+ * samples, and classes.c counts and weighs them. */
+#ifndef PLUGINS_DATA_TABLE_DATASET_H
+#define PLUGINS_DATA_TABLE_DATASET_H
+
+#include "../common/pairs.h"
+#include "glue.h"
+#include "results.h"
+
+enum { LABELS = PAIR_FIELDS, WEIGHTS, FIELDS };
+
+struct th_dataset {
+    const th_host *host;
+    th_data_request request;
+    th_arena arena;
+    th_subset subset;
+    const struct task *task; /* or null */
+    struct problem asked;
+    struct table table; /* its rows go once the samples are made */
+    struct survey survey;
+    th_labels labels;
+    int numbers[FIELDS];
+    int64_t length;
+    struct records samples;
+    int64_t *class_rows;    /* by label; null in a regression or a prediction */
+    float *class_weights;   /* or null */
+    struct results results; /* has an outcome for each sample, unless the data is for training */
+};
+
+static inline bool is_pair(const th_dataset *d)
+{
+    return d->table.columns.texts.count == 2;
+}
+
+/* Makes as many as `info` says, and gives their fingerprint. Ids must be below `vocabulary`. */
+th_status samples_make(th_dataset *d, int64_t vocabulary, th_data_info *info, th_error *error);
+th_status samples_read(const th_dataset *d, int64_t index, int64_t epoch, void *const *buffers,
+                       th_error *error);
+int64_t samples_length(const th_dataset *d, int64_t index);
+th_status samples_observe(th_dataset *d, int64_t index, const float *logits, int64_t count,
+                          th_error *error);
+
+void classes_log(th_dataset *d);
+th_status classes_weigh(th_dataset *d, const th_config *given, th_error *error);
+
+#endif

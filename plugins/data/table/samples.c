@@ -1,0 +1,195 @@
+/* A row as a sample: a head, its targets, and the ids of its texts after truncation. */
+#include "dataset.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+struct sample {
+    int32_t counts[2];
+    int32_t mismatched;
+    float targets[]; /* zeros in a prediction */
+};
+
+static int64_t bytes_before_ids(const th_dataset *d)
+{
+    return (int64_t)sizeof(struct sample) + targets_width(&d->labels) * (int64_t)sizeof(float);
+}
+
+struct maker {
+    th_dataset *d;
+    struct encoder encoder;
+    int64_t vocabulary, cut, empty;
+    uint64_t fingerprint;
+    struct row *row;
+    struct sample *sample;
+    th_ids ids;
+};
+
+static th_status tokenize_row(struct maker *m, struct pair *pair, th_error *error)
+{
+    const th_open_tokenizer *tokenizer = m->d->request.tokenizer;
+    const struct row *row = m->row;
+    m->ids.count = 0;
+    for (int i = 0; i < 2 && row->texts[i]; i++) {
+        int64_t first = m->ids.count;
+        TH_TRY(tokenizer->table->encode(tokenizer->handle, row->texts[i],
+                                        (int64_t)strlen(row->texts[i]), 0, &m->ids, error));
+        pair->counts[i] = m->ids.count - first;
+        m->fingerprint = XXH3_64bits_withSeed(
+            m->ids.items + first, (size_t)pair->counts[i] * sizeof(int32_t), m->fingerprint);
+    }
+    pair->ids[0] = m->ids.items;
+    pair->ids[1] = is_pair(m->d) ? m->ids.items + pair->counts[0] : NULL;
+    for (int64_t i = 0; i < m->ids.count; i++)
+        if (m->ids.items[i] >= m->vocabulary)
+            return row_fail(error, row,
+                            "token id %d is past the model's vocabulary of %lld; give the model's "
+                            "own tokenizer, or leave out model.vocab_size",
+                            m->ids.items[i], (long long)m->vocabulary);
+    return TH_OK;
+}
+
+static void truncate_texts(const th_dataset *d, struct pair *pair)
+{
+    int64_t whole = pair->counts[0], *counts = pair->counts;
+    pair_truncate(&d->request.tokenizer->info.frame, pair, d->length);
+    if (d->task && counts[0] < whole && counts[1] == counts[0] + 1) {
+        counts[0]++; /* the Model Zoo gives the odd token to the first text */
+        counts[1]--;
+    }
+}
+
+static th_status label_sample(struct maker *m, th_error *error)
+{
+    th_dataset *d = m->d;
+    float *targets = m->sample->targets;
+    int64_t width = targets_width(&d->labels);
+    bool single = labels_are(&d->labels, TH_SINGLE_LABEL);
+    TH_TRY(targets_encode(&m->encoder, m->row, targets, error));
+    m->sample->mismatched = task_is_mismatched(d->task, m->row->path);
+    d->results.two_sets |= m->sample->mismatched;
+    m->fingerprint = XXH3_64bits_withSeed(targets, (size_t)width * sizeof *targets, m->fingerprint);
+    for (int i = 0; d->class_rows && i < width; i++)
+        d->class_rows[single ? (int)targets[i] : i] += single || targets[i] != 0;
+    return TH_OK;
+}
+
+static th_status add_sample(struct maker *m, int64_t index, th_error *error)
+{
+    th_dataset *d = m->d;
+    struct pair pair = {0};
+    TH_TRY(table_row(&d->table, th_subset_row(&d->subset, d->table.rows.count, index), &m->row,
+                     error));
+    TH_TRY(tokenize_row(m, &pair, error));
+    truncate_texts(d, &pair);
+    m->empty += m->ids.count == 0;
+    m->cut += pair.counts[0] + pair.counts[1] < m->ids.count;
+    *m->sample = (struct sample){{(int32_t)pair.counts[0], (int32_t)pair.counts[1]}};
+    if (!d->request.predicting)
+        TH_TRY(label_sample(m, error));
+    TH_TRY(spool_add(&d->samples.content, m->sample, bytes_before_ids(d), error));
+    for (int i = 0; i < 2; i++)
+        TH_TRY(spool_add(&d->samples.content, pair.ids[i],
+                         pair.counts[i] * (int64_t)sizeof(int32_t), error));
+    return records_end(&d->samples, error);
+}
+
+th_status samples_make(th_dataset *d, int64_t vocabulary, th_data_info *info, th_error *error)
+{
+    bool labelled = !d->request.predicting;
+    int64_t outcomes = d->request.training ? 0 : info->samples;
+    struct maker m = {d, .vocabulary = vocabulary};
+    if (labelled) {
+        TH_TRY(targets_check(&d->survey, &d->labels, error));
+        m.encoder = encoder_of(&d->survey, &d->labels);
+    }
+    if (labelled && !labels_are(&d->labels, TH_REGRESSION))
+        d->class_rows = th_arena_alloc(&d->arena, (size_t)d->labels.count * sizeof(int64_t));
+    d->results = (struct results){
+        &d->labels, th_arena_alloc(&d->arena, (size_t)outcomes * sizeof(struct outcome)), outcomes};
+    m.sample = th_arena_alloc(&d->arena, (size_t)bytes_before_ids(d));
+    if (!m.sample || d->arena.failed || !th_ids_reserve(&m.ids, 1))
+        return th_out_of_memory(error);
+    th_status status = TH_OK;
+    for (int64_t i = 0; status == TH_OK && i < info->samples; i++)
+        status = add_sample(&m, i, error);
+    free(m.row);
+    free(m.ids.items);
+    TH_TRY(status);
+    info->fingerprint = m.fingerprint;
+    d->host->log(m.cut && !labelled ? TH_WARNING : TH_INFO,
+                 "%s: %s rows for %s; %lld truncated to %lld tokens, %lld without text",
+                 th_config_path(d->request.params).text, th_count_text(info->samples).text,
+                 d->labels.problem_type, (long long)m.cut, (long long)d->length,
+                 (long long)m.empty);
+    return TH_OK;
+}
+
+static void fill_fields(const th_dataset *d, const struct sample *s, void *const *buffers)
+{
+    const int32_t *ids = (const void *)((const char *)s + bytes_before_ids(d));
+    struct pair pair = {{ids, is_pair(d) ? ids + s->counts[0] : NULL},
+                        {s->counts[0], s->counts[1]}};
+    pair_write(&d->request.tokenizer->info.frame, pair, d->length, d->numbers, buffers);
+    void *labels = buffers[d->numbers[LABELS]];
+    *(float *)buffers[d->numbers[WEIGHTS]] =
+        d->class_weights ? d->class_weights[(int)*s->targets] : 1;
+    if (labels_are(&d->labels, TH_SINGLE_LABEL))
+        *(int32_t *)labels = (int32_t)*s->targets;
+    else
+        memcpy(labels, s->targets, (size_t)d->labels.count * sizeof *s->targets);
+}
+
+th_status samples_read(const th_dataset *d, int64_t index, int64_t epoch, void *const *buffers,
+                       th_error *error)
+{
+    (void)epoch;
+    void *sample = NULL;
+    th_status status = records_read(&d->samples, index, &sample, error);
+    if (status == TH_OK)
+        fill_fields(d, sample, buffers);
+    free(sample);
+    return status;
+}
+
+/* A failure here comes again when the sample is read, and is reported then. */
+int64_t samples_length(const th_dataset *d, int64_t index)
+{
+    int64_t offset, bytes;
+    th_error ignored = {0};
+    if (records_locate(&d->samples, index, &offset, &bytes, &ignored) != TH_OK)
+        return d->length;
+    return pair_overhead(&d->request.tokenizer->info.frame, is_pair(d)) +
+           (bytes - bytes_before_ids(d)) / (int64_t)sizeof(int32_t);
+}
+
+/* Gives an outcome its targets, and room for its logits. */
+static th_status prepare_outcome(th_dataset *d, int64_t index, th_error *error)
+{
+    int64_t offset, bytes, head = bytes_before_ids(d);
+    struct sample *sample =
+        th_arena_alloc(&d->arena, (size_t)head + (size_t)d->labels.count * sizeof(float));
+    if (!sample)
+        return th_out_of_memory(error);
+    TH_TRY(records_locate(&d->samples, index, &offset, &bytes, error));
+    TH_TRY(spool_read(&d->samples.content, offset, head, sample, error));
+    d->results.outcomes[index] =
+        (struct outcome){sample->targets, sample->targets + targets_width(&d->labels),
+                         .mismatched = sample->mismatched};
+    return TH_OK;
+}
+
+th_status samples_observe(th_dataset *d, int64_t index, const float *logits, int64_t count,
+                          th_error *error)
+{
+    struct outcome *outcome = &d->results.outcomes[index];
+    if (count != d->labels.count)
+        return th_fail(error, TH_BAD_INPUT, "the model gives %lld outputs for a row, not %d",
+                       (long long)count, d->labels.count);
+    if (!outcome->logits)
+        TH_TRY(prepare_outcome(d, index, error));
+    if (outcome->logits)
+        memcpy(outcome->logits, logits, (size_t)count * sizeof *logits);
+    outcome->observed = true;
+    return TH_OK;
+}
