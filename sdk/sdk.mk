@@ -27,6 +27,7 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/optimizer/schedule.c \
 	sdk/optimizer/schedule_keys.c \
 	sdk/params/check.c \
+	sdk/params/keys.c \
 	sdk/params/read.c \
 	sdk/params/scalar.c \
 	sdk/params/scalar.h \
@@ -46,8 +47,10 @@ sdk_libtrainhost_la_SOURCES = \
 	sdk/rewrite/tap.c \
 	sdk/rewrite/widen.c \
 	sdk/support/arena.c \
+	sdk/support/c_locale.h \
 	sdk/support/error.c \
 	sdk/support/files.c \
+	sdk/support/json.c \
 	sdk/support/progress.c \
 	sdk/support/random.c \
 	sdk/support/safetensors.c \

@@ -1,5 +1,5 @@
 /* Random samples that fit any model: uniform ids, features in [0, 1), and weights of 1. */
-#include "common/pairs.h"
+#include "common/keys.h"
 
 #include <stdlib.h>
 #include <trainhost/data.h>

@@ -1,9 +1,11 @@
 plugin_LTLIBRARIES += plugins/format-huggingface.la
 plugins_format_huggingface_la_SOURCES = \
+	plugins/hub/huggingface/adapter.c \
 	plugins/hub/huggingface/config.c \
 	plugins/hub/huggingface/export.c \
 	plugins/hub/huggingface/huggingface.h \
 	plugins/hub/huggingface/import.c \
+	plugins/hub/huggingface/json.c \
 	plugins/hub/huggingface/layout.c \
 	plugins/hub/huggingface/plugin.c \
 	plugins/hub/huggingface/shards.c \

@@ -1,4 +1,5 @@
 /* trainhost init TASK [FILE] */
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <trainhost/command.h>
@@ -93,6 +94,18 @@ static th_status print_help(void)
     return TH_OK;
 }
 
+/* So that the command can be pasted, whatever the file's name. */
+static void print_shell_word(const char *word)
+{
+    bool quoted = false;
+    for (const char *c = word; *c; c++)
+        quoted |= !isalnum((unsigned char)*c) && !strchr("_-./", *c);
+    fputs(quoted ? "'" : "", stdout);
+    for (const char *c = word; *c; c++)
+        printf(*c == '\'' ? "'\\%c'" : "%c", iscntrl((unsigned char)*c) ? '?' : *c);
+    fputs(quoted ? "'" : "", stdout);
+}
+
 static th_status write_params(const struct task *task, const char *path, th_error *error)
 {
     FILE *file = fopen(path, "wxe");
@@ -107,8 +120,11 @@ static th_status write_params(const struct task *task, const char *path, th_erro
         remove(path);
         return TH_FAILED;
     }
-    printf("Wrote %s. Point its data_dir at your data, and run: trainhost --params %s -o run\n",
-           path, path);
+    fputs("Wrote ", stdout);
+    print_shell_word(path);
+    fputs(". Point its data_dir at your data, and run: trainhost --params ", stdout);
+    print_shell_word(path);
+    puts(" -o run");
     return TH_OK;
 }
 

@@ -1,9 +1,11 @@
 /* The entry points of chat.h, and the built-in formats. */
+#include "../support/c_locale.h"
 #include "conversation.h"
 #include <jansson.h>
 #include <stdlib.h>
+#include <trainhost/tokenizer.h>
 
-enum { BUDGET_PER_BYTE = 256 };
+enum { BUDGET_PER_BYTE = 256, MOST_TEMPLATE_BYTES = 1 << 20 };
 
 #define NO_TOOLS                                                                                   \
     "{% if tools or messages | selectattr('tool_calls') | list %}"                                 \
@@ -85,6 +87,7 @@ static th_status attempt(struct job *job, void (*work)(struct job *, void *), vo
 static th_status run_job(const th_chat *chat, int64_t input_bytes,
                          void (*work)(struct job *, void *), void *context, th_error *error)
 {
+    IN_C_LOCALE();
     int64_t budget = BUDGET + BUDGET_PER_BYTE * input_bytes;
     struct job job = {.chat = chat, .tools = {NONE}, .budget = budget};
     job.run = (struct run){&job.lasting, error, .origin = chat->origin, .budget = budget,
@@ -103,7 +106,7 @@ struct creation {
 
 static value checked_text(struct run *run, const char *text, const char *name)
 {
-    if (text && !is_utf8(word(text)))
+    if (text && th_utf8_length(text, word(text).count) < word(text).count)
         fail(run, "%s is not UTF-8", name);
     return text ? copy_string(run, word(text)) : (value){ABSENT};
 }
@@ -112,6 +115,8 @@ static void compile(struct job *job, void *context)
 {
     const struct creation *c = context;
     job->run.arena = &c->chat->arena;
+    if (strlen(c->format->source) > MOST_TEMPLATE_BYTES)
+        fail(&job->run, "is over %d MiB, so it is not a chat template", MOST_TEMPLATE_BYTES >> 20);
     c->chat->bos_token = checked_text(&job->run, c->format->bos_token, "bos_token");
     c->chat->eos_token = checked_text(&job->run, c->format->eos_token, "eos_token");
     c->chat->tree = parse(&job->run, checked_text(&job->run, c->format->source, "the template"));

@@ -2,6 +2,7 @@
 sdk_libtrainhost_la_SOURCES += \
 	sdk/chat/answers.c \
 	sdk/chat/chat.c \
+	sdk/chat/choose.c \
 	sdk/chat/conversation.h \
 	sdk/chat/evaluate.c \
 	sdk/chat/jinja.h \

@@ -123,7 +123,6 @@ bool equal(struct run *run, value a, value b);
 enum side { LEFT = 1, RIGHT = 2, BOTH = 3 };
 int32_t next_character(value text, int64_t *at); /* negative, if it is not UTF-8 */
 void append_character(struct run *run, struct buffer *buffer, int32_t character);
-bool is_utf8(value text);
 bool is_among(value name, const char *words);
 bool same(value a, value b);
 bool starts_with(value text, value start);

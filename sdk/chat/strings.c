@@ -16,14 +16,6 @@ void append_character(struct run *run, struct buffer *buffer, int32_t character)
     append(run, buffer, string((const char *)bytes, utf8proc_encode_char(character, bytes)));
 }
 
-bool is_utf8(value text)
-{
-    for (int64_t at = 0; at < text.count;)
-        if (next_character(text, &at) < 0)
-            return false;
-    return true;
-}
-
 /* `words` has one space between each two. */
 bool is_among(value name, const char *words)
 {

@@ -1,4 +1,6 @@
 /* data_subset: reading its ranges, and finding an item in them. */
+#include "../support/c_locale.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +39,7 @@ static bool parse_subset(const char *text, th_subset *subset)
 
 th_status th_subset_read(const th_config *params, th_subset *subset, th_error *error)
 {
+    IN_C_LOCALE();
     const char *text = th_config_string(params, "data_subset");
     subset->count = 0;
     if (parse_subset(text ? text : "0-1", subset))

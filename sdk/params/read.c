@@ -2,17 +2,19 @@
  * refused as soon as it passes them. */
 #include "scalar.h"
 
+#include "../support/c_locale.h"
+
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
 #include <yaml.h>
 
-enum { MAX_DEPTH = 32, MAX_NODES = 20000, MAX_FILE_BYTES = 1 << 20 };
+enum { MAX_DEPTH = 32, MAX_NODES = 20000, MAX_FILE_BYTES = 1 << 20, MAX_TEXT_BYTES = 8 << 20 };
 
 struct anchor {
     const char *name;
     const th_config *value;
-    int nodes;
     struct anchor *previous;
 };
 
@@ -22,6 +24,7 @@ struct reader {
     const char *text, *origin;
     bool has_lines;
     int nodes;
+    size_t text_bytes;
     struct anchor *anchors;
     th_arena *arena;
     th_error *error;
@@ -68,18 +71,33 @@ static th_status advance(struct reader *r)
     return yaml_parser_parse(&r->parser, &r->event) ? TH_OK : fail_syntax(r);
 }
 
-static th_status count_nodes(struct reader *r, int nodes)
+static th_status check_limits(struct reader *r, int depth)
 {
-    r->nodes += nodes;
-    if (r->nodes <= MAX_NODES)
-        return TH_OK;
-    return fail_here(r,
-                     th_arena_printf(r->arena, "more than %d values, aliases included", MAX_NODES));
+    if (depth > MAX_DEPTH)
+        return fail_here(r, th_arena_printf(r->arena, "nested more than %d deep", MAX_DEPTH));
+    if (++r->nodes > MAX_NODES)
+        return fail_here(
+            r, th_arena_printf(r->arena, "more than %d values, aliases included", MAX_NODES));
+    if (r->text_bytes > MAX_TEXT_BYTES)
+        return fail_here(
+            r, th_arena_printf(r->arena, "aliases make over %d MiB of text", MAX_TEXT_BYTES >> 20));
+    return TH_OK;
+}
+
+/* An alias counts as all that it stands for, where it stands. */
+static th_status check_expansion(struct reader *r, const th_config *value, int depth)
+{
+    r->text_bytes +=
+        (value->key ? strlen(value->key) : 0) + (value->text ? strlen(value->text) : 0);
+    TH_TRY(check_limits(r, depth));
+    for (const th_config *child = value->first; child; child = child->next)
+        TH_TRY(check_expansion(r, child, depth + 1));
+    return TH_OK;
 }
 
 static th_status read_value(struct reader *r, int depth, th_config **value);
 
-static th_status read_alias(struct reader *r, th_config **value)
+static th_status read_alias(struct reader *r, int depth, th_config **value)
 {
     const char *name = (const char *)r->event.data.alias.anchor;
     const struct anchor *anchor = r->anchors;
@@ -87,7 +105,7 @@ static th_status read_alias(struct reader *r, th_config **value)
         anchor = anchor->previous;
     if (!anchor)
         return fail_here(r, th_arena_printf(r->arena, "*%s: no anchor &%s above it", name, name));
-    TH_TRY(count_nodes(r, anchor->nodes));
+    TH_TRY(check_expansion(r, anchor->value, depth));
     *value = th_config_copy(r->arena, anchor->value);
     return *value ? TH_OK : th_out_of_memory(r->error);
 }
@@ -174,11 +192,8 @@ static const yaml_char_t *anchor_of(const yaml_event_t *event)
 static th_status read_value(struct reader *r, int depth, th_config **value)
 {
     if (r->event.type == YAML_ALIAS_EVENT)
-        return read_alias(r, value);
-    if (depth > MAX_DEPTH)
-        return fail_here(r, th_arena_printf(r->arena, "nested more than %d deep", MAX_DEPTH));
-    int nodes_before = r->nodes;
-    TH_TRY(count_nodes(r, 1));
+        return read_alias(r, depth, value);
+    TH_TRY(check_limits(r, depth));
     th_config *node = *value = th_config_new(r->arena, TH_STRING, NULL, r->origin);
     if (!node)
         return th_out_of_memory(r->error);
@@ -194,7 +209,7 @@ static th_status read_value(struct reader *r, int depth, th_config **value)
     }
     struct anchor *anchor = name ? th_arena_alloc(r->arena, sizeof *anchor) : NULL;
     if (anchor) {
-        *anchor = (struct anchor){name, node, r->nodes - nodes_before, r->anchors};
+        *anchor = (struct anchor){name, node, r->anchors};
         r->anchors = anchor;
     }
     return TH_OK;
@@ -240,6 +255,35 @@ th_status th_config_parse(th_arena *arena, const char *yaml, const char *origin,
 {
     struct reader r = {.text = yaml, .origin = origin, .arena = arena, .error = error};
     return read_text(r, strlen(yaml), value);
+}
+
+static void forget_origin(th_config *value)
+{
+    value->file = NULL;
+    for (th_config *child = value->first; child; child = child->next)
+        forget_origin(child);
+}
+
+th_config *th_config_putf(th_arena *arena, th_config *parent, const char *key, const char *format,
+                          ...)
+{
+    IN_C_LOCALE();
+    char *yaml;
+    va_list arguments;
+    va_start(arguments, format);
+    bool printed = vasprintf(&yaml, format, arguments) >= 0;
+    va_end(arguments);
+    arena->failed |= !printed;
+    if (!printed)
+        return NULL;
+    th_config *value = NULL;
+    if (th_config_parse(arena, yaml, "", &value, &(th_error){0}) != TH_OK)
+        value = th_config_new(arena, TH_STRING, yaml, NULL);
+    free(yaml);
+    if (value)
+        forget_origin(value);
+    th_config_put(parent, key, value);
+    return value;
 }
 
 th_status th_config_load(th_arena *arena, const char *path, th_config **root, th_error *error)

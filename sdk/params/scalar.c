@@ -2,6 +2,8 @@
  * there are no octal or base-60 integers. */
 #include "scalar.h"
 
+#include "../support/c_locale.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -53,6 +55,7 @@ static void classify_number(th_config *node)
 
 void scalar_classify(th_config *node)
 {
+    IN_C_LOCALE();
     static const char *const nulls[] = {"", "~", "null", NULL};
     static const char *const trues[] = {"true", "yes", "on", NULL};
     static const char *const falses[] = {"false", "no", "off", NULL};

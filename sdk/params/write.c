@@ -1,21 +1,34 @@
 /* A tree of params as YAML or JSON. Scalars are spelled so that both read them the same. */
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/config.h>
 #include <trainhost/text.h>
+#include <utf8proc.h>
 
+/* JSON takes most of these as they are, but YAML refuses them or reads a line break. */
+static bool needs_escape(int32_t c)
+{
+    return c < ' ' || (c >= 0x7F && c <= 0x9F) || c == 0x2028 || c == 0x2029 || c == 0xFEFF ||
+           c == 0xFFFE || c == 0xFFFF;
+}
+
+/* A byte that is not UTF-8, as in a path from the command line, is spelled as its number. */
 static void write_string(const char *text, FILE *stream)
 {
-    json_t *string = json_string(text);
-    if (!string || json_dumpf(string, stream, JSON_ENCODE_ANY) != 0) {
-        /* Not UTF-8, as a path from the command line may be: spell out the bytes. */
-        fputc('"', stream);
-        for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-            fprintf(stream, *c < ' ' || *c > '~' || strchr("\"\\", *c) ? "\\u%04x" : "%c", *c);
-        fputc('"', stream);
+    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
+    fputc('"', stream);
+    for (int64_t bytes; *text; text += th_max(1, bytes)) {
+        int32_t c;
+        bytes = utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)strnlen(text, 4),
+                                 &c);
+        if (strchr(special, *text))
+            fprintf(stream, "\\%c", letters[strchr(special, *text) - special]);
+        else if (bytes < 1 || needs_escape(c))
+            fprintf(stream, "\\u%04X", bytes < 1 ? (unsigned char)*text : (unsigned)c);
+        else
+            fwrite(text, 1, (size_t)bytes, stream);
     }
-    json_decref(string);
+    fputc('"', stream);
 }
 
 /* PyYAML takes 1e-05 for a string, and 1.0e-05 for a number. */

@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +9,6 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <trainhost/files.h>
-#include <trainhost/json.h>
 #include <unistd.h>
 
 th_path th_path_of(const char *format, ...)
@@ -128,7 +126,8 @@ th_status th_read_at(int file, const char *path, void *data, int64_t bytes, int6
 th_status th_read_file(th_arena *arena, const char *path, const char **text, int64_t *bytes,
                        th_error *error)
 {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    enum { MOST_BYTES = 256 << 20 };
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would block */
     if (file < 0)
         return th_fail_errno(error, errno == ENOENT ? TH_NOT_FOUND : TH_BAD_INPUT, path, "open");
     struct stat about;
@@ -136,6 +135,10 @@ th_status th_read_file(th_arena *arena, const char *path, const char **text, int
     th_status status = TH_OK;
     if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode))
         status = th_fail(error, TH_BAD_INPUT, "%s: is not a file", path);
+    else if (about.st_size > MOST_BYTES)
+        status = th_fail(error, TH_BAD_INPUT,
+                         "%s: is over %d MiB, which no file of its kind is; check the path", path,
+                         MOST_BYTES >> 20);
     else if (!(data = th_arena_alloc(arena, (size_t)about.st_size + 1)))
         status = th_out_of_memory(error);
     else
@@ -143,16 +146,6 @@ th_status th_read_file(th_arena *arena, const char *path, const char **text, int
     close(file);
     *text = data;
     return status;
-}
-
-char *th_json_text(const json_t *value, size_t flags)
-{
-    size_t bytes = json_dumpb(value, NULL, 0, flags);
-    char *text = bytes ? calloc(bytes + 1, 1) : NULL;
-    if (text && json_dumpb(value, text, bytes, flags) == bytes)
-        return text;
-    free(text);
-    return NULL;
 }
 
 static th_path temporary_path(const th_draft *draft)

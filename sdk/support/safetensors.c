@@ -79,6 +79,10 @@ static th_status read_entries(th_safetensors *file, json_t *header, th_error *er
             continue;
         th_stored_tensor *tensor = &file->tensors[file->tensor_count++];
         tensor->name = th_arena_printf(arena, "%s", key);
+        if (json_array_size(json_object_get(value, "shape")) > TH_MAX_RANK)
+            return th_fail(error, TH_DAMAGED,
+                           "%s: %s has more than %d axes, which no model here has", file->path, key,
+                           TH_MAX_RANK);
         if (!read_entry(arena, value, tensor))
             return damaged(file, th_arena_printf(arena, "the entry of %s is wrong", key), error);
     }
@@ -120,8 +124,10 @@ static th_status read_header(th_safetensors *file, int64_t size, th_error *error
     if (size < LENGTH_BYTES)
         return damaged(file, size ? "it is cut short" : "it is empty", error);
     TH_TRY(th_read_at(file->file, file->path, &length, LENGTH_BYTES, 0, error));
-    if (length > MAX_HEADER_BYTES || (int64_t)length > size - LENGTH_BYTES)
+    if (length > (uint64_t)size - LENGTH_BYTES)
         return damaged(file, "its header's length is wrong", error);
+    if (length > MAX_HEADER_BYTES)
+        return damaged(file, "its header is over the format's limit of 100 MB", error);
     char *text = th_arena_alloc(&file->arena, length);
     if (!text)
         return th_out_of_memory(error);

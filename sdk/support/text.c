@@ -1,4 +1,6 @@
 /* Figures as people read them. */
+#include "c_locale.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,6 +8,7 @@
 
 th_text th_bytes_text(int64_t bytes)
 {
+    IN_C_LOCALE();
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     double size = (double)bytes;
     int unit = 0;
@@ -32,6 +35,7 @@ th_text th_count_text(int64_t count)
 
 th_text th_number_text(double value)
 {
+    IN_C_LOCALE();
     th_text result;
     if (value == floor(value) && fabs(value) < 1e15) {
         snprintf(result.text, sizeof result.text, "%.1f", value);
@@ -48,6 +52,7 @@ th_text th_number_text(double value)
 
 th_text th_duration_text(double seconds)
 {
+    IN_C_LOCALE();
     static const struct {
         const char *name;
         double seconds, until;

@@ -1,4 +1,6 @@
 /* Chrome's trace format: a JSON list of events, with times in microseconds. */
+#include "c_locale.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
@@ -72,6 +74,7 @@ static void write_node(FILE *stream, const th_node *node)
 
 void th_trace_add(th_trace *t, const th_span *span)
 {
+    IN_C_LOCALE();
     FILE *stream = t->draft.stream;
     if (t->track_count == 0)
         t->origin = span->start;

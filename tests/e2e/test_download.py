@@ -218,7 +218,8 @@ def test_an_index_brings_its_shards(user, hub):
         ({"other": b""}, CONFIG, NOT_FOUND, "has no config.json"),
         ({"other": b""}, WEIGHTS, NOT_FOUND, f"has no {BIG}"),
         ({INDEX: index_of("a.safetensors")}, WEIGHTS, NOT_FOUND, "has no a.safetensors"),
-        ({INDEX: b"{"}, WEIGHTS, BAD_INPUT, "weight_map"),
+        ({INDEX: b"{"}, WEIGHTS, BAD_INPUT, "not JSON"),
+        ({INDEX: b"{}"}, WEIGHTS, BAD_INPUT, "weight_map"),
         *(
             ({INDEX: index_of(shard)}, WEIGHTS, BAD_INPUT, "within the model's folder")
             for shard in ["../../a.safetensors", "/a.safetensors", "a.bin", 5]

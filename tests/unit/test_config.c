@@ -68,6 +68,11 @@ TEST(yaml_past_the_limits_is_refused)
     }
     require_refused(bomb, "more than 20000 values");
     require_refused(deep, "nested more than 32 deep");
+    require_refused(
+        "{a: &a [[[[[[[[[[[[[[[[1]]]]]]]]]]]]]]]], b: [[[[[[[[[[[[[[[[*a]]]]]]]]]]]]]]]]}",
+        "nested more than 32 deep");
+    require_refused(th_arena_printf(&arena, "[&a '%999999s', &b [*a, *a, *a], *b, *b]", "x"),
+                    "aliases make over 8 MiB");
     require_refused("a: &a [*a]", "no anchor &a");
     require_refused("{a: 1, a: 2}", "already set");
 }

@@ -1,6 +1,5 @@
 /* BERT's pre-training samples from word pieces, masked afresh each epoch by the Model Zoo's rule.
  */
-#include "../common/pairs.h"
 #include "rows.h"
 
 #include <math.h>

@@ -1,5 +1,4 @@
 /* BERT's pre-training samples, masked in advance. */
-#include "../common/pairs.h"
 #include "rows.h"
 
 enum { IDS, REAL, WORDS, WEIGHTS, TYPES, NEXT, PLACES };

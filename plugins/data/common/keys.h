@@ -14,6 +14,10 @@
         .help = "Where token ids are kept; $XDG_CACHE_HOME/trainhost/tokens, or that under "       \
                 "~/.cache, if unset."
 
+/* The Model Zoo has this key of a model in the inputs. */
+#define DYNAMIC_SCALE_KEY                                                                          \
+    "dynamic_mlm_scale", TH_BOOL, 0, NULL, "For bert: sets the model's key of this name."
+
 /* The core reads these. The last two are the Model Zoo's. */
 #define TOKENIZER_KEY                                                                              \
     "tokenizer", TH_STRING,                                                                        \

@@ -67,3 +67,15 @@ th_text row_keys(json_t *row)
                                  used ? ", " : "", json_object_iter_key(item));
     return keys;
 }
+
+void print_json_text(const char *json, FILE *stream)
+{
+    for (const unsigned char *at = (const unsigned char *)json; *at; at++) {
+        if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] <= 0x9F)
+            fprintf(stream, "\\u%04X", *++at);
+        else if (*at == 0x7F)
+            fputs("\\u007F", stream);
+        else
+            putc(*at, stream);
+    }
+}

@@ -26,4 +26,7 @@ th_status parse_row(const char *line, int64_t bytes, size_t flags, json_t **row,
 /* "a, b, c" */
 th_text row_keys(json_t *row);
 
+/* Also escapes the control characters that JSON allows, which could steer a terminal. */
+void print_json_text(const char *json, FILE *stream);
+
 #endif

@@ -18,10 +18,6 @@ enum { MASKED_LABELS = PAIR_FIELDS, MASKED_WEIGHTS, MASKED_NEXT, MASKED_FIELDS }
 enum { SPAN_LABELS = PAIR_FIELDS, SPAN_WEIGHTS, SPAN_FIELDS };
 extern const th_field masked_offer[MASKED_FIELDS], span_offer[SPAN_FIELDS];
 
-/* The Model Zoo has this key of a model in the inputs. */
-#define DYNAMIC_SCALE_KEY                                                                          \
-    "dynamic_mlm_scale", TH_BOOL, 0, NULL, "For bert: sets the model's key of this name."
-
 /* The random numbers that mask one sample. */
 th_random_run masking_run(uint64_t seed, bool training, int64_t index, int64_t epoch);
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
+#include <trainhost/json.h>
 
 const th_field features[FEATURES] = {{"input_ids", TH_ROLE_IDS},
                                      {"attention_mask", TH_ROLE_WEIGHTS},
@@ -25,9 +26,9 @@ static th_status order_rows(const struct reading *r, const char *folder, int *ro
     static const int usual[FEATURES] = {
         [INPUTS] = 0, [MASK] = 1, [LABELS] = 2, [SPANS] = 3, [POSITIONS] = 4};
     th_path path = th_path_of("%s/data_params.json", folder);
-    json_t *params = r->streaming && !r->packed
-                         ? json_load_file(path.text, JSON_DECODE_INT_AS_REAL, NULL)
-                         : NULL;
+    json_t *params = NULL;
+    if (r->streaming && !r->packed && th_path_exists(path.text))
+        TH_TRY(th_json_read(path.text, &params, error));
     const json_t *names = json_object_get(params, "features");
     th_status status = TH_OK;
     for (int f = 0; f < FEATURES; f++) {

@@ -108,10 +108,11 @@ th_status answers_predict(const th_dataset *d, FILE *stream, th_error *error)
         if (!quoted)
             return th_out_of_memory(error);
         long long start = count_characters(answer.data - guess->start, guess->start);
-        fprintf(stream,
-                "{\"id\": %s, \"answer\": %s, \"start\": %lld, \"end\": %lld, "
-                "\"probability\": %.6g}\n",
-                d->corpus.questions[i].id, quoted, start,
+        fputs("{\"id\": ", stream);
+        print_json_text(d->corpus.questions[i].id, stream);
+        fputs(", \"answer\": ", stream);
+        print_json_text(quoted, stream);
+        fprintf(stream, ", \"start\": %lld, \"end\": %lld, \"probability\": %.6g}\n", start,
                 start + count_characters(answer.data, answer.bytes), guess->probability);
         free(quoted);
     }

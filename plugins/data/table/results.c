@@ -1,9 +1,11 @@
 /* Metrics as scikit-learn defines them, and predict's lines. */
 #include "results.h"
 
-#include <jansson.h>
+#include "../common/lines.h"
+
 #include <math.h>
 #include <stdlib.h>
+#include <trainhost/json.h>
 
 th_status results_name_metrics(th_arena *arena, const struct results *results, th_data_info *info,
                                th_error *error)
@@ -179,13 +181,15 @@ th_status results_predict(const struct results *r, FILE *stream, th_error *error
     bool integers = all_integers(r->labels);
     for (int64_t i = 0; i < r->count; i++) {
         json_t *line = prediction(r->labels, integers, r->outcomes[i].logits);
-        if (!line)
+        char *text = line ? th_json_text(line, JSON_REAL_PRECISION(7)) : NULL;
+        json_decref(line);
+        if (!text)
             return th_fail(error, TH_FAILED,
                            "row %lld: the model's output is not finite, or memory has run out",
                            (long long)i + 1);
-        json_dumpf(line, stream, JSON_REAL_PRECISION(7));
+        print_json_text(text, stream);
         fputc('\n', stream);
-        json_decref(line);
+        free(text);
     }
     return TH_OK;
 }

@@ -1,7 +1,6 @@
 /* Text for a language model: plain files as they are, or documents in JSON Lines. */
 #include "../common/cache.h"
 #include "../common/keys.h"
-#include "../common/pairs.h"
 #include "../common/reader.h"
 #include "masked.h"
 

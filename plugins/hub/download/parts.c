@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <string.h>
 #include <trainhost/hub.h>
+#include <trainhost/json.h>
 
 #define CONFIG "config.json"
 #define TOKENIZER "tokenizer.json"
@@ -132,7 +133,8 @@ static th_status get_weights(struct repo *repo, th_error *error)
         TH_TRY(refuse_pickles(repo, error));
         return fail_missing(repo, WEIGHTS, sharded == UNKNOWN ? UNKNOWN : whole, error);
     }
-    json_t *index = json_load_file(cache_file(&repo->cache, INDEX).text, 0, NULL);
+    json_t *index;
+    TH_TRY(th_json_read(cache_file(&repo->cache, INDEX).text, &index, error));
     th_status status = get_shards(repo, json_object_get(index, "weight_map"), error);
     json_decref(index);
     return status;

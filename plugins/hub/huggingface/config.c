@@ -1,6 +1,7 @@
 /* config.json to a `model` section and back, by a family's tables. */
 #include "huggingface.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not. */
@@ -94,11 +95,17 @@ static void import_labels(const th_config *config, th_arena *arena, th_labels *l
                           th_arena_alloc(arena, (size_t)count * sizeof(char *))};
     if (!labels->problem_type)
         labels->problem_type = count == 1 ? TH_REGRESSION : TH_SINGLE_LABEL;
-    for (; labels->names && labels->count < count; labels->count++) {
-        const char *name = th_config_string(names, th_path_of("%d", labels->count).text);
-        labels->names[labels->count] =
-            name ? name : th_arena_printf(arena, "LABEL_%d", labels->count);
+    if (!labels->names)
+        return;
+    for (const th_config *name = names ? names->first : NULL; name; name = name->next) {
+        char *end;
+        long id = strtol(name->key ? name->key : "-1", &end, 10);
+        if (!*end && id >= 0 && id < count && name->type != TH_NULL)
+            labels->names[id] = name->text;
     }
+    for (; labels->count < count; labels->count++)
+        if (!labels->names[labels->count])
+            labels->names[labels->count] = th_arena_printf(arena, "LABEL_%d", labels->count);
 }
 
 th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
@@ -109,7 +116,7 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
         return th_fail(
             error, TH_BAD_INPUT,
             "%s: is a PEFT adapter, not a whole model; merge it into its base model first", folder);
-    TH_TRY(th_config_load(arena, path, config, error));
+    TH_TRY(config_read(arena, path, config, error));
     if ((*config)->type != TH_MAP)
         return th_fail(error, TH_BAD_INPUT, "%s: expected a JSON object; get the file again", path);
     TH_TRY(find_family(host, *config, wish, arena, published, error));

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <trainhost/files.h>
 #include <trainhost/json.h>
-#include <trainhost/lora.h>
 #include <unistd.h>
 
 /* What transformers reads from a folder. Any that an export does not write would be stale. */
@@ -28,7 +27,6 @@ struct exporter {
     th_arena arena;
     const th_family *family;
     th_config *config;
-    const char *base; /* of an adapter: model.pretrained, if the frozen weights are that one's */
     bool written[TH_COUNT(model_files)];
 };
 
@@ -193,113 +191,6 @@ static th_status write_configs(struct exporter *e, th_error *error)
     return write_map(e, CONFIG_FILE, e->config, error);
 }
 
-static const char *last_word(const th_module *module)
-{
-    const char *dot = strrchr(module->theirs, '.');
-    return dot ? dot + 1 : module->theirs;
-}
-
-/* Whether every module whose name ends in this word has an adapter. */
-static bool all_adapted(const struct exporter *e, const char *word)
-{
-    const th_job *job = e->request->built.job;
-    for (int i = 0; i < job->state_count; i++) {
-        struct located at = locate(e->family, job->states[i]);
-        if (at.module && at.module->part == 0 && strcmp(last_word(at.module), word) == 0 &&
-            th_find_state(job, our_name(at.module, at.number, TH_LORA_A).text) < 0)
-            return false;
-    }
-    return true;
-}
-
-static void list_targets(struct exporter *e, th_config *config)
-{
-    const th_job *job = e->request->built.job;
-    th_config *targets = th_config_putf(&e->arena, config, "target_modules", "[]");
-    for (int i = 0; targets && i < job->state_count; i++) {
-        struct located at = locate(e->family, job->states[i]);
-        if (!at.module || strcmp(at.leaf, TH_LORA_A) != 0)
-            continue;
-        const th_config *listed = targets->first;
-        while (listed && strcmp(listed->text, last_word(at.module)) != 0)
-            listed = listed->next;
-        if (!listed)
-            th_config_putf(&e->arena, targets, NULL, "%s",
-                           all_adapted(e, last_word(at.module))
-                               ? last_word(at.module)
-                               : their_module(e->family, at.module, at.number).text);
-        if (at.module->flags & TH_MODULE_TRANSPOSED)
-            th_config_putf(&e->arena, config, "fan_in_fan_out", "true");
-    }
-}
-
-/* The head is saved with the adapter, and a shorter table of positions is part of theirs. */
-static bool may_differ(const char *key, const th_config *ours, const th_config *theirs)
-{
-    return strcmp(key, "num_labels") == 0 || strcmp(key, "problem_type") == 0 ||
-           (strcmp(key, "max_position_embeddings") == 0 && ours && theirs &&
-            ours->number <= theirs->number);
-}
-
-static th_status find_base(struct exporter *e, th_error *error)
-{
-    const th_built *built = &e->request->built;
-    size_t bytes;
-    const char *keys = e->host->asset(TH_PRETRAINED_ASSET, &bytes);
-    th_config *published;
-    e->base = keys && e->host->asset(TH_BASE_ASSET, &bytes)
-                  ? th_config_string(built->params, "pretrained")
-                  : NULL;
-    if (!e->base) {
-        e->host->log(TH_WARNING,
-                     "The frozen weights are not those of a model.pretrained, so the adapter names "
-                     "no base model; export the checkpoint that it started from for that");
-        return TH_OK;
-    }
-    TH_TRY(th_config_parse(&e->arena, keys, e->base, &published, error));
-    for (const th_key *key = built->table->plugin.keys; key->name; key++) {
-        const th_config *ours = th_config_get(built->params, key->name),
-                        *theirs = th_config_get(published, key->name);
-        if (!theirs && key->fallback)
-            theirs = th_config_putf(&e->arena, NULL, NULL, "%s", key->fallback);
-        if (key->flags & TH_KEY_IDENTITY && !th_config_equal(ours, theirs) &&
-            !may_differ(key->name, ours, theirs))
-            th_config_fail(error, built->params, key->name,
-                           "%s has %s, and an adapter cannot change that; leave out --adapter",
-                           e->base, th_config_json(&e->arena, theirs));
-    }
-    return error->status;
-}
-
-static void put_base_model(struct exporter *e, th_config *config)
-{
-    const char *base = e->base;
-    bool remote = strncmp(base, "hf://", 5) == 0;
-    const char *revision = remote ? strchr(base, '@') : NULL;
-    th_path name =
-        th_path_of("%.*s", (int)(revision ? (size_t)(revision - base) : strlen(base)), base);
-    th_config_put(config, "base_model_name_or_path",
-                  th_config_new(&e->arena, TH_STRING, name.text + (remote ? 5 : 0), NULL));
-    if (revision)
-        th_config_put(config, "revision", th_config_new(&e->arena, TH_STRING, revision + 1, NULL));
-}
-
-static th_status write_adapter_config(struct exporter *e, th_error *error)
-{
-    const th_config *lora = th_config_get(e->request->built.params, "lora_params");
-    th_config *config = th_config_putf(
-        &e->arena, NULL, NULL,
-        "{peft_type: LORA, task_type: %s, r: %lld, lora_alpha: %.17g, "
-        "lora_dropout: %#.17g, bias: none, "
-        "fan_in_fan_out: false, inference_mode: true}",
-        e->family->task ? e->family->task : "null", (long long)th_config_integer(lora, "r"),
-        th_config_number(lora, "alpha"), th_config_number(lora, "dropout"));
-    if (e->base)
-        put_base_model(e, config);
-    list_targets(e, config);
-    return write_map(e, ADAPTER_CONFIG_FILE, config, error);
-}
-
 static th_status write_folder(struct exporter *e, th_error *error)
 {
     const th_export *request = e->request;
@@ -311,15 +202,17 @@ static th_status write_folder(struct exporter *e, th_error *error)
             "--adapter: the model was trained without model.lora_params; leave the flag out");
     TH_TRY(choose_family(e, error));
     TH_TRY(check_folder(request, weights.text, error));
+    struct adapter adapter = {e->host, request, e->family, &e->arena};
     if (request->adapter)
-        TH_TRY(find_base(e, error));
-    TH_TRY(weights_write(request, e->family, e->config, e->base != NULL, weights.text, error));
+        TH_TRY(adapter_find_base(&adapter, error));
+    TH_TRY(weights_write(request, e->family, e->config, adapter.base != NULL, weights.text, error));
     if (request->tokenizer)
         TH_TRY(write_tokenizer(e, &request->tokenizer->info, error));
     else
         e->host->log(TH_WARNING,
                      "The checkpoint has no tokenizer, so none is written; --tokenizer adds one");
-    TH_TRY(request->adapter ? write_adapter_config(e, error) : write_configs(e, error));
+    TH_TRY(request->adapter ? write_map(e, ADAPTER_CONFIG_FILE, adapter_config(&adapter), error)
+                            : write_configs(e, error));
     for (int i = 0; i < TH_COUNT(model_files); i++)
         if (!e->written[i])
             unlink(th_path_of("%s/%s", request->folder, model_files[i]).text);

@@ -11,6 +11,11 @@
 #define ADAPTER_FILE "adapter_model.safetensors"
 #define WRITER_KEY "trainhost_version" /* in the metadata of the weights that we write */
 
+/* ---- json.c */
+
+/* `path` must last as long as the tree. */
+th_status config_read(th_arena *arena, const char *path, th_config **config, th_error *error);
+
 /* ---- config.c */
 
 /* Also gives the config itself, with the defaults of the family's rows. */
@@ -80,6 +85,20 @@ void import_close(th_import *opened);
  * goes on the weights as they were published, so nothing is folded into it. */
 th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
                         bool has_base, const char *path, th_error *error);
+
+/* ---- adapter.c */
+
+struct adapter {
+    const th_host *host;
+    const th_export *request;
+    const th_family *family;
+    th_arena *arena;
+    const char *base; /* model.pretrained, if the frozen weights are that one's */
+};
+
+/* Sets the base. Refuses params that have changed its architecture. */
+th_status adapter_find_base(struct adapter *adapter, th_error *error);
+th_config *adapter_config(struct adapter *adapter);
 
 /* ---- export.c */
 

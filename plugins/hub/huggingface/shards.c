@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
+#include <trainhost/json.h>
 #include <xxhash.h>
 
 #define INDEX_FILE WEIGHTS_FILE ".index.json"
@@ -30,13 +31,12 @@ static th_status add(struct shards *shards, const char *path, th_arena *arena, t
 static th_status add_listed(struct shards *shards, const char *folder, const char *index,
                             th_arena *arena, th_error *error)
 {
-    json_error_t problem;
-    json_t *root = json_load_file(index, 0, &problem), *map = json_object_get(root, "weight_map"),
-           *file;
+    json_t *root, *file;
+    TH_TRY(th_json_read(index, &root, error));
+    json_t *map = json_object_get(root, "weight_map");
     th_status status = TH_OK;
     if (json_object_size(map) == 0)
-        status = th_fail(error, TH_BAD_INPUT, "%s: %s; get the file again", index,
-                         root ? "has no weight_map" : problem.text);
+        status = th_fail(error, TH_BAD_INPUT, "%s: has no weight_map; get the file again", index);
     const char *name;
     json_object_foreach (map, name, file) {
         if (status == TH_OK && !json_is_string(file))

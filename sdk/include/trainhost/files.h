@@ -32,7 +32,7 @@ TH_API th_status th_list_folder(th_arena *arena, const char *path, const char **
 TH_API th_status th_read_at(int file, const char *path, void *data, int64_t bytes, int64_t offset,
                             th_error *error);
 
-/* A whole file, with a NUL after it. One that is not there is TH_NOT_FOUND. */
+/* A whole file of up to 256 MiB, with a NUL after it. One that is not there is TH_NOT_FOUND. */
 TH_API th_status th_read_file(th_arena *arena, const char *path, const char **text, int64_t *bytes,
                               th_error *error);
 

@@ -1,4 +1,4 @@
-/* For plugins that write JSON with Jansson. */
+/* For plugins that read and write JSON with Jansson. */
 #ifndef TRAINHOST_JSON_H
 #define TRAINHOST_JSON_H
 
@@ -7,5 +7,8 @@
 /* As Jansson's json_dumps, which leaves out a key if it lacks memory just then. This gives null. */
 struct json_t;
 TH_API char *th_json_text(const struct json_t *value, size_t flags);
+
+/* Through th_read_file, and past a byte-order mark. `root` is null after a failure. */
+TH_API th_status th_json_read(const char *path, struct json_t **root, th_error *error);
 
 #endif

@@ -1,13 +1,10 @@
 /* Reading a tokenizer's files and their JSON. */
 #include "reader.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <trainhost/files.h>
 #include <trainhost/json.h>
 #include <trainhost/tokenizer.h>
-#include <unistd.h>
 
 /* A token, a pattern or a piece of JSON may hold line breaks. */
 static const char *on_one_line(char *text)
@@ -60,29 +57,17 @@ th_status check_text(struct reader *reader, const char *path, struct span whole)
                    path, (long long)line, (unsigned char)text[valid]);
 }
 
-static th_status read_open_file(struct reader *reader, int file, const char *path,
-                                const char **text)
-{
-    struct stat about;
-    if (fstat(file, &about) != 0 || !S_ISREG(about.st_mode))
-        return th_fail(reader->error, TH_BAD_INPUT, "%s: is not a regular file", path);
-    char *data = th_arena_alloc(reader->arena, (size_t)about.st_size + 1);
-    if (!data)
-        return th_out_of_memory(reader->error);
-    TH_TRY(th_read_at(file, path, data, about.st_size, 0, reader->error));
-    *text = strncmp(data, "\uFEFF", 3) == 0 ? data + 3 : data;
-    return check_text(reader, path, (struct span){data, about.st_size});
-}
-
 th_status read_text(struct reader *reader, const char *path, const char **text)
 {
+    struct span whole;
+    th_error problem = {0};
     *text = "";
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return th_fail_errno(reader->error, TH_BAD_INPUT, path, "open");
-    th_status status = read_open_file(reader, file, path, text);
-    close(file);
-    return status;
+    if (th_read_file(reader->arena, path, &whole.text, &whole.bytes, &problem) != TH_OK)
+        return th_fail(reader->error,
+                       problem.status == TH_NOT_FOUND ? TH_BAD_INPUT : problem.status, "%s",
+                       problem.message);
+    *text = whole.text + (strncmp(whole.text, "\uFEFF", 3) == 0 ? 3 : 0);
+    return check_text(reader, path, whole);
 }
 
 /* Copies JSON text, with either of two escapes put as its counterpart. */

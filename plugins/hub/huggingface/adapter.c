@@ -1,0 +1,112 @@
+/* What PEFT needs to know of an adapter: its base model, and the modules that have one. */
+#include "huggingface.h"
+
+#include <string.h>
+#include <trainhost/lora.h>
+
+static const char *last_word(const th_module *module)
+{
+    const char *dot = strrchr(module->theirs, '.');
+    return dot ? dot + 1 : module->theirs;
+}
+
+/* Whether every module whose name ends in this word has an adapter. */
+static bool all_adapted(const struct adapter *a, const char *word)
+{
+    const th_job *job = a->request->built.job;
+    for (int i = 0; i < job->state_count; i++) {
+        struct located at = locate(a->family, job->states[i]);
+        if (at.module && at.module->part == 0 && strcmp(last_word(at.module), word) == 0 &&
+            th_find_state(job, our_name(at.module, at.number, TH_LORA_A).text) < 0)
+            return false;
+    }
+    return true;
+}
+
+static void list_targets(struct adapter *a, th_config *config)
+{
+    const th_job *job = a->request->built.job;
+    th_config *targets = th_config_putf(a->arena, config, "target_modules", "[]");
+    for (int i = 0; targets && i < job->state_count; i++) {
+        struct located at = locate(a->family, job->states[i]);
+        if (!at.module || strcmp(at.leaf, TH_LORA_A) != 0)
+            continue;
+        const th_config *listed = targets->first;
+        while (listed && strcmp(listed->text, last_word(at.module)) != 0)
+            listed = listed->next;
+        if (!listed)
+            th_config_putf(a->arena, targets, NULL, "%s",
+                           all_adapted(a, last_word(at.module))
+                               ? last_word(at.module)
+                               : their_module(a->family, at.module, at.number).text);
+        if (at.module->flags & TH_MODULE_TRANSPOSED)
+            th_config_putf(a->arena, config, "fan_in_fan_out", "true");
+    }
+}
+
+/* The head is saved with the adapter, and a shorter table of positions is part of theirs. */
+static bool may_differ(const char *key, const th_config *ours, const th_config *theirs)
+{
+    return strcmp(key, "num_labels") == 0 || strcmp(key, "problem_type") == 0 ||
+           (strcmp(key, "max_position_embeddings") == 0 && ours && theirs &&
+            ours->number <= theirs->number);
+}
+
+th_status adapter_find_base(struct adapter *a, th_error *error)
+{
+    const th_built *built = &a->request->built;
+    size_t bytes;
+    const char *keys = a->host->asset(TH_PRETRAINED_ASSET, &bytes);
+    th_config *published;
+    a->base = keys && a->host->asset(TH_BASE_ASSET, &bytes)
+                  ? th_config_string(built->params, "pretrained")
+                  : NULL;
+    if (!a->base) {
+        a->host->log(TH_WARNING,
+                     "The frozen weights are not those of a model.pretrained, so the adapter names "
+                     "no base model; export the checkpoint that it started from for that");
+        return TH_OK;
+    }
+    TH_TRY(th_config_parse(a->arena, keys, a->base, &published, error));
+    for (const th_key *key = built->table->plugin.keys; key->name; key++) {
+        const th_config *ours = th_config_get(built->params, key->name),
+                        *theirs = th_config_get(published, key->name);
+        if (!theirs && key->fallback)
+            theirs = th_config_putf(a->arena, NULL, NULL, "%s", key->fallback);
+        if (key->flags & TH_KEY_IDENTITY && !th_config_equal(ours, theirs) &&
+            !may_differ(key->name, ours, theirs))
+            th_config_fail(error, built->params, key->name,
+                           "%s has %s, and an adapter cannot change that; leave out --adapter",
+                           a->base, th_config_json(a->arena, theirs));
+    }
+    return error->status;
+}
+
+static void put_base_model(struct adapter *a, th_config *config)
+{
+    const char *base = a->base;
+    bool remote = strncmp(base, "hf://", 5) == 0;
+    const char *revision = remote ? strchr(base, '@') : NULL;
+    th_path name =
+        th_path_of("%.*s", (int)(revision ? (size_t)(revision - base) : strlen(base)), base);
+    th_config_put(config, "base_model_name_or_path",
+                  th_config_new(a->arena, TH_STRING, name.text + (remote ? 5 : 0), NULL));
+    if (revision)
+        th_config_put(config, "revision", th_config_new(a->arena, TH_STRING, revision + 1, NULL));
+}
+
+th_config *adapter_config(struct adapter *a)
+{
+    const th_config *lora = th_config_get(a->request->built.params, "lora_params");
+    th_config *config = th_config_putf(
+        a->arena, NULL, NULL,
+        "{peft_type: LORA, task_type: %s, r: %lld, lora_alpha: %.17g, "
+        "lora_dropout: %#.17g, bias: none, "
+        "fan_in_fan_out: false, inference_mode: true}",
+        a->family->task ? a->family->task : "null", (long long)th_config_integer(lora, "r"),
+        th_config_number(lora, "alpha"), th_config_number(lora, "dropout"));
+    if (a->base)
+        put_base_model(a, config);
+    list_targets(a, config);
+    return config;
+}
