@@ -8,6 +8,8 @@
 #include <string.h>
 #include <trainhost/files.h>
 
+enum { MOST_HOSTS = 16384, MOST_FILE_BYTES = 1 << 20 };
+
 /* CUDA numbers the devices that it may see from 0, and stops at an entry that names none, such
  * as -1 or Slurm's NoDevFiles. */
 static int count_devices(th_arena *arena)
@@ -58,6 +60,9 @@ static th_status add_host(struct launch *l, const char *origin, const char *name
     if (count < 1)
         return th_fail(error, TH_BAD_INPUT, "%s: %s: expected from 1 to %d workers, not '%s'",
                        origin, name, MOST_WORKERS, workers);
+    if (l->host_count == MOST_HOSTS)
+        return th_fail(error, TH_BAD_INPUT, "%s: more than %d hosts; name fewer", origin,
+                       MOST_HOSTS);
     for (int i = 0; i < l->host_count; i++)
         if (strcasecmp(l->hosts[i].name, name) == 0)
             return th_fail(error, TH_BAD_INPUT,
@@ -110,6 +115,10 @@ static th_status read_hostfile(struct launch *l, const char *path, th_error *err
     const char *text;
     int64_t bytes;
     TH_TRY(th_read_file(l->arena, path, &text, &bytes, error));
+    if (bytes > MOST_FILE_BYTES)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: is over %d MiB, which no list of hosts is; check the path", path,
+                       MOST_FILE_BYTES >> 20);
     if ((int64_t)strlen(text) != bytes)
         return th_fail(error, TH_BAD_INPUT, "%s: is not plain text; save it as UTF-8", path);
     text += strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;

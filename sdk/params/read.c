@@ -305,7 +305,8 @@ th_status th_config_load_repeats(th_arena *arena, const char *path, th_config **
     fclose(file);
     TH_TRY(status);
     if (length > MAX_FILE_BYTES)
-        return th_fail(error, TH_BAD_INPUT, "%s: over 1 MiB, so it is not a params file", path);
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: is over 1 MiB, which no file of settings is; check the path", path);
     struct reader r = {.text = text,
                        .origin = th_arena_printf(arena, "%s", path),
                        .has_lines = true,

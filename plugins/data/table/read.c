@@ -7,6 +7,7 @@
 
 #include <fnmatch.h>
 #include <string.h>
+#include <trainhost/files.h>
 
 #define TABLE_PATTERN "*.@(csv|tsv|jsonl|ndjson)?(.gz|.zst|.zstd)"
 #define DELIMITED_PATTERN "*.@(csv|tsv)?(.gz|.zst|.zstd)"

@@ -9,7 +9,8 @@
 #include <trainhost/reporter.h>
 #include <trainhost/system.h>
 
-enum { SECONDS_BETWEEN_PAGES = 60 };
+/* A page takes longer as metrics.jsonl grows, so the pause grows with it. */
+enum { SECONDS_BETWEEN_PAGES = 60, PAUSE_PER_SECOND_OF_WORK = 100 };
 
 static const char *const scores[] = {"accuracy", "f1", "exact_match", "pearson"};
 
@@ -20,7 +21,7 @@ struct history {
 
 struct th_reporter {
     const th_run_info *run;
-    double written_at;
+    double due; /* when the next page is */
     struct history history;
 };
 
@@ -155,12 +156,14 @@ static void write_page(FILE *html, const th_run_info *run, const struct history 
 static th_status write_report(th_reporter *r, th_error *error)
 {
     th_draft page;
+    double started = th_seconds();
     TH_TRY(th_draft_open(&page, th_path_of("%s/report.html", r->run->model_dir).text, error));
     read_history(&r->history, r->run->model_dir);
     write_page(page.stream, r->run, &r->history);
     json_decref(r->history.last_step);
     json_decref(r->history.last_evaluation);
-    r->written_at = th_seconds();
+    double now = th_seconds();
+    r->due = now + SECONDS_BETWEEN_PAGES + PAUSE_PER_SECOND_OF_WORK * (now - started);
     return th_draft_commit(&page, error);
 }
 
@@ -171,7 +174,7 @@ static th_status open_reporter(const th_host *host, const th_run_info *run, th_r
     if (!(*reporter = calloc(1, sizeof **reporter)))
         return th_out_of_memory(error);
     (*reporter)->run = run;
-    (*reporter)->written_at = th_seconds();
+    (*reporter)->due = th_seconds() + SECONDS_BETWEEN_PAGES;
     return TH_OK;
 }
 
@@ -186,7 +189,7 @@ static th_status close_reporter(th_reporter *r, th_error *error)
 static th_status on_checkpoint(th_reporter *r, const char *path, int64_t step, th_error *error)
 {
     (void)path, (void)step;
-    return th_seconds() - r->written_at < SECONDS_BETWEEN_PAGES ? TH_OK : write_report(r, error);
+    return th_seconds() < r->due ? TH_OK : write_report(r, error);
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -1,0 +1,111 @@
+"""What later releases rely on to find a token cache, and to know a checkpoint's data."""
+
+import os
+import re
+import struct
+
+import pytest
+from harness import GPT, MLP, ROOT, TEXT, trainhost
+from test_squad import QA
+from test_table import BERT
+from tokenizers import Tokenizer
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+TOKENIZER = ROOT / "tests" / "frozen" / "tokenizer.json"
+FILES = {
+    "vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n##b\n",
+    "vocab.json": '{"a": 0, "b": 1, "ab": 2, "\\u0120": 3}',
+    "merges.txt": "a b\n",
+    "a.txt": "a ab b " * 20,
+    "a.bin": "a\0b\0" * 20,
+    "documents.jsonl": '{"text": "a ab b"}\n' * 9,
+    "chats.jsonl": '{"prompt": "a", "completion": "ab b"}\n',
+    "table.csv": "text,label\na ab,yes\nb,no\n",
+    "questions.jsonl": '{"question": "a", "context": "a b", '
+    '"answers": {"text": ["b"], "answer_start": [2]}}\n',
+    "meta.dat": "zoo.csv 1\n",
+    "zoo.csv": "input_ids,input_mask,segment_ids,start_position,end_position\n"
+    '"[2, 5, 3, 6, 3]","[1, 1, 1, 1, 1]","[0, 0, 0, 1, 1]",3,3\n',
+}
+# As the first release wrote them. A change here breaks the promise of docs/compatibility.md.
+WRITTEN = [
+    (
+        GPT,
+        "TextDataProcessor",
+        "a.txt",
+        "vocab.txt",
+        "692429209ed45894 f011f431e48bb3f9 32625f2661d3448c",
+    ),
+    (
+        GPT,
+        "TextDataProcessor",
+        "documents.jsonl",
+        "vocab.json",
+        "cebcec0286ecbb21 8126a5f8c47ea944 454cc5f1bb8e668f",
+    ),
+    (
+        GPT,
+        "TextDataProcessor",
+        "documents.jsonl",
+        "bytes",
+        "99c837474dff0d53 8bd1bc5d2ad0f9af a0bb56ca33bc63e0",
+    ),
+    (GPT, "TokenDataProcessor", "a.bin", "bytes", "0632a5662fc11f72"),
+    (
+        GPT,
+        "ChatDataProcessor",
+        "chats.jsonl",
+        "vocab.json",
+        "04ea664ff5beb12c f0d566c1009fc0b2 3a3d258b6cf01286",
+    ),
+    (BERT, "TableDataProcessor", "table.csv", "vocab.txt", "21c3fc18a2ff67b8"),
+    (QA, "SquadDataProcessor", "questions.jsonl", "vocab.txt", "439ac42c0ac53fff"),
+    (
+        QA,
+        "BertQADataProcessor",
+        ".",
+        "vocab.txt",
+        "fc5aed8063acd6b6 7d1fe8300749e84d 196a27db710268b0",
+    ),
+    (MLP, "MNISTDataProcessor", MLP["train_input"]["data_dir"], None, "0ee723bff4623d41"),
+]
+
+
+def cached(tmp_path):
+    return list((tmp_path / "cache").rglob("*.tokens"))
+
+
+@pytest.mark.parametrize(("params", "processor", "data_dir", "tokenizer", "written"), WRITTEN)
+def test_fingerprints_and_caches_never_change(
+    job, tmp_path, params, processor, data_dir, tokenizer, written
+):
+    """`written` is the fingerprint, then the cache's name and a hash of its content."""
+    for name, content in FILES.items():
+        (tmp_path / name).write_text(content)
+    data = {"data_processor": processor, "data_dir": data_dir, "batch_size": 1}
+    done = job(params | {"train_input": data | ({"tokenizer": tokenizer} if tokenizer else {})})
+    found = re.findall(
+        r"fingerprint (\w+)", trainhost("inspect", done.run(cwd=tmp_path).dir).stdout
+    )
+    for path in cached(tmp_path):
+        found += [path.stem, xxh3_64(path.read_bytes()).hexdigest()]
+    assert " ".join(found) == written
+
+
+def test_a_cache_is_as_the_docs_describe_it(job, tmp_path):
+    job(train_input__tokenizer=str(TOKENIZER)).run()
+    tokenizer, text = Tokenizer.from_file(str(TOKENIZER)), TEXT.read_bytes()
+    end = tokenizer.token_to_id("<|endoftext|>")
+    recipe = f"text {-1 if end is None else end} text\0pipeline\0{TOKENIZER.read_text()}\0"
+    name = xxh3_64(recipe.encode() + struct.pack("<2q", len(text), 0) + text).hexdigest()
+    width = 1 if tokenizer.get_vocab_size() <= 256 else 2
+    ids = b"".join(n.to_bytes(width, "little") for n in tokenizer.encode(text.decode()).ids)
+    header = b"THTOKENS" + struct.pack("<4Q", 1, width, len(ids), xxh3_64_intdigest(ids))
+    assert [(path.stem, path.read_bytes()) for path in cached(tmp_path)] == [(name, header + ids)]
+
+
+def test_a_cache_is_dated_by_its_last_use(job, tmp_path):
+    job(train_input__tokenizer=str(TOKENIZER)).run()
+    os.utime(cached(tmp_path)[0], (0, 0))
+    job(train_input__tokenizer=str(TOKENIZER)).run()
+    assert cached(tmp_path)[0].stat().st_mtime > 0
