@@ -2,6 +2,8 @@
  * made it: what a task reads and writes is taken from the nodes. */
 #include "recipe.h"
 
+#include "../common/sim/extents.h"
+
 #include <string.h>
 
 static th_status fault(th_error *error, const th_node *node, const char *what)
@@ -172,6 +174,7 @@ struct walker {
     const struct recipe *recipe;
     struct life *lives;
     int *listed, listed_count; /* temporaries, by their first step */
+    struct extent *extents;    /* room for theirs */
 };
 
 static const char *touch(struct walker *w, int step, int32_t buffer, bool writes)
@@ -224,35 +227,34 @@ static const char *walk_collective(struct walker *w, int step, int sent)
     return found;
 }
 
-static bool works_in_place(const struct walker *w, int32_t from, int32_t to)
+/* A collective that works in place ends its input's life a step early. */
+static void hand_over(const struct walker *w, int32_t to)
 {
     const struct step *step = &w->recipe->steps[w->lives[to].first - 1];
-    return step->bundle == NONE && w->lives[from].last == w->lives[to].first &&
-           th_can_reuse(w->program->nodes[step->node], 0, from) &&
-           w->recipe->places[from].address == w->recipe->places[to].address;
+    const th_node *node = w->program->nodes[step->node];
+    if (step->bundle != NONE)
+        return;
+    int32_t from = node->inputs[0]->buffer;
+    if (w->lives[from].last == w->lives[to].first && th_can_reuse(node, 0, from) &&
+        w->recipe->places[from].address == w->recipe->places[to].address)
+        w->lives[from].last--;
 }
 
-/* Returns a step at which two live buffers overlap, or NONE. The list's start turns into that of
- * the living. */
-static int find_overlap(const struct walker *w)
+static th_status check_overlaps(const struct walker *w, th_error *error)
 {
-    for (int i = 0, living = 0; i < w->listed_count; i++) {
-        int32_t buffer = w->listed[i], kept = 0;
-        struct place a = w->recipe->places[buffer];
-        for (int j = 0; j < living; j++) {
-            int32_t other = w->listed[j];
-            struct place b = w->recipe->places[other];
-            if (w->lives[other].last < w->lives[buffer].first)
-                continue;
-            if (a.address < b.address + b.bytes && b.address < a.address + a.bytes &&
-                !works_in_place(w, other, buffer))
-                return w->lives[buffer].first - 1;
-            w->listed[kept++] = other;
-        }
-        w->listed[kept] = buffer;
-        living = kept + 1;
+    for (int i = 0; i < w->listed_count; i++)
+        hand_over(w, w->listed[i]);
+    for (int i = 0; i < w->listed_count; i++) {
+        struct place place = w->recipe->places[w->listed[i]];
+        struct life life = w->lives[w->listed[i]];
+        w->extents[i] = (struct extent){place.address, place.bytes, life.first, life.last};
     }
-    return NONE;
+    int found;
+    TH_TRY(extents_find_overlap(w->extents, w->listed_count, &found, error));
+    if (found < 0)
+        return TH_OK;
+    const struct step *step = &w->recipe->steps[w->extents[found].first - 1];
+    return fault(error, w->program->nodes[step->node], "two live buffers overlap");
 }
 
 static th_status verify_steps(struct walker *w, th_error *error)
@@ -277,9 +279,7 @@ static th_status verify_steps(struct walker *w, th_error *error)
         if (next != p->node_count ||
             (w->lives[b].written && !w->lives[b].first && p->buffers[b]->space != TH_TEMPORARY))
             return fault(error, p->nodes[p->node_count - 1], "a result is never stored");
-    int step = find_overlap(w);
-    return step == NONE ? TH_OK
-                        : fault(error, p->nodes[r->steps[step].node], "two live buffers overlap");
+    return check_overlaps(w, error);
 }
 
 /* Bundles are numbered in the order of their first steps. */
@@ -310,7 +310,8 @@ th_status recipe_verify(const struct chip *chip, const th_program *program,
     th_arena arena = {0};
     size_t buffers = (size_t)program->buffer_count;
     struct walker w = {program, recipe, th_arena_alloc(&arena, buffers * sizeof *w.lives),
-                       th_arena_alloc(&arena, buffers * sizeof *w.listed)};
+                       th_arena_alloc(&arena, buffers * sizeof *w.listed),
+                       .extents = th_arena_alloc(&arena, buffers * sizeof *w.extents)};
     th_status status = arena.failed ? th_out_of_memory(error) : verify_steps(&w, error);
     th_arena_free(&arena);
     return status == TH_OK ? verify_bundles(chip, program, recipe, error) : status;

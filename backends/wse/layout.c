@@ -1,6 +1,8 @@
 /* Giving every site an address in its place, and checking the result. */
 #include "schedule.h"
 
+#include "../common/sim/extents.h"
+
 #include <stdlib.h>
 
 static int by_birth(const void *a, const void *b)
@@ -13,27 +15,46 @@ static int by_birth(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-/* The sites in working memory, by place and then by first use, and then room for as many again. */
-static struct site **working_sites(const struct schedule *s, int *count)
+static int64_t time_of(struct moment moment)
 {
-    struct site **sites = malloc((2 * (size_t)s->site_count + 1) * sizeof(struct site *));
-    *count = 0;
-    for (int i = 0; sites && i < s->site_count; i++)
-        if (s->sites[i].place != HOST && !s->sites[i].is_state)
-            sites[(*count)++] = &s->sites[i];
-    if (sites)
-        qsort(sites, (size_t)*count, sizeof(struct site *), by_birth);
-    return sites;
+    return (int64_t)moment.tick << 32 | moment.step;
 }
 
-/* Keeps those that are still needed when `next` is first written. */
-static int drop_dead(struct site **live, int count, const struct site *next)
+/* The sites in working memory, by place and then by first use. Free the arena, even after a
+ * failure. */
+struct working {
+    th_arena arena;
+    struct site **sites;
+    struct extent *extents;
+    int count;
+};
+
+static bool list_working(const struct schedule *s, struct working *w)
 {
-    int kept = 0;
-    for (int i = 0; i < count; i++)
-        if (live[i]->place == next->place && !is_before(live[i]->last, next->first))
-            live[kept++] = live[i];
-    return kept;
+    *w = (struct working){0};
+    w->sites = th_arena_alloc(&w->arena, (size_t)s->site_count * sizeof(struct site *));
+    w->extents = th_arena_alloc(&w->arena, (size_t)s->site_count * sizeof *w->extents);
+    if (!w->sites || !w->extents)
+        return false;
+    for (int i = 0; i < s->site_count; i++)
+        if (s->sites[i].place != HOST && !s->sites[i].is_state)
+            w->sites[w->count++] = &s->sites[i];
+    qsort(w->sites, (size_t)w->count, sizeof(struct site *), by_birth);
+    for (int i = 0; i < w->count; i++) {
+        const struct site *site = w->sites[i];
+        w->extents[i] =
+            (struct extent){site->offset, site->bytes, time_of(site->first), time_of(site->last)};
+    }
+    return true;
+}
+
+/* How many, from `first` on, are in its place. */
+static int count_in_place(const struct working *w, int first)
+{
+    int end = first;
+    while (end < w->count && w->sites[end]->place == w->sites[first]->place)
+        end++;
+    return end - first;
 }
 
 static int64_t site_bytes(const struct schedule *s, const struct site *site)
@@ -44,34 +65,23 @@ static int64_t site_bytes(const struct schedule *s, const struct site *site)
     return th_round_up(bytes, SITE_ALIGNMENT);
 }
 
-/* Into the first gap among the live sites, which are in order of offset and stay so. */
-static void fit_site(struct site **live, int count, struct site *site)
-{
-    int at = 0;
-    for (; at < count && live[at]->offset - site->offset < site->bytes; at++)
-        site->offset = live[at]->offset + live[at]->bytes;
-    for (int i = count; i > at; i--)
-        live[i] = live[i - 1];
-    live[at] = site;
-}
-
 static th_status address_sites(const struct layout *layout, const struct schedule *s,
                                th_error *error)
 {
-    int count;
-    struct site **sites = working_sites(s, &count);
-    if (!sites)
-        return th_out_of_memory(error);
-    for (int i = 0, live = 0; i < count; i++) {
-        struct site *site = sites[i];
+    struct working w;
+    th_status status = list_working(s, &w) ? TH_OK : th_out_of_memory(error);
+    for (int i = 0; i < w.count; i++)
+        w.extents[i].bytes = w.sites[i]->bytes = site_bytes(s, w.sites[i]);
+    for (int i = 0; i < w.count && status == TH_OK; i += count_in_place(&w, i))
+        status = extents_place(w.extents + i, count_in_place(&w, i), error);
+    for (int i = 0; i < w.count; i++) {
+        struct site *site = w.sites[i];
         int64_t *peak = &layout->memories[site->place].working_bytes;
-        site->bytes = site_bytes(s, site);
-        live = drop_dead(sites + count, live, site);
-        fit_site(sites + count, live++, site);
+        site->offset = w.extents[i].offset;
         *peak = th_max(*peak, site->offset + site->bytes);
     }
-    free(sites);
-    return TH_OK;
+    th_arena_free(&w.arena);
+    return status;
 }
 
 th_status lay_out(struct layout *layout, th_error *error)
@@ -99,16 +109,21 @@ th_status lay_out(struct layout *layout, th_error *error)
     return TH_OK;
 }
 
-static const char *fault_of_site(const struct layout *layout, const struct site *site,
-                                 struct site *const *live, int count)
+static th_status find_fault_of_sites(const struct layout *layout, const struct schedule *s,
+                                     const char **fault, th_error *error)
 {
-    if (site->offset + site->bytes > layout->memories[site->place].working_bytes)
-        return "a value lies outside its memory";
-    for (int i = 0; i < count; i++)
-        if (site->offset < live[i]->offset + live[i]->bytes &&
-            live[i]->offset < site->offset + site->bytes)
-            return "two live values overlap";
-    return NULL;
+    struct working w;
+    int overlap = -1;
+    th_status status = list_working(s, &w) ? TH_OK : th_out_of_memory(error);
+    for (int i = 0; i < w.count && status == TH_OK && overlap < 0; i += count_in_place(&w, i))
+        status = extents_find_overlap(w.extents + i, count_in_place(&w, i), &overlap, error);
+    *fault = overlap < 0 ? NULL : "two live values overlap";
+    for (int i = 0; i < w.count; i++)
+        if (w.extents[i].offset + w.extents[i].bytes >
+            layout->memories[w.sites[i]->place].working_bytes)
+            *fault = "a value lies outside its memory";
+    th_arena_free(&w.arena);
+    return status;
 }
 
 static const char *fault_of_step(const struct schedule *s, const struct step *step)
@@ -130,17 +145,8 @@ static const char *fault_of_step(const struct schedule *s, const struct step *st
 static th_status verify_schedule(const struct layout *layout, const struct schedule *s,
                                  th_error *error)
 {
-    int count;
-    const char *fault = NULL;
-    struct site **sites = working_sites(s, &count);
-    if (!sites)
-        return th_out_of_memory(error);
-    for (int i = 0, live = 0; i < count && !fault; i++) {
-        live = drop_dead(sites + count, live, sites[i]);
-        fault = fault_of_site(layout, sites[i], sites + count, live);
-        sites[count + live++] = sites[i];
-    }
-    free(sites);
+    const char *fault;
+    TH_TRY(find_fault_of_sites(layout, s, &fault, error));
     for (int i = 0; i < s->step_count && !fault; i++)
         fault = fault_of_step(s, &s->steps[i]);
     return fault ? th_fail(error, TH_FAILED, "the wafer compiler has a bug: in program %s, %s",

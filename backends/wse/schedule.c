@@ -8,6 +8,7 @@ struct scheduler {
     struct layout *layout;
     struct schedule *s;
     int *origins;     /* by buffer: the site where it first is */
+    int *copies;      /* chains of sites, by a hash of their buffer and place */
     int *state_sites; /* by state */
     int node;
     int tick, place; /* where the first parcel has got to */
@@ -108,14 +109,18 @@ static int fetch(const struct scheduler *c, th_value x, int place, int tick)
     if (c->origins[x->buffer] == NO_SITE)
         c->origins[x->buffer] = is_state ? state_site(c, x) : add_site(c, x, HOST);
     int origin = c->origins[x->buffer];
-    for (int at = origin; at != NO_SITE; at = sites[at].next)
-        if (sites[at].place == place && (at == origin || sites[at].buffer == x->buffer))
+    if (sites[origin].place == place)
+        return origin;
+    int *chain =
+        &c->copies[((int64_t)x->buffer + place - HOST) % c->s->flow->program->buffer_count];
+    for (int at = *chain; at != NO_SITE; at = sites[at].next)
+        if (sites[at].place == place && sites[at].buffer == x->buffer)
             return at;
     int copy = add_site(c, x, place);
     add_move(c, origin, copy, tick);
     if (!(is_state && c->layout->streams)) {
-        sites[copy].next = sites[origin].next;
-        sites[origin].next = copy;
+        sites[copy].next = *chain;
+        *chain = copy;
     }
     return copy;
 }
@@ -195,6 +200,7 @@ th_status schedule_program(struct layout *layout, struct schedule *s, th_error *
     s->sites = th_arena_alloc(arena, most_needed(program) * sizeof *s->sites);
     s->steps = th_arena_alloc(arena, most_needed(program) * sizeof *s->steps);
     struct scheduler c = {layout, s, no_sites(arena, program->buffer_count),
+                          no_sites(arena, program->buffer_count),
                           no_sites(arena, layout->flows->job->state_count)};
     if (arena->failed)
         return th_out_of_memory(error);

@@ -35,7 +35,7 @@ struct site {
     int64_t offset, bytes;     /* among its place's state, or else its working memory */
     struct moment first, last; /* of its uses */
     int complete;              /* the tick from which all of it is there */
-    int next;                  /* another site of the same buffer */
+    int next;                  /* in a chain of the scheduler's */
 };
 
 enum step_kind {

@@ -10,6 +10,8 @@ backends_common_sim_libsim_la_SOURCES = \
 	backends/common/sim/description.h \
 	backends/common/sim/division.c \
 	backends/common/sim/division.h \
+	backends/common/sim/extents.c \
+	backends/common/sim/extents.h \
 	backends/common/sim/pictures.c \
 	backends/common/sim/pictures.h
 backends_common_sim_libsim_la_LIBADD = backends/common/libdrawing.la \
