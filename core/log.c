@@ -85,12 +85,20 @@ static void write_prefix(FILE *stream, th_level level)
     fprintf(stream, "%s,%03ld %s:   ", when, now.tv_nsec / 1000000, levels[named].name);
 }
 
+int log_control_bytes(const char *text)
+{
+    const unsigned char *c = (const unsigned char *)text;
+    return c[0] == 0xC2 && c[1] >= 0x80 && c[1] <= 0x9F ? 2 : c[0] < ' ' || c[0] == 0x7F;
+}
+
 /* Messages quote users' files, whose control characters must not reach a terminal. */
 static void write_text(FILE *stream, const char *text)
 {
     fputs(rank_mark, stream);
     for (; *text; text++) {
-        putc((unsigned char)*text < ' ' && *text != '\n' ? '?' : *text, stream);
+        int control = *text == '\n' ? 0 : log_control_bytes(text);
+        putc(control ? '?' : *text, stream);
+        text += control == 2;
         if (*text == '\n')
             fputs(rank_mark, stream);
     }

@@ -32,4 +32,7 @@ void log_record(const char *line);
 
 #define LOG_LEVELS "TRACE|DEBUG|VERBOSE|INFO|WARNING|ERROR|CRITICAL"
 
+/* The length of the control character that starts a text, which could steer a terminal; or 0. */
+int log_control_bytes(const char *text);
+
 #endif

@@ -6,6 +6,7 @@
 #include "log.h"
 #include "stop.h"
 
+#include <locale.h>
 #include <string.h>
 #include <trainhost/command.h>
 #include <trainhost/files.h>
@@ -68,6 +69,8 @@ int main(int count, char **arguments)
 {
     th_arena arena = {0};
     th_error error = {0};
+    /* A plugin, or a library of its, may call setlocale. */
+    uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
     stop_install();
     int exit_status = 0;
     th_status status = dispatch(&arena, arguments + (count > 0), &exit_status, &error);

@@ -1,19 +1,19 @@
 /* trainhost inspect CHECKPOINT */
 #include "../checkpoints/format.h"
 #include "../checkpoints/model_dir.h"
+#include "../log.h"
 #include "../params/flags.h"
 #include "commands.h"
 #include "saved.h"
 
-#include <ctype.h>
+#include <string.h>
 
 /* A file's own text must not steer the terminal. */
 static th_path plain(const char *text)
 {
     th_path shown = th_path_of("%s", text);
     for (char *c = shown.text; *c; c++)
-        if (iscntrl((unsigned char)*c))
-            *c = '?';
+        memset(c, '?', (size_t)log_control_bytes(c));
     return shown;
 }
 
@@ -52,7 +52,7 @@ static void print_tensors(const th_safetensors *file, const char *remark)
 
 static void print_content(const struct checkpoint *checkpoint)
 {
-    printf("checkpoint:   %s\n", checkpoint->path);
+    printf("checkpoint:   %s\n", plain(checkpoint->path).text);
     printf("checksums:    %s\n", checkpoint->foreign ? "none: trainhost did not write it" : "ok");
     if (!checkpoint->foreign)
         print_facts(checkpoint);
@@ -73,7 +73,7 @@ static th_status inspect_published(th_arena *arena, const char *path, th_error *
     struct saved saved;
     if (saved_open(&saved, arena, path, NULL, error) == TH_OK &&
         saved_sketch(&saved, error) == TH_OK) {
-        printf("checkpoint:   %s\n", saved.checkpoint.folder);
+        printf("checkpoint:   %s\n", plain(saved.checkpoint.folder).text);
         printf("checksums:    none: trainhost did not write it\n");
         printf("model:        %s\n", saved.checkpoint.published.family->architecture);
         printf("parameters:   %s\n\n", th_count_text(th_job_parameters(saved.job)).text);

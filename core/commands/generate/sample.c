@@ -1,6 +1,8 @@
 /* Temperature, top-k and top-p; and UTF-8 output. */
 #include "sample.h"
 
+#include "../../log.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +94,9 @@ void print_text(struct text_printer *p, const char *bytes, int64_t count)
         if (p->length > 0 && !continues(p, byte))
             print_replacement(p);
         p->pending[p->length++] = byte;
-        bool control = byte < ' ' && byte != '\n' && byte != '\t' && isatty(STDOUT_FILENO);
+        const char start[] = {(char)p->pending[0], (char)(p->length > 1 ? byte : 0)};
+        bool control =
+            log_control_bytes(start) && byte != '\n' && byte != '\t' && isatty(STDOUT_FILENO);
         if (control || character_length(p->pending[0]) == 0) {
             print_replacement(p);
         } else if (p->length == character_length(p->pending[0])) {
