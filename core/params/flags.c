@@ -189,6 +189,21 @@ static bool parse_dialect_flag(struct parser *p, struct flag flag)
     return key != NULL;
 }
 
+/* --SECTION.KEY takes YAML, as --set does. But there " #" would end a path, so plain text for a key
+ * of text is taken as typed. */
+static void parse_dotted(struct parser *p, struct flag flag)
+{
+    const char *text = take_value(p, flag), *name = strrchr(flag.name, '.') + 1;
+    unsigned types = 0;
+    for (const struct key_group *group = catalog(p->arena); group; group = group->next) {
+        const th_key *key = th_key_find((const th_key *[]){group->keys, NULL}, name);
+        types |= key ? key->types : 0;
+    }
+    bool as_typed = (types & ~(unsigned)TH_LIST) == TH_STRING && text && !strchr("[\"'", *text) &&
+                    strcmp(text, "null") != 0;
+    add_override(p, flag.name, text, !as_typed, flag.written);
+}
+
 static void parse_flag(struct parser *p, struct flag flag)
 {
     if (parse_shortcut(p, flag))
@@ -201,7 +216,7 @@ static void parse_flag(struct parser *p, struct flag flag)
     else if (!p->rules->takes_params)
         report_unknown(p, flag);
     else if (strchr(flag.name, '.'))
-        add_override(p, flag.name, take_value(p, flag), true, flag.written);
+        parse_dotted(p, flag);
     else if (!parse_dialect_flag(p, flag))
         parse_other_section(p, flag);
 }

@@ -75,7 +75,12 @@ def test_every_path_may_have_spaces_accents_and_signs(job, localized, tmp_path, 
         return trainhost(*arguments, env=env, text=False).stdout
 
     flags = ["-p", home / "params.yaml", "-o", home / "run"]
-    flags += ["--train_input.data_dir", home / "text.txt", "--tokenizer", home / "tokenizer"]
+    flags += [
+        "--train_input.data_dir",
+        home / "text.txt",
+        "--train_input.tokenizer",
+        home / "tokenizer",
+    ]
     assert b"The locale is" in run(*flags, "--max_steps=3")
     assert b"at step 3" in run(*flags) and list((home / "cache").rglob("*.tokens"))
     usual.run()

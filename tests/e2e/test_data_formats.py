@@ -11,7 +11,7 @@ from test_table import BERT
 from tokenizers import Tokenizer
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-TOKENIZER = ROOT / "tests" / "frozen" / "tokenizer.json"
+TOKENIZER = ROOT / "tests" / "frozen" / "jobs" / "tokenizer.json"
 FILES = {
     "vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n##b\n",
     "vocab.json": '{"a": 0, "b": 1, "ab": 2, "\\u0120": 3}',

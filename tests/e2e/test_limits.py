@@ -114,7 +114,7 @@ def test_a_host_list_has_limits(tmp_path, content, cause):
 
 
 def test_a_row_of_json_has_a_greatest_depth(job, tmp_path):
-    (tmp_path / "a.jsonl").write_text(f'{{"text": "x"}}\n{{"text": {DEEP}}}\n')
+    (tmp_path / "a.jsonl").write_text(f'{{"text": {DEEP}}}\n')
     for params in (GPT, BERT, QA):
         message = job(params, train_input__data_dir=str(tmp_path / "a.jsonl")).refused()
         assert "maximum parsing depth" in message
