@@ -115,7 +115,11 @@ def test_labels_and_file_names_stay_text_in_every_output(job, tmp_path):
     header = ("<i>two\nlines", "label")
     path = tmp_path / "<b onclick='x'>\x1b[31m\x9b\".jsonl"
     path.write_text(json_lines([("text", label) for label in LABELS], header))
-    done = job(BERT | {"eval_input": {}}, train_input__data_dir=str(path))
+    done = job(
+        BERT | {"eval_input": {}},
+        train_input__data_dir=str(path),
+        model__pooler_nonlinearity="tanh",
+    )
     done.dir = tmp_path / "<u>out\x1b[1m"
     done.run("--eval_input.data_dir", path)
     page = Page(done.dir / "report.html")

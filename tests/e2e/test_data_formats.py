@@ -5,13 +5,12 @@ import re
 import struct
 
 import pytest
-from harness import GPT, MLP, ROOT, TEXT, trainhost
+from chats import END, save_tokenizer
+from harness import GPT, MLP, TEXT, trainhost
 from test_squad import QA
 from test_table import BERT
-from tokenizers import Tokenizer
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-TOKENIZER = ROOT / "tests" / "frozen" / "jobs" / "tokenizer.json"
 FILES = {
     "vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n##b\n",
     "vocab.json": '{"a": 0, "b": 1, "ab": 2, "\\u0120": 3}',
@@ -93,19 +92,18 @@ def test_fingerprints_and_caches_never_change(
 
 
 def test_a_cache_is_as_the_docs_describe_it(job, tmp_path):
-    job(train_input__tokenizer=str(TOKENIZER)).run()
-    tokenizer, text = Tokenizer.from_file(str(TOKENIZER)), TEXT.read_bytes()
-    end = tokenizer.token_to_id("<|endoftext|>")
-    recipe = f"text {-1 if end is None else end} text\0pipeline\0{TOKENIZER.read_text()}\0"
+    tokenizer, text = save_tokenizer(tmp_path), TEXT.read_bytes()
+    job(train_input__tokenizer=str(tmp_path)).run()
+    recipe = f"text {END} text\0pipeline\0{(tmp_path / 'tokenizer.json').read_text()}\0"
     name = xxh3_64(recipe.encode() + struct.pack("<2q", len(text), 0) + text).hexdigest()
-    width = 1 if tokenizer.get_vocab_size() <= 256 else 2
-    ids = b"".join(n.to_bytes(width, "little") for n in tokenizer.encode(text.decode()).ids)
-    header = b"THTOKENS" + struct.pack("<4Q", 1, width, len(ids), xxh3_64_intdigest(ids))
+    ids = b"".join(n.to_bytes(2, "little") for n in tokenizer.encode(text.decode()).ids)
+    header = b"THTOKENS" + struct.pack("<4Q", 1, 2, len(ids), xxh3_64_intdigest(ids))
     assert [(path.stem, path.read_bytes()) for path in cached(tmp_path)] == [(name, header + ids)]
 
 
 def test_a_cache_is_dated_by_its_last_use(job, tmp_path):
-    job(train_input__tokenizer=str(TOKENIZER)).run()
+    save_tokenizer(tmp_path)
+    job(train_input__tokenizer=str(tmp_path)).run()
     os.utime(cached(tmp_path)[0], (0, 0))
-    job(train_input__tokenizer=str(TOKENIZER)).run()
+    job(train_input__tokenizer=str(tmp_path)).run()
     assert cached(tmp_path)[0].stat().st_mtime > 0
