@@ -43,21 +43,30 @@ static th_status fail_here(const struct reader *r, const char *cause)
     return fail_at(r, r->event.start_mark.line, cause);
 }
 
+static size_t line_at(const struct reader *r, size_t offset)
+{
+    size_t line = 0;
+    for (size_t i = 0; i < offset; i++)
+        line += r->text[i] == '\n';
+    return line;
+}
+
 static th_status fail_syntax(const struct reader *r)
 {
     const yaml_parser_t *parser = &r->parser;
     if (parser->error == YAML_MEMORY_ERROR)
         return th_out_of_memory(r->error);
-    if (parser->error == YAML_READER_ERROR) {
-        size_t line = 0;
-        for (size_t i = 0; i < parser->problem_offset; i++)
-            line += r->text[i] == '\n';
-        return fail_at(r, line,
+    if (parser->error == YAML_READER_ERROR)
+        return fail_at(r, line_at(r, parser->problem_offset),
                        th_arena_printf(r->arena, "%s; save it as UTF-8 text", parser->problem));
-    }
-    const char *hint = "";
+    const char *hint = "", *space = strstr(r->text, "\xC2\xA0");
+    size_t space_line = space ? line_at(r, (size_t)(space - r->text)) : SIZE_MAX;
     if (strstr(parser->problem, "tab") || strstr(parser->problem, "cannot start any token"))
         hint = "; indent with spaces, not tabs, and quote a value that starts with a symbol";
+    else if (space_line <= parser->problem_mark.line)
+        hint = th_arena_printf(
+            r->arena, "; line %zu has a no-break space, as text from a web page may: retype it",
+            space_line + 1);
     else if (parser->context && parser->context_mark.line != parser->problem_mark.line)
         hint = th_arena_printf(r->arena, " (%s that starts on line %zu)", parser->context,
                                parser->context_mark.line + 1);

@@ -146,3 +146,8 @@ def test_a_prompt_cannot_steer_a_terminal(job):
     with open(ours, "rb", buffering=0) as terminal:
         shown = terminal.read(9999).decode().replace("\r\n", "\n")
     assert "2J<é>" in shown and not CONTROLS.search(shown)
+
+
+def test_a_vocabularys_name_may_be_in_capitals(tmp_path):
+    (tmp_path / "VOCAB.TXT").write_text("[UNK]\na\n")
+    assert trainhost("tokenize", "--tokenizer", tmp_path / "VOCAB.TXT", input="a").stdout == "1\n"

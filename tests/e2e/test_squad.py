@@ -283,3 +283,8 @@ def test_any_value_in_any_place_is_read_or_refused(job, save):
         node[key] = draw.choice([None, True, "", "\0", -(2**63), 2**63 - 1, 1.5, [], [[]], {}])
         done = job(QA, train_input__data_dir=save([document])).run(status=None).last
         assert done.returncode == 0 or (done.returncode == 2 and "data.json" in done.stderr)
+
+
+def test_an_answers_start_may_have_a_point_as_pandas_writes_it(job, tmp_path):
+    (tmp_path / "a.jsonl").write_text(as_lines([row("a cat", "cat")]).replace("[2]", "[2.0]"))
+    assert "near" not in job(QA, train_input__data_dir=str(tmp_path / "a.jsonl")).run().last.stderr

@@ -365,3 +365,8 @@ def test_predict_gives_each_row_its_line_without_labels_or_keys(tmp_path, conten
     lines = predicted(job, save(tmp_path / "new.txt", content))
     assert len(lines) == 3 and [lines[0]["label"], lines[2]["label"]] == [0, 1]
     assert sum(lines[0]["probabilities"][name] for name in "01") == pytest.approx(1)
+
+
+def test_an_accent_is_the_same_label_in_either_form(tmp_path):
+    job = job_on(tmp_path, "text,label\na,caf\u00e9\nb,tea\nc,cafe\u0301\n").run()
+    assert np.ravel(labels(job)).tolist() == [0, 1, 0]

@@ -74,6 +74,7 @@ TEST(yaml_past_the_limits_is_refused)
     require_refused(th_arena_printf(&arena, "[&a '%999999s', &b [*a, *a, *a], *b, *b]", "x"),
                     "aliases make over 8 MiB");
     require_refused("a: &a [*a]", "no anchor &a");
+    require_refused("a:\u00A01\nb: 2", "line 1 has a no-break space");
     require_refused("{a: 1, a: 2}", "already set");
 }
 

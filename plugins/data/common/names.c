@@ -31,6 +31,20 @@ const char *trimmed(th_arena *arena, const char *text, size_t bytes)
     return copy ? memcpy(copy, text, bytes) : "";
 }
 
+const char *composed(th_arena *arena, const char *text)
+{
+    const char *at = text;
+    while (*at && !(*at & 0x80))
+        at++;
+    if (!*at)
+        return text;
+    char *normal = (char *)utf8proc_NFC((const utf8proc_uint8_t *)text);
+    const char *copy = th_arena_printf(arena, "%s", normal ? normal : "");
+    arena->failed |= !normal;
+    free(normal);
+    return copy;
+}
+
 const char *folded(th_arena *arena, const char *text)
 {
     char *plain = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)text);

@@ -7,6 +7,8 @@
 
 /* A copy without its outer spaces. */
 const char *trimmed(th_arena *arena, const char *text, size_t bytes);
+/* With its accents in their composed form, NFC. It may be the text itself. */
+const char *composed(th_arena *arena, const char *text);
 /* The same for all texts that differ only in case, outer spaces or the form of their accents. */
 const char *folded(th_arena *arena, const char *text);
 

@@ -85,7 +85,8 @@ static void find_answer(struct question *q, struct text context, double start)
 static th_status add_gold(const struct parser *p, struct question *q, const json_t *text,
                           const json_t *start)
 {
-    if (!json_is_string(text) || !json_is_integer(start))
+    if (!json_is_string(text) || !json_is_number(start) ||
+        json_number_value(start) != floor(json_number_value(start)))
         return th_fail(p->error, TH_BAD_INPUT,
                        "%s: each answer needs \"text\", as a string, and \"answer_start\", as an "
                        "integer",

@@ -48,6 +48,7 @@ static void add_label(struct reading *r, struct row *row, const char *text)
 {
     const char *separator = th_config_string(r->request->params, "label_separator");
     r->table->lists |= separator != NULL;
+    text = composed(&r->scratch, text);
     if (separator)
         names_split(&r->scratch, &row->labels, text, separator);
     else

@@ -96,11 +96,11 @@ static th_status look_at(const th_dataset *d, struct data_file *file, struct sur
     file->lines = is_named(file, LINES_PATTERN) ||
                   (may_be_lines && strncmp(head + strspn(head, " \r\n"), "{\"", 2) == 0);
     found->documents |= file->lines;
-    if (!file->lines && !found->crlf && (found->crlf = strstr(head, "\r\n")))
-        d->data.host->log(
-            TH_WARNING,
-            "%s: has CRLF line ends, which the model learns as they are; dos2unix converts them",
-            file->path);
+    if (!file->lines && !found->crlf && (found->crlf = strchr(head, '\r')))
+        d->data.host->log(TH_WARNING,
+                          "%s: has CR or CRLF line ends, which the model learns as they are; "
+                          "dos2unix converts them",
+                          file->path);
     return TH_OK;
 }
 

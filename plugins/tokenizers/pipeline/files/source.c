@@ -140,12 +140,12 @@ static th_status read_files(struct reader *reader, const char *path, const char 
     for (int i = 0; i < TH_COUNT(pairs); i++)
         if (strcmp(name, pairs[i][0]) == 0 || strcmp(name, pairs[i][1]) == 0)
             return read_pair(reader, folder, pairs[i], source);
-    if (extension && strcmp(extension, ".txt") == 0) {
+    if (extension && strcasecmp(extension, ".txt") == 0) {
         TH_TRY(read_config(reader, folder, &source->config));
         TH_TRY(override_config(reader, settings, source->config));
         return convert_bert(reader, path, source);
     }
-    if (extension && strcmp(extension, ".model") == 0)
+    if (extension && strcasecmp(extension, ".model") == 0)
         return refuse(reader,
                       "%s is a SentencePiece model, which is not supported; give the model's "
                       "tokenizer.json, which save_pretrained in transformers writes",
