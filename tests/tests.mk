@@ -1,5 +1,6 @@
 # `make check` runs the unit tests. scripts/test also runs the end-to-end tests, which need Python.
-EXTRA_DIST += tests/conftest.py tests/e2e tests/peer tests/reference tests/requirements.txt
+EXTRA_DIST += tests/conftest.py tests/e2e tests/gpu tests/peer tests/reference
+EXTRA_DIST += tests/requirements.txt
 EXTRA_DIST += tests/fixtures/descriptions tests/fixtures/linear.cpp tests/fixtures/localized.c tests/frozen
 
 # -rpath makes libtool build a shared object that is never installed.
