@@ -152,6 +152,13 @@ def test_adjust_learning_rate_scales_its_group_alone(job):
         assert change == approx(plain[name] * (0.25 if kernel else 1), abs=1e-7), name
 
 
+def test_berts_embedding_group_leaves_out_the_norm_as_the_model_zoos_does(job):
+    plain = changes(job, BERT)
+    for name, change in changes(job, BERT, adjust_learning_rate={"embedding": 0.5}).items():
+        table = name.startswith("embedding/") and change.ndim == 2
+        assert change == approx(plain[name] * (0.5 if table else 1), abs=2e-7), name
+
+
 def test_a_factor_for_a_group_that_is_frozen_is_refused(job):
     refusal = job(LORA, optimizer__adjust_learning_rate={"decoder_kernel": 0.5}).refused()
     assert "adjust_learning_rate.decoder_kernel: no weight that is trained" in refusal

@@ -67,7 +67,7 @@ static void apply_mup(const th_host *host, const th_config *params, enum purpose
     if (m->mup.on && th_config_bool(params, "mup_scales_initializers"))
         mup_narrow(&m->mup, m->layers, &m->blocks_first);
     const th_rate_group groups[TH_COUNT(m->rate_groups)] = {
-        {"embedding", "*embedding*weight", 1},
+        {"embedding", "*embedding_layer*weight", 1},
         {"encoder_attention", "*transformer_encoder*attn*dense*weight", 1 / m->mup.hidden},
         {"encoder_input_ffn", "*transformer_encoder*ffn.ffn.[!1]*weight", 1 / m->mup.hidden},
         {"encoder_output_ffn", "*transformer_encoder*ffn.ffn.[1]*weight", 1 / m->mup.filter},
