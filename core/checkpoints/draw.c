@@ -3,7 +3,6 @@
 #include "draw.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/system.h>
@@ -35,18 +34,6 @@ void narrow_values(th_type type, float *values, int64_t count)
 {
     for (int64_t i = 0; type == TH_BF16 && i < count; i++)
         memcpy((char *)values + 2 * i, &(uint16_t){th_float_to_bf16(values[i])}, 2);
-}
-
-/* The backend that reads OMP_NUM_THREADS says if it is wrong. */
-static int64_t usable_threads(void)
-{
-    const char *text = getenv("OMP_NUM_THREADS");
-    int64_t asked = text ? strtoll(text, NULL, 10) : 0, quota = th_cgroup_cores("");
-    if (asked > 0)
-        return asked;
-    cpu_set_t set; /* the call fails if the machine has more cores than this holds */
-    int64_t cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : MOST_THREADS;
-    return quota > 0 ? th_min(cores, quota) : cores;
 }
 
 static int64_t elements_to_draw(const struct drawing *d, int state)
@@ -126,7 +113,7 @@ th_status draw_states(const struct device *device, const th_job *job, const bool
         d.pieces += th_divide_up(elements_to_draw(&d, i), PIECE_ELEMENTS);
     if (d.pieces == 0)
         return TH_OK;
-    int threads = (int)th_min(th_min(usable_threads(), MOST_THREADS), d.pieces), started = 0;
+    int threads = (int)th_min(th_min(th_usable_threads(), MOST_THREADS), d.pieces), started = 0;
     d.ring_size = PIECES_PER_THREAD * threads;
     if (!(d.ring = calloc((size_t)d.ring_size, sizeof *d.ring)))
         return th_out_of_memory(error);

@@ -1,4 +1,5 @@
 /* The cores and memory that this process may use, under either version of cgroups. */
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -95,6 +96,17 @@ int64_t th_cgroup_memory(const char *root)
 int64_t th_usable_memory(void)
 {
     return tighter(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), th_cgroup_memory(""));
+}
+
+int th_usable_threads(void)
+{
+    const char *text = getenv("OMP_NUM_THREADS");
+    int64_t asked = text ? strtoll(text, NULL, 10) : 0;
+    if (asked > 0)
+        return (int)th_min(asked, INT32_MAX);
+    cpu_set_t set; /* the call fails if the machine has more cores than this holds */
+    int64_t cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
+    return (int)tighter(cores, th_cgroup_cores(""));
 }
 
 double th_seconds(void)

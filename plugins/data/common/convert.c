@@ -5,7 +5,6 @@
 #include "reader.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/progress.h>
@@ -196,16 +195,6 @@ static void *work(void *pipeline)
     return NULL;
 }
 
-static int worker_count(void)
-{
-    const char *wanted = getenv("OMP_NUM_THREADS");
-    int64_t count = wanted ? strtol(wanted, NULL, 10) : 0, quota = th_cgroup_cores("");
-    cpu_set_t cores;
-    if (count < 1 && sched_getaffinity(0, sizeof cores, &cores) == 0)
-        count = th_min(CPU_COUNT(&cores), quota > 0 ? quota : MAX_WORKERS);
-    return (int)th_min(count, MAX_WORKERS);
-}
-
 th_status convert_files(const struct recipe *recipe, id_sink *sink, void *context, th_error *error)
 {
     struct pipeline p = {recipe,
@@ -219,7 +208,7 @@ th_status convert_files(const struct recipe *recipe, id_sink *sink, void *contex
     pthread_t helpers[MAX_WORKERS];
     int started = 0;
     json_object_seed(0);
-    for (int wanted = worker_count();
+    for (int wanted = (int)th_min(th_usable_threads(), MAX_WORKERS);
          started + 1 < wanted && pthread_create(&helpers[started], NULL, work, &p) == 0;)
         started++;
     work(&p);

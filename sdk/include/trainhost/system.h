@@ -8,6 +8,10 @@
  * so a choice made from it repeats. */
 TH_API int64_t th_usable_memory(void);
 
+/* OMP_NUM_THREADS if that is a number, or else the cores that the affinity mask and the cgroup
+ * allow. At least 1. */
+TH_API int th_usable_threads(void);
+
 /* A cgroup's limits, or 0 for none. `root` stands for "/", where proc/ and sys/ are. */
 TH_API int th_cgroup_cores(const char *root);
 TH_API int64_t th_cgroup_memory(const char *root);
