@@ -1,4 +1,5 @@
 /* The wafer compiler, on random graphs and random wafers, and its verifier. */
+#include "../../backends/common/sim/extents.h"
 #include "../../backends/wse/compiler.h"
 #include "rig.h"
 
@@ -312,10 +313,41 @@ TEST(the_verifier_names_each_way_to_break_a_plan)
     rig_close(&rig);
 }
 
+static bool meets_an_earlier(const struct extent *all, int i, int64_t offset)
+{
+    for (int k = 0; k < i; k++)
+        if (all[k].last >= all[i].first && offset < all[k].offset + all[k].bytes &&
+            all[k].offset < offset + all[i].bytes)
+            return true;
+    return false;
+}
+
+TEST(extents_are_placed_and_checked_as_trying_every_pair_would)
+{
+    enum { COUNT = 60 };
+    th_error error = {0};
+    for (struct dice dice = {0}; dice.seed < 200; dice.seed++) {
+        struct extent all[COUNT];
+        for (int i = 0, time = 0; i < COUNT; i++, time += roll(&dice, 2))
+            all[i] = (struct extent){0, 1 + roll(&dice, 6), time, time + roll(&dice, 9)};
+        require_ok(extents_place(all, COUNT, &error), error);
+        for (int i = 0; i < COUNT; i++)
+            for (int64_t offset = 0; offset <= all[i].offset; offset++)
+                assert_true(meets_an_earlier(all, i, offset) == (offset < all[i].offset));
+        int found, expected = -1;
+        all[roll(&dice, COUNT)].offset += roll(&dice, 3);
+        for (int i = COUNT - 1; i >= 0; i--)
+            expected = meets_an_earlier(all, i, all[i].offset) ? i : expected;
+        require_ok(extents_find_overlap(all, COUNT, &found, &error), error);
+        assert_int_equal(found, expected);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_graphs_on_random_wafers_are_placed_and_right_or_else_refused),
+        cmocka_unit_test(extents_are_placed_and_checked_as_trying_every_pair_would),
         cmocka_unit_test(the_verifier_names_each_way_to_break_a_plan),
     };
     return cmocka_run_group_tests(tests, write_description, remove_description);
