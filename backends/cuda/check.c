@@ -49,18 +49,9 @@ static th_status identify(const th_device *d, th_path *identity, th_error *error
     return TH_OK;
 }
 
-/* Empty if the user has no cache. */
-static th_path verdict_folder(void)
-{
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (caches && *caches)
-        return th_path_of("%s/trainhost/cuda", caches);
-    return home && *home ? th_path_of("%s/.cache/trainhost/cuda", home) : (th_path){""};
-}
-
 static th_path verdict_file(const char *identity)
 {
-    return th_path_of("%s/%08x.txt", verdict_folder().text, th_random_stream(identity));
+    return th_path_of("%s/%08x.txt", th_cache_folder("cuda").text, th_random_stream(identity));
 }
 
 static void do_without(th_device *d, const struct check_case *c, const char *why)
@@ -91,7 +82,7 @@ static bool recall(th_device *d, const char *identity)
 /* A cache that cannot be written costs only the check's time, next time. */
 static void remember(const char *identity, const char *failures)
 {
-    th_path folder = verdict_folder();
+    th_path folder = th_cache_folder("cuda");
     th_error ignored = {0};
     th_draft draft;
     if (!folder.text[0] || th_make_folder(folder.text, &ignored) != TH_OK ||

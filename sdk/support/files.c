@@ -45,6 +45,14 @@ th_status th_fail_errno(th_error *error, th_status status, const char *path, con
                    strerror(errno));
 }
 
+th_path th_cache_folder(const char *name)
+{
+    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (caches && *caches)
+        return th_path_of("%s/trainhost/%s", caches, name);
+    return home && *home ? th_path_of("%s/.cache/trainhost/%s", home, name) : (th_path){""};
+}
+
 th_status th_make_folder(const char *path, th_error *error)
 {
     th_path part = th_path_of("%s/", path);

@@ -20,14 +20,8 @@ enum { KEY_DIGITS = 32, MOST_ENTRIES = 1000 };
 struct cache cache_open(const th_host *host, const th_config *params, const char *ending)
 {
     const char *given = th_config_string(params, "compile_dir");
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     struct cache cache = {host, .ending = ending};
-    if (given && *given)
-        cache.folder = th_path_of("%s", given);
-    else if (caches && *caches)
-        cache.folder = th_path_of("%s/trainhost/compiled", caches);
-    else if (home && *home)
-        cache.folder = th_path_of("%s/.cache/trainhost/compiled", home);
+    cache.folder = given && *given ? th_path_of("%s", given) : th_cache_folder("compiled");
     if (cache.folder.text[0])
         cache.limit_bytes = (int64_t)(th_config_number(params, "compile_dir_mib") * (1 << 20));
     return cache;

@@ -148,16 +148,13 @@ static th_status finish_draft(struct cache *c, th_error *error)
 static int list_folders(const th_data_request *request, th_path *folders)
 {
     const char *given = th_config_string(request->params, "cache_dir");
-    const char *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     int count = 0;
     if (given) {
         folders[count++] = th_path_of("%s", given);
         return count;
     }
-    if (caches && *caches)
-        folders[count++] = th_path_of("%s/trainhost/tokens", caches);
-    else if (home && *home)
-        folders[count++] = th_path_of("%s/.cache/trainhost/tokens", home);
+    folders[count] = th_cache_folder("tokens");
+    count += folders[count].text[0] != '\0';
     folders[count++] = th_path_of("%s/tokens", request->model_dir);
     return count;
 }

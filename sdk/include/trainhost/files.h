@@ -19,6 +19,10 @@ TH_API bool th_is_same_file(int open_file, const char *path);
 TH_API th_status th_fail_errno(th_error *error, th_status status, const char *path,
                                const char *action);
 
+/* trainhost/NAME under $XDG_CACHE_HOME, or else ~/.cache; empty if the user has neither. It may not
+ * exist yet. */
+TH_API th_path th_cache_folder(const char *name);
+
 /* Creates a folder and its parents. */
 TH_API th_status th_make_folder(const char *path, th_error *error);
 /* Creates PARENT/YYYYmmdd_HHMMSS, with a number after it if that is taken. */
