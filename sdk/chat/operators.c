@@ -65,6 +65,8 @@ static value concatenate(struct run *run, value a, value b)
 static value repeat(struct run *run, value text, int64_t times)
 {
     struct buffer result = {0};
+    if (text.count && times > run->budget / text.count)
+        spend(run, run->budget + 1); /* rather than find that out a copy at a time */
     for (int64_t i = 0; text.count && i < times; i++)
         append(run, &result, text);
     return contents(result);
