@@ -1,7 +1,7 @@
 """Each write, sync, rename, allocation and slot of a short run fails in turn, and it is killed at
 random moments. Each time, a rerun must end as an unbroken run does.
 
-These try a few places of each kind. With TEST_EVERY_FAULT=1 they try all, for some minutes."""
+These try a few places of each kind. With TEST_EVERY_FAULT=1 they try all, for half an hour."""
 
 import itertools
 import os
