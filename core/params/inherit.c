@@ -31,15 +31,15 @@ static bool differ(th_arena *arena, const th_config *a, const th_config *b)
 
 /* A flag wins over the file. Two flags must agree, and so must two counts of devices; otherwise the
  * backend's own section wins, since runconfig serves all backends. */
-static void hand_to(const struct setup *setup, const th_plugin *backend, const th_config *value,
-                    th_error *error)
+static void hand_to(const struct setup *setup, const th_plugin *backend, bool in_use,
+                    const th_config *value, th_error *error)
 {
     th_config *section = setup_section(setup, backend->name, error);
     const th_config *own = th_config_get(section, value->key);
     bool counts = inherited_key(backend, value->key)->flags & TH_KEY_COUNTS_DEVICES;
     if (!own || (is_flag(value) && !is_flag(own)))
         th_config_put(section, value->key, th_config_copy(setup->arena, value));
-    else if (is_flag(value) == is_flag(own) && (counts || is_flag(own)) &&
+    else if (in_use && is_flag(value) == is_flag(own) && (counts || is_flag(own)) &&
              differ(setup->arena, value, own))
         th_config_fail(error, own, NULL, "is %s, but runconfig.%s is %s; give only one of them",
                        th_config_json(setup->arena, own), value->key,
@@ -70,7 +70,7 @@ static bool hand_to_others(const struct setup *setup, const th_plugin *used, con
         const th_key *key = inherited_key(file->table, value->key);
         if (!key)
             continue;
-        hand_to(setup, file->table, value, error);
+        hand_to(setup, file->table, false, value, error);
         if (used && !taken)
             tell_if_missed(used, file->table, key, value);
         taken = true;
@@ -88,7 +88,7 @@ void hand_to_backends(struct setup *setup, const th_key *const *tables, th_error
         if (find_backend(setup->run, &used, &(th_error){0}) != TH_OK)
             used = NULL;
         if (used && inherited_key(used, value->key))
-            hand_to(setup, used, value, error);
+            hand_to(setup, used, true, value, error);
         else if (!hand_to_others(setup, used, value, error))
             continue;
         th_config_put(setup->run, value->key, NULL);

@@ -14,6 +14,7 @@ from harness import ROOT, trainhost
 from pytest import approx
 
 FROZEN = ROOT / "tests" / "frozen"
+MAY_CHANGE = ("TH_ABI_MINOR", "TH_CHAT_BUILT_INS")
 pytestmark = pytest.mark.parametrize(
     "release", sorted(FROZEN.glob("[0-9]*")), ids=lambda path: path.name
 )
@@ -33,7 +34,7 @@ def code_of(include):
 
 def macros_of(include):
     lines = re.findall(r"^#define (TH_.*)", code_of(include), re.M)
-    return {" ".join(line.split()) for line in lines if not line.startswith("TH_ABI_MINOR")}
+    return {" ".join(line.split()) for line in lines if not line.startswith(MAY_CHANGE)}
 
 
 def probe_of(include):
@@ -61,9 +62,17 @@ def members_of(library, folder):
 
 
 def abi_changes(old, new, folder):
-    (folder / "probe.c").write_text(probe_of(old)[0])
-    for name, include in (("old", old), ("new", new)):
+    def build(name, include, code):
+        (folder / "probe.c").write_text(code)
         shell(f"cc -g -shared -fPIC -I'{include}' -o {name}.so probe.c", folder)
+
+    # Leave to grow would also hide a struct's other changes, so each member is probed alone.
+    code = probe_of(old)[0]
+    build("old", old, code)
+    for struct, member in sorted({found[:2] for found in members_of("old.so", folder)}):
+        code += f"\n__typeof__(((struct {struct} *)0)->{member}) *member_{struct}__{member};"
+    build("old", old, code)
+    build("new", new, code)
     command = ["abidiff", "--suppressions", FROZEN / "growth.abignore", "old.so", "new.so"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     # Where a struct may grow, abidiff takes a member in the middle for one at the end.
@@ -93,6 +102,8 @@ def test_each_public_function_has_a_public_version_and_the_first_gains_none(rele
         ("backend.h", "} th_backend;", "void (*more)(void); } th_backend;", False),
         ("backend.h", "    th_plugin plugin;", "th_plugin plugin; void (*more)(void);", True),
         ("backend.h", "int64_t peak_bytes;", "double peak_bytes;", True),
+        ("backend.h", "int program, const void *inputs", "long program, const void *inputs", True),
+        ("reporter.h", "double loss;", "int64_t loss;", True),
         ("text.h", "th_bytes_text(int64_t", "th_bytes_text(int", True),
         ("tokenizer.h", "TH_TEXT_CONTINUES = 1 << 0", "TH_TEXT_CONTINUES = 2", True),
         ("model.h", 'TH_LOGITS_OUTPUT "logits"', 'TH_LOGITS_OUTPUT "scores"', True),
@@ -107,7 +118,8 @@ def test_the_comparison_tells_growth_from_a_break(old_sdk, tmp_path, header, bef
 
 
 def losses(folder):
-    return [json.loads(line)["loss"] for line in (folder / "metrics.jsonl").open()]
+    lines = map(json.loads, (folder / "metrics.jsonl").open())
+    return [line["loss"] for line in lines if line["mode"] == "train"]
 
 
 def train(name, folder, *flags):
@@ -137,33 +149,40 @@ def test_the_old_checkpoints_resume_on_the_old_caches(release, tmp_path):
     assert before and len(jobs_of(release)) >= 5
     for kept in jobs_of(release):
         run = shutil.copytree(kept, tmp_path / kept.name, ignore=shutil.ignore_patterns("*.json*"))
-        trainhost("inspect", run)
+        assert ("best:" in trainhost("inspect", run).stdout) == (kept.name == "table")
         assert "at step 2" in train(kept.name, run).stdout
         assert losses(run) == approx(losses(kept)[2:], abs=1e-4), kept.name
     assert cached() == before
 
 
-def fields_of(file):
-    first, _ = json.JSONDecoder().raw_decode(file.read_text())
-    return {(name, type(value)) for name, value in first.items()}
+def fields_of(value, path=()):
+    if isinstance(value, list):
+        return set().union(*(fields_of(item, path) for item in value))
+    if not isinstance(value, dict):
+        return {path}
+    return {path}.union(*(fields_of(inner, (*path, name)) for name, inner in value.items()))
 
 
-def test_no_field_of_an_output_has_gone(release, tmp_path):
-    train("text", tmp_path / "run")
-    for name in ("metrics.jsonl", "compile_report.json", "performance/performance.json"):
-        old = release / "text" / name.split("/")[-1]
-        assert fields_of(old) <= fields_of(tmp_path / "run" / name)
+def promised_by(file):
+    """The fields of JSON, or the commands and flags of a --help."""
+    text = file.read_text()
+    if file.suffix == ".txt":
+        words = re.findall(r"^ +(?:trainhost ([a-z_|]+)|(?:(-\w), )?(--\w+))", text, re.M)
+        return set("|".join(map("|".join, words)).split("|")) - {""}
+    return fields_of(
+        list(map(json.loads, text.splitlines() if file.suffix == ".jsonl" else [text]))
+    )
 
 
-def words_of(usage):
-    return set(re.findall(r"^ +(?:-\w, )?(--\w+|trainhost [a-z]+)", usage, re.M))
-
-
-def test_no_command_or_flag_has_gone(release, tmp_path):
-    old = words_of(gzip.decompress((release / "help.txt.gz").read_bytes()).decode())
-    commands = ("trainhost", "trainhost launch", "trainhost-conformance")
-    usage = "".join(shell(f"'{INSTALL}/bin'/{command} --help", tmp_path) for command in commands)
-    assert len(old) > 80 and not old - words_of(usage)
+def test_no_command_flag_or_field_of_an_output_has_gone(release, tmp_path):
+    with tarfile.open(release / "outputs.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    shell(f"PATH='{INSTALL}/bin':$PATH '{FROZEN}/outputs' '{tmp_path}/new'", tmp_path)
+    files = sorted((tmp_path / "outputs").iterdir())
+    assert len(files) > 20
+    for file in files:
+        old = promised_by(file)
+        assert len(old) > 1 and not old - promised_by(tmp_path / "new" / file.name), file.name
 
 
 def keys_of(schema, path=()):
@@ -172,12 +191,15 @@ def keys_of(schema, path=()):
     if not isinstance(schema, dict):
         return set()
     found = {(*path, "=", str(choice)) for choice in schema.get("examples", [])}
+    kinds = schema.get("type", [])
+    found |= {(*path, ":", kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)}
+    found |= {(*path, "default", json.dumps(schema["default"]))} if "default" in schema else set()
     for name, inner in schema.get("properties", {}).items():
         found |= {(*path, name)} | keys_of(inner, (*path, name))
     return found | keys_of([v for k, v in schema.items() if k != "properties"], path)
 
 
-def test_no_key_or_choice_has_gone(release):
+def test_no_key_choice_type_or_default_has_gone(release):
     old = keys_of(json.loads(gzip.decompress((release / "schema.json.gz").read_bytes())))
     new = keys_of(json.loads(trainhost("schema").stdout))
     left_out = set() if ("cuda",) in new else {"cuda"}  # of a build without the toolkit

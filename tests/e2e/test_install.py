@@ -42,6 +42,11 @@ def test_every_page_and_example_is_installed():
         assert names <= {path.name for path in (SHARE / "doc/trainhost" / installed).iterdir()}
 
 
+def test_the_installed_readme_leads_to_the_pages():
+    links = re.findall(r"\]\(([^)#]+)", (SHARE / "doc/trainhost/README.md").read_text())
+    assert len(links) > 20 and all((SHARE / "doc/trainhost" / link).exists() for link in links)
+
+
 def commands():
     lines = re.findall(r"^ +trainhost ([a-z_|]+)", trainhost("--help").stdout, re.M)
     return set("|".join(lines).split("|"))

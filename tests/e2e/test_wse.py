@@ -205,6 +205,7 @@ def test_two_counts_of_systems_must_agree_unless_a_flag_overrides_the_file(job):
     assert words in job().refused("CSX", "--num_csx=4", "--set=wse.num_csx=2")
     assert words in job().refused("CSX", "--set=wse.num_csx=2", "--num_csx=4")
     assert words in job(runconfig__num_csx=4, wse__num_csx=2).refused("CSX")
+    job(runconfig__num_csx=4, wse__num_csx=2).run("--validate_only")  # not in use, so left alone
     assert modelled(job(NARROW, wse__num_csx=2), "--num_csx=4")["num_csx"] == 4
     assert modelled(job(NARROW, runconfig__num_csx=4), "--set=wse.num_csx=2")["num_csx"] == 2
     assert modelled(job(NARROW), "--num_csx=2", "--set=wse.num_csx=2")["num_csx"] == 2

@@ -18,6 +18,7 @@ enum {
     TH_MAP = 1 << 6
 };
 
+/* Nodes come only from the functions below. Never declare or copy one, as the struct may grow. */
 typedef struct th_config th_config;
 struct th_config {
     unsigned type;
@@ -26,7 +27,7 @@ struct th_config {
     int64_t integer;  /* TH_INTEGER and TH_BOOL */
     double number;    /* TH_NUMBER and TH_INTEGER */
     const char *file; /* or the flag that set it; null for a default */
-    int line;         /* 0 for a flag */
+    int line;         /* 0 for a flag, or in a file whose lines are not known */
     th_config *parent, *first, *next;
     const char *spelling; /* the dotted path that the user wrote, if it may have moved; or null */
 };

@@ -176,6 +176,7 @@ TH_API bool th_can_reuse(const th_node *node, int output, int32_t buffer);
 typedef struct th_cost {
     double flops; /* of its matrix products; 0 for an op that has none */
     double bytes; /* of its operands, each element once */
+    TH_RESERVED(2);
 } th_cost;
 
 TH_API th_cost th_node_cost(const th_node *node);

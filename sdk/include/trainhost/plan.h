@@ -27,6 +27,7 @@ typedef struct th_memory {
     void *arena, *outputs;
     const void *inputs, *constants;
     void *const *states;
+    TH_RESERVED(2);
 } th_memory;
 
 /* The start of each operand's buffer, in the node's order; null where the operand is. */

@@ -10,6 +10,7 @@ typedef struct th_stored_tensor {
     const char *type; /* as the format spells it: "F32", "U8"... */
     th_shape shape;
     int64_t offset, bytes; /* the offset counts from the end of the header */
+    TH_RESERVED(2);
 } th_stored_tensor;
 
 typedef struct th_metadata {
