@@ -244,15 +244,21 @@ static bool answers_to(const struct loaded *file, const char *name)
     return strcasecmp(file->name, name) == 0;
 }
 
+static th_path lower_case(const char *text, size_t length)
+{
+    th_path lower = th_path_of("%.*s", (int)length, text);
+    for (char *letter = lower.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return lower;
+}
+
 /* Ours are named so: data-text.so has TextDataProcessor. Other folders would go before it. */
 static const struct loaded *own_processor(const char *name)
 {
     const char *suffix = strstr(name, "DataProcessor");
     if (!suffix || getenv("TRAINHOST_PLUGIN_PATH"))
         return NULL;
-    th_path stem = th_path_of("%.*s", (int)(suffix - name), name);
-    for (char *letter = stem.text; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
+    th_path stem = lower_case(name, (size_t)(suffix - name));
     th_path path = th_path_of("%s/data-%s.so", own_folder(), stem.text);
     const struct loaded *file = th_path_exists(path.text) ? open_file(path.text, false) : NULL;
     return file && answers_to(file, name) ? file : NULL;
@@ -264,6 +270,9 @@ static const struct loaded *search(th_plugin_kind kind, const char *name)
     const char *rest = search_path();
     for (const char *folder; (folder = next_folder(&rest));) {
         th_path path = th_path_of("%s/%s-%s.so", folder, kind_name(kind), name);
+        if (!th_path_exists(path.text))
+            path = th_path_of("%s/%s-%s.so", folder, kind_name(kind),
+                              lower_case(name, strlen(name)).text);
         if (th_path_exists(path.text))
             return open_file(path.text, is_foreign(folder));
     }

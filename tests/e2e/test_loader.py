@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import subprocess
 
@@ -184,3 +185,8 @@ def test_a_dialect_that_cannot_load_stops_the_run_and_a_format_is_named(job, tmp
     assert "cannot load format plugin mine: it is not an ELF" in said
     (tmp_path / "format-mine.so").rename(tmp_path / "dialect-mine.so")
     assert "cannot load dialect plugin mine: it is not an ELF" in job().refused(env=path)
+
+
+def test_a_run_on_the_default_backend_opens_no_other(job):
+    log = job().run(env={"LD_DEBUG": "files"}).last.stderr
+    assert set(re.findall(r"backend-(\w+)\.so", log)) == {"cpu"}
