@@ -69,9 +69,15 @@ def completions(*words):
 
 
 def test_bash_completes_commands_flags_and_backends():
-    assert completions("") == {name.encode() for name in commands()}
+    assert completions("") == {name.encode() for name in (*commands(), "CPU", "GPU", "CSX")}
     assert completions("--max_st") == {b"--max_steps"} and not completions("--top_")
     assert completions("generate", "run", "--top_") == {b"--top_k", b"--top_p"}
     assert completions("launch", "--max_r") == {b"--max_restarts"}
     assert {b"cpu", b"hpu", b"wse"} <= completions("-p", "x", "--backend", "")
     assert completions("init", "c") == {b"chat", b"classify"}
+    assert not completions("generate", "init", "")
+    assert b"--hidden_size" in completions("--hid") and b"--version" in completions("--ver")
+    assert completions("CPU", "--eval_input.batch_si") == {b"--eval_input.batch_size"}
+    assert completions("--cpu.kern") == {b"--cpu.kernels"} and not completions("--kernels")
+    assert {b"--params", b"--on"} <= completions("compare", "--")
+    assert completions("backends", "--") == {b"--help", b"--json"}
