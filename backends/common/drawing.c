@@ -26,7 +26,7 @@ th_status attach_drawing(const th_host *host, const char *title,
 void draw_text(FILE *svg, const char *text)
 {
     for (; *text; text++)
-        fprintf(svg, strchr("<>&'\"", *text) ? "&#%d;" : "%c", *text);
+        fprintf(svg, strchr("<>&'\"\x1b", *text) ? "&#%d;" : "%c", *text);
 }
 
 void draw_label(FILE *svg, double x, int y, const char *anchor, const char *text)

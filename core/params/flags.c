@@ -189,6 +189,14 @@ static bool parse_dialect_flag(struct parser *p, struct flag flag)
     return key != NULL;
 }
 
+static bool is_of_section(const struct key_group *group, const char *path)
+{
+    if (strcmp(group->section, INPUT_SECTIONS) == 0)
+        return strncmp(path, "train_input.", 12) == 0 || strncmp(path, "eval_input.", 11) == 0;
+    size_t length = strlen(group->section);
+    return strncmp(path, group->section, length) == 0 && path[length] == '.';
+}
+
 /* --SECTION.KEY takes YAML, as --set does. But there " #" would end a path, so plain text for a key
  * of text is taken as typed. */
 static void parse_dotted(struct parser *p, struct flag flag)
@@ -197,11 +205,15 @@ static void parse_dotted(struct parser *p, struct flag flag)
     unsigned types = 0;
     for (const struct key_group *group = catalog(p->arena); group; group = group->next) {
         const th_key *key = th_key_find((const th_key *[]){group->keys, NULL}, name);
-        types |= key ? key->types : 0;
+        types |= key && is_of_section(group, flag.name) ? key->types : 0;
     }
     bool as_typed = (types & ~(unsigned)TH_LIST) == TH_STRING && text && !strchr("[\"'", *text) &&
                     strcmp(text, "null") != 0;
+    bool was_sound = p->error->status == TH_OK;
     add_override(p, flag.name, text, !as_typed, flag.written);
+    if (was_sound && p->error->status == TH_BAD_INPUT && types & TH_STRING && text && *text == '[')
+        th_fail(p->error, TH_BAD_INPUT, "If it is text and not a list, write %s \"'%s'\"",
+                flag.written, text);
 }
 
 static void parse_flag(struct parser *p, struct flag flag)

@@ -122,7 +122,7 @@ static th_status write_params(const struct task *task, const char *path, th_erro
     }
     fputs("Wrote ", stdout);
     print_shell_word(path);
-    fputs(". Point its data_dir at your data, and run: trainhost --params ", stdout);
+    fputs(". In it, point each data_dir at your data, and run: trainhost --params ", stdout);
     print_shell_word(path);
     puts(" -o run");
     return TH_OK;

@@ -3,6 +3,7 @@
 
 #include "../support/c_locale.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
@@ -89,6 +90,11 @@ static const th_key *report_unknown(const th_config *value, const th_key *const 
     const th_key *nearest = th_key_nearest(tables, value->key, &distance);
     if (!nearest) {
         th_config_fail(error, value, NULL, "unknown key; this section takes none");
+        return NULL;
+    }
+    if (value->type == TH_NULL && isdigit((unsigned char)value->key[0])) { /* as in {rate: 0,01} */
+        th_config_fail(error, value, NULL,
+                       "unknown key; write a decimal with a point, not a comma");
         return NULL;
     }
     if (distance >= LIKELY_TYPO) {

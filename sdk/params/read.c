@@ -12,6 +12,9 @@
 
 enum { MAX_DEPTH = 32, MAX_NODES = 20000, MAX_FILE_BYTES = 1 << 20, MAX_TEXT_BYTES = 8 << 20 };
 
+#define NO_BREAK_SPACE "\u00A0"
+#define PASTED_SPACE "a no-break space, as text from a web page may: retype it"
+
 struct anchor {
     const char *name;
     const th_config *value;
@@ -59,14 +62,12 @@ static th_status fail_syntax(const struct reader *r)
     if (parser->error == YAML_READER_ERROR)
         return fail_at(r, line_at(r, parser->problem_offset),
                        th_arena_printf(r->arena, "%s; save it as UTF-8 text", parser->problem));
-    const char *hint = "", *space = strstr(r->text, "\xC2\xA0");
+    const char *hint = "", *space = strstr(r->text, NO_BREAK_SPACE);
     size_t space_line = space ? line_at(r, (size_t)(space - r->text)) : SIZE_MAX;
     if (strstr(parser->problem, "tab") || strstr(parser->problem, "cannot start any token"))
         hint = "; indent with spaces, not tabs, and quote a value that starts with a symbol";
     else if (space_line <= parser->problem_mark.line)
-        hint = th_arena_printf(
-            r->arena, "; line %zu has a no-break space, as text from a web page may: retype it",
-            space_line + 1);
+        hint = th_arena_printf(r->arena, "; line %zu has " PASTED_SPACE, space_line + 1);
     else if (parser->context && parser->context_mark.line != parser->problem_mark.line)
         hint = th_arena_printf(r->arena, " (%s that starts on line %zu)", parser->context,
                                parser->context_mark.line + 1);
@@ -147,6 +148,18 @@ static th_status merge(struct reader *r, th_config *map)
     return TH_OK;
 }
 
+static bool is_plain(const struct reader *r)
+{
+    return r->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+}
+
+static bool is_between(const char *text, const char *opening, const char *closing)
+{
+    size_t length = strlen(text);
+    return strncmp(text, opening, strlen(opening)) == 0 && length >= strlen(closing) &&
+           strcmp(text + length - strlen(closing), closing) == 0;
+}
+
 static th_status read_map(struct reader *r, int depth, th_config *map)
 {
     for (;;) {
@@ -156,6 +169,8 @@ static th_status read_map(struct reader *r, int depth, th_config *map)
         if (r->event.type != YAML_SCALAR_EVENT)
             return fail_here(r, "a key must be a plain name");
         const char *key = th_arena_printf(r->arena, "%s", r->event.data.scalar.value);
+        if (strstr(key, NO_BREAK_SPACE) && is_plain(r))
+            return fail_here(r, "has " PASTED_SPACE);
         int line = r->has_lines ? (int)r->event.start_mark.line + 1 : 0;
         const th_config *earlier = th_config_find(map, key);
         const char *repeat = earlier
@@ -183,9 +198,12 @@ static th_status read_scalar(struct reader *r, th_config *node)
         return fail_here(r, "a value holds a NUL character");
     if (tag && strncmp(tag, "tag:yaml.org,2002:", strlen("tag:yaml.org,2002:")) != 0)
         return fail_here(r, th_arena_printf(r->arena, "unknown tag %s; write the value", tag));
+    if (is_plain(r) &&
+        (is_between(text, "\u201C", "\u201D") || is_between(text, "\u2018", "\u2019")))
+        return fail_here(r, "a value is in curly quotes; retype them as straight ones, or put "
+                            "those around them if they are part of it");
     node->text = th_arena_printf(r->arena, "%s", text);
-    bool plain = r->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
-    if (tag ? strcmp(tag, YAML_STR_TAG) != 0 : plain)
+    if (tag ? strcmp(tag, YAML_STR_TAG) != 0 : is_plain(r))
         scalar_classify(node);
     return TH_OK;
 }

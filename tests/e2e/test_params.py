@@ -197,3 +197,13 @@ def test_data_that_is_read_early_outlives_a_runconfig_that_is_no_map(job, tmp_pa
     model = GPT["model"] | {"name": "bert/classifier"}
     file = job(GPT | {"model": model, "train_input": data, "runconfig": "word"}).file
     assert "runconfig" in trainhost("params", file, status=2).stderr
+
+
+def test_a_dotted_flag_goes_by_the_key_of_its_own_section(job):
+    """cuda.device is a number."""
+    assert job().resolved("--wse.device", "cs2 #b.yaml")["wse"]["device"] == "cs2 #b.yaml"
+    assert "\"'[draft] a.txt'\"" in job().refused("--train_input.data_dir", "[draft] a.txt")
+
+
+def test_a_decimal_comma_in_braces_is_named(job):
+    assert "with a point" in job().refused("--set", "optimizer={learning_rate: 0,01}")

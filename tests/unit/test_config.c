@@ -75,6 +75,9 @@ TEST(yaml_past_the_limits_is_refused)
                     "aliases make over 8 MiB");
     require_refused("a: &a [*a]", "no anchor &a");
     require_refused("a:\u00A01\nb: 2", "line 1 has a no-break space");
+    require_refused("a:\n\u00A0\u00A0b: 2", "has a no-break space");
+    require_refused("a: \u201Cout\u201D", "curly quotes");
+    require_refused("a: [\u2018out\u2019]", "curly quotes");
     require_refused("{a: 1, a: 2}", "already set");
 }
 

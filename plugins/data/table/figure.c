@@ -18,7 +18,7 @@ struct figure {
 static void write_name(FILE *svg, const char *name, int letters)
 {
     for (; *name && (letters -= (*name & 0xC0) != 0x80) >= 0; name++)
-        fprintf(svg, strchr("<>&'\"", *name) ? "&#%d;" : "%c", *name);
+        fprintf(svg, strchr("<>&'\"\x1b", *name) ? "&#%d;" : "%c", *name);
     fputs(*name ? "…" : "", svg);
 }
 

@@ -41,7 +41,7 @@ static const char page_start[] =
 static void write_escaped(FILE *html, const char *text)
 {
     for (; text && *text; text++)
-        fprintf(html, strchr("<>&'\"", *text) ? "&#%d;" : "%c", *text);
+        fprintf(html, strchr("<>&'\"\x1b", *text) ? "&#%d;" : "%c", *text);
 }
 
 static void plot(struct curve *curve, const json_t *entry, const char *key)
