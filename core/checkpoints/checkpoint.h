@@ -42,6 +42,7 @@ struct checkpoint {
     struct checkpoint_facts facts;
     const char *missing; /* a tensor that the checksums list and the file lacks, or null */
 
+    bool misshapen;       /* a match found a weight of another shape */
     const char *unwanted; /* tensors whose names start so count as neither there nor missing */
 
     /* For a published model. */

@@ -71,14 +71,14 @@ th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error
     return status;
 }
 
-static th_path marker_path(const char *model_dir)
+static th_path marker_path(const char *model_dir, enum debt debt)
 {
-    return th_path_of("%s/.evaluation_owed", model_dir);
+    return th_path_of("%s/.%s_owed", model_dir, debt == DEBT_EVALUATION ? "evaluation" : "ending");
 }
 
-th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *error)
+th_status mark_owed(const char *model_dir, enum debt debt, int64_t step, th_error *error)
 {
-    th_path path = marker_path(model_dir);
+    th_path path = marker_path(model_dir, debt);
     if (step < 0)
         return unlink(path.text) == 0 || errno == ENOENT
                    ? TH_OK
@@ -89,14 +89,19 @@ th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *er
     return th_draft_commit(&marker, error);
 }
 
-bool evaluation_is_owed(const char *model_dir, int64_t step)
+th_status find_owed(const char *model_dir, enum debt debt, int64_t step, bool *owed,
+                    th_error *error)
 {
-    FILE *marker = fopen(marker_path(model_dir).text, "re");
+    th_path path = marker_path(model_dir, debt);
+    *owed = false;
+    FILE *marker = fopen(path.text, "re");
+    if (!marker)
+        return errno == ENOENT ? TH_OK : th_fail_errno(error, TH_FAILED, path.text, "open");
     char line[32];
-    bool owed = marker && fgets(line, sizeof line, marker) && strtoll(line, NULL, 10) == step;
-    if (marker)
-        fclose(marker);
-    return owed;
+    *owed = fgets(line, sizeof line, marker) && strtoll(line, NULL, 10) == step;
+    th_status status = ferror(marker) ? th_fail_errno(error, TH_FAILED, path.text, "read") : TH_OK;
+    fclose(marker);
+    return status;
 }
 
 static th_status copy_metrics(const char *model_dir, const char *folder, th_error *error)
@@ -151,7 +156,8 @@ static th_status move_aside(const char *model_dir, struct checkpoint_list list, 
             rename(path.text, checkpoint_path(folder.text, list.steps[i]).text) != 0)
             return th_fail_errno(error, TH_FAILED, path.text, "move");
     }
-    log_line(TH_WARNING, "What this run replaces is kept in %s", folder.text);
+    log_line(TH_WARNING, "What this run replaces is kept in %s%s", folder.text,
+             moves_best ? ", with the best checkpoint, which it does not compare with" : "");
     return TH_OK;
 }
 

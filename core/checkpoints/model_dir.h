@@ -27,10 +27,16 @@ th_status prune_checkpoints(const char *model_dir, int64_t keep, th_error *error
 th_status set_checkpoints_aside(const char *model_dir, int64_t from, bool with_best,
                                 th_error *error);
 
-/* A checkpoint is saved before its step's evaluation, so that a failure there loses nothing. A
- * marker file beside it tells a resume that the evaluation is still owed. Step -1 clears it. */
-th_status mark_evaluation_owed(const char *model_dir, int64_t step, th_error *error);
-bool evaluation_is_owed(const char *model_dir, int64_t step);
+/* What follows a checkpoint, and so may be cut short without a trace in it. */
+enum debt {
+    DEBT_EVALUATION, /* of that step */
+    DEBT_ENDING      /* of a run that is to end at that step: pruning, and closing the reporters */
+};
+
+/* A marker file tells a resume what is still owed. Step -1 clears it. */
+th_status mark_owed(const char *model_dir, enum debt debt, int64_t step, th_error *error);
+th_status find_owed(const char *model_dir, enum debt debt, int64_t step, bool *owed,
+                    th_error *error);
 
 /* ---- claim.c */
 

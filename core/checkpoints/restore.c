@@ -61,7 +61,7 @@ static bool is_picked(const char *name, unsigned states)
 struct differences {
     th_error lines;
     int count;
-    bool shapes;
+    bool shapes, weight_shapes;
 };
 
 static bool has_room(struct differences *found)
@@ -128,6 +128,7 @@ static void compare(const struct checkpoint *checkpoint, const th_job *job, unsi
         if (!tensor || fits(tensor, state))
             continue;
         found->shapes = true;
+        found->weight_shapes |= th_is_weight(state);
         if (has_room(found))
             th_fail(&found->lines, TH_BAD_INPUT, "  %s is %s %s there, and %s %s here", state->name,
                     tensor->type, th_shape_text(tensor->shape).text, stored_type(state->type),
@@ -148,6 +149,7 @@ th_status checkpoint_match(struct checkpoint *checkpoint, const th_built *built,
     struct differences found = {0};
     compare(checkpoint, built->job, states, match != MATCH_WHOLE && !checkpoint->facts.frozen,
             &found);
+    checkpoint->misshapen = found.weight_shapes;
     if (found.count == 0)
         return TH_OK;
     if (match != MATCH_LOOSE || found.shapes)

@@ -46,17 +46,20 @@ static th_status find_metric(struct run *run, const char *name, th_error *error)
     return TH_OK;
 }
 
-static void recall(struct run *run)
+static th_status recall(struct run *run, th_error *error)
 {
     struct checkpoint kept;
     th_path path = best_checkpoint_path(run->setup.model_dir);
     th_error problem = {0};
     if (!run->resumed || !th_path_exists(path.text))
-        return;
-    if (checkpoint_open(&kept, path.text, &problem) != TH_OK) {
+        return TH_OK;
+    th_status status = checkpoint_open(&kept, path.text, &problem);
+    if (status == TH_DAMAGED) {
         log_line(TH_WARNING, "%s, so it is set aside", problem.message);
-        return;
+        return TH_OK;
     }
+    if (status != TH_OK)
+        return th_fail(error, status, "%s", problem.message);
     const struct checkpoint_facts *facts = &kept.facts;
     run->best.known = facts->best_metric && strcmp(facts->best_metric, run->best.metric) == 0 &&
                       facts->best_fingerprint == run->setup.eval.info.fingerprint;
@@ -66,6 +69,7 @@ static void recall(struct run *run)
         log_line(TH_WARNING, "%s was chosen by another metric or on other data, so it is set aside",
                  path.text);
     checkpoint_close(&kept);
+    return TH_OK;
 }
 
 th_status best_start(struct run *run, th_error *error)
@@ -87,9 +91,7 @@ th_status best_start(struct run *run, th_error *error)
     if (!th_config_get(setup->run, "eval_frequency"))
         log_line(TH_WARNING,
                  "runconfig.%s has only the last evaluation to go by; set eval_frequency", key);
-    if (!run->setup.dry)
-        recall(run);
-    return TH_OK;
+    return setup->dry ? TH_OK : recall(run, error);
 }
 
 void best_consider(struct run *run, const th_evaluation *result)

@@ -55,11 +55,18 @@ th_status find_checkpoints(const struct setup *setup, struct paths *all, th_erro
                    all->origin);
 }
 
-/* One that is damaged, or that a training has pruned meanwhile, leaves the source closed. */
-static th_status open_for_evaluation(struct run *run, const char *path, th_error *error)
+/* One that is damaged, or that a training has pruned meanwhile, leaves the source closed. If the
+ * training has pruned all, its newest stands for them. */
+static th_status open_for_evaluation(struct run *run, struct paths all, int index, th_error *error)
 {
     checkpoint_close(&run->source);
-    th_status status = checkpoint_open(&run->source, path, error);
+    th_status status = checkpoint_open(&run->source, all.names[index], error);
+    if (status == TH_NOT_FOUND && index == all.count - 1 && run->performance.samples == 0 &&
+        checkpoint_open_newest(&run->source, all.origin, &(th_error){0}) == TH_OK &&
+        run->source.open) {
+        status = TH_OK;
+        th_error_clear(error);
+    }
     if (status == TH_DAMAGED || status == TH_NOT_FOUND) {
         log_line(TH_WARNING, "%s; it is not evaluated", error->message);
         th_error_clear(error);
@@ -69,7 +76,7 @@ static th_status open_for_evaluation(struct run *run, const char *path, th_error
     TH_TRY(check_same_model(run, &run->source, error));
     run->states = STATE_MODEL;
     TH_TRY(match_source(run, error));
-    log_line(TH_INFO, "Loading checkpoint %s", path);
+    log_line(TH_INFO, "Loading checkpoint %s", run->source.path);
     return TH_OK;
 }
 
@@ -78,7 +85,7 @@ th_status evaluate_all(struct run *run, struct paths all, th_error *error)
     TH_TRY(replicas_broadcast(&all.count, sizeof all.count, 0, error));
     for (int i = 0; i < all.count && !replicas_signal(); i++) {
         if (all.names)
-            TH_TRY(open_for_evaluation(run, all.names[i], error));
+            TH_TRY(open_for_evaluation(run, all, i, error));
         int64_t step = run->source.open ? run->source.facts.position.step : -1;
         TH_TRY(replicas_broadcast(&step, sizeof step, 0, error));
         if (step < 0)

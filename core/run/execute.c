@@ -1,4 +1,5 @@
 /* A run that has been prepared, from loading the device to its last words. */
+#include "../checkpoints/model_dir.h"
 #include "../compile/compile.h"
 #include "../feed/queue.h"
 #include "../log.h"
@@ -72,11 +73,30 @@ static void log_end(const struct run *run, double seconds)
                  (long long)run->performance.samples, seconds);
 }
 
+static th_status begin_training(const struct run *run, th_error *error)
+{
+    const char *model_dir = run->setup.model_dir;
+    int64_t keep = th_config_integer(run->setup.run, "max_checkpoints");
+    TH_TRY(make_way(run, error));
+    if (run->ending_due && keep)
+        TH_TRY(prune_checkpoints(model_dir, keep, error));
+    return mark_owed(model_dir, DEBT_ENDING, run->position.end_step, error);
+}
+
+/* After a signal in the last step the status asks for a rerun, which must not add num_steps more.
+ */
+static th_status end_training(const struct run *run, th_error *error)
+{
+    if (stop_signal() && run->position.step >= run->position.end_step)
+        return TH_OK;
+    return mark_owed(run->setup.model_dir, DEBT_ENDING, -1, error);
+}
+
 /* From here on the run changes model_dir. */
 static th_status begin_output(struct run *run, th_error *error)
 {
     if (run->setup.trains)
-        TH_TRY(make_way(run, error));
+        TH_TRY(begin_training(run, error));
     checkpoint_close(&run->source); /* or pruning could not free its space */
     TH_TRY(open_outputs(run, error));
     return profile_open(run->setup.model_dir, error);
@@ -123,5 +143,5 @@ th_status execute(struct run *run, th_error *error)
     TH_TRY(reporters_close(&run->reporters, error));
     TH_TRY(profile_end(error));
     log_end(run, seconds);
-    return TH_OK;
+    return setup->trains && is_chief() ? end_training(run, error) : TH_OK;
 }

@@ -66,6 +66,7 @@ static th_status prepare_host(struct run *run, th_error *error)
     else if (problem.status != TH_OK)
         return th_fail(error, problem.status, "%s", problem.message);
     TH_TRY(load_inputs(run, error));
+    TH_TRY(fetch_source(run, error));
     log_line(TH_INFO, "This host is prepared");
     return TH_OK;
 }
@@ -77,6 +78,7 @@ static th_status prepare(struct run *run, th_error *error)
     if (is_chief())
         TH_TRY(forgive(run, choose_source(run, error), TH_NOT_FOUND, error));
     TH_TRY(load_inputs(run, error));
+    TH_TRY(fetch_source(run, error));
     TH_TRY(agree_on_data(run, error));
     TH_TRY(compile_job(run, error));
     TH_TRY(replicas_confer(forgive(run, check_run_fits(run, error), TH_BAD_INPUT, error), NULL, 0,
@@ -104,6 +106,8 @@ static th_status carry_out(struct run *run, th_error *error)
         TH_TRY(explain_job(run, error));
         return open_outputs(run, error);
     }
+    if (run->ending_due)
+        return execute(run, error);
     if (setup->trains && at->step >= at->end_step && !run->evaluation_due) {
         log_line(TH_INFO,
                  "Training is already complete at step %lld; raise the run's length to go on%s",

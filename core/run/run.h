@@ -46,6 +46,7 @@ struct run {
     bool new_head;            /* it is of another task on the same trunk, as bert is to bert/qa */
     struct position position;
     bool evaluation_due; /* at this step, and not yet done */
+    bool ending_due;     /* the run that wrote the source did not get to its end */
     struct best best;
     th_text frozen; /* the name of model_dir's file of frozen weights, once it is there */
 

@@ -25,7 +25,7 @@ static th_status announce(struct saver *s, th_error *error)
         log_line(TH_INFO, "Saved checkpoint at global step: %lld", (long long)s->step);
     TH_TRY(report_checkpoint(&s->run->reporters, path.text, s->step, error));
     if (s->settles)
-        TH_TRY(mark_evaluation_owed(setup->model_dir, -1, error));
+        TH_TRY(mark_owed(setup->model_dir, DEBT_EVALUATION, -1, error));
     return keep && s->kind == SAVE_NEWEST ? prune_checkpoints(setup->model_dir, keep, error)
                                           : TH_OK;
 }
@@ -72,7 +72,7 @@ static th_status save_state(void *context, const struct device *device, th_error
     struct saver *s = context;
     TH_TRY(reporters_sync(&s->run->reporters, error));
     if (s->kind == SAVE_NEWEST && s->run->evaluation_due)
-        TH_TRY(mark_evaluation_owed(s->run->setup.model_dir, s->step, error));
+        TH_TRY(mark_owed(s->run->setup.model_dir, DEBT_EVALUATION, s->step, error));
     TH_TRY(write_checkpoint(s, device, error));
     return s->behind.writing ? TH_OK : announce(s, error);
 }
@@ -102,8 +102,9 @@ th_status saver_settle_evaluation(struct saver *s, th_error *error)
 {
     TH_TRY(reporters_sync(&s->run->reporters, error));
     s->settles = s->behind.writing && s->kind == SAVE_BEST;
-    return is_chief() && !s->settles ? mark_evaluation_owed(s->run->setup.model_dir, -1, error)
-                                     : TH_OK;
+    return is_chief() && !s->settles
+               ? mark_owed(s->run->setup.model_dir, DEBT_EVALUATION, -1, error)
+               : TH_OK;
 }
 
 th_status saver_close(struct saver *s, th_error *error)

@@ -213,14 +213,15 @@ th_status follow_start(struct run *run, th_error *error)
     struct {
         struct position position;
         struct best best;
-        bool resumed, evaluation_due;
-    } start = {run->position, run->best, run->resumed, run->evaluation_due};
+        bool resumed, evaluation_due, ending_due;
+    } start = {run->position, run->best, run->resumed, run->evaluation_due, run->ending_due};
     TH_TRY(replicas_broadcast(&start, sizeof start, 0, error));
     start.best.metric = run->best.metric;
     run->position = start.position;
     run->best = start.best;
     run->resumed = start.resumed;
     run->evaluation_due = start.evaluation_due;
+    run->ending_due = start.ending_due;
     return TH_OK;
 }
 

@@ -29,8 +29,6 @@ static void take_position(struct run *run)
     position->schedule_step = run->states & STATE_SCHEDULE ? saved->schedule_step : 0;
     position->first_step = run->resumed ? saved->first_step : position->step;
     position->evaluations = run->resumed ? saved->evaluations : 0;
-    run->evaluation_due = run->resumed && run->setup.mode == MODE_TRAIN_AND_EVAL &&
-                          evaluation_is_owed(run->setup.model_dir, saved->step);
     if (!(run->states & STATE_DATA) || run->setup.dry)
         return;
     if (facts->data_fingerprint == data->fingerprint && saved->epoch_samples == data->samples) {
@@ -42,6 +40,15 @@ static void take_position(struct run *run)
     }
     bool at_its_end = input_batches(&run->setup.train, position->epoch_offset) == 0;
     position->first_epoch = run->resumed ? saved->first_epoch : position->epoch + at_its_end;
+}
+
+static th_status find_debts(struct run *run, th_error *error)
+{
+    const char *model_dir = run->setup.model_dir;
+    const struct position *saved = &run->source.facts.position;
+    if (run->setup.mode == MODE_TRAIN_AND_EVAL)
+        TH_TRY(find_owed(model_dir, DEBT_EVALUATION, saved->step, &run->evaluation_due, error));
+    return find_owed(model_dir, DEBT_ENDING, saved->end_step, &run->ending_due, error);
 }
 
 /* Counts from the place in the data, which holds even if batch_size has changed on the way. */
@@ -66,8 +73,10 @@ static int64_t end_step(const struct run *run)
     int64_t end = INT64_MAX, steps = th_config_integer(params, "num_steps");
     if (steps) {
         const th_config *earlier = th_config_get(run->source.facts.params, "runconfig");
-        bool interrupted = run->resumed && (saved->step < saved->end_step || run->evaluation_due) &&
-                           th_config_integer(earlier, "num_steps") == steps;
+        bool interrupted =
+            run->resumed &&
+            (saved->step < saved->end_step || run->evaluation_due || run->ending_due) &&
+            th_config_integer(earlier, "num_steps") == steps;
         end = interrupted ? saved->end_step : run->position.step + steps;
     }
     const th_config *repeat = th_config_get(run->setup.train.params, "repeat");
@@ -101,6 +110,8 @@ th_status plan_start(struct run *run, th_error *error)
     TH_TRY(match_source(run, error));
     if (run->source.open)
         take_position(run);
+    if (run->resumed && setup->trains)
+        TH_TRY(find_debts(run, error));
     if (run->setup.dry)
         return TH_OK;
     TH_TRY(trace_base(run, error));

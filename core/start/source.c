@@ -16,8 +16,15 @@ static th_status open_pretrained(struct run *run, const char *address, th_error 
     run->states = STATE_MODEL;
     if (run->setup.dry && loader_is_address(address))
         return TH_OK;
-    return checkpoint_open_published(&run->source, address, model_wish(&run->setup),
-                                     TH_PART_WEIGHTS, error);
+    return checkpoint_open_published(&run->source, address, model_wish(&run->setup), TH_PART_CONFIG,
+                                     error);
+}
+
+th_status fetch_source(const struct run *run, th_error *error)
+{
+    th_path folder;
+    return run->source.format ? loader_fetch(run->source.path, TH_PART_WEIGHTS, &folder, error)
+                              : TH_OK;
 }
 
 static th_status open_given(struct run *run, const char *path, th_error *error)
@@ -129,6 +136,10 @@ th_status match_source(struct run *run, th_error *error)
         return th_fail(error, TH_BAD_INPUT,
                        "It was trained with model.lora_params; set those again, or merge them with "
                        "trainhost export and give that folder as model.pretrained");
+    if (run->source.misshapen)
+        return th_fail(error, TH_BAD_INPUT,
+                       "A weight cannot change its shape; correct the params%s",
+                       run->resumed ? ", or choose another folder with -o" : "");
     return th_fail(error, TH_BAD_INPUT, "%s",
                    run->resumed
                        ? "Correct the params, or " ELSEWHERE

@@ -11,6 +11,8 @@
 
 /* Opens the checkpoint to start from, if there is one. Needs only the params. */
 th_status choose_source(struct run *run, th_error *error);
+/* Downloads a published source's weights. That takes long, so the data is checked first. */
+th_status fetch_source(const struct run *run, th_error *error);
 /* Refuses a checkpoint whose tensors are not the job's. */
 th_status match_source(struct run *run, th_error *error);
 /* Gives the loaded device its state. */

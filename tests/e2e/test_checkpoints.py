@@ -258,6 +258,20 @@ def test_another_release_loads_with_a_note_and_a_newer_format_is_refused(job):
     assert "it has format 2" in message and "reads format 1" in message and done.files() == before
 
 
+def test_a_best_of_a_newer_format_is_refused_too(job):
+    done = job(EVALUATED, runconfig__best_metric="loss").run()
+    newest = done.checkpoint().read_bytes()
+    restamped(done, trainhost_format="2").checkpoint().rename(done.dir / "checkpoint_best.mdl")
+    done.checkpoint(6).write_bytes(newest)
+    before = done.files()
+    assert "it has format 2" in done.refused("--max_steps=8") and done.files() == before
+
+
+def test_no_flag_is_advised_for_a_weight_of_another_shape(job):
+    message = job(model__filter_size=40).refused("--checkpoint_path", job().run().dir)
+    assert "cannot change its shape" in message and "--disable_strict" not in message
+
+
 def test_frozen_weights_are_never_sought_outside_the_folder(job):
     done = restamped(job().run(), frozen="../frozen_0123456789abcdef.safetensors")
     assert "its metadata is wrong for frozen" in trainhost("inspect", done.dir, status=2).stderr

@@ -17,6 +17,7 @@ from harness import EVALUATED, MLP, PRIMITIVES, fixture_plugin, trainhost
 EVERY = bool(os.environ.get("TEST_EVERY_FAULT"))
 KEPT = {"checkpoint_steps": 2, "max_checkpoints": 1, "eval_frequency": 2, "best_metric": "loss"}
 SMALL = EVALUATED | {"runconfig": KEPT | {"max_steps": 4, "eval_steps": 1}}
+COUNTED = EVALUATED | {"runconfig": KEPT | {"num_steps": 4, "eval_steps": 1}}
 # Large enough to be written behind the training.
 LARGE = MLP | {
     "model": {"name": "fc_mnist", "depth": 1, "hidden_size": 900},
@@ -35,14 +36,15 @@ class Trials:
         hidden = [path.name for path in done.dir.glob(".*")]
         best = (done.dir / "checkpoint_best.mdl").read_bytes()
         strays = hidden + [path.name for path in done.dir.rglob("*.tmp")]
-        return done.checkpoint().read_bytes(), best, done.results(), strays
+        kept = done.saved_steps(), (done.dir / "report.html").exists()
+        return done.checkpoint().read_bytes(), best, done.results(), strays, kept
 
     def fresh(self):
         shutil.rmtree(self.job.dir, ignore_errors=True)
         return self.job
 
     def check(self, what):
-        names = ("newest", "best", "metrics", "strays")
+        names = ("newest", "best", "metrics", "strays", "kept")
         found = self.outcome(self.job.run(*self.flags))
         wrong = [name for name, a, b in zip(names, found, self.expected, strict=True) if a != b]
         assert not wrong, (what, found[2:])
@@ -138,6 +140,27 @@ def test_no_line_is_unsynced_when_a_resume_would_no_longer_repeat_it(job, tmp_pa
     assert promises == 2
 
 
+@pytest.mark.parametrize("params", [SMALL, COUNTED], ids=["max_steps", "num_steps"])
+@pytest.mark.parametrize(
+    ("file", "call", "fault"),
+    [
+        ("checkpoint_2.mdl", "/^unlink", "signal=KILL"),
+        ("checkpoint_2.mdl", "/^unlink", "signal=TERM"),
+        ("performance", "/^mkdir", "error=ENOSPC"),
+    ],
+)
+def test_a_run_that_breaks_after_its_last_checkpoint_is_ended_by_the_rerun(
+    job, params, file, call, fault
+):
+    trials = Trials(job, params)
+    strace = ["strace", "-fo", os.devnull, "-P", trials.job.dir / file, f"--inject={call}:{fault}"]
+    broken = trials.fresh().run(prefix=strace, status=None)
+    assert broken.last.returncode != 0 and broken.saved_steps()[-1] == 4
+    (broken.dir / "report.html").unlink(missing_ok=True)
+    trials.check(file)
+    assert trials.job.run().saved_steps() == [8 if params is COUNTED else 4]
+
+
 def test_a_save_behind_the_training_has_the_state_of_its_own_step(job):
     behind = job(LARGE, runconfig__max_checkpoints=9).run("--max_steps=3")
     blocking = job(LARGE).run("--max_steps=2")
@@ -165,3 +188,10 @@ def test_an_evaluation_beside_a_resuming_training_loses_no_line(job, tmp_path):
     assert [line["step"] for line in done.metrics("eval") if line["samples"] == 3] == [2]
     assert done.column("step") == list(range(1, 9)) and done.saved_steps() == [6, 8]
     trainhost("inspect", done.checkpoint())
+
+
+def test_eval_all_takes_the_newest_if_all_that_it_listed_is_pruned(job, tmp_path):
+    done, log = job(SMALL).run(), tmp_path / "calls"
+    hidden = ["strace", "-fo", log, "-P", done.checkpoint(), "--inject=openat:error=ENOENT:when=2"]
+    done.run("--mode=eval_all", prefix=hidden)
+    assert "INJECTED" in log.read_text() and done.column("step", "eval") == [2, 4, 4]

@@ -148,6 +148,7 @@ def test_an_address_is_downloaded_only_as_far_as_it_is_needed(folder, tmp_path, 
         monkeypatch.delenv("HF_HUB_CACHE", raising=False)
         done = folder.job(pretrained="hf://acme/tiny").run("--compile_only")
         assert done.json("compile_report.json")["parameters"] > 0
+        assert "absent.txt" in done.refused("--train_input.data_dir=absent.txt")
         assert not any(request.file == "model.safetensors" for request in hub.requests)
         assert done.run("--mode=eval").column("loss", "eval") == folder.loss
         done.run("--max_steps=2")

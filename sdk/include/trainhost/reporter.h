@@ -2,7 +2,8 @@
  * declares a key, and does nothing unless it is set.
  *
  * Order:   open, the events, close. If `open` fails, `close` is not called. --compile_only opens
- *          and closes with no events. A run that is refused or has nothing left to do opens none.
+ *          and closes with no events. So does the rerun of one that broke off after its last
+ *          checkpoint. A run that is refused or has nothing left to do opens none.
  * Threads: all calls come from the main thread, so a slow one holds up the run.
  * Errors:  a slot that fails ends the run. To let it go on, log a warning and return TH_OK.
  * Memory:  as plugin.h says, but th_run_info lasts until `close`. */
