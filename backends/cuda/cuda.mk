@@ -40,6 +40,8 @@ EXTRA_DIST += $(CUDA_KERNELS) $(CUDA_KERNEL_INCLUDES) backends/cuda/Makefile bac
 if CUDA
 cuda_objects = $(CUDA_KERNELS:.cu=.lo)
 MOSTLYCLEANFILES = $(cuda_objects)
+mostlyclean-local:
+	rm -rf backends/cuda/kernels/.libs
 
 .cu.lo:
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile \
