@@ -187,6 +187,8 @@ def main() -> None:
     for precision in args.precision or [name for name, peak in peaks.items() if peak]:
         for workload in chosen:
             sides = take_turns(args, workload, precision)
+            # Other tenants can halve one measurement of the peak, and none can raise it.
+            peaks = {name: max(peak, peaks[name]) for name, peak in matrix_peaks().items()}
             ratio = print_row(workload.title, precision, sides, peaks[precision] or peaks["fp32"])
             ratios += [ratio] if ratio and workload.title in TRANSFORMERS else []
             programs |= {f"trainhost on {sides[0].about}", sides[1].about} - {""}
