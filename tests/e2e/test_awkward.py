@@ -22,7 +22,10 @@ LABELS = ["<script>alert(1)</script>", "\"a\" & 'b' \\ %s%n", "\x1b[2J\x07\x7f\x
 def german(tmp_path_factory):
     folder = tmp_path_factory.mktemp("locales")
     shell("localedef -i de_DE -f UTF-8 ./de_DE.UTF-8", folder)
-    return {"LOCPATH": str(folder), "LC_ALL": "de_DE.UTF-8"}
+    # Under LOCPATH, glibc's newlocale leaks its search path.
+    (folder / "leaks").write_text("leak:argz_add_sep\n")
+    forgiven = f"suppressions={folder}/leaks:print_suppressions=0"
+    return {"LOCPATH": str(folder), "LC_ALL": "de_DE.UTF-8", "LSAN_OPTIONS": forgiven}
 
 
 @pytest.fixture(scope="module")

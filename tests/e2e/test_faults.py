@@ -140,6 +140,7 @@ def test_no_line_is_unsynced_when_a_resume_would_no_longer_repeat_it(job, tmp_pa
     assert promises == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("params", [SMALL, COUNTED], ids=["max_steps", "num_steps"])
 @pytest.mark.parametrize(
     ("file", "call", "fault"),
@@ -190,6 +191,7 @@ def test_an_evaluation_beside_a_resuming_training_loses_no_line(job, tmp_path):
     trainhost("inspect", done.checkpoint())
 
 
+@pytest.mark.slow
 def test_eval_all_takes_the_newest_if_all_that_it_listed_is_pruned(job, tmp_path):
     done, log = job(SMALL).run(), tmp_path / "calls"
     hidden = ["strace", "-fo", log, "-P", done.checkpoint(), "--inject=openat:error=ENOENT:when=2"]
