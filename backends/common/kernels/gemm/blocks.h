@@ -30,6 +30,7 @@ void KERNEL(pack_block)(float *to, struct lines b, int64_t words);
 struct ahead {
     uintptr_t at;
     int64_t step;
+    int bytes; /* at each step, where it steps over rows of a patch */
 };
 
 /* The part of the result that one call of the kernel writes, at most ROWS by COLUMNS. */
@@ -37,6 +38,9 @@ struct patch {
     float *c;
     const float *bias, *addend; /* or null */
     int64_t stride, rows, width;
+    /* If not null, this takes the result in place of c, straight from the registers. */
+    uint16_t *bf16;
+    int64_t bf16_stride;
 };
 
 /* patch = a b + bias + addend, from rows of a strip and one panel. `source` steps over a run of the
@@ -57,8 +61,10 @@ INLINE void fetch(uintptr_t address)
 
 INLINE struct ahead rows_of(const struct patch *patch)
 {
-    return (struct ahead){(uintptr_t)(patch->addend ? patch->addend : patch->c),
-                          patch->stride * (int64_t)sizeof(float)};
+    if (patch->bf16 && !patch->addend)
+        return (struct ahead){(uintptr_t)patch->bf16, patch->bf16_stride * 2, COLUMNS * 2};
+    return (struct ahead){(uintptr_t)(patch->addend ? patch->addend : patch->c), patch->stride * 4,
+                          COLUMNS * 4};
 }
 
 /* The kernel's share of the fetching, for one line of words. */
@@ -67,8 +73,8 @@ INLINE void fetch_ahead(struct ahead *result, struct ahead *source, int64_t line
     for (int i = 0; i < PER_WORD; i++, source->at += (uintptr_t)source->step)
         fetch(source->at);
     for (int i = 0; i < (ROWS + 15) / 16 && line * ((ROWS + 15) / 16) < ROWS; i++) {
-        for (int word = 0; word < COLUMNS; word += LINE)
-            fetch(result->at + (uintptr_t)word * sizeof(float));
+        for (int byte = 0; byte < COLUMNS * 4; byte += LINE * 4)
+            fetch(result->at + (uintptr_t)(byte < result->bytes ? byte : 0));
         result->at += (uintptr_t)result->step;
     }
 }

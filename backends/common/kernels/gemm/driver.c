@@ -11,12 +11,12 @@ struct pass {
     bool first, last; /* of the blocks along k */
 };
 
-INLINE void add_row(float *c, const float *sums, const float *bias, const float *addend,
+INLINE void add_row(struct sink c, const float *sums, const float *bias, const float *addend,
                     int64_t width)
 {
     EACH_VECTOR(width, {
         vec sum = bias ? load(sums + i, LANES) + load(bias + i, n) : load(sums + i, LANES);
-        store(c + i, addend ? sum + load(addend + i, n) : sum, n);
+        store_to(c, i, addend ? sum + load(addend + i, n) : sum, n);
     });
 }
 
@@ -24,10 +24,12 @@ void KERNEL(add_sums)(const struct patch *patch, const float *sums)
 {
     const struct patch p = *patch;
     for (int64_t row = 0, at = 0; row < p.rows; row++, at += p.stride, sums += COLUMNS) {
+        struct sink c = p.bf16 ? (struct sink){p.bf16 + row * p.bf16_stride, TH_BF16}
+                               : (struct sink){p.c + at, TH_F32};
         if (p.width == COLUMNS)
-            add_row(p.c + at, sums, p.bias, moved(p.addend, at), COLUMNS);
+            add_row(c, sums, p.bias, moved(p.addend, at), COLUMNS);
         else
-            add_row(p.c + at, sums, p.bias, moved(p.addend, at), p.width);
+            add_row(c, sums, p.bias, moved(p.addend, at), p.width);
     }
 }
 
@@ -65,32 +67,47 @@ INLINE void fetch_epilogue(const struct epilogue *e, const struct patch *patch, 
     fetch_patch(e->activated.data, e->activated.type, patch, at, e->stride);
 }
 
+/* An epilogue that only rounds to bf16 is the kernel's own to do. */
+static uint16_t *only_rounds_to(const struct epilogue *e)
+{
+    return e->result.type == TH_BF16 && !e->addend.data && !e->activation ? e->result.data : NULL;
+}
+
 static void run_strip(const struct pass *pass, int64_t top)
 {
     const struct gemm *p = pass->p;
+    const struct epilogue *e = &p->epilogue;
     struct lines strip = pass->a;
     strip.from = source_at(strip.from, top * strip.stride);
     strip.count = th_min(STRIP, strip.count - top);
     KERNEL(pack_strip)(pass->strip, strip, pass->words);
     /* Scratch sums that one block completes can all use the same rows, which stay in cache. */
-    int64_t start = p->epilogue.result.data && pass->first && pass->last ? 0 : top * p->c_stride;
+    bool reuses_rows = e->result.data && pass->first && pass->last;
+    uint16_t *bf16 = pass->last ? only_rounds_to(e) : NULL;
+    bool finishes = pass->last && has_epilogue(p) && !bf16;
     int64_t calls = 0;
-    bool finishes = pass->last && has_epilogue(p);
     for (int64_t row = 0; row < strip.count; row += ROWS) {
+        int64_t rows = th_min(ROWS, strip.count - row);
+        int64_t start = reuses_rows ? 0 : (top + row) * p->c_stride;
         for (int64_t left = 0; left < p->n; left += COLUMNS) {
-            int64_t at = start + row * p->c_stride + left;
-            struct patch patch = {
-                p->c + at,   moved(pass->bias, left),         moved(pass->addend, at),
-                p->c_stride, th_min(ROWS, strip.count - row), th_min(COLUMNS, p->n - left)};
+            int64_t at = (top + row) * e->stride + left;
+            struct patch patch = {.c = p->c + start + left,
+                                  .bias = moved(pass->bias, left),
+                                  .addend = moved(pass->addend, start + left),
+                                  .stride = p->c_stride,
+                                  .rows = rows,
+                                  .width = th_min(COLUMNS, p->n - left),
+                                  .bf16 = bf16 ? bf16 + at : NULL,
+                                  .bf16_stride = e->stride};
             if (finishes)
-                fetch_epilogue(&p->epilogue, &patch, (top + row) * p->epilogue.stride + left);
+                fetch_epilogue(e, &patch, at);
             KERNEL(multiply)
             (&patch, pass->strip + row * LINE, pass->block + left * pass->words, pass->words,
              run_of_strip(pass, top + STRIP, calls++));
         }
+        if (finishes)
+            run_epilogue(p, p->c + start, top + row, rows);
     }
-    if (finishes)
-        run_epilogue(p, p->c + start, top, strip.count);
 }
 
 /* Blocks of even depth, as a thin last one would cost a whole pass over c. */

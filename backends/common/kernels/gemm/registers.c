@@ -21,6 +21,14 @@ INLINE void store_all(float *to, int64_t stride, vec held[ROWS][VECTORS])
               LANES);
 }
 
+INLINE void round_all(uint16_t *to, int64_t stride, vec held[ROWS][VECTORS])
+{
+#pragma GCC unroll 24
+    for (unsigned i = 0; i < ROWS * VECTORS; i++)
+        store_bf16(to + i / VECTORS * stride + i % VECTORS * LANES, held[i / VECTORS][i % VECTORS],
+                   LANES);
+}
+
 void KERNEL(multiply)(const struct patch *patch, const float *a, const float *b, int64_t words,
                       struct ahead source)
 {
@@ -51,7 +59,10 @@ void KERNEL(multiply)(const struct patch *patch, const float *a, const float *b,
             add_to(held, patch->bias, 0);
         if (patch->addend)
             add_to(held, patch->addend, patch->stride);
-        store_all(patch->c, patch->stride, held);
+        if (patch->bf16)
+            round_all(patch->bf16, patch->bf16_stride, held);
+        else
+            store_all(patch->c, patch->stride, held);
         return;
     }
     _Alignas(64) float sums[ROWS * COLUMNS];
