@@ -3,7 +3,6 @@ EXTRA_DIST += tests/conftest.py tests/e2e tests/gpu tests/peer tests/reference
 EXTRA_DIST += tests/requirements.txt
 EXTRA_DIST += tests/fixtures/descriptions tests/fixtures/linear.cpp tests/fixtures/localized.c tests/frozen
 EXTRA_DIST += tests/fixtures/contrastive.c tests/fixtures/own_head.c tests/fixtures/pairs.c
-EXTRA_DIST += tests/fixtures/matching.c
 EXTRA_DIST += tests/fixtures/sessions.c
 
 # -rpath makes libtool build a shared object that is never installed.

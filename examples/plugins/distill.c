@@ -33,11 +33,12 @@ static th_value log_softmax(th_graph *g, th_value x)
     return th_sub(g, x, th_log(g, th_sum(g, th_exp(g, x), -1)));
 }
 
-/* -> [..., vocabulary] */
+/* Over the tokens that both models have, since their output layers may be padded differently. */
 static th_value softened(const th_objective *o, th_graph *g, th_output_layer layer)
 {
     th_value logits = th_logits(g, layer.x, layer.weight, layer.bias);
-    return log_softmax(g, th_scale(g, logits, 1 / o->temperature));
+    int64_t shared = th_min(o->student->info.vocabulary, o->teacher->info.vocabulary);
+    return log_softmax(g, th_scale(g, th_slice(g, logits, -1, 0, shared), 1 / o->temperature));
 }
 
 static th_value ask_teacher(const th_objective *o, th_graph *g, th_tokens tokens)
@@ -77,11 +78,6 @@ static th_status create(const th_host *host, const th_objective_request *request
     if (!teacher && !th_config_get(student->params, "lora_params"))
         return th_config_fail(error, request->params, "teacher",
                               "missing; name a model, or set model.lora_params");
-    if (teacher && teacher->info.vocabulary != student->info.vocabulary)
-        return th_config_fail(error, request->params, "teacher",
-                              "has %lld tokens, and the model %lld; they must share a tokenizer",
-                              (long long)teacher->info.vocabulary,
-                              (long long)student->info.vocabulary);
     if (!(*objective = malloc(sizeof **objective)))
         return th_out_of_memory(error);
     **objective =

@@ -49,6 +49,7 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/unpack.h \
 	plugins/data/common/values.c \
 	plugins/data/common/values.h \
+	plugins/data/common/vocabulary.h \
 	plugins/data/common/windows.c \
 	plugins/data/common/windows.h \
 	plugins/data/common/wrapped.c \

@@ -184,6 +184,17 @@ void th_checkpoint_close(th_checkpoint *checkpoint)
     *checkpoint = (th_checkpoint){0};
 }
 
+th_status checkpoint_asset(const th_checkpoint *checkpoint, const char *name, th_arena *arena,
+                           const char **text, th_error *error)
+{
+    const th_stored_tensor *tensor =
+        th_safetensors_find(&checkpoint->file, th_path_of(ASSET_PREFIX "%s", name).text);
+    char *data = tensor ? th_arena_alloc(arena, (size_t)tensor->bytes + 1) : NULL;
+    if (!(*text = data))
+        return tensor ? th_out_of_memory(error) : TH_OK;
+    return th_safetensors_read(&checkpoint->file, tensor, 0, tensor->bytes, data, error);
+}
+
 th_status th_checkpoint_restore_assets(const th_host *host, const th_checkpoint *checkpoint,
                                        th_error *error)
 {

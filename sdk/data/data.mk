@@ -2,6 +2,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/data/feeding.c \
 	sdk/data/fields.c \
 	sdk/data/labels.c \
+	sdk/data/labels.h \
 	sdk/data/order.c \
 	sdk/data/overlap.c \
 	sdk/data/predictions.c \

@@ -1,17 +1,18 @@
 /* The labels asset: {"problem_type": ..., "names": [...]}. */
+#include "labels.h"
+
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
 #include <trainhost/json.h>
-#include <trainhost/labels.h>
+#include <trainhost/private/checkpoint.h>
 
 #define ASSET "labels"
 
-th_status th_labels_get(const th_host *host, th_arena *arena, th_labels *labels, th_error *error)
+static th_status parse(const char *text, th_arena *arena, th_labels *labels, th_error *error)
 {
-    size_t bytes;
-    const char *text = host->asset(ASSET, &bytes), *type;
+    const char *type;
     json_t *root = text ? json_loads(text, 0, NULL) : NULL, *names;
     *labels = (th_labels){TH_SINGLE_LABEL};
     if (root && json_unpack(root, "{s:s, s:o}", "problem_type", &type, "names", &names) == 0) {
@@ -24,6 +25,28 @@ th_status th_labels_get(const th_host *host, th_arena *arena, th_labels *labels,
     }
     json_decref(root);
     return arena->failed || (text && !root) ? th_out_of_memory(error) : TH_OK;
+}
+
+th_status th_labels_get(const th_host *host, th_arena *arena, th_labels *labels, th_error *error)
+{
+    return parse(host->asset(ASSET, &(size_t){0}), arena, labels, error);
+}
+
+th_status labels_of_checkpoint(const th_checkpoint *source, th_arena *arena, th_labels *labels,
+                               th_error *error)
+{
+    const char *text;
+    *labels = source->published.labels;
+    if (source->format)
+        return TH_OK;
+    TH_TRY(checkpoint_asset(source, ASSET, arena, &text, error));
+    return parse(text, arena, labels, error);
+}
+
+bool is_placeholder(const char *name, int number)
+{
+    return strcmp(name, th_path_of("%d", number).text) == 0 ||
+           strcmp(name, th_path_of("LABEL_%d", number).text) == 0;
 }
 
 th_status th_labels_of_model(const th_host *host, const th_config *params, th_labels *labels,

@@ -55,10 +55,10 @@ bool create_model(th_learner *l, th_error *error)
     return l->model_created = true;
 }
 
-static bool create_objective(th_learner *l, th_error *error)
+static bool create_objective(th_learner *l, bool data_refused, th_error *error)
 {
     th_objective_request request = {th_config_get(l->root, "objective"), &l->model};
-    if (!create_others(l, error))
+    if (!create_others(l, data_refused, error))
         return false;
     for (int i = 0; i < TH_MAX_OTHER_MODELS; i++)
         request.others[i] = l->others[i] ? &l->others[i]->model : NULL;
@@ -104,7 +104,7 @@ bool th_create_learner(th_learner *l, bool data_refused, th_error *error)
     sound &= !(error->status != TH_OK && data_refused && lacks_required_key(l)) &&
              create_model(l, error);
     l->origin = imported_class(l);
-    l->created = sound && (!l->objective || create_objective(l, error));
+    l->created = sound && (!l->objective || create_objective(l, data_refused, error));
     if (l->recognised)
         l->host->log(TH_INFO, "model.name is not set; recognised %s from the model's keys",
                      th_learner_name(l));

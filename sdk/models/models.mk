@@ -1,5 +1,6 @@
 sdk_libtrainhost_la_SOURCES += \
 	sdk/models/activations.c \
+	sdk/models/agreement.c \
 	sdk/models/blocks.c \
 	sdk/models/choosing.c \
 	sdk/models/family.c \

@@ -1,4 +1,5 @@
 /* How a learner relates to the checkpoint or published model that it starts from. */
+#include "../data/labels.h"
 #include "tasks.h"
 
 #include <string.h>
@@ -181,13 +182,6 @@ const th_family *imported_class(const th_learner *l)
 }
 
 /* ---- Labels */
-
-/* A number, or transformers' LABEL_0, may stand for any label. */
-static bool is_placeholder(const char *name, int number)
-{
-    return strcmp(name, th_path_of("%d", number).text) == 0 ||
-           strcmp(name, th_path_of("LABEL_%d", number).text) == 0;
-}
 
 bool th_has_other_labels(const th_learner *l, th_error *error)
 {

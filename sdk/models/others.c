@@ -55,36 +55,39 @@ static th_status read_params(const th_learner *l, th_learner *other, const th_co
     return TH_OK;
 }
 
-static th_learner *create_other(const th_learner *l, const th_config *value, th_error *error)
+static th_status create_other(const th_learner *l, const th_config *value, th_learner **created,
+                              th_error *error)
 {
     th_learner *other = th_arena_alloc(l->arena, sizeof *other);
     th_checkpoint *source = th_arena_alloc(l->arena, sizeof *source);
-    if (!other || !source) {
-        th_out_of_memory(error);
-        return NULL;
-    }
+    if (!other || !source)
+        return th_out_of_memory(error);
     *other = (th_learner){l->host, l->arena, .common_keys = l->common_keys,
                           .model = {.name = value->key}, .source = source};
-    th_error problem = {0};
+    *created = other;
     if (!path_in(value))
-        th_fail(&problem, TH_BAD_INPUT, "has no weights; give it pretrained or checkpoint_path");
-    else if (open_source(l, path_in(value), source, &problem) == TH_OK &&
-             read_params(l, other, value, &problem) == TH_OK &&
-             th_choose_learner(other, NULL, &problem))
-        create_model(other, &problem);
-    if (problem.status != TH_OK)
-        th_config_fail(error, value, NULL, "%s", problem.message);
-    return other;
+        return th_fail(error, TH_BAD_INPUT,
+                       "has no weights; give it pretrained or checkpoint_path");
+    TH_TRY(open_source(l, path_in(value), source, error));
+    TH_TRY(read_params(l, other, value, error));
+    if ((th_choose_learner(other, NULL, error) && create_model(other, error)) ||
+        error->status != TH_OK)
+        return error->status;
+    return th_out_of_memory(error);
 }
 
-bool create_others(th_learner *l, th_error *error)
+bool create_others(th_learner *l, bool data_refused, th_error *error)
 {
     const char *const *names = l->objective->other_models;
     bool sound = true;
     for (int i = 0; names && i < TH_MAX_OTHER_MODELS && names[i]; i++) {
         const th_config *value = th_config_get(th_config_get(l->root, "objective"), names[i]);
-        if (value)
-            sound &= (l->others[i] = create_other(l, value, error)) && l->others[i]->model_created;
+        th_error problem = {0};
+        if (value && create_other(l, value, &l->others[i], &problem) == TH_OK && !data_refused)
+            check_agreement(l, l->others[i], &problem);
+        if (problem.status != TH_OK)
+            th_config_fail(error, value, NULL, "%s", problem.message);
+        sound &= problem.status == TH_OK;
     }
     return sound;
 }

@@ -1,7 +1,9 @@
 /* Finding the plugin that reads a tokenizer. */
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/data.h>
 #include <trainhost/hub.h>
+#include <trainhost/private/checkpoint.h>
 #include <trainhost/private/learner.h>
 #include <trainhost/private/tokenizers.h>
 
@@ -93,19 +95,38 @@ th_status th_tokenizer_of_vocabulary(th_tokenizers *all, const char *path,
                   tokenizer, error);
 }
 
-th_status th_tokenizer_of_assets(th_tokenizers *all, const char *origin,
-                                 const th_open_tokenizer **tokenizer, th_error *error)
+/* `name` is the plugin's, or null if the checkpoint has no tokenizer. */
+static th_status create_kept(th_tokenizers *all, const char *name, th_tokenizer_source source,
+                             const th_open_tokenizer **tokenizer, th_error *error)
 {
-    size_t bytes;
-    const char *name = all->host->asset(TH_TOKENIZER_ASSET, &bytes);
     const th_plugin *plugin;
     *tokenizer = NULL;
     if (!name)
         return TH_OK;
-    TH_TRY(th_find_installed(all->host, TH_PLUGIN_TOKENIZER, name, origin, &plugin, error));
+    TH_TRY(th_find_installed(all->host, TH_PLUGIN_TOKENIZER, name, source.path, &plugin, error));
+    return create(all, plugin, source, source.path, tokenizer, error);
+}
+
+th_status th_tokenizer_of_assets(th_tokenizers *all, const char *origin,
+                                 const th_open_tokenizer **tokenizer, th_error *error)
+{
+    size_t bytes;
     th_tokenizer_source source = {origin, all->host->asset(TH_DEFINITION_ASSET, &bytes),
                                   all->host->asset(TH_SETTINGS_ASSET, &bytes)};
-    return create(all, plugin, source, origin, tokenizer, error);
+    return create_kept(all, all->host->asset(TH_TOKENIZER_ASSET, &bytes), source, tokenizer, error);
+}
+
+th_status th_tokenizer_of_checkpoint(th_tokenizers *all, const th_checkpoint *source,
+                                     const th_open_tokenizer **tokenizer, th_error *error)
+{
+    if (source->format)
+        return th_tokenizer_of_model(all, source->path, tokenizer, error);
+    const char *name;
+    th_tokenizer_source kept = {source->path};
+    TH_TRY(checkpoint_asset(source, TH_TOKENIZER_ASSET, &all->arena, &name, error));
+    TH_TRY(checkpoint_asset(source, TH_DEFINITION_ASSET, &all->arena, &kept.definition, error));
+    TH_TRY(checkpoint_asset(source, TH_SETTINGS_ASSET, &all->arena, &kept.settings, error));
+    return create_kept(all, name, kept, tokenizer, error);
 }
 
 th_status th_tokenizer_assumed(th_tokenizers *all, const th_open_tokenizer **tokenizer,
@@ -114,6 +135,20 @@ th_status th_tokenizer_assumed(th_tokenizers *all, const th_open_tokenizer **tok
     const th_plugin *plugin;
     TH_TRY(all->host->find(TH_PLUGIN_TOKENIZER, "default", &plugin, error));
     return create(all, plugin, (th_tokenizer_source){0}, "", tokenizer, error);
+}
+
+bool th_tokenizers_alike(const th_open_tokenizer *a, const th_open_tokenizer *b)
+{
+    static const char sample[] = "The 12 quick foxes don't jump over Zoë's lazy dog.\n";
+    th_ids these = {0}, those = {0};
+    a->table->encode(a->handle, sample, sizeof sample - 1, 0, &these, &(th_error){0});
+    b->table->encode(b->handle, sample, sizeof sample - 1, 0, &those, &(th_error){0});
+    bool alike = these.count == those.count &&
+                 (these.count == 0 ||
+                  memcmp(these.items, those.items, (size_t)these.count * sizeof(int32_t)) == 0);
+    free(these.items);
+    free(those.items);
+    return alike;
 }
 
 void th_tokenizers_free(th_tokenizers *all)

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from built import build, build_by_their_cc_lines, example_plugins, strict_flags
+from built import build, example_plugins, strict_flags
+from chats import save_tokenizer
 from harness import EVALUATED, GPT, MLP, PRIMITIVES, ROOT, trainhost
 from pytest import approx
 from safetensors.numpy import load_file
@@ -248,7 +249,6 @@ def test_a_language_model_from_a_classifiers_folder_resumes_as_one(job, table, t
 def test_a_teacher_that_cannot_serve_is_refused(job, teacher, table, tmp_path):
     assert "objective.teacher" in job(distilling(tmp_path / "absent")).refused()
     assert "is trained for classify" in job(distilling(job(table).run().dir)).refused()
-    assert "must share a tokenizer" in job(distilling(teacher.dir), model__vocab_size=300).refused()
     longer = job(distilling(teacher.dir), model__max_position_embeddings=512)
     assert "objective.teacher takes rows of up to" in longer.refused(
         "--train_input.max_sequence_length=400"
@@ -256,15 +256,71 @@ def test_a_teacher_that_cannot_serve_is_refused(job, teacher, table, tmp_path):
     assert "pretrained or checkpoint_path" in job(distilling(None, teacher=TEACHER)).refused()
 
 
-def test_a_teacher_is_given_no_token_that_it_lacks(job, tmp_path):
+def test_a_teacher_is_given_no_token_that_it_lacks(job, plugins, tmp_path):
     (tmp_path / "digits").write_text("0123456789" * 50)
     digits = {"train_input__data_dir": str(tmp_path / "digits")}
     small = job(GPT | {"model": SHAPE | {"vocab_size": 64}}, **digits).run()
-    folder = build_by_their_cc_lines("matching", [ROOT / "tests" / "fixtures" / "matching.c"])
-    objective = {"name": str(folder / "matching.so"), "teacher": str(small.dir)}
-    params = GPT | {"model": SHAPE, "objective": objective}
+    params = GPT | {"model": SHAPE, "objective": {"name": "distill", "teacher": str(small.dir)}}
     job(params, **digits).run()
-    assert "vocabulary of 64" in job(params).refused()
+    refusal = job(params).refused()
+    assert "vocabulary of 64; that is the limit of the objective's other model" in refusal
+    assert "vocab_size" not in refusal
+
+
+def edited(file, change):
+    content = json.loads(file.read_text())
+    change(content)
+    file.write_text(json.dumps(content))
+
+
+def swap_two_tokens(tokenizer):
+    ids = tokenizer["model"]["vocab"]
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_a_teacher_must_have_the_students_tokenizer(job, plugins, tmp_path, published):
+    folders = {name: tmp_path / name for name in ("same", "swapped", "uncased")}
+    for folder in folders.values():
+        first = save_tokenizer(folder).token_to_id("a")
+    edited(folders["swapped"] / "tokenizer.json", swap_two_tokens)
+    edited(
+        folders["uncased"] / "tokenizer.json", lambda t: t.update(normalizer={"type": "Lowercase"})
+    )
+    source = job(GPT | {"model": TEACHER}, train_input__tokenizer=str(folders["same"])).run().dir
+    if published:
+        trainhost("export", source, "--to", source := tmp_path / "published")
+
+    def student(name):
+        params = distilling(source) | {"eval_input": None, "runconfig": GPT["runconfig"]}
+        return job(params, train_input__tokenizer=str(folders[name]))
+
+    student("same").run()
+    refusal = student("swapped").refused()
+    assert f"objective.teacher: {source}" in refusal and "train_input.tokenizer" in refusal
+    assert f'another tokenizer: id {first} is "a" there and "b" here' in refusal
+    assert "splits text differently" in student("uncased").refused()
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(272, 256), (256, 272)])
+def test_a_vocabulary_may_be_padded_differently(job, plugins, theirs, ours):
+    keys, own = TEACHER | {"vocab_size": theirs}, SHAPE | {"vocab_size": ours}
+    teacher = job(GPT | {"model": keys}).run()
+    params = distilling(teacher.dir, temperature=1, teacher_weight=1) | {"model": own}
+    done = job(params, runconfig__save_stream=1).run("--save_initial_checkpoint")
+    ids = done.batches()[0]["input_ids"]
+    target = log_softmax(Gpt(keys, teacher.tensors())(ids)[..., :256])
+    terms = np.exp(target) * (target - log_softmax(Gpt(own, done.tensors(0))(ids)[..., :256]))
+    assert done.column("loss")[0] == approx(terms.sum(-1).mean(), abs=1e-5)
+
+
+def test_a_teacher_without_a_tokenizer_must_have_the_same_size(job, teacher, tmp_path):
+    trainhost("export", teacher.dir, "--to", bare := tmp_path / "bare")
+    for file in bare.glob("tokenizer*"):
+        file.unlink()
+    job(distilling(bare)).run()
+    refusal = job(distilling(bare), model__vocab_size=300).refused()
+    assert "has 256 tokens and the model 300, and the former has no tokenizer" in refusal
 
 
 def test_with_its_adapters_off_a_model_is_its_own_base(job, plugins):
@@ -418,6 +474,44 @@ def test_its_checkpoint_predicts_and_exports_as_the_tasks_own(job, own_head, tmp
 )
 def test_a_mistake_that_would_waste_the_training_is_refused(job, own_head, changes, message):
     assert message in job(own_head, **changes).refused()
+
+
+@pytest.mark.parametrize(
+    ("labels", "refusal"),
+    [
+        (["no", "yes"], None),
+        (["NO", "YES"], None),
+        (["LABEL_0", "LABEL_1"], None),
+        (["yes", "no"], 'label 0 is "yes" there and "no" here'),
+        (["no", "maybe"], 'label 1 is "maybe" there and "yes" here'),
+    ],
+)
+def test_a_published_teacher_must_have_the_students_labels(
+    job, table, own_head, tmp_path, labels, refusal
+):
+    trainhost("export", job(table).run().dir, "--to", folder := tmp_path / "teacher")
+    names = {"id2label": dict(enumerate(labels)), "label2id": {n: i for i, n in enumerate(labels)}}
+    edited(folder / "config.json", lambda config: config.update(names))
+    student = job(own_head, objective__teacher=str(folder))
+    if not refusal:
+        student.run()
+        return
+    assert refusal in student.refused()
+    rows = tmp_path / "rows.jsonl"  # the remedy that the message gives
+    rows.write_text(rows.read_text().replace('"yes"}', "0}").replace('"no"}', "1}"))
+    student.run()
+
+
+@pytest.mark.parametrize(
+    ("renamed", "refusal"),
+    [(4, "has 2 labels and the model 3"), (12, 'label 0 is "no" there and "off" here')],
+)
+def test_so_must_a_teacher_from_a_checkpoint(job, table, own_head, tmp_path, renamed, refusal):
+    student = job(own_head, objective__teacher=str(job(table).run().dir))
+    student.run("--validate_only")
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text(rows.read_text().replace('"no"}', '"off"}', renamed))
+    assert refusal in student.refused()
 
 
 def test_the_keys_of_the_tasks_own_loss_are_not_ignored(job, teacher):

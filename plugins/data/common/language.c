@@ -1,7 +1,9 @@
 /* A dataset of tokens: its making, its fields, and its message for a wrong id. */
 #include "language.h"
+#include "vocabulary.h"
 
 #include <stdlib.h>
+#include <trainhost/files.h>
 
 th_status language_create(const th_host *host, const th_data_request *request, size_t bytes,
                           th_dataset **dataset, th_error *error)
@@ -53,10 +55,11 @@ th_status language_refuse_id(const struct language *data, const char *place, int
         return th_fail(
             error, TH_BAD_INPUT,
             "%s: a token id is negative, or too large for any vocabulary; correct the data", place);
+    int64_t size = tokenizer->info.vocab_size;
+    th_path larger =
+        id < size ? th_path_of("set model.vocab_size to %lld, or leave it out", (long long)size)
+                  : th_path_of("set model.vocab_size to at least %lld", id + 1LL);
     return th_fail(
-        error, TH_BAD_INPUT,
-        "%s: token id %d is past the model's vocabulary of %lld; set model.vocab_size to %s%lld%s",
-        place, id, (long long)data->vocabulary, id < tokenizer->info.vocab_size ? "" : "at least ",
-        (long long)th_max(id + INT64_C(1), tokenizer->info.vocab_size),
-        id < tokenizer->info.vocab_size ? ", or leave it out" : "");
+        error, TH_BAD_INPUT, "%s: token id %d is past the model's vocabulary of %lld; %s", place,
+        id, (long long)data->vocabulary, id_remedy(&data->request, data->vocabulary, larger.text));
 }

@@ -1,5 +1,6 @@
 /* The Model Zoo's two processors for GPT: HDF5 samples or corpora, alone or in a mixture. */
 #include "../common/keys.h"
+#include "../common/vocabulary.h"
 #include "sinks.h"
 
 #include <math.h>
@@ -131,6 +132,8 @@ static th_status match_model(th_dataset *d, const th_field *fields, int field_co
                            d->numbers, error));
     for (int f = 0; f < d->field_count; f++)
         d->reading.limits[f] = fields[d->numbers[f]].limit;
+    d->reading.id_remedy = id_remedy(&d->request, d->reading.limits[INPUTS],
+                                     "correct the data, or raise model.vocab_size");
     d->reading.length = th_elements(fields[d->numbers[INPUTS]].shape);
     return TH_OK;
 }

@@ -38,9 +38,8 @@ th_status sinks_check(const struct sinks *sinks, const struct reading *r, int64_
 {
     const th_config *keys = th_config_first(th_config_get(r->params, KEY));
     if (sinks->token >= r->limits[INPUTS])
-        return th_config_fail(error, keys, "sink_token_id",
-                              "the model takes 0 to %lld; correct it, or raise model.vocab_size",
-                              (long long)r->limits[INPUTS] - 1);
+        return th_config_fail(error, keys, "sink_token_id", "the model takes 0 to %lld; %s",
+                              (long long)r->limits[INPUTS] - 1, r->id_remedy);
     if (sinks->start > r->length)
         return th_config_fail(error, keys, "sink_token_start_pos",
                               "is past the samples' %lld tokens; lower it", (long long)r->length);

@@ -190,11 +190,10 @@ static th_status refuse_value(const struct reading *r, const char *place, int fe
     if (value < 0)
         return th_fail(error, TH_BAD_INPUT, "%s: %s has %d, which is negative; correct the data",
                        place, features[feature].name, value);
-    return th_fail(
-        error, TH_BAD_INPUT,
-        "%s: %s has %d, and the model takes 0 to %lld; correct the data, or raise model.%s", place,
-        features[feature].name, value, (long long)r->limits[feature] - 1,
-        token ? "vocab_size" : "max_position_embeddings");
+    return th_fail(error, TH_BAD_INPUT, "%s: %s has %d, and the model takes 0 to %lld; %s", place,
+                   features[feature].name, value, (long long)r->limits[feature] - 1,
+                   token ? r->id_remedy
+                         : "correct the data, or raise model.max_position_embeddings");
 }
 
 /* A sample and the token after it, across files. */

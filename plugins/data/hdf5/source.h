@@ -18,6 +18,7 @@ struct reading {
     bool packed;    /* use_vsl */
     int64_t length; /* of a sample */
     int64_t limits[FEATURES];
+    const char *id_remedy; /* for a token past its limit */
 };
 
 struct member {

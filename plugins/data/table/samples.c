@@ -2,6 +2,7 @@
 #include "dataset.h"
 
 #include "../common/lost.h"
+#include "../common/vocabulary.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -57,10 +58,11 @@ static th_status tokenize_row(struct maker *m, struct pair *pair, th_error *erro
     pair->ids[1] = is_pair(m->d) ? m->ids.items + pair->counts[0] : NULL;
     for (int64_t i = 0; i < m->ids.count; i++)
         if (m->ids.items[i] >= m->vocabulary)
-            return row_fail(error, row,
-                            "token id %d is past the model's vocabulary of %lld; give the model's "
-                            "own tokenizer, or leave out model.vocab_size",
-                            m->ids.items[i], (long long)m->vocabulary);
+            return row_fail(
+                error, row, "token id %d is past the model's vocabulary of %lld; %s",
+                m->ids.items[i], (long long)m->vocabulary,
+                id_remedy(&m->d->request, m->vocabulary,
+                          "give the model's own tokenizer, or leave out model.vocab_size"));
     return TH_OK;
 }
 

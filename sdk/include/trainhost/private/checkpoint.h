@@ -14,6 +14,10 @@ TH_API th_text th_checksum_text(uint64_t checksum);
 /* Of all the metadata but this checksum itself, in any order. It identifies a checkpoint. */
 TH_API uint64_t th_metadata_checksum(const th_safetensors *file);
 
+/* One asset of an open checkpoint, as text in the arena; null if it has none of that name. */
+th_status checkpoint_asset(const th_checkpoint *checkpoint, const char *name, th_arena *arena,
+                           const char **text, th_error *error);
+
 /* What follows the prefix, or null if the text does not start with it. */
 static inline const char *after_prefix(const char *text, const char *prefix)
 {

@@ -2,7 +2,7 @@
 #ifndef TRAINHOST_PRIVATE_TOKENIZERS_H
 #define TRAINHOST_PRIVATE_TOKENIZERS_H
 
-#include <trainhost/tokenizer.h>
+#include <trainhost/checkpoint.h>
 
 /* Those that have been opened. Each is opened once, and lives until they are all freed. It starts
  * zeroed, but for the host. */
@@ -24,9 +24,15 @@ TH_API th_status th_tokenizer_of_vocabulary(th_tokenizers *all, const char *path
 /* The one in the host's assets, or null if there is none. `origin` is the checkpoint. */
 TH_API th_status th_tokenizer_of_assets(th_tokenizers *all, const char *origin,
                                         const th_open_tokenizer **tokenizer, th_error *error);
+/* That of an open checkpoint or published model, or null if it has none. */
+th_status th_tokenizer_of_checkpoint(th_tokenizers *all, const th_checkpoint *source,
+                                     const th_open_tokenizer **tokenizer, th_error *error);
 /* For when nothing names one. */
 TH_API th_status th_tokenizer_assumed(th_tokenizers *all, const th_open_tokenizer **tokenizer,
                                       th_error *error);
+
+/* By the ids of a sample text, since one tokenizer can be written down in many ways. */
+TH_API bool th_tokenizers_alike(const th_open_tokenizer *a, const th_open_tokenizer *b);
 
 TH_API void th_tokenizers_free(th_tokenizers *all);
 
