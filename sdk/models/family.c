@@ -28,6 +28,16 @@ const th_module *th_find_module(const th_family *family, const char *ours, int *
     return NULL;
 }
 
+const th_setting *th_find_setting(const th_family *family, const char *theirs, const char *ours)
+{
+    for (const th_setting *const *table = family->settings; *table; table++)
+        for (const th_setting *row = *table; row->theirs; row++)
+            if (theirs ? strcmp(row->theirs, theirs) == 0
+                       : row->ours && strcmp(row->ours, ours) == 0)
+                return row;
+    return NULL;
+}
+
 /* Two lists of tables, each null or ending with a null, as one. */
 static void *joined(th_arena *arena, const void *first, const void *second)
 {

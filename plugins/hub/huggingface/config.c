@@ -87,7 +87,7 @@ static void import_setting(const th_setting *row, th_arena *arena, th_config *co
     const th_config *fallback = th_config_putf(arena, NULL, NULL, "%s", row->fallback);
     if (!value)
         value = th_config_putf(arena, config, row->theirs, "%s", row->fallback);
-    if (!value || value->type == TH_NULL)
+    if (!value || value->type == TH_NULL || equal(row->ours, TH_CONVERTED))
         return;
     if (row->ours)
         th_config_put(params, row->ours, th_config_copy(arena, value));
@@ -186,12 +186,8 @@ bool is_label_key(const char *key)
 
 static bool is_carried(const th_family *family, const char *key)
 {
-    if (is_classifier(family) && is_label_key(key))
+    if ((is_classifier(family) && is_label_key(key)) || th_find_setting(family, NULL, key))
         return true;
-    for (const th_setting *const *table = family->settings; *table; table++)
-        for (const th_setting *row = *table; row->theirs; row++)
-            if (row->ours && strcmp(row->ours, key) == 0)
-                return true;
     return family->written &&
            strstr(th_path_of("|%s|", family->written).text, th_path_of("|%s|", key).text);
 }
@@ -220,7 +216,7 @@ th_status config_export(const th_built *built, const th_family *family, th_arena
                              family->architecture, family->model_type);
     for (const th_setting *const *table = family->settings; *table; table++)
         for (const th_setting *row = *table; row->theirs; row++)
-            if (row->ours)
+            if (row->ours && !equal(row->ours, TH_CONVERTED))
                 export_setting(row, family, built->instance->params, arena, *config, error);
     if (family->write)
         family->write(family, built->instance->model, built->instance->params, arena, *config,

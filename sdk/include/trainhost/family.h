@@ -12,10 +12,14 @@ struct th_model;
 /* A key of config.json. A table of them ends with a null `theirs`. */
 typedef struct th_setting {
     const char *theirs;
-    const char *ours;     /* a key of `model`; null if the fallback is the one value implemented */
+    /* A key of `model`; null if the fallback is the one value implemented; or TH_CONVERTED. */
+    const char *ours;
     const char *fallback; /* their default, as YAML */
     TH_RESERVED(2);
 } th_setting;
+
+/* The family's `read` and `write` convert this key, and its row only gives the default. */
+#define TH_CONVERTED ""
 
 enum {
     TH_MODULE_TABLE = 1 << 0,      /* its rows stand alone, so an import may drop or add some */
@@ -94,6 +98,9 @@ typedef struct th_family {
 TH_API const th_family *th_join_class(th_arena *arena, const th_family *family,
                                       const th_class *which);
 
+/* The row with their key or with ours, or null. Give null for the one that is not known. */
+TH_API const th_setting *th_find_setting(const th_family *family, const char *theirs,
+                                         const char *ours);
 /* The row for one of our modules, such as "block/3/attention/query", or null. `number` gets the
  * layer's. */
 TH_API const th_module *th_find_module(const th_family *family, const char *ours, int *number);

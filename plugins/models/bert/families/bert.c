@@ -13,20 +13,6 @@ static const th_module pretraining_heads[] = {
     {0},
 };
 
-static void read_config(const th_family *family, th_arena *arena, const th_config *config,
-                        th_config *params, th_error *error)
-{
-    (void)family, (void)arena, (void)params;
-    check_activation(config, "hidden_act", error);
-}
-
-static void write_config(const th_family *family, const th_model *is, const th_config *params,
-                         th_arena *arena, th_config *config, th_error *error)
-{
-    write_encoder(family, is, params, "tanh", NULL, error);
-    write_token_types(is, arena, config);
-}
-
 static const th_class classes[] = {
     {.architecture = "BertForPreTraining",
      .task = "masked_lm",
@@ -52,8 +38,8 @@ const th_family bert_family = {
     .settings = TH_SETTINGS(encoder_settings, bert_like_settings, bert_vocabulary),
     .modules = TH_MODULES(embeddings, bert_like_blocks),
     .classes = classes,
-    .read = read_config,
-    .write = write_config,
+    .read = read_encoder,
+    .write = write_encoder,
     .written = ENCODER_WRITTEN,
     .fold = fold_encoder,
 };

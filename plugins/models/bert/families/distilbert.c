@@ -38,18 +38,10 @@ static const th_module mlm_head[] = {
 
 static const th_module pooler[] = {{"pooler", "pre_classifier", TASK_HEAD, ""}, {0}};
 
-static void read_config(const th_family *family, th_arena *arena, const th_config *config,
-                        th_config *params, th_error *error)
-{
-    (void)family, (void)arena, (void)params;
-    check_activation(config, "activation", error);
-}
-
 static void write_config(const th_family *family, const th_model *is, const th_config *params,
                          th_arena *arena, th_config *config, th_error *error)
 {
-    (void)arena, (void)config;
-    write_encoder(family, is, params, "relu", NULL, error);
+    write_encoder(family, is, params, arena, config, error);
     if ((float)is->norm.epsilon != 1e-12F)
         th_config_fail(error, params, "layer_norm_epsilon", "%s needs 1e-12", family->architecture);
 }
@@ -79,7 +71,7 @@ const th_family distilbert_family = {
     .settings = TH_SETTINGS(encoder_settings, settings, bert_vocabulary),
     .modules = TH_MODULES(embeddings, blocks),
     .classes = classes,
-    .read = read_config,
+    .read = read_encoder,
     .write = write_config,
     .written = ENCODER_WRITTEN,
     .fold = fold_encoder,

@@ -22,18 +22,16 @@ static const th_module two_layer_classifier[] = {
 static void read_config(const th_family *family, th_arena *arena, const th_config *config,
                         th_config *params, th_error *error)
 {
-    (void)family;
+    read_encoder(family, arena, config, params, error);
     th_config_putf(arena, params, "max_position_embeddings", "%.17g",
                    th_config_number(config, "max_position_embeddings") -
                        th_config_number(config, "pad_token_id") - 1);
-    check_activation(config, "hidden_act", error);
 }
 
 static void write_config(const th_family *family, const th_model *is, const th_config *params,
                          th_arena *arena, th_config *config, th_error *error)
 {
-    write_encoder(family, is, params, "tanh", "gelu", error);
-    write_token_types(is, arena, config);
+    write_encoder(family, is, params, arena, config, error);
     th_config_putf(arena, config, "max_position_embeddings", "%lld",
                    (long long)is->positions.count);
 }

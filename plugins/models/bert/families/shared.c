@@ -59,17 +59,24 @@ static bool is_common(const char *activation)
     return strstr("|" TH_COMMON_ACTIVATIONS "|", th_path_of("|%s|", activation).text);
 }
 
-void check_activation(const th_config *config, const char *key, th_error *error)
+void read_encoder(const th_family *family, th_arena *arena, const th_config *config,
+                  th_config *params, th_error *error)
 {
+    (void)arena, (void)params;
+    const char *key = th_find_setting(family, NULL, "encoder_nonlinearity")->theirs;
     const char *activation = th_config_string(config, key);
     if (activation && !is_common(activation))
         th_config_fail(error, config, key,
                        "%s is not implemented; gelu, gelu_new, relu and silu are", activation);
 }
 
-void write_encoder(const th_family *family, const th_model *is, const th_config *params,
-                   const char *pooler, const char *transform, th_error *error)
+/* The layer for masked words has the encoder's own, unless the class fixes another. */
+static void check_activations(const th_family *family, const th_model *is, const th_config *params,
+                              th_arena *arena, th_error *error)
 {
+    const th_config *fixed = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
+    const char *pooler = th_config_string(fixed, "pooler_nonlinearity");
+    const char *transform = th_config_string(fixed, "mlm_nonlinearity");
     const char *activation = th_config_string(params, "encoder_nonlinearity");
     bool has_masked_words = th_find_module(family, "mlm/head", &(int){0});
     bool pools = has_masked_words ? !th_config_bool(params, "disable_nsp")
@@ -77,7 +84,7 @@ void write_encoder(const th_family *family, const th_model *is, const th_config 
     if (!is_common(activation))
         th_config_fail(error, params, "encoder_nonlinearity", "%s cannot express %s",
                        family->architecture, activation);
-    if (pools && is->pooler_activation != th_activation_named(pooler, NULL))
+    if (pools && pooler && is->pooler_activation != th_activation_named(pooler, NULL))
         th_config_fail(error, params, "pooler_nonlinearity",
                        "the pooler of %s is always %s, and this one is not; train with that value",
                        family->architecture, pooler);
@@ -87,11 +94,14 @@ void write_encoder(const th_family *family, const th_model *is, const th_config 
                        transform ? transform : "encoder_nonlinearity's value");
 }
 
-/* Their classes always have token types, so a model without them is given two rows of zeros. */
-void write_token_types(const th_model *is, th_arena *arena, th_config *config)
+void write_encoder(const th_family *family, const th_model *is, const th_config *params,
+                   th_arena *arena, th_config *config, th_error *error)
 {
-    th_config_putf(arena, config, "type_vocab_size", "%lld",
-                   is->segments ? (long long)is->segments : 2);
+    check_activations(family, is, params, arena, error);
+    /* A class with token types always has them, so a model without is given two rows of zeros. */
+    if (th_find_setting(family, "type_vocab_size", NULL))
+        th_config_putf(arena, config, "type_vocab_size", "%lld",
+                       is->segments ? (long long)is->segments : 2);
 }
 
 /* Their classes have no factors of their own. The tied head takes on that of the embeddings. */

@@ -19,13 +19,12 @@ extern const th_setting encoder_settings[], bert_like_settings[], bert_vocabular
 extern const th_setting tied_head[], classifier_dropout[];
 extern const th_module embeddings[], bert_like_blocks[], classifier_head[], qa_head[];
 
-/* Refuses an activation under the config's `key` that is not implemented. */
-void check_activation(const th_config *config, const char *key, th_error *error);
-/* `pooler` and `transform` name their activations in the pooler and in the layer for masked words.
- * A null `transform` is the encoder's own. */
+/* Refuses an activation that is not implemented. */
+void read_encoder(const th_family *family, th_arena *arena, const th_config *config,
+                  th_config *params, th_error *error);
+/* Refuses activations that the class cannot express, and writes the number of token types. */
 void write_encoder(const th_family *family, const th_model *is, const th_config *params,
-                   const char *pooler, const char *transform, th_error *error);
-void write_token_types(const th_model *is, th_arena *arena, th_config *config);
+                   th_arena *arena, th_config *config, th_error *error);
 th_fold fold_encoder(const th_family *family, const th_model *is, const th_module *module);
 
 #endif

@@ -78,20 +78,12 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
     return result;
 }
 
-static const th_class classes[] = {
-    {.architecture = "GPT2LMHeadModel", .task = "causal_lm", .modules = TH_MODULES(lm_head)},
-    {.architecture = "GPT2ForSequenceClassification",
-     .task = "classify",
-     .modules = TH_MODULES(score_head)},
-    {0},
-};
-
 const th_family gpt2_family = {
     .model_type = "gpt2",
     .prefix = "transformer.",
     .settings = TH_SETTINGS(settings),
     .modules = TH_MODULES(modules),
-    .classes = classes,
+    .classes = DECODER_CLASSES("GPT2", "LMHeadModel"),
     .read = read_config,
     .write = write_config,
     .written =

@@ -30,14 +30,12 @@ const th_module llama_like_modules[] = {
     {0},
 };
 
-static void read_heads(struct llama_defaults defaults, th_arena *arena, const th_config *config,
-                       th_config *params)
+/* Where the family's rows give no default, both follow from the heads. */
+static void read_heads(th_arena *arena, const th_config *config, th_config *params)
 {
     double heads = th_config_number(config, "num_attention_heads");
-    bool derived = !defaults.key_value_heads || th_config_find(config, "num_key_value_heads");
-    double groups = th_config_number_or(config, "num_key_value_heads",
-                                        derived ? heads : defaults.key_value_heads);
-    double size = th_config_number_or(config, "head_dim", defaults.head_dim);
+    double groups = th_config_number_or(config, "num_key_value_heads", heads);
+    double size = th_config_number_or(config, "head_dim", 0);
     if (groups != heads) {
         th_config_putf(arena, params, "attention_module", "multiquery_attention");
         th_config_putf(arena, params, "extra_attention_params", "{num_kv_groups: %g}", groups);
@@ -46,13 +44,23 @@ static void read_heads(struct llama_defaults defaults, th_arena *arena, const th
         th_config_putf(arena, params, "attention_inner_dim", "%.17g", size * heads);
 }
 
-void read_llama_like(struct llama_defaults defaults, th_arena *arena, const th_config *config,
+/* Their one key stands for two of ours. */
+static bool has_attention_bias(const th_family *family)
+{
+    return th_find_setting(family, "attention_bias", NULL);
+}
+
+void read_llama_like(const th_family *family, th_arena *arena, const th_config *config,
                      th_config *params, th_error *error)
 {
     if (!th_config_get(config, "hidden_act"))
         th_config_putf(arena, params, "nonlinearity", "swiglu");
     read_activation(arena, config, "hidden_act", true, params, error);
-    read_heads(defaults, arena, config, params);
+    read_heads(arena, config, params);
+    if (has_attention_bias(family) && th_config_bool(config, "attention_bias")) {
+        th_config_putf(arena, params, "use_projection_bias_in_attention", "true");
+        th_config_putf(arena, params, "use_ffn_bias_in_attention", "true");
+    }
     rope_import(arena, config, params, error);
     if (th_config_number(config, "attention_dropout") != 0)
         th_config_putf(arena, params, "attention_dropout_rate", "%.17g",
@@ -75,18 +83,7 @@ void write_llama_like(const th_family *family, const th_model *is, const th_conf
     th_config_putf(arena, config, "attention_dropout", "%.17g", is->attention.dropout);
     if (is->positions.kind == ROTARY)
         rope_export(&is->positions.rotary, params, arena, config, error);
-}
-
-void read_attention_bias(th_arena *arena, const th_config *config, th_config *params)
-{
-    if (!th_config_bool(config, "attention_bias"))
-        return;
-    th_config_putf(arena, params, "use_projection_bias_in_attention", "true");
-    th_config_putf(arena, params, "use_ffn_bias_in_attention", "true");
-}
-
-void write_attention_bias(const th_model *is, th_arena *arena, th_config *config)
-{
     bool biased = is->attention.projection_bias || is->attention.output_bias;
-    th_config_putf(arena, config, "attention_bias", "%s", biased ? "true" : "false");
+    if (has_attention_bias(family))
+        th_config_putf(arena, config, "attention_bias", "%s", biased ? "true" : "false");
 }

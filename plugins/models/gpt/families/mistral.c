@@ -5,22 +5,8 @@ static const th_setting settings[] = {
     {"vocab_size", "vocab_size", "32000"},
     {"intermediate_size", "filter_size", "14336"},
     {"max_position_embeddings", "max_position_embeddings", "131072"},
+    {"num_key_value_heads", TH_CONVERTED, "8"},
     {"sliding_window", "attention_sliding_window_length", "4096"},
-    {0},
-};
-
-static void read_config(const th_family *family, th_arena *arena, const th_config *config,
-                        th_config *params, th_error *error)
-{
-    (void)family;
-    read_llama_like((struct llama_defaults){.key_value_heads = 8}, arena, config, params, error);
-}
-
-static const th_class classes[] = {
-    {.architecture = "MistralForCausalLM", .task = "causal_lm", .modules = TH_MODULES(lm_head)},
-    {.architecture = "MistralForSequenceClassification",
-     .task = "classify",
-     .modules = TH_MODULES(score_head)},
     {0},
 };
 
@@ -30,8 +16,8 @@ const th_family mistral_family = {
     .fixed = LLAMA_FIXED "use_projection_bias_in_attention: false",
     .settings = TH_SETTINGS(llama_like_settings, settings),
     .modules = TH_MODULES(llama_like_modules),
-    .classes = classes,
-    .read = read_config,
+    .classes = DECODER_CLASSES("Mistral", "ForCausalLM"),
+    .read = read_llama_like,
     .write = write_llama_like,
     .written = DECODER_WRITTEN,
     .fold = fold_factors,

@@ -5,6 +5,7 @@ const th_setting qwen_settings[] = {
     {"vocab_size", "vocab_size", "151936"},
     {"intermediate_size", "filter_size", "22016"},
     {"max_position_embeddings", "max_position_embeddings", "32768"},
+    {"num_key_value_heads", TH_CONVERTED, "32"},
     {"use_sliding_window", NULL, "false"},
     {0},
 };
@@ -16,29 +17,14 @@ static const th_module modules[] = {
     {0},
 };
 
-static void read_config(const th_family *family, th_arena *arena, const th_config *config,
-                        th_config *params, th_error *error)
-{
-    (void)family;
-    read_llama_like((struct llama_defaults){.key_value_heads = 32}, arena, config, params, error);
-}
-
-static const th_class classes[] = {
-    {.architecture = "Qwen2ForCausalLM", .task = "causal_lm", .modules = TH_MODULES(lm_head)},
-    {.architecture = "Qwen2ForSequenceClassification",
-     .task = "classify",
-     .modules = TH_MODULES(score_head)},
-    {0},
-};
-
 const th_family qwen2_family = {
     .model_type = "qwen2",
     .prefix = "model.",
     .fixed = LLAMA_FIXED "use_projection_bias_in_attention: true",
     .settings = TH_SETTINGS(llama_like_settings, qwen_settings),
     .modules = TH_MODULES(modules, llama_like_modules),
-    .classes = classes,
-    .read = read_config,
+    .classes = DECODER_CLASSES("Qwen2", "ForCausalLM"),
+    .read = read_llama_like,
     .write = write_llama_like,
     .written = DECODER_WRITTEN "|use_projection_bias_in_attention",
     .fold = fold_factors,

@@ -14,6 +14,15 @@
 
 extern const th_module lm_head[], score_head[];
 
+/* Every decoder has the same heads. Its classes are named `stem` and an ending, which varies only
+ * for the language model. */
+#define DECODER_CLASSES(stem, language_model)                                                      \
+    ((const th_class[]){                                                                           \
+        {stem language_model, "causal_lm", .modules = TH_MODULES(lm_head)},                        \
+        {stem "ForSequenceClassification", "classify", .modules = TH_MODULES(score_head)},         \
+        {0},                                                                                       \
+    })
+
 /* Between the config's `key` and model.nonlinearity. */
 void read_activation(th_arena *arena, const th_config *config, const char *key, bool gated,
                      th_config *params, th_error *error);
@@ -32,18 +41,10 @@ th_fold fold_factors(const th_family *family, const th_model *is, const th_modul
 extern const th_setting llama_like_settings[];
 extern const th_module llama_like_modules[];
 
-/* What their config class takes for a key that is left out. 0 derives it from the heads. */
-struct llama_defaults {
-    int key_value_heads, head_dim;
-};
-
-void read_llama_like(struct llama_defaults defaults, th_arena *arena, const th_config *config,
+void read_llama_like(const th_family *family, th_arena *arena, const th_config *config,
                      th_config *params, th_error *error);
 void write_llama_like(const th_family *family, const th_model *is, const th_config *params,
                       th_arena *arena, th_config *config, th_error *error);
-/* For a family with the key attention_bias, which stands for two of ours. */
-void read_attention_bias(th_arena *arena, const th_config *config, th_config *params);
-void write_attention_bias(const th_model *is, th_arena *arena, th_config *config);
 
 /* ---- qwen2.c */
 
