@@ -1,5 +1,6 @@
 /* What goes into each kind of input port. */
 #include <string.h>
+#include <trainhost/graph.h>
 #include <trainhost/private/feeding.h>
 
 /* ---- Fields */
@@ -188,11 +189,17 @@ static void fill_port(const th_micro_batch *m, const th_port *port, void *to)
     }
 }
 
+static bool is_optimizer_input(const th_port *port)
+{
+    return th_within_scope(port->name, "optimizer") != NULL;
+}
+
 const th_port *th_unfed_input(const th_micro_batch *m, const th_program *program, bool updates)
 {
     for (int i = 0; i < program->input_count; i++) {
         const th_port *port = program->inputs[i];
-        bool needs_binding = port->source == TH_FROM_CALLER && (port->axis || !updates);
+        bool needs_binding =
+            port->source == TH_FROM_CALLER && !(updates && is_optimizer_input(port));
         if (needs_binding ? !th_bound(m->bindings, port->name)
                           : port->source == TH_FROM_DATA && field_number(&m->batch, port->name) < 0)
             return port;

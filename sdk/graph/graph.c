@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <trainhost/random.h>
 
 /* 32 TiB. Far beyond any device, and small enough that sums of sizes stay within 64 bits. */
@@ -29,6 +30,11 @@ void th_graph_destroy(th_graph *g)
     if (g)
         th_arena_free(&g->arena);
     free(g);
+}
+
+const th_job *th_graph_job(const th_graph *g)
+{
+    return g->job;
 }
 
 th_value th_graph_fail(th_graph *g, const char *format, ...)
@@ -76,6 +82,16 @@ th_value th_leave(th_graph *g, th_value result)
     g->context.scope = g->outer->scope;
     g->outer = g->outer->outer;
     return result;
+}
+
+const char *th_within_scope(const char *name, const char *scope)
+{
+    size_t length = scope ? strlen(scope) : 0;
+    if (length == 0)
+        return name;
+    if (strncmp(name, scope, length) != 0 || (name[length] && name[length] != '/'))
+        return NULL;
+    return name + length + (name[length] == '/');
 }
 
 bool graph_expect(th_graph *g, const char *op, const char *operand, th_value x, th_type type)
@@ -181,7 +197,17 @@ th_node **graph_take_nodes(th_graph *g, int *count)
 
 void graph_list_node(th_graph *g, th_node *node)
 {
-    GRAPH_APPEND(g, nodes, node_count, node);
+    if (g->take_node)
+        g->take_node(g->rewriter, node);
+    else
+        GRAPH_APPEND(g, nodes, node_count, node);
+}
+
+void graph_set_producer(th_graph *g, const th_node *node)
+{
+    struct value *first = g->values[value_of(node->outputs[0])->id];
+    first->producer = node;
+    first->differentiable = carries_gradient(node);
 }
 
 void graph_adopt_node(th_graph *g, th_node *node)
@@ -192,9 +218,7 @@ void graph_adopt_node(th_graph *g, th_node *node)
     node->phase = g->context.phase;
     node->source = g->context.source >= 0 ? g->context.source : g->sources++;
     node->stream = th_random_stream(node->scope);
-    struct value *first = g->values[value_of(node->outputs[0])->id];
-    first->producer = node;
-    first->differentiable = carries_gradient(node);
+    graph_set_producer(g, node);
     graph_list_node(g, node);
 }
 

@@ -4,6 +4,7 @@
 
 #include <trainhost/model.h>
 #include <trainhost/passes.h>
+#include <trainhost/rewrite.h>
 
 enum view_kind { VIEW_NONE, VIEW_RESHAPE, VIEW_PERMUTE, VIEW_BROADCAST, VIEW_SLICE };
 
@@ -24,9 +25,7 @@ struct value {
     th_value base;
     th_shape order; /* a permutation's axes; a slice's axis and start */
     const char *scope;
-    /* On the output of a th_linear, for the passes that choose layers: */
-    th_value layer_input;
-    bool takes_no_adapter;
+    th_layer layer; /* if it is the output of a th_linear */
 };
 
 struct buffer {
@@ -58,6 +57,9 @@ struct th_graph {
     int64_t samples; /* of the micro-batch, if each has several sequences; else 0 */
     bool adapters_off;
     int first_new_state; /* the job had this many when the graph was made */
+    /* During th_rewrite_graph, new nodes go to this and not into `nodes`. */
+    void (*take_node)(th_rewriter *r, th_node *node);
+    th_rewriter *rewriter;
 
     int node_count, value_count, buffer_count, input_count, output_count, state_count;
     th_node **nodes;
@@ -118,6 +120,8 @@ th_value graph_temporary(th_graph *g, th_shape shape);
 th_value graph_node(th_graph *g, th_node node);
 /* The same for a node in the graph's arena, which is not copied. */
 void graph_adopt_node(th_graph *g, th_node *node);
+/* Notes on the node's first output where it comes from, and whether it carries a gradient. */
+void graph_set_producer(th_graph *g, const th_node *node);
 /* A pass that reorders takes the nodes out, and lists those that it keeps again. */
 th_node **graph_take_nodes(th_graph *g, int *count);
 void graph_list_node(th_graph *g, th_node *node);
@@ -140,7 +144,5 @@ void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row
 
 /* The state of this name in the current scope. */
 th_value graph_state(th_graph *g, const char *name, th_state wanted);
-/* The frozen weight that a value is, or is widened from; else null. */
-const th_state *graph_frozen(const th_graph *g, th_value x);
 
 #endif

@@ -38,7 +38,12 @@ th_value graph_state(th_graph *g, const char *name, th_state wanted)
     return g->states[number].old;
 }
 
-const th_state *graph_frozen(const th_graph *g, th_value x)
+th_value th_state_value(const th_graph *g, int state)
+{
+    return state >= 0 && state < g->state_count ? g->states[state].old : NULL;
+}
+
+const th_state *th_weight_behind(const th_graph *g, th_value x)
 {
     const th_node *copy = value_of(x)->producer;
     if (copy && copy->op == TH_OP_COPY && copy->inputs[0]->type == TH_BF16)
@@ -47,7 +52,7 @@ const th_state *graph_frozen(const th_graph *g, th_value x)
     if (!buffer || buffer->public.space != TH_STATE || buffer->whole != x)
         return NULL;
     const th_state *state = g->job->states[buffer->public.position];
-    return state->kind == TH_STATE_FROZEN ? state : NULL;
+    return th_is_weight(state) ? state : NULL;
 }
 
 th_value th_weight(th_graph *g, const char *name, th_shape shape, th_initializer first)

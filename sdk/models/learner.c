@@ -1,6 +1,5 @@
 /* Creating a model and its objective, and building their graph. */
 #include "../graph/internal.h"
-#include "../passes/forward.h"
 #include "tasks.h"
 
 #include <string.h>
@@ -172,13 +171,24 @@ static void refuse_rows(th_graph *g, const struct port *ports, int count, const 
                           pass, port->public.name);
 }
 
+/* Only an objective's `step` can bind such an input, so it would hold whatever was in memory. */
+static void refuse_unbound_inputs(th_graph *g)
+{
+    for (const struct port *port = g->inputs; port < g->inputs + g->input_count; port++)
+        if (port->public.source == TH_FROM_CALLER)
+            th_graph_fail(g,
+                          "nothing fills the input %s; declare it as a field of the batch with "
+                          "th_batch_field, or bind it in the `step` of an objective",
+                          port->public.name);
+}
+
 /* A pass need not run every model. A null scope means the main one. */
 static bool has_weights(const th_graph *g, const char *scope)
 {
     for (int i = 0; i < g->state_count; i++) {
         const th_state *state = g->job->states[i];
         if (g->states[i].old &&
-            (scope ? th_is_weight(state) && within_scope(th_scope_of(state), scope)
+            (scope ? th_is_weight(state) && th_within_scope(th_scope_of(state), scope)
                    : th_is_own_weight(state)))
             return true;
     }
@@ -211,6 +221,8 @@ th_status th_build_learner(const th_learner *l, th_graph *g, th_build request, t
         refuse_rows(g, g->inputs, g->input_count, pass->name);
         refuse_rows(g, g->outputs, g->output_count, pass->name);
     }
+    if (request.purpose != TH_DECODE && !(l->objective && l->objective->step))
+        refuse_unbound_inputs(g);
     check_rows(g, g->inputs, g->input_count, request.rows);
     check_rows(g, g->outputs, g->output_count, request.rows);
     for (int i = 0; i < TH_MAX_OTHER_MODELS; i++) {

@@ -1,6 +1,8 @@
 /* The linear layer. */
 #include "op.h"
 
+#include <trainhost/lora.h>
+
 th_node affine_node(th_graph *g, th_op op, th_value x, th_value weight, th_value bias)
 {
     int64_t out = th_dim(weight, 0);
@@ -35,28 +37,25 @@ th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
     return th_reshape(g, graph_node(g, node), shape);
 }
 
-void mark_layer(th_graph *g, th_value y, th_value x, bool takes_adapter)
-{
-    if (graph_failed(g))
-        return;
-    struct value *output = g->values[value_of(y)->id];
-    output->layer_input = x;
-    output->takes_no_adapter = !takes_adapter;
-}
-
 th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
 {
     th_value y = th_logits(g, x, weight, bias);
     if (!graph_failed(g))
-        mark_layer(g, g->buffers[y->buffer].whole, x, !g->adapters_off);
+        g->values[value_of(g->buffers[y->buffer].whole)->id]->layer =
+            (th_layer){x, !g->adapters_off};
     return y;
+}
+
+void th_use_adapters(th_graph *g, bool on)
+{
+    g->adapters_off = !on;
 }
 
 /* Keeping a narrow weight's wide copy until the backward pass would take more than was saved. */
 static th_value widened_again(th_graph *g, th_value weight)
 {
     const th_node *copy = value_of(weight)->producer;
-    return copy && graph_frozen(g, weight) ? th_copy(g, copy->inputs[0], TH_F32) : weight;
+    return copy && th_weight_behind(g, weight) ? th_copy(g, copy->inputs[0], TH_F32) : weight;
 }
 
 static void differentiate(const struct backward *b, const th_node *node, th_value dy)

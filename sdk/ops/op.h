@@ -88,8 +88,6 @@ void store_element(const th_node *node, const th_operands *at, int64_t index, do
 /* linear.c. A node whose first inputs are x, the weight and the bias; and x weight' + bias. */
 th_node affine_node(th_graph *g, th_op op, th_value x, th_value weight, th_value bias);
 th_value affine_in_primitives(th_graph *g, const th_value *inputs);
-/* Notes that y, the output of a linear node, is a layer of the model whose input is x. */
-void mark_layer(th_graph *g, th_value y, th_value x, bool takes_adapter);
 /* random.c */
 th_value graph_random(th_graph *g, th_value key, th_value rows, th_shape shape);
 /* dropout.c. `random` has the shape of x. */

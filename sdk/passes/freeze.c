@@ -1,158 +1,101 @@
-/* Freezing weights, and storing frozen ones in a narrower type. Both change the job's states, so no
- * finished program may know those as they were. */
-#include "forward.h"
-
+/* Freezing weights, and storing frozen ones in a narrower type. It uses the installed SDK alone. */
+#include <trainhost/passes.h>
 #include <trainhost/rewrite.h>
 
-/* By state: whether a finished program uses it. Null if memory has run out. */
-static const bool *find_states_in_use(th_graph *g)
+struct request {
+    th_graph *g;
+    const char *scope;
+    th_type type;
+};
+
+static bool is_chosen(const struct request *request, const th_state *state)
 {
-    bool *in_use = th_arena_alloc(&g->arena, (size_t)g->job->state_count * sizeof *in_use);
-    for (int i = 0; in_use && i < g->job->program_count; i++) {
-        const th_program *program = g->job->programs[i];
-        for (int b = 0; b < program->buffer_count; b++)
-            if (program->buffers[b]->space == TH_STATE)
-                in_use[program->buffers[b]->position] = true;
+    return th_is_weight(state) && th_within_scope(th_scope_of(state), request->scope);
+}
+
+static th_status freeze(th_rewriter *r, void *context, th_error *error)
+{
+    (void)error;
+    const struct request *request = context;
+    const th_job *job = th_graph_job(request->g);
+    bool found = false;
+    for (int i = 0; i < job->state_count; i++) {
+        if (is_chosen(request, job->states[i])) {
+            th_freeze_weight(r, i, false);
+            found = true;
+        }
     }
-    return in_use;
-}
-
-/* `in_use` starts null, and is found when it is first needed. */
-static void change_state(th_graph *g, int number, th_type type, const bool **in_use)
-{
-    th_state state = *g->job->states[number];
-    if (state.kind == TH_STATE_FROZEN && state.type == type)
-        return;
-    if (!*in_use && !(*in_use = find_states_in_use(g)))
-        return;
-    if ((*in_use)[number]) {
-        th_graph_fail(g,
-                      "%s is used in another way by an earlier program; freeze and store it "
-                      "in the same way in each graph of a job",
-                      state.name);
-        return;
-    }
-    state.kind = TH_STATE_FROZEN;
-    state.type = type;
-    state.bytes = th_bytes_of(type, th_elements(state.shape));
-    th_job_put_state(g->job, &state);
-}
-
-static struct value *own_value(const th_graph *g, th_value x)
-{
-    return g->values[value_of(x)->id];
-}
-
-/* th_embed stops the padding's gradient with select(is_token, x, detach(x)). With a frozen table,
- * that is just x. */
-static th_value drop_needless_select(th_graph *g, th_node *node, void *context)
-{
-    (void)context;
-    th_value x = node->inputs[1], other = node->inputs[2];
-    if (node->op != TH_OP_SELECT || x->buffer != other->buffer || !graph_is_whole_temporary(g, x) ||
-        !graph_is_whole_temporary(g, other))
-        return NULL;
-    const th_node *gather = value_of(g->buffers[x->buffer].whole)->producer;
-    return gather && gather->op == TH_OP_GATHER && graph_frozen(g, gather->inputs[0]) ? x : NULL;
-}
-
-void freeze_weights(th_graph *g, weight_filter *chooses, const void *context)
-{
-    const bool *in_use = NULL;
-    for (int i = 0; i < g->state_count && !graph_failed(g); i++) {
-        const th_state *state = g->job->states[i];
-        if (!g->states[i].old || !th_is_weight(state) || !chooses(th_scope_of(state), context))
-            continue;
-        if (g->states[i].assigned)
-            th_graph_fail(g, "%s is assigned, so it cannot be frozen", state->name);
-        own_value(g, g->states[i].old)->differentiable = false;
-        change_state(g, i, state->type, &in_use);
-    }
-    visit_forward_nodes(g, drop_needless_select, NULL);
-}
-
-static bool is_in_scope(const char *name, const void *scope)
-{
-    return within_scope(name, scope) != NULL;
+    if (!found)
+        th_graph_fail(request->g,
+                      "no weight is in the scope \"%s\"; freeze it once the model is built, and "
+                      "name it without \"model/\"",
+                      request->scope);
+    return TH_OK;
 }
 
 void th_freeze(th_graph *g, const char *scope)
 {
-    bool found = false;
-    for (int i = 0; i < g->job->state_count; i++)
-        found |=
-            th_is_weight(g->job->states[i]) && is_in_scope(th_scope_of(g->job->states[i]), scope);
-    if (!found)
-        th_graph_fail(g,
-                      "no weight is in the scope \"%s\"; freeze it once the model is built, and "
-                      "name it without \"model/\"",
-                      scope);
-    freeze_weights(g, is_in_scope, scope);
-    for (int i = 0; i < g->state_count; i++)
-        g->states[i].takes_no_adapter |= is_in_scope(th_scope_of(g->job->states[i]), scope);
+    th_rewrite_graph(g, freeze, &(struct request){g, scope});
 }
 
 /* ---- Narrow storage */
 
-/* A linear node reads a quantised weight as it is. Any other reader gets a wide copy of its own, so
- * that none lives long. `narrowed` is by state. */
-static th_value widen_inputs(th_graph *g, th_node *node, void *narrowed)
+static bool is_layer_weight(const th_rewriter *r, th_value x)
 {
-    for (int i = 0; i < TH_MAX_INPUTS && !graph_failed(g); i++) {
-        th_value x = node->inputs[i];
-        const th_buffer *buffer = x ? &g->buffers[x->buffer].public : NULL;
-        if (!buffer || buffer->space != TH_STATE || !((const bool *)narrowed)[buffer->position])
-            continue;
-        th_value stored = g->states[buffer->position].old;
-        if (node->op == TH_OP_LINEAR && i == 1 && x == stored && th_is_quantized(x->type)) {
-            node->flags |= TH_LINEAR_QUANTIZED;
-            continue;
-        }
-        th_value wide = th_copy(g, stored, TH_F32);
-        struct value *view = x == stored ? NULL : graph_value(g, *x);
-        if (view)
-            view->tensor.buffer = wide->buffer;
-        node->inputs[i] = view ? &view->tensor : wide;
+    for (int i = 0; i < th_reader_count(r, x); i++) {
+        const th_node *reader = th_reader_of(r, x, i);
+        if (th_layer_of(r, reader).input && reader->inputs[1]->buffer == x->buffer)
+            return true;
     }
-    return NULL;
+    return false;
 }
 
-/* By state: whether it is the weight of a th_linear layer. */
-static const bool *find_layer_weights(th_graph *g)
+/* A linear node reads a quantised weight as it is. Any other reader gets a wide copy of its own, so
+ * that none lives long. `narrowed` is by state. */
+static void widen_inputs(th_rewriter *r, const th_node *node, const bool *narrowed)
 {
-    bool *found = th_arena_alloc(&g->arena, (size_t)g->state_count * sizeof *found);
-    for (int n = 0; n < g->node_count && !graph_failed(g); n++) {
-        const th_node *node = g->nodes[n];
-        if (node->op != TH_OP_LINEAR || !value_of(node->outputs[0])->layer_input)
+    for (int i = 0; i < TH_MAX_INPUTS; i++) {
+        th_value x = node->inputs[i];
+        const th_buffer *buffer = x ? th_buffer_of(r, x) : NULL;
+        if (!buffer || buffer->space != TH_STATE || !narrowed[buffer->position])
             continue;
-        const th_buffer *weight = &g->buffers[node->inputs[1]->buffer].public;
-        if (weight->space == TH_STATE)
-            found[weight->position] = true;
+        th_graph *g = th_build_before(r, node, NULL);
+        th_value stored = th_state_value(g, (int)buffer->position);
+        th_node with = *node;
+        if (node->op == TH_OP_LINEAR && i == 1 && x == stored && th_is_quantized(x->type))
+            with.flags |= TH_LINEAR_QUANTIZED;
+        else
+            with.inputs[i] = th_same_view(r, x, th_copy(g, stored, TH_F32));
+        th_replace_node(r, node, with);
     }
-    return found;
+}
+
+static th_status store_frozen(th_rewriter *r, void *context, th_error *error)
+{
+    const struct request *request = context;
+    const th_job *job = th_graph_job(request->g);
+    bool *narrowed = th_arena_alloc(th_pass_arena(r), (size_t)job->state_count * sizeof *narrowed);
+    if (!narrowed)
+        return th_out_of_memory(error);
+    for (int i = 0; i < job->state_count; i++) {
+        const th_state *state = job->states[i];
+        th_value x = th_state_value(request->g, i);
+        narrowed[i] = x && x->type == TH_F32 && x->shape.rank == 2 &&
+                      state->kind == TH_STATE_FROZEN && is_chosen(request, state) &&
+                      (!th_is_quantized(request->type) || state->type == request->type ||
+                       is_layer_weight(r, x));
+        if (narrowed[i])
+            th_retype_buffer(r, x, request->type);
+    }
+    for (const th_node *node = th_first_node(r); node; node = th_next_node(r, node))
+        widen_inputs(r, node, narrowed);
+    return TH_OK;
 }
 
 void th_store_frozen(th_graph *g, const char *scope, th_type type)
 {
-    if (type == TH_F32)
-        return;
-    if (type != TH_BF16 && type != TH_Q8 && type != TH_NF4)
+    if (type == TH_BF16 || type == TH_Q8 || type == TH_NF4)
+        th_rewrite_graph(g, store_frozen, &(struct request){g, scope, type});
+    else if (type != TH_F32)
         th_graph_fail(g, "frozen weights can be stored as TH_F32, TH_BF16, TH_Q8 or TH_NF4");
-    bool *narrowed = th_arena_alloc(&g->arena, (size_t)g->state_count * sizeof *narrowed);
-    const bool *of_layer = find_layer_weights(g), *in_use = NULL;
-    bool any = false;
-    for (int i = 0; i < g->state_count && !graph_failed(g); i++) {
-        const th_state *state = g->job->states[i];
-        th_value x = g->states[i].old;
-        if (!x || x->type != TH_F32 || x->shape.rank != 2 || state->kind != TH_STATE_FROZEN ||
-            !is_in_scope(th_scope_of(state), scope) ||
-            (th_is_quantized(type) && !of_layer[i] && state->type != type))
-            continue;
-        change_state(g, i, type, &in_use);
-        own_value(g, x)->tensor.type = type;
-        g->buffers[x->buffer].public.bytes = state->bytes;
-        any = narrowed[i] = true;
-    }
-    if (any)
-        visit_forward_nodes(g, widen_inputs, narrowed);
 }

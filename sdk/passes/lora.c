@@ -1,9 +1,10 @@
-/* LoRA as a pass: choosing the layers to adapt, and adding their adapters. */
-#include "forward.h"
-
+/* LoRA as a pass: choosing the layers to adapt, and adding their adapters. It uses the installed
+ * SDK alone. */
 #include <math.h>
 #include <string.h>
+#include <trainhost/layers.h>
 #include <trainhost/lora.h>
+#include <trainhost/rewrite.h>
 
 #define ALL_LINEAR "all-linear"
 
@@ -21,6 +22,7 @@ struct adapter {
     th_graph *g;
     th_lora lora;
     const th_config *targets;
+    th_rewriter *r;
     bool *matched;     /* by target */
     const char *known; /* ", a, b": the last words of the layers' names */
 };
@@ -28,11 +30,6 @@ struct adapter {
 double th_lora_scale(const th_config *params)
 {
     return th_config_number(params, "alpha") / th_config_number(params, "r");
-}
-
-void th_use_adapters(th_graph *g, bool on)
-{
-    g->adapters_off = !on;
 }
 
 static bool ends_with_words(const char *name, const char *end)
@@ -48,21 +45,21 @@ bool th_is_adapter(const th_state *state)
 }
 
 /* "block/0/ffn/up/weight" belongs to the layer "block/0/ffn/up". */
-static const char *layer_of(th_graph *g, const char *weight)
+static const char *layer_name(th_arena *arena, const char *weight)
 {
     size_t length = strlen(weight);
     if (length > strlen("weight") && ends_with_words(weight, "weight"))
         length -= strlen("/weight");
-    return th_arena_printf(&g->arena, "%.*s", (int)length, weight);
+    return th_arena_printf(arena, "%.*s", (int)length, weight);
 }
 
 /* All the model's weights are frozen, except those of task heads and the adapters themselves. */
-static bool is_base_weight(const char *name, const void *context)
+static bool is_base_weight(const th_lora *lora, const th_state *state)
 {
-    const th_lora *lora = &((const struct adapter *)context)->lora;
-    const char *own = within_scope(name, lora->scope);
-    if (!own || (lora->head && within_scope(name, lora->head)) ||
-        ends_with_words(name, TH_LORA_A) || ends_with_words(name, TH_LORA_B))
+    const char *name = th_scope_of(state);
+    const char *own = th_within_scope(name, lora->scope);
+    if (!th_is_weight(state) || !own || (lora->head && th_within_scope(name, lora->head)) ||
+        th_is_adapter(state))
         return false;
     const char *slash = strrchr(own, '/');
     int number;
@@ -73,7 +70,7 @@ static bool is_base_weight(const char *name, const void *context)
 
 static void remember_name(struct adapter *adapter, const char *name)
 {
-    th_arena *arena = &adapter->g->arena;
+    th_arena *arena = th_pass_arena(adapter->r);
     const char *dot = strrchr(name, '.'),
                *word = th_arena_printf(arena, ", %s", dot ? dot + 1 : name);
     if (!strstr(th_arena_printf(arena, "%s,", adapter->known), th_path_of("%s,", word).text))
@@ -97,7 +94,7 @@ static bool is_target(const struct adapter *adapter, const char *ours, const cha
 static const char *choose(struct adapter *adapter, const char *layer)
 {
     const th_family *family = adapter->lora.family;
-    const char *ours = within_scope(layer, adapter->lora.scope);
+    const char *ours = th_within_scope(layer, adapter->lora.scope);
     int number;
     const th_module *module = th_find_module(family, ours, &number);
     th_path theirs =
@@ -106,53 +103,50 @@ static const char *choose(struct adapter *adapter, const char *layer)
     remember_name(adapter, theirs.text);
     if (!is_target(adapter, ours, theirs.text))
         return NULL;
-    return module ? th_arena_printf(&adapter->g->arena, "%.*s%s", (int)(ours - layer), layer,
+    return module ? th_arena_printf(th_pass_arena(adapter->r), "%.*s%s", (int)(ours - layer), layer,
                                     th_module_name(module[-module->part].ours, number).text)
                   : layer;
 }
 
-static th_value trained(th_graph *g, const char *name, th_shape shape, th_initializer first)
-{
-    return graph_state(g, name, (th_state){.shape = shape, .initializer = first, .decays = true});
-}
-
-/* (alpha / r) dropout(x) A' B', for a layer with `out` outputs. */
-static th_value low_rank_change(const struct adapter *adapter, th_value x, int64_t out,
+/* (alpha / r) dropout(x) A' B', built before the layer's node. */
+static th_value low_rank_change(const struct adapter *adapter, const th_node *node, th_value x,
                                 const char *layer, const char *owner)
 {
-    th_graph *g = adapter->g;
     const th_config *params = adapter->lora.params;
     int64_t rank = th_config_integer(params, "r"), in = th_dim(x, -1);
-    g->context.scope = owner; /* so that layers which share an A share its dropout too */
-    th_value a = trained(g, TH_LORA_A, TH_SHAPE(rank, in), th_uniform(1 / sqrt((double)in)));
+    /* In the owner's scope, layers that share an A share its dropout too. */
+    th_graph *g = th_build_before(adapter->r, node, owner);
+    th_value a = th_weight(g, TH_LORA_A, TH_SHAPE(rank, in), th_uniform(1 / sqrt((double)in)));
     th_enter(g, TH_LORA_A);
     x = th_dropout(g, x, adapter->lora.training ? th_config_number(params, "dropout") : 0);
     x = th_leave(g, th_scale(g, th_logits(g, x, a, NULL), th_lora_scale(params)));
-    g->context.scope = layer;
-    return th_logits(g, x, trained(g, TH_LORA_B, TH_SHAPE(out, rank), th_filled(0)), NULL);
+    th_build_before(adapter->r, node, layer);
+    th_shape y = node->outputs[0]->shape;
+    th_value b = th_weight(g, TH_LORA_B, TH_SHAPE(y.dims[1], rank), th_filled(0));
+    return th_reshape(g, th_logits(g, x, b, NULL), y);
 }
 
 /* The layer moves to a new node, and its old one becomes the sum. So its readers need no change. */
-static th_value adapt(th_graph *g, th_node *node, void *adapter)
+static void adapt(struct adapter *adapter, const th_node *node)
 {
-    th_value y = node->outputs[0], x = value_of(y)->layer_input;
-    if (node->op != TH_OP_LINEAR || !x || value_of(y)->takes_no_adapter)
-        return NULL;
-    const th_state *weight = graph_frozen(g, node->inputs[1]);
-    if (!weight || g->states[th_find_state(g->job, weight->name)].takes_no_adapter ||
-        !is_base_weight(th_scope_of(weight), adapter))
-        return NULL;
-    const char *layer = layer_of(g, th_scope_of(weight)), *owner = choose(adapter, layer);
+    th_rewriter *r = adapter->r;
+    th_layer layer = th_layer_of(r, node);
+    const th_state *weight =
+        layer.takes_adapter ? th_weight_behind(adapter->g, node->inputs[1]) : NULL;
+    if (!weight || !is_base_weight(&adapter->lora, weight))
+        return;
+    const char *name = layer_name(th_pass_arena(r), th_scope_of(weight));
+    const char *owner = choose(adapter, name);
     if (!owner)
-        return NULL;
+        return;
+    th_value y = node->outputs[0];
     th_node base = *node;
-    base.outputs[0] = graph_temporary(g, y->shape);
-    th_value frozen = graph_node(g, base);
-    mark_layer(g, frozen, x, false);
-    th_value change = low_rank_change(adapter, x, th_dim(y, -1), layer, owner);
-    *node = (th_node){TH_OP_ADD, .inputs = {frozen, th_reshape(g, change, y->shape)},
-                      .outputs = {y}, .scope = layer};
-    return NULL;
+    base.outputs[0] = th_new_temporary(r, y->type, y->shape);
+    th_set_layer(r, th_insert_before(r, node, base), (th_layer){layer.input});
+    th_value change = low_rank_change(adapter, node, layer.input, name, owner);
+    th_replace_node(
+        r, node,
+        (th_node){TH_OP_ADD, .inputs = {base.outputs[0], change}, .outputs = {y}, .scope = name});
 }
 
 static th_status check_targets(const struct adapter *adapter, th_error *error)
@@ -170,14 +164,27 @@ static th_status check_targets(const struct adapter *adapter, th_error *error)
     return TH_OK;
 }
 
+static th_status add_adapters(th_rewriter *r, void *context, th_error *error)
+{
+    struct adapter *adapter = context;
+    const th_job *job = th_graph_job(adapter->g);
+    adapter->r = r;
+    adapter->matched =
+        th_arena_alloc(th_pass_arena(r), (size_t)th_config_length(adapter->targets) + 1);
+    if (!adapter->matched)
+        return th_out_of_memory(error);
+    for (int i = 0; i < job->state_count; i++)
+        if (is_base_weight(&adapter->lora, job->states[i]))
+            th_freeze_weight(r, i, true);
+    for (const th_node *node = th_first_node(r); node; node = th_next_node(r, node))
+        adapt(adapter, node);
+    return th_pass_arena(r)->failed ? th_out_of_memory(error) : check_targets(adapter, error);
+}
+
 th_status th_add_adapters(th_graph *g, th_lora lora, th_error *error)
 {
     TH_TRY(th_graph_status(g, error));
-    const th_config *targets = th_config_get(lora.params, "target_modules");
-    struct adapter adapter = {g, lora, targets,
-                              th_arena_alloc(&g->arena, (size_t)th_config_length(targets) + 1), ""};
-    freeze_weights(g, is_base_weight, &adapter);
-    visit_forward_nodes(g, adapt, &adapter);
-    TH_TRY(th_graph_status(g, error));
-    return check_targets(&adapter, error);
+    struct adapter adapter = {g, lora, th_config_get(lora.params, "target_modules"), .known = ""};
+    th_rewrite_graph(g, add_adapters, &adapter);
+    return th_graph_status(g, error);
 }

@@ -1,8 +1,6 @@
 sdk_libtrainhost_la_SOURCES += \
 	sdk/passes/dump.c \
 	sdk/passes/finish.c \
-	sdk/passes/forward.c \
-	sdk/passes/forward.h \
 	sdk/passes/freeze.c \
 	sdk/passes/fuse.c \
 	sdk/passes/fuse_streaming.c \
@@ -17,6 +15,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/passes/precision.c \
 	sdk/passes/print.c \
 	sdk/passes/recompute.c \
+	sdk/passes/rewrite_graph.c \
 	sdk/passes/rewriter.c \
 	sdk/passes/rewriter.h \
 	sdk/passes/rewritten.c \

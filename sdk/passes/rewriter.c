@@ -2,15 +2,13 @@
  * edit keeps the index up to date. */
 #include "rewriter.h"
 
+#include "../graph/internal.h"
+
 #include <string.h>
 
-static struct entry *entry_of(const th_node *node)
+bool has_stopped(const th_rewriter *r)
 {
-    union {
-        const th_node *node;
-        struct entry *entry;
-    } handle = {node};
-    return handle.entry;
+    return r->arena.failed || (r->graph && graph_failed(r->graph));
 }
 
 /* ---- The index */
@@ -24,6 +22,25 @@ static void *with_room(th_rewriter *r, void *items, int count, int *capacity, si
     if (larger)
         *capacity = 2 * count + 2;
     return larger && count ? memcpy(larger, items, (size_t)count * item_bytes) : larger;
+}
+
+/* The builder makes a graph's buffers, so the index may not have reached one yet. */
+static const struct storage *storage_of(const th_rewriter *r, th_value x)
+{
+    static const struct storage unused;
+    return x->buffer < r->buffer_count ? &r->storages[x->buffer] : &unused;
+}
+
+static bool index_graph_buffers(th_rewriter *r)
+{
+    for (; r->buffer_count < r->graph->buffer_count; r->buffer_count++) {
+        struct storage *storages =
+            with_room(r, r->storages, r->buffer_count, &r->buffer_capacity, sizeof *storages);
+        if (!storages)
+            return false;
+        r->storages = storages;
+    }
+    return true;
 }
 
 static void add_reader(th_rewriter *r, struct storage *s, struct entry *entry)
@@ -48,6 +65,8 @@ static void remove_reader(struct storage *s, const struct entry *entry)
 
 static void index_node(th_rewriter *r, struct entry *entry)
 {
+    if (r->graph && !index_graph_buffers(r))
+        return;
     for (int i = 0; i < TH_MAX_INPUTS; i++)
         if (entry->node.inputs[i])
             add_reader(r, &r->storages[entry->node.inputs[i]->buffer], entry);
@@ -101,6 +120,17 @@ bool rewriter_open(th_rewriter *r, const th_program *program)
     return !r->arena.failed;
 }
 
+void rewriter_add_node(th_rewriter *r, th_node *node)
+{
+    struct entry *entry = has_stopped(r) ? NULL : th_arena_alloc(&r->arena, sizeof *entry);
+    if (!entry)
+        return;
+    *entry = (struct entry){*node, .in_graph = node, .place = r->building->place};
+    r->ends.place += r->building == &r->ends;
+    link_after(r->building->previous, entry);
+    index_node(r, entry);
+}
+
 /* ---- Looking */
 
 const th_program *th_original_program(const th_rewriter *r)
@@ -118,7 +148,7 @@ const th_node *th_next_node(const th_rewriter *r, const th_node *node)
     const struct entry *entry = entry_of(node)->next;
     while (entry->dropped)
         entry = entry->next;
-    return entry == &r->ends || r->arena.failed ? NULL : &entry->node;
+    return entry == &r->ends || has_stopped(r) ? NULL : &entry->node;
 }
 
 const th_node *th_previous_node(const th_rewriter *r, const th_node *node)
@@ -126,7 +156,7 @@ const th_node *th_previous_node(const th_rewriter *r, const th_node *node)
     const struct entry *entry = entry_of(node)->previous;
     while (entry->dropped)
         entry = entry->previous;
-    return entry == &r->ends || r->arena.failed ? NULL : &entry->node;
+    return entry == &r->ends || has_stopped(r) ? NULL : &entry->node;
 }
 
 const th_node *th_first_node(const th_rewriter *r)
@@ -146,17 +176,17 @@ int th_node_place(const th_node *node)
 
 const th_buffer *th_buffer_of(const th_rewriter *r, th_value x)
 {
-    return r->storages[x->buffer].buffer;
+    return r->graph ? &r->graph->buffers[x->buffer].public : r->storages[x->buffer].buffer;
 }
 
 const th_node *th_writer_of(const th_rewriter *r, th_value x)
 {
-    return (const th_node *)r->storages[x->buffer].writer;
+    return (const th_node *)storage_of(r, x)->writer;
 }
 
 int th_reader_count(const th_rewriter *r, th_value x)
 {
-    return r->storages[x->buffer].reader_count;
+    return storage_of(r, x)->reader_count;
 }
 
 const th_node *th_reader_of(const th_rewriter *r, th_value x, int index)
@@ -166,7 +196,7 @@ const th_node *th_reader_of(const th_rewriter *r, th_value x, int index)
 
 const void *th_constant_data(const th_rewriter *r, th_value x)
 {
-    return r->storages[x->buffer].data;
+    return r->graph ? r->graph->buffers[x->buffer].data : r->storages[x->buffer].data;
 }
 
 static bool shares_memory(const th_rewriter *r, th_value written, const th_value *values, int count)
@@ -226,11 +256,15 @@ static th_value new_value(th_rewriter *r, th_space space, int64_t position, th_t
 
 th_value th_new_temporary(th_rewriter *r, th_type type, th_shape shape)
 {
+    if (r->graph)
+        return graph_buffer(r->graph, TH_TEMPORARY, type, shape);
     return new_value(r, TH_TEMPORARY, 0, th_dense_tensor(type, shape));
 }
 
 th_value th_new_constant(th_rewriter *r, th_type type, th_shape shape, const void *data)
 {
+    if (r->graph)
+        return th_constant(r->graph, type, shape, data);
     th_value x = new_value(r, TH_CONSTANT, 0, th_dense_tensor(type, shape));
     if (!r->arena.failed)
         r->storages[x->buffer].data =
@@ -251,6 +285,8 @@ static int64_t end_of_outputs(const th_rewriter *r)
 
 th_value th_new_output(th_rewriter *r, const char *name, th_type type, th_shape shape)
 {
+    if (r->graph)
+        return th_graph_fail(r->graph, "th_new_output is for a program; call th_output");
     int64_t offset =
         th_round_up(r->output_end < 0 ? end_of_outputs(r) : r->output_end, TH_BLOCK_ALIGNMENT);
     th_value x = new_value(r, TH_OUTPUT, offset, th_dense_tensor(type, shape));
@@ -278,6 +314,9 @@ static int64_t buffer_elements(th_rewriter *r, th_value x)
 
 th_value th_whole_buffer(th_rewriter *r, th_value x)
 {
+    if (r->graph)
+        return th_reshape(r->graph, r->graph->buffers[x->buffer].whole,
+                          TH_SHAPE(buffer_elements(r, x)));
     th_tensor whole = th_dense_tensor(x->type, TH_SHAPE(buffer_elements(r, x)));
     whole.buffer = x->buffer;
     return keep(r, whole);
@@ -285,6 +324,8 @@ th_value th_whole_buffer(th_rewriter *r, th_value x)
 
 th_value th_same_view(th_rewriter *r, th_value x, th_value storage)
 {
+    if (r->graph)
+        return graph_same_view(r->graph, x, storage);
     th_tensor view = *x;
     view.type = storage->type;
     view.buffer = storage->buffer;
@@ -309,8 +350,13 @@ static void set_node(th_rewriter *r, struct entry *entry, const th_node *near, t
         with.source = near->source;
         with.stream = near->stream;
     }
-    keep_values(r, with.inputs, near->inputs, TH_MAX_INPUTS);
-    keep_values(r, with.outputs, near->outputs, TH_MAX_OUTPUTS);
+    if (r->graph) {
+        entry->in_graph = graph_keep_node(r->graph, &with);
+        with.scope = entry->in_graph ? entry->in_graph->scope : "";
+    } else {
+        keep_values(r, with.inputs, near->inputs, TH_MAX_INPUTS);
+        keep_values(r, with.outputs, near->outputs, TH_MAX_OUTPUTS);
+    }
     entry->node = with;
     entry->original = NULL;
     entry->dropped = false;
@@ -320,7 +366,7 @@ static void set_node(th_rewriter *r, struct entry *entry, const th_node *near, t
 void th_drop_node(th_rewriter *r, const th_node *node)
 {
     struct entry *entry = entry_of(node);
-    if (!entry->dropped && !r->arena.failed) {
+    if (!entry->dropped && !has_stopped(r)) {
         unindex_node(r, entry);
         entry->dropped = true;
     }
@@ -329,14 +375,14 @@ void th_drop_node(th_rewriter *r, const th_node *node)
 void th_replace_node(th_rewriter *r, const th_node *node, th_node with)
 {
     th_drop_node(r, node);
-    if (!r->arena.failed)
+    if (!has_stopped(r))
         set_node(r, entry_of(node), node, with);
 }
 
 static const th_node *insert(th_rewriter *r, struct entry *previous, const th_node *near,
                              th_node with)
 {
-    struct entry *entry = r->arena.failed ? NULL : th_arena_alloc(&r->arena, sizeof *entry);
+    struct entry *entry = has_stopped(r) ? NULL : th_arena_alloc(&r->arena, sizeof *entry);
     if (!entry)
         return near;
     entry->place = th_node_place(near);
@@ -359,7 +405,8 @@ static bool is_needed(const th_rewriter *r, const th_node *node)
 {
     for (int o = 0; o < TH_MAX_OUTPUTS; o++) {
         th_value y = node->outputs[o];
-        if (y && (th_reader_count(r, y) > 0 || th_buffer_of(r, y)->space != TH_TEMPORARY))
+        if (y && (th_reader_count(r, y) > 0 || th_buffer_of(r, y)->space != TH_TEMPORARY ||
+                  (r->graph && graph_holds(r->graph, y))))
             return true;
     }
     return false;
@@ -382,7 +429,7 @@ static void redirect(th_rewriter *r, th_value *values, int count, int32_t from, 
 
 void th_redirect_readers(th_rewriter *r, th_value x, th_value storage)
 {
-    while (x->buffer != storage->buffer && th_reader_count(r, x) > 0 && !r->arena.failed) {
+    while (x->buffer != storage->buffer && th_reader_count(r, x) > 0 && !has_stopped(r)) {
         const th_node *reader = th_reader_of(r, x, 0);
         th_node with = *reader;
         redirect(r, with.inputs, TH_MAX_INPUTS, x->buffer, storage);
@@ -393,6 +440,10 @@ void th_redirect_readers(th_rewriter *r, th_value x, th_value storage)
 /* The buffer keeps its number, so the index needs no change. */
 void th_retype_buffer(th_rewriter *r, th_value x, th_type type)
 {
+    if (r->graph) {
+        graph_retype_weight(r, x, type);
+        return;
+    }
     const struct storage *s = &r->storages[x->buffer];
     th_tensor retyped = {.type = type, .buffer = x->buffer};
     th_buffer buffer = *s->buffer;
@@ -410,6 +461,10 @@ void th_retype_buffer(th_rewriter *r, th_value x, th_type type)
 
 void th_move_buffer(th_rewriter *r, th_value x, th_space space, int state)
 {
+    if (r->graph) {
+        th_graph_fail(r->graph, "th_move_buffer is for a program; call th_assign");
+        return;
+    }
     const th_buffer *buffer = th_buffer_of(r, x);
     if (buffer->space == TH_OUTPUT)
         r->output_end = -1;

@@ -251,6 +251,8 @@ static th_status export_range(struct exporter e, const th_program **result, th_e
 th_status th_extract_program(th_rewriter *r, const th_node *first, const th_node *last,
                              th_arena *arena, const th_program **result, th_error *error)
 {
+    if (r->graph)
+        return th_fail(error, TH_FAILED, "th_extract_program is for a program, not a graph");
     return export_range((struct exporter){r, first, last, false, arena}, result, error);
 }
 

@@ -15,6 +15,7 @@ TH_API void th_job_destroy(th_job *job);
 /* Graphs of one job share their state by name. */
 TH_API th_graph *th_graph_create(th_job *job);
 TH_API void th_graph_destroy(th_graph *g);
+TH_API const th_job *th_graph_job(const th_graph *g);
 
 TH_API th_value th_graph_fail(th_graph *g, const char *format, ...) TH_PRINTF(2, 3);
 TH_API th_status th_graph_status(const th_graph *g, th_error *error);
@@ -23,6 +24,8 @@ TH_API th_status th_graph_status(const th_graph *g, th_error *error);
 TH_API void th_enter(th_graph *g, const char *format, ...) TH_PRINTF(2, 3);
 /* Returns `result`, so that a layer can end with `return th_leave(g, y)`. */
 TH_API th_value th_leave(th_graph *g, th_value result);
+/* What follows the scope in a name, or null if the name lies outside it. Null or "" holds all. */
+TH_API const char *th_within_scope(const char *name, const char *scope);
 
 /* ---- Where values come from. Asking for a name again gives the same value. */
 
@@ -41,6 +44,11 @@ TH_API th_value th_stored_weight(th_graph *g, const char *name, th_shape shape, 
                                  th_initializer first);
 /* State that starts at zero, named "optimizer/SCOPE/NAME" or "scratch/SCOPE/NAME". */
 TH_API th_value th_zero_state(th_graph *g, th_state_kind kind, const char *name, th_shape shape);
+
+/* The job's state of this number, or null if this graph has not asked for it. */
+TH_API th_value th_state_value(const th_graph *g, int state);
+/* The weight that x is, or is the fp32 form of if it is stored as bf16; else null. */
+TH_API const th_state *th_weight_behind(const th_graph *g, th_value x);
 
 /* ---- Where they go */
 

@@ -33,8 +33,8 @@ TH_API int64_t th_field_bytes(const th_field *field);
 TH_API double th_field_total(const th_rows *batch, const char *field);
 /* The memory bound to this name, or null. */
 TH_API void *th_bound(const th_binding *bindings, const char *name);
-/* An input that neither the batch nor a binding fills, or null. The optimizer fills the plain
- * inputs of a program that `updates`. */
+/* An input that neither the batch nor a binding fills, or null. The optimizer fills its own
+ * inputs in a program that `updates`. */
 TH_API const th_port *th_unfed_input(const th_micro_batch *m, const th_program *program,
                                      bool updates);
 /* Leaves alone an input that is the caller's and is not bound, such as the optimizer's. */
