@@ -400,6 +400,7 @@ def test_such_a_step_is_the_same_however_it_is_split_with_dropout(job, pairs, fl
         ({"order": "3"}, "its pass 3 is run, but is not declared"),
         ({"unbound": "rows"}, "its pass 2 gets nothing for the input rows"),
         ({"unbound": "gradient"}, "its pass 0 gets nothing for the input gradient"),
+        ({"unbound": "gain"}, "its pass 0 gets nothing for the input gain"),
     ],
 )
 def test_a_faulty_step_is_named_and_trains_nothing(job, pairs, keys, fault):
@@ -470,6 +471,7 @@ def test_its_checkpoint_predicts_and_exports_as_the_tasks_own(job, own_head, tmp
         ({"objective__weights": "sample_weight"}, "gives the field label_weights"),
         ({"objective__frozen": "model/block/0"}, 'no weight is in the scope "model/block/0"'),
         ({"objective__frozen": ""}, "every weight is frozen"),
+        ({"objective__input": "beta"}, "nothing fills the input beta"),
     ],
 )
 def test_a_mistake_that_would_waste_the_training_is_refused(job, own_head, changes, message):

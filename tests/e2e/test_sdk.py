@@ -201,6 +201,14 @@ def test_a_plugin_can_be_written_in_cpp(job, tmp_path):
     assert linear.run().column("loss")[0] == approx(math.log(10))
 
 
+def test_lora_and_freezing_build_outside_the_tree(tmp_path):
+    for name in ("lora.c", "freeze.c"):
+        shutil.copy(ROOT / "sdk" / "passes" / name, tmp_path)
+    flags = "-std=c11 -Werror=implicit-function-declaration -shared -fPIC -Wl,--no-undefined"
+    shell(f"cc {flags} -o passes.so *.c $(pkg-config --cflags --libs trainhost) -lm", tmp_path)
+    assert b"TRAINHOST_PRIVATE" not in (tmp_path / "passes.so").read_bytes()
+
+
 def test_the_library_has_a_soname_and_exports_what_its_headers_declare():
     assert "[libtrainhost.so.2]" in subprocess.check_output(["readelf", "-d", LIBRARY], text=True)
     text = "".join(path.read_text() for path in (ROOT / "sdk" / "include").rglob("*.h"))

@@ -4,6 +4,7 @@
 #include "rig.h"
 
 #include <trainhost/lora.h>
+#include <trainhost/rewrite.h>
 
 enum { MODELS = 40, ROWS = 3, LENGTH = 4, WIDTH = 8, VOCABULARY = 5, RANK = 2, MOST_LAYERS = 6 };
 
@@ -396,6 +397,110 @@ TEST(the_programs_of_a_job_must_agree_on_what_is_frozen)
     require_says(forgotten, "model/teacher/table is stored as bf16");
 }
 
+/* ---- Other passes over a graph */
+
+/* Each layer becomes a matmul that the builder makes, and its readers are pointed at that. */
+static th_status spell_out_layers(th_rewriter *r, void *count, th_error *error)
+{
+    (void)error;
+    for (const th_node *node = th_first_node(r); node; node = th_next_node(r, node)) {
+        if (!th_layer_of(r, node).input)
+            continue;
+        th_graph *g = th_build_before(r, node, NULL);
+        th_value y = th_matmul(g, node->inputs[0], th_transpose(g, node->inputs[1]));
+        y = node->inputs[2] ? th_add(g, y, node->inputs[2]) : y;
+        th_redirect_readers(r, node->outputs[0], y);
+        ++*(int *)count;
+    }
+    th_drop_unused_nodes(r);
+    return TH_OK;
+}
+
+static th_status count_layers(th_rewriter *r, void *count, th_error *error)
+{
+    (void)error;
+    for (const th_node *node = th_first_node(r); node; node = th_next_node(r, node))
+        *(int *)count += th_layer_of(r, node).input != NULL;
+    return TH_OK;
+}
+
+TEST(gradients_flow_through_what_a_pass_builds_and_redirects)
+{
+    int replaced = 0, left = 0;
+    for (uint32_t seed = 0; seed < GRAPHS / 2; seed++) {
+        struct rig plain = {0}, passed = {0};
+        assert_true(rig_open(&plain, reference_target) && rig_open(&passed, reference_target));
+        build_random_graph(plain.g, seed, false);
+        add_random_forward(passed.g, seed);
+        th_loss(passed.g, th_scalar(passed.g, 0), TH_SAMPLE_WEIGHT); /* no node reads the sum */
+        th_rewrite_graph(passed.g, spell_out_layers, &replaced);
+        th_rewrite_graph(passed.g, count_layers, &left);
+        add_random_backward(passed.g, seed, seed % 3 == 0);
+        rig_compile(&plain);
+        rig_compile(&passed);
+        rig_require_same_step(&plain, &passed, 1e-4, seed);
+        rig_close(&plain);
+        rig_close(&passed);
+    }
+    require(replaced > GRAPHS && left == 0, "%d layers replaced, and %d left", replaced, left);
+}
+
+enum mistake { DROPS_WRITER, WRITES_TWICE, DROPS_LOSS, RETYPES, MOVES, NESTS, FAILS, MISTAKES };
+
+static th_status make_mistake(th_rewriter *r, void *mistake, th_error *error)
+{
+    const th_node *first = th_first_node(r);
+    switch (*(enum mistake *)mistake) {
+    case DROPS_WRITER:
+        th_drop_node(r, first);
+        break;
+    case WRITES_TWICE:
+        th_insert_after(r, first, *first);
+        break;
+    case DROPS_LOSS:
+        th_drop_node(r, th_last_node(r));
+        break;
+    case RETYPES:
+        th_retype_buffer(r, first->inputs[0], TH_BF16);
+        break;
+    case MOVES:
+        th_move_buffer(r, first->outputs[0], TH_STATE, 0);
+        break;
+    case NESTS:
+        th_freeze(th_build_before(r, first, NULL), "");
+        break;
+    default:
+        return th_fail(error, TH_BAD_INPUT, "its own message");
+    }
+    return TH_OK;
+}
+
+TEST(a_pass_that_breaks_a_graph_fails_it)
+{
+    static const char *const messages[MISTAKES] = {
+        "reads a value that nothing has written",
+        "model: a pass has broken the graph: the gather writes a value that has been written",
+        "the node that gives the loss",
+        "takes only a frozen weight",
+        "th_move_buffer is for a program",
+        "cannot run inside another",
+        "its own message"};
+    for (enum mistake mistake = 0; mistake < MISTAKES; mistake++) {
+        th_error error = {0};
+        th_job *job = th_job_create();
+        th_graph *g = th_graph_create(job);
+        th_value sum = th_sum_all(g, random_model(g, "model", 1, (struct by_hand){0}));
+        th_loss(g, sum, TH_SAMPLE_WEIGHT);
+        th_loss(g, sum, TH_SAMPLE_WEIGHT);
+        th_rewrite_graph(g, make_mistake, &mistake);
+        th_differentiate(g, false);
+        th_finish_program(g, "test", NULL, NULL, &error);
+        require_says(error, messages[mistake]);
+        th_graph_destroy(g);
+        th_job_destroy(job);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -403,6 +508,8 @@ int main(void)
         cmocka_unit_test(what_is_left_to_train_has_the_gradients_of_a_plain_graph),
         cmocka_unit_test(a_scope_does_not_take_in_another_that_starts_with_its_name),
         cmocka_unit_test(the_programs_of_a_job_must_agree_on_what_is_frozen),
+        cmocka_unit_test(gradients_flow_through_what_a_pass_builds_and_redirects),
+        cmocka_unit_test(a_pass_that_breaks_a_graph_fails_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
