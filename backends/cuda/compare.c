@@ -19,6 +19,7 @@ struct comparison {
     th_job *job, *lowered; /* with the same states and ports */
     void *inputs;
     struct results expected;
+    bool has_stale_copy;
 };
 
 static bool is_tested(void *context, const th_node *node)
@@ -97,8 +98,22 @@ static th_status run_reference(struct comparison *m, th_error *error)
     return status;
 }
 
+/* Only the next step's matmuls would read a weight's bf16 copy. */
+static th_status check_copy(struct comparison *m, th_device *d, int state, const float *weight,
+                            th_error *error)
+{
+    int64_t count = th_elements(m->job->states[state]->shape), bytes = th_bytes_of(TH_BF16, count);
+    uint16_t *copy = th_arena_alloc(&m->arena, (size_t)bytes);
+    if (!copy)
+        return th_out_of_memory(error);
+    TH_TRY(read_state(d, d->stores[state].copy, 0, bytes, copy, error));
+    for (int64_t i = 0; i < count; i++)
+        m->has_stale_copy |= copy[i] != th_float_to_bf16(weight[i]);
+    return TH_OK;
+}
+
 /* The second run is the one that goes through a CUDA graph. */
-static th_status run_twice(const struct comparison *m, th_device *d, const struct results *runs,
+static th_status run_twice(struct comparison *m, th_device *d, const struct results *runs,
                            th_error *error)
 {
     const th_job *job = m->job;
@@ -110,8 +125,11 @@ static th_status run_twice(const struct comparison *m, th_device *d, const struc
         th_ticket ticket;
         TH_TRY(start_step(d, 0, m->inputs, r->outputs, &ticket, error));
         TH_TRY(wait_for_step(d, ticket, error));
-        for (int i = 0; i < job->state_count; i++)
+        for (int i = 0; i < job->state_count; i++) {
             TH_TRY(read_state(d, i, 0, job->states[i]->bytes, r->states[i], error));
+            if (d->stores[i].copy)
+                TH_TRY(check_copy(m, d, i, r->states[i], error));
+        }
     }
     return TH_OK;
 }
@@ -181,6 +199,8 @@ static th_status compare(struct comparison *m, const th_device *model, bool mixe
     else if (memcmp(runs[0].outputs, runs[1].outputs, (size_t)m->job->programs[0]->output_bytes) !=
              0)
         snprintf(wrong->text, sizeof wrong->text, "in %s, two runs differ", type);
+    else if (m->has_stale_copy)
+        snprintf(wrong->text, sizeof wrong->text, "a weight's bf16 copy differs from it");
     return TH_OK;
 }
 

@@ -85,6 +85,7 @@ struct fallbacks {
     int32_t declined[TH_OP_END]; /* since the last compile */
     th_fallback list[TH_OP_END]; /* for the compile report */
     th_text causes[TH_OP_END];   /* beside the list; empty once logged */
+    th_text refusal;              /* cuBLASLt's latest, in a dry run */
 };
 
 struct th_device {
@@ -132,6 +133,12 @@ struct call {
     const struct routine *routine;
     int number; /* the node's, in that routine */
 };
+
+/* See dry_run_job. */
+static inline bool is_dry_run(const th_device *d)
+{
+    return !d->stream;
+}
 
 static inline bool is_matmul(const th_node *node)
 {
@@ -241,6 +248,9 @@ th_status plan_stages(struct routine *r, th_arena *arena, th_error *error);
 
 /* ---- steps.c */
 
+/* Queues every node on a null stream, once the job's memory has addresses. Nothing runs, but each
+ * matmul gets its algorithm, and our own kernels are loaded. */
+th_status dry_run_job(th_device *d, th_error *error);
 th_status start_step(th_device *d, int program, const void *inputs, void *outputs,
                      th_ticket *ticket, th_error *error);
 bool step_is_ready(th_device *d, th_ticket ticket);
@@ -268,8 +278,6 @@ void queue_copy(const th_device *d, struct source x, struct target y, int64_t co
 /* ---- gemm.c */
 
 th_status open_blas(th_device *d, th_error *error);
-/* Chooses the algorithms of the job's matmuls, once its memory has addresses. */
-th_status plan_gemms(th_device *d, th_error *error);
 void close_blas(th_device *d);
 /* The result has one type, which the bias and the addend have too. */
 th_status queue_gemm(th_device *d, struct gemm gemm, th_error *error);

@@ -49,8 +49,6 @@ struct blas {
     struct cublaslt lt;
     cublasLtHandle_t handle;
     struct gemm_plan *plans;
-    bool planning;    /* so cuBLASLt is asked for algorithms, and runs none */
-    th_text declined; /* the last matmul that it had none for, while planning */
 };
 
 static th_status status_of(const struct cublaslt *lt, cublasStatus_t code, const char *call,
@@ -286,7 +284,7 @@ static th_status offer(th_device *d, const struct request *r, bool *taken, th_er
     struct gemm_plan *plan;
     TH_TRY(find_plan(d, r, &plan, error));
     *taken = plan->supported;
-    if (!*taken || d->blas->planning)
+    if (!*taken || is_dry_run(d))
         return TH_OK;
     TH_TRY(set_addresses(lt, plan, r, error));
     float alpha = 1, beta = r->addend ? 1 : 0;
@@ -352,8 +350,8 @@ th_status offer_gemm(th_device *d, struct gemm gemm, struct epilogue epilogue, b
                 alignment_of(&r.problem.matrices[RESULT], r.auxiliary);
         TH_TRY(offer(d, &r, taken, error));
     }
-    if (!*taken && d->blas->planning)
-        snprintf(d->blas->declined.text, sizeof d->blas->declined.text,
+    if (!*taken && is_dry_run(d))
+        snprintf(d->fallbacks.refusal.text, sizeof d->fallbacks.refusal.text,
                  "cuBLASLt cannot fuse its %s; set cuda.epilogues to false",
                  epilogue.row_sums ? "bias's gradient" : "GELU");
     return TH_OK;
@@ -373,42 +371,9 @@ th_status queue_gemm(th_device *d, struct gemm gemm, th_error *error)
         if (taken)
             add_bias(d, &gemm, &request);
     }
-    if (!taken && d->blas->planning)
-        d->blas->declined = describe_refusal(&gemm);
-    else if (!taken)
+    if (!taken && is_dry_run(d))
+        d->fallbacks.refusal = describe_refusal(&gemm);
+    if (!taken)
         launch_gemm(d->stream, &gemm);
     return TH_OK;
-}
-
-/* ---- Planning a job */
-
-static th_status plan_routine(th_device *d, const struct routine *r, th_error *error)
-{
-    for (int n = 0; n < r->program->node_count; n++) {
-        const th_node *node = r->program->nodes[n];
-        if (!is_matmul(node) && node->op != TH_OP_OUTPUT_LOSS)
-            continue;
-        struct call call = call_of(d, r, n);
-        d->blas->declined.text[0] = '\0';
-        TH_TRY(queue_node(&call, error));
-        if (d->blas->declined.text[0])
-            count_fallback(d, node->op, d->blas->declined.text);
-    }
-    return TH_OK;
-}
-
-/* The nodes are queued as in a step, so the problems are exactly a step's. The kernels that they
- * launch beside their matmuls go into a capture, which is thrown away. */
-th_status plan_gemms(th_device *d, th_error *error)
-{
-    CUDA_TRY(cudaStreamBeginCapture(d->stream, cudaStreamCaptureModeRelaxed));
-    d->blas->planning = true;
-    th_status status = TH_OK;
-    for (int i = 0; i < d->routine_count && status == TH_OK; i++)
-        status = plan_routine(d, &d->routines[i], error);
-    d->blas->planning = false;
-    cudaGraph_t graph = NULL;
-    CUDA_TRY(cudaStreamEndCapture(d->stream, &graph));
-    cudaGraphDestroy(graph);
-    return status;
 }

@@ -192,7 +192,7 @@ th_status load_job(th_device *d, th_error *error)
     TH_TRY(take_memory(d, GEMM_WORKSPACE_BYTES, &d->gemm_workspace, error));
     TH_TRY(take_blocks(d, error));
     TH_TRY(take_contents(d, error));
-    TH_TRY(plan_gemms(d, error));
+    TH_TRY(dry_run_job(d, error));
     log_fallbacks(d);
     return TH_OK;
 }

@@ -172,7 +172,7 @@ static th_status copy_weight(const struct call *call, const struct layout *l, th
     uint16_t *copy = part(call, l->weight);
     int64_t count = l->classes * l->width, padding = l->pitch * l->width - count;
     queue_copy(call->device, source_of(call, 1), target_at(copy, true), count);
-    if (padding > 0)
+    if (padding > 0 && !is_dry_run(call->device))
         CUDA_TRY(
             cudaMemsetAsync(copy + count, 0, (size_t)padding * sizeof *copy, call->device->stream));
     return TH_OK;

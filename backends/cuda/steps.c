@@ -61,6 +61,33 @@ static th_status report_spans(th_device *d, const struct routine *r, th_error *e
     return TH_OK;
 }
 
+/* ---- The dry run */
+
+static th_status dry_run_routine(th_device *d, const struct routine *r, th_error *error)
+{
+    for (int n = 0; n < r->program->node_count; n++) {
+        struct call call = call_of(d, r, n);
+        if (th_is_collective(call.node->op) || has_fused_attention(d, call.node))
+            continue;
+        d->fallbacks.refusal.text[0] = '\0';
+        TH_TRY(queue_node(&call, error));
+        if (d->fallbacks.refusal.text[0])
+            count_fallback(d, call.node->op, d->fallbacks.refusal.text);
+    }
+    return TH_OK;
+}
+
+th_status dry_run_job(th_device *d, th_error *error)
+{
+    cudaStream_t stream = d->stream;
+    d->stream = NULL;
+    th_status status = TH_OK;
+    for (int i = 0; i < d->routine_count && status == TH_OK; i++)
+        status = dry_run_routine(d, &d->routines[i], error);
+    d->stream = stream;
+    return status;
+}
+
 /* ---- Programs */
 
 /* Once some 1,000 launches wait on a stream, the next one blocks, and behind a hung collective it
@@ -103,11 +130,15 @@ static th_status capture(th_device *d, const struct routine *r, struct stage *s,
 }
 
 /* The first run lets the libraries load their kernels, which they cannot all do in a capture. */
+static bool wants_graph(const th_device *d, const struct routine *r, const struct stage *s)
+{
+    return d->choices.graphs && !d->marks && r->has_run && s->computes && !s->graph;
+}
+
 static void consider_graph(th_device *d, const struct routine *r, struct stage *s)
 {
-    bool wanted = d->choices.graphs && !d->marks && r->has_run && s->computes && !s->graph;
     th_error error = {0};
-    if (!wanted || capture(d, r, s, &error) == TH_OK)
+    if (!wants_graph(d, r, s) || capture(d, r, s, &error) == TH_OK)
         return;
     d->host->log(TH_WARNING, "Steps will run without CUDA graphs: %s", error.message);
     d->choices.graphs = false;
@@ -124,12 +155,24 @@ static th_status queue_stage(th_device *d, const struct routine *r, struct stage
     return keep_pace(d, s->end - s->first, error);
 }
 
+/* A library loads a kernel at its first call. That, or making a graph, may wait for all the work on
+ * the GPU, and behind a hung collective would never return. So that work ends first, by a wait that
+ * can time out. */
+static th_status finish_collectives(th_device *d, const struct stage *before, th_error *error)
+{
+    if (before->sent > before->awaited)
+        TH_TRY(await_collectives(d, before->sent, error));
+    return drain(d, error);
+}
+
 static th_status queue_program(th_device *d, struct routine *r, th_error *error)
 {
     if (d->marks)
         CUDA_TRY(cudaEventRecord(d->marks[0], d->stream));
     for (int i = 0; i < r->stage_count; i++) {
         struct stage *s = &r->stages[i], before = i > 0 ? s[-1] : (struct stage){0};
+        if (d->replicas && (!r->has_run || wants_graph(d, r, s)))
+            TH_TRY(finish_collectives(d, &before, error));
         TH_TRY(queue_stage(d, r, s, error));
         if (s->sent > before.sent)
             TH_TRY(send_collectives(d, r, s, error));

@@ -156,6 +156,11 @@ def test_a_matmul_s_algorithm_is_chosen_once_even_without_graphs(job):
     assert long["launch"] > short["launch"] and long["heuristic"] == short["heuristic"] > 0
 
 
+def test_our_kernels_are_loaded_before_the_first_step(job):
+    counts = traced(job(SMALL), "--max_steps=1", "--mixed_precision")
+    assert counts["load"] > 10 and not counts["late load"]
+
+
 def test_a_fall_back_to_a_slow_kernel_is_logged_and_counted(job):
     def fallbacks(done):
         return done.json("compile_report.json")["fallbacks"]
@@ -301,6 +306,14 @@ def test_replicas_that_cannot_go_on_end_with_the_cause(job, env, status, words):
     patience = 3 if "STANDIN_NCCL_HANG" in env else 60
     done = job(MLP, runconfig__collective_timeout=patience)
     assert re.search(words, on_standin(done, "--num_replicas=2", status=status, **env).last.stderr)
+
+
+def test_a_library_that_loads_a_kernel_behind_a_hung_collective_does_not_outlast_the_timeout(job):
+    """The backward pass goes on, with matmuls of new shapes, while its first bucket travels."""
+    env = TWO | {"STANDIN_NCCL_HANG": 1, "STANDIN_LOADS_WAIT": 1}
+    done = job(MLP, runconfig__collective_timeout=2)
+    on_standin(done, "--num_replicas=2", status=1, **env)
+    assert "waited 2 s for a step's collectives" in done.last.stderr
 
 
 @pytest.mark.parametrize(

@@ -244,6 +244,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
 {
     BLAS_REQUIRE(lightHandle, NOT_INITIALIZED, "no handle");
     BLAS_REQUIRE(requestedAlgoCount > 0 && preference, INVALID_VALUE, "nothing is asked for");
+    LOCKED;
+    if (outside_captures(__func__, false)) /* NVIDIA does not promise that it may be in one */
+        return CUBLAS_STATUS_INTERNAL_ERROR;
     trace("heuristic");
     struct product product = product_of(operationDesc, Adesc, Bdesc, Cdesc, Ddesc);
     cublasStatus_t status = check_problem(&product);
@@ -304,6 +307,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                  "the algorithm was chosen for another problem");
     product.workspace_bytes = chosen.workspace_bytes;
     struct work work = {multiply, &product, sizeof product, .computes = true};
-    return usable() || submit(stream, work) ? CUBLAS_STATUS_EXECUTION_FAILED
-                                            : CUBLAS_STATUS_SUCCESS;
+    return usable() || load_kernel(chosen.problem, "library load") || submit(stream, work)
+               ? CUBLAS_STATUS_EXECUTION_FAILED
+               : CUBLAS_STATUS_SUCCESS;
 }

@@ -288,6 +288,13 @@ cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, 
     return cudaSuccess;
 }
 
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *func)
+{
+    ENTER;
+    *attr = (struct cudaFuncAttributes){0};
+    return load_kernel((uintptr_t)func, "load");
+}
+
 cudaError_t standin_launch(const cudaLaunchConfig_t *config, uintptr_t kernel,
                            void (*body)(const void *closure), const void *closure, size_t bytes)
 {
@@ -304,6 +311,7 @@ cudaError_t standin_launch(const cudaLaunchConfig_t *config, uintptr_t kernel,
             config->dynamicSmemBytes);
     if (capability() < 80)
         return answer(cudaErrorNoKernelImageForDevice);
+    TRY(load_kernel(kernel, "late load"));
     static struct launch made;
     made.kernel = kernel;
     made.body = body;

@@ -160,6 +160,19 @@ mark queue_add(struct work work)
     return added;
 }
 
+cudaError_t load_kernel(uint64_t kernel, const char *what)
+{
+    static uint64_t *loaded;
+    static size_t count;
+    for (size_t i = 0; i < count; i++)
+        if (loaded[i] == kernel)
+            return cudaSuccess;
+    loaded = resize(loaded, ++count * sizeof *loaded);
+    loaded[count - 1] = kernel;
+    trace(what);
+    return setting("STANDIN_LOADS_WAIT", 0) ? queue_wait(ALL_WORK) : cudaSuccess;
+}
+
 static void *attend(void *unused)
 {
     sigset_t all;

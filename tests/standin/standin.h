@@ -107,6 +107,8 @@ bool is_done(mark target);
 /* Runs what it can towards the target, and says whether that is done. */
 bool queue_poll(mark target);
 cudaError_t queue_wait(mark target);
+/* Lazy loading: the first use of a kernel is traced as `what`, and may wait for all the work. */
+cudaError_t load_kernel(uint64_t kernel, const char *what);
 /* From now on, work also runs while the host is busy elsewhere, as its peers may depend on it. */
 void queue_run_unattended(void);
 

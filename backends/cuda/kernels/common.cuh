@@ -18,14 +18,23 @@ constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 /* A grid too large to launch becomes an empty one, which the runtime refuses. */
 template <typename... Parameters, typename... Arguments>
+static void launch_shared(void (*kernel)(Parameters...), queue q, int64_t blocks, int threads,
+                          size_t shared_bytes, Arguments... arguments)
+{
+    cudaLaunchConfig_t config = {blocks <= INT32_MAX ? (unsigned)blocks : 0, (unsigned)threads,
+                                 shared_bytes, q};
+    cudaFuncAttributes unused; /* asking for them is NVIDIA's way to load a kernel */
+    if (q)
+        cudaLaunchKernelEx(&config, kernel, arguments...);
+    else
+        cudaFuncGetAttributes(&unused, (const void *)kernel);
+}
+
+template <typename... Parameters, typename... Arguments>
 static void launch(void (*kernel)(Parameters...), queue q, int64_t blocks, int threads,
                    Arguments... arguments)
 {
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(blocks <= INT32_MAX ? (unsigned)blocks : 0);
-    config.blockDim = dim3((unsigned)threads);
-    config.stream = q;
-    cudaLaunchKernelEx(&config, kernel, arguments...);
+    launch_shared(kernel, q, blocks, threads, 0, arguments...);
 }
 
 /* With at least `count` threads. */

@@ -40,9 +40,7 @@ static void launch_flash(void (*kernel)(attention, plan), queue q, int64_t block
     static_assert(sizeof(Shared) <= MOST_SHARED_BYTES);
     cudaFuncSetAttribute((const void *)kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                          sizeof(Shared));
-    cudaLaunchConfig_t config = {blocks <= INT32_MAX ? (unsigned)blocks : 0, THREADS,
-                                 sizeof(Shared), q};
-    cudaLaunchKernelEx(&config, kernel, a, p);
+    launch_shared(kernel, q, blocks, THREADS, sizeof(Shared), a, p);
 }
 
 /* ---- Where things are */

@@ -1,5 +1,6 @@
 /* Our own kernels, as the host code calls them. A launch only queues its work, and leaves any
- * failure to cudaGetLastError. Every pointer is to device memory, aligned to 16 bytes. */
+ * failure to cudaGetLastError. On a null queue it loads its kernels, and runs none. Every pointer is
+ * to device memory, aligned to 16 bytes. */
 #ifndef CUDA_KERNELS_H
 #define CUDA_KERNELS_H
 
