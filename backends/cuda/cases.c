@@ -18,6 +18,12 @@ static th_value rows(th_graph *g, const char *name)
     return weight(g, name, TH_SHAPE(ROWS, WIDTH));
 }
 
+/* The kernel that makes their gradient then also sums it, for the bias. */
+static th_value biased_rows(th_graph *g)
+{
+    return th_add(g, rows(g, "unbiased"), weight(g, "row bias", TH_SHAPE(WIDTH)));
+}
+
 static th_value ids(th_graph *g)
 {
     return th_input(g, "ids", TH_I32, TH_SHAPE(ROWS));
@@ -55,7 +61,7 @@ static void embedding(th_graph *g)
 static void matmuls(th_graph *g)
 {
     th_value a = weight(g, "a", TH_SHAPE(2, 2, 9, WIDTH)), b = weight(g, "b", a->shape);
-    th_value batched = th_matmul(g, a, th_transpose(g, b));
+    th_value batched = th_scale(g, th_matmul(g, a, th_transpose(g, b)), 0.75);
     th_value strided = th_matmul(g, th_permute(g, batched, TH_SHAPE(1, 0, 2, 3)), b);
     judge(g,
           th_matmul(g, th_reshape(g, strided, TH_SHAPE(36, WIDTH)), th_transpose(g, rows(g, "c"))));
@@ -81,14 +87,15 @@ static void epilogues(th_graph *g)
 
 static void norms(th_graph *g)
 {
-    th_value x = rows(g, "x"), gain = weight(g, "gain", TH_SHAPE(WIDTH));
+    th_value x = biased_rows(g), gain = weight(g, "gain", TH_SHAPE(WIDTH));
     x = th_add(g, x, th_norm(g, x, gain, weight(g, "bias", TH_SHAPE(WIDTH)), 1e-5, 0));
     judge(g, th_norm(g, x, gain, NULL, 1e-5, TH_NORM_RMS));
 }
 
 static void activations(th_graph *g)
 {
-    th_value x = th_scale(g, rows(g, "x"), 4), sum = x;
+    th_value x = th_scale(g, rows(g, "x"), 4);
+    th_value sum = th_add(g, x, th_activation(g, biased_rows(g), TH_GELU));
     for (uint32_t kind = TH_RELU; kind <= TH_TANH; kind *= 2)
         sum = th_add(g, sum, th_activation(g, x, kind));
     judge(g, th_mul(g, rows(g, "up"), th_activation(g, sum, TH_SILU)));
@@ -96,7 +103,7 @@ static void activations(th_graph *g)
 
 static void dropout(th_graph *g)
 {
-    judge(g, th_dropout(g, rows(g, "x"), 0.25));
+    judge(g, th_dropout(g, biased_rows(g), 0.25));
 }
 
 static void attend(th_graph *g, int64_t length, int64_t groups, int64_t size, double rate)
@@ -183,6 +190,32 @@ static void flash_256(th_graph *g)
     flash(g, 40, 256, (th_attention_options){.window = 20, .slopes = slopes(g)});
 }
 
+/* The queries and keys come from matmuls, and so are bf16, as their gradients are. */
+static void flash_with_rope(th_graph *g, int64_t length, int64_t size)
+{
+    th_shape angles = TH_SHAPE(length, size / 2);
+    th_value cosines = th_input(g, "cos", TH_F32, angles);
+    th_value sines = th_input(g, "sin", TH_F32, angles);
+    th_value x = weight(g, "x", TH_SHAPE(length, 8)), heads[2];
+    for (int i = 0; i < 2; i++) {
+        th_value y = th_linear(g, x, weight(g, i ? "key" : "query", TH_SHAPE(size, 8)), NULL);
+        heads[i] = th_rope(g, th_reshape(g, y, TH_SHAPE(1, length, 1, size)), cosines, sines);
+    }
+    judge(g, th_attention(g, heads[0], heads[1], weight(g, "value", heads[1]->shape),
+                          (th_attention_options){0.125, .causal = true}));
+}
+
+static void flash_with_rope_64(th_graph *g)
+{
+    flash_with_rope(g, ROWS, 64);
+}
+
+/* Two blocks share the gradient of a key this wide. */
+static void flash_with_rope_136(th_graph *g)
+{
+    flash_with_rope(g, 40, 136);
+}
+
 static void output_loss(th_graph *g)
 {
     th_value x = rows(g, "x"), table = weight(g, "table", TH_SHAPE(CLASSES, WIDTH));
@@ -236,6 +269,10 @@ static void adam(th_graph *g)
 
 #define FLASH .ops = {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}, .uses_flash = true
 
+#define ROPE_IN_FLASH                                                                              \
+    {TH_OP_ROPE, TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}, .uses_flash = true,                   \
+                                                             .uses_rope_in_flash = true
+
 #define MERGED                                                                                     \
     {TH_OP_LINEAR, TH_OP_ACTIVATION, TH_OP_ACTIVATION_GRADIENT,                                    \
      TH_OP_ROPE,   TH_OP_ATTENTION,  TH_OP_ATTENTION_GRADIENT},                                    \
@@ -265,6 +302,8 @@ const struct check_case check_cases[] = {
     {"flash attention for heads of 256", flash_256, FLASH},
     {"output_loss", output_loss, {TH_OP_OUTPUT_LOSS}},
     {"rope", rope, {TH_OP_ROPE}},
+    {"RoPE in flash attention", flash_with_rope_64, ROPE_IN_FLASH},
+    {"RoPE in flash attention for wide heads", flash_with_rope_136, ROPE_IN_FLASH},
     {"concatenate", slices, {TH_OP_CONCATENATE}},
     {"sum_squares", squares, {TH_OP_SUM_SQUARES}},
     {"adam", adam, {TH_OP_ADAM}},

@@ -16,8 +16,8 @@ struct check_case {
     /* The composites that it tests, and that are lowered if it fails. Without any, it tests
      * primitives. */
     th_op ops[6];
-    bool uses_cudnn, uses_epilogues, uses_merges,
-        uses_flash;        /* then a failure takes away only that */
+    /* A failure takes away only these. RoPE in flash attention leaves flash attention itself. */
+    bool uses_cudnn, uses_epilogues, uses_merges, uses_flash, uses_rope_in_flash;
     probe_function *probe; /* in place of a graph */
 };
 

@@ -69,14 +69,16 @@ static void do_without(th_device *d, const struct check_case *c, const char *why
     bool optional = c->uses_cudnn || c->uses_epilogues || c->uses_merges || c->uses_flash;
     d->host->log(TH_WARNING, "%s failed its check on %s (%s), so %s, which is slower", c->name,
                  d->gpu.info.name, why,
-                 c->uses_merges  ? "each layer has its own"
-                 : c->uses_flash ? "our attention runs without tensor cores"
-                 : optional      ? "our own kernels run"
-                                 : "it is lowered to primitives");
+                 c->uses_merges          ? "each layer has its own"
+                 : c->uses_rope_in_flash ? "RoPE has a kernel of its own"
+                 : c->uses_flash         ? "our attention runs without tensor cores"
+                 : optional              ? "our own kernels run"
+                                         : "it is lowered to primitives");
     d->choices.cudnn &= !c->uses_cudnn || c->uses_merges;
     d->choices.epilogues &= !c->uses_epilogues;
     d->choices.merges &= !c->uses_merges;
-    d->choices.no_flash |= c->uses_flash;
+    d->choices.no_flash |= c->uses_flash && !c->uses_rope_in_flash;
+    d->choices.no_rope_in_flash |= c->uses_rope_in_flash;
     for (int i = 0; !optional && i < TH_COUNT(c->ops) && c->ops[i]; i++)
         d->choices.lowered[c->ops[i]] = true;
 }

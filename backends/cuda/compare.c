@@ -184,6 +184,7 @@ static th_status compare(struct comparison *m, const th_device *model, bool mixe
     d.choices.merges = m->c->uses_merges;
     d.choices.epilogues = m->c->uses_epilogues;
     d.choices.no_flash |= !m->c->uses_flash && !m->c->uses_merges;
+    d.choices.no_rope_in_flash = !m->c->uses_rope_in_flash;
     m->job->mixed_precision = mixed;
     th_status status = run_twice(m, &d, runs, error);
     unload_job(&d);

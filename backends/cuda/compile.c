@@ -31,19 +31,31 @@ static void drop_unread_gradients(th_rewriter *r)
     }
 }
 
-static th_status finish_program(th_rewriter *r, void *device, th_error *error)
+struct finishing {
+    const th_device *d;
+    int64_t rows;
+};
+
+static th_status finish_program(th_rewriter *r, void *finishing, th_error *error)
 {
+    const struct finishing *f = finishing;
     (void)error;
-    use_weight_copies(device, r);
+    use_weight_copies(f->d, r);
     drop_unread_gradients(r);
+    if (!f->d->choices.no_rope_in_flash)
+        fuse_rope(f->d, r, f->rows);
+    fuse_scales(r);
+    fuse_column_sums(r);
     batch_optimizer_nodes(r);
     return TH_OK;
 }
 
 static th_status plan_routine(th_device *d, struct routine *routine, th_error *error)
 {
-    TH_TRY(th_rewrite_program(routine->program, finish_program, d, &d->compiled, &routine->program,
-                              error));
+    const th_duty *duties = d->job->workload.duties;
+    struct finishing finishing = {d, duties ? duties[routine - d->routines].rows : 0};
+    TH_TRY(th_rewrite_program(routine->program, finish_program, &finishing, &d->compiled,
+                              &routine->program, error));
     const th_program *program = routine->program;
     TH_TRY(th_plan_create(program, ALIGNMENT, &routine->plan, error));
     if (!(routine->program = program = split_joined_outputs(program, &d->compiled)))

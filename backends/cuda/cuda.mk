@@ -14,6 +14,9 @@ CUDA_HOST_SOURCES = \
 	backends/cuda/device.h \
 	backends/cuda/fallbacks.c \
 	backends/cuda/flash.c \
+	backends/cuda/fuse_rope.c \
+	backends/cuda/fuse_scales.c \
+	backends/cuda/fuse_sums.c \
 	backends/cuda/fusion.c \
 	backends/cuda/gemm.c \
 	backends/cuda/gpus.c \
@@ -48,6 +51,7 @@ CUDA_KERNEL_INCLUDES = \
 	backends/cuda/kernels/attention.h \
 	backends/cuda/kernels/attention_mask.cuh \
 	backends/cuda/kernels/attention_plan.cuh \
+	backends/cuda/kernels/columns.cuh \
 	backends/cuda/kernels/common.cuh \
 	backends/cuda/kernels/flash.cuh \
 	backends/cuda/kernels/fragments.cuh \

@@ -20,7 +20,7 @@ enum { GEMM_WORKSPACE_BYTES = 32 << 20 };
 struct choices {
     bool tf32, cudnn, graphs, epilogues, merges;
     bool lowered[TH_OP_END];
-    bool no_flash;
+    bool no_flash, no_rope_in_flash;
 };
 
 struct gpu {
@@ -56,6 +56,13 @@ enum {
     PADDED_WEIGHT = 1 << 14 /* zero rows follow an output_loss's weight */
 };
 
+/* Inputs of an attention that has one of the ROPE flags of kernels/attention.h. */
+enum { ROPE_COSINES = TH_MAX_INPUTS - 2, ROPE_SINES };
+/* An output that gets the sums of the first one's columns: a bias's gradient. */
+enum { COLUMN_SUMS = TH_MAX_OUTPUTS - 2 };
+/* numbers[MATMUL_SCALE] of a matmul or a linear multiplies the product, unless it is 0. */
+enum { MATMUL_SCALE = 3 };
+
 /* The memory of a state. The job's come first, and then the bf16 copies of its weights, and the
  * stacks that merged matmuls read. */
 struct store {
@@ -85,7 +92,7 @@ struct fallbacks {
     int32_t declined[TH_OP_END]; /* since the last compile */
     th_fallback list[TH_OP_END]; /* for the compile report */
     th_text causes[TH_OP_END];   /* beside the list; empty once logged */
-    th_text refusal;              /* cuBLASLt's latest, in a dry run */
+    th_text refusal;             /* cuBLASLt's latest, in a dry run */
 };
 
 struct th_device {
@@ -212,6 +219,23 @@ int64_t row_pitch(th_value x, int inner);
  * if memory has run out. */
 const th_program *split_joined_outputs(const th_program *program, th_arena *arena);
 
+/* ---- Our own fusions, which follow the SDK's passes */
+
+/* fuse_rope.c. `rows` is the program's, packed or not, or 0 if that is unknown. */
+void fuse_rope(const th_device *d, th_rewriter *r, int64_t rows);
+/* fuse_scales.c */
+void fuse_scales(th_rewriter *r);
+/* fuse_sums.c */
+void fuse_column_sums(th_rewriter *r);
+
+/* Whether x is all of a temporary, in order. */
+static inline bool is_whole_temporary(const th_rewriter *r, th_value x)
+{
+    const th_buffer *buffer = th_buffer_of(r, x);
+    return buffer->space == TH_TEMPORARY && th_is_dense(x) &&
+           th_bytes_of(x->type, th_elements(x->shape)) == buffer->bytes;
+}
+
 /* ---- weights.c */
 
 /* Fills d->stores, from programs that have been through the precision pass. */
@@ -266,6 +290,8 @@ struct target target_of(const struct call *call, int output);
 /* Joins the axes that all the layouts allow, but for the `inner` last. One at least leads those. */
 void merge_axes(th_tensor *layouts, int count, int inner);
 th_tensor matrix(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride);
+/* The first input, with its leading axes merged, as launch_reduce takes it. */
+th_tensor terms_of(const th_node *node);
 
 /* ---- nodes.c */
 
@@ -302,8 +328,12 @@ void count_output_loss(const th_node *node, struct costs *costs);
 
 /* ---- flash.c: our own attention kernels */
 
-/* Counts the bf16 nodes that get no tensor cores, from them or from cuDNN, as fallbacks. */
+/* Of x[batch, length, heads, size], or 0 for a null x. */
+int64_t token_stride(th_value x);
+/* False for a node that cuDNN may take, and for any other op. */
+bool always_runs_on_flash(const th_device *d, const th_node *node);
 bool attention_has_tensor_cores(const th_device *d, const th_node *node);
+/* Counts the bf16 nodes that get no tensor cores, from them or from cuDNN, as fallbacks. */
 void count_slow_attention(th_device *d);
 int64_t own_attention_workspace(const th_node *node);
 void queue_own_attention(const struct call *call);

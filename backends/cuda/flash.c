@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-/* Of x[batch, length, heads, size]. An axis of length 1 may have any stride. */
-static int64_t token_stride(th_value x)
+/* An axis of length 1 may have any stride. */
+int64_t token_stride(th_value x)
 {
     if (!x)
         return 0;
@@ -27,6 +27,12 @@ static bool has_flash_attention(const th_device *d, const th_node *node)
         suits = !x || x->shape.rank != 4 || suits_tensor_cores(x);
     }
     return suits;
+}
+
+bool always_runs_on_flash(const th_device *d, const th_node *node)
+{
+    return is_attention(node) && has_flash_attention(d, node) &&
+           fused_attention_workspace(d, node) == 0;
 }
 
 /* If the self-test has turned flash attention off, it has also said why. */
@@ -79,6 +85,8 @@ static struct attention describe(const struct call *call)
         .positions = at[TH_ATTENTION_POSITIONS],
         .prefixes = at[TH_ATTENTION_PREFIXES],
         .slopes = at[TH_ATTENTION_SLOPES],
+        .cosines = at[ROPE_COSINES],
+        .sines = at[ROPE_SINES],
         .draw = {at[TH_ATTENTION_RANDOM_KEY], at[TH_ATTENTION_RANDOM_ROWS], node->stream,
                  node->numbers[1]},
         .batch = (int)th_dim(query, 0),

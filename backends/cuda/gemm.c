@@ -33,6 +33,7 @@ struct request {
     const void *first, *second, *bias, *addend;
     void *result;
     const void *auxiliary; /* GELU's input */
+    float alpha;
 };
 
 struct gemm_plan {
@@ -126,7 +127,8 @@ static bool make_request(const struct gemm *p, struct request *r)
                           p->a.data,
                           p->bias.data,
                           p->addend,
-                          p->y.fp32 ? (void *)p->y.fp32 : p->y.bf16};
+                          p->y.fp32 ? (void *)p->y.fp32 : p->y.bf16,
+                          .alpha = p->scale != 0 ? p->scale : 1};
     struct stored *matrices = r->problem.matrices;
     matrices[RESULT] = (struct stored){n, m, n, m * n, p->y.fp32 ? CUDA_R_32F : CUDA_R_16BF};
     if (p->a.bf16 != p->b.bf16 || p->a_layout.shape.rank != 3 || batch > LARGEST_BATCH ||
@@ -287,9 +289,9 @@ static th_status offer(th_device *d, const struct request *r, bool *taken, th_er
     if (!*taken || is_dry_run(d))
         return TH_OK;
     TH_TRY(set_addresses(lt, plan, r, error));
-    float alpha = 1, beta = r->addend ? 1 : 0;
+    float beta = r->addend ? 1 : 0;
     cublasStatus_t code = lt->cublasLtMatmul(
-        d->blas->handle, plan->operation, &alpha, r->first, plan->layouts[FIRST], r->second,
+        d->blas->handle, plan->operation, &r->alpha, r->first, plan->layouts[FIRST], r->second,
         plan->layouts[SECOND], &beta, r->addend ? r->addend : r->result, plan->layouts[RESULT],
         r->result, plan->layouts[RESULT], &plan->algorithm, d->gemm_workspace, GEMM_WORKSPACE_BYTES,
         d->stream);

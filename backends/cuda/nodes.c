@@ -57,13 +57,6 @@ static void queue_scatter_add(const struct call *call)
     launch_scatter_add(call->device->stream, &lookup, call->device->workspace);
 }
 
-static th_tensor terms_of(const th_node *node)
-{
-    th_tensor x = *node->inputs[0];
-    merge_axes(&x, 1, 1);
-    return x;
-}
-
 static struct epilogue epilogue_of(const struct call *call)
 {
     if (call->node->outputs[TH_FUSED_ROW_SUMS])
@@ -121,7 +114,8 @@ static th_status queue_matmul(const struct call *call, th_error *error)
                         *call->node->inputs[0],
                         linear ? matrix(th_dim(b, 1), th_dim(b, 0), 1, th_dim(b, 1)) : *b,
                         call->at.inputs[TH_FUSED_ADDEND],
-                        target_of(call, 0)};
+                        target_of(call, 0),
+                        call->node->numbers[MATMUL_SCALE]};
     /* cuBLASLt's beta is fixed when a CUDA graph is captured, so the condition is applied first. */
     const float *condition = call->at.inputs[TH_FUSED_CONDITION];
     if (condition) {
@@ -132,22 +126,61 @@ static th_status queue_matmul(const struct call *call, th_error *error)
     return queue_with_epilogue(call, gemm, error);
 }
 
+/* ---- Outputs that are sums over rows. A node's kernel leaves partial sums in the workspace, and
+ * a reduction finishes each. */
+
+static bool is_summed(const th_node *node, int output)
+{
+    return node->outputs[output] && (output == COLUMN_SUMS || (node->op == TH_OP_NORM_GRADIENT &&
+                                                               (output == 1 || output == 2)));
+}
+
+/* The partial sums of one output, as launch_reduce takes them. */
+static th_tensor parts_layout(const th_node *node)
+{
+    int64_t columns = th_dim(node->outputs[0], -1);
+    int64_t rows = th_elements(node->outputs[0]->shape) / columns;
+    return matrix(columns, node->op == TH_OP_NORM_GRADIENT ? norm_parts(rows) : column_parts(rows),
+                  1, columns);
+}
+
+/* Where an output's partial sums start, in floats. The reductions' scratch follows them all. */
+static int64_t parts_start(const th_node *node, int output)
+{
+    int64_t start = 0;
+    for (int o = 0; o < output; o++)
+        start += is_summed(node, o) ? th_round_up(th_elements(parts_layout(node).shape), 4) : 0;
+    return start;
+}
+
+static int64_t parts_workspace(const th_node *node) /* in floats */
+{
+    int64_t parts = parts_start(node, TH_MAX_OUTPUTS);
+    return parts ? parts + reduce_scratch(parts_layout(node)) : 0;
+}
+
+/* Null for an output that is absent. */
+static float *parts_of(const struct call *call, int output)
+{
+    float *workspace = call->device->workspace;
+    return is_summed(call->node, output) ? workspace + parts_start(call->node, output) : NULL;
+}
+
+static void finish_sums(const struct call *call)
+{
+    float *workspace = call->device->workspace;
+    for (int o = 0; o < TH_MAX_OUTPUTS; o++)
+        if (is_summed(call->node, o))
+            launch_reduce(call->device->stream, TH_OP_SUM, (struct source){parts_of(call, o)},
+                          parts_layout(call->node), call->at.outputs[o],
+                          workspace + parts_start(call->node, TH_MAX_OUTPUTS));
+}
+
 /* ---- Composites */
 
 static struct draw draw_of(const struct call *call, int key, float rate)
 {
     return (struct draw){call->at.inputs[key], call->at.inputs[key + 1], call->node->stream, rate};
-}
-
-static th_tensor norm_parts_of(const th_node *node)
-{
-    int64_t columns = th_dim(node->inputs[0], 1);
-    return matrix(columns, norm_parts(th_dim(node->inputs[0], 0)), 1, columns);
-}
-
-static int64_t room_for(th_tensor layout)
-{
-    return th_round_up(th_elements(layout.shape), 4);
 }
 
 static void queue_norm(const struct call *call)
@@ -169,15 +202,9 @@ static void queue_norm(const struct call *call)
         return;
     }
     norm.dy = source_of(call, 2);
-    th_tensor layout = norm_parts_of(node);
-    float *parts = call->device->workspace;
-    int64_t room = room_for(layout);
-    launch_norm_gradient(stream, &norm, node->outputs[1] ? parts : NULL,
-                         node->outputs[2] ? parts + room : NULL);
-    for (int i = 0; i < 2; i++)
-        if (node->outputs[1 + i])
-            launch_reduce(stream, TH_OP_SUM, (struct source){parts + i * room}, layout,
-                          call->at.outputs[1 + i], parts + 2 * room);
+    launch_norm_gradient(
+        stream, &norm,
+        (struct norm_sums){parts_of(call, 1), parts_of(call, 2), parts_of(call, COLUMN_SUMS)});
 }
 
 static void queue_concatenate(const struct call *call)
@@ -188,7 +215,8 @@ static void queue_concatenate(const struct call *call)
                              target_of(call, 0), first, th_dim(call->node->outputs[0], 1));
 }
 
-/* Operands may be columns of a merged matmul's. If none is, all is one row. */
+/* Operands may be columns of a merged matmul's. If none is, and no sums are wanted, all is one row.
+ */
 static void queue_activation(const struct call *call)
 {
     const th_node *node = call->node;
@@ -201,13 +229,14 @@ static void queue_activation(const struct call *call)
                            target_of(call, 0),
                            target_of(call, TH_FUSED_DFACTOR),
                            .rows = 1,
-                           .columns = th_elements(operands[0]->shape)};
+                           .columns = th_elements(operands[0]->shape),
+                           .sum_parts = parts_of(call, COLUMN_SUMS)};
     bool dense = true;
     for (int i = 0; i < TH_COUNT(operands); i++) {
         dense &= !operands[i] || th_is_dense(operands[i]);
         a.pitches[i] = operands[i] && operands[i]->shape.rank > 0 ? row_pitch(operands[i], 1) : 0;
     }
-    if (!dense) {
+    if (!dense || a.sum_parts) {
         a.rows = a.columns / th_dim(operands[0], -1);
         a.columns /= a.rows;
     }
@@ -237,10 +266,11 @@ static void queue_kernels(const struct call *call)
         queue_sum_squares(call);
         break;
     case TH_OP_RANDOM:
-        launch_dropout(stream, draw_of(call, 0, 0), (struct source){0}, y, shape);
+        launch_dropout(stream, draw_of(call, 0, 0), (struct source){0}, y, shape, NULL);
         break;
     case TH_OP_DROPOUT:
-        launch_dropout(stream, draw_of(call, 1, node->numbers[0]), x, y, shape);
+        launch_dropout(stream, draw_of(call, 1, node->numbers[0]), x, y, shape,
+                       parts_of(call, COLUMN_SUMS));
         break;
     case TH_OP_NORM:
     case TH_OP_NORM_GRADIENT:
@@ -267,6 +297,7 @@ static void queue_kernels(const struct call *call)
     default:
         queue_elementwise(call);
     }
+    finish_sums(call);
 }
 
 th_status queue_node(const struct call *call, th_error *error)
@@ -296,15 +327,13 @@ int64_t node_workspace(const th_device *d, const th_node *node)
         return node->outputs[TH_FUSED_ROW_SUMS] ? each * reduce_scratch(terms_of(node)) : 0;
     case TH_OP_SUM_SQUARES:
         return each * SQUARES_SCRATCH;
-    case TH_OP_NORM_GRADIENT:
-        return each * (2 * room_for(norm_parts_of(node)) + reduce_scratch(norm_parts_of(node)));
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
         return th_max(own_attention_workspace(node), fused_attention_workspace(d, node));
     case TH_OP_OUTPUT_LOSS:
         return output_loss_workspace(node);
     default:
-        return 0;
+        return each * parts_workspace(node);
     }
 }
 
@@ -313,18 +342,6 @@ int64_t node_workspace(const th_device *d, const th_node *node)
 static const char *cost_name(const th_node *node)
 {
     return th_fused_name(node) ? th_fused_name(node) : th_op_name(node->op);
-}
-
-static void count_norm_gradient(const th_node *node, struct cost own, struct costs *costs)
-{
-    th_tensor parts = norm_parts_of(node);
-    for (int o = 1; o <= 2; o++) {
-        if (!node->outputs[o])
-            continue;
-        own.bytes += 4 * (double)th_elements(parts.shape);
-        add_cost(costs, "sum", reduction_cost(parts, 4));
-    }
-    add_cost(costs, cost_name(node), own);
 }
 
 static double bytes_of(th_value x)
@@ -349,12 +366,15 @@ static void count_scatter_add(const th_node *node, bool in_place, struct costs *
 void count_node(const th_node *node, bool in_place, struct costs *costs)
 {
     struct cost cost = operand_cost(costs, node);
+    for (int o = 0; o < TH_MAX_OUTPUTS; o++) {
+        if (!is_summed(node, o))
+            continue;
+        cost.bytes += 4 * (double)th_elements(parts_layout(node).shape);
+        add_cost(costs, "sum", reduction_cost(parts_layout(node), 4));
+    }
     switch (node->op) {
     case TH_OP_OUTPUT_LOSS:
         count_output_loss(node, costs);
-        return;
-    case TH_OP_NORM_GRADIENT:
-        count_norm_gradient(node, cost, costs);
         return;
     case TH_OP_SUM:
     case TH_OP_MAX:

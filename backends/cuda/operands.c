@@ -36,6 +36,13 @@ th_tensor matrix(int64_t rows, int64_t columns, int64_t row_stride, int64_t colu
     return (th_tensor){.shape = TH_SHAPE(rows, columns), .strides = {row_stride, column_stride}};
 }
 
+th_tensor terms_of(const th_node *node)
+{
+    th_tensor x = *node->inputs[0];
+    merge_axes(&x, 1, 1);
+    return x;
+}
+
 void merge_axes(th_tensor *layouts, int count, int inner)
 {
     th_tensor old[3];

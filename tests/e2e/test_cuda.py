@@ -311,7 +311,7 @@ def test_replicas_that_cannot_go_on_end_with_the_cause(job, env, status, words):
 def test_a_library_that_loads_a_kernel_behind_a_hung_collective_does_not_outlast_the_timeout(job):
     """The backward pass goes on, with matmuls of new shapes, while its first bucket travels."""
     env = TWO | {"STANDIN_NCCL_HANG": 1, "STANDIN_LOADS_WAIT": 1}
-    done = job(MLP, runconfig__collective_timeout=2)
+    done = job(MLP, model__hidden_size=1100, runconfig__collective_timeout=2)
     on_standin(done, "--num_replicas=2", status=1, **env)
     assert "waited 2 s for a step's collectives" in done.last.stderr
 

@@ -53,9 +53,16 @@ def test_gpt2_moves_55_percent_less_outside_matmuls_and_attention(tmp_path):
     assert table["output_loss: cross-entropy"][2] * 1e6 == approx(tokens * classes * 2 * 2)
 
 
-def test_lora_moves_a_third_of_the_bytes_and_plans_half_the_activations(tmp_path):
+def test_gpt2_without_epilogues_reads_only_attention_s_gradient_again_for_a_bias(tmp_path):
+    table, _ = modelled("cuda-gpt2-124m", tmp_path, "--cuda.epilogues=false")
+    assert table[OUTSIDE][2] < 0.71 * 673_700
+    assert table["sum"][2] * 1e6 < 1.25 * 524_288 * 12 * 3 * 768 * 2
+
+
+def test_lora_moves_70_percent_less_and_plans_half_the_activations(tmp_path):
     table, activations = modelled("cuda-llama-1b-lora", tmp_path)
-    assert table[OUTSIDE][2] < 0.35 * 98_200
+    assert table[OUTSIDE][2] < 0.3 * 104_000
+    assert "rope" not in table and table["mul"][2] < 1, "attention and the matmuls do those"
     assert activations < 0.5 * 21_279
     assert table["adam"][0] + table["sum_squares+add"][0] < 12, "for 224 tensors"
     assert table["copy"][2] < 0.1, "no weight is cast or copied"
@@ -94,6 +101,19 @@ def require_like_cpu(done, expected):
     assert done.column("grad_norm") == approx(expected.column("grad_norm"), rel=0.02)
 
 
+def require_weights_to_move_as_on_cpu(job, params, *flags, **env):
+    """With SGD, since Adam would turn the rounding of a small gradient into a whole step."""
+    params = with_base(job, params) | {"optimizer": {"optimizer_type": "SGD", "learning_rate": 0.1}}
+    done = on_standin(job(params), *flags, **env)
+    expected = job(params, cpu__bf16="off").run("--save_initial_checkpoint")
+    first, ours = expected.tensors(0), done.tensors()
+    for name, wanted in expected.tensors().items():
+        if name.startswith("model/") and "/key/bias" not in name:  # its gradient is rounding alone
+            error, change = (np.linalg.norm(x - wanted) for x in (ours[name], first[name]))
+            assert error <= 0.04 * change, name
+    return done
+
+
 def test_ten_steps_with_epilogues_match_pytorch(job):
     case = CASES["gpt-gelu_new"]
     done = on_standin(job_for(job, case), "--mixed_precision", "--profile", **HOPPER)
@@ -121,15 +141,52 @@ def test_a_single_row_gets_its_bias_though_an_old_cublaslt_would_get_it_wrong(jo
 @pytest.mark.parametrize("recompute", [False, True], ids=["kept", "recomputed"])
 @pytest.mark.parametrize("params", [SHORT, LLAMA, LORA], ids=["gpt2", "llama", "lora"])
 def test_each_weight_moves_as_on_cpu_in_fp32(job, params, recompute):
-    """With SGD, since Adam would turn the rounding of a small gradient into a whole step."""
-    params = with_base(job, params) | {"optimizer": {"optimizer_type": "SGD", "learning_rate": 0.1}}
-    done = on_standin(job(params), f"--recompute={recompute}", **HOPPER)
-    expected = job(params, cpu__bf16="off").run("--save_initial_checkpoint")
-    first, ours = expected.tensors(0), done.tensors()
-    for name, wanted in expected.tensors().items():
-        if name.startswith("model/") and "/key/bias" not in name:  # its gradient is rounding alone
-            error, change = (np.linalg.norm(x - wanted) for x in (ours[name], first[name]))
-            assert error <= 0.04 * change, name
+    require_weights_to_move_as_on_cpu(job, params, f"--recompute={recompute}", **HOPPER)
+
+
+@pytest.mark.parametrize(
+    ("size", "length", "merges", "rope_launches"),
+    [
+        (24, 150, True, 0),
+        (96, 70, False, 0),
+        pytest.param(8, 520, True, 1, marks=pytest.mark.slow),
+        pytest.param(64, 200, False, 0, marks=pytest.mark.full),
+        pytest.param(200, 70, True, 0, marks=pytest.mark.full),
+    ],
+)
+def test_rope_runs_inside_attention_but_for_the_forward_pass_of_long_rows(
+    job, size, length, merges, rope_launches
+):
+    shape = {"hidden_size": 2 * size, "num_heads": 2, "max_position_embeddings": length}
+    shape |= {"num_hidden_layers": 1, "extra_attention_params": {"num_kv_groups": 1}}
+    rows = 1 if length > 200 else 2
+    params = LLAMA | {
+        "model": LLAMA["model"] | shape,
+        "train_input": GPT["train_input"] | {"batch_size": rows, "micro_batch_size": rows},
+        "runconfig": {"max_steps": 1},
+    }
+    flags = ["--profile", f"--set=standin.merges={merges}", "--set=standin.cudnn=false"]
+    table = cost_table(require_weights_to_move_as_on_cpu(job, params, *flags).last.stdout)
+    assert table.get("rope", [0])[0] == rope_launches
+
+
+def test_rope_that_attention_gets_wrong_has_its_own_kernel_again(job, tmp_path):
+    on_standin(job(LLAMA), "--compile_only", check="auto")
+    (verdict,) = (tmp_path / "cache" / "trainhost" / "cuda").iterdir()
+    assert len(verdict.read_text().splitlines()) == 1, "every case has passed"
+    verdict.write_text(verdict.read_text() + "RoPE in flash attention\n")
+    done = on_standin(job(LLAMA), "--profile", check="auto")
+    assert "so RoPE has a kernel of its own" in done.last.stderr
+    assert "rope" in cost_table(done.last.stdout)
+    assert done.json("compile_report.json")["fallbacks"] == {}
+    require_like_cpu(done, job(LLAMA, cpu__bf16="off").run())
+
+
+@pytest.mark.parametrize("dropout", [0, 0.2])
+def test_bias_gradients_from_our_own_kernels_move_the_weights_as_on_cpu(job, dropout):
+    """Without epilogues, and with rows and columns for several blocks of partial sums."""
+    shape = {"filter_size": 134, "max_position_embeddings": 37, "dropout_rate": dropout}
+    require_weights_to_move_as_on_cpu(job, SHORT | {"model": SHORT["model"] | shape})
 
 
 @pytest.mark.parametrize(

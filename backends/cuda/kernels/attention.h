@@ -8,6 +8,10 @@
 extern "C" {
 #endif
 
+/* More flags, for flash attention alone: RoPE is applied to these operands as they are loaded, and
+ * its inverse to these gradients before they are stored. */
+enum { ROPE_QUERY = 1 << 8, ROPE_KEY = 1 << 9, ROPE_DQUERY = 1 << 10, ROPE_DKEY = 1 << 11 };
+
 /* Operands are [batch, length, heads, size], and dense but for the stride from token to token, so
  * that they can be slices of one merged projection. */
 struct attention {
@@ -20,6 +24,7 @@ struct attention {
     const float *saved_log_sum; /* and the backward pass reads it */
     const int32_t *offset, *key_count, *positions, *prefixes;
     const float *slopes;
+    const float *cosines, *sines; /* RoPE's: [length, size / 2] */
     struct draw draw;
     int batch, queries, keys, heads, groups, size, window;
     uint32_t flags;

@@ -150,6 +150,12 @@ DEVICE void store_quad(target y, int64_t at, int count, quad x)
         *(uint2 *)(y.bf16 + at) = uint2{bf16_pair(x.v[0], x.v[1]), bf16_pair(x.v[2], x.v[3])};
 }
 
+/* RoPE's rotation of a pair. The order of rounding is fixed, so every kernel gets the same bits. */
+DEVICE float2 rotate(float x, float y, float cosine, float sine)
+{
+    return {fmaf(x, cosine, y * -sine), fmaf(y, cosine, x * sine)};
+}
+
 /* ---- Across threads. Each of them gets the result. */
 
 /* Keeps a NaN. */

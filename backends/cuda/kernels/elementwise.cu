@@ -1,6 +1,14 @@
 /* Kernels in which a result needs only the operands at its own place. A thread reads all of its
  * quad before it writes, so each may work in place. */
-#include "common.cuh"
+#include "columns.cuh"
+
+/* Few enough that a small batch still fills the GPU. */
+constexpr int SUMMED_ROWS = 64;
+
+int64_t column_parts(int64_t rows)
+{
+    return th_divide_up(rows, SUMMED_ROWS);
+}
 
 DEVICE float apply(th_op op, float a, float b, float c)
 {
@@ -138,72 +146,116 @@ DEVICE float sloped(uint32_t kind, float x, float dy)
     return dy * (open + x * slope);
 }
 
-template <uint32_t KIND> static __global__ void activation_kernel(activation a)
+/* Returns the y that it stores. */
+template <uint32_t KIND> DEVICE quad activate(const activation &a, place p)
 {
-    place p = a.rows > 1
-                  ? find_place(a.columns)
-                  : place{0, thread_number() * 4, at_most(4, a.columns - thread_number() * 4)};
-    if (p.line >= a.rows || p.column >= a.columns)
-        return;
     int count = p.count;
     int64_t at = p.line * a.pitches[3] + p.column;
-    quad x = load_quad(a.x, p.line * a.pitches[0] + p.column, count), y;
+    quad x = load_quad(a.x, p.line * a.pitches[0] + p.column, count), y, dfactor;
     quad factor = a.factor.data ? load_quad(a.factor, p.line * a.pitches[1] + p.column, count)
                                 : quad{{1, 1, 1, 1}};
     if (!a.dy.data) {
         EACH_OF_FOUR (i)
             y.v[i] = activated(KIND, x.v[i]) * factor.v[i];
         store_quad(a.y, at, count, y);
-        return;
+        return y;
     }
     quad dy = load_quad(a.dy, p.line * a.pitches[2] + p.column, count);
     EACH_OF_FOUR (i)
         y.v[i] = sloped(KIND, x.v[i], dy.v[i] * factor.v[i]);
     store_quad(a.y, at, count, y);
     if (!a.factor.data)
-        return;
+        return y;
     EACH_OF_FOUR (i)
-        y.v[i] = activated(KIND, x.v[i]) * dy.v[i];
-    store_quad(a.dfactor, at, count, y);
+        dfactor.v[i] = activated(KIND, x.v[i]) * dy.v[i];
+    store_quad(a.dfactor, at, count, dfactor);
+    return y;
+}
+
+template <uint32_t KIND> static __global__ void activation_kernel(activation a)
+{
+    place p = a.rows > 1
+                  ? find_place(a.columns)
+                  : place{0, thread_number() * 4, at_most(4, a.columns - thread_number() * 4)};
+    if (p.line < a.rows && p.column < a.columns)
+        activate<KIND>(a, p);
+}
+
+template <uint32_t KIND> static __global__ void summing_activation_kernel(activation a)
+{
+    reduce_columns<SUMMED_ROWS>(TH_OP_SUM, a.rows, a.columns, a.sum_parts,
+                                [&](place p) { return activate<KIND>(a, p); });
+}
+
+template <uint32_t KIND> static void launch_kind(queue q, const activation *a)
+{
+    if (a->sum_parts)
+        launch(summing_activation_kernel<KIND>, q, column_blocks(column_parts(a->rows), a->columns),
+               BLOCK, *a);
+    else
+        launch_threads(activation_kernel<KIND>, q, a->rows * th_divide_up(a->columns, 4), *a);
 }
 
 void launch_activation(queue q, const activation *a)
 {
-    auto kernel = a->kind == TH_RELU        ? activation_kernel<TH_RELU>
-                  : a->kind == TH_GELU      ? activation_kernel<TH_GELU>
-                  : a->kind == TH_GELU_TANH ? activation_kernel<TH_GELU_TANH>
-                  : a->kind == TH_SILU      ? activation_kernel<TH_SILU>
-                                            : activation_kernel<TH_TANH>;
-    launch_threads(kernel, q, a->rows * th_divide_up(a->columns, 4), *a);
+    auto launcher = a->kind == TH_RELU        ? launch_kind<TH_RELU>
+                    : a->kind == TH_GELU      ? launch_kind<TH_GELU>
+                    : a->kind == TH_GELU_TANH ? launch_kind<TH_GELU_TANH>
+                    : a->kind == TH_SILU      ? launch_kind<TH_SILU>
+                                              : launch_kind<TH_TANH>;
+    launcher(q, a);
 }
 
 /* ---- Dropout and RoPE */
 
 /* y: [rows, as, bs, length] */
-static __global__ void dropout_kernel(draw d, source x, target y, int64_t lines, int64_t as,
-                                      int64_t bs, int64_t length)
+struct dropout {
+    draw numbers;
+    source x;
+    target y;
+    int64_t lines, as, bs, length;
+};
+
+/* Returns the y that it stores. */
+DEVICE quad drop(const dropout &d, place p)
 {
-    place p = find_place(length);
-    if (p.line >= lines)
-        return;
-    int64_t at = p.line * length + p.column;
-    quad result = random_quad(d, p.line / bs / as, (uint32_t)(p.line / bs % as),
-                              (uint32_t)(p.line % bs), (uint32_t)(p.column / 4));
-    if (x.data) {
-        quad kept = load_quad(x, at, p.count);
+    int64_t at = p.line * d.length + p.column;
+    float rate = d.numbers.rate;
+    quad y = random_quad(d.numbers, p.line / d.bs / d.as, (uint32_t)(p.line / d.bs % d.as),
+                         (uint32_t)(p.line % d.bs), (uint32_t)(p.column / 4));
+    if (d.x.data) {
+        quad kept = load_quad(d.x, at, p.count);
         EACH_OF_FOUR (i)
-            result.v[i] = result.v[i] < d.rate ? 0 : kept.v[i] * (1 / (1 - d.rate));
+            y.v[i] = y.v[i] < rate ? 0 : kept.v[i] * (1 / (1 - rate));
     }
-    store_quad(y, at, p.count, result);
+    store_quad(d.y, at, p.count, y);
+    return y;
 }
 
-void launch_dropout(queue q, draw d, source x, target y, th_shape shape)
+static __global__ void dropout_kernel(dropout d)
+{
+    place p = find_place(d.length);
+    if (p.line < d.lines)
+        drop(d, p);
+}
+
+static __global__ void summing_dropout_kernel(dropout d, float *sum_parts)
+{
+    reduce_columns<SUMMED_ROWS>(TH_OP_SUM, d.lines, d.length, sum_parts,
+                                [&](place p) { return drop(d, p); });
+}
+
+void launch_dropout(queue q, draw numbers, source x, target y, th_shape shape, float *sum_parts)
 {
     int64_t length = shape.dims[shape.rank - 1], lines = th_elements(shape) / length;
     int64_t as = shape.rank > 3 ? shape.dims[1] : 1;
     int64_t bs = shape.rank > 2 ? shape.dims[shape.rank - 2] : 1;
-    launch_threads(dropout_kernel, q, lines * th_divide_up(length, 4), d, x, y, lines, as, bs,
-                   length);
+    dropout d = {numbers, x, y, lines, as, bs, length};
+    if (sum_parts)
+        launch(summing_dropout_kernel, q, column_blocks(column_parts(lines), length), BLOCK, d,
+               sum_parts);
+    else
+        launch_threads(dropout_kernel, q, lines * th_divide_up(length, 4), d);
 }
 
 static __global__ void rope_kernel(source x, const float *cosines, const float *sines, float turn,
@@ -220,11 +272,11 @@ static __global__ void rope_kernel(source x, const float *cosines, const float *
         return;
     }
     int64_t angle = (p.line / heads % positions * size + p.column) / 2;
-    quad from = load_quad(x, at, p.count), to;
+    quad from = load_quad(x, at, p.count);
     quad c = load_quad(cosines, angle, p.count / 2), s = load_quad(sines, angle, p.count / 2);
-    EACH_OF_FOUR (i)
-        to.v[i] = from.v[i] * c.v[i / 2] + from.v[i ^ 1] * (i % 2 ? turn : -turn) * s.v[i / 2];
-    store_quad(y, at, p.count, to);
+    float2 low = rotate(from.v[0], from.v[1], c.v[0], turn * s.v[0]);
+    float2 high = rotate(from.v[2], from.v[3], c.v[1], turn * s.v[1]);
+    store_quad(y, at, p.count, {{low.x, low.y, high.x, high.y}});
 }
 
 void launch_rope(queue q, source x, const float *cosines, const float *sines, float turn, target y,

@@ -62,6 +62,56 @@ DEVICE bf16_rows key_rows(const attention &a, const void *x, int64_t stride, int
             a.size};
 }
 
+/* ---- RoPE */
+
+DEVICE uint32_t rotate_bf16(uint32_t pair, float cosine, float sine)
+{
+    float2 y =
+        rotate(__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000), cosine, sine);
+    return bf16_pair(y.x, y.y);
+}
+
+/* If the node has that flag, rotates a tile that is being filled with these tokens. Each thread
+ * takes the chunks that it has fetched itself, so this needs no barrier of its own. */
+template <int ROWS, int SIZE>
+DEVICE void apply_rope(bf16_tile<ROWS, SIZE> &tile, const attention &a, uint32_t flag, range tokens)
+{
+    constexpr unsigned CHUNKS = SIZE / 8, AT_ONCE = THREADS / CHUNKS;
+    int chunk = threadIdx.x % CHUNKS;
+    if (!(a.flags & flag) || is_empty(tokens) || 8 * chunk >= a.size)
+        return;
+    wait_for_copies();
+    UNROLLED (i, ROWS / AT_ONCE) {
+        int row = i * AT_ONCE + threadIdx.x / CHUNKS;
+        /* Rows past the end are zeros, so any angle will do. */
+        int token = tokens.first + row < tokens.end ? tokens.first + row : tokens.first;
+        int64_t angle = (int64_t)token * (a.size / 2) + 4 * chunk;
+        float4 c = *(const float4 *)(a.cosines + angle), s = *(const float4 *)(a.sines + angle);
+        uint4 x = *tile.at(row, chunk);
+        *tile.at(row, chunk) = {rotate_bf16(x.x, c.x, s.x), rotate_bf16(x.y, c.y, s.y),
+                                rotate_bf16(x.z, c.z, s.z), rotate_bf16(x.w, c.w, s.w)};
+    }
+}
+
+/* If the node has that flag, rotates back the gradient of these tokens, from that column on. */
+template <int COLUMNS>
+DEVICE void undo_rope(fragment<COLUMNS> &x, const attention &a, uint32_t flag, range tokens,
+                      int first_column = 0)
+{
+    if (!(a.flags & flag))
+        return;
+    UNROLLED (pair, x.COUNT / 2) {
+        unsigned e = 2 * pair;
+        int token = tokens.first + row_of(e), column = first_column + column_of(e);
+        if (token >= tokens.end || column >= a.size)
+            continue;
+        int64_t angle = (int64_t)token * (a.size / 2) + column / 2;
+        float2 y = rotate(x.v[e], x.v[e + 1], a.cosines[angle], -a.sines[angle]);
+        x.v[e] = y.x;
+        x.v[e + 1] = y.y;
+    }
+}
+
 /* ---- A block that owns queries */
 
 struct query_block {
@@ -104,6 +154,18 @@ DEVICE void swap_stages()
 {
     wait_for_copies();
     __syncthreads();
+}
+
+/* Starts a block on its queries and its first keys, and ends whatever else is being fetched. */
+template <int STEP, int SIZE>
+DEVICE void load_first_tiles(bf16_tile<OWN_ROWS, SIZE> &queries, key_stage<STEP, SIZE> &stage,
+                             const attention &a, const plan &p, const query_block &block)
+{
+    fetch(queries, query_rows(a, a.query.data, a.strides.query, block.at));
+    fetch_keys(stage, a, p, block, block.keys.any.first);
+    apply_rope(queries, a, ROPE_QUERY, {block.at.query, a.queries});
+    apply_rope(stage.keys, a, ROPE_KEY, block.keys.any);
+    swap_stages();
 }
 
 /* ---- Scores. They are [queries, keys] in a block that owns queries, and otherwise transposed. */

@@ -45,11 +45,9 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dquery_kernel(attenti
     query_block block = own_queries(a, p);
     const corner &at = block.at;
     const reach &r = block.keys;
-    fetch(shared.queries, query_rows(a, a.query.data, a.strides.query, at));
     fetch(shared.dy, query_rows(a, a.dy.data, a.strides.dy, at));
     fetch_sums(shared.sums, a, p, at);
-    fetch_keys(shared.stages[0], a, p, block, r.any.first);
-    swap_stages();
+    load_first_tiles(shared.queries, shared.stages[0], a, p, block);
 
     own_rows<SIZE, SIZE <= 128> queries(shared.queries), dy(shared.dy);
     fragment<SIZE> dquery = {};
@@ -62,9 +60,11 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dquery_kernel(attenti
         fragment<STEP> ds = dots(dy, stage.values);
         softmax_gradient<BY_QUERIES>(s, ds, shared.sums, stage.mask, a);
         add_weighted(dquery, ds, stage.keys);
+        apply_rope(shared.stages[turn].keys, a, ROPE_KEY, {next_key(r, key, STEP), r.any.end});
         swap_stages();
     }
     multiply_by(dquery, a.scale);
+    undo_rope(dquery, a, ROPE_DQUERY, {at.query, a.queries});
     __syncthreads();
     store_rows(query_rows(a, a.results[0].bf16, a.strides.results[0], at), dquery, shared.queries);
 }
@@ -129,6 +129,9 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention
     corner at = {batch, group * heads, queries.first, key};
     int end_head = is_empty(queries) ? 0 : at.head + heads;
     bool masked = at.head < end_head && fetch_queries(shared.stages[0], a, p, at);
+    apply_rope(shared.keys, a, ROPE_KEY, {key, a.keys});
+    if (at.head < end_head)
+        apply_rope(shared.stages[0].queries, a, ROPE_QUERY, {at.query, a.queries});
     swap_stages();
 
     own_rows<SIZE, SIZE <= 64> keys(shared.keys), values(shared.values);
@@ -146,11 +149,14 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention
         add_weighted(dkey, ds, stage.queries, column);
         apply_dropout<BY_KEYS>(s, stage.mask, a);
         add_weighted(dvalue, s, stage.dy, column);
+        if (next.head < end_head)
+            apply_rope(shared.stages[turn ^ 1].queries, a, ROPE_QUERY, {next.query, a.queries});
         swap_stages();
         at = next;
         masked = next_masked;
     }
     multiply_by(dkey, a.scale);
+    undo_rope(dkey, a, ROPE_DKEY, {key, a.keys}, column);
     multiply_by(dvalue, kept_scale(a));
     __syncthreads();
     store_rows(from_column(own(a.results[1].bf16, a.strides.results[1]), column), dkey,

@@ -60,9 +60,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
     query_block block = own_queries(a, p);
     const corner &at = block.at;
     const reach &r = block.keys;
-    fetch(shared.queries, query_rows(a, a.query.data, a.strides.query, at));
-    fetch_keys(shared.stages[0], a, p, block, r.any.first);
-    swap_stages();
+    load_first_tiles(shared.queries, shared.stages[0], a, p, block);
 
     own_rows<SIZE, SIZE <= 128> queries(shared.queries);
     fragment<SIZE> y = {};
@@ -76,6 +74,7 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 64 ? 3 : 2)
         take_scores(rows, s, y, a.scale * LOG2_E);
         apply_dropout<BY_QUERIES>(s, stage.mask, a);
         add_weighted(y, s, stage.values);
+        apply_rope(shared.stages[turn].keys, a, ROPE_KEY, {next_key(r, key, STEP), r.any.end});
         swap_stages();
     }
     normalize(y, rows, a, at);

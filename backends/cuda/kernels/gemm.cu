@@ -26,7 +26,7 @@ static __global__ void __launch_bounds__(BLOCK, 2) gemm_kernel(gemm p, sizes s)
         int64_t at = (item * s.m + row + i) * s.n + column;
         quad y = p.addend ? load_quad(source{p.addend, !p.y.fp32}, at, count) : quad{};
         EACH_OF_FOUR (j)
-            y.v[j] += sum.rows[i].v[j] + bias.v[j];
+            y.v[j] += sum.rows[i].v[j] * (p.scale != 0 ? p.scale : 1) + bias.v[j];
         store_quad(p.y, at, count, y);
     }
 }

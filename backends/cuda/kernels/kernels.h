@@ -1,6 +1,6 @@
 /* Our own kernels, as the host code calls them. A launch only queues its work, and leaves any
- * failure to cudaGetLastError. On a null queue it loads its kernels, and runs none. Every pointer is
- * to device memory, aligned to 16 bytes. */
+ * failure to cudaGetLastError. On a null queue it loads its kernels, and runs none. Every pointer
+ * is to device memory, aligned to 16 bytes. */
 #ifndef CUDA_KERNELS_H
 #define CUDA_KERNELS_H
 
@@ -33,6 +33,10 @@ struct draw {
 
 /* ---- elementwise.cu */
 
+/* A kernel that is given `sum_parts`, [column_parts(rows), columns], also writes there the sums of
+ * y's columns over each chunk of rows. */
+int64_t column_parts(int64_t rows);
+
 /* An elementwise primitive. The layouts have one shape, of rank 1 or more. */
 struct map {
     th_op op;
@@ -50,6 +54,7 @@ struct activation {
     struct target y, dfactor;
     int64_t rows, columns;
     int64_t pitches[4]; /* between the rows of x, factor, dy, and both results */
+    float *sum_parts;
 };
 
 void launch_map(queue q, const struct map *map);
@@ -59,7 +64,8 @@ void launch_keep_or_clear(queue q, const float *condition, const float *x, float
 void launch_convert(queue q, const void *x, th_value layout, void *y, th_type type);
 void launch_activation(queue q, const struct activation *activation);
 /* Without an x, the random numbers themselves. */
-void launch_dropout(queue q, struct draw draw, struct source x, struct target y, th_shape shape);
+void launch_dropout(queue q, struct draw draw, struct source x, struct target y, th_shape shape,
+                    float *sum_parts);
 /* The last `unturned` heads are copied, unless y is x. */
 void launch_rope(queue q, struct source x, const float *cosines, const float *sines, float turn,
                  struct target y, th_shape shape, int64_t unturned);
@@ -136,6 +142,11 @@ struct norm_rows {
     bool rms;
 };
 
+/* Each is null or [norm_parts(rows), columns], and is still to be summed over its rows. */
+struct norm_sums {
+    float *dgain, *dbias, *dx;
+};
+
 /* Rows of logits, each `pitch` long. The gradient may be the same memory. */
 struct cross_entropy {
     struct source logits;
@@ -147,20 +158,19 @@ struct cross_entropy {
 };
 
 void launch_norm(queue q, const struct norm_rows *norm);
-/* Each part is null or [norm_parts(rows), columns], and its sum over rows is the gradient. */
-void launch_norm_gradient(queue q, const struct norm_rows *norm, float *gain_parts,
-                          float *bias_parts);
+void launch_norm_gradient(queue q, const struct norm_rows *norm, struct norm_sums parts);
 int64_t norm_parts(int64_t rows);
 void launch_cross_entropy(queue q, const struct cross_entropy *loss);
 
 /* ---- gemm.cu */
 
-/* y = a b + bias + addend, where y and the addend are dense, and the last two may be null. */
+/* y = scale a b + bias + addend, where y and the addend are dense, and the last two may be null. */
 struct gemm {
     struct source a, b, bias;
     th_tensor a_layout, b_layout;
     const void *addend; /* in the type of y */
     struct target y;
+    float scale; /* 0 stands for 1 */
 };
 
 void launch_gemm(queue q, const struct gemm *gemm);

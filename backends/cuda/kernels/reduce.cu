@@ -1,6 +1,6 @@
 /* Sums and maxima. A pass cuts the terms into chunks and leaves [chunks, results], which the next
  * pass takes in turn, until one chunk is left. */
-#include "common.cuh"
+#include "columns.cuh"
 
 constexpr int LINE_CHUNK = 4096, COLUMN_CHUNK = 256;
 
@@ -12,16 +12,6 @@ struct pass {
     bool by_columns; /* neighbouring results have neighbouring terms */
     float *y;
 };
-
-DEVICE float nothing(th_op op)
-{
-    return op == TH_OP_MAX ? -INFINITY : 0;
-}
-
-DEVICE float take(th_op op, float total, float term)
-{
-    return op == TH_OP_MAX ? larger(total, term) : total + term;
-}
 
 /* A warp takes one chunk of one result. */
 static __global__ void lines_kernel(pass p)
@@ -44,32 +34,11 @@ static __global__ void lines_kernel(pass p)
         p.y[warp] = total;
 }
 
-/* A block takes one chunk of 128 results. Its warps take the terms in turn. */
 static __global__ void columns_kernel(pass p)
 {
-    __shared__ float parts[WARPS][4][WARP];
-    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    int64_t slabs = (p.results + WARP * 4 - 1) / (WARP * 4), chunk = blockIdx.x / slabs;
-    int64_t column = (blockIdx.x % slabs * WARP + lane) * 4, first = chunk * COLUMN_CHUNK;
-    int count = column < p.results ? at_most(4, p.results - column) : 0;
-    int terms = count ? at_most(COLUMN_CHUNK, p.terms - first) : 0;
-    quad total;
-    EACH_OF_FOUR (i)
-        total.v[i] = nothing(p.op);
-    for (int term = warp; term < terms; term += WARPS) {
-        quad x = load_quad(p.x, (first + term) * p.stride + column, count);
-        EACH_OF_FOUR (i)
-            total.v[i] = take(p.op, total.v[i], x.v[i]);
-    }
-    EACH_OF_FOUR (i)
-        parts[warp][i][lane] = total.v[i];
-    __syncthreads();
-    if (warp > 0)
-        return;
-    for (int other = 1; other < WARPS; other++)
-        EACH_OF_FOUR (i)
-            total.v[i] = take(p.op, total.v[i], parts[other][i][lane]);
-    store_quad({p.y, nullptr}, chunk * p.results + column, count, total);
+    reduce_columns<COLUMN_CHUNK>(p.op, p.terms, p.results, p.y, [&](place at) {
+        return load_quad(p.x, at.line * p.stride + at.column, at.count);
+    });
 }
 
 static pass plan_pass(th_op op, source x, th_tensor layout)
@@ -113,7 +82,7 @@ void launch_reduce(queue q, th_op op, source x, th_tensor layout, float *y, floa
     for (pass p = plan_pass(op, x, layout);; p = pass_after(p)) {
         p.y = p.chunks > 1 ? scratch : y;
         if (p.by_columns)
-            launch(columns_kernel, q, p.chunks * th_divide_up(p.results, WARP * 4), BLOCK, p);
+            launch(columns_kernel, q, column_blocks(p.chunks, p.results), BLOCK, p);
         else
             launch_threads(lines_kernel, q, p.chunks * p.results * WARP, p);
         if (p.chunks == 1)

@@ -77,9 +77,9 @@ void launch_norm(queue q, const norm_rows *n)
     launch_threads(norm_kernel, q, n->rows * WARP, *n);
 }
 
-/* Writes dx for a quad of columns of a strip's rows, and adds those rows to dgain and dbias. */
+/* Writes dx for a quad of columns of a strip's rows, and adds those rows to the sums. */
 DEVICE void finish_strip(const norm_rows &n, const moments *strip, int64_t first, int64_t column,
-                         quad *dgain, quad *dbias)
+                         quad *dgain, quad *dbias, quad *dx_sum)
 {
     int count = at_most(4, n.columns - column);
     quad gain = load_quad(n.gain, column, count);
@@ -93,6 +93,7 @@ DEVICE void finish_strip(const norm_rows &n, const moments *strip, int64_t first
             dx.v[i] += (dy.v[i] * gain.v[i] - unit * m.along - m.shift) * m.scale;
             dgain->v[i] += dy.v[i] * unit;
             dbias->v[i] += dy.v[i];
+            dx_sum->v[i] += dx.v[i];
         }
         store_quad(n.y, at, count, dx);
     }
@@ -101,7 +102,7 @@ DEVICE void finish_strip(const norm_rows &n, const moments *strip, int64_t first
 /* A block takes strips of rows. First each warp has a row, and then each thread has some columns.
  */
 static __global__ void __launch_bounds__(BLOCK, 4)
-    norm_gradient_kernel(norm_rows n, float *gain_parts, float *bias_parts)
+    norm_gradient_kernel(norm_rows n, norm_sums parts)
 {
     __shared__ moments strip[WARPS];
     int warp = threadIdx.x / WARP;
@@ -116,11 +117,13 @@ static __global__ void __launch_bounds__(BLOCK, 4)
         for (int64_t column = threadIdx.x * 4; column < n.columns; column += BLOCK * 4) {
             int64_t at = blockIdx.x * n.columns + column;
             int count = at_most(4, n.columns - column);
-            quad dgain = load_quad(begun ? gain_parts : nullptr, at, count);
-            quad dbias = load_quad(begun ? bias_parts : nullptr, at, count);
-            finish_strip(n, strip, first, column, &dgain, &dbias);
-            store_quad({gain_parts, nullptr}, at, count, dgain);
-            store_quad({bias_parts, nullptr}, at, count, dbias);
+            quad dgain = load_quad(begun ? parts.dgain : nullptr, at, count);
+            quad dbias = load_quad(begun ? parts.dbias : nullptr, at, count);
+            quad dx_sum = load_quad(begun ? parts.dx : nullptr, at, count);
+            finish_strip(n, strip, first, column, &dgain, &dbias, &dx_sum);
+            store_quad({parts.dgain, nullptr}, at, count, dgain);
+            store_quad({parts.dbias, nullptr}, at, count, dbias);
+            store_quad({parts.dx, nullptr}, at, count, dx_sum);
         }
         __syncthreads();
         begun = true;
@@ -133,9 +136,9 @@ int64_t norm_parts(int64_t rows)
     return th_min(4 * 132, th_divide_up(rows, WARPS));
 }
 
-void launch_norm_gradient(queue q, const norm_rows *n, float *gain_parts, float *bias_parts)
+void launch_norm_gradient(queue q, const norm_rows *n, norm_sums parts)
 {
-    launch(norm_gradient_kernel, q, norm_parts(n->rows), BLOCK, *n, gain_parts, bias_parts);
+    launch(norm_gradient_kernel, q, norm_parts(n->rows), BLOCK, *n, parts);
 }
 
 /* ---- Cross-entropy */
