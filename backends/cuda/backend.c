@@ -177,6 +177,8 @@ static th_status compile(th_device *d, const th_job *job, th_compile_report *rep
     TH_TRY(plan_job(d, job, error));
     list_fallbacks(d);
     report->fallbacks = d->fallbacks.list;
+    TH_TRY(list_costs(d, error));
+    report->costs = d->costs;
     int64_t memory = d->given_memory ? d->given_memory : d->gpu.info.memory_bytes;
     snprintf(report->device, sizeof report->device, "%.80s, planning for %.20s", d->gpu.info.name,
              th_bytes_text(memory).text);

@@ -107,4 +107,5 @@ void forget_job(th_device *d)
     th_arena_free(&d->compiled);
     d->needs = (struct needs){0};
     d->peak_bytes = 0;
+    d->costs = NULL;
 }

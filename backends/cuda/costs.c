@@ -1,8 +1,9 @@
-/* The cost table of --profile: what one step launches, computes and moves, by kernel. It is
- * modelled from the programs as they are run. A launch counts each operand once, since its repeated
- * reads are meant to hit the cache. */
+/* The cost table, for --profile and the compile report: what one step launches, computes and moves,
+ * by kernel. It is modelled from the programs as they are run. A launch counts each operand once,
+ * since its repeated reads are meant to hit the cache. */
 #include "device.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,31 +15,25 @@
 
 enum { MOST_LINES = 64 };
 
-struct line {
-    char name[40];
-    struct cost cost;
-    double seconds;
-};
-
 struct costs {
-    struct line lines[MOST_LINES];
+    th_kernel_cost *lines; /* MOST_LINES, and an empty one */
     int count;
     double micro_batches;
     th_duty duty;          /* of the program being counted */
     double flops_a_second; /* of the node being counted */
 };
 
-static void add_to(struct line *line, struct cost cost, double seconds, double times)
+static void add_to(th_kernel_cost *line, const th_kernel_cost *more, double times)
 {
-    line->cost.launches += times * cost.launches;
-    line->cost.flops += times * cost.flops;
-    line->cost.bytes += times * cost.bytes;
-    line->seconds += times * seconds;
+    line->launches += times * more->launches;
+    line->flops += times * more->flops;
+    line->bytes += times * more->bytes;
+    line->seconds += times * more->seconds;
 }
 
 void add_cost(struct costs *costs, const char *name, struct cost cost)
 {
-    struct line *line = costs->lines;
+    th_kernel_cost *line = costs->lines;
     while (line < costs->lines + costs->count && strcmp(line->name, name) != 0)
         line++;
     if (line == costs->lines + MOST_LINES)
@@ -47,8 +42,9 @@ void add_cost(struct costs *costs, const char *name, struct cost cost)
         snprintf(line->name, sizeof line->name, "%s", name);
         costs->count++;
     }
-    double computing = cost.flops / costs->flops_a_second, moving = cost.bytes / BYTES_A_SECOND;
-    add_to(line, cost, computing > moving ? computing : moving, (double)costs->duty.runs);
+    double seconds = fmax(cost.flops / costs->flops_a_second, cost.bytes / BYTES_A_SECOND);
+    add_to(line, &(th_kernel_cost){"", cost.launches, cost.flops, cost.bytes, seconds},
+           (double)costs->duty.runs);
 }
 
 struct cost reduction_cost(th_tensor layout, int64_t term_bytes)
@@ -82,39 +78,14 @@ struct cost operand_cost(const struct costs *costs, const th_node *node)
 
 static int slowest_first(const void *a, const void *b)
 {
-    const struct line *x = a, *y = b;
+    const th_kernel_cost *x = a, *y = b;
     return x->seconds != y->seconds ? (x->seconds < y->seconds) - (x->seconds > y->seconds)
                                     : strcmp(x->name, y->name);
-}
-
-static void log_line(const th_device *d, const struct line *line)
-{
-    d->host->log(TH_INFO, "  %-30s %9.0f %12.1f %12.1f %9.2f", line->name, line->cost.launches,
-                 line->cost.flops / 1e9, line->cost.bytes / 1e6, line->seconds * 1e3);
 }
 
 static double matmul_rate(const th_device *d)
 {
     return d->job->mixed_precision ? BF16_FLOPS : d->choices.tf32 ? TF32_FLOPS : FP32_FLOPS;
-}
-
-static void log_table(const th_device *d, struct costs *costs)
-{
-    struct line rest = {"outside matmuls and attention"}, all = {"total"};
-    qsort(costs->lines, (size_t)costs->count, sizeof *costs->lines, slowest_first);
-    d->host->log(TH_INFO,
-                 "Modelled cost of one step on an H100, at %g TFLOP/s and %g TB/s, with no time "
-                 "for launches:",
-                 matmul_rate(d) / 1e12, BYTES_A_SECOND / 1e12);
-    d->host->log(TH_INFO, "  %-30s %9s %12s %12s %9s", "op", "launches", "GFLOP", "MB", "ms");
-    for (const struct line *line = costs->lines; line < costs->lines + costs->count; line++) {
-        log_line(d, line);
-        add_to(&all, line->cost, line->seconds, 1);
-        if (line->cost.flops == 0)
-            add_to(&rest, line->cost, line->seconds, 1);
-    }
-    log_line(d, &rest);
-    log_line(d, &all);
 }
 
 static bool works_in_place(const struct routine *r, int number)
@@ -127,30 +98,75 @@ static bool works_in_place(const struct routine *r, int number)
                                        r->plan.offsets[x->buffer] == r->plan.offsets[y->buffer]);
 }
 
-void log_costs(const th_device *d)
+static void count_routine(const th_device *d, const struct routine *r, struct costs *costs)
+{
+    for (int n = 0; n < r->program->node_count; n++) {
+        const th_node *node = r->program->nodes[n];
+        bool is_slow = is_attention(node) && !attention_has_tensor_cores(d, node);
+        costs->flops_a_second = is_slow ? FP32_FLOPS : matmul_rate(d);
+        count_node(node, works_in_place(r, n), costs);
+    }
+}
+
+th_status list_costs(th_device *d, th_error *error)
 {
     const th_duty *duties = d->job->workload.duties;
-    if (!duties || !d->host->profiling())
-        return;
-    struct costs costs = {0};
+    if (!duties)
+        return TH_OK;
+    struct costs costs = {th_arena_alloc(&d->compiled, (MOST_LINES + 1) * sizeof *costs.lines)};
+    if (!(d->costs = costs.lines))
+        return th_out_of_memory(error);
     for (int i = 0; i < d->routine_count; i++)
         costs.micro_batches += (double)duties[i].runs;
+    for (int i = 0; i < d->routine_count; i++) {
+        costs.duty = duties[i];
+        if (duties[i].runs > 0)
+            count_routine(d, &d->routines[i], &costs);
+    }
+    qsort(costs.lines, (size_t)costs.count, sizeof *costs.lines, slowest_first);
+    return TH_OK;
+}
+
+/* ---- The log */
+
+static void log_line(const th_device *d, const th_kernel_cost *line)
+{
+    d->host->log(TH_INFO, "  %-30s %9.0f %12.1f %12.1f %9.2f", line->name, line->launches,
+                 line->flops / 1e9, line->bytes / 1e6, line->seconds * 1e3);
+}
+
+static void log_memory(const th_device *d)
+{
     int64_t arena = 0, workspace = 0;
     for (int i = 0; i < d->routine_count; i++) {
-        const th_program *program = d->routines[i].program;
-        costs.duty = duties[i];
-        if (duties[i].runs == 0)
+        const struct routine *r = &d->routines[i];
+        if (d->job->workload.duties[i].runs == 0)
             continue;
-        arena = th_max(arena, d->routines[i].plan.arena_bytes);
-        for (int n = 0; n < program->node_count; n++) {
-            bool is_slow = is_attention(program->nodes[n]) &&
-                           !attention_has_tensor_cores(d, program->nodes[n]);
-            costs.flops_a_second = is_slow ? FP32_FLOPS : matmul_rate(d);
-            count_node(program->nodes[n], works_in_place(&d->routines[i], n), &costs);
-            workspace = th_max(workspace, node_workspace(d, program->nodes[n]));
-        }
+        arena = th_max(arena, r->plan.arena_bytes);
+        for (int n = 0; n < r->program->node_count; n++)
+            workspace = th_max(workspace, node_workspace(d, r->program->nodes[n]));
     }
-    log_table(d, &costs);
     d->host->log(TH_INFO, "That step plans %.1f MB for activations, and %.1f MB of workspace",
                  (double)arena / 1e6, (double)workspace / 1e6);
+}
+
+void log_costs(const th_device *d)
+{
+    if (!d->costs || !d->host->profiling())
+        return;
+    th_kernel_cost rest = {"outside matmuls and attention"}, all = {"total"};
+    d->host->log(TH_INFO,
+                 "Modelled cost of one step on an H100, at %g TFLOP/s and %g TB/s, with no time "
+                 "for launches:",
+                 matmul_rate(d) / 1e12, BYTES_A_SECOND / 1e12);
+    d->host->log(TH_INFO, "  %-30s %9s %12s %12s %9s", "op", "launches", "GFLOP", "MB", "ms");
+    for (const th_kernel_cost *line = d->costs; line->name[0]; line++) {
+        log_line(d, line);
+        add_to(&all, line, 1);
+        if (line->flops == 0)
+            add_to(&rest, line, 1);
+    }
+    log_line(d, &rest);
+    log_line(d, &all);
+    log_memory(d);
 }

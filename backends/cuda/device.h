@@ -114,6 +114,7 @@ struct th_device {
     struct needs needs;
     int64_t peak_bytes;
     struct fallbacks fallbacks;
+    const th_kernel_cost *costs; /* null for a job without a workload */
 
     int64_t free_bytes; /* before the job was loaded */
     struct holding *holdings;
@@ -193,6 +194,8 @@ struct cost {
 
 struct costs;
 
+/* Makes d->costs for the job just planned. */
+th_status list_costs(th_device *d, th_error *error);
 /* Under --profile, logs the table. */
 void log_costs(const th_device *d);
 void add_cost(struct costs *costs, const char *name, struct cost cost);

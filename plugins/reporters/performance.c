@@ -57,13 +57,23 @@ static json_t *fallbacks_json(const th_compile_report *report)
     return counts;
 }
 
+static json_t *costs_json(const th_kernel_cost *costs)
+{
+    json_t *table = json_object();
+    for (const th_kernel_cost *c = costs; c->name[0]; c++)
+        json_object_set_new(table, c->name,
+                            json_pack("{s:I, s:f, s:f, s:f}", "launches", (json_int_t)c->launches,
+                                      "flops", c->flops, "bytes", c->bytes, "seconds", c->seconds));
+    return table;
+}
+
 static th_status write_compile_report(const th_host *host, const th_run_info *run, th_error *error)
 {
     const th_compilation *c = run->compilation;
     const th_compile_report *report = c->report;
     json_t *content = json_pack(
         "{s:s, s:s, s:I, s:I, s:b, s:I, s:I, s:I, s:I, s:b, s:i, s:o, s:o, s:b, s:I, s:o, s:s?, "
-        "s:o*}",
+        "s:o*, s:o*}",
         "backend", run->backend, "device", report->device, "parameters",
         (json_int_t)run->parameters, "trained_parameters",
         (json_int_t)th_job_trained_parameters(c->job), "fits", !c->misfit, "peak_bytes",
@@ -73,7 +83,8 @@ static th_status write_compile_report(const th_host *host, const th_run_info *ru
         "host_ops", host_ops_json(c), "fallbacks", fallbacks_json(report), "trains", c->trains,
         "batch_size", (json_int_t)c->batch_size, "batches_left",
         c->batches_left < 0 ? json_null() : json_integer(c->batches_left), "misfit", c->misfit,
-        "modelled", report->modelled.batch_seconds > 0 ? modelled_json(host, run) : NULL);
+        "modelled", report->modelled.batch_seconds > 0 ? modelled_json(host, run) : NULL,
+        "modelled_costs", report->costs ? costs_json(report->costs) : NULL);
     return th_json_write(th_path_of("%s/compile_report.json", run->reports).text, content, error);
 }
 

@@ -1,5 +1,6 @@
 """The cuda backend's fusions on the CUDA emulator, and its cost table."""
 
+import json
 import re
 
 import numpy as np
@@ -51,6 +52,9 @@ def test_gpt2_moves_55_percent_less_outside_matmuls_and_attention(tmp_path):
     attention = 12 * 6 * 1025 * 768
     assert table["total"][1] * 1e9 == approx(tokens * (6 * (weights + classes * 768) + attention))
     assert table["output_loss: cross-entropy"][2] * 1e6 == approx(tokens * classes * 2 * 2)
+    report = json.loads((tmp_path / "compile_report.json").read_text())
+    launches, flops, moved, seconds = report["modelled_costs"]["linear"].values()
+    assert (launches, flops / 1e9, moved / 1e6, seconds * 1e3) == approx(table["linear"], rel=1e-3)
 
 
 def test_gpt2_without_epilogues_reads_only_attention_s_gradient_again_for_a_bias(tmp_path):
@@ -77,6 +81,17 @@ def test_the_table_counts_the_launches_that_a_step_makes(job, params):
         counts.append(traced(done, f"--max_steps={steps}", "--profile", **HOPPER))
     launches = [count["launch"] for count in counts]
     assert cost_table(done.last.stdout)["total"][0] == launches[1] - launches[0]
+
+
+def test_the_compile_report_has_the_table_even_without_profile(job):
+    logged = cost_table(on_standin(job(SHORT), "--compile_only", "--profile").last.stdout)
+    del logged[OUTSIDE], logged["total"]
+    costs = on_standin(job(SHORT), "--max_steps=1").json("compile_report.json")["modelled_costs"]
+    assert set(costs) == set(logged)
+    assert {name: line["launches"] for name, line in costs.items()} == {
+        name: line[0] for name, line in logged.items()
+    }
+    assert "modelled_costs" not in job(SHORT).run("--compile_only").json("compile_report.json")
 
 
 # ---- Results

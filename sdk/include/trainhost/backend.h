@@ -86,6 +86,12 @@ typedef struct th_fallback {
     int32_t nodes;
 } th_fallback;
 
+/* A line of a cost table: what one kind of kernel does in a typical batch. All is modelled. */
+typedef struct th_kernel_cost {
+    char name[40];
+    double launches, flops, bytes, seconds;
+} th_kernel_cost;
+
 /* Starts zeroed. */
 typedef struct th_compile_report {
     char device[128];    /* for people to read */
@@ -96,7 +102,9 @@ typedef struct th_compile_report {
     /* Null, or a list that ends with an entry of zeros. It lasts until the next compile or close,
      * and `load` may add to it. The backend logs the causes. */
     const th_fallback *fallbacks;
-    TH_RESERVED(15);
+    /* Null, or a list that ends with an empty name. It lasts until the next compile or close. */
+    const th_kernel_cost *costs;
+    TH_RESERVED(14);
 } th_compile_report;
 
 typedef struct th_replica_plan {
