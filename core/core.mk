@@ -9,7 +9,6 @@ include core/runtime/replicas/replicas.mk
 include core/runtime/params/params.mk
 include core/runtime/checkpoints/checkpoints.mk
 include core/runtime/origin/origin.mk
-include core/runtime/model/model.mk
 include core/runtime/feed/feed.mk
 include core/runtime/compile/compile.mk
 include core/runtime/start/start.mk
@@ -32,7 +31,6 @@ trainhost_SOURCES = \
 	core/cli/commands.h \
 	core/cli/console.c \
 	core/cli/console.h \
-	core/cli/help.c \
 	core/cli/main.c \
 	core/cli/run.c \
 	core/cli/signals.c \

@@ -75,8 +75,8 @@ pkginclude_HEADERS = \
 
 # Between the library and the programs of its own release, and so free to change.
 noinst_HEADERS = \
-	sdk/include/trainhost/private/checkpoint.h \
 	sdk/include/trainhost/private/c_locale.h \
+	sdk/include/trainhost/private/checkpoint.h \
 	sdk/include/trainhost/private/data_files.h \
 	sdk/include/trainhost/private/decoder.h \
 	sdk/include/trainhost/private/device.h \
@@ -87,6 +87,7 @@ noinst_HEADERS = \
 	sdk/include/trainhost/private/optimizer.h \
 	sdk/include/trainhost/private/order.h \
 	sdk/include/trainhost/private/restore.h \
+	sdk/include/trainhost/private/run_start.h \
 	sdk/include/trainhost/private/save.h \
 	sdk/include/trainhost/private/sections.h \
 	sdk/include/trainhost/private/shards.h \

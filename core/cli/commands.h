@@ -9,7 +9,7 @@ typedef th_status command_function(const th_host *host, th_arena *arena, char *c
                                    th_error *error);
 
 /* The first also takes arguments that start with no command. */
-command_function command_run, command_prepare, command_params, command_help;
+command_function command_run, command_prepare, command_params;
 
 /* Whether command_run knows the word, as it does "train". */
 bool is_run_command(const char *name);

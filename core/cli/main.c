@@ -9,7 +9,7 @@
 
 static bool asks_for_help(char *const *arguments)
 {
-    bool asks = strcmp(arguments[0], "help") == 0;
+    bool asks = false;
     for (; *arguments; arguments++)
         asks |= strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0;
     return asks;
@@ -44,8 +44,11 @@ static th_status dispatch(const th_host *host, struct console *console, th_arena
                        "usage: trainhost train FILE [flags]; trainhost --help says more");
     const th_command_table *command = find_command(host, arguments[0], error);
     TH_TRY(error->status);
-    if (asks_for_help(arguments) && (!command || command->has_plain_help))
-        return command_help(host, arena, arguments, error);
+    if (asks_for_help(arguments) && (!command || command->has_plain_help)) {
+        const th_plugin *help;
+        TH_TRY(host->find(TH_PLUGIN_COMMAND, "help", &help, error));
+        return ((const th_command_table *)help)->run(host, arguments, exit_status, error);
+    }
     if (command) {
         console->only_stderr = command->prints_result;
         th_status status = command->run(host, arguments + 1, exit_status, error);

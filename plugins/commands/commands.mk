@@ -30,6 +30,11 @@ plugins_command_generate_la_SOURCES = \
 plugins_command_generate_la_LIBADD = $(RUNTIME) $(SDK) $(JANSSON_LIBS)
 plugins_command_generate_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/command-help.la
+plugins_command_help_la_SOURCES = plugins/commands/help.c
+plugins_command_help_la_LIBADD = $(RUNTIME) $(SDK)
+plugins_command_help_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/command-inspect.la
 plugins_command_inspect_la_SOURCES = plugins/commands/inspect.c
 plugins_command_inspect_la_LIBADD = $(RUNTIME) $(SDK)

@@ -12,5 +12,9 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/checkpoint/read.c \
 	sdk/checkpoint/replaced.c \
 	sdk/checkpoint/restore.c \
+	sdk/checkpoint/same_data.c \
+	sdk/checkpoint/same_model.c \
+	sdk/checkpoint/same_settings.c \
+	sdk/checkpoint/same_weights.c \
 	sdk/checkpoint/weights.c \
 	sdk/checkpoint/write.c

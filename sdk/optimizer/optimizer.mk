@@ -6,4 +6,5 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/optimizer/rules.c \
 	sdk/optimizer/schedule.c \
 	sdk/optimizer/schedule_keys.c \
-	sdk/optimizer/schedule_read.c
+	sdk/optimizer/schedule_read.c \
+	sdk/optimizer/spent.c

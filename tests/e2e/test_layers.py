@@ -10,7 +10,7 @@ RUNTIME = ROOT / "core" / "runtime"
 # From the lowest up. A folder may include only those before it.
 LAYERS = [
     *("base", "loader", "params", "replicas", "checkpoints", "origin"),
-    *("model", "feed", "compile", "start", "loop", "session"),
+    *("feed", "compile", "start", "loop", "session"),
 ]
 RUNTIME_HEADERS = {path.name for path in (ROOT / "core" / "include" / "trainhost").iterdir()}
 

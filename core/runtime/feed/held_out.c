@@ -42,11 +42,6 @@ static th_status check_each_file_once(th_arena *arena, const struct input *set, 
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
 
-static th_loaded_input loaded(const struct input *input)
-{
-    return (th_loaded_input){input->params, input->table, &input->info};
-}
-
 static th_status check_set(struct inputs *inputs, const struct input *train, struct input *set,
                            th_error *error)
 {
@@ -55,7 +50,8 @@ static th_status check_set(struct inputs *inputs, const struct input *train, str
         return check_each_file_once(inputs->settings->arena, set, error);
     /* A mixture's sources have subsets of their own, which a list of files does not show. */
     if (!th_config_get(train->params, "mixture") && !th_config_get(set->params, "mixture"))
-        TH_TRY(th_find_overlap(inputs->settings->arena, loaded(train), loaded(set), &found, error));
+        TH_TRY(th_find_overlap(inputs->settings->arena, loaded_input(train), loaded_input(set),
+                               &found, error));
     if (found.extent == OVERLAP_PARTIAL && !inputs->origin->from_first_release)
         return th_config_fail(
             error, set->params, "data_dir",

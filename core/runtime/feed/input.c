@@ -218,6 +218,16 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     return input->created = status == TH_OK;
 }
 
+th_status learner_sketch(const th_learner *learner, th_job *job, th_build request, th_error *error)
+{
+    th_graph *g = th_graph_create(job);
+    th_status status = th_build_learner(learner, g, request, error);
+    if (status == TH_OK)
+        status = th_finish_program(g, "sketch", th_claims_all, NULL, error);
+    th_graph_destroy(g);
+    return status;
+}
+
 static th_status find_fields(struct inputs *inputs, struct input *input, th_error *error)
 {
     th_build request = {input->training ? TH_TRAIN : TH_EVALUATE, th_min(2, input->batch_size),

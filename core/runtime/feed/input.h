@@ -2,7 +2,7 @@
 #ifndef CORE_FEED_INPUT_H
 #define CORE_FEED_INPUT_H
 
-#include "../model/model.h"
+#include "../origin/origin.h"
 
 #include <trainhost/private/data_files.h>
 #include <trainhost/private/feeding.h>
@@ -59,6 +59,11 @@ struct inputs {
     bool relabelled; /* the training data has other labels than the starting model */
 };
 
+static inline th_loaded_input loaded_input(const struct input *input)
+{
+    return (th_loaded_input){input->params, input->table, &input->info};
+}
+
 static inline bool tells_lengths(const struct input *input)
 {
     return input->table->sequence_length || (input->table->length && input->sequences == 1);
@@ -85,6 +90,8 @@ void inputs_destroy(struct inputs *inputs);
 /* ---- input.c */
 
 bool input_create(struct inputs *inputs, struct input *input, th_config *params, th_error *error);
+/* Adds the forward graph as a program that is never run: it tells the fields and the weights. */
+th_status learner_sketch(const th_learner *learner, th_job *job, th_build request, th_error *error);
 /* Both find the fields that the model takes, and open the data. The second also wants a batch. */
 th_status input_open(struct inputs *inputs, struct input *input, th_error *error);
 th_status input_load(struct inputs *inputs, struct input *input, th_error *error);

@@ -74,9 +74,10 @@ static th_status open_for_evaluation(struct loop *loop, struct start *start, str
         return TH_OK;
     }
     TH_TRY(status);
-    TH_TRY(check_same_model(start, origin->source, error));
     start->states = STATE_MODEL;
-    TH_TRY(match_source(start, error));
+    th_run_start run = describe_start(start);
+    TH_TRY(th_check_same_model(&run, run.source, error));
+    TH_TRY(th_match_source(&run, error));
     log_line(TH_INFO, "Loading checkpoint %s", origin->source->path);
     return TH_OK;
 }

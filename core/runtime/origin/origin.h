@@ -40,8 +40,8 @@ bool origin_has_same(const struct origin *origin, const th_config *section, cons
 
 /* ---- published.c */
 
-/* The keys that model.pretrained gives, as a YAML map; null if it cannot be read. */
-const char *origin_model_keys(struct origin *origin, const th_learner *learner, th_error *error);
+/* Finds the model and the objective, and applies the preset or the pretrained model's keys. */
+bool learner_find(th_learner *learner, struct origin *origin, th_error *error);
 /* Reports a file that a key names and that cannot be read. A dry run goes on if it is missing. */
 void origin_report(struct origin *origin, const th_config *section, const char *key,
                    const th_error *problem, th_error *error);

@@ -1,7 +1,7 @@
-/* What the params take from the model that a run starts from: its architecture and labels. A
+/* Choosing the run's model and objective, with the architecture and labels of model.pretrained. A
  * checkpoint carries them, so a resume needs neither the network nor the first folder. */
 #include "../base/log.h"
-#include "../loader/host.h"
+#include "../params/keys.h"
 #include "origin.h"
 
 void origin_report(struct origin *origin, const th_config *section, const char *key,
@@ -28,7 +28,9 @@ static th_wish wish_of_run(const struct origin *origin, const th_learner *learne
     return wish;
 }
 
-const char *origin_model_keys(struct origin *origin, const th_learner *learner, th_error *error)
+/* The keys that model.pretrained gives, as a YAML map; null if it cannot be read. */
+static const char *pretrained_keys(struct origin *origin, const th_learner *learner,
+                                   th_error *error)
 {
     const th_config *params = learner->params;
     size_t bytes;
@@ -54,4 +56,31 @@ const char *origin_model_keys(struct origin *origin, const th_learner *learner, 
         return host()->asset(TH_PRETRAINED_ASSET, &bytes);
     origin_report(origin, params, "pretrained", &problem, error);
     return NULL;
+}
+
+static bool find_pretrained(th_learner *learner, struct origin *origin, th_error *error)
+{
+    const char *keys = pretrained_keys(origin, learner, error);
+    th_config *given = NULL;
+    const th_plugin *plugin;
+    if (th_config_get(learner->params, "preset"))
+        th_config_fail(error, learner->params, "preset", "cannot go with pretrained; keep one");
+    if (!keys || th_config_parse(learner->arena, keys, "model.pretrained", &given, error) != TH_OK)
+        return false;
+    const char *name = th_config_string(given, "name");
+    return name &&
+           th_find_installed(host(), TH_PLUGIN_MODEL, name, "model.pretrained", &plugin, error) ==
+               TH_OK &&
+           th_choose_learner(learner, given, error);
+}
+
+bool learner_find(th_learner *learner, struct origin *origin, th_error *error)
+{
+    const struct settings *settings = origin->settings;
+    *learner = (th_learner){host(),         settings->arena,
+                            settings->root, settings_section(settings, "model", error),
+                            model_keys,     origin->params};
+    if (th_config_string(learner->params, "pretrained"))
+        return find_pretrained(learner, origin, error);
+    return learner->params && th_choose_learner(learner, NULL, error);
 }

@@ -202,3 +202,10 @@ void settings_read(struct settings *settings, th_error *error)
     th_check_sections(&layout, settings->arena, settings->root, error);
     read_run(settings, error);
 }
+
+th_config *portable_params(th_arena *arena, const th_config *root)
+{
+    th_config *copy = th_config_copy(arena, root);
+    th_config_put(th_config_find(copy, "runconfig"), "model_dir", NULL);
+    return copy;
+}

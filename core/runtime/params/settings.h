@@ -53,6 +53,8 @@ th_config *settings_section(const struct settings *settings, const char *name, t
 bool settings_have(const struct settings *settings, const char *section, bool needed,
                    th_error *error);
 bool has_validation_split(const th_config *root);
+/* The params as a checkpoint keeps them: without model_dir, since the folder may move. */
+th_config *portable_params(th_arena *arena, const th_config *root);
 
 /* ---- backends.c */
 

@@ -214,8 +214,10 @@ th_status session_prepare(th_session *s, th_error *error)
         return TH_OK;
     }
     if (origin_stages_ahead(&s->origin) > 0) {
-        TH_TRY(replicas_all_reduce(is_chief() ? check_stage_alike(&s->start, error) : TH_OK, NULL,
-                                   0, error));
+        th_run_start run = describe_start(&s->start);
+        bool checks = is_chief() && !s->settings.dry;
+        TH_TRY(replicas_all_reduce(checks ? th_check_finished_stage(&run, error) : TH_OK, NULL, 0,
+                                   error));
         log_line(TH_INFO, "Stage %lld is already complete", (long long)s->settings.stage);
         return TH_OK;
     }

@@ -1,6 +1,6 @@
 /* A session's model and its present weights, whether it has loaded a saved model or is a run. */
 #include "../base/log.h"
-#include "../replicas/replicas.h"
+#include "../params/keys.h"
 #include "internal.h"
 
 th_status th_session_open_saved(th_session **session, const th_host *of, th_checkpoint *checkpoint,
@@ -26,7 +26,8 @@ th_status session_model(th_session *s, th_error *error)
                        saved->path);
     TH_TRY(saved->format ? th_keep_published(host(), &saved->published, &s->arena, error)
                          : th_checkpoint_restore_assets(host(), saved, error));
-    return learner_of_checkpoint(&s->learner, &s->arena, saved, error);
+    s->learner = (th_learner){host(), &s->arena, .common_keys = model_keys};
+    return th_saved_learner(&s->learner, saved, error);
 }
 
 th_status session_own_tokenizer(th_session *s, const th_open_tokenizer **tokenizer, th_error *error)

@@ -47,37 +47,6 @@ static th_status find_metric(struct start *start, const char *name, th_error *er
     return TH_OK;
 }
 
-static bool same_key(const th_config *was, const th_config *is, const char *key)
-{
-    return th_config_equal(th_config_get(was, key), th_config_get(is, key));
-}
-
-/* Release 0.1 kept only the data's fingerprint, so the keys that choose samples must do. */
-static bool same_samples(const struct start *start, const th_checkpoint_facts *facts)
-{
-    const struct settings *settings = start->settings;
-    static const char *const keys[] = {"max_sequence_length", "shuffle",   "shuffle_seed",
-                                       "shuffle_buffer",      "drop_last", "drop_last_batch",
-                                       "data_subset"};
-    const struct input *set = &start->inputs->eval;
-    if (facts->best_samples)
-        return facts->best_samples == set->samples_fingerprint;
-    const th_config *earlier = th_config_get(facts->params, "runconfig"),
-                    *input = th_config_first(th_config_get(facts->params, "eval_input"));
-    bool whole = !set->drop_last && !settings->eval_steps;
-    bool same = facts->best_fingerprint == set->info.fingerprint &&
-                same_key(earlier, settings->run, "eval_steps") &&
-                same_key(earlier, settings->run, "seed") &&
-                (whole || same_key(input, set->params, "batch_size"));
-    for (int i = 0; input && i < TH_COUNT(keys); i++)
-        same &= same_key(input, set->params, keys[i]);
-    const th_config *model = th_config_get(facts->params, "model");
-    for (const th_key *key = start->learner->model.keys; key && key->name; key++)
-        same &= !(key->flags & TH_KEY_SCALES_LOSS) ||
-                same_key(model, start->learner->params, key->name);
-    return same;
-}
-
 static th_status recall(struct start *start, th_error *error)
 {
     struct progress *progress = start->progress;
@@ -94,9 +63,12 @@ static th_status recall(struct start *start, th_error *error)
     if (status != TH_OK)
         return th_fail(error, status, "%s", problem.message);
     const th_checkpoint_facts *facts = &kept.facts;
-    progress->best.known = facts->best_metric &&
-                           strcmp(facts->best_metric, progress->best.metric) == 0 &&
-                           same_samples(start, facts);
+    const struct input *set = &start->inputs->eval;
+    th_run_start run = describe_start(start);
+    bool whole = !set->drop_last && !start->settings->eval_steps;
+    progress->best.known =
+        facts->best_metric && strcmp(facts->best_metric, progress->best.metric) == 0 &&
+        th_best_has_samples(&run, &kept, loaded_input(set), set->samples_fingerprint, whole);
     progress->best.value = facts->best_value;
     progress->best.position = facts->position;
     if (!progress->best.known)

@@ -3,6 +3,7 @@
 #include "start.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <trainhost/private/model_dir.h>
 
 /* Moments that start afresh, after a change of optimizer, need their bias correction afresh too. */
@@ -40,7 +41,7 @@ static void follow_corrections(struct start *start)
                  : ". The files are taken to be the same, as their names are");
 }
 
-static void take_position(struct start *start)
+static void take_position(struct start *start, const th_run_start *run)
 {
     const struct origin *origin = start->origin;
     const th_checkpoint_facts *facts = &origin->source->facts;
@@ -57,7 +58,7 @@ static void take_position(struct start *start)
     if (facts->data_fingerprint == data->fingerprint && saved->epoch_samples == data->samples) {
         position->epoch = saved->epoch;
         position->epoch_offset = saved->epoch_offset;
-    } else if (has_corrected_samples(start, facts)) {
+    } else if (th_has_corrected_samples(run, facts)) {
         follow_corrections(start);
     } else {
         position->epoch = facts->data_fingerprint == data->fingerprint ? saved->epoch + 1 : 0;
@@ -67,7 +68,7 @@ static void take_position(struct start *start)
     position->first_epoch = origin->resumed ? saved->first_epoch : position->epoch + at_its_end;
 }
 
-static th_status find_debts(struct start *start, th_error *error)
+static th_status find_pending_work(struct start *start, th_error *error)
 {
     const char *model_dir = start->settings->model_dir;
     const th_position *saved = &start->origin->source->facts.position;
@@ -140,22 +141,40 @@ int64_t batches_left(const struct start *start)
     return most ? th_min(most, all) : all;
 }
 
+/* Whether any step that model_dir's training has taken so far had a rate above 0. */
+static bool has_moved_weights(const struct start *start)
+{
+    const th_position *at = &start->progress->position;
+    int64_t taken = th_min(at->step - at->first_step, at->schedule_step);
+    int64_t end = at->schedule_step + th_max(0, at->end_step - at->step);
+    return th_probe_rates(start->settings->schedule, at->schedule_step - taken, taken, end)
+               .highest > 0;
+}
+
+static th_status check_rate(const struct start *start, const th_run_start *run, th_error *error)
+{
+    if (!run->trains || getenv(TH_TRIAL_VARIABLE))
+        return TH_OK;
+    return th_check_learning_rate(run, start->settings->schedule, &start->progress->position,
+                                  steps_left(start), error);
+}
+
 th_status plan_start(struct start *start, th_error *error)
 {
     const struct settings *settings = start->settings;
     const struct origin *origin = start->origin;
     struct progress *progress = start->progress;
+    th_run_start run = describe_start(start);
     if (settings->trains && !settings->dry)
-        TH_TRY(origin->resumed ? check_same_data(start, origin->source, error)
-                               : check_same_job(start, error));
-    TH_TRY(match_source(start, error));
+        TH_TRY(th_check_same_job(&run, error));
+    TH_TRY(th_match_source(&run, error));
     if (origin->source->open)
-        take_position(start);
+        take_position(start, &run);
     if (origin->resumed && settings->trains)
-        TH_TRY(find_debts(start, error));
+        TH_TRY(find_pending_work(start, error));
     if (settings->dry)
-        return check_rate(start, error);
-    TH_TRY(origin->resumed ? check_same_start(start, error) : record_start(start, error));
+        return check_rate(start, &run, error);
+    TH_TRY(origin->resumed ? th_check_same_start(&run, error) : th_record_start(&run, error));
     if (origin->source->open)
         log_source(start);
     if (!settings->trains)
@@ -173,8 +192,48 @@ th_status plan_start(struct start *start, th_error *error)
                               "--load_checkpoint_states model, or raise max_steps to go on with "
                               "the rest of its learning rate's schedule",
                               origin->source->path, (long long)progress->position.step);
-    TH_TRY(check_rate(start, error));
+    TH_TRY(check_rate(start, &run, error));
     /* This run's checkpoints could take their names. */
     return th_refuse_foreign_checkpoints(host(), settings->model_dir, progress->position.step,
                                          progress->position.end_step, error);
+}
+
+/* ---- A rerun that has no step left */
+
+/* What no comparison of the keys shows. */
+static const char *other_change(const struct start *start)
+{
+    const struct settings *settings = start->settings;
+    struct progress *progress = start->progress;
+    if (progress->position.step > progress->position.end_step)
+        return th_arena_printf(settings->arena, "this one would end at step %lld",
+                               (long long)progress->position.end_step);
+    if (th_saved_key(start->origin->source, "model", "pretrained") &&
+        !th_config_get(start->learner->params, "pretrained") && !settings->checkpoint_path)
+        return "it began from model.pretrained, and this one would not";
+    if (progress->best.metric && !progress->best.known && !progress->evaluation_due &&
+        th_path_exists(th_best_checkpoint_path(settings->model_dir).text))
+        return "its best checkpoint was chosen on other evaluation data";
+    return "";
+}
+
+th_status check_finished_alike(const struct start *start, th_error *error)
+{
+    const struct settings *settings = start->settings;
+    struct progress *progress = start->progress;
+    bool finished =
+        progress->position.step >= progress->position.end_step || best_gives_up(progress);
+    if (!settings->trains || settings->dry || !start->origin->resumed || !finished)
+        return TH_OK;
+    th_run_start run = describe_start(start);
+    const char *changes = th_changed_settings(&run, progress->best.metric, progress->best.known);
+    changes = *changes ? changes : other_change(start);
+    if (settings->arena->failed)
+        return th_out_of_memory(error);
+    if (!*changes)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: holds a run that finished at step %lld with other settings: %s. Choose a "
+                   "new model_dir with -o, or raise the run's length to go on from there",
+                   settings->model_dir, (long long)progress->position.step, changes);
 }

@@ -1,15 +1,43 @@
 /* The checkpoint or published model that a run starts from. */
 #include "../base/log.h"
-#include "../loader/host.h"
-#include "../loader/loader.h"
-#include "../params/keys.h"
 #include "start.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/lora.h>
 #include <trainhost/private/model_dir.h>
-#include <trainhost/runtime.h>
+
+th_run_start describe_start(const struct start *start)
+{
+    const struct settings *settings = start->settings;
+    return (th_run_start){.host = host(),
+                          .silent_host = &context()->silent,
+                          .arena = settings->arena,
+                          .tokenizers = tokenizers(),
+                          .learner = start->learner,
+                          .job = start->compiler->whole,
+                          .data = loaded_input(&start->inputs->train),
+                          .tokenizer = start->inputs->train.tokenizer,
+                          .options = settings->run,
+                          .model_dir = settings->model_dir,
+                          .checkpoint_path = settings->checkpoint_path,
+                          .states_to_load = settings->states_to_load,
+                          .trains = settings->trains,
+                          .predicts = settings->predicts,
+                          .loose = settings->disable_strict_checkpoint_loading,
+                          .source = start->origin->source,
+                          .states = start->states,
+                          .resumed = start->origin->resumed,
+                          .has_first_fingerprint = start->origin->has_first_fingerprint,
+                          .new_head = start->new_head,
+                          .relabelled = start->inputs->relabelled};
+}
+
+/* A training is first told of tensors that do not fit, as no flag can mend those. */
+static th_status check_evaluated_model(const struct start *start, th_error *error)
+{
+    th_run_start run = describe_start(start);
+    return run.trains ? TH_OK : th_check_architecture(&run, error);
+}
 
 /* Neither a dry run nor a timing by `compare` downloads weights, as neither depends on them. */
 static th_status open_pretrained(struct start *start, const char *address, th_error *error)
@@ -27,31 +55,6 @@ th_status fetch_source(const struct start *start, th_error *error)
     return start->origin->source->format
                ? th_fetch(host(), start->origin->source->path, TH_PART_WEIGHTS, &folder, error)
                : TH_OK;
-}
-
-static th_status check_architecture(struct start *start, th_error *error)
-{
-    const struct settings *settings = start->settings;
-    th_checkpoint *source = start->origin->source;
-    if (!source->facts.model)
-        return TH_OK;
-    if (source->format) { /* so that the keys which its config leaves at their defaults count too */
-        const th_key *tables[] = {start->learner->model.keys, model_keys, NULL};
-        th_config_check(&source->file.arena, source->published.params, tables, &(th_error){0});
-    }
-    const char *difference = start->new_head && settings->trains
-                                 ? key_differences(start, &source->facts, false)
-                                 : model_difference(start, source, false);
-    if (!difference)
-        return TH_OK;
-    if (settings->trains && settings->disable_strict_checkpoint_loading) {
-        log_line(TH_WARNING, "%s is of another model: %s", source->path, difference);
-        return TH_OK;
-    }
-    return th_fail(
-        error, TH_BAD_INPUT, "%s is of another model: %s; give the params its values%s",
-        source->path, difference,
-        settings->trains ? ", or change the model with --disable_strict_checkpoint_loading" : "");
 }
 
 static th_status take_given(struct start *start, const char *path, th_error *error)
@@ -76,8 +79,7 @@ static th_status take_given(struct start *start, const char *path, th_error *err
                               "leaves nothing to evaluate; add model");
     if (!settings->trains)
         start->states &= STATE_MODEL | STATE_STEP;
-    /* A training is first told of tensors that do not fit, as no flag can mend those. */
-    return settings->trains ? TH_OK : check_architecture(start, error);
+    return check_evaluated_model(start, error);
 }
 
 /* A file that is tried on synthetic data may name a checkpoint that only its author has. */
@@ -110,6 +112,67 @@ static th_status check_still_newest(const struct start *start, th_error *error)
                    settings->model_dir);
 }
 
+/* Fine-tunes stay below 1e-4, and a training from random weights rarely does. The whole schedule
+ * counts, as a short trial may never leave the warm-up. */
+static bool has_fine_tuning_rate(const struct settings *settings)
+{
+    enum { LONG_RUN = 1 << 20 };
+    return th_probe_rates(settings->schedule, 0, LONG_RUN, LONG_RUN).highest < 1e-4;
+}
+
+#define OR_FROM_SCRATCH "or add --autoload_last_checkpoint false to train from random weights"
+
+/* Why the run needs weights, and how to give them; or null. */
+static const char *need_of_weights(const struct start *start)
+{
+    const struct settings *settings = start->settings;
+    if (!settings->trains && !settings->autoload_last_checkpoint)
+        return "runconfig.autoload_last_checkpoint is false, so there are only initial weights to "
+               "evaluate; remove it, or give --checkpoint_path";
+    if (!settings->trains)
+        return th_arena_printf(settings->arena,
+                               "%s has no checkpoint, so there are only initial weights to "
+                               "evaluate; name a training's model_dir with -o, or give "
+                               "--checkpoint_path",
+                               settings->model_dir);
+    if (th_config_get(start->learner->params, "lora_params"))
+        return "model.lora_params freezes random weights; set model.pretrained or "
+               "checkpoint_path, or remove the key";
+    const th_config *states = th_config_get(settings->run, "load_checkpoint_states");
+    bool is_flag = states && states->file && !states->line; /* a file may spell out the default */
+    if (settings->states_to_load != STATE_ALL || is_flag)
+        return "runconfig.load_checkpoint_states has nothing to load, so the first start is from "
+               "random weights; give --checkpoint_path, or remove the key";
+    const th_translation *file = settings->translation;
+    if (!file || !settings->autoload_last_checkpoint)
+        return NULL;
+    if (file->continues)
+        return th_arena_printf(settings->arena,
+                               "stage %lld goes on from the stage before it, but %s has no "
+                               "checkpoint; run that stage first and let it save, or give "
+                               "--checkpoint_path, " OR_FROM_SCRATCH,
+                               (long long)settings->stage, settings->model_dir);
+    if (file->fine_tunes && has_fine_tuning_rate(settings))
+        return "This file is for fine-tuning, but it starts from random weights; give "
+               "--checkpoint_path, or set model.pretrained, " OR_FROM_SCRATCH;
+    return NULL;
+}
+
+static th_status check_start_from_nothing(const struct start *start, th_error *error)
+{
+    const struct settings *settings = start->settings;
+    const char *need = need_of_weights(start);
+    if (!need || settings->prepares || getenv(TH_TRIAL_VARIABLE))
+        return TH_OK;
+    bool is_synthetic =
+        settings->synthetic || (settings->trains && input_is_synthetic(&start->inputs->train));
+    if (!settings->dry && !is_synthetic)
+        return th_fail(error, TH_BAD_INPUT, "%s", need);
+    if (!settings->dry || (settings->trains && settings->stage <= 1))
+        log_line(TH_WARNING, "%s", need);
+    return TH_OK;
+}
+
 th_status open_source(struct start *start, th_error *error)
 {
     const struct settings *settings = start->settings;
@@ -120,7 +183,8 @@ th_status open_source(struct start *start, th_error *error)
     TH_TRY(check_still_newest(start, error));
     if (start->origin->resumed) {
         start->states = settings->trains ? STATE_ALL : STATE_MODEL | STATE_STEP;
-        return check_same_model(start, start->origin->source, error);
+        th_run_start run = describe_start(start);
+        return th_check_same_model(&run, run.source, error);
     }
     if (start->origin->source->open || origin_stages_ahead(start->origin) < 0 ||
         start->origin->own_failed)
@@ -130,102 +194,37 @@ th_status open_source(struct start *start, th_error *error)
         return open_written(start, th_config_find(settings->run, "checkpoint_path"), error);
     if (pretrained) {
         TH_TRY(open_pretrained(start, pretrained, error));
-        return settings->trains ? TH_OK : check_architecture(start, error);
+        return check_evaluated_model(start, error);
     }
     if (autoload) /* whoever has left those there expects them to be loaded */
         TH_TRY(th_refuse_foreign_checkpoints(host(), settings->model_dir, 0, INT64_MAX, error));
     return check_start_from_nothing(start, error);
 }
 
-/* A new head, or loose loading, lets tensors be left out. That must not undo the LoRA training of a
- * layer that stays.
- */
-static th_status check_adapters_kept(const th_checkpoint *source, const th_job *job,
-                                     th_error *error)
+struct starting_weights {
+    th_start public;
+    const struct start *start;
+};
+
+static th_status read_starting_weight(const th_start *weights, const th_state *state, float *values,
+                                      th_error *error)
 {
-    for (int i = 0; i < source->file.tensor_count; i++) {
-        const char *name = source->file.tensors[i].name, *slash = strrchr(name, '/');
-        if (!slash || strcmp(slash + 1, TH_LORA_B) != 0 || th_find_state(job, name) >= 0)
-            continue;
-        th_path layer = th_path_of("%.*s", (int)(slash - name), name);
-        if (th_find_state(job, th_path_of("%s/weight", layer.text).text) >= 0)
-            return th_fail(error, TH_BAD_INPUT,
-                           "%s has a LoRA adapter on %s, which these params would drop; set its "
-                           "model.lora_params again, or merge them with trainhost export and give "
-                           "that folder as model.pretrained",
-                           source->path, layer.text);
-    }
-    return TH_OK;
+    const struct start *start = ((const struct starting_weights *)weights)->start;
+    return th_checkpoint_read_weight(start->origin->source, state, start->settings->seed, values,
+                                     error);
 }
 
-/* Loose loading never evaluates random weights. */
-static enum match match_wanted(const struct start *start)
+th_status check_starting_weights(const struct start *start, th_error *error)
 {
-    const struct settings *settings = start->settings;
-    const struct origin *origin = start->origin;
-    if (start->new_head || settings->disable_strict_checkpoint_loading)
-        return settings->trains ? MATCH_LOOSE : MATCH_SUBSET;
-    bool evaluates_published = origin->source->format && !settings->trains;
-    if (settings->predicts)
-        return MATCH_USE;
-    return origin->resumed || evaluates_published ? MATCH_WHOLE : MATCH_START;
-}
-
-th_status match_source(struct start *start, th_error *error)
-{
-    const struct settings *settings = start->settings;
-    const struct origin *origin = start->origin;
-    enum match match = match_wanted(start);
-    th_built built = {&start->learner->model, start->compiler->whole};
-    const char *head = start->learner->info.head;
-    if (origin->source->open && !origin->resumed && start->inputs->relabelled && head) {
-        if (!settings->trains)
-            return th_fail(error, TH_BAD_INPUT,
-                           "%s has other labels than train_input, so its head cannot be evaluated; "
-                           "train it first, or give the data that it was trained on",
-                           origin->source->path);
-        origin->source->unwanted = th_arena_printf(settings->arena, "model/%s/", head);
-        log_line(TH_INFO, "%s has other labels than the training data, so %s* starts afresh",
-                 origin->source->path, origin->source->unwanted);
-    }
-    if (match == MATCH_SUBSET || (start->new_head && !settings->disable_strict_checkpoint_loading))
-        TH_TRY(check_adapters_kept(origin->source, built.job, error));
-    th_status status = origin->source->open ? th_checkpoint_match(host(), origin->source, &built,
-                                                                  start->states, match, error)
-                                            : TH_OK;
-    if (status == TH_OK)
-        return settings->trains && !origin->resumed ? check_architecture(start, error) : TH_OK;
-    if (origin->source->format)
-        return status;
-    if (th_has_adapters(origin->source) && !th_config_get(start->learner->params, "lora_params"))
-        return th_fail(error, TH_BAD_INPUT,
-                       "It was trained with model.lora_params; set those again, or merge them with "
-                       "trainhost export and give that folder as model.pretrained");
-    if (origin->resumed && !th_has_adapters(origin->source) &&
-        th_config_get(start->learner->params, "lora_params"))
-        return th_fail(error, TH_BAD_INPUT,
-                       "It was trained without model.lora_params; leave those out, or " ELSEWHERE);
-    if (settings->predicts)
-        return th_fail(error, TH_BAD_INPUT, "It does not hold the whole model; name another");
-    if (origin->source->misshapen)
-        return th_fail(error, TH_BAD_INPUT,
-                       "A weight cannot change its shape; correct the params%s",
-                       origin->resumed ? ", or choose another folder with -o" : "");
-    if (!settings->trains)
-        return th_fail(error, TH_BAD_INPUT,
-                       "An evaluation needs every weight; correct the params%s",
-                       match == MATCH_SUBSET
-                           ? ""
-                           : ", or allow extra tensors with --disable_strict_checkpoint_loading");
-    if (match == MATCH_LOOSE && !origin->resumed && start->states == STATE_MODEL)
-        return th_fail(error, TH_BAD_INPUT,
-                       "It has no weight that this model takes; name another checkpoint");
-    return th_fail(error, TH_BAD_INPUT, "%s",
-                   origin->resumed
-                       ? "Correct the params, or " ELSEWHERE " or another optimizer"
-                       : "Correct the params; or take only the weights with "
-                         "--load_checkpoint_states model; or allow missing and extra tensors "
-                         "with --disable_strict_checkpoint_loading");
+    const th_objective_table *objective = start->learner->introducer;
+    const th_checkpoint *source = start->origin->source;
+    const struct input *train = &start->inputs->train;
+    if (!objective || !objective->check_start || start->origin->resumed || !source->open)
+        return TH_OK;
+    th_start weights = {&start->learner->model, start->compiler->whole, source->path,
+                        read_starting_weight,   train->table,           train->dataset,
+                        train->info.samples,    train->tokenizer};
+    return objective->check_start(host(), &(struct starting_weights){weights, start}.public, error);
 }
 
 void log_source(const struct start *start)
@@ -254,9 +253,8 @@ void log_source(const struct start *start)
         log_line(TH_INFO, "Params that differ from the checkpoint's: %s", changes);
 }
 
-/* A start from one of model_dir's own checkpoints keeps that one and those before it. A best that
- * this training does not go on comparing with would be overwritten, or else stand for the folder
- * for ever. */
+/* A start from one of model_dir's own checkpoints keeps that one and those before it. The best
+ * checkpoint is set aside too, unless its metric is comparable with this run's. */
 th_status make_way(const struct start *start, th_error *error)
 {
     const struct origin *origin = start->origin;

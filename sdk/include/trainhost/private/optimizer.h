@@ -49,4 +49,12 @@ TH_API double th_learning_rate(const th_schedule *schedule, th_update_time when)
 /* The highest of that rate and every other group's. */
 TH_API double th_highest_rate(const th_schedule *schedule, th_update_time when);
 
+typedef struct th_rates {
+    double lowest, highest;
+} th_rates;
+
+/* Of th_highest_rate, over `steps` steps from `first` on, in a schedule that ends at `end`. */
+TH_API th_rates th_probe_rates(const th_schedule *schedule, int64_t first, int64_t steps,
+                               int64_t end);
+
 #endif

@@ -1,13 +1,13 @@
 /* trainhost --help: a screen about the commands, the keys of one section, or everything. */
-#include "commands.h"
 
 #include <string.h>
 #include <trainhost/command.h>
 #include <trainhost/files.h>
+#include <trainhost/runtime.h>
 
 enum { TEXT_COLUMN = 30, LINE_WIDTH = 100 };
 
-/* Those that are built in. The first two are listed before the plugins' commands. */
+/* Those that are built into the program. The first two are listed before the plugins' commands. */
 static const struct command {
     const char *name, *operands, *summary;
 } commands[] = {
@@ -83,10 +83,14 @@ static void print_usage_line(const char *name, const char *operands, const char 
     printf("%*s%s\n", (int)th_max(2, SUMMARY_COLUMN - column), "", summary);
 }
 
-/* Null after the last. */
+/* The installed commands other than this one. Null after the last. */
 static const th_command_table *plugin_command(const th_host *host, int number)
 {
-    return (const th_command_table *)host->installed(TH_PLUGIN_COMMAND, number);
+    const th_plugin *plugin;
+    for (int i = 0; (plugin = host->installed(TH_PLUGIN_COMMAND, i)); i++)
+        if (strcmp(plugin->name, "help") != 0 && number-- == 0)
+            break;
+    return (const th_command_table *)plugin;
 }
 
 static void print_overview(const th_host *host)
@@ -187,17 +191,17 @@ static void print_command(const th_host *host, th_arena *arena, const th_command
         puts(command->plugin.summary);
 }
 
-/* The word after the request for help, or null. */
+/* The word after --help or -h if there is one of those, or else the first; or null. */
 static const char *find_topic(char *const *arguments)
 {
-    bool asked = strcmp(*arguments, "help") == 0;
-    while (!asked && strcmp(*arguments, "--help") != 0 && strcmp(*arguments, "-h") != 0)
-        arguments++;
-    return arguments[1] && arguments[1][0] != '-' ? arguments[1] : NULL;
+    char *const *flag = arguments;
+    while (*flag && strcmp(*flag, "--help") != 0 && strcmp(*flag, "-h") != 0)
+        flag++;
+    const char *word = *flag ? flag[1] : arguments[0];
+    return word && word[0] != '-' ? word : NULL;
 }
 
-th_status command_help(const th_host *host, th_arena *arena, char *const *arguments,
-                       th_error *error)
+static th_status help(const th_host *host, th_arena *arena, char *const *arguments, th_error *error)
 {
     const char *topic = find_topic(arguments);
     const th_command_table *command = plugin_named(host, arguments[0]);
@@ -210,4 +214,20 @@ th_status command_help(const th_host *host, th_arena *arena, char *const *argume
     else
         print_topic(host, arena, topic, error);
     return arena->failed ? th_out_of_memory(error) : error->status;
+}
+
+/* For --help, the program passes its whole command line. */
+static th_status run(const th_host *host, char *const *arguments, int *exit_status, th_error *error)
+{
+    (void)exit_status;
+    return th_run_with_arena(help, host, arguments, error);
+}
+
+const th_plugin *trainhost_plugin(void)
+{
+    static const th_command_table table = {{TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND),
+                                            .name = "help",
+                                            .summary = "describe the commands, flags and keys"},
+                                           run};
+    return &table.plugin;
 }

@@ -1,3 +1,0 @@
-RUNTIME_SOURCES += \
-	core/runtime/model/model.c \
-	core/runtime/model/model.h
