@@ -1,5 +1,6 @@
 lib_LTLIBRARIES += sdk/libtrainhost.la
 sdk_libtrainhost_la_SOURCES =
+include sdk/advice/advice.mk
 include sdk/checkpoint/checkpoint.mk
 include sdk/data/data.mk
 include sdk/device/device.mk
@@ -75,23 +76,27 @@ pkginclude_HEADERS = \
 
 # Between the library and the programs of its own release, and so free to change.
 noinst_HEADERS = \
+	sdk/include/trainhost/private/advice.h \
 	sdk/include/trainhost/private/c_locale.h \
 	sdk/include/trainhost/private/checkpoint.h \
 	sdk/include/trainhost/private/data_files.h \
 	sdk/include/trainhost/private/decoder.h \
 	sdk/include/trainhost/private/device.h \
 	sdk/include/trainhost/private/feeding.h \
+	sdk/include/trainhost/private/inputs.h \
 	sdk/include/trainhost/private/learner.h \
 	sdk/include/trainhost/private/loading.h \
 	sdk/include/trainhost/private/model_dir.h \
 	sdk/include/trainhost/private/optimizer.h \
 	sdk/include/trainhost/private/order.h \
+	sdk/include/trainhost/private/packing.h \
 	sdk/include/trainhost/private/restore.h \
 	sdk/include/trainhost/private/run_start.h \
 	sdk/include/trainhost/private/save.h \
 	sdk/include/trainhost/private/sections.h \
 	sdk/include/trainhost/private/shards.h \
 	sdk/include/trainhost/private/sharing.h \
+	sdk/include/trainhost/private/throughput.h \
 	sdk/include/trainhost/private/tokenizers.h
 
 pkgconfigdir = $(libdir)/pkgconfig

@@ -16,5 +16,6 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/checkpoint/same_model.c \
 	sdk/checkpoint/same_settings.c \
 	sdk/checkpoint/same_weights.c \
+	sdk/checkpoint/series.c \
 	sdk/checkpoint/weights.c \
 	sdk/checkpoint/write.c

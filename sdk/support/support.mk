@@ -13,4 +13,5 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/support/safetensors.c \
 	sdk/support/system.c \
 	sdk/support/text.c \
+	sdk/support/throughput.c \
 	sdk/support/trace.c

@@ -1,7 +1,6 @@
 /* Building a run's programs, and having the backend compile them. */
 #include "compile.h"
 #include "../base/log.h"
-#include "../loader/host.h"
 #include "../replicas/replicas.h"
 
 #include <trainhost/print.h>
@@ -20,9 +19,6 @@ struct builder {
     struct compiler *compiler;
     th_job *job;
     th_claim_function *claims;
-    bool recomputes;
-    th_sharing sharing;
-    bool largest_size_only;
 };
 
 static th_status add_program(const struct builder *b, const struct input *input,
@@ -33,7 +29,7 @@ static th_status add_program(const struct builder *b, const struct input *input,
     th_graph *g = th_graph_create(b->job);
     th_build request = {input->training ? TH_TRAIN : TH_EVALUATE,
                         input->micro_batch_size,
-                        size->tokens ? input->longest : input->length,
+                        longest_row(input),
                         size->tokens,
                         .pass = pass,
                         .batch_rows = input->batch_size};
@@ -45,11 +41,12 @@ static th_status add_program(const struct builder *b, const struct input *input,
         gradients = th_differentiate(g, is_split(input));
     if (status == TH_OK && kind != PASS)
         size->flops = th_model_flops(g, gradients);
-    if (status == TH_OK && learns && b->recomputes)
+    if (status == TH_OK && learns && compiler->recomputes)
         th_recompute(g, gradients);
     if (status == TH_OK && kind == UPDATE)
-        status = th_optimizer_build(g, compiler->settings->optimizer,
-                                    &compiler->learner->model.info, gradients, b->sharing, error);
+        status =
+            th_optimizer_build(g, compiler->settings->optimizer, &compiler->learner->model.info,
+                               gradients, compiler->sharing, error);
     if (status == TH_OK)
         status = th_finish_program(g, name, b->claims, &compiler->device, error);
     th_graph_destroy(g);
@@ -59,10 +56,14 @@ static th_status add_program(const struct builder *b, const struct input *input,
 static th_status add_programs(const struct builder *b, struct input *input, th_error *error)
 {
     const th_learner *learner = b->compiler->learner;
-    lengths_choose_sizes(input);
-    if (b->largest_size_only)
-        input->size_count = 1;
+    int64_t tokens[MAX_SIZES] = {0};
+    bool buckets = input->training && th_config_get(input->params, "buckets");
+    int count = input->lengths
+                    ? th_packed_sizes(input->lengths, input->micro_batch_size, buckets, tokens)
+                    : 1;
+    input->size_count = b->compiler->largest_size_only ? 1 : count;
     for (struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
+        size->tokens = tokens[size - input->sizes];
         size->program = size->early_program = b->job->program_count;
         TH_TRY(add_program(b, input, input->training ? UPDATE : EVALUATE, 0, size, error));
         if (input->training && is_split(input)) {
@@ -79,21 +80,53 @@ static th_status add_programs(const struct builder *b, struct input *input, th_e
     return TH_OK;
 }
 
-static th_status build_job(struct compiler *compiler, bool with_evaluation,
-                           th_claim_function *claims, th_sharing sharing, th_job **job,
-                           th_error *error)
+static void set_rows(th_duty *duties, const struct input *input)
 {
-    struct builder b = {compiler, *job = th_job_create(),     claims, compiler->recomputes,
-                        sharing,  compiler->largest_size_only};
+    for (const struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
+        duties[size->program].rows = duties[size->early_program].rows = input->micro_batch_size;
+        for (int pass = 1; pass < TH_MAX_PASSES && size->passes[pass]; pass++)
+            duties[size->passes[pass]].rows = input->micro_batch_size;
+    }
+}
+
+/* Tells a backend that models its speed how often each program runs in a batch. */
+static th_status describe_workload(const struct compiler *compiler, bool with_evaluation,
+                                   th_job *job, th_error *error)
+{
+    const struct settings *settings = compiler->settings;
+    const struct input *input = main_input(compiler->inputs);
+    th_duty *duties = th_arena_alloc(settings->arena, (size_t)job->program_count * sizeof *duties);
+    if (!duties)
+        return th_out_of_memory(error);
+    for (const struct input *each = input; each; each = next_input(compiler->inputs, each))
+        if (each->training || with_evaluation)
+            set_rows(duties, each);
+    double mean = input->lengths ? th_mean_length(input->lengths) : 0;
+    const struct size *size = smallest_size(input, mean * (double)input->micro_batch_size);
+    int64_t micro_batches = th_divide_up(input->share, input->micro_batch_size);
+    duties[size->early_program].runs = micro_batches - 1;
+    duties[size->program].runs++;
+    for (int pass = 1; pass < th_pass_count(compiler->learner); pass++)
+        duties[size->passes[pass]].runs =
+            compiler->learner->info.passes[pass - 1].once ? 1 : micro_batches;
+    job->workload = (th_workload){input->batch_size, settings->trains, compiler->recomputes,
+                                  compiler->sharing.sharding != TH_UNSHARDED, duties};
+    return TH_OK;
+}
+
+static th_status build_job(struct compiler *compiler, bool with_evaluation,
+                           th_claim_function *claims, th_job **job, th_error *error)
+{
+    struct builder b = {compiler, *job = th_job_create(), claims};
     if (!b.job)
         return th_out_of_memory(error);
     b.job->copies = compiler->copies;
     b.job->mixed_precision = th_config_bool(compiler->learner->params, "mixed_precision");
-    if (compiler->settings->trains)
-        TH_TRY(add_programs(&b, &compiler->inputs->train, error));
-    for (struct input *set = &compiler->inputs->eval; set && with_evaluation; set = set->next)
-        TH_TRY(add_programs(&b, set, error));
-    return describe_workload(compiler, with_evaluation, sharing, b.job, error);
+    for (struct input *input = main_input(compiler->inputs); input;
+         input = next_input(compiler->inputs, input))
+        if (input->training || with_evaluation)
+            TH_TRY(add_programs(&b, input, error));
+    return describe_workload(compiler, with_evaluation, b.job, error);
 }
 
 static th_status dump_if_asked(struct compiler *compiler, bool with_evaluation, th_error *error)
@@ -102,8 +135,7 @@ static th_status dump_if_asked(struct compiler *compiler, bool with_evaluation, 
     if (!settings->dump_graph || !is_chief())
         return TH_OK;
     th_job *unlowered;
-    th_status status =
-        build_job(compiler, with_evaluation, th_claims_all, compiler->sharing, &unlowered, error);
+    th_status status = build_job(compiler, with_evaluation, th_claims_all, &unlowered, error);
     if (status == TH_OK)
         status =
             th_dump_job(settings->dump_graph, settings->dump_scope ? settings->dump_scope : "",
@@ -115,8 +147,8 @@ static th_status dump_if_asked(struct compiler *compiler, bool with_evaluation, 
 th_status compile_choice(struct compiler *compiler, bool with_evaluation, th_error *error)
 {
     th_job *previous = compiler->job; /* the backend may hold it until it has compiled the next */
-    th_status status = build_job(compiler, with_evaluation, th_device_claims, compiler->sharing,
-                                 &compiler->job, error);
+    th_status status =
+        build_job(compiler, with_evaluation, th_device_claims, &compiler->job, error);
     if (status == TH_OK) /* now, as the backend may yet refuse the job */
         status = dump_if_asked(compiler, with_evaluation, error);
     if (status == TH_OK && !compiler->settings->validate_only)
@@ -141,37 +173,25 @@ static th_status take_least(th_arena *arena, int64_t *choice, bool *changed, th_
     return TH_OK;
 }
 
-/* All must run as many micro-batches, so all take the most frugal of their choices. */
+/* All must run as many micro-batches, so all take the choice that needs the least memory. */
 static th_status agree_on_fit(struct compiler *compiler, th_error *error)
 {
     const struct settings *settings = compiler->settings;
     int64_t keeps_activations = !compiler->recomputes;
     bool changed = false;
     TH_TRY(take_least(settings->arena, &keeps_activations, &changed, error));
-    TH_TRY(take_least(settings->arena, &compiler->inputs->train.micro_batch_size, &changed, error));
-    for (struct input *set = &compiler->inputs->eval; set; set = set->next)
-        TH_TRY(take_least(settings->arena, &set->micro_batch_size, &changed, error));
+    for (struct input *input = main_input(compiler->inputs); input;
+         input = next_input(compiler->inputs, input))
+        TH_TRY(take_least(settings->arena, &input->micro_batch_size, &changed, error));
     compiler->recomputes = !keeps_activations;
     return changed ? compile_choice(compiler, settings->evaluates, error) : TH_OK;
 }
 
 void share_batches(struct compiler *compiler)
 {
-    compiler->inputs->train.share =
-        th_divide_up(compiler->inputs->train.batch_size, compiler->sharing.count);
-    for (struct input *set = &compiler->inputs->eval; set; set = set->next)
-        set->share = th_divide_up(set->batch_size, compiler->sharing.count);
-}
-
-static th_status compile_together(struct compiler *compiler, th_error *error)
-{
-    share_batches(compiler);
-    TH_TRY(fit_job(compiler, error));
-    if (replicas_joined())
-        TH_TRY(agree_on_fit(compiler, error));
-    TH_TRY(find_remedy(compiler, error));
-    compiler->whole = th_whole_states(compiler->job);
-    return compiler->whole ? TH_OK : th_out_of_memory(error);
+    for (struct input *input = main_input(compiler->inputs); input;
+         input = next_input(compiler->inputs, input))
+        input->share = th_divide_up(input->batch_size, compiler->sharing.count);
 }
 
 th_status compile_job(struct compiler *compiler, th_error *error)
@@ -180,8 +200,14 @@ th_status compile_job(struct compiler *compiler, th_error *error)
     if (!settings->validate_only)
         log_line(TH_INFO, "Compiling %s for backend %s", th_learner_name(compiler->learner),
                  compiler->device.backend->plugin.name);
-    TH_TRY(compile_together(compiler, error));
+    share_batches(compiler);
+    TH_TRY(fit_job(compiler, error));
+    if (replicas_joined())
+        TH_TRY(agree_on_fit(compiler, error));
+    TH_TRY(find_remedy(compiler, error));
+    if (!(compiler->whole = th_whole_states(compiler->job)))
+        return th_out_of_memory(error);
     if (settings->dump_graph)
         log_line(TH_INFO, "Wrote the graph to %s", settings->dump_graph);
-    return tell_of_job(compiler, error);
+    return log_compilation(compiler, error);
 }

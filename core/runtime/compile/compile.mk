@@ -4,10 +4,6 @@ RUNTIME_SOURCES += \
 	core/runtime/compile/fastest.c \
 	core/runtime/compile/fit.c \
 	core/runtime/compile/fit.h \
-	core/runtime/compile/modelled.c \
-	core/runtime/compile/remedy.c \
 	core/runtime/compile/report.c \
-	core/runtime/compile/savings.c \
 	core/runtime/compile/target.c \
-	core/runtime/compile/variant.c \
-	core/runtime/compile/variant.h
+	core/runtime/compile/variant.c

@@ -27,8 +27,8 @@ static th_status try_rows(struct search *s, int64_t rows, struct candidate *c, t
     const th_compile_report *report = &s->compiler->report;
     s->input->micro_batch_size = rows;
     TH_TRY(compile_choice(s->compiler, !s->input->training, error));
-    *c = (struct candidate){rows, s->compiler->recomputes, job_fits(report), report->peak_bytes,
-                            is_modelled(report) ? report->modelled.batch_seconds : HUGE_VAL};
+    *c = (struct candidate){rows, s->compiler->recomputes, th_job_fits(report), report->peak_bytes,
+                            th_is_modelled(report) ? report->modelled.batch_seconds : HUGE_VAL};
     return TH_OK;
 }
 
@@ -40,7 +40,7 @@ static th_status find_largest(struct search *s, struct candidate *largest, th_er
     TH_TRY(try_rows(s, high, largest, error));
     if (largest->fits || !s->may_split)
         return TH_OK;
-    high = th_min(high - 1, hopeful_rows(s->compiler));
+    high = th_min(high - 1, most_rows_that_may_fit(s->compiler));
     for (int trial = 0; low <= high; trial++) {
         int64_t most = trial == 0 ? high : (low + high + 1) / 2, rows = equal_rows(s->input, most);
         struct candidate c = *largest;
@@ -51,7 +51,7 @@ static th_status find_largest(struct search *s, struct candidate *largest, th_er
         if (c.fits)
             low = most + 1;
         else
-            high = th_min(rows - 1, hopeful_rows(s->compiler));
+            high = th_min(rows - 1, most_rows_that_may_fit(s->compiler));
     }
     return TH_OK;
 }

@@ -4,6 +4,8 @@
 
 #include "../base/log.h"
 
+#include <trainhost/private/run_start.h>
+
 /* Below this, recomputing costs less time than splitting further. */
 enum { FEWEST_CHEAP_TOKENS = 512 };
 
@@ -28,7 +30,7 @@ static struct freedom given_freedom(const struct compiler *compiler)
 static double row_tokens(const struct compiler *compiler, const struct input *input)
 {
     if (input->lengths)
-        return lengths_mean(input);
+        return th_mean_length(input->lengths);
     return compiler->learner->model.info.max_length ? (double)input->length : 1;
 }
 
@@ -66,18 +68,16 @@ int64_t first_rows(const struct compiler *compiler, const struct input *input)
 static void start_afresh(struct compiler *compiler)
 {
     const struct settings *settings = compiler->settings;
-    if (settings->trains)
-        compiler->inputs->train.micro_batch_size = first_rows(compiler, &compiler->inputs->train);
-    for (struct input *set = &compiler->inputs->eval; set && settings->evaluates; set = set->next)
-        set->micro_batch_size = first_rows(compiler, set);
+    for (struct input *input = main_input(compiler->inputs); input;
+         input = next_input(compiler->inputs, input))
+        input->micro_batch_size = first_rows(compiler, input);
     compiler->recomputes = settings->trains && th_config_bool(settings->run, "recompute");
 }
 
 static bool is_unchanged(const struct compiler *compiler, const char *section, const char *key)
 {
-    return th_config_equal(
-        th_config_get(th_config_get(compiler->origin->source->facts.params, section), key),
-        th_config_get(th_config_get(compiler->settings->root, section), key));
+    return th_config_equal(th_saved_key(compiler->origin->source, section, key),
+                           th_config_get(th_config_get(compiler->settings->root, section), key));
 }
 
 /* A resume starts from the checkpoint's choices, and so keeps the bits if those still fit. */
@@ -122,9 +122,9 @@ static bool shrink_training(struct compiler *compiler, struct freedom may)
 static bool shrink_evaluation(struct compiler *compiler)
 {
     bool shrank = false;
-    for (struct input *set = &compiler->inputs->eval; set && compiler->settings->evaluates;
-         set = set->next)
-        shrank |= is_auto(set) && halve(compiler, set, 0);
+    for (struct input *input = main_input(compiler->inputs); input;
+         input = next_input(compiler->inputs, input))
+        shrank |= !input->training && is_auto(input) && halve(compiler, input, 0);
     return shrank;
 }
 
@@ -138,7 +138,7 @@ static void choose_smallest(struct compiler *compiler)
 
 /* Memory falls no faster than the rows do, unless they are packed: then attention may take the
  * square of them. */
-int64_t hopeful_rows(const struct compiler *compiler)
+int64_t most_rows_that_may_fit(const struct compiler *compiler)
 {
     const struct input *input = main_input(compiler->inputs);
     double share = (double)compiler->report.limit_bytes / (double)compiler->report.peak_bytes;
@@ -146,10 +146,10 @@ int64_t hopeful_rows(const struct compiler *compiler)
                           : (int64_t)(share * (double)input->micro_batch_size) + 1;
 }
 
-/* The same, past the steps that the last report shows to be too small. */
+/* As shrink_training, but it skips the choices that the last report shows cannot fit. */
 static bool shrink_enough(struct compiler *compiler, struct freedom may)
 {
-    int64_t most = hopeful_rows(compiler);
+    int64_t most = most_rows_that_may_fit(compiler);
     bool recomputed = compiler->recomputes, shrank = shrink_training(compiler, may);
     for (bool more = shrank; more && compiler->recomputes == recomputed &&
                              compiler->inputs->train.micro_batch_size > most;)
@@ -164,7 +164,7 @@ static th_status compile_training(struct compiler *compiler, th_error *error)
         compiler->largest_size_only = true;
         th_status status = compile_choice(compiler, false, error);
         compiler->largest_size_only = false;
-        if (status != TH_OK || !job_fits(&compiler->report))
+        if (status != TH_OK || !th_job_fits(&compiler->report))
             return status;
     }
     return compile_choice(compiler, false, error);
@@ -194,21 +194,22 @@ static th_status shrink_to_fit(struct compiler *compiler, struct freedom may, th
 {
     const struct settings *settings = compiler->settings;
     int64_t first_peak = compiler->report.peak_bytes;
-    if (settings->trains && !job_fits(&compiler->report)) {
+    if (settings->trains && !th_job_fits(&compiler->report)) {
         /* Without the evaluation, so that neither shrinks for the other's sake. */
         if (settings->evaluates)
             TH_TRY(compile_training(compiler, error));
-        while (!job_fits(&compiler->report) && shrink_enough(compiler, may))
+        while (!th_job_fits(&compiler->report) && shrink_enough(compiler, may))
             TH_TRY(compile_training(compiler, error));
-        if (!job_fits(&compiler->report)) /* the report is to show the least that the job needs */
+        if (!th_job_fits(
+                &compiler->report)) /* the report is to show the least that the job needs */
             choose_smallest(compiler);
-        if (settings->evaluates || !job_fits(&compiler->report))
+        if (settings->evaluates || !th_job_fits(&compiler->report))
             TH_TRY(compile_choice(compiler, settings->evaluates, error));
     }
-    while (!job_fits(&compiler->report) &&
+    while (!th_job_fits(&compiler->report) &&
            (shrink_evaluation(compiler) || shrink_training(compiler, may)))
         TH_TRY(compile_choice(compiler, settings->evaluates, error));
-    return may.split_training && !job_fits(&compiler->report)
+    return may.split_training && !th_job_fits(&compiler->report)
                ? try_whole_batch(compiler, first_peak, error)
                : TH_OK;
 }
@@ -218,7 +219,7 @@ static th_status take_largest(struct compiler *compiler, struct freedom may, th_
     bool recalled = recall_choices(compiler, may);
     TH_TRY(compile_choice(compiler, compiler->settings->evaluates, error));
     if (recalled &&
-        is_modelled(&compiler->report)) { /* its rate must not depend on who ran before */
+        th_is_modelled(&compiler->report)) { /* its rate must not depend on who ran before */
         start_afresh(compiler);
         TH_TRY(compile_choice(compiler, compiler->settings->evaluates, error));
     }
@@ -262,9 +263,9 @@ th_status fit_job(struct compiler *compiler, th_error *error)
         return take_fastest(compiler, may, explores(main_input(compiler->inputs)), error);
     start_afresh(compiler);
     TH_TRY(take_largest(compiler, may, error));
-    if (!compiles || !explores(main_input(compiler->inputs)) || !job_fits(&compiler->report))
+    if (!compiles || !explores(main_input(compiler->inputs)) || !th_job_fits(&compiler->report))
         return TH_OK;
-    if (is_modelled(&compiler->report))
+    if (th_is_modelled(&compiler->report))
         return take_fastest(compiler, may, true, error);
     log_line(TH_INFO, "micro_batch_size: explore is auto, as backend %s does not model its speed",
              compiler->device.backend->plugin.name);

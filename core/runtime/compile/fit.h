@@ -18,7 +18,7 @@ int64_t first_rows(const struct compiler *compiler, const struct input *input);
 /* The rows in each of the fewest equal micro-batches of at most `most` rows. */
 int64_t equal_rows(const struct input *input, int64_t most);
 /* After a compile of the main input alone that did not fit: no more rows than this can. */
-int64_t hopeful_rows(const struct compiler *compiler);
+int64_t most_rows_that_may_fit(const struct compiler *compiler);
 
 /* The quickest way to learn whether fit_job would succeed: it may leave a slower choice. */
 th_status fit_quickly(struct compiler *compiler, th_error *error);

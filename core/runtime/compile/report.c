@@ -1,7 +1,7 @@
-/* Telling what the backend made of a job: in the log, and to the reporters. */
+/* Reporting what the backend made of a job: in the log, and to the reporters. */
 #include "../base/log.h"
-#include "../loader/host.h"
 #include "compile.h"
+
 #include <trainhost/lora.h>
 
 static bool has_adapters(const th_job *job)
@@ -41,7 +41,7 @@ static void log_job(const struct compiler *compiler)
                  compiler->job->programs[i]->node_count);
 }
 
-static th_status tell_of_host_ops(const struct compiler *compiler, th_error *error)
+static th_status report_host_ops(const struct compiler *compiler, th_error *error)
 {
     const struct device *device = &compiler->device;
     const char *list = "";
@@ -58,7 +58,7 @@ static th_status tell_of_host_ops(const struct compiler *compiler, th_error *err
                           th_arena_printf(compiler->settings->arena, "<p>%s</p>", list), error);
 }
 
-static void tell_of_precision(const struct compiler *compiler)
+static void log_precision(const struct compiler *compiler)
 {
     const th_config *model = compiler->learner->params;
     if (compiler->device.traits.mixed_product_bits == 24)
@@ -69,24 +69,23 @@ static void tell_of_precision(const struct compiler *compiler)
                  th_config_string(model, "fp16_type"));
 }
 
-th_status tell_of_job(const struct compiler *compiler, th_error *error)
+th_status log_compilation(const struct compiler *compiler, th_error *error)
 {
     if (th_config_bool(compiler->learner->params, "mixed_precision"))
-        tell_of_precision(compiler);
+        log_precision(compiler);
     if (!compiler->settings->validate_only)
         log_job(compiler);
-    return tell_of_host_ops(compiler, error);
+    return report_host_ops(compiler, error);
 }
 
-th_status describe_compilation(const struct compiler *compiler, const th_compilation **compilation,
-                               th_error *error)
+th_status describe_compilation(struct compiler *compiler, int64_t batches_left, th_error *error)
 {
     th_arena *arena = compiler->settings->arena;
     const th_compile_report *report = &compiler->report;
     const struct input *input = main_input(compiler->inputs);
     th_error misfit = {0};
-    bool fits = check_run_fits(compiler, &misfit) == TH_OK;
-    th_compilation described = {
+    bool fits = th_check_fit(report, compiler->remedy, &misfit) == TH_OK;
+    compiler->described = (th_compilation){
         .report = report,
         .job = compiler->job,
         .trains = compiler->settings->trains,
@@ -94,11 +93,10 @@ th_status describe_compilation(const struct compiler *compiler, const th_compila
         .batch_size = input->batch_size,
         .micro_batch_size = device_rows(compiler, input->micro_batch_size),
         .replicas = compiler->sharing.count * (report->copies ? report->copies : compiler->copies),
-        .batches_left = compiler->batches_left,
+        .batches_left = batches_left,
         .misfit = fits ? NULL : th_arena_printf(arena, "%s", misfit.message),
         .host_nodes = compiler->device.host_nodes,
         .primitive_count = PRIMITIVES,
     };
-    *compilation = th_arena_copy(arena, &described, sizeof described);
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }

@@ -5,13 +5,9 @@ RUNTIME_SOURCES += \
 	core/runtime/feed/input.c \
 	core/runtime/feed/input.h \
 	core/runtime/feed/inputs.c \
-	core/runtime/feed/lengths.c \
 	core/runtime/feed/micro_batch.c \
-	core/runtime/feed/micro_batch.h \
 	core/runtime/feed/queue.c \
 	core/runtime/feed/queue.h \
 	core/runtime/feed/step.c \
-	core/runtime/feed/step.h \
 	core/runtime/feed/stream.c \
-	core/runtime/feed/synthetic.c \
 	core/runtime/feed/tokenizer.c

@@ -1,35 +1,6 @@
-/* Evaluation data that the model is not trained on: what validation_split holds out, and the check
- * that no other evaluation shares rows with the training. */
+/* Checking that the evaluations share no rows with the training. */
 #include "../base/log.h"
 #include "input.h"
-
-/* ---- validation_split */
-
-th_config *held_out_params(const struct inputs *inputs, th_config *written)
-{
-    const struct settings *settings = inputs->settings;
-    const struct input *train = &inputs->train;
-    const th_config *length = th_config_get(train->params, "max_sequence_length");
-    if (written && length && !th_config_get(written, length->key)) /* predict looks for it there */
-        th_config_put(written, length->key, th_config_copy(settings->arena, length));
-    th_config *params = th_config_copy(settings->arena, written ? written : train->params);
-    th_config *root = th_config_new(settings->arena, TH_MAP, NULL, NULL);
-    if (!params || !root)
-        return NULL;
-    if (!written)
-        params->first = NULL;
-    for (const th_config *value = train->params->first; value; value = value->next) {
-        bool of_processor =
-            th_key_find((const th_key *[]){train->table->plugin.keys, NULL}, value->key);
-        if ((of_processor || value == length) && !th_config_get(params, value->key))
-            th_config_put(params, value->key, th_config_copy(settings->arena, value));
-    }
-    bool has_others = !written && th_config_get(settings->root, "eval_input");
-    th_config_put(root, has_others ? "validation" : "eval_input", params);
-    return params;
-}
-
-/* ---- The check */
 
 /* Each copy would hold out other rows. */
 static th_status check_each_file_once(th_arena *arena, const struct input *set, th_error *error)

@@ -179,7 +179,7 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     input->training = input == &inputs->train;
     input->params = params;
     if (params && settings->synthetic)
-        input_make_synthetic(inputs, params, error);
+        th_make_synthetic(inputs->learner, input_keys, params, error);
     if (!input->params || !find_processor(inputs, input, error))
         return false;
     if (settings->predicts && !input->table->predict) {
@@ -296,6 +296,19 @@ int64_t input_batches(const struct input *input, int64_t from)
                             : th_divide_up(samples, input->batch_size);
 }
 
+int64_t evaluation_batches(const struct settings *settings, const struct input *set)
+{
+    return th_min(input_batches(set, 0), settings->eval_steps ? settings->eval_steps : INT64_MAX);
+}
+
+const struct size *smallest_size(const struct input *input, double tokens)
+{
+    const struct size *size = input->sizes + input->size_count - 1;
+    while (size > input->sizes && (double)size->tokens < tokens)
+        size--;
+    return size;
+}
+
 int64_t input_sequence_length(const struct input *input, int64_t index, int sequence)
 {
     const th_data_table *table = input->table;
@@ -311,4 +324,20 @@ int64_t input_row_length(const struct input *input, int64_t index)
     for (int sequence = 0; sequence < input->sequences; sequence++)
         tokens += input_sequence_length(input, index, sequence);
     return tokens;
+}
+
+th_status input_count_lengths(struct inputs *inputs, struct input *input, th_error *error)
+{
+    th_arena *arena = inputs->settings->arena;
+    if (!tells_lengths(input) || !inputs->learner->model.info.packs || input->info.samples == 0)
+        return TH_OK;
+    th_lengths all = {th_arena_alloc(arena, (size_t)(input->length + 1) * sizeof(int64_t)), 0,
+                      input->info.samples, input->sequences};
+    for (int64_t i = 0; all.counts && i < all.samples * all.sequences; i++) {
+        int64_t length = input_sequence_length(input, i / all.sequences, (int)(i % all.sequences));
+        all.counts[length]++;
+        all.longest = th_max(all.longest, length);
+    }
+    input->lengths = th_arena_copy(arena, &all, sizeof all);
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
 }

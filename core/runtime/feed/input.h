@@ -4,11 +4,9 @@
 
 #include "../origin/origin.h"
 
-#include <trainhost/private/data_files.h>
 #include <trainhost/private/feeding.h>
-#include <trainhost/private/order.h>
-
-enum { MAX_SIZES = 40 };
+#include <trainhost/private/inputs.h>
+#include <trainhost/private/packing.h>
 
 /* The programs for micro-batches of up to so many packed tokens; 0 if rows are not packed. */
 struct size {
@@ -38,8 +36,7 @@ struct input {
     th_field *fields;
     int field_count;
     th_data_info info;
-    int64_t *lengths; /* if rows are packed: how many sequences have each length */
-    int64_t longest;
+    th_lengths *lengths;          /* null unless rows are packed */
     uint64_t samples_fingerprint; /* of those that an evaluation sees; only the chief has it */
     th_file_watch *watch;         /* on its files, or null */
 
@@ -69,10 +66,21 @@ static inline bool tells_lengths(const struct input *input)
     return input->table->sequence_length || (input->table->length && input->sequences == 1);
 }
 
-/* The input whose speed is reported. */
+/* The input whose speed is reported. It is the first that the run uses. */
 static inline struct input *main_input(struct inputs *inputs)
 {
     return inputs->settings->trains ? &inputs->train : &inputs->eval;
+}
+
+/* The next that the run uses, or null. */
+static inline struct input *next_input(struct inputs *inputs, const struct input *input)
+{
+    return input->training && inputs->settings->evaluates ? &inputs->eval : input->next;
+}
+
+static inline int64_t longest_row(const struct input *input)
+{
+    return input->lengths ? input->lengths->longest : input->length;
 }
 
 /* ---- inputs.c. These report every fault that they find. */
@@ -95,6 +103,10 @@ th_status learner_sketch(const th_learner *learner, th_job *job, th_build reques
 /* Both find the fields that the model takes, and open the data. The second also wants a batch. */
 th_status input_open(struct inputs *inputs, struct input *input, th_error *error);
 th_status input_load(struct inputs *inputs, struct input *input, th_error *error);
+/* Decides whether a loaded input is packed. */
+th_status input_count_lengths(struct inputs *inputs, struct input *input, th_error *error);
+/* The smallest of its programs' sizes that holds so many packed tokens. */
+const struct size *smallest_size(const struct input *input, double tokens);
 /* Of one of a packed row's sequences: from 1 to the input's length. */
 int64_t input_sequence_length(const struct input *input, int64_t index, int sequence);
 /* Of all its sequences together. */
@@ -103,6 +115,8 @@ int64_t input_row_length(const struct input *input, int64_t index);
 th_order input_order(const struct input *input, th_arena *arena);
 /* The batches in an epoch, from this sample of it on. */
 int64_t input_batches(const struct input *input, int64_t from);
+/* Those that an evaluation takes: eval_steps at most. */
+int64_t evaluation_batches(const struct settings *settings, const struct input *set);
 
 /* ---- tokenizer.c */
 
@@ -111,27 +125,9 @@ bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *
 
 /* ---- held_out.c */
 
-/* The section that evaluates on validation_split: train_input's data, and the keys of an eval_input
- * that has no data of its own, if there is one. It is no part of the root. Null for no memory. */
-th_config *held_out_params(const struct inputs *inputs, th_config *written);
 /* Refuses an evaluation that has some of the training's rows, and marks one that has just those.
  * The inputs that the run uses must have been loaded. For a run that only evaluates,
  * `trained_on` is the fingerprint of the checkpoint's data, or 0. */
 th_status check_held_out(struct inputs *inputs, uint64_t trained_on, th_error *error);
-
-/* ---- synthetic.c */
-
-bool input_is_synthetic(const struct input *input);
-/* Rewrites an input's section for --synthetic. */
-void input_make_synthetic(struct inputs *inputs, th_config *params, th_error *error);
-
-/* ---- lengths.c */
-
-/* Decides whether an input that is loaded is packed. */
-th_status lengths_count(struct inputs *inputs, struct input *input, th_error *error);
-/* Of a packed input's rows. */
-double lengths_mean(const struct input *input);
-/* Sets the sizes' tokens, for the input's micro_batch_size. */
-void lengths_choose_sizes(struct input *input);
 
 #endif

@@ -32,8 +32,10 @@ static void create_evaluations(struct inputs *inputs, bool splits, th_error *err
     if (splits && !settings->synthetic) {
         bool adds_keys = sets && sets->type == TH_MAP && !th_config_get(sets, "data_dir");
         if (inputs->train.created)
-            create_evaluation(inputs, held_out_params(inputs, adds_keys ? sets : NULL), true,
-                              error);
+            create_evaluation(inputs,
+                              th_held_out_section(settings->arena, loaded_input(&inputs->train),
+                                                  adds_keys ? sets : NULL),
+                              true, error);
         if (!sets || adds_keys)
             return;
         log_line(TH_INFO, "Evaluation set 0 is the validation_split; eval_input follows it");

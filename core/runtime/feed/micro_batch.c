@@ -1,5 +1,5 @@
 /* Stepping through a batch's micro-batches, and choosing the size of program for each. */
-#include "micro_batch.h"
+#include "queue.h"
 
 #include "../loader/host.h"
 
@@ -31,9 +31,7 @@ static void choose_size(struct micro_batch *m)
     int64_t tokens = 0;
     for (int64_t i = 0; i < rows->count * input->sequences; i++)
         tokens += rows->batch.lengths[rows->first * input->sequences + i];
-    m->size = input->sizes + input->size_count - 1;
-    while (m->size > input->sizes && m->size->tokens < tokens)
-        m->size--;
+    m->size = smallest_size(input, (double)tokens);
     rows->tokens = m->size->tokens;
     m->flops += m->size->flops * (rows->tokens ? 1 : (double)rows->count / (double)rows->slots);
 }

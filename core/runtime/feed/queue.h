@@ -4,10 +4,29 @@
 #ifndef CORE_FEED_QUEUE_H
 #define CORE_FEED_QUEUE_H
 
-#include "micro_batch.h"
+#include "batches.h"
 
 #include <trainhost/private/device.h>
 #include <trainhost/private/optimizer.h>
+
+/* ---- micro_batch.c: this process's part of a batch, cut up */
+
+struct micro_batch {
+    th_micro_batch rows; /* for th_fill_inputs */
+    const struct input *input;
+    const int64_t *samples;  /* of each row in this process's part */
+    const struct size *size; /* the smallest that holds it */
+    bool last;
+    double flops; /* of the batch, up to the end of this */
+};
+
+/* Stands before the first. `number` is the step, or the batch of an evaluation. */
+struct micro_batch micro_batches_of(const struct input *input, const struct batch *batch,
+                                    uint64_t seed, int64_t number);
+/* False after the last. Every process has as many, even if its last has only padding. */
+bool next_micro_batch(struct micro_batch *m);
+
+/* ---- queue.c */
 
 enum { MAX_RESULTS = 32 };
 
@@ -51,5 +70,12 @@ th_status queue_run_now(struct queue *queue, int program, const th_micro_batch *
 const th_program *queue_program(const struct queue *queue, int number);
 /* Hands on what has finished; with `all`, waits for everything. */
 th_status queue_collect(struct queue *queue, bool all, th_error *error);
+
+/* ---- step.c */
+
+/* Runs any passes that the objective asks for, and queues the loss. The batch is copied, so it may
+ * go at once. */
+th_status step_submit(struct queue *queue, const struct inputs *inputs, const struct input *input,
+                      const struct batch *batch, struct order order, th_error *error);
 
 #endif

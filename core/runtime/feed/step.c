@@ -1,6 +1,6 @@
 /* The th_step that an objective is given when it takes charge of a batch. Its passes run one
  * micro-batch at a time, and every process then gets their outputs for the whole batch. */
-#include "step.h"
+#include "queue.h"
 
 #include "../replicas/replicas.h"
 

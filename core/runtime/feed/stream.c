@@ -1,12 +1,12 @@
 /* save_stream: batches as NumPy files, to see what the model is given. */
-#include "../loader/host.h"
+#include "../replicas/replicas.h"
 #include "batches.h"
 
 #include <trainhost/files.h>
 #include <trainhost/npy.h>
 
-th_status batch_save(const struct input *input, const struct batch *batch, const char *model_dir,
-                     int64_t number, th_error *error)
+static th_status write_fields(const struct input *input, const struct batch *batch,
+                              const char *model_dir, int64_t number, th_error *error)
 {
     th_path folder = th_path_of("%s/stream", model_dir);
     th_path rank = host_group.count > 1 ? th_path_of("rank%d_", host_group.rank) : (th_path){""};
@@ -23,4 +23,11 @@ th_status batch_save(const struct input *input, const struct batch *batch, const
         TH_TRY(th_draft_commit(&draft, error));
     }
     return TH_OK;
+}
+
+th_status batch_save(const struct input *input, const struct batch *batch, const char *model_dir,
+                     int64_t number, th_error *error)
+{
+    return replicas_all_reduce(write_fields(input, batch, model_dir, number, error), NULL, 0,
+                               error);
 }

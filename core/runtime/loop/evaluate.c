@@ -1,12 +1,15 @@
 /* The evaluation loop. Each metric is a mean over all the samples, however they fall in batches. */
 #include "../base/log.h"
-#include "../feed/step.h"
 #include "../replicas/replicas.h"
 #include "loop.h"
 
 #include <float.h>
+#include <libgen.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 #include <trainhost/system.h>
+#include <xxhash.h>
 
 struct evaluator {
     struct loop *loop;
@@ -18,10 +21,66 @@ struct evaluator {
     double samples_per_sec;
 };
 
+/* ---- Which weights and samples the results are of */
+
+static uint64_t hash_place(const char *path)
+{
+    th_path real;
+    path = realpath(path, real.text) ? real.text : path;
+    return XXH3_64bits(path, strlen(path));
+}
+
+/* The checkpoints in a folder are one training's. A published model stands alone. */
+void note_weights(struct loop *loop)
+{
+    const th_checkpoint *source = loop->origin->source;
+    loop->weights.name = th_path_of("%s", source->open ? source->path : "initial");
+    th_path copy = loop->weights.name;
+    loop->weights.lineage =
+        hash_place(source->open && !source->foreign ? dirname(copy.text) : copy.text);
+}
+
+static th_status fingerprint_samples(const struct loop *loop, struct input *set, th_error *error)
+{
+    th_arena arena = {0};
+    int64_t most = evaluation_batches(loop->settings, set) * set->batch_size;
+    th_evaluated seen = {loop->learner,
+                         loaded_input(set),
+                         set->dataset,
+                         set->fields,
+                         set->field_count,
+                         input_order(set, &arena),
+                         th_min(set->info.samples, most)};
+    th_status status = th_fingerprint_samples(&arena, &seen, &set->samples_fingerprint, error);
+    th_arena_free(&arena);
+    return status;
+}
+
+th_status plan_evaluations(struct loop *loop, unsigned states, th_error *error)
+{
+    const struct settings *settings = loop->settings;
+    struct progress *progress = loop->progress;
+    if (settings->dry || settings->predicts || !is_chief())
+        return TH_OK;
+    note_weights(loop);
+    bool from_own =
+        progress->position.step > 0 && loop->weights.lineage == hash_place(settings->model_dir);
+    progress->starts_afresh = settings->trains && !loop->origin->resumed && !from_own;
+    for (struct input *set = &loop->inputs->eval; set && settings->evaluates; set = set->next)
+        TH_TRY(fingerprint_samples(loop, set, error));
+    bool fine_tunes = loop->origin->source->open && states & STATE_MODEL;
+    progress->baseline_due = progress->starts_afresh && settings->evaluates &&
+                             (th_config_get(settings->run, "eval_on_start")
+                                  ? th_config_bool(settings->run, "eval_on_start")
+                                  : fine_tunes);
+    return TH_OK;
+}
+
+/* ---- Evaluating */
+
 static bool is_logged(const struct evaluator *e, int64_t batch)
 {
-    return batch == e->batches ||
-           batch % th_config_integer(e->loop->settings->run, "log_steps") == 0;
+    return batch == e->batches || batch % e->loop->settings->log_steps == 0;
 }
 
 static th_status batch_done(void *context, const struct outcome *outcome, th_error *error)
@@ -42,10 +101,10 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
                             .done = outcome->order.number,
                             .total = e->batches,
                             .loss = outcome->loss};
-    meter_step(&e->meter, outcome, &progress);
+    th_meter_step(&e->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
     e->samples_per_sec = progress.mean_samples_per_sec;
     if (!loop->settings->trains)
-        performance_count(&loop->performance, outcome->rows, outcome->flops);
+        th_performance_count(&loop->performance, outcome->rows, outcome->flops);
     return report_progress(&loop->reporters, &progress, error);
 }
 
@@ -58,8 +117,9 @@ static th_status add_scores(struct loop *loop, const struct input *input, th_are
         return th_out_of_memory(error);
     if (!input->table->score)
         return TH_OK;
-    context()->caption = th_path_of("Step %lld, on %s", (long long)loop->progress->position.step,
-                                    data_name(loop, input).text);
+    context()->caption =
+        th_path_of("Step %lld, on %s", (long long)loop->progress->position.step,
+                   th_data_name(loaded_input(input), loop->settings->synthetic).text);
     th_status status = input->table->score(input->dataset, values, error);
     context()->caption = (th_path){""};
     TH_TRY(status);
@@ -110,7 +170,8 @@ static th_status report(const struct evaluator *e, th_arena *arena, th_error *er
     }
     TH_TRY(add_scores(loop, e->input, arena, metrics, &count, error));
     th_evaluation result = describe(e);
-    result.data = th_arena_printf(arena, "%s", data_name(loop, e->input).text);
+    result.data = th_arena_printf(
+        arena, "%s", th_data_name(loaded_input(e->input), loop->settings->synthetic).text);
     result.metrics = metrics;
     result.metric_count = count;
     const th_evaluation *kept = th_arena_copy(arena, &result, sizeof result);
@@ -134,18 +195,16 @@ static th_status run_batches(struct evaluator *e, struct batches *batches, th_er
     struct loop *loop = e->loop;
     int64_t streamed = loop->eval_streamed ? 0 : loop->settings->save_stream;
     loop->eval_streamed = true;
-    performance_restart(&loop->performance);
+    th_performance_restart(&loop->performance);
     for (int64_t number = 1; number <= e->batches && !replicas_signal(); number++) {
         const struct batch *batch;
         TH_TRY(batches_next(batches, &batch, error));
         if (number <= streamed)
-            TH_TRY(replicas_all_reduce(
-                batch_save(e->input, batch, loop->settings->model_dir, number, error), NULL, 0,
-                error));
+            TH_TRY(batch_save(e->input, batch, loop->settings->model_dir, number, error));
         struct order order = {.number = number, .done = batch_done, .context = e};
         TH_TRY(step_submit(loop->queue, loop->inputs, e->input, batch, order, error));
         TH_TRY(queue_collect(loop->queue, is_logged(e, number), error));
-        performance_mark(&loop->performance);
+        th_performance_mark(&loop->performance);
     }
     return queue_collect(loop->queue, true, error);
 }
@@ -154,7 +213,7 @@ static th_status evaluate_set(struct evaluator e, bool *finished, th_error *erro
 {
     const struct loop *loop = e.loop;
     const struct input *input = e.input;
-    e.batches = evaluation_batches(loop, input);
+    e.batches = evaluation_batches(loop->settings, input);
     struct batches *batches;
     *finished = false;
     TH_TRY(batches_start(input, (struct cursor){0, 0}, e.batches, &batches, error));
@@ -173,7 +232,7 @@ th_status evaluate(struct loop *loop, bool *finished, th_error *error)
         count++;
     *finished = true;
     for (const struct input *set = &loop->inputs->eval; set && *finished; set = set->next)
-        TH_TRY(evaluate_set((struct evaluator){loop, set, number++, count, meter_start()}, finished,
-                            error));
+        TH_TRY(evaluate_set((struct evaluator){loop, set, number++, count, th_meter_start()},
+                            finished, error));
     return TH_OK;
 }

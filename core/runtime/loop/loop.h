@@ -2,9 +2,12 @@
 #ifndef CORE_LOOP_LOOP_H
 #define CORE_LOOP_LOOP_H
 
+#include "../feed/queue.h"
 #include "../start/start.h"
-#include "performance.h"
 #include "reporters.h"
+
+#include <trainhost/private/model_dir.h>
+#include <trainhost/private/throughput.h>
 
 /* Starts zeroed, but for the first seven. */
 struct loop {
@@ -28,32 +31,21 @@ struct loop {
     th_arena results;            /* holds that */
 };
 
-/* ---- provenance.c */
+/* ---- evaluate.c */
 
 /* On the chief: sets the evaluations' fingerprints, `weights`, `starts_afresh` and `baseline_due`.
  * `states` are those that are taken from the source. */
-th_status provenance_start(struct loop *loop, unsigned states, th_error *error);
+th_status plan_evaluations(struct loop *loop, unsigned states, th_error *error);
 /* Sets `weights` from the source. */
 void note_weights(struct loop *loop);
-th_path data_name(const struct loop *loop, const struct input *set);
-int64_t evaluation_batches(const struct loop *loop, const struct input *set);
-
-/* ---- evaluate.c */
 
 /* One pass over each eval_input. `finished` is false if a signal cut it short. */
 th_status evaluate(struct loop *loop, bool *finished, th_error *error);
 
 /* ---- eval_all.c */
 
-/* Only the chief has the names. */
-struct paths {
-    const char *origin, **names;
-    int count;
-};
-
-/* checkpoint_path or those in it, else checkpoint_paths, else model_dir's. */
-th_status find_checkpoints(const struct loop *loop, struct paths *all, th_error *error);
 /* Loads each checkpoint through `start`, and evaluates it. */
-th_status evaluate_all(struct loop *loop, struct start *start, struct paths all, th_error *error);
+th_status evaluate_all(struct loop *loop, struct start *start, th_checkpoint_paths all,
+                       th_error *error);
 
 #endif

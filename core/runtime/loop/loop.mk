@@ -2,9 +2,6 @@ RUNTIME_SOURCES += \
 	core/runtime/loop/eval_all.c \
 	core/runtime/loop/evaluate.c \
 	core/runtime/loop/loop.h \
-	core/runtime/loop/performance.c \
-	core/runtime/loop/performance.h \
-	core/runtime/loop/provenance.c \
 	core/runtime/loop/reporters.c \
 	core/runtime/loop/reporters.h \
 	core/runtime/loop/saving.c \

@@ -1,12 +1,10 @@
 /* The training loop. */
 #include "train.h"
 #include "../base/log.h"
-#include "../feed/step.h"
 #include "../replicas/replicas.h"
 
 #include <math.h>
 #include <string.h>
-#include <trainhost/private/optimizer.h>
 #include <trainhost/system.h>
 
 enum { SECONDS_BETWEEN_CHECKPOINTS = 30 * 60 };
@@ -80,8 +78,8 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
                             .learning_rate = outcome->order.learning_rate,
                             .grad_norm = norm,
                             .epoch = outcome->order.epoch};
-    meter_step(&t->meter, outcome, &progress);
-    performance_count(&loop->performance, outcome->rows, outcome->flops);
+    th_meter_step(&t->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
+    th_performance_count(&loop->performance, outcome->rows, outcome->flops);
     t->latest = progress;
     return report_progress(&loop->reporters, &progress, error);
 }
@@ -92,9 +90,7 @@ static th_status next_batch(struct trainer *t, const struct batch **batch, th_er
     int64_t step = t->loop->progress->position.step;
     TH_TRY(batches_next(t->batches, batch, error));
     if (step - t->first_step < loop->settings->save_stream)
-        return replicas_all_reduce(
-            batch_save(&loop->inputs->train, *batch, loop->settings->model_dir, step + 1, error),
-            NULL, 0, error);
+        return batch_save(&loop->inputs->train, *batch, loop->settings->model_dir, step + 1, error);
     return TH_OK;
 }
 
@@ -195,7 +191,7 @@ static th_status evaluate_now(struct trainer *t, th_error *error)
 static void resume_clocks(struct trainer *t, double paused)
 {
     t->meter.origin += th_seconds() - paused;
-    performance_restart(&t->loop->performance);
+    th_performance_restart(&t->loop->performance);
 }
 
 static th_status pause_training(struct trainer *t, bool saves, th_error *error)
@@ -222,7 +218,7 @@ static th_status evaluate_baseline(struct trainer *t, th_error *error)
     if (loop->result)
         best_consider(loop->progress, loop->result);
     loop->progress->baseline_due = !finished;
-    t->meter = meter_start();
+    t->meter = th_meter_start();
     return TH_OK;
 }
 
@@ -230,7 +226,7 @@ th_status trainer_begin(struct trainer *t, th_error *error)
 {
     struct loop *loop = t->loop;
     const th_position *at = &loop->progress->position;
-    t->meter = meter_start();
+    t->meter = th_meter_start();
     t->first_step = t->saved_step = at->step;
     t->has_checkpoint = loop->origin->resumed;
     t->saved_at = replicas_clock();
@@ -265,7 +261,7 @@ th_status trainer_step(struct trainer *t, th_error *error)
     bool saves = checkpoint_is_due(t), pauses = saves || loop->progress->evaluation_due;
     TH_TRY(queue_collect(loop->queue, pauses || is_logged(loop, loop->progress->position.step),
                          error));
-    performance_mark(&loop->performance);
+    th_performance_mark(&loop->performance);
     TH_TRY(saver_poll(&t->saver, error));
     if (checkpoint_is_ahead(t))
         saver_prepare(&t->saver);
@@ -275,7 +271,7 @@ th_status trainer_step(struct trainer *t, th_error *error)
 th_status trainer_wait(struct trainer *t, th_error *error)
 {
     TH_TRY(queue_collect(t->loop->queue, true, error));
-    performance_mark(&t->loop->performance);
+    th_performance_mark(&t->loop->performance);
     return TH_OK;
 }
 

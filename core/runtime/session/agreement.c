@@ -171,16 +171,15 @@ static th_status compare_data(const struct input *input, th_error *error)
     return replicas_all_reduce(error->status, NULL, 0, error);
 }
 
-th_status agree_on_data(const th_session *s, th_error *error)
+th_status agree_on_data(th_session *s, th_error *error)
 {
     if (s->settings.trains && s->inputs.train.batch_size < host_group.count)
         log_line(TH_WARNING,
                  "train_input.batch_size is %lld for all %d processes together, so some have "
                  "nothing to do",
                  (long long)s->inputs.train.batch_size, host_group.count);
-    TH_TRY(compare_data(&s->inputs.train, error));
-    for (const struct input *set = &s->inputs.eval; set; set = set->next)
-        TH_TRY(compare_data(set, error));
+    for (struct input *input = main_input(&s->inputs); input; input = next_input(&s->inputs, input))
+        TH_TRY(compare_data(input, error));
     return TH_OK;
 }
 

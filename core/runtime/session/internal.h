@@ -30,9 +30,9 @@ struct th_session {
     const th_rendezvous_table *rendezvous;
     th_placement placement;
     th_processes processes;
-    struct paths checkpoints; /* of the mode eval_all */
-    bool can_run;             /* it is compiled, and is no dry run */
-    bool has_work;            /* and it is not complete yet */
+    th_checkpoint_paths checkpoints; /* of the mode eval_all; only the chief has the names */
+    bool can_run;                    /* it is compiled, and is no dry run */
+    bool has_work;                   /* and it is not complete yet */
     bool loaded, begun, ended;
     double began;
 
@@ -76,7 +76,7 @@ th_status join_job(th_session *session, bool *needed, th_error *error);
 th_status plan_replicas(th_session *session, th_error *error);
 /* Both refuse a process that differs from the chief. */
 th_status agree_on_params(const th_session *session, th_error *error);
-th_status agree_on_data(const th_session *session, th_error *error);
+th_status agree_on_data(th_session *session, th_error *error);
 /* Gives the others the chief's starting point. */
 th_status follow_start(th_session *session, th_error *error);
 

@@ -80,16 +80,14 @@ static th_status load_input(th_session *s, struct input *input, th_error *error)
     input->watch = input->held_out ? s->inputs.train.watch : NULL; /* it has the same files */
     if (!s->settings.dry && !input->watch)
         TH_TRY(th_watch_files(s->settings.arena, &input->info, &input->watch, error));
-    return lengths_count(&s->inputs, input, error);
+    return input_count_lengths(&s->inputs, input, error);
 }
 
 /* Downloading weights takes long, so the data is checked first. */
 static th_status load_data_and_weights(th_session *s, th_error *error)
 {
-    if (s->settings.trains)
-        TH_TRY(load_input(s, &s->inputs.train, error));
-    for (struct input *set = &s->inputs.eval; set && s->settings.evaluates; set = set->next)
-        TH_TRY(load_input(s, set, error));
+    for (struct input *input = main_input(&s->inputs); input; input = next_input(&s->inputs, input))
+        TH_TRY(load_input(s, input, error));
     TH_TRY(check_held_out(&s->inputs, s->origin.source->facts.data_fingerprint, error));
     return fetch_source(&s->start, error);
 }
@@ -97,9 +95,13 @@ static th_status load_data_and_weights(th_session *s, th_error *error)
 static th_status compile(th_session *s, th_error *error)
 {
     TH_TRY(compile_job(&s->compiler, error));
-    TH_TRY(replicas_all_reduce(forgive(s, check_run_fits(&s->compiler, error), TH_BAD_INPUT, error),
-                               NULL, 0, error));
-    return replicas_all_reduce(check_host_memory(&s->compiler, error), NULL, 0, error);
+    const th_compile_report *report = &s->compiler.report;
+    th_status fits = th_check_fit(report, s->compiler.remedy, error);
+    TH_TRY(replicas_all_reduce(forgive(s, fits, TH_BAD_INPUT, error), NULL, 0, error));
+    if (s->settings.dry)
+        return TH_OK;
+    return replicas_all_reduce(th_check_host_memory(report, host_group.local_count, error), NULL, 0,
+                               error);
 }
 
 static th_status find_starting_point(th_session *s, th_error *error)
@@ -107,13 +109,12 @@ static th_status find_starting_point(th_session *s, th_error *error)
     TH_TRY(output_dir_choose_reports(&s->dir, error));
     if (is_chief())
         TH_TRY(forgive(s, plan_start(&s->start, error), TH_NOT_FOUND, error));
-    TH_TRY(provenance_start(&s->loop, s->start.states, error));
+    TH_TRY(plan_evaluations(&s->loop, s->start.states, error));
     TH_TRY(best_start(&s->start, error));
     if (is_chief())
         TH_TRY(check_finished_alike(&s->start, error));
     TH_TRY(follow_start(s, error));
-    s->compiler.batches_left = batches_left(&s->start);
-    return TH_OK;
+    return describe_compilation(&s->compiler, batches_left(&s->start), error);
 }
 
 /* It says so in the log, if it is. */
@@ -241,6 +242,7 @@ th_status session_prepare_predictions(th_session *s, const struct weights *weigh
     TH_TRY(compile(s, error));
     if (!weights)
         return find_starting_point(s, error);
+    TH_TRY(describe_compilation(&s->compiler, 0, error));
     th_built built = {&s->learner.model, s->compiler.job};
     return th_weights_match(host(), weights, &built, error);
 }

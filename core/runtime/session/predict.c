@@ -25,30 +25,6 @@ static void put_unless_set(th_arena *arena, th_config *input, const th_config *v
         th_config_put(input, value->key, th_config_copy(arena, value));
 }
 
-/* What the training said of how its data is read. As in any eval_input, the inherited keys come
- * after its own. */
-static th_status recall_input(th_arena *arena, const th_config *params, const char *path,
-                              th_config *input, th_error *error)
-{
-    const th_config *trained = th_config_get(params, "train_input");
-    const char *name = th_config_string(trained, "data_processor");
-    const th_plugin *plugin;
-    TH_TRY(th_find_installed(host(), TH_PLUGIN_DATA, name ? name : "", path, &plugin, error));
-    bool predicts = ((const th_data_table *)plugin)->predict;
-    if (predicts)
-        put_unless_set(arena, input, th_config_get(trained, "data_processor"));
-    for (const th_config *value = trained->first; value; value = value->next) {
-        const th_key *key = th_key_find((const th_key *[]){plugin->keys, NULL}, value->key);
-        if (predicts && key && key->flags & TH_KEY_INHERITED)
-            put_unless_set(arena, input, value);
-    }
-    /* So that the predictions are those which the evaluation scored. */
-    const th_config *evaluated = th_config_first(th_config_get(params, "eval_input"));
-    put_unless_set(arena, input,
-                   th_config_get(evaluated ? evaluated : trained, "max_sequence_length"));
-    return TH_OK;
-}
-
 static th_status recall_model(const th_session *s, th_arena *arena, th_config *root,
                               th_error *error)
 {
@@ -115,8 +91,9 @@ static th_status make_params(const th_session *s, const struct request *request,
     TH_TRY(error->status);
     th_config *input = th_config_find(root, "eval_input");
     if (th_config_get(params, "train_input") || (s->is_saved && !saved->format))
-        TH_TRY(recall_input(arena, params, s->is_saved ? saved->path : s->settings.model_dir, input,
-                            error));
+        TH_TRY(th_inherit_from_training(host(), arena, params,
+                                        s->is_saved ? saved->path : s->settings.model_dir, input,
+                                        error));
     put_text(arena, input, "data_dir", request->input);
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
@@ -138,7 +115,7 @@ static th_status predict_alone(th_session *s, const void *arguments, th_error *e
     s->origin.path = task->weights ? "the training" : NULL;
     TH_TRY(session_prepare_predictions(s, task->weights, error));
     TH_TRY(th_check_predictions_format(input->table, &input->info, task->output, error));
-    TH_TRY(explain_job(compiler, NULL, error));
+    TH_TRY(session_explain(s, error));
     TH_TRY(th_device_load(&compiler->device, error));
     TH_TRY(queue_create(&s->inputs, &compiler->device, compiler->job, &s->loop.queue, error));
     TH_TRY(task->weights

@@ -23,9 +23,6 @@ static th_status open_outputs(th_session *s, th_error *error)
 {
     const struct settings *settings = &s->settings;
     const th_plugin *backend = &s->compiler.device.backend->plugin;
-    const th_compilation *compilation = NULL;
-    if (reports_compile(s))
-        TH_TRY(describe_compilation(&s->compiler, &compilation, error));
     if (s->dir.beside_training && settings->dry)
         log_line(TH_INFO, "%s holds a training, so the reports go to %s", settings->model_dir,
                  s->dir.reports.text);
@@ -42,20 +39,21 @@ static th_status open_outputs(th_session *s, th_error *error)
                         .end_step = s->progress.position.end_step,
                         .attachments = host_attachments(),
                         .starts_afresh = s->progress.starts_afresh,
-                        .compilation = compilation};
+                        .compilation = reports_compile(s) ? &s->compiler.described : NULL};
     return reporters_open(&s->loop.reporters, &s->dir, settings->arena, info, error);
 }
 
 th_status session_explain(th_session *s, th_error *error)
 {
-    TH_TRY(explain_job(&s->compiler, reports_compile(s) ? s->dir.reports.text : NULL, error));
+    TH_TRY(th_explain_job(host(), &s->compiler.device, &s->compiler.described, !s->settings.dry,
+                          reports_compile(s) ? s->dir.reports.text : NULL, error));
     return s->settings.dry ? open_outputs(s, error) : TH_OK;
 }
 
 static th_status summarize(th_session *s, double seconds, th_error *error)
 {
     th_run_summary summary =
-        performance_summary(&s->loop.performance, context()->shared->started, seconds);
+        th_performance_summary(&s->loop.performance, context()->shared->started, seconds);
     summary.planned_peak_bytes = s->compiler.report.peak_bytes;
     return summary.samples > 0 ? report_summary(&s->loop.reporters, &summary, error) : TH_OK;
 }
@@ -66,7 +64,7 @@ static void log_end(const th_session *s, double seconds)
     if (!is_chief())
         return;
     best_log(&s->progress, s->settings.model_dir);
-    log_both_rates(&s->compiler, samples, seconds);
+    th_log_both_rates(host(), &s->compiler.described, samples, seconds);
     if (stop_signal())
         log_line(TH_WARNING, "Stopped by signal %d (%s) at step %lld", stop_signal(),
                  strsignal(stop_signal()), step);
@@ -91,7 +89,10 @@ th_status session_load(th_session *s, th_error *error)
                                          : "is of a stage or a process that is not needed");
     s->loaded = true;
     if (s->settings.mode == MODE_EVAL_ALL && is_chief())
-        TH_TRY(find_checkpoints(&s->loop, &s->checkpoints, error));
+        TH_TRY(th_find_checkpoints(host(), s->settings.arena,
+                                   s->origin.own ? NULL : s->settings.checkpoint_path,
+                                   th_config_get(s->settings.run, "checkpoint_paths"),
+                                   s->settings.model_dir, &s->checkpoints, error));
     TH_TRY(session_explain(s, error));
     log_mute(false);
     TH_TRY(th_device_load(&s->compiler.device, error));

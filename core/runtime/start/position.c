@@ -135,10 +135,9 @@ int64_t batches_left(const struct start *start)
 {
     if (start->settings->trains)
         return steps_left(start);
-    int64_t all = input_batches(&start->inputs->eval, 0), most = start->settings->eval_steps;
-    if (all == 0)
-        return most ? most : -1;
-    return most ? th_min(most, all) : all;
+    int64_t batches = evaluation_batches(start->settings, &start->inputs->eval);
+    batches = batches ? batches : start->settings->eval_steps; /* a dry run may lack the data */
+    return batches ? batches : -1;
 }
 
 /* Whether any step that model_dir's training has taken so far had a rate above 0. */

@@ -165,7 +165,8 @@ static th_status check_start_from_nothing(const struct start *start, th_error *e
     if (!need || settings->prepares || getenv(TH_TRIAL_VARIABLE))
         return TH_OK;
     bool is_synthetic =
-        settings->synthetic || (settings->trains && input_is_synthetic(&start->inputs->train));
+        settings->synthetic || (settings->trains && strcmp(start->inputs->train.table->plugin.name,
+                                                           TH_SYNTHETIC_PROCESSOR) == 0);
     if (!settings->dry && !is_synthetic)
         return th_fail(error, TH_BAD_INPUT, "%s", need);
     if (!settings->dry || (settings->trains && settings->stage <= 1))

@@ -66,4 +66,17 @@ TH_API void th_pruner_free(th_pruner *pruner);
 TH_API th_status th_step_of_file(const th_host *host, const char *model_dir, int file,
                                  int64_t *step, th_error *error);
 
+/* ---- The mode eval_all */
+
+typedef struct th_checkpoint_paths {
+    const char *origin, **names;
+    int count;
+} th_checkpoint_paths;
+
+/* The file `given` or those in that folder; else those that match the patterns; else model_dir's.
+ * The first two may be null. Fails if there are none. */
+TH_API th_status th_find_checkpoints(const th_host *host, th_arena *arena, const char *given,
+                                     const th_config *patterns, const char *model_dir,
+                                     th_checkpoint_paths *all, th_error *error);
+
 #endif

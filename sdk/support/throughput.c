@@ -1,12 +1,10 @@
 /* Throughput, and the times of steps. */
-#include "performance.h"
-
-#include "../feed/queue.h"
+#include <trainhost/private/throughput.h>
 
 #include <stdlib.h>
 #include <trainhost/system.h>
 
-struct meter meter_start(void)
+struct meter th_meter_start(void)
 {
     return (struct meter){.origin = th_seconds()};
 }
@@ -21,13 +19,14 @@ static double tflops(double flops, double seconds)
     return flops * 1e-12 * rate(1, seconds);
 }
 
-void meter_step(struct meter *meter, const struct outcome *outcome, th_progress *progress)
+void th_meter_step(struct meter *meter, int64_t rows, int64_t tokens, double flops,
+                   th_progress *progress)
 {
     double seconds = th_seconds() - meter->origin;
-    meter->samples += outcome->rows;
-    meter->tokens += outcome->tokens;
+    meter->samples += rows;
+    meter->tokens += tokens;
     meter->steps++;
-    meter->recent_flops += outcome->flops;
+    meter->recent_flops += flops;
     progress->tflops_per_sec = tflops(meter->recent_flops, seconds - meter->window_seconds);
     progress->samples_per_sec =
         rate(meter->samples - meter->window_samples, seconds - meter->window_seconds);
@@ -44,7 +43,7 @@ void meter_step(struct meter *meter, const struct outcome *outcome, th_progress 
     }
 }
 
-void performance_count(struct performance *p, int64_t rows, double flops)
+void th_performance_count(struct performance *p, int64_t rows, double flops)
 {
     if (p->first_step_end == 0)
         p->first_step_end = th_seconds();
@@ -66,7 +65,7 @@ static void add_timing(struct performance *p, double seconds)
     p->timings[p->timing_count++] = seconds;
 }
 
-void performance_mark(struct performance *p)
+void th_performance_mark(struct performance *p)
 {
     if (p->pending_steps == 0)
         return;
@@ -76,7 +75,7 @@ void performance_mark(struct performance *p)
     p->last_mark = now;
 }
 
-void performance_restart(struct performance *p)
+void th_performance_restart(struct performance *p)
 {
     p->last_mark = th_seconds();
 }
@@ -96,7 +95,7 @@ static double median_step(struct performance *p)
     return count ? (timings[(count - 1) / 2] + timings[count / 2]) / 2 : 0;
 }
 
-th_run_summary performance_summary(struct performance *p, double run_started, double seconds)
+th_run_summary th_performance_summary(struct performance *p, double run_started, double seconds)
 {
     return (th_run_summary){p->samples, seconds, p->flops, median_step(p),
                             p->first_step_end - run_started};

@@ -1,9 +1,8 @@
 /* Measuring a run: rates for the progress lines, and its summary for the reporters. */
-#ifndef CORE_LOOP_PERFORMANCE_H
-#define CORE_LOOP_PERFORMANCE_H
+#ifndef TRAINHOST_PRIVATE_THROUGHPUT_H
+#define TRAINHOST_PRIVATE_THROUGHPUT_H
 
 #include <trainhost/reporter.h>
-#include <trainhost/text.h>
 
 /* Rates over the time that a loop was running: pauses do not count. */
 struct meter {
@@ -14,11 +13,10 @@ struct meter {
     double recent_flops; /* since that step */
 };
 
-struct outcome;
-
-struct meter meter_start(void);
+TH_API struct meter th_meter_start(void);
 /* Counts a finished step, and fills in the rates. */
-void meter_step(struct meter *meter, const struct outcome *outcome, th_progress *progress);
+TH_API void th_meter_step(struct meter *meter, int64_t rows, int64_t tokens, double flops,
+                          th_progress *progress);
 
 enum { TIMING_CAPACITY = 1024 };
 
@@ -35,13 +33,13 @@ struct performance {
 };
 
 /* Call when a step has finished. */
-void performance_count(struct performance *performance, int64_t rows, double flops);
+TH_API void th_performance_count(struct performance *performance, int64_t rows, double flops);
 /* Shares the time since the last mark or restart among the steps counted since. */
-void performance_mark(struct performance *performance);
-void performance_restart(struct performance *performance);
+TH_API void th_performance_mark(struct performance *performance);
+TH_API void th_performance_restart(struct performance *performance);
 
 /* All but its planned_peak_bytes. */
-th_run_summary performance_summary(struct performance *performance, double run_started,
-                                   double seconds);
+TH_API th_run_summary th_performance_summary(struct performance *performance, double run_started,
+                                             double seconds);
 
 #endif
