@@ -28,12 +28,10 @@ nobase_doc_DATA += examples/library/train.c
 
 bin_PROGRAMS += trainhost
 trainhost_SOURCES = \
-	core/cli/commands.h \
+	core/cli/cli.h \
 	core/cli/console.c \
-	core/cli/console.h \
 	core/cli/main.c \
 	core/cli/run.c \
-	core/cli/signals.c \
-	core/cli/signals.h
+	core/cli/signals.c
 trainhost_LDFLAGS = $(PROGRAM_FLAGS)
 trainhost_LDADD = $(RUNTIME) $(SDK)

@@ -1,5 +1,5 @@
 /* Writing to the terminal. */
-#include "console.h"
+#include "cli.h"
 
 #include <stdlib.h>
 #include <string.h>

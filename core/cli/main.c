@@ -1,7 +1,5 @@
 /* The trainhost program: picks a command, and turns its result into an exit status. */
-#include "commands.h"
-#include "console.h"
-#include "signals.h"
+#include "cli.h"
 
 #include <stdlib.h>
 #include <string.h>

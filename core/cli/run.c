@@ -1,6 +1,6 @@
 /* The commands that take a params file: train, eval, prepare, params, and the Model Zoo's fit,
  * validate and validate_all. */
-#include "commands.h"
+#include "cli.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Turning a signal into a request to stop. */
-#include "signals.h"
+#include "cli.h"
 
 #include <signal.h>
 #include <stdatomic.h>

@@ -7,6 +7,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/models/initializer_keys.c \
 	sdk/models/learner.c \
 	sdk/models/origin.c \
+	sdk/models/other_keys.c \
 	sdk/models/others.c \
 	sdk/models/rotary.c \
 	sdk/models/running.c \

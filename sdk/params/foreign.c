@@ -16,7 +16,7 @@ static const struct counterpart {
      "model.pretrained", "a folder, or hf://owner/name"},
     {"model_revision", "model.pretrained", "as hf://owner/name@revision"},
     {"bf16|fp16|bf16_full_eval|fp16_full_eval|torch_dtype", "model.mixed_precision"},
-    {"label_smoothing_factor", "model.label_smoothing", "for a classifier"},
+    {"label_smoothing_factor", "model.label_smoothing", "for the objective masked_lm"},
     {"num_attention_heads|n_head", "model.num_heads"},
     {"intermediate_size", "model.filter_size"},
     {"num_key_value_heads", "model.extra_attention_params.num_kv_groups"},

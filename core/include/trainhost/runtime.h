@@ -44,6 +44,12 @@ TH_API const th_key_group *th_key_catalog(const th_host *host, th_arena *arena);
 /* A backend's key with TH_KEY_COUNTS_DEVICES, or null. */
 TH_API const th_key *th_counting_key(const th_plugin *backend);
 
+/* Call it before opening `model`, which may be null. If that is an address to download, it fails
+ * unless the backend that the options name can be loaded and, if it `runs` the model, has a device.
+ */
+TH_API th_status th_check_backend_for(const th_host *host, const char *model,
+                                      const th_config *options, bool runs, th_error *error);
+
 /* A file found through TRAINHOST_PLUGIN_PATH is tried in a child process first, and refused if that
  * crashes. From now on every file is, which doubles the time of opening. */
 TH_API void th_survive_crashes(const th_host *host);

@@ -6,7 +6,6 @@
 #define CORE_BASE_CONTEXT_H
 
 #include <locale.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <trainhost/group.h>
 #include <trainhost/private/tokenizers.h>
@@ -70,14 +69,5 @@ struct caller {
 /* Each function of the library's interface starts and ends with these. */
 struct caller context_enter(struct th_context *entered);
 th_status context_leave(struct caller caller, th_status status);
-
-/* As pthread_create, for a thread that works in this one's context. */
-int start_thread(pthread_t *thread, void *(*work)(void *), void *data);
-
-/* As in th_client, for this thread's context. */
-int stop_signal(void);
-void stop_defer(void);
-/* As if the signal had come here. */
-void stop_request(int number);
 
 #endif

@@ -1,6 +1,7 @@
 /* Writing the log. */
 #include "log.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -83,11 +84,12 @@ void th_set_log_level(const th_host *of, const th_config *section)
         take_level(log, section, log->is_worker ? "streamer_logging_level" : "chief_logging_level");
 }
 
-void log_set_rank(int rank, int count, const th_config *section)
+void log_set_rank(int rank, int count, bool plain, const th_config *section)
 {
     struct log *log = own_log();
     snprintf(log->rank_mark, sizeof log->rank_mark, "[%d/%d] ", rank, count);
     log->is_worker = rank > 0;
+    log->plain = plain;
     th_set_log_level(host(), section);
 }
 
@@ -98,11 +100,6 @@ void log_mute(bool repeats)
     if (log->is_worker && !log->has_rank_level)
         log->threshold = th_max(log->threshold, TH_WARNING);
     unlock(log);
-}
-
-void log_plainly(void)
-{
-    own_log()->plain = true;
 }
 
 void th_log_path_as(const th_host *of, const char *path, const char *name)

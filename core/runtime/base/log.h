@@ -12,13 +12,11 @@ void log_line(th_level level, const char *format, ...) TH_PRINTF(2, 3);
 /* Writes a failure to run.log alone, as the library's caller is the one to show it. */
 void log_record_failure(const th_error *error);
 
-/* Marks each line, and takes the level of that rank. */
-void log_set_rank(int rank, int count, const th_config *section);
+/* Marks each line, and takes the level of that rank. A `plain` log has no status line. */
+void log_set_rank(int rank, int count, bool plain, const th_config *section);
 /* While a process only repeats what another has shown, its lines stay off the console. From the
  * first call on, a rank other than 0 shows warnings at most. Its own level overrides both. */
 void log_mute(bool repeats);
-/* No status line, even on a terminal. */
-void log_plainly(void);
 
 /* Starts logs/MODE/TIME/run.log with the lines so far. */
 th_status log_open(const char *model_dir, const char *mode, th_error *error);

@@ -88,7 +88,7 @@ static th_status try_sizes(struct search *s, th_error *error)
     return TH_OK;
 }
 
-th_status choose_fastest(struct compiler *compiler, struct freedom may, bool explores,
+th_status choose_fastest(struct compiler *compiler, struct auto_choices may, bool explores,
                          th_error *error)
 {
     struct search s = {

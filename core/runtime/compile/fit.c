@@ -20,11 +20,12 @@ bool is_auto(const struct input *input)
 }
 
 /* What the params leave to `auto`. */
-static struct freedom given_freedom(const struct compiler *compiler)
+static struct auto_choices left_to_auto(const struct compiler *compiler)
 {
     const struct settings *settings = compiler->settings;
-    return (struct freedom){settings->trains && is_auto(&compiler->inputs->train),
-                            settings->trains && th_config_is(settings->run, "recompute", "auto")};
+    return (struct auto_choices){settings->trains && is_auto(&compiler->inputs->train),
+                                 settings->trains &&
+                                     th_config_is(settings->run, "recompute", "auto")};
 }
 
 static double row_tokens(const struct compiler *compiler, const struct input *input)
@@ -65,7 +66,7 @@ int64_t first_rows(const struct compiler *compiler, const struct input *input)
     return ample > 0 && ample < (double)batch ? equal_rows(input, (int64_t)ample) : batch;
 }
 
-static void start_afresh(struct compiler *compiler)
+static void reset_choices(struct compiler *compiler)
 {
     const struct settings *settings = compiler->settings;
     for (struct input *input = main_input(compiler->inputs); input;
@@ -81,7 +82,7 @@ static bool is_unchanged(const struct compiler *compiler, const char *section, c
 }
 
 /* A resume starts from the checkpoint's choices, and so keeps the bits if those still fit. */
-static bool recall_choices(struct compiler *compiler, struct freedom may)
+static bool reuse_earlier_choices(struct compiler *compiler, struct auto_choices may)
 {
     const th_position *earlier = &compiler->origin->source->facts.position;
     if (!compiler->settings->trains || !compiler->origin->resumed ||
@@ -109,7 +110,7 @@ static bool halve(const struct compiler *compiler, struct input *input, double f
 }
 
 /* Takes the cheapest step that is left, if any is. */
-static bool shrink_training(struct compiler *compiler, struct freedom may)
+static bool shrink_training(struct compiler *compiler, struct auto_choices may)
 {
     if (may.split_training && halve(compiler, &compiler->inputs->train, FEWEST_CHEAP_TOKENS))
         return true;
@@ -131,8 +132,8 @@ static bool shrink_evaluation(struct compiler *compiler)
 /* Sets all that the params leave to `auto` to what takes the least memory. */
 static void choose_smallest(struct compiler *compiler)
 {
-    start_afresh(compiler);
-    while (shrink_training(compiler, given_freedom(compiler)) || shrink_evaluation(compiler))
+    reset_choices(compiler);
+    while (shrink_training(compiler, left_to_auto(compiler)) || shrink_evaluation(compiler))
         continue;
 }
 
@@ -147,7 +148,7 @@ int64_t most_rows_that_may_fit(const struct compiler *compiler)
 }
 
 /* As shrink_training, but it skips the choices that the last report shows cannot fit. */
-static bool shrink_enough(struct compiler *compiler, struct freedom may)
+static bool shrink_enough(struct compiler *compiler, struct auto_choices may)
 {
     int64_t most = most_rows_that_may_fit(compiler);
     bool recomputed = compiler->recomputes, shrank = shrink_training(compiler, may);
@@ -190,7 +191,7 @@ static th_status try_whole_batch(struct compiler *compiler, int64_t whole_peak, 
 }
 
 /* Goes on from the choice that was compiled last, until one fits or none is left. */
-static th_status shrink_to_fit(struct compiler *compiler, struct freedom may, th_error *error)
+static th_status shrink_to_fit(struct compiler *compiler, struct auto_choices may, th_error *error)
 {
     const struct settings *settings = compiler->settings;
     int64_t first_peak = compiler->report.peak_bytes;
@@ -214,28 +215,29 @@ static th_status shrink_to_fit(struct compiler *compiler, struct freedom may, th
                : TH_OK;
 }
 
-static th_status take_largest(struct compiler *compiler, struct freedom may, th_error *error)
+static th_status take_largest(struct compiler *compiler, struct auto_choices may, th_error *error)
 {
-    bool recalled = recall_choices(compiler, may);
+    reset_choices(compiler);
+    bool recalled = reuse_earlier_choices(compiler, may);
     TH_TRY(compile_choice(compiler, compiler->settings->evaluates, error));
-    if (recalled &&
-        th_is_modelled(&compiler->report)) { /* its rate must not depend on who ran before */
-        start_afresh(compiler);
+    /* A modelled rate must not depend on the choices of an earlier run. */
+    if (recalled && th_is_modelled(&compiler->report)) {
+        reset_choices(compiler);
         TH_TRY(compile_choice(compiler, compiler->settings->evaluates, error));
     }
     return shrink_to_fit(compiler, may, error);
 }
 
-static th_status take_fastest(struct compiler *compiler, struct freedom may, bool lists_all,
+static th_status take_fastest(struct compiler *compiler, struct auto_choices may, bool lists_all,
                               th_error *error)
 {
-    start_afresh(compiler);
+    reset_choices(compiler);
     TH_TRY(choose_fastest(compiler, may, lists_all, error));
     TH_TRY(compile_choice(compiler, compiler->settings->evaluates, error));
     return shrink_to_fit(compiler, may, error);
 }
 
-static bool compares_candidates(const struct compiler *compiler, struct freedom may)
+static bool compares_candidates(const struct compiler *compiler, struct auto_choices may)
 {
     return compiler->device.traits.compares_speed &&
            (is_auto(main_input(compiler->inputs)) || may.recompute);
@@ -244,7 +246,7 @@ static bool compares_candidates(const struct compiler *compiler, struct freedom 
 /* Where a backend compares candidates, the smallest micro-batch need not take the least memory. */
 th_status fit_quickly(struct compiler *compiler, th_error *error)
 {
-    struct freedom may = given_freedom(compiler);
+    struct auto_choices may = left_to_auto(compiler);
     if (compares_candidates(compiler, may))
         return take_fastest(compiler, may, false, error);
     choose_smallest(compiler);
@@ -254,14 +256,13 @@ th_status fit_quickly(struct compiler *compiler, th_error *error)
 th_status fit_job(struct compiler *compiler, th_error *error)
 {
     const struct settings *settings = compiler->settings;
-    struct freedom may = given_freedom(compiler);
+    struct auto_choices may = left_to_auto(compiler);
     bool compiles = !settings->validate_only;
     if (compiles && settings->trains && settings->evaluates && explores(&compiler->inputs->eval))
         log_line(TH_INFO, "eval_input.micro_batch_size: explore is auto, as only the training is "
                           "modelled in this mode");
     if (compiles && compares_candidates(compiler, may))
         return take_fastest(compiler, may, explores(main_input(compiler->inputs)), error);
-    start_afresh(compiler);
     TH_TRY(take_largest(compiler, may, error));
     if (!compiles || !explores(main_input(compiler->inputs)) || !th_job_fits(&compiler->report))
         return TH_OK;

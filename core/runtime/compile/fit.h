@@ -6,7 +6,7 @@
 
 /* What may be changed to save memory or time. An evaluation's set that is `auto` may always be
  * split. */
-struct freedom {
+struct auto_choices {
     bool split_training, recompute;
 };
 
@@ -26,7 +26,7 @@ th_status fit_quickly(struct compiler *compiler, th_error *error);
 /* Sets the main input's micro-batch, and `recomputes`, to those with the best modelled time, or to
  * the most frugal if nothing fits. The job is still to be compiled. To explore is to try sizes down
  * to one row, and log them. */
-th_status choose_fastest(struct compiler *compiler, struct freedom may, bool explores,
+th_status choose_fastest(struct compiler *compiler, struct auto_choices may, bool explores,
                          th_error *error);
 
 #endif

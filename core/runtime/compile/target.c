@@ -1,23 +1,9 @@
 /* The device that a job is compiled for, and the processes that share the job. */
-#include "../base/context.h"
-#include "../loader/host.h"
-#include "../loader/loader.h"
 #include "../replicas/replicas.h"
 #include "compile.h"
 
 #include <string.h>
 #include <trainhost/private/optimizer.h>
-
-static th_status open_check(struct device *device, const struct settings *settings,
-                            const char *name, th_error *error)
-{
-    const th_plugin *other;
-    TH_TRY(loader_find(TH_PLUGIN_BACKEND, name, &other, error));
-    const th_config *section = backend_section(settings, other, error);
-    if (!section || error->status != TH_OK)
-        return error->status != TH_OK ? error->status : th_out_of_memory(error);
-    return th_device_check_against(quiet_host(), device, (const th_backend *)other, section, error);
-}
 
 th_status open_backend(struct device *device, const struct settings *settings,
                        const th_config *options, th_error *error)
@@ -32,13 +18,17 @@ th_status open_backend(struct device *device, const struct settings *settings,
                            plugin->name, plugin->name);
         th_config_put(settings->root, part->key, th_config_copy(settings->arena, part));
     }
-    const th_config *section = backend_section(settings, plugin, error);
-    if (!section || error->status != TH_OK)
-        return error->status != TH_OK ? error->status : th_out_of_memory(error);
+    th_config *section;
+    TH_TRY(backend_section(settings, plugin, &section, error));
     TH_TRY(th_device_open(host(), device, (const th_backend *)plugin, section, error));
     device->allow_host_ops = th_config_bool(options, "allow_host_ops");
     const char *other = th_config_string(options, "check_against");
-    return other ? open_check(device, settings, other, error) : TH_OK;
+    if (!other)
+        return TH_OK;
+    TH_TRY(host()->find(TH_PLUGIN_BACKEND, other, &plugin, error));
+    TH_TRY(backend_section(settings, plugin, &section, error));
+    return th_device_check_against(quiet_host(), device, (const th_backend *)plugin, section,
+                                   error);
 }
 
 th_status plan_sharing(struct compiler *compiler, th_error *error)

@@ -80,9 +80,8 @@ static th_status compile_variant(struct variant *v, const struct compiler *origi
     TH_TRY(apply_changes(v, changes, error));
     struct device *device = &v->compiler.device;
     const th_backend *backend = device->backend;
-    const th_config *section = backend_section(&v->settings, &backend->plugin, error);
-    if (!section)
-        return TH_BAD_INPUT;
+    th_config *section;
+    TH_TRY(backend_section(&v->settings, &backend->plugin, &section, error));
     TH_TRY(th_device_open(&context()->silent, device, backend, section, error));
     device->allow_host_ops = original->device.allow_host_ops;
     TH_TRY(plan_sharing(&v->compiler, error));

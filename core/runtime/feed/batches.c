@@ -18,6 +18,7 @@ struct slot {
 
 struct batches {
     const struct input *input;
+    const th_host *host;
     th_arena arena;
     struct slot slots[MAX_WORKERS + SPARE_SLOTS];
     int slot_count, worker_count;
@@ -39,8 +40,8 @@ int64_t first_row_of(int rank, int64_t rows)
 }
 
 /* Adds to a weights field's total, and checks ids: a backend need not. */
-static th_status take_in(const struct input *input, int number, const void *data, int64_t index,
-                         double *total, th_error *error)
+static th_status sum_and_check(const struct input *input, int number, const void *data,
+                               int64_t index, double *total, th_error *error)
 {
     const th_field *field = &input->fields[number];
     int64_t count = th_elements(field->shape);
@@ -86,17 +87,16 @@ static th_status fill(const struct input *input, struct batch *batch, void **sam
             batch->lengths[row * input->sequences + i] = input_sequence_length(input, index, i);
         TH_TRY(input->table->read(input->dataset, index, batch->next.epoch, sample, error));
         for (int f = 0; f < input->field_count; f++)
-            TH_TRY(take_in(input, f, sample[f], index, &batch->totals[f], error));
+            TH_TRY(sum_and_check(input, f, sample[f], index, &batch->totals[f], error));
     }
     return TH_OK;
 }
 
-/* An edit explains a batch that cannot be read, too. An evaluation's last batch settles its result.
- */
-static th_status read_batch(const struct input *input, struct slot *slot, bool last,
-                            th_error *error)
+/* If the batch cannot be read, a file that was edited meanwhile is the better explanation. An
+ * evaluation's result must not rest on edited files either. */
+static th_status read_batch(const struct input *input, struct slot *slot, bool last)
 {
-    th_error problem = {0};
+    th_error problem = {0}, *error = &slot->error;
     th_status status = fill(input, &slot->batch, slot->sample, &problem);
     TH_TRY(th_watch_check_batch(input->watch, error));
     if (status != TH_OK || (last && !input->training))
@@ -107,6 +107,7 @@ static th_status read_batch(const struct input *input, struct slot *slot, bool l
 static void *prefetch(void *context)
 {
     struct batches *b = context;
+    b->host->adopt_thread(b->host);
     pthread_mutex_lock(&b->lock);
     while (!b->stopping && b->claimed < b->count) {
         if (b->claimed - b->taken >= b->slot_count - 1) {
@@ -117,11 +118,8 @@ static void *prefetch(void *context)
         claim(b, &slot->batch);
         bool last = b->claimed == b->count;
         pthread_mutex_unlock(&b->lock);
-        th_error problem = {0};
-        th_status status = read_batch(b->input, slot, last, &problem);
+        th_status status = read_batch(b->input, slot, last);
         pthread_mutex_lock(&b->lock);
-        if (status != TH_OK)
-            th_fail(&slot->error, status, "%s", problem.message);
         b->stopping |= status != TH_OK;
         slot->ready = true;
         pthread_cond_broadcast(&b->changed);
@@ -164,6 +162,7 @@ th_status batches_start(const struct input *input, struct cursor from, int64_t c
     if (!b)
         return th_out_of_memory(error);
     *b = (struct batches){.input = input,
+                          .host = host(),
                           .slot_count = workers + SPARE_SLOTS,
                           .cursor = from,
                           .count = count,
@@ -172,7 +171,7 @@ th_status batches_start(const struct input *input, struct cursor from, int64_t c
     b->ordering = input_order(input, &b->arena);
     bool allocated = allocate_slots(b);
     while (allocated && b->worker_count < workers &&
-           start_thread(&b->workers[b->worker_count], prefetch, b) == 0)
+           pthread_create(&b->workers[b->worker_count], NULL, prefetch, b) == 0)
         b->worker_count++;
     if (b->worker_count == 0) {
         batches_stop(b);

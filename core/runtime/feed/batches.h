@@ -24,7 +24,8 @@ struct batches;
 /* Starts reading `count` batches. */
 th_status batches_start(const struct input *input, struct cursor from, int64_t count,
                         struct batches **batches, th_error *error);
-/* The batch is valid until the next call. The processes confer here, so if one fails, all do. */
+/* The batch is valid until the next call. It ends in an all-reduce, so if one process fails, all
+ * do. */
 th_status batches_next(struct batches *batches, const struct batch **batch, th_error *error);
 void batches_stop(struct batches *batches);
 

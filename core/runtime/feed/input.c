@@ -161,7 +161,7 @@ static bool check_keys(struct inputs *inputs, struct input *input, th_error *err
     const th_key *tables[] = {input_keys, input->table->plugin.keys, NULL};
     bool sound = th_config_check(settings->arena, input->params, tables, error);
     if (!input->training &&
-        input->table == inputs->train.table) /* an alias may have its own ways */
+        input->table == inputs->train.table) /* by the same alias, which may change its defaults */
         default_to(settings->arena, input->params, "data_processor",
                    th_config_string(inputs->train.params, "data_processor"));
     default_to(settings->arena, input->params, "data_processor", input->table->plugin.name);
@@ -202,7 +202,7 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
         !find_tokenizer(inputs, input, error))
         return false;
     if (!input->training && inputs->train.table && !inputs->train.created)
-        return false; /* its faults would be echoes of train_input's */
+        return false; /* it would only repeat train_input's errors */
 
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
     th_data_request request = request_of(inputs, input);

@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/private/optimizer.h>
 
 struct launch {
     th_ticket ticket;
@@ -59,18 +58,19 @@ th_status queue_create(const struct inputs *inputs, const struct device *device,
 
 void queue_free(struct queue *queue)
 {
-    for (int i = 0; queue && i < TH_MAX_TICKETS; i++) {
+    if (!queue)
+        return;
+    for (int i = 0; i < TH_MAX_TICKETS; i++) {
         free(queue->launches[i].inputs);
         free(queue->launches[i].outputs);
         free(queue->launches[i].samples);
     }
-    if (queue)
-        free(queue->logits);
+    free(queue->logits);
     free(queue);
 }
 
 /* Every process observes every sample, and so comes to the same scores. */
-static th_status hand_on_logits(const struct queue *q, const struct launch *launch, th_error *error)
+static th_status observe_logits(const struct queue *q, const struct launch *launch, th_error *error)
 {
     const struct input *input = launch->observed;
     const th_port *port = th_find_output(launch->outcome.program, TH_LOGITS_OUTPUT);
@@ -95,26 +95,25 @@ static th_status hand_on_logits(const struct queue *q, const struct launch *laun
     return TH_OK;
 }
 
-static bool is_common(const th_port *port)
-{
-    return strcmp(port->name, TH_GRAD_NORM_OUTPUT) == 0;
-}
-
 static th_status finish_batch(struct queue *q, struct outcome *outcome, th_error *error)
 {
     const th_program *program = outcome->program;
-    double sums[MAX_RESULTS + 2] = {[MAX_RESULTS] = outcome->flops, (double)outcome->order.tokens};
+    double sums[MAX_RESULTS + 2] = {[MAX_RESULTS] = outcome->flops,
+                                    (double)outcome->submission.tokens};
+    const th_port *norm =
+        th_find_output(program, TH_GRAD_NORM_OUTPUT); /* every rank has all of it */
     for (int i = 0; i < program->output_count; i++)
-        sums[i] = is_common(program->outputs[i]) && !is_chief() ? 0 : q->sums[i];
+        sums[i] = program->outputs[i] == norm && !is_chief() ? 0 : q->sums[i];
     memset(q->sums, 0, sizeof q->sums);
     TH_TRY(replicas_all_reduce(TH_OK, sums, TH_COUNT(sums), error));
     outcome->flops = sums[MAX_RESULTS];
     outcome->tokens = (int64_t)sums[MAX_RESULTS + 1];
     for (int i = 0; i < program->output_count; i++) {
         outcome->values[i] = sums[i];
+        outcome->grad_norm += program->outputs[i] == norm ? sums[i] : 0;
         outcome->loss += program->outputs[i]->role == TH_ROLE_LOSS ? sums[i] : 0;
     }
-    return outcome->order.done(outcome->order.context, outcome, error);
+    return outcome->submission.done(outcome->submission.context, outcome, error);
 }
 
 static th_status finish_oldest(struct queue *q, th_error *error)
@@ -123,7 +122,7 @@ static th_status finish_oldest(struct queue *q, th_error *error)
     const th_program *program = launch->outcome.program;
     TH_TRY(th_device_wait(q->device, launch->ticket, error));
     if (launch->observed)
-        TH_TRY(hand_on_logits(q, launch, error));
+        TH_TRY(observe_logits(q, launch, error));
     for (int i = 0; i < program->output_count; i++) {
         float value;
         memcpy(&value, launch->outputs + program->outputs[i]->offset, sizeof value);
@@ -132,16 +131,11 @@ static th_status finish_oldest(struct queue *q, th_error *error)
     return launch->last ? finish_batch(q, &launch->outcome, error) : TH_OK;
 }
 
-static bool is_ready(const struct queue *q, int64_t launch)
-{
-    return th_device_ready(q->device, q->launches[launch % TH_MAX_TICKETS].ticket);
-}
-
-/* Processes confer over each result, so they must agree on how many to take. */
+/* Each result is all-reduced, so the processes must agree on how many to take. */
 th_status queue_collect(struct queue *q, bool all, th_error *error)
 {
     int64_t end = all ? q->started : q->finished;
-    while (end < q->started && is_ready(q, end))
+    while (end < q->started && th_device_ready(q->device, q->launches[end % TH_MAX_TICKETS].ticket))
         end++;
     double behind[TH_MAX_TICKETS] = {0}; /* the processes that have not finished each */
     for (int64_t launch = end; launch < q->started; launch++)
@@ -154,7 +148,7 @@ th_status queue_collect(struct queue *q, bool all, th_error *error)
 }
 
 static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m,
-                                    struct order order, th_error *error)
+                                    struct submission submission, th_error *error)
 {
     const struct input *input = m->input;
     if (q->started - q->finished == TH_MAX_TICKETS)
@@ -168,23 +162,24 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
     for (int64_t row = 0; launch->observed && row < input->micro_batch_size; row++)
         launch->samples[row] = row < m->rows.count ? m->samples[m->rows.first + row] : -1;
     launch->outcome =
-        (struct outcome){order, program, m->rows.batch.global_count, .flops = m->flops};
+        (struct outcome){submission, program, m->rows.batch.global_count, .flops = m->flops};
     for (int i = 0; i < program->output_count; i++)
         if (program->outputs[i]->field)
             launch->outcome.weights[i] = th_field_total(&m->rows.batch, program->outputs[i]->field);
     th_fill_inputs(&m->rows, program, launch->inputs);
     if (input->training)
-        th_optimizer_feed(q->settings->schedule, program, launch->inputs, order.when);
+        th_optimizer_feed(q->settings->schedule, program, launch->inputs, submission.when);
     TH_TRY(th_device_start(q->device, number, launch->inputs, launch->outputs, &launch->ticket,
                            error));
     q->started++;
     return TH_OK;
 }
 
-th_status queue_submit(struct queue *q, struct micro_batch m, struct order order, th_error *error)
+th_status queue_submit(struct queue *q, struct micro_batch m, struct submission submission,
+                       th_error *error)
 {
     while (next_micro_batch(&m))
-        TH_TRY(launch_micro_batch(q, &m, order, error));
+        TH_TRY(launch_micro_batch(q, &m, submission, error));
     return TH_OK;
 }
 
@@ -196,9 +191,4 @@ th_status queue_run_now(struct queue *q, int program, const th_micro_batch *rows
     th_fill_inputs(rows, q->job->programs[program], idle->inputs);
     *outputs = idle->outputs;
     return th_device_run(q->device, program, idle->inputs, idle->outputs, error);
-}
-
-const th_program *queue_program(const struct queue *q, int number)
-{
-    return q->job->programs[number];
 }

@@ -1,6 +1,6 @@
 /* Batches in flight on the device. A batch goes as micro-batches; its results are handed on, in
- * order, once the device has finished the last. The host waits only when it has no ticket left, or
- * is told to. */
+ * order, once the device has finished the last. The host waits only when it has no ticket
+ * left, or is told to. */
 #ifndef CORE_FEED_QUEUE_H
 #define CORE_FEED_QUEUE_H
 
@@ -34,7 +34,7 @@ struct outcome;
 typedef th_status outcome_function(void *context, const struct outcome *outcome, th_error *error);
 
 /* What the caller knows of a batch before it runs. */
-struct order {
+struct submission {
     int64_t number; /* the step, or the batch of an evaluation */
     th_update_time when;
     double learning_rate;
@@ -45,13 +45,13 @@ struct order {
 };
 
 struct outcome {
-    struct order order;
+    struct submission submission;
     const th_program *program;
     int64_t rows, tokens; /* of all the processes */
     double flops;         /* the model's, over all the micro-batches */
     /* By the program's outputs: the sum over micro-batches, and the total of its weights field. */
     double values[MAX_RESULTS], weights[MAX_RESULTS];
-    double loss;
+    double loss, grad_norm;
 };
 
 struct queue;
@@ -62,12 +62,11 @@ th_status queue_create(const struct inputs *inputs, const struct device *device,
 void queue_free(struct queue *queue);
 
 /* Queues the loss on each micro-batch that follows `m`. Their rows are copied. */
-th_status queue_submit(struct queue *queue, struct micro_batch m, struct order order,
+th_status queue_submit(struct queue *queue, struct micro_batch m, struct submission submission,
                        th_error *error);
 /* Runs one program after all that is queued. Its outputs are valid until the next call. */
 th_status queue_run_now(struct queue *queue, int program, const th_micro_batch *rows,
                         const char **outputs, th_error *error);
-const th_program *queue_program(const struct queue *queue, int number);
 /* Hands on what has finished; with `all`, waits for everything. */
 th_status queue_collect(struct queue *queue, bool all, th_error *error);
 
@@ -75,7 +74,8 @@ th_status queue_collect(struct queue *queue, bool all, th_error *error);
 
 /* Runs any passes that the objective asks for, and queues the loss. The batch is copied, so it may
  * go at once. */
-th_status step_submit(struct queue *queue, const struct inputs *inputs, const struct input *input,
-                      const struct batch *batch, struct order order, th_error *error);
+th_status step_submit(struct queue *queue, const th_job *job, const struct inputs *inputs,
+                      const struct input *input, const struct batch *batch,
+                      struct submission submission, th_error *error);
 
 #endif

@@ -9,9 +9,10 @@
 struct step {
     th_step public;
     struct queue *queue;
+    const th_job *job;
     const th_learner *learner;
     struct micro_batch before_first;
-    struct order order;
+    struct submission submission;
     bool *submitted; /* pass 0 has been queued */
 };
 
@@ -98,13 +99,13 @@ static th_status run_on_micro_batches(const struct step *step, int pass, struct 
 {
     struct outputs outputs = {0};
     const char *block;
-    TH_TRY(plan_outputs(queue_program(step->queue, m.input->sizes[0].passes[pass]), &m.rows, arena,
+    TH_TRY(plan_outputs(step->job->programs[m.input->sizes[0].passes[pass]], &m.rows, arena,
                         &outputs, error));
     while (next_micro_batch(&m)) {
         int number = m.size->passes[pass];
         TH_TRY(queue_run_now(step->queue, number, &m.rows, &block, error));
         for (int i = 0; i < outputs.count; i++)
-            if (!take_output(&outputs.all[i], &m.rows, queue_program(step->queue, number), block))
+            if (!take_output(&outputs.all[i], &m.rows, step->job->programs[number], block))
                 return fail_pass(step, pass,
                                  "needs a row for each sample, or fp32 of one shape, in ",
                                  outputs.all[i].port->name, error);
@@ -119,7 +120,7 @@ static th_status run_on_micro_batches(const struct step *step, int pass, struct 
 static th_status run_once(const struct step *step, int number, struct micro_batch m,
                           th_error *error)
 {
-    const th_program *program = queue_program(step->queue, number);
+    const th_program *program = step->job->programs[number];
     const char *block;
     m.rows.first = m.rows.batch.first = 0;
     TH_TRY(queue_run_now(step->queue, number, &m.rows, &block, error));
@@ -145,12 +146,12 @@ static th_status run_pass(const th_step *public, int pass, const th_binding *bin
     const struct size *size = m.input->sizes;
     int number = pass ? size->passes[pass] : size->program;
     const th_port *unfed =
-        th_unfed_input(&m.rows, queue_program(step->queue, number), pass == 0 && m.input->training);
+        th_unfed_input(&m.rows, step->job->programs[number], pass == 0 && m.input->training);
     if (unfed)
         return fail_pass(step, pass, "gets nothing for the input ", unfed->name, error);
     if (pass == 0) {
         *step->submitted = true;
-        return queue_submit(step->queue, m, step->order, error);
+        return queue_submit(step->queue, m, step->submission, error);
     }
     if (step->learner->info.passes[pass - 1].once)
         return run_once(step, number, m, error);
@@ -160,17 +161,19 @@ static th_status run_pass(const th_step *public, int pass, const th_binding *bin
     return status;
 }
 
-th_status step_submit(struct queue *queue, const struct inputs *inputs, const struct input *input,
-                      const struct batch *batch, struct order order, th_error *error)
+th_status step_submit(struct queue *queue, const th_job *job, const struct inputs *inputs,
+                      const struct input *input, const struct batch *batch,
+                      struct submission submission, th_error *error)
 {
     const th_learner *learner = inputs->learner;
-    struct micro_batch m = micro_batches_of(input, batch, inputs->settings->seed, order.number);
+    struct micro_batch m =
+        micro_batches_of(input, batch, inputs->settings->seed, submission.number);
     if (!learner->objective || !learner->objective->step)
-        return queue_submit(queue, m, order, error);
+        return queue_submit(queue, m, submission, error);
     bool submitted = false;
-    th_step public = {input->training ? TH_TRAIN : TH_EVALUATE, order.number, input->batch_size,
-                      batch->global_rows, run_pass};
-    struct step step = {public, queue, learner, m, order, &submitted};
+    th_step public = {input->training ? TH_TRAIN : TH_EVALUATE, submission.number,
+                      input->batch_size, batch->global_rows, run_pass};
+    struct step step = {public, queue, job, learner, m, submission, &submitted};
     TH_TRY(learner->objective->step(learner->handle, &step.public, error));
     return submitted ? TH_OK : fail_pass(&step, 0, "is never run", "", error);
 }

@@ -22,7 +22,7 @@ static th_status starting_tokenizer(struct inputs *inputs, const th_open_tokeniz
 }
 
 /* By the ids of a sample, since one tokenizer can be written down in many ways. */
-static bool are_alike(const th_open_tokenizer *a, const th_open_tokenizer *b)
+static bool give_same_ids(const th_open_tokenizer *a, const th_open_tokenizer *b)
 {
     static const char sample[] = "The 12 quick foxes don't jump over Zoë's lazy dog.\n";
     th_ids these = {0}, those = {0};
@@ -45,7 +45,7 @@ static bool check_known_ids(struct inputs *inputs, const struct input *input, co
     if (!known)
         starting_tokenizer(inputs, &known, &(th_error){0});
     if (!known || !input->tokenizer || (known->assumed && !inputs->train.created) ||
-        known == input->tokenizer || are_alike(known, input->tokenizer))
+        known == input->tokenizer || give_same_ids(known, input->tokenizer))
         return true;
     bool may_learn = input->training && settings->trains && !inputs->origin->own;
     th_error placed = {0};
@@ -67,7 +67,7 @@ static bool check_known_ids(struct inputs *inputs, const struct input *input, co
 
 /* A template's file may be gone when a run resumes. The checkpoint has its text, which then stands
  * in the params of later checkpoints. */
-static void recall_template(struct inputs *inputs, const struct input *input)
+static void use_saved_template(struct inputs *inputs, const struct input *input)
 {
     const struct origin *origin = inputs->origin;
     const char *key = "chat_template", *path = th_config_string(input->params, key);
@@ -101,7 +101,7 @@ bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *
     const char *name = th_config_string(input->params, "tokenizer");
     const char *vocabulary = name ? NULL : vocabulary_file(input);
     th_error problem = {0};
-    recall_template(inputs, input);
+    use_saved_template(inputs, input);
     if (name)
         th_tokenizer_open(tokenizers(), name, &input->tokenizer, &problem);
     else if (vocabulary)

@@ -15,10 +15,8 @@ struct plugins {
     th_arena arena;
     const th_plugin_file *opened;
     bool tries_all_first;
-    struct {
-        bool scanned;
-        th_plugin_file *first, *last;
-    } by_kind[PLUGIN_KINDS];
+    bool scanned[PLUGIN_KINDS];
+    const th_plugin_file *by_kind[PLUGIN_KINDS];
 };
 
 static struct plugins *plugins(void)
@@ -100,20 +98,14 @@ static const th_plugin_file *open_file(const char *path, bool try_first)
     return plugins()->opened = file;
 }
 
-static void add_to_kind(th_plugin_kind kind, const th_plugin_file *file)
+static void add_to_kind(th_plugin_kind kind, th_plugin_file file)
 {
-    for (const th_plugin_file *known = plugins()->by_kind[kind].first; known; known = known->next)
-        if (strcmp(known->name, file->name) == 0)
+    const th_plugin_file **end = &plugins()->by_kind[kind];
+    for (; *end; end = &((th_plugin_file *)*end)->next)
+        if (strcmp((*end)->name, file.name) == 0)
             return;
-    th_plugin_file *copy = th_arena_copy(arena(), file, sizeof *file);
-    if (!copy)
-        return;
-    copy->next = NULL;
-    if (plugins()->by_kind[kind].last)
-        plugins()->by_kind[kind].last->next = copy;
-    else
-        plugins()->by_kind[kind].first = copy;
-    plugins()->by_kind[kind].last = copy;
+    file.next = NULL;
+    *end = th_arena_copy(arena(), &file, sizeof file);
 }
 
 /* No scan for its true kind opens such a file, so this is the only place to say so. */
@@ -141,14 +133,11 @@ static void scan_folder(th_plugin_kind kind, const char *folder)
             continue;
         const th_plugin_file *file =
             open_file(th_path_of("%s/%s", folder, files[i]).text, is_foreign(folder));
-        th_plugin_file refused;
-        if (file->table && announced >= 0 && file->table->kind != kind) {
-            refused = misnamed(file, name);
-            file = &refused;
-        }
+        if (file->table && announced >= 0 && file->table->kind != kind)
+            add_to_kind(kind, misnamed(file, name));
         /* A refused file of no stated kind is listed with the backends, where users can see it. */
         if (file->table ? file->table->kind == kind : announced >= 0 || kind == TH_PLUGIN_BACKEND)
-            add_to_kind(kind, file);
+            add_to_kind(kind, *file);
     }
 }
 
@@ -164,11 +153,11 @@ void th_survive_crashes(const th_host *of)
 
 const th_plugin_file *loader_all(th_plugin_kind kind)
 {
-    const char *rest = plugins()->by_kind[kind].scanned ? "" : search_path();
+    const char *rest = plugins()->scanned[kind] ? "" : search_path();
     for (const char *folder; (folder = next_folder(&rest));)
         scan_folder(kind, folder);
-    plugins()->by_kind[kind].scanned = true;
-    return plugins()->by_kind[kind].first;
+    plugins()->scanned[kind] = true;
+    return plugins()->by_kind[kind];
 }
 
 const char *loader_names(th_plugin_kind kind, const char *separator, bool aliases)
@@ -200,7 +189,8 @@ static th_path lower_case(const char *text, size_t length)
     return lower;
 }
 
-/* Ours are named so: data-text.so has TextDataProcessor. Other folders would go before it. */
+/* Installed processors are in files such as data-text.so for TextDataProcessor, so the others need
+ * not be opened. A folder of TRAINHOST_PLUGIN_PATH could override that. */
 static const th_plugin_file *own_processor(const char *name)
 {
     const char *suffix = strstr(name, "DataProcessor");

@@ -44,7 +44,7 @@ th_status evaluate_all(struct loop *loop, struct start *start, th_checkpoint_pat
             continue;
         loop->progress->position.step = step;
         TH_TRY(load_source(start, error));
-        note_weights(loop);
+        record_weights(loop);
         TH_TRY(evaluate(loop, &(bool){false}, error));
     }
     if (is_chief() && loop->performance.samples == 0 && !replicas_signal())

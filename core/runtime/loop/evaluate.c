@@ -31,7 +31,7 @@ static uint64_t hash_place(const char *path)
 }
 
 /* The checkpoints in a folder are one training's. A published model stands alone. */
-void note_weights(struct loop *loop)
+void record_weights(struct loop *loop)
 {
     const th_checkpoint *source = loop->origin->source;
     loop->weights.name = th_path_of("%s", source->open ? source->path : "initial");
@@ -62,7 +62,7 @@ th_status plan_evaluations(struct loop *loop, unsigned states, th_error *error)
     struct progress *progress = loop->progress;
     if (settings->dry || settings->predicts || !is_chief())
         return TH_OK;
-    note_weights(loop);
+    record_weights(loop);
     bool from_own =
         progress->position.step > 0 && loop->weights.lineage == hash_place(settings->model_dir);
     progress->starts_afresh = settings->trains && !loop->origin->resumed && !from_own;
@@ -89,16 +89,17 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
     struct loop *loop = e->loop;
     if (!isfinite(outcome->loss))
         return th_fail(error, TH_FAILED, "step %lld: the loss of evaluation batch %lld is %s",
-                       (long long)loop->progress->position.step, (long long)outcome->order.number,
+                       (long long)loop->progress->position.step,
+                       (long long)outcome->submission.number,
                        isnan(outcome->loss) ? "NaN" : "infinite");
     for (int i = 0; i < outcome->program->output_count; i++) {
         e->sums[i] += outcome->values[i] * outcome->weights[i];
         e->weights[i] += outcome->weights[i];
     }
     th_progress progress = {.evaluating = true,
-                            .logged = is_logged(e, outcome->order.number),
+                            .logged = is_logged(e, outcome->submission.number),
                             .step = loop->progress->position.step,
-                            .done = outcome->order.number,
+                            .done = outcome->submission.number,
                             .total = e->batches,
                             .loss = outcome->loss};
     th_meter_step(&e->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
@@ -201,8 +202,9 @@ static th_status run_batches(struct evaluator *e, struct batches *batches, th_er
         TH_TRY(batches_next(batches, &batch, error));
         if (number <= streamed)
             TH_TRY(batch_save(e->input, batch, loop->settings->model_dir, number, error));
-        struct order order = {.number = number, .done = batch_done, .context = e};
-        TH_TRY(step_submit(loop->queue, loop->inputs, e->input, batch, order, error));
+        struct submission submission = {.number = number, .done = batch_done, .context = e};
+        TH_TRY(step_submit(loop->queue, loop->compiler->job, loop->inputs, e->input, batch,
+                           submission, error));
         TH_TRY(queue_collect(loop->queue, is_logged(e, number), error));
         th_performance_mark(&loop->performance);
     }

@@ -37,7 +37,7 @@ struct loop {
  * `states` are those that are taken from the source. */
 th_status plan_evaluations(struct loop *loop, unsigned states, th_error *error);
 /* Sets `weights` from the source. */
-void note_weights(struct loop *loop);
+void record_weights(struct loop *loop);
 
 /* One pass over each eval_input. `finished` is false if a signal cut it short. */
 th_status evaluate(struct loop *loop, bool *finished, th_error *error);

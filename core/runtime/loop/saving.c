@@ -21,7 +21,7 @@ static th_status announce(struct saver *s, th_error *error)
     else
         log_line(TH_INFO, "Saved checkpoint at global step: %lld", (long long)s->step);
     TH_TRY(report_checkpoint(&s->loop->reporters, path.text, s->step, error));
-    if (s->settles)
+    if (s->clears_pending)
         TH_TRY(th_mark_pending(dir->stable_path.text, PENDING_EVALUATION, -1, error));
     return s->kind == SAVE_NEWEST ? th_prune_checkpoints(host(), &s->pruner, s->step, error)
                                   : TH_OK;
@@ -93,7 +93,7 @@ th_status saver_save(struct saver *s, enum save kind, bool goes_on, th_error *er
     s->kind = kind;
     s->step = s->loop->progress->position.step;
     s->goes_on = goes_on;
-    s->settles = false;
+    s->clears_pending = false;
     return with_state(s->loop->compiler, save_state, s, error);
 }
 
@@ -102,11 +102,11 @@ th_status saver_poll(struct saver *s, th_error *error)
     return s->async.done ? saver_wait(s, error) : TH_OK;
 }
 
-th_status saver_settle_evaluation(struct saver *s, th_error *error)
+th_status saver_clear_pending(struct saver *s, th_error *error)
 {
     TH_TRY(reporters_sync(&s->loop->reporters, error));
-    s->settles = s->async.writing && s->kind == SAVE_BEST;
-    return is_chief() && !s->settles
+    s->clears_pending = s->async.writing && s->kind == SAVE_BEST;
+    return is_chief() && !s->clears_pending
                ? th_mark_pending(s->loop->dir->stable_path.text, PENDING_EVALUATION, -1, error)
                : TH_OK;
 }

@@ -18,7 +18,7 @@ struct saver {
     /* Of the last save. */
     enum save kind;
     int64_t step;
-    bool goes_on, settles;
+    bool goes_on, clears_pending;
 };
 
 /* Call it when a save is coming, after which training will go on. */
@@ -30,8 +30,8 @@ th_status saver_save(struct saver *s, enum save kind, bool goes_on, th_error *er
 th_status saver_poll(struct saver *s, th_error *error);
 /* The same, but it waits for the file. */
 th_status saver_wait(struct saver *s, th_error *error);
-/* Clears the marker of an evaluation that was owed, once the best that it found is safe. */
-th_status saver_settle_evaluation(struct saver *s, th_error *error);
+/* Clears the marker of a pending evaluation, once any best checkpoint that it found is on disk. */
+th_status saver_clear_pending(struct saver *s, th_error *error);
 /* Waits for the last file. */
 th_status saver_close(struct saver *s, th_error *error);
 

@@ -4,7 +4,6 @@
 #include "../replicas/replicas.h"
 
 #include <math.h>
-#include <string.h>
 #include <trainhost/system.h>
 
 enum { SECONDS_BETWEEN_CHECKPOINTS = 30 * 60 };
@@ -58,11 +57,8 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
 {
     struct trainer *t = context;
     struct loop *loop = t->loop;
-    int64_t step = outcome->order.number;
-    double norm = 0;
-    for (int i = 0; i < outcome->program->output_count; i++)
-        if (strcmp(outcome->program->outputs[i]->name, TH_GRAD_NORM_OUTPUT) == 0)
-            norm = outcome->values[i];
+    int64_t step = outcome->submission.number;
+    double norm = outcome->grad_norm;
     double worst = isfinite(outcome->loss) ? norm : outcome->loss;
     if (!isfinite(worst))
         return th_fail(error, TH_FAILED,
@@ -75,9 +71,9 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
                             .done = step,
                             .total = loop->progress->position.end_step,
                             .loss = outcome->loss,
-                            .learning_rate = outcome->order.learning_rate,
+                            .learning_rate = outcome->submission.learning_rate,
                             .grad_norm = norm,
-                            .epoch = outcome->order.epoch};
+                            .epoch = outcome->submission.epoch};
     th_meter_step(&t->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
     th_performance_count(&loop->performance, outcome->rows, outcome->flops);
     t->latest = progress;
@@ -124,14 +120,15 @@ static th_status start_step(struct trainer *t, const struct batch *batch, th_err
     th_position *at = &t->loop->progress->position;
     th_update_time when = {at->optimizer_step, at->schedule_step,
                            at->schedule_step + (at->end_step - at->step)};
-    struct order order = {at->step + 1,
-                          when,
-                          th_learning_rate(loop->settings->schedule, when),
-                          step_done,
-                          t,
-                          epochs_after(t->loop, batch),
-                          tokens_in(&loop->inputs->train, batch)};
-    TH_TRY(step_submit(t->loop->queue, loop->inputs, &loop->inputs->train, batch, order, error));
+    struct submission submission = {at->step + 1,
+                                    when,
+                                    th_learning_rate(loop->settings->schedule, when),
+                                    step_done,
+                                    t,
+                                    epochs_after(t->loop, batch),
+                                    tokens_in(&loop->inputs->train, batch)};
+    TH_TRY(step_submit(loop->queue, loop->compiler->job, loop->inputs, &loop->inputs->train, batch,
+                       submission, error));
     loop->progress->weights_moved |= th_highest_rate(loop->settings->schedule, when) > 0;
     at->step++;
     at->optimizer_step++;
@@ -166,14 +163,19 @@ static th_status save_if_unsaved(struct trainer *t, th_error *error)
     return is_unsaved ? save(t, goes_on(t->loop), error) : TH_OK;
 }
 
+static th_status evaluate_for_best(struct loop *loop, bool *finished, th_error *error)
+{
+    th_status status = evaluate(loop, finished, error);
+    if (loop->result)
+        best_consider(loop->progress, loop->result);
+    return replicas_all_reduce(status, NULL, 0, error);
+}
+
 static th_status evaluate_now(struct trainer *t, th_error *error)
 {
     struct loop *loop = t->loop;
     bool finished;
-    th_status status = evaluate(loop, &finished, error);
-    if (loop->result)
-        best_consider(loop->progress, loop->result);
-    status = replicas_all_reduce(status, NULL, 0, error);
+    th_status status = evaluate_for_best(loop, &finished, error);
     if (status == TH_OK && loop->progress->best.unsaved)
         status = saver_save(&t->saver, SAVE_BEST, goes_on(loop), error);
     loop->progress->best.unsaved = false;
@@ -182,9 +184,8 @@ static th_status evaluate_now(struct trainer *t, th_error *error)
     if (status != TH_OK || !finished)
         return status;
     loop->progress->evaluation_due = false;
-    return t->saved_step == loop->progress->position.step
-               ? saver_settle_evaluation(&t->saver, error)
-               : TH_OK;
+    return t->saved_step == loop->progress->position.step ? saver_clear_pending(&t->saver, error)
+                                                          : TH_OK;
 }
 
 /* Rates leave out the time since `paused`. */
@@ -206,17 +207,15 @@ static th_status pause_training(struct trainer *t, bool saves, th_error *error)
     return TH_OK;
 }
 
-/* It comes before any checkpoint, so a resume never owes it. `baseline_due` stays set if a signal
- * cuts it short. */
+/* It comes before any checkpoint, so a resume never has to repeat it. `baseline_due` stays set if a
+ * signal cuts it short. */
 static th_status evaluate_baseline(struct trainer *t, th_error *error)
 {
     struct loop *loop = t->loop;
     if (!loop->progress->baseline_due)
         return TH_OK;
     bool finished;
-    TH_TRY(replicas_all_reduce(evaluate(loop, &finished, error), NULL, 0, error));
-    if (loop->result)
-        best_consider(loop->progress, loop->result);
+    TH_TRY(evaluate_for_best(loop, &finished, error));
     loop->progress->baseline_due = !finished;
     t->meter = th_meter_start();
     return TH_OK;
@@ -237,7 +236,7 @@ th_status trainer_begin(struct trainer *t, th_error *error)
     TH_TRY(batches_start(&loop->inputs->train, (struct cursor){at->epoch, at->epoch_offset}, steps,
                          &t->batches, error));
     if (!loop->progress->evaluation_due)
-        TH_TRY(saver_settle_evaluation(&t->saver, error));
+        TH_TRY(saver_clear_pending(&t->saver, error));
     TH_TRY(evaluate_baseline(t, error));
     bool saves = !loop->origin->resumed && loop->settings->save_initial_checkpoint;
     return pause_training(t, saves && !loop->progress->baseline_due, error);
@@ -245,7 +244,7 @@ th_status trainer_begin(struct trainer *t, th_error *error)
 
 bool trainer_has_steps(const struct trainer *t)
 {
-    return goes_on(t->loop) && !best_gives_up(t->loop->progress);
+    return goes_on(t->loop) && !stops_early(t->loop->progress);
 }
 
 th_status trainer_step(struct trainer *t, th_error *error)
@@ -305,8 +304,7 @@ th_status trainer_end(struct trainer *t, th_error *error)
 
 th_status trainer_close(struct trainer *t, th_error *error)
 {
-    if (t->batches)
-        batches_stop(t->batches);
+    batches_stop(t->batches);
     t->batches = NULL;
     return saver_close(&t->saver, error);
 }

@@ -14,15 +14,15 @@
 #define PRESENT_RULES "2"
 
 /* What a process has found. It travels as bytes. */
-struct finding {
+struct found_checkpoint {
     bool found, own; /* own: it is model_dir's */
     int64_t step;
     uint64_t checksum;
 };
 
-/* A fine-tune's file names its base, and evaluating that file means what the training made of it. A
- * flag is always taken at its word. */
-static bool names_base_of_own(const struct settings *settings)
+/* Whether the params file's checkpoint_path is what model_dir's training began from. Evaluating
+ * such a file means the trained weights, not their base. A flag always means what it names. */
+static bool is_base_of_model_dir(const struct settings *settings)
 {
     const th_config *given = th_config_get(settings->run, "checkpoint_path");
     if (!given->line)
@@ -39,7 +39,7 @@ static bool names_base_of_own(const struct settings *settings)
 static bool may_resume(const struct settings *settings)
 {
     return settings->model_dir && settings->autoload_last_checkpoint &&
-           (settings->trains || !settings->checkpoint_path || names_base_of_own(settings));
+           (settings->trains || !settings->checkpoint_path || is_base_of_model_dir(settings));
 }
 
 static th_status open_own(struct origin *origin, th_error *error)
@@ -78,7 +78,7 @@ static bool peek(const struct settings *settings, th_checkpoint *checkpoint)
     return own;
 }
 
-static struct finding find(struct origin *origin, bool opens)
+static struct found_checkpoint find(struct origin *origin, bool opens)
 {
     th_checkpoint *source = origin->source;
     if (opens && !source->open && may_resume(origin->settings)) {
@@ -91,14 +91,14 @@ static struct finding find(struct origin *origin, bool opens)
     bool peeks = !opens || origin->problem.status != TH_OK;
     bool own = peeks ? peek(origin->settings, source) : origin->resumed;
     if (!source->open || source->foreign)
-        return (struct finding){0};
-    return (struct finding){true, own, source->facts.position.step,
-                            th_metadata_checksum(&source->file)};
+        return (struct found_checkpoint){0};
+    return (struct found_checkpoint){true, own, source->facts.position.step,
+                                     th_metadata_checksum(&source->file)};
 }
 
 /* Another host may lack the checkpoint, or keep an older one from when it was rank 0. */
-static th_status check_against_chief(const char *path, struct finding mine, struct finding chiefs,
-                                     th_error *error)
+static th_status check_against_chief(const char *path, struct found_checkpoint mine,
+                                     struct found_checkpoint chiefs, th_error *error)
 {
     bool outdated = chiefs.own && (!mine.own || mine.step < chiefs.step);
     if (!mine.found || outdated || mine.checksum == chiefs.checksum)
@@ -129,11 +129,12 @@ static th_status send_assets(th_error *error)
     return status;
 }
 
-static th_status recall(struct origin *origin, struct finding mine, th_error *error)
+/* Gives all processes the chief's choice, with its params and assets. */
+static th_status share_choice(struct origin *origin, struct found_checkpoint mine, th_error *error)
 {
     const th_checkpoint *source = origin->source;
     th_arena *arena = origin->settings->arena;
-    struct finding chiefs = mine;
+    struct found_checkpoint chiefs = mine;
     TH_TRY(replicas_broadcast(&chiefs, sizeof chiefs, 0, error));
     TH_TRY(replicas_all_reduce(check_against_chief(source->path, mine, chiefs, error), NULL, 0,
                                error));
@@ -154,7 +155,7 @@ static th_status recall(struct origin *origin, struct finding mine, th_error *er
     return th_config_parse(arena, params, origin->path, &origin->params, error);
 }
 
-static th_status recall_rules(struct origin *origin, th_error *error)
+static th_status load_data_rules(struct origin *origin, th_error *error)
 {
     const char *rules = host()->asset(RULES_ASSET, &(size_t){0});
     origin->has_first_fingerprint = origin->own && !rules;
@@ -167,7 +168,7 @@ th_status origin_choose(struct origin *origin, bool loads, th_error *error)
 {
     const struct settings *settings = origin->settings;
     bool opens = loads && is_chief() && settings->mode != MODE_EVAL_ALL;
-    TH_TRY(recall(origin, find(origin, opens), error));
+    TH_TRY(share_choice(origin, find(origin, opens), error));
     if (!opens || origin->problem.status != TH_OK) /* it was only peeked at */
         th_checkpoint_close(origin->source);
     if (origin->resumed && origin_stages_ahead(origin) < 0) { /* each stage is a new job */
@@ -176,7 +177,7 @@ th_status origin_choose(struct origin *origin, bool loads, th_error *error)
             th_checkpoint_close(origin->source);
         open_given(origin);
     }
-    return recall_rules(origin, error);
+    return load_data_rules(origin, error);
 }
 
 int64_t origin_stages_ahead(const struct origin *origin)

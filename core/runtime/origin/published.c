@@ -37,8 +37,8 @@ static const char *pretrained_keys(struct origin *origin, const th_learner *lear
     const char *kept = origin_has_same(origin, params, "pretrained")
                            ? host()->asset(TH_PRETRAINED_ASSET, &bytes)
                            : NULL;
-    /* A new training may put another head on it, so that one looks again. So does a resume, since
-     * a folder's config may have been edited. */
+    /* A new training reads the config again, as it may put another head on the model. So does a
+     * resume from a folder, whose config may have been edited. */
     bool is_settled =
         origin->from_first_release || th_is_address(th_config_string(params, "pretrained"));
     if (kept && (!origin->settings->trains || (origin->own && is_settled)))

@@ -24,13 +24,14 @@ th_status find_backend(const th_config *options, const th_plugin **plugin, th_er
     return loader_find(TH_PLUGIN_BACKEND, name, plugin, error);
 }
 
-th_config *backend_section(const struct settings *settings, const th_plugin *plugin,
-                           th_error *error)
+th_status backend_section(const struct settings *settings, const th_plugin *plugin,
+                          th_config **section, th_error *error)
 {
-    th_config *section = settings_section(settings, plugin->name, error);
-    bool sound =
-        th_config_check(settings->arena, section, (const th_key *[]){plugin->keys, NULL}, error);
-    return sound ? section : NULL;
+    *section = settings_section(settings, plugin->name, error);
+    if (th_config_check(settings->arena, *section, (const th_key *[]){plugin->keys, NULL}, error) ||
+        error->status != TH_OK)
+        return error->status;
+    return th_out_of_memory(error);
 }
 
 /* A backend that cannot be found is reported when it is opened, with its own exit status. */
@@ -39,10 +40,11 @@ void check_backend_sections(const struct settings *settings, th_error *error)
     const th_plugin *plugin;
     if (find_backend(settings->run, &plugin, &(th_error){0}) != TH_OK)
         return;
-    backend_section(settings, plugin, error);
+    backend_section(settings, plugin, &(th_config *){NULL}, error);
     th_params_layout layout = params_layout();
     for (const th_config *value = settings->root->first; value; value = value->next) {
-        if (error->status != TH_OK || is_core_section(value->key) ||
+        if (error->status != TH_OK ||
+            th_key_find((const th_key *[]){section_keys, NULL}, value->key) ||
             strcmp(value->key, plugin->name) == 0 || is_installed_backend(value->key))
             continue;
         if (value->line == 0 && value->file && strchr(value->file, '.')) /* --SECTION.KEY */
@@ -84,8 +86,8 @@ static bool differ(th_arena *arena, const th_config *a, const th_config *b)
 
 /* A flag wins over the file. Two flags must agree, and so must two counts of devices; otherwise the
  * backend's own section wins, since runconfig serves all backends. */
-static void hand_to(const struct settings *settings, const th_plugin *backend, bool in_use,
-                    const th_config *value, th_error *error)
+static void move_to_backend(const struct settings *settings, const th_plugin *backend, bool in_use,
+                            const th_config *value, th_error *error)
 {
     th_config *section = settings_section(settings, backend->name, error);
     const th_config *own = th_config_get(section, value->key);
@@ -101,7 +103,7 @@ static void hand_to(const struct settings *settings, const th_plugin *backend, b
 
 /* One file serves all hardware, and no such key changes the result. But someone who types a flag,
  * or asks for several devices, expects something to happen. */
-static void tell_if_missed(const th_plugin *used, const th_plugin *owner, const th_key *key,
+static void warn_if_unused(const th_plugin *used, const th_plugin *owner, const th_key *key,
                            const th_config *value)
 {
     if (key->flags & TH_KEY_COUNTS_DEVICES && value->number > 1)
@@ -115,35 +117,56 @@ static void tell_if_missed(const th_plugin *used, const th_plugin *owner, const 
 }
 
 /* This opens every backend, so it is the last resort. False if none takes the key. */
-static bool hand_to_others(const struct settings *settings, const th_plugin *used,
-                           const th_config *value, th_error *error)
+static bool move_to_other_backends(const struct settings *settings, const th_plugin *used,
+                                   const th_config *value, th_error *error)
 {
     bool taken = false;
     for (const th_plugin_file *file = loader_all(TH_PLUGIN_BACKEND); file; file = file->next) {
         const th_key *key = inherited_key(file->table, value->key);
         if (!key)
             continue;
-        hand_to(settings, file->table, false, value, error);
+        move_to_backend(settings, file->table, false, value, error);
         if (used && !taken)
-            tell_if_missed(used, file->table, key, value);
+            warn_if_unused(used, file->table, key, value);
         taken = true;
     }
     return taken;
 }
 
-void hand_to_backends(struct settings *settings, const th_key *const *tables, th_error *error)
+void move_keys_to_backends(struct settings *settings, const th_key *const *tables, th_error *error)
 {
     for (th_config *value = settings->run->first, *next; value; value = next) {
         next = value->next;
         if (th_key_find(tables, value->key))
             continue;
         const th_plugin *used = NULL;
-        if (find_backend(settings->run, &used, &(th_error){0}) != TH_OK)
-            used = NULL;
+        find_backend(settings->run, &used, &(th_error){0});
         if (used && inherited_key(used, value->key))
-            hand_to(settings, used, true, value, error);
-        else if (!hand_to_others(settings, used, value, error))
+            move_to_backend(settings, used, true, value, error);
+        else if (!move_to_other_backends(settings, used, value, error))
             continue;
         th_config_put(settings->run, value->key, NULL);
     }
+}
+
+th_status check_has_devices(const th_backend *backend, th_error *error)
+{
+    th_error problem = {0};
+    return th_backend_devices(backend, &(th_device_info){0}, 1, &(int){0}, &problem) ==
+                   TH_UNAVAILABLE
+               ? th_fail(error, TH_UNAVAILABLE, "%s", problem.message)
+               : TH_OK;
+}
+
+th_status th_check_backend_for(const th_host *of, const char *model, const th_config *options,
+                               bool runs, th_error *error)
+{
+    const th_plugin *plugin;
+    if (!model || !th_is_address(model))
+        return TH_OK;
+    struct caller caller = context_enter(of->context);
+    th_status status = find_backend(options, &plugin, error);
+    if (status == TH_OK && runs)
+        status = check_has_devices((const th_backend *)plugin, error);
+    return context_leave(caller, status);
 }

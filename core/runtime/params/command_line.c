@@ -73,21 +73,6 @@ static char *const *respell(th_arena *arena, char *const *arguments)
     return copy ? copy : arguments;
 }
 
-/* The tables of a run's flags, and after them a command's own, if it has any. */
-static const th_key *const *with_run_keys(th_arena *arena, const th_key *own)
-{
-    const th_key *const *usual = run_key_tables(arena);
-    size_t count = 0;
-    while (usual && usual[count])
-        count++;
-    const th_key **all = usual ? th_arena_alloc(arena, (count + 2) * sizeof(th_key *)) : NULL;
-    if (all) {
-        memcpy(all, usual, count * sizeof(th_key *));
-        all[count] = own;
-    }
-    return all;
-}
-
 /* Takes the flags that are among the keys out of the overrides, into a checked map. */
 static th_status take_own_flags(th_arena *arena, const th_key *keys, th_flags *flags,
                                 th_config **options, th_error *error)
@@ -113,7 +98,7 @@ static th_status read_flags(th_arena *arena, const th_command_line *line, th_fla
                             th_error *error)
 {
     th_flag_rules rules = {
-        with_run_keys(arena, line->own_keys),          "runconfig",    shortcuts,
+        run_key_tables(arena, line->own_keys),         "runconfig",    shortcuts,
         line->file_first ? "FILE" : "a target device", .host = host(), .catalog = th_key_catalog};
     if (!rules.tables)
         return th_out_of_memory(error);

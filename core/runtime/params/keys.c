@@ -171,12 +171,7 @@ th_params_layout params_layout(void)
     return (th_params_layout){host(), section_keys, run_keys, homes, th_key_catalog};
 }
 
-bool is_core_section(const char *name)
-{
-    return th_key_find((const th_key *[]){section_keys, NULL}, name) != NULL;
-}
-
-const th_key *const *run_key_tables(th_arena *arena)
+const th_key *const *run_key_tables(th_arena *arena, const th_key *more)
 {
     static const th_plugin_kind kinds[] = {TH_PLUGIN_RENDEZVOUS, TH_PLUGIN_REPORTER,
                                            TH_PLUGIN_DIALECT};
@@ -188,5 +183,7 @@ const th_key *const *run_key_tables(th_arena *arena)
         for (const th_plugin_file *file = loader_all(kinds[i]); tables && file; file = file->next)
             if (file->table && (tables = th_arena_grow(arena, tables, count, sizeof(th_key *))))
                 tables[count++] = file->table->keys;
+    if (tables && (tables = th_arena_grow(arena, tables, count, sizeof(th_key *))))
+        tables[count++] = more;
     return tables ? th_arena_grow(arena, tables, count, sizeof(th_key *)) : NULL;
 }

@@ -157,12 +157,14 @@ void settings_refresh(struct settings *settings)
     settings->allows_replicas = !allowed || allowed->type != TH_BOOL || allowed->integer;
 }
 
-static void read_run(struct settings *settings, th_error *error)
+void settings_read(struct settings *settings, th_error *error)
 {
-    const th_key *const *tables = run_key_tables(settings->arena);
+    th_params_layout layout = params_layout();
+    th_check_sections(&layout, settings->arena, settings->root, error);
+    const th_key *const *tables = run_key_tables(settings->arena, NULL);
     settings->run = settings_section(settings, "runconfig", error);
     if (tables && settings->run)
-        hand_to_backends(settings, tables, error);
+        move_keys_to_backends(settings, tables, error);
     bool sound = tables && th_config_check(settings->arena, settings->run, tables, error);
     if (!settings->predicts) /* those keep the level of the session that asks for them */
         th_set_log_level(host(), settings->run);
@@ -194,13 +196,6 @@ bool settings_read_optimizer(struct settings *settings, const th_model_info *mod
     settings->grad_accum_steps = th_config_integer(settings->optimizer, "grad_accum_steps");
     return th_schedule_read(settings->arena, settings->optimizer, &settings->schedule, error) ==
            TH_OK;
-}
-
-void settings_read(struct settings *settings, th_error *error)
-{
-    th_params_layout layout = params_layout();
-    th_check_sections(&layout, settings->arena, settings->root, error);
-    read_run(settings, error);
 }
 
 th_config *portable_params(th_arena *arena, const th_config *root)

@@ -60,11 +60,12 @@ th_config *portable_params(th_arena *arena, const th_config *root);
 
 /* The one that `options` name: runconfig, or the flags of a command. */
 th_status find_backend(const th_config *options, const th_plugin **plugin, th_error *error);
-/* A backend's section, checked; or null. */
-th_config *backend_section(const struct settings *settings, const th_plugin *plugin,
-                           th_error *error);
+/* A backend's section, checked. */
+th_status backend_section(const struct settings *settings, const th_plugin *plugin,
+                          th_config **section, th_error *error);
+th_status check_has_devices(const th_backend *backend, th_error *error);
 void check_backend_sections(const struct settings *settings, th_error *error);
 /* Moves the keys that are backends', and in none of runconfig's `tables`, to their sections. */
-void hand_to_backends(struct settings *settings, const th_key *const *tables, th_error *error);
+void move_keys_to_backends(struct settings *settings, const th_key *const *tables, th_error *error);
 
 #endif

@@ -118,7 +118,7 @@ th_status replicas_all_reduce(th_status status, double *values, int count, th_er
         return th_fail(error, TH_BAD_INPUT, "the model has over %d fields; run one replica",
                        MAX_REDUCED_VALUES);
     struct contribution *all = r->contributions, *own = &all[host_group.rank];
-    *own = (struct contribution){status, stop_signal(), th_seconds()};
+    *own = (struct contribution){status, th_stop_signal(host()), th_seconds()};
     for (int i = 0; i < count; i++) {
         own->values[i] = values[i];
         values[i] = 0;
@@ -132,7 +132,7 @@ th_status replicas_all_reduce(th_status status, double *values, int count, th_er
         if (all[rank].status != TH_OK)
             return share_failure(r, rank, status, error);
         if (!r->signal && (r->signal = all[rank].signal))
-            stop_request(r->signal);
+            context()->shared->peer_signal = r->signal;
         for (int i = 0; i < count; i++)
             values[i] += all[rank].values[i];
     }
@@ -141,7 +141,7 @@ th_status replicas_all_reduce(th_status status, double *values, int count, th_er
 
 int replicas_signal(void)
 {
-    return replicas_joined() ? context()->replicas->signal : stop_signal();
+    return replicas_joined() ? context()->replicas->signal : th_stop_signal(host());
 }
 
 double replicas_clock(void)

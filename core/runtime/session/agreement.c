@@ -1,6 +1,4 @@
 /* What several processes add to a run: how many there are, and that they agree. */
-#include "../base/log.h"
-#include "../params/keys.h"
 #include "internal.h"
 
 /* A process joins the others only once, so a second stage would wait for them in vain. */
@@ -41,9 +39,7 @@ th_status join_job(th_session *s, bool *needed, th_error *error)
     s->compiler.launched = at->count;
     TH_TRY(check_one_stage(s, at->count, error));
     *needed = at->rank == 0 || !s->settings.dry;
-    log_set_rank(at->rank, at->count, s->settings.run);
-    if (at->relays_output)
-        log_plainly();
+    log_set_rank(at->rank, at->count, at->relays_output, s->settings.run);
     return s->settings.dry ? TH_OK
                            : replicas_join(s->rendezvous, s->settings.run, !s->own_host, error);
 }
@@ -60,16 +56,6 @@ static th_status check_launcher(const th_session *s, th_error *error)
         s->placement.count, s->placement.launcher,
         th_config_written(s->settings.run, "num_replicas") ? "leave the key out"
                                                            : "use no launcher");
-}
-
-/* Without this, every process would be started only to find the same. */
-static th_status check_has_devices(const th_backend *backend, th_error *error)
-{
-    th_error problem = {0};
-    return th_backend_devices(backend, &(th_device_info){0}, 1, &(int){0}, &problem) ==
-                   TH_UNAVAILABLE
-               ? th_fail(error, TH_UNAVAILABLE, "%s", problem.message)
-               : TH_OK;
 }
 
 th_status plan_replicas(th_session *s, th_error *error)
@@ -90,6 +76,7 @@ th_status plan_replicas(th_session *s, th_error *error)
         return TH_OK;
 
     TH_TRY(check_one_stage(s, processes, error));
+    /* Without this, every process would be started only to find the same. */
     TH_TRY(check_has_devices(s->compiler.device.backend, error));
     bool needs_mpirun = false;
     TH_TRY(s->rendezvous->check(host(), s->settings.run, &needs_mpirun, error));
@@ -183,7 +170,7 @@ th_status agree_on_data(th_session *s, th_error *error)
     return TH_OK;
 }
 
-th_status follow_start(th_session *s, th_error *error)
+th_status broadcast_start(th_session *s, th_error *error)
 {
     const char *metric = s->progress.best.metric;
     TH_TRY(replicas_broadcast(&s->progress, sizeof s->progress, 0, error));

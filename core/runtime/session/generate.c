@@ -1,5 +1,4 @@
 /* Generating text, one token at a time. */
-#include "../base/log.h"
 #include "internal.h"
 
 static const char *name_of_weights(const th_session *s)

@@ -2,8 +2,9 @@
 #ifndef CORE_SESSION_INTERNAL_H
 #define CORE_SESSION_INTERNAL_H
 
-#include "../base/context.h"
+#include "../base/log.h"
 #include "../loop/train.h"
+#include "../params/keys.h"
 #include "../replicas/replicas.h"
 
 #include <trainhost/private/decoder.h>
@@ -78,7 +79,7 @@ th_status plan_replicas(th_session *session, th_error *error);
 th_status agree_on_params(const th_session *session, th_error *error);
 th_status agree_on_data(th_session *session, th_error *error);
 /* Gives the others the chief's starting point. */
-th_status follow_start(th_session *session, th_error *error);
+th_status broadcast_start(th_session *session, th_error *error);
 
 /* ---- run.c */
 
@@ -86,7 +87,7 @@ th_status follow_start(th_session *session, th_error *error);
 th_status session_explain(th_session *session, th_error *error);
 /* Gives the device its starting state, unless that has been done. */
 th_status session_load(th_session *session, th_error *error);
-/* Saves and reports what is owed, if the run has begun and not yet ended. */
+/* Saves the last steps and closes the reports, if the run has begun and not yet ended. */
 th_status session_end(th_session *session, th_error *error);
 
 /* ---- weights.c */

@@ -1,7 +1,4 @@
 /* A run up to its start. All that can refuse it comes before anything in model_dir changes. */
-#include "../base/log.h"
-#include "../feed/queue.h"
-#include "../replicas/replicas.h"
 #include "internal.h"
 
 #include <stdlib.h>
@@ -26,11 +23,18 @@ static th_status create_parts(th_session *s, bool loads, th_error *error)
     struct settings *settings = &s->settings;
     TH_TRY(origin_choose(&s->origin, loads, error));
     log_translation(s);
+    const char *start = settings->checkpoint_path,
+               *base = th_config_string(th_config_get(settings->root, "model"), "pretrained");
+    if (loads && !s->origin.own)
+        TH_TRY(th_check_backend_for(host(), base && th_is_address(base) ? base : start,
+                                    settings->run, !settings->dry && !settings->prepares, error));
     bool has_model = settings_have(settings, "model", true, error) &&
                      learner_find(&s->learner, &s->origin, error);
     inputs_create(&s->inputs, error);
-    if (has_model && s->learner.model.keys &&
-        th_create_learner(&s->learner, inputs_refused(&s->inputs), error)) {
+    has_model &= s->learner.model.keys != NULL;
+    if (has_model)
+        th_refuse_other_objectives_keys(&s->learner, error);
+    if (has_model && th_create_learner(&s->learner, inputs_refused(&s->inputs), error)) {
         if (settings->trains)
             th_warn_of_spare_vocabulary(&s->learner);
         inputs_fit_model(&s->inputs, error);
@@ -47,7 +51,7 @@ static th_status create_parts(th_session *s, bool loads, th_error *error)
 /* ---- The folder, the data and the job */
 
 /* A dry run turns one kind of failure into a warning. */
-static th_status forgive(const th_session *s, th_status status, th_status kind, th_error *error)
+static th_status warn_if_dry(const th_session *s, th_status status, th_status kind, th_error *error)
 {
     if (!s->settings.dry || status != kind)
         return status;
@@ -76,7 +80,14 @@ static th_status open_model_dir(th_session *s, th_error *error)
 
 static th_status load_input(th_session *s, struct input *input, th_error *error)
 {
-    TH_TRY(forgive(s, input_load(&s->inputs, input, error), TH_NOT_FOUND, error));
+    TH_TRY(warn_if_dry(s, input_load(&s->inputs, input, error), TH_NOT_FOUND, error));
+    if (s->settings.dry && !input->info.samples && s->learner.model.info.max_length)
+        log_line(TH_INFO,
+                 "%s has no data to measure, so every row is assumed to have %lld tokens%s",
+                 th_config_path(input->params).text, (long long)input->length,
+                 th_config_get(input->params, "max_sequence_length")
+                     ? ", its max_sequence_length"
+                     : ", the model's longest; set max_sequence_length for another length");
     input->watch = input->held_out ? s->inputs.train.watch : NULL; /* it has the same files */
     if (!s->settings.dry && !input->watch)
         TH_TRY(th_watch_files(s->settings.arena, &input->info, &input->watch, error));
@@ -97,7 +108,7 @@ static th_status compile(th_session *s, th_error *error)
     TH_TRY(compile_job(&s->compiler, error));
     const th_compile_report *report = &s->compiler.report;
     th_status fits = th_check_fit(report, s->compiler.remedy, error);
-    TH_TRY(replicas_all_reduce(forgive(s, fits, TH_BAD_INPUT, error), NULL, 0, error));
+    TH_TRY(replicas_all_reduce(warn_if_dry(s, fits, TH_BAD_INPUT, error), NULL, 0, error));
     if (s->settings.dry)
         return TH_OK;
     return replicas_all_reduce(th_check_host_memory(report, host_group.local_count, error), NULL, 0,
@@ -108,16 +119,16 @@ static th_status find_starting_point(th_session *s, th_error *error)
 {
     TH_TRY(output_dir_choose_reports(&s->dir, error));
     if (is_chief())
-        TH_TRY(forgive(s, plan_start(&s->start, error), TH_NOT_FOUND, error));
+        TH_TRY(warn_if_dry(s, plan_start(&s->start, error), TH_NOT_FOUND, error));
     TH_TRY(plan_evaluations(&s->loop, s->start.states, error));
     TH_TRY(best_start(&s->start, error));
     if (is_chief())
-        TH_TRY(check_finished_alike(&s->start, error));
-    TH_TRY(follow_start(s, error));
+        TH_TRY(check_finished_run(&s->start, error));
+    TH_TRY(broadcast_start(s, error));
     return describe_compilation(&s->compiler, batches_left(&s->start), error);
 }
 
-/* It says so in the log, if it is. */
+/* Whether the run has nothing left to do. If so, it logs that. */
 static bool is_complete(const th_session *s)
 {
     const struct settings *settings = &s->settings;
@@ -132,7 +143,7 @@ static bool is_complete(const th_session *s)
                  settings->evaluates ? ", or evaluate with --mode eval" : "");
         return true;
     }
-    if (!best_gives_up(progress))
+    if (!stops_early(progress))
         return false;
     best_log(progress, settings->model_dir);
     log_line(TH_INFO, "Training is already complete; raise early_stopping_patience to go on");
@@ -158,7 +169,7 @@ static th_status prepare_run(th_session *s, th_error *error)
     TH_TRY(agree_on_params(s, error));
     TH_TRY(open_model_dir(s, error));
     if (is_chief())
-        TH_TRY(forgive(s, open_source(&s->start, error), TH_NOT_FOUND, error));
+        TH_TRY(warn_if_dry(s, open_source(&s->start, error), TH_NOT_FOUND, error));
     TH_TRY(load_data_and_weights(s, error));
     TH_TRY(agree_on_data(s, error));
     TH_TRY(compile(s, error));
@@ -249,37 +260,27 @@ th_status session_prepare_predictions(th_session *s, const struct weights *weigh
 
 /* ---- For the program and its commands */
 
-static th_status resolve(th_session *s, th_error *error)
+static th_status open_for(th_session *s, const void *argument, th_error *error)
 {
-    s->settings.dry = true;
-    settings_read(&s->settings, error);
-    th_status status = create_parts(s, false, error);
-    th_config *run = s->settings.run;
-    if (!th_config_written(run, "num_replicas")) /* written out, it would bind a launcher */
-        th_config_put(run, "num_replicas", NULL);
-    return status;
-}
-
-static th_status open_for(th_session *s, const void *intent, th_error *error)
-{
-    switch (*(const th_intent *)intent) {
-    case TH_RESOLVE:
-        return resolve(s, error);
-    case TH_CHECK: {
-        log_mute(true);
-        th_status status = resolve(s, error);
-        log_mute(false);
-        return status;
-    }
-    case TH_PREVIEW:
-        s->settings.previews = true;
-        settings_read(&s->settings, error);
-        TH_TRY(create_parts(s, false, error));
-        return input_open(&s->inputs, main_input(&s->inputs), error);
-    default:
-        s->settings.prepares = *(const th_intent *)intent == TH_PREPARE;
+    th_intent intent = *(const th_intent *)argument;
+    struct settings *settings = &s->settings;
+    settings->prepares = intent == TH_PREPARE;
+    settings->previews = intent == TH_PREVIEW;
+    settings->dry = intent == TH_RESOLVE || intent == TH_CHECK;
+    if (intent == TH_RUN || intent == TH_PREPARE)
         return session_prepare(s, error);
-    }
+    if (intent == TH_CHECK)
+        log_mute(true);
+    settings_read(settings, error);
+    th_status status = create_parts(s, false, error);
+    if (intent == TH_CHECK)
+        log_mute(false);
+    if (intent == TH_PREVIEW)
+        return status != TH_OK ? status : input_open(&s->inputs, main_input(&s->inputs), error);
+    if (!th_config_written(settings->run,
+                           "num_replicas")) /* written out, it would bind a launcher */
+        th_config_put(settings->run, "num_replicas", NULL);
+    return status;
 }
 
 th_status th_session_open_run(th_session **session, const th_host *of, const th_translation *run,

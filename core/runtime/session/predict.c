@@ -1,9 +1,5 @@
 /* Predictions are an evaluation with no model_dir, in a session of their own. Its params come from
  * the model and the flags. */
-#include "../feed/queue.h"
-#include "../loader/host.h"
-#include "../loader/loader.h"
-#include "../params/keys.h"
 #include "internal.h"
 
 #include <string.h>
@@ -25,8 +21,8 @@ static void put_unless_set(th_arena *arena, th_config *input, const th_config *v
         th_config_put(input, value->key, th_config_copy(arena, value));
 }
 
-static th_status recall_model(const th_session *s, th_arena *arena, th_config *root,
-                              th_error *error)
+static th_status add_model_sections(const th_session *s, th_arena *arena, th_config *root,
+                                    th_error *error)
 {
     const th_checkpoint *saved = s->is_saved ? s->origin.source : NULL;
     if (saved && saved->format) {
@@ -85,7 +81,7 @@ static th_status make_params(const th_session *s, const struct request *request,
     if (!root)
         return th_out_of_memory(error);
     root->file = "trainhost predict";
-    TH_TRY(recall_model(s, arena, root, error));
+    TH_TRY(add_model_sections(s, arena, root, error));
     keep_backend(s, arena, root);
     apply_flags(arena, request->flags, root, error);
     TH_TRY(error->status);
@@ -115,7 +111,7 @@ static th_status predict_alone(th_session *s, const void *arguments, th_error *e
     s->origin.path = task->weights ? "the training" : NULL;
     TH_TRY(session_prepare_predictions(s, task->weights, error));
     TH_TRY(th_check_predictions_format(input->table, &input->info, task->output, error));
-    TH_TRY(session_explain(s, error));
+    TH_TRY(th_explain_job(host(), &compiler->device, &compiler->described, true, NULL, error));
     TH_TRY(th_device_load(&compiler->device, error));
     TH_TRY(queue_create(&s->inputs, &compiler->device, compiler->job, &s->loop.queue, error));
     TH_TRY(task->weights
@@ -126,7 +122,7 @@ static th_status predict_alone(th_session *s, const void *arguments, th_error *e
     if (!finished)
         return th_fail(error, TH_FAILED, "asked to stop, so no predictions were written");
     if (task->output)
-        stop_defer(); /* or a signal would leave the draft behind */
+        th_defer_signals(host()); /* or a signal would leave the draft behind */
     return th_write_predictions(input->table, input->dataset, task->output, error);
 }
 

@@ -1,7 +1,4 @@
-/* A run that has been prepared, from loading the device to its last words. */
-#include "../base/log.h"
-#include "../feed/queue.h"
-#include "../replicas/replicas.h"
+/* A run that has been prepared, from loading the device to its last log line. */
 #include "internal.h"
 
 #include <fcntl.h>
@@ -65,9 +62,10 @@ static void log_end(const th_session *s, double seconds)
         return;
     best_log(&s->progress, s->settings.model_dir);
     th_log_both_rates(host(), &s->compiler.described, samples, seconds);
-    if (stop_signal())
-        log_line(TH_WARNING, "Stopped by signal %d (%s) at step %lld", stop_signal(),
-                 strsignal(stop_signal()), step);
+    int signal = th_stop_signal(host());
+    if (signal)
+        log_line(TH_WARNING, "Stopped by signal %d (%s) at step %lld", signal, strsignal(signal),
+                 step);
     else if (s->settings.trains && trainer_has_steps(&s->trainer))
         log_line(TH_INFO, "Closed at step %lld; the same params go on from there", step);
     else if (s->settings.trains)
@@ -102,7 +100,7 @@ th_status session_load(th_session *s, th_error *error)
 
 /* The checkpoint that checkpoint_path names may be one of model_dir's own. It is never pruned, and
  * it gets a second name, which outlasts a later command that lacks the key. */
-static th_status spare_start(const th_session *s, th_pruner *pruner, th_error *error)
+static th_status protect_source(const th_session *s, th_pruner *pruner, th_error *error)
 {
     const char *given = s->settings.checkpoint_path, *model_dir = s->dir.stable_path.text;
     const th_checkpoint *source = s->origin.source;
@@ -126,8 +124,8 @@ static th_status take_over_model_dir(th_session *s, th_error *error)
     th_pruner *pruner = &s->trainer.saver.pruner;
     *pruner = (th_pruner){model_dir, s->settings.max_checkpoints, -1};
     log_link(model_dir);
-    TH_TRY(make_way(&s->start, error));
-    TH_TRY(spare_start(s, pruner, error));
+    TH_TRY(set_old_checkpoints_aside(&s->start, error));
+    TH_TRY(protect_source(s, pruner, error));
     if (s->origin.source->format)
         TH_TRY(th_add_ancestor(host(), s->origin.source->fingerprint, error));
     if (s->progress.ending_due)
@@ -151,7 +149,7 @@ static th_status begin(th_session *s, th_error *error)
         return TH_OK;
     TH_TRY(session_load(s, error));
     s->begun = true;
-    stop_defer();
+    th_defer_signals(host());
     TH_TRY(replicas_all_reduce(TH_OK, NULL, 0, error));
     if (is_chief())
         TH_TRY(begin_output(s, error));
@@ -180,7 +178,7 @@ th_status session_end(th_session *s, th_error *error)
     log_end(s, seconds);
     /* After a signal in the last step the exit status asks for a rerun, which must not add
      * num_steps more. */
-    if (!s->settings.trains || !is_chief() || (stop_signal() && at->step >= at->end_step))
+    if (!s->settings.trains || !is_chief() || (th_stop_signal(host()) && at->step >= at->end_step))
         return TH_OK;
     return th_mark_pending(s->dir.stable_path.text, PENDING_ENDING, -1, error);
 }
@@ -210,7 +208,7 @@ static th_status run_to_end(th_session *s, const void *unused, th_error *error)
 static th_status step(th_session *s, const void *waits, th_error *error)
 {
     TH_TRY(begin(s, error));
-    if (trainer_has_steps(&s->trainer)) /* unless what was owed from before has ended it */
+    if (trainer_has_steps(&s->trainer)) /* a pending evaluation may have stopped it early */
         TH_TRY(trainer_step(&s->trainer, error));
     return waits ? trainer_wait(&s->trainer, error) : TH_OK;
 }
@@ -246,7 +244,7 @@ th_status th_session_step(th_session *session, th_progress *progress, th_error *
         return th_fail(error, TH_BAD_INPUT,
                        "the session does not train; open one from params in a training mode");
     if (!session->has_work || session->ended || at->step >= at->end_step ||
-        best_gives_up(&session->progress))
+        stops_early(&session->progress))
         return th_fail(error, TH_BAD_INPUT, "the session has no step left to take");
     TH_TRY(session_call(session, step, progress, true, error));
     if (progress)

@@ -1,7 +1,4 @@
 /* Creating and closing a session, and what every call of its interface goes through. */
-#include "../base/log.h"
-#include "../feed/queue.h"
-#include "../replicas/replicas.h"
 #include "internal.h"
 
 #include <stdlib.h>
@@ -46,7 +43,7 @@ th_status session_call(th_session *session, session_work *work, const void *argu
     return context_leave(caller, status);
 }
 
-/* ---- Opening for a program of someone else's */
+/* ---- Opening for a program that uses the library */
 
 struct opening {
     const char *path;
@@ -103,6 +100,7 @@ static th_status open_model(th_session *session, const void *opening, th_error *
     th_set_log_level(host(), options);
     session->is_saved = true;
     session->options = options;
+    TH_TRY(th_check_backend_for(host(), path, options, false, error));
     TH_TRY(th_checkpoint_open_any(host(), &session->opened, path, error));
     return session_model(session, error);
 }
@@ -142,7 +140,7 @@ static th_status end(th_session *session, const void *unused, th_error *error)
     return session_end(session, error);
 }
 
-/* After a failure, a part's own would most likely repeat it. */
+/* After a failure, errors in closing are dropped, as they would most likely repeat it. */
 static th_status close_parts(th_session *s, th_error *error)
 {
     th_error ignored = {0};

@@ -1,6 +1,4 @@
 /* A session's model and its present weights, whether it has loaded a saved model or is a run. */
-#include "../base/log.h"
-#include "../params/keys.h"
 #include "internal.h"
 
 th_status th_session_open_saved(th_session **session, const th_host *of, th_checkpoint *checkpoint,
@@ -42,7 +40,7 @@ th_status session_own_tokenizer(th_session *s, const th_open_tokenizer **tokeniz
                                   tokenizer, error);
 }
 
-static th_status settle(th_session *s, const void *unused, th_error *error)
+static th_status finish_steps(th_session *s, const void *unused, th_error *error)
 {
     (void)unused;
     TH_TRY(session_load(s, error));
@@ -57,7 +55,7 @@ th_status session_weights(th_session *s, struct weights *weights, th_error *erro
     }
     if (s->settings.mode == MODE_EVAL_ALL)
         return th_fail(error, TH_BAD_INPUT, "mode eval_all has many weights; open one checkpoint");
-    TH_TRY(session_call(s, settle, NULL, s->can_run, error));
+    TH_TRY(session_call(s, finish_steps, NULL, s->can_run, error));
     *weights =
         (struct weights){NULL, &s->compiler.device, s->compiler.job, s->progress.position.step};
     return TH_OK;

@@ -47,7 +47,7 @@ static th_status find_metric(struct start *start, const char *name, th_error *er
     return TH_OK;
 }
 
-static th_status recall(struct start *start, th_error *error)
+static th_status load_best(struct start *start, th_error *error)
 {
     struct progress *progress = start->progress;
     th_checkpoint kept;
@@ -100,7 +100,7 @@ th_status best_start(struct start *start, th_error *error)
     if (!th_config_get(settings->run, "eval_frequency"))
         log_line(TH_WARNING,
                  "runconfig.%s has only the last evaluation to go by; set eval_frequency", key);
-    return settings->dry ? TH_OK : recall(start, error);
+    return settings->dry ? TH_OK : load_best(start, error);
 }
 
 static double gain(const struct best *best, double value, double before)
@@ -130,7 +130,7 @@ void best_consider(struct progress *progress, const th_evaluation *result)
     }
 }
 
-bool best_gives_up(const struct progress *progress)
+bool stops_early(const struct progress *progress)
 {
     int64_t patience = progress->best.patience;
     return patience && progress->best.known && !progress->evaluation_due &&
@@ -140,7 +140,7 @@ bool best_gives_up(const struct progress *progress)
 void best_log(const struct progress *progress, const char *model_dir)
 {
     const struct best *best = &progress->best;
-    if (best_gives_up(progress) && progress->position.step < progress->position.end_step)
+    if (stops_early(progress) && progress->position.step < progress->position.end_step)
         log_line(
             TH_INFO, "Stopped early at step %lld: the last %lld evaluation(s) brought no better %s",
             (long long)progress->position.step,

@@ -22,7 +22,7 @@ static bool loads_moments(const struct start *start)
 }
 
 /* The epoch goes on from the same share of its samples, whose number may have changed. */
-static void follow_corrections(struct start *start)
+static void continue_on_corrected_samples(struct start *start)
 {
     const th_position *saved = &start->origin->source->facts.position;
     const struct input *train = &start->inputs->train;
@@ -59,7 +59,7 @@ static void take_position(struct start *start, const th_run_start *run)
         position->epoch = saved->epoch;
         position->epoch_offset = saved->epoch_offset;
     } else if (th_has_corrected_samples(run, facts)) {
-        follow_corrections(start);
+        continue_on_corrected_samples(start);
     } else {
         position->epoch = facts->data_fingerprint == data->fingerprint ? saved->epoch + 1 : 0;
         log_line(TH_INFO, "The samples are not the checkpoint's, so a new epoch starts");
@@ -216,12 +216,11 @@ static const char *other_change(const struct start *start)
     return "";
 }
 
-th_status check_finished_alike(const struct start *start, th_error *error)
+th_status check_finished_run(const struct start *start, th_error *error)
 {
     const struct settings *settings = start->settings;
     struct progress *progress = start->progress;
-    bool finished =
-        progress->position.step >= progress->position.end_step || best_gives_up(progress);
+    bool finished = progress->position.step >= progress->position.end_step || stops_early(progress);
     if (!settings->trains || settings->dry || !start->origin->resumed || !finished)
         return TH_OK;
     th_run_start run = describe_start(start);

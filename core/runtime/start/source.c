@@ -123,7 +123,7 @@ static bool has_fine_tuning_rate(const struct settings *settings)
 #define OR_FROM_SCRATCH "or add --autoload_last_checkpoint false to train from random weights"
 
 /* Why the run needs weights, and how to give them; or null. */
-static const char *need_of_weights(const struct start *start)
+static const char *why_weights_are_needed(const struct start *start)
 {
     const struct settings *settings = start->settings;
     if (!settings->trains && !settings->autoload_last_checkpoint)
@@ -158,10 +158,10 @@ static const char *need_of_weights(const struct start *start)
     return NULL;
 }
 
-static th_status check_start_from_nothing(const struct start *start, th_error *error)
+static th_status check_random_start(const struct start *start, th_error *error)
 {
     const struct settings *settings = start->settings;
-    const char *need = need_of_weights(start);
+    const char *need = why_weights_are_needed(start);
     if (!need || settings->prepares || getenv(TH_TRIAL_VARIABLE))
         return TH_OK;
     bool is_synthetic =
@@ -197,9 +197,9 @@ th_status open_source(struct start *start, th_error *error)
         TH_TRY(open_pretrained(start, pretrained, error));
         return check_evaluated_model(start, error);
     }
-    if (autoload) /* whoever has left those there expects them to be loaded */
+    if (autoload) /* the user would expect another trainer's checkpoints there to be loaded */
         TH_TRY(th_refuse_foreign_checkpoints(host(), settings->model_dir, 0, INT64_MAX, error));
-    return check_start_from_nothing(start, error);
+    return check_random_start(start, error);
 }
 
 struct starting_weights {
@@ -256,7 +256,7 @@ void log_source(const struct start *start)
 
 /* A start from one of model_dir's own checkpoints keeps that one and those before it. The best
  * checkpoint is set aside too, unless its metric is comparable with this run's. */
-th_status make_way(const struct start *start, th_error *error)
+th_status set_old_checkpoints_aside(const struct start *start, th_error *error)
 {
     const struct origin *origin = start->origin;
     const char *model_dir = start->settings->model_dir;

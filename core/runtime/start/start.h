@@ -3,9 +3,31 @@
 #define CORE_START_START_H
 
 #include "../compile/compile.h"
-#include "progress.h"
 
 #include <trainhost/private/run_start.h>
+
+struct best {
+    const char *metric; /* null unless the run keeps a best checkpoint */
+    bool rises;         /* higher is better */
+    int64_t patience;   /* early_stopping_patience, or 0 */
+    bool known, unsaved;
+    double value;
+    th_position position;
+    bool has_baseline;
+    double baseline; /* the metric before the first step */
+};
+
+/* How far a run has come: set at its start, and advanced by its loop. It travels to the other
+ * processes as bytes, but for the best's metric. */
+struct progress {
+    th_position position;
+    bool evaluation_due; /* at this step, and not yet done */
+    bool ending_due; /* the run that wrote the source was cut off before it pruned and reported */
+    bool starts_afresh; /* no earlier results in model_dir lead up to this training */
+    bool baseline_due;  /* the evaluation before its first step, which is not yet done */
+    bool weights_moved; /* a step of this training has had a rate above 0 */
+    struct best best;
+};
 
 /* What is checked against the source, and set from it. Only the chief does that. */
 struct start {
@@ -34,7 +56,7 @@ th_status check_starting_weights(const struct start *start, th_error *error);
 th_status load_source(struct start *start, th_error *error);
 void log_source(const struct start *start);
 /* Moves aside the checkpoints that this training is about to replace. */
-th_status make_way(const struct start *start, th_error *error);
+th_status set_old_checkpoints_aside(const struct start *start, th_error *error);
 
 /* ---- position.c */
 
@@ -44,11 +66,15 @@ th_status plan_start(struct start *start, th_error *error);
  * lacks what would tell. */
 int64_t batches_left(const struct start *start);
 /* Refuses a rerun that has no step left, if its settings would have given another result. */
-th_status check_finished_alike(const struct start *start, th_error *error);
+th_status check_finished_run(const struct start *start, th_error *error);
 
 /* ---- best.c */
 
 /* Finds the metric, and on a resume the best value so far. All processes call it. */
 th_status best_start(struct start *start, th_error *error);
+void best_consider(struct progress *progress, const th_evaluation *result);
+/* Whether early_stopping_patience has run out. */
+bool stops_early(const struct progress *progress);
+void best_log(const struct progress *progress, const char *model_dir);
 
 #endif

@@ -1,6 +1,5 @@
 RUNTIME_SOURCES += \
 	core/runtime/start/best.c \
 	core/runtime/start/position.c \
-	core/runtime/start/progress.h \
 	core/runtime/start/source.c \
 	core/runtime/start/start.h

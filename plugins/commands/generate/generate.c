@@ -275,6 +275,7 @@ static th_status generate_command(const th_host *host, th_arena *arena, char *co
         if (th_config_get(options, chat_keys[i]) && !th_config_bool(options, "chat"))
             return th_config_fail(error, options, chat_keys[i], "needs --chat");
     th_set_log_level(host, options);
+    TH_TRY(th_check_backend_for(host, path, options, true, error));
     struct generator gen = {host, options, arena};
     th_status status = th_checkpoint_open_any(host, &gen.checkpoint, path, error);
     if (status == TH_OK)

@@ -97,6 +97,10 @@ static th_status predict_command(const th_host *host, th_arena *arena, char *con
         (!flags.second_operand || is_standard_input(flags.second_operand)))
         return th_fail(error, TH_BAD_INPUT, "standard input is closed; name a FILE");
     TH_TRY(set_log_level(host, arena, &flags, error));
+    th_config *options = th_config_new(arena, TH_MAP, NULL, NULL);
+    for (const th_override *flag = flags.overrides; flag; flag = flag->next)
+        th_config_put(options, flag->path, th_config_copy(arena, flag->value));
+    TH_TRY(th_check_backend_for(host, flags.operand, options, true, error));
     TH_TRY(th_checkpoint_open_any(host, &checkpoint, flags.operand, error));
     th_status status = predict(host, &flags, &checkpoint, error);
     th_checkpoint_close(&checkpoint);

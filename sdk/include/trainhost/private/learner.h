@@ -102,6 +102,12 @@ TH_API th_status th_saved_params(const th_host *host, th_arena *arena, const th_
 /* Whether the training data has other labels than the starting model. */
 TH_API bool th_has_other_labels(const th_learner *l, th_error *error);
 
+/* ---- other_keys.c */
+
+/* For a learner that has been chosen: reports each key that only another objective has, and removes
+ * it, so that it is not also called unknown. */
+TH_API void th_refuse_other_objectives_keys(const th_learner *l, th_error *error);
+
 /* ---- others.c */
 
 /* Gives the device the weights of the objective's other models, and keeps their fingerprints as an
