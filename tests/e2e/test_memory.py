@@ -214,3 +214,12 @@ def test_initial_weights_do_not_depend_on_the_threads(job, lora):
 def test_the_planned_memory_does_not_depend_on_the_threads(job):
     one, many = (job().run("--compile_only", env={"OMP_NUM_THREADS": n}) for n in (1, 64))
     assert len({each.json("compile_report.json")["peak_bytes"] for each in (one, many)}) == 1
+
+
+def test_a_dry_run_without_data_says_which_length_it_assumed(job):
+    absent = job(GPT, train_input__data_dir="absent.txt")
+    assert "assumed to have 8 tokens, the model's longest" in absent.run("--compile_only").log()
+    assert (
+        "assumed to have 4 tokens" in absent.run("--compile_only", "--max_sequence_length=4").log()
+    )
+    assert "assumed" not in job(GPT).run("--compile_only").log()

@@ -96,6 +96,13 @@ def test_an_alias_and_the_section_give_the_same_model_and_resume_each_other(job,
         (GPT | {"objective": {"name": "clasify"}}, 'no objective plugin for "clasify"'),
         (GPT | {"objective": "classify"}, "as in objective: {name: classify}"),
         (GPT | {"objective": {"name": "causal_lm", "beta": 1}}, "objective.beta: unknown key"),
+        *(
+            (GPT | keys, "label_smoothing: is a key of the objective masked_lm, and this run's is")
+            for keys in (
+                {"model": SHAPE | {"label_smoothing": 0.1}},
+                {"objective": {"name": "classify", "label_smoothing": 0.1}},
+            )
+        ),
         (GPT | {"objective": {"name": "masked_lm"}}, "masked_lm needs an encoder"),
         (MLP | {"objective": {"name": "classify"}}, "fc_mnist has a loss of its own"),
         (

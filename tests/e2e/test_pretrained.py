@@ -201,7 +201,14 @@ def test_an_address_is_downloaded_only_as_far_as_it_is_needed(folder, tmp_path, 
         for name, value in {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path, "no_proxy": "*"}.items():
             monkeypatch.setenv(name, str(value))
         monkeypatch.delenv("HF_HUB_CACHE", raising=False)
-        done = folder.job(pretrained="hf://acme/tiny").run("--compile_only")
+        done = folder.job(pretrained="hf://acme/tiny")
+        for backend in ("absent", "cuda"):  # one that is not installed, and one with no device
+            refusal = {"status": 3, "env": {"CUDA_VISIBLE_DEVICES": ""}}
+            done.run("--backend", backend, **refusal)
+            trainhost("generate", "hf://acme/tiny", "--backend", backend, **refusal)
+            trainhost("predict", "hf://acme/tiny", done.file, "--backend", backend, **refusal)
+        assert not hub.requests
+        done.run("--compile_only")
         assert done.json("compile_report.json")["parameters"] > 0
         compared = trainhost("compare", "-p", done.file, "--on=cpu,wse", "--json")
         assert all(row["samples_per_sec"] > 0 for row in json.loads(compared.stdout))

@@ -17,6 +17,7 @@ struct plugins {
     bool tries_all_first;
     bool scanned[PLUGIN_KINDS];
     const th_plugin_file *by_kind[PLUGIN_KINDS];
+    th_plugin_file *last[PLUGIN_KINDS]; /* of each of those lists */
 };
 
 static struct plugins *plugins(void)
@@ -100,12 +101,14 @@ static const th_plugin_file *open_file(const char *path, bool try_first)
 
 static void add_to_kind(th_plugin_kind kind, th_plugin_file file)
 {
-    const th_plugin_file **end = &plugins()->by_kind[kind];
-    for (; *end; end = &((th_plugin_file *)*end)->next)
-        if (strcmp((*end)->name, file.name) == 0)
+    for (const th_plugin_file *known = plugins()->by_kind[kind]; known; known = known->next)
+        if (strcmp(known->name, file.name) == 0)
             return;
     file.next = NULL;
-    *end = th_arena_copy(arena(), &file, sizeof file);
+    th_plugin_file *last = plugins()->last[kind],
+                   *copy = th_arena_copy(arena(), &file, sizeof file);
+    if (copy)
+        *(last ? &last->next : &plugins()->by_kind[kind]) = plugins()->last[kind] = copy;
 }
 
 /* No scan for its true kind opens such a file, so this is the only place to say so. */
