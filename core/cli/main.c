@@ -1,7 +1,6 @@
 /* The trainhost program: picks a command, and turns its result into an exit status. */
 #include "cli.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <trainhost/command.h>
 

@@ -32,11 +32,12 @@ struct comparison {
 };
 
 /* A default that the checkpoint's writer did not know is no change. */
-static bool counts(const struct comparison *c, const char *key, const th_config *was,
-                   const th_config *is)
+static bool affects_result(const struct comparison *c, const char *key, const th_config *was,
+                           const th_config *is)
 {
-    bool names_one = strcmp(key, "name") == 0 && (was ? was : is)->parent->parent->parent;
-    if (th_key_find((const th_key *[]){incidental_keys, NULL}, key) && !names_one)
+    /* Within a map of a section, `name` is no plugin's, and does count. */
+    bool is_nested_name = strcmp(key, "name") == 0 && (was ? was : is)->parent->parent->parent;
+    if (th_key_find((const th_key *[]){incidental_keys, NULL}, key) && !is_nested_name)
         return false;
     if (c->only_file)
         return is && is->line;
@@ -55,7 +56,7 @@ static void drop_incidental(const struct comparison *c, th_config *was, th_confi
             const char *key = value->key;
             next = value->next;
             th_config *a = th_config_find(was, key), *b = th_config_find(is, key);
-            if (counts(c, key, a, b)) {
+            if (affects_result(c, key, a, b)) {
                 if (side == was)
                     drop_incidental(c, a, b);
                 continue;
@@ -67,13 +68,9 @@ static void drop_incidental(const struct comparison *c, th_config *was, th_confi
 
 static void add_section(const th_run_start *run, const struct comparison *c, const char *name)
 {
-    th_arena *arena = run->arena;
-    const th_config *was = th_config_get(run->source->facts.params, name);
-    const th_config *is = th_config_get(run->learner->root, name);
-    if (was)
-        th_config_put(c->was, name, th_config_copy(arena, was));
-    if (is)
-        th_config_put(c->is, name, th_config_copy(arena, is));
+    th_config_put(c->was, name,
+                  th_config_copy(run->arena, th_config_get(run->source->facts.params, name)));
+    th_config_put(c->is, name, th_config_copy(run->arena, th_config_get(run->learner->root, name)));
     drop_incidental(c, th_config_find(c->was, name), th_config_find(c->is, name));
 }
 
@@ -95,13 +92,10 @@ static void add_objective(const th_run_start *run, const struct comparison *c)
 
 static void add_run_key(const th_run_start *run, const struct comparison *c, const char *key)
 {
-    const th_config *values[] = {th_saved_key(run->source, "runconfig", key),
-                                 th_config_get(run->options, key)};
-    th_config *roots[] = {c->was, c->is};
-    for (int i = 0; i < TH_COUNT(roots); i++)
-        if (values[i])
-            th_config_put(th_config_find(roots[i], "runconfig"), key,
-                          th_config_copy(run->arena, values[i]));
+    th_config_put(th_config_find(c->was, "runconfig"), key,
+                  th_config_copy(run->arena, th_saved_key(run->source, "runconfig", key)));
+    th_config_put(th_config_find(c->is, "runconfig"), key,
+                  th_config_copy(run->arena, th_config_get(run->options, key)));
 }
 
 /* Evaluations change the result only where they choose the best checkpoint. */

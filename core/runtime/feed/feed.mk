@@ -5,7 +5,6 @@ RUNTIME_SOURCES += \
 	core/runtime/feed/input.c \
 	core/runtime/feed/input.h \
 	core/runtime/feed/inputs.c \
-	core/runtime/feed/micro_batch.c \
 	core/runtime/feed/queue.c \
 	core/runtime/feed/queue.h \
 	core/runtime/feed/step.c \

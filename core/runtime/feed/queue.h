@@ -9,8 +9,9 @@
 #include <trainhost/private/device.h>
 #include <trainhost/private/optimizer.h>
 
-/* ---- micro_batch.c: this process's part of a batch, cut up */
+/* ---- queue.c */
 
+/* A piece of this process's part of a batch. */
 struct micro_batch {
     th_micro_batch rows; /* for th_fill_inputs */
     const struct input *input;
@@ -25,8 +26,6 @@ struct micro_batch micro_batches_of(const struct input *input, const struct batc
                                     uint64_t seed, int64_t number);
 /* False after the last. Every process has as many, even if its last has only padding. */
 bool next_micro_batch(struct micro_batch *m);
-
-/* ---- queue.c */
 
 enum { MAX_RESULTS = 32 };
 

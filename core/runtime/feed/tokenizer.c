@@ -2,7 +2,6 @@
 #include "../base/log.h"
 #include "input.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static th_status starting_tokenizer(struct inputs *inputs, const th_open_tokenizer **tokenizer,
@@ -21,21 +20,6 @@ static th_status starting_tokenizer(struct inputs *inputs, const th_open_tokeniz
     return *tokenizer ? TH_OK : th_tokenizer_assumed(tokenizers(), tokenizer, error);
 }
 
-/* By the ids of a sample, since one tokenizer can be written down in many ways. */
-static bool give_same_ids(const th_open_tokenizer *a, const th_open_tokenizer *b)
-{
-    static const char sample[] = "The 12 quick foxes don't jump over Zoë's lazy dog.\n";
-    th_ids these = {0}, those = {0};
-    a->table->encode(a->handle, sample, sizeof sample - 1, 0, &these, &(th_error){0});
-    b->table->encode(b->handle, sample, sizeof sample - 1, 0, &those, &(th_error){0});
-    bool alike = these.count == those.count &&
-                 (these.count == 0 ||
-                  memcmp(these.items, those.items, (size_t)these.count * sizeof(int32_t)) == 0);
-    free(these.items);
-    free(those.items);
-    return alike;
-}
-
 /* A new training of all the weights can learn other ids, if it is told to. */
 static bool check_known_ids(struct inputs *inputs, const struct input *input, const char *key,
                             th_error *error)
@@ -45,7 +29,7 @@ static bool check_known_ids(struct inputs *inputs, const struct input *input, co
     if (!known)
         starting_tokenizer(inputs, &known, &(th_error){0});
     if (!known || !input->tokenizer || (known->assumed && !inputs->train.created) ||
-        known == input->tokenizer || give_same_ids(known, input->tokenizer))
+        known == input->tokenizer || th_tokenizers_alike(known, input->tokenizer))
         return true;
     bool may_learn = input->training && settings->trains && !inputs->origin->own;
     th_error placed = {0};

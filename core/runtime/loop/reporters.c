@@ -2,10 +2,7 @@
 #include "reporters.h"
 
 #include "../base/log.h"
-#include "../loader/host.h"
 #include "../loader/loader.h"
-
-#include <string.h>
 
 struct open_reporter {
     const th_reporter_table *table;
