@@ -98,9 +98,6 @@ static th_status describe_workload(const struct compiler *compiler, bool with_ev
     th_duty *duties = th_arena_alloc(settings->arena, (size_t)job->program_count * sizeof *duties);
     if (!duties)
         return th_out_of_memory(error);
-    for (const struct input *each = input; each; each = next_input(compiler->inputs, each))
-        if (each->training || with_evaluation)
-            set_rows(duties, each);
     double mean = input->lengths ? th_mean_length(input->lengths) : 0;
     const struct size *size = smallest_size(input, mean * (double)input->micro_batch_size);
     int64_t micro_batches = th_divide_up(input->share, input->micro_batch_size);
@@ -111,6 +108,9 @@ static th_status describe_workload(const struct compiler *compiler, bool with_ev
             compiler->learner->info.passes[pass - 1].once ? 1 : micro_batches;
     job->workload = (th_workload){input->batch_size, settings->trains, compiler->recomputes,
                                   compiler->sharing.sharding != TH_UNSHARDED, duties};
+    for (; input; input = next_input(compiler->inputs, input))
+        if (input->training || with_evaluation)
+            set_rows(duties, input);
     return TH_OK;
 }
 
