@@ -109,7 +109,6 @@ UNIT_TESTS = \
 	tests/unit/test_wafer
 TESTS = $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
-tests_unit_test_tokenizer_CPPFLAGS = $(tests_librig_la_CPPFLAGS)
 tests_unit_test_precision_LDADD = backends/common/nodes/libnodes.la backends/common/kernels/libdispatch.la $(LDADD)
 tests_unit_test_precision_LDFLAGS = $(OPENMP_CFLAGS)
 tests_unit_test_gemm_LDADD = backends/common/kernels/libthreaded.la backends/common/kernels/libdispatch.la \

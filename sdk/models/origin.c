@@ -46,13 +46,10 @@ const char *th_other_objective(const th_learner *l, const th_checkpoint_facts *s
 static bool is_installed(const th_host *host, th_plugin_kind kind, const char *name)
 {
     const th_plugin *plugin;
-    bool found = false;
-    for (int i = 0; !found && (plugin = host->installed(kind, i)); i++) {
-        found = strcasecmp(plugin->name, name) == 0;
-        for (const char *const *alias = plugin->aliases; *alias; alias++)
-            found |= strcasecmp(*alias, name) == 0;
-    }
-    return found;
+    for (int i = 0; (plugin = host->installed(kind, i)); i++)
+        if (is_called(plugin, name))
+            return true;
+    return false;
 }
 
 th_status th_find_installed(const th_host *host, th_plugin_kind kind, const char *name,

@@ -11,6 +11,14 @@ const th_task *th_find_task(const th_model_table *model, const char *name)
     return NULL;
 }
 
+bool is_called(const th_plugin *plugin, const char *name)
+{
+    for (const char *const *alias = plugin->aliases; *alias; alias++)
+        if (strcasecmp(*alias, name) == 0)
+            return true;
+    return strcasecmp(plugin->name, name) == 0;
+}
+
 const th_objective_table *introducer_of(const th_host *host, const th_task *task)
 {
     const th_plugin *plugin = NULL;
@@ -69,12 +77,8 @@ int data_evidence(const th_host *host, const th_model_table *model, const th_tas
     const th_plugin *processor = NULL;
     if (!usual || !input || host->find(TH_PLUGIN_DATA, usual, &processor, &(th_error){0}) != TH_OK)
         return 0;
-    if (named) {
-        bool same = strcasecmp(named, processor->name) == 0;
-        for (const char *const *alias = processor->aliases; *alias; alias++)
-            same |= strcasecmp(named, *alias) == 0;
-        return same;
-    }
+    if (named)
+        return is_called(processor, named);
     int count = 0;
     for (const th_config *value = input->first; value; value = value->next)
         count += value->key && key_in(processor->keys, value->key);

@@ -10,6 +10,9 @@ const char *usual_processor(const th_host *host, const th_model_table *model, co
 const th_preset *preset_named(const th_model_table *model, const char *name);
 const th_key *key_in(const th_key *keys, const char *name);
 
+/* By its name or one of its aliases. */
+bool is_called(const th_plugin *plugin, const char *name);
+
 /* How much of a `model` section, or of an input's, suits this model and task. */
 int model_evidence(const th_host *host, const th_model_table *model, const th_task *task,
                    const th_config *params);

@@ -16,35 +16,35 @@ __attribute__((constructor)) static void adopt_main_thread(void)
     own->adopt_thread(own);
 }
 
-static const th_backend *table_of(const char *file)
+const void *plugin_table(const char *file)
 {
     void *library = dlopen(th_path_of("%s/%s", BUILD_FOLDER, file).text, RTLD_NOW);
     require(library, "%s", dlerror());
     const th_plugin *(*entry)(void);
     void *address = dlsym(library, "trainhost_plugin");
     memcpy(&entry, &address, sizeof entry);
-    return (const th_backend *)entry();
+    return entry();
 }
 
-static const th_config *section_of(struct rig *rig, const th_backend *backend, const char *yaml)
+const th_config *rig_section(struct rig *rig, const th_key *keys, const char *yaml)
 {
     th_error error = {0};
     th_config *params;
     require_ok(th_config_parse(&rig->arena, yaml, "test", &params, &error), error);
-    th_config_check(&rig->arena, params, (const th_key *[]){backend->plugin.keys, NULL}, &error);
+    th_config_check(&rig->arena, params, (const th_key *[]){keys, NULL}, &error);
     require_ok(error.status, error);
     return params;
 }
 
 bool rig_open(struct rig *rig, struct target target)
 {
-    const th_backend *backend = table_of(target.file);
+    const th_backend *backend = plugin_table(target.file);
     th_error error = {0};
     *rig = (struct rig){0};
     th_set_log_level(host(), th_config_putf(&rig->arena, NULL, NULL, "{logging: 30}"));
     setenv("OMP_NUM_THREADS", target.threads, 1);
-    if (th_device_open(quiet_host(), &rig->device, backend, section_of(rig, backend, target.params),
-                       &error)) {
+    if (th_device_open(quiet_host(), &rig->device, backend,
+                       rig_section(rig, backend->plugin.keys, target.params), &error)) {
         require_says(error, "this processor lacks");
         th_arena_free(&rig->arena);
         return false;
@@ -56,10 +56,11 @@ bool rig_open(struct rig *rig, struct target target)
 
 void rig_check_against(struct rig *rig, struct target other)
 {
-    const th_backend *backend = table_of(other.file);
+    const th_backend *backend = plugin_table(other.file);
     th_error error = {0};
     require_ok(th_device_check_against(quiet_host(), &rig->device, backend,
-                                       section_of(rig, backend, other.params), &error),
+                                       rig_section(rig, backend->plugin.keys, other.params),
+                                       &error),
                error);
 }
 

@@ -30,6 +30,11 @@ struct rig {
     char *inputs, *outputs;
 };
 
+/* Opens a plugin's file under the build folder. */
+const void *plugin_table(const char *file);
+/* YAML that has been checked against the keys, and given their defaults. */
+const th_config *rig_section(struct rig *rig, const th_key *keys, const char *yaml);
+
 /* False if this processor lacks the target's instruction set. */
 bool rig_open(struct rig *rig, struct target target);
 /* As --check_against: a step then fails if a node differs. */

@@ -87,11 +87,7 @@ static void build_three_models(th_graph *g, uint32_t seed, bool by_hand)
 
 static th_lora lora_of(struct rig *rig, const char *yaml, const char *scope)
 {
-    th_error error = {0};
-    th_config *params;
-    require_ok(th_config_parse(&rig->arena, yaml, "test", &params, &error), error);
-    th_config_check(&rig->arena, params, (const th_key *[]){th_lora_keys, NULL}, &error);
-    require_ok(error.status, error);
+    const th_config *params = rig_section(rig, th_lora_keys, yaml);
     return (th_lora){params, .training = true, .scope = scope, .head = "policy/head"};
 }
 

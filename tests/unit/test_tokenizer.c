@@ -1,7 +1,6 @@
 /* What the program does not show of the pipeline tokenizer: its info, decoding, and pieces. */
-#include "unit.h"
+#include "rig.h"
 
-#include <dlfcn.h>
 #include <ftw.h>
 #include <pthread.h>
 #include <trainhost/files.h>
@@ -23,13 +22,7 @@ static const th_tokenizer_table *pipeline;
 
 static const th_tokenizer_table *table_of(const char *name)
 {
-    th_path path = th_path_of("%s/plugins/.libs/tokenizer-%s.so", BUILD_FOLDER, name);
-    void *library = dlopen(path.text, RTLD_NOW);
-    require(library, "%s", dlerror());
-    const th_plugin *(*entry)(void);
-    void *address = dlsym(library, "trainhost_plugin");
-    memcpy(&entry, &address, sizeof entry);
-    return (const th_tokenizer_table *)entry();
+    return plugin_table(th_path_of("plugins/.libs/tokenizer-%s.so", name).text);
 }
 
 static th_path quoted(const char *json)

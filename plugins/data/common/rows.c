@@ -362,15 +362,6 @@ th_status row_parse(const struct row_format *f, struct raw_row raw, json_t **row
     return map_row(f, row, error);
 }
 
-th_status rows_take(struct row_reader *r, json_t **row, int64_t *line, th_error *error)
-{
-    struct raw_row raw;
-    *row = NULL;
-    TH_TRY(rows_next(r, &raw, error));
-    *line = raw.line;
-    return raw.text ? row_parse(&r->format, raw, row, error) : TH_OK;
-}
-
 static th_status peek(struct row_reader *r, json_t **row, th_error *error)
 {
     struct raw_row raw = {r->format.names.count ? "" : NULL};

@@ -79,9 +79,6 @@ th_status row_parse(const struct row_format *format, struct raw_row raw, json_t 
 th_status row_fields(const struct row_format *format, struct raw_row raw, th_arena *arena,
                      struct names *fields, th_error *error);
 
-/* rows_next and row_parse in one. `row` is null at the end. */
-th_status rows_take(struct row_reader *reader, json_t **row, int64_t *line, th_error *error);
-
 /* A file's first row, for its columns alone: the values of a delimited file's are empty. Null if it
  * has none. */
 th_status rows_peek(const struct row_request *request, const char *path, json_t **row,

@@ -229,16 +229,11 @@ value get_slice(struct run *run, value object, const value bounds[3]);
 
 /* parser.c */
 struct tree {
-    const struct token *tokens;
     const struct node *body;
     const struct local *given; /* what the template reads from outside */
     int slots;                 /* for all variables outside macros */
 };
 struct tree parse(struct run *run, value source);
-
-/* lexer.c. Whether the template has the name as a variable, an attribute or a whole string
- * constant. This reads the whole template, so ask once and not for each conversation. */
-bool mentions(const struct tree *tree, value name);
 
 /* evaluate.c */
 /* `variables` is a DICT from name to value. A name whose value is ABSENT is not defined. */

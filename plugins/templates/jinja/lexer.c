@@ -276,13 +276,3 @@ const struct token *scan(struct run *run, value source)
     emit(&l, (struct token){END}, word("the end"));
     return first;
 }
-
-bool mentions(const struct tree *tree, value name)
-{
-    for (const struct token *token = tree->tokens; token; token = token->next)
-        if (token->kind == NAME
-                ? same(word(token->spelling), name)
-                : token->kind == LITERAL && token->value.type == STRING && same(token->value, name))
-            return true;
-    return false;
-}

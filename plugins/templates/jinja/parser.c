@@ -280,7 +280,7 @@ static struct node *parse_body(struct parser *p, const char *endings, const char
 struct tree parse(struct run *run, value source)
 {
     struct parser p = {run, scan(run, source)};
-    struct tree tree = {p.token};
+    struct tree tree = {0};
     resolve_scopes(run, wrap(&p, SCOPE, parse_body(&p, "", NULL)), &tree);
     run->line = 0;
     return tree;
