@@ -77,7 +77,6 @@ pkginclude_HEADERS = \
 # Between the library and the programs of its own release, and so free to change.
 noinst_HEADERS = \
 	sdk/include/trainhost/private/advice.h \
-	sdk/include/trainhost/private/c_locale.h \
 	sdk/include/trainhost/private/checkpoint.h \
 	sdk/include/trainhost/private/data_files.h \
 	sdk/include/trainhost/private/decoder.h \

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/data.h>
-#include <trainhost/private/c_locale.h>
 #include <trainhost/random.h>
+#include <trainhost/system.h>
 
 /* Reads a number and the spaces after it; NaN if there is none. */
 static double read_share(const char **text)
@@ -39,7 +39,7 @@ static bool parse_subset(const char *text, th_subset *subset)
 
 th_status th_subset_read(const th_config *params, th_subset *subset, th_error *error)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     const char *text = th_config_string(params, "data_subset");
     subset->count = 0;
     if (parse_subset(text ? text : "0-1", subset))

@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 
 static bool pick_choice(th_arena *arena, th_config *value, const char *choices)
 {
@@ -145,7 +145,7 @@ static bool add_default(th_arena *arena, th_config *section, const th_key *key, 
 bool th_config_check(th_arena *arena, th_config *section, const th_key *const *tables,
                      th_error *error)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     if (!section)
         return false;
     bool sound = true;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 #include <yaml.h>
 
 enum { MAX_DEPTH = 32, MAX_NODES = 20000, MAX_FILE_BYTES = 1 << 20, MAX_TEXT_BYTES = 8 << 20 };
@@ -345,7 +345,7 @@ static void forget_origin(th_config *value)
 th_config *th_config_putf(th_arena *arena, th_config *parent, const char *key, const char *format,
                           ...)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     char *yaml;
     va_list arguments;
     va_start(arguments, format);

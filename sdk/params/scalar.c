@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 
 static bool is_one_of(const char *text, const char *const *words)
 {
@@ -54,7 +54,7 @@ static void classify_number(th_config *node)
 
 void scalar_classify(th_config *node)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     static const char *const nulls[] = {"", "~", "null", NULL};
     static const char *const trues[] = {"true", "yes", "on", NULL};
     static const char *const falses[] = {"false", "no", "off", NULL};

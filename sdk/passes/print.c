@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/print.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 
 static const char *port_at(const th_port *const *ports, int64_t offset)
 {
@@ -90,7 +90,7 @@ static void print_options(FILE *stream, const th_node *node)
 
 void th_print_node(FILE *stream, const th_job *job, const th_program *program, const th_node *node)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     print_values(stream, job, program, node->outputs, TH_MAX_OUTPUTS);
     fprintf(stream, " = %s(", th_op_name(node->op));
     print_values(stream, job, program, node->inputs, TH_MAX_INPUTS);
@@ -211,7 +211,7 @@ static void draw_edges(FILE *stream, const th_job *job, const th_program *progra
 th_status th_draw_program(FILE *stream, const th_job *job, const th_program *program,
                           const char *title, const char *scope, th_error *error)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     int *writers = calloc((size_t)program->buffer_count + 1, sizeof *writers); /* node plus 1 */
     if (!writers)
         return th_out_of_memory(error);

@@ -1,4 +1,6 @@
-/* The cores and memory that this process may use, under either version of cgroups. */
+/* The cores and memory that this process may use, under either version of cgroups; its clock, and
+ * its locale. */
+#include <locale.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,4 +146,16 @@ double th_seconds(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void *th_enter_c_locale(void)
+{
+    locale_t own = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return own ? uselocale(own) : NULL;
+}
+
+void th_leave_c_locale(void *const *previous)
+{
+    if (*previous)
+        freelocale(uselocale(*previous));
 }

@@ -3,12 +3,12 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 #include <trainhost/text.h>
 
 th_text th_bytes_text(int64_t bytes)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     double size = (double)bytes;
     int unit = 0;
@@ -35,7 +35,7 @@ th_text th_count_text(int64_t count)
 
 th_text th_number_text(double value)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     th_text result;
     if (value == floor(value) && fabs(value) < 1e15) {
         snprintf(result.text, sizeof result.text, "%.1f", value);
@@ -52,7 +52,7 @@ th_text th_number_text(double value)
 
 th_text th_duration_text(double seconds)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     static const struct {
         const char *name;
         double seconds, until;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 #include <trainhost/trace.h>
 
 struct th_trace {
@@ -74,7 +74,7 @@ static void write_node(FILE *stream, const th_node *node)
 
 void th_trace_add(th_trace *t, const th_span *span)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     FILE *stream = t->draft.stream;
     if (t->track_count == 0)
         t->origin = span->start;

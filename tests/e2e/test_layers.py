@@ -49,6 +49,13 @@ def test_of_the_plugins_only_commands_use_the_runtime(name):
         assert path.is_relative_to(ROOT / "plugins" / "commands") or not used & RUNTIME_HEADERS
 
 
+@pytest.mark.parametrize("name", ["plugins", "backends", "examples"])
+def test_a_plugin_needs_only_the_installed_headers(name):
+    """But for our wrapper of hwloc, which a plugin outside the tree would link itself."""
+    texts = "".join(path.read_text() for path in sources(ROOT / name))
+    assert set(re.findall(r"#include <trainhost/private/(.*)>", texts)) <= {"topology.h"}
+
+
 @pytest.mark.slow
 def test_the_runtime_has_no_global_variable_and_never_exits():
     objects = [*(BUILD / "core" / "runtime").rglob(".libs/*.o")]

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
-#include <trainhost/private/c_locale.h>
+#include <trainhost/system.h>
 #include <trainhost/tokenizer.h>
 
 enum { BUDGET_PER_BYTE = 256, MOST_TEMPLATE_BYTES = 1 << 20, MOST_SCRATCH_BYTES = 1 << 18 };
@@ -60,7 +60,7 @@ static th_status attempt(struct job *job, void (*work)(struct job *, void *), vo
 static th_status run_job(const th_template *chat, th_arena *result,
                          void (*work)(struct job *, void *), void *context, th_error *error)
 {
-    IN_C_LOCALE();
+    TH_IN_C_LOCALE();
     struct job job = {.chat = chat, chat->variables, BUDGET, result};
     job.run = (struct run){&job.scratch, error, .origin = chat->origin, .budget = BUDGET,
                            .now = chat->now};

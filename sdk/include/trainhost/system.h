@@ -1,4 +1,4 @@
-/* What this process may use of the machine, and the clock. */
+/* What this process may use of the machine, the clock, and the locale. */
 #ifndef TRAINHOST_SYSTEM_H
 #define TRAINHOST_SYSTEM_H
 
@@ -24,5 +24,14 @@ TH_API int64_t th_cgroup_memory(const char *root);
 
 /* Seconds on a clock that never goes back. */
 TH_API double th_seconds(void);
+
+/* Puts this thread in the C locale until the block ends. The program that links the library may
+ * have called setlocale, which must change no file or number. */
+#define TH_IN_C_LOCALE()                                                                           \
+    __attribute__((cleanup(th_leave_c_locale), unused)) void *const th_previous_locale =           \
+        th_enter_c_locale()
+/* The second takes the address of what the first returned. */
+TH_API void *th_enter_c_locale(void);
+TH_API void th_leave_c_locale(void *const *previous);
 
 #endif
