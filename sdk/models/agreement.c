@@ -67,13 +67,12 @@ static th_status check_tokens(const th_learner *l, const th_learner *other, th_t
         return compare_tokens(other, ours, theirs, error);
     if (other->model.info.vocabulary == l->model.info.vocabulary)
         return TH_OK;
-    return th_fail(error, TH_BAD_INPUT,
-                   "%s has %lld tokens and the model %lld, and %s has no tokenizer to show that "
-                   "their ids agree; %s",
+    return th_fail(error, TH_BAD_INPUT, "%s has %lld tokens and the model %lld, and %s",
                    other->source->path, (long long)other->model.info.vocabulary,
-                   (long long)l->model.info.vocabulary, theirs ? "the data" : "the former",
-                   theirs ? "set train_input.tokenizer"
-                          : "if they do, give model.vocab_size the same value");
+                   (long long)l->model.info.vocabulary,
+                   theirs ? "the data has no tokenizer to compare; set train_input.tokenizer"
+                          : "it has no tokenizer to compare; if its ids are the data's, give "
+                            "model.vocab_size its size");
 }
 
 /* ---- Labels */

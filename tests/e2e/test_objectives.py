@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 from built import build, example_plugins, strict_flags
@@ -294,7 +295,12 @@ def test_a_teacher_must_have_the_students_tokenizer(job, plugins, tmp_path, publ
     edited(
         folders["uncased"] / "tokenizer.json", lambda t: t.update(normalizer={"type": "Lowercase"})
     )
-    source = job(GPT | {"model": TEACHER}, train_input__tokenizer=str(folders["same"])).run().dir
+    longer = save_tokenizer(tmp_path / "longer")
+    longer.add_tokens(["<think>"])
+    longer.save(str(tmp_path / "longer" / "tokenizer.json"))
+    source = (
+        job(GPT | {"model": TEACHER}, train_input__tokenizer=str(tmp_path / "longer")).run().dir
+    )
     if published:
         trainhost("export", source, "--to", source := tmp_path / "published")
 
@@ -327,7 +333,18 @@ def test_a_teacher_without_a_tokenizer_must_have_the_same_size(job, teacher, tmp
         file.unlink()
     job(distilling(bare)).run()
     refusal = job(distilling(bare), model__vocab_size=300).refused()
-    assert "has 256 tokens and the model 300, and the former has no tokenizer" in refusal
+    assert "has 256 tokens and the model 300, and it has no tokenizer" in refusal
+
+
+def test_token_files_need_no_tokenizer_and_must_fit_the_teacher(job, teacher, tmp_path):
+    with h5py.File(tmp_path / "ids.h5", "w") as file:
+        file["data"] = np.full((10, 3, 8), 1, np.int32) * np.int32([[270], [1], [2]])
+    data = {"data_processor": "GptHDF5MapDataProcessor", "data_dir": str(tmp_path / "ids.h5")}
+    params = distilling(teacher.dir) | {"eval_input": None, "runconfig": GPT["runconfig"]}
+    student = job(params | {"train_input": data | {"batch_size": 5}}, model__vocab_size=300)
+    assert "the data has no tokenizer to compare" in student.refused()
+    refusal = student.refused("--train_input.tokenizer=bytes")
+    assert "0 to 255; that is the limit of the objective's other model" in refusal
 
 
 def test_with_its_adapters_off_a_model_is_its_own_base(job, plugins):
@@ -521,6 +538,14 @@ def test_so_must_a_teacher_from_a_checkpoint(job, table, own_head, tmp_path, ren
     rows = tmp_path / "rows.jsonl"
     rows.write_text(rows.read_text().replace('"no"}', '"off"}', renamed))
     assert refusal in student.refused()
+
+
+def test_a_table_must_fit_the_teachers_vocabulary(job, table, own_head, tmp_path):
+    teacher = job(table, model__vocab_size=128).run()
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text(rows.read_text().replace("xx", "é"))
+    refusal = job(own_head, objective__teacher=str(teacher.dir)).refused()
+    assert "vocabulary of 128; that is the limit of the objective's other model" in refusal
 
 
 def test_the_keys_of_the_tasks_own_loss_are_not_ignored(job, teacher):
