@@ -66,8 +66,11 @@ def classifier_parts(name: str, tokenizer: Any, params: Params) -> Params:
         rows = random.Random(0).sample(rows, int(share * len(rows)))
         return [dict(tokenizer(text), labels=int(label)) for text, label in rows]
 
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none
     return {
-        "model": hf.AutoModelForSequenceClassification.from_pretrained(name),
+        "model": hf.AutoModelForSequenceClassification.from_pretrained(
+            name, dtype="float32", pad_token_id=tokenizer.pad_token_id
+        ),
         "data_collator": hf.DataCollatorWithPadding(tokenizer),
         "train_dataset": read(params["train_input"]),
         "eval_dataset": read(params["eval_input"]),
@@ -121,17 +124,21 @@ def main() -> None:
         description=__doc__, epilog="Run it where the example's data_dir is found."
     )
     parser.add_argument("example", choices=["chat", "classifier"])
+    parser.add_argument("--pretrained", metavar="MODEL", help="in place of the example's")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--trainer", metavar="DIR", help="run only the Trainer's side, into DIR")
     options = parser.parse_args()
     file = ROOT / "examples" / f"{options.example}.yaml"
+    params = yaml.safe_load(file.read_text())
+    params["model"]["pretrained"] = options.pretrained or params["model"]["pretrained"]
     if options.trainer:
-        run_trainer(options.example, yaml.safe_load(file.read_text()), options.trainer)
+        run_trainer(options.example, params, options.trainer)
         return
+    model = f"--pretrained={params['model']['pretrained']}"
     like_the_trainer = ["--eval_on_start=false", "--mixed_precision=false"]
     sides = {
-        "trainhost": [str(TRAINHOST), "--params", str(file), *like_the_trainer, "-o"],
-        "Trainer": [sys.executable, __file__, options.example, "--trainer"],
+        "trainhost": [str(TRAINHOST), "--params", str(file), model, *like_the_trainer, "-o"],
+        "Trainer": [sys.executable, __file__, options.example, model, "--trainer"],
     }
     for _ in range(options.rounds):
         for name, command in sides.items():
