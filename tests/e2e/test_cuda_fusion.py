@@ -195,6 +195,7 @@ def test_rope_that_attention_gets_wrong_has_its_own_kernel_again(job, tmp_path):
     assert "rope" in cost_table(done.last.stdout)
     assert done.json("compile_report.json")["fallbacks"] == {}
     require_like_cpu(done, job(LLAMA, cpu__bf16="off").run())
+    assert done.column("loss")[0] == on_standin(job(LLAMA), "--max_steps=1").column("loss")[0]
 
 
 @pytest.mark.parametrize("dropout", [0, 0.2])
