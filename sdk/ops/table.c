@@ -1,6 +1,8 @@
 /* The table of ops, and the questions that it answers. */
 #include "op.h"
 
+#include <trainhost/fuse.h>
+
 extern const struct op copy_op, gather_op, scatter_add_op, matmul_op, sum_op, max_op, add_op,
     mul_op, div_op, exp_op, log_op, sqrt_op, erf_op, less_op, select_op, random_op, linear_op,
     norm_op, norm_gradient_op, activation_op, activation_gradient_op, dropout_op, attention_op,
@@ -76,11 +78,14 @@ bool th_is_collective(th_op op)
 
 bool th_can_reuse(const th_node *node, int output, int32_t buffer)
 {
+    uint32_t overwrites = op_of(node)->info.overwrites[output];
+    if ((node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL) && output == 0)
+        overwrites |= INPUT(TH_FUSED_ADDEND);
     for (int i = 0; i < TH_MAX_INPUTS; i++) {
         th_value x = node->inputs[i];
         if (!x || x->buffer != buffer)
             continue;
-        if (!(op_of(node)->info.overwrites[output] & INPUT(i)) || !th_is_dense(x) || x->offset ||
+        if (!(overwrites & INPUT(i)) || !th_is_dense(x) || x->offset ||
             x->type != node->outputs[output]->type)
             return false;
     }

@@ -1,43 +1,8 @@
 /* One matmul for the linear layers that share an input, and one for that input's gradient. */
-#include "fuser.h"
+#include "merger.h"
 
-enum { MOST_PARTS = 4 };
 /* The layers of one input lie within this many nodes, with their adapters between them. */
 enum { NEIGHBOURHOOD = 48 };
-/* Parts are copied side by side only if together they are this much narrower than the result. */
-enum { THIN = 4 };
-
-/* One of the matmuls. */
-struct part {
-    const th_node *node;
-    th_value weight, bias; /* as states */
-    th_value columns;      /* what becomes a slice of the whole: the result, or its gradient */
-    const th_node *rope;   /* between the matmul and attention, or null */
-    int64_t first, width;
-};
-
-struct merger {
-    struct fuser f;
-    const th_job *job;
-    struct part parts[MOST_PARTS]; /* in the order of their states, in both passes */
-    int count;
-    int64_t rows, width;
-};
-
-#define EACH_PART(p, m)                                                                            \
-    for (const struct part *(p) = (m)->parts; (p) < (m)->parts + (m)->count; (p)++)
-
-static bool is_accepted(const struct merger *m, const th_node *node)
-{
-    return m->f.accepts(m->f.context, node);
-}
-
-static bool is_whole(const struct merger *m, th_value x, th_space space)
-{
-    const th_buffer *buffer = th_buffer_of(m->f.r, x);
-    return buffer->space == space && th_is_dense(x) &&
-           th_bytes_of(x->type, th_elements(x->shape)) == buffer->bytes;
-}
 
 static int output_count(const th_node *node)
 {
@@ -47,17 +12,9 @@ static int output_count(const th_node *node)
     return count;
 }
 
-static th_tensor dense_view(th_value x, th_shape shape)
-{
-    th_tensor view = th_dense_tensor(x->type, shape);
-    view.buffer = x->buffer;
-    return view;
-}
-
 /* ---- Gathering the parts */
 
-/* The state that x is, or is a cast of. Else null. */
-static th_value state_behind(const struct merger *m, th_value x)
+th_value state_behind(const struct merger *m, th_value x)
 {
     const th_node *cast = th_writer_of(m->f.r, x);
     if (cast && cast->op == TH_OP_COPY && is_whole(m, x, TH_TEMPORARY))
@@ -87,8 +44,9 @@ static bool are_alike(const struct merger *m, const struct part *a, const struct
 static void add_part(struct merger *m, const th_node *node, th_value columns)
 {
     th_value bias = node->inputs[2];
-    struct part part = {node, state_behind(m, node->inputs[1]), bias ? state_behind(m, bias) : NULL,
-                        columns, .width = th_dim(columns, 1)};
+    struct part part = {
+        node,    state_behind(m, node->inputs[1]), bias ? state_behind(m, bias) : NULL,
+        columns, .adapter = adapter_of(m, node),   .width = th_dim(columns, 1)};
     if (m->count == MOST_PARTS || !part.weight || (bias && !part.bias) ||
         !is_whole(m, columns, TH_TEMPORARY) || (m->count > 0 && !are_alike(m, m->parts, &part)))
         return;
@@ -110,8 +68,7 @@ static void add_part(struct merger *m, const th_node *node, th_value columns)
 
 /* ---- Slices of the whole */
 
-/* Turns a view of a part into one of the whole. False if an axis runs on from row to row. */
-static bool slice(const struct merger *m, const struct part *p, th_value whole, th_tensor *view)
+bool slice_of_whole(const struct merger *m, const struct part *p, th_value whole, th_tensor *view)
 {
     int64_t last = view->offset;
     for (int axis = 0; axis < view->shape.rank; axis++) {
@@ -135,14 +92,14 @@ static bool read_slices(const struct merger *m, th_value whole, th_node *reader,
                 continue;
             views[i] = *reader->inputs[i];
             reader->inputs[i] = &views[i];
-            if (!slice(m, p, whole, &views[i]))
+            if (!slice_of_whole(m, p, whole, &views[i]))
                 return false;
         }
     }
     return true;
 }
 
-static bool readers_take_slices(const struct merger *m, th_value whole)
+bool readers_take_slices(const struct merger *m, th_value whole)
 {
     th_tensor views[TH_MAX_INPUTS];
     EACH_PART (p, m) {
@@ -155,7 +112,7 @@ static bool readers_take_slices(const struct merger *m, th_value whole)
     return true;
 }
 
-static void give_readers_slices(const struct merger *m, th_value whole)
+void give_readers_slices(const struct merger *m, th_value whole)
 {
     th_tensor views[TH_MAX_INPUTS];
     EACH_PART (p, m) {
@@ -274,9 +231,9 @@ static void put_merged(const struct merger *m, const th_node *node, th_node merg
     th_replace_node(m->f.r, node, merged);
 }
 
-/* ---- Forward. The merged node takes the place of the first. */
+/* ---- Forward */
 
-static bool is_plain_linear(const th_node *node)
+bool is_plain_linear(const th_node *node)
 {
     return node->op == TH_OP_LINEAR && !node->flags && !th_fused_name(node) &&
            output_count(node) == 1;
@@ -289,6 +246,36 @@ static bool same_input(const th_node *a, const th_node *b)
            th_is_dense(x) && th_is_dense(y);
 }
 
+static bool is_layer(const struct merger *m, const th_node *node)
+{
+    return is_plain_linear(node) || adapter_of(m, node);
+}
+
+/* Any part's adapter, or null. */
+static const th_node *some_adapter(const struct merger *m)
+{
+    EACH_PART (p, m)
+        if (p->adapter)
+            return p->adapter;
+    return NULL;
+}
+
+/* The merged node takes the place of the first part. With adapters it must wait for them, and takes
+ * that of the last. Null if a part's result is read before then. */
+static const th_node *place_of_merged(const struct merger *m, const th_node *first)
+{
+    if (!some_adapter(m))
+        return first;
+    const th_node *last = first;
+    EACH_PART (p, m)
+        last = distance(last, p->node) > 0 ? p->node : last;
+    EACH_PART (p, m)
+        for (int n = 0; n < th_reader_count(m->f.r, p->columns); n++)
+            if (distance(last, th_reader_of(m->f.r, p->columns, n)) <= 0)
+                return NULL;
+    return last;
+}
+
 static void merge_forward(struct merger *m, const th_node *first)
 {
     th_rewriter *r = m->f.r;
@@ -297,7 +284,7 @@ static void merge_forward(struct merger *m, const th_node *first)
     for (const th_node *node = th_next_node(r, first);
          m->count > 0 && node && distance(first, node) <= NEIGHBOURHOOD;
          node = th_next_node(r, node))
-        if (is_plain_linear(node) && same_input(first, node))
+        if (is_layer(m, node) && same_input(first, node))
             add_part(m, node, node->outputs[0]);
     if (m->count < 2)
         return;
@@ -307,17 +294,21 @@ static void merge_forward(struct merger *m, const th_node *first)
             p->columns = p->rope->outputs[0];
         }
     }
+    const th_node *at = place_of_merged(m, first), *adapter = some_adapter(m);
     struct route route;
-    if (!plan_route(m, first, &route))
+    if (!at || !plan_route(m, at, &route))
         return;
     th_node merged = with_stacks(m, first);
     merged.outputs[0] = route.made;
-    if (!is_accepted(m, &merged))
+    th_value change =
+        adapter ? th_new_temporary(r, adapter->outputs[0]->type, route.made->shape) : NULL;
+    merged.inputs[TH_FUSED_ADDEND] = change;
+    if (!is_accepted(m, &merged) || (change && !merge_adapters(m, at, change)))
         return;
     EACH_PART (p, m)
         th_drop_node(r, p->node);
-    put_merged(m, first, merged);
-    take_route(m, first, &route);
+    put_merged(m, at, merged);
+    take_route(m, at, &route);
 }
 
 /* ---- Backward. The parts are links in a chain of addends, and the merged node replaces the last.
@@ -432,7 +423,7 @@ static th_status merge(th_rewriter *r, void *merger, th_error *error)
     struct merger *m = merger;
     m->f.r = r;
     for (const th_node *node = th_first_node(r); node; node = th_next_node(r, node))
-        if (is_plain_linear(node))
+        if (is_layer(m, node))
             merge_forward(m, node);
     for (const th_node *node = th_last_node(r); node; node = th_previous_node(r, node))
         if (is_link(node) && node->phase == TH_BACKWARD && th_is_dense(node->inputs[1]))

@@ -11,6 +11,8 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/passes/lower.c \
 	sdk/passes/lower.h \
 	sdk/passes/merge.c \
+	sdk/passes/merge_adapters.c \
+	sdk/passes/merger.h \
 	sdk/passes/plan.c \
 	sdk/passes/precision.c \
 	sdk/passes/print.c \

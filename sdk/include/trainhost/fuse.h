@@ -26,7 +26,7 @@
 /* Inputs, each null if absent. All but the condition are dense, with as many elements as y. */
 enum {
     TH_FUSED_FACTOR = 2,
-    TH_FUSED_ADDEND = TH_MAX_INPUTS - 3, /* it may be the old value of the state that is written */
+    TH_FUSED_ADDEND = TH_MAX_INPUTS - 3, /* it may be the same memory as the output */
     TH_FUSED_CONDITION, /* a scalar: gradient accumulation starts from zero where it is 0 */
     TH_FUSED_SLOPE_AT
 };
@@ -61,6 +61,8 @@ enum { TH_UNTURNED_HEADS = 1 };
  *   - one rope for the queries and the keys, where there were two
  *   - the node that makes the parts of a gradient, as TH_JOINED; or else, if they are as thin as an
  *     adapter's, a `concatenate` of them
+ *   - where the layers' addends come from LoRA adapters: one linear for all those, and the
+ *     `concatenate` and `mul` nodes that make its operands
  * Layers are merged only if it takes all of these. */
 TH_API th_status th_merge_matmuls(const th_program *program, const th_job *job,
                                   th_claim_function *accepts, void *context, th_arena *arena,
