@@ -66,7 +66,8 @@ def test_gpt2_without_epilogues_reads_only_attention_s_gradient_again_for_a_bias
 def test_lora_moves_70_percent_less_and_plans_half_the_activations(tmp_path):
     table, activations = modelled("cuda-llama-1b-lora", tmp_path)
     assert table[OUTSIDE][2] < 0.3 * 104_000
-    assert "rope" not in table and table["mul"][2] < 1, "attention and the matmuls do those"
+    assert "rope" not in table, "attention does that"
+    assert table["mul"][0] == 2 + 2 * 16, "each merged B has a mask, and the matmuls do the scales"
     assert activations < 0.5 * 21_279
     assert table["adam"][0] + table["sum_squares+add"][0] < 12, "for 224 tensors"
     assert table["copy"][2] < 0.1, "no weight is cast or copied"
@@ -118,7 +119,7 @@ def require_like_cpu(done, expected):
 
 def require_weights_to_move_as_on_cpu(job, params, *flags, **env):
     """With SGD, since Adam would turn the rounding of a small gradient into a whole step."""
-    params = with_base(job, params) | {"optimizer": {"optimizer_type": "SGD", "learning_rate": 0.1}}
+    params = params | {"optimizer": {"optimizer_type": "SGD", "learning_rate": 0.1}}
     done = on_standin(job(params), *flags, **env)
     expected = job(params, cpu__bf16="off").run("--save_initial_checkpoint")
     first, ours = expected.tensors(0), done.tensors()
@@ -156,6 +157,7 @@ def test_a_single_row_gets_its_bias_though_an_old_cublaslt_would_get_it_wrong(jo
 @pytest.mark.parametrize("recompute", [False, True], ids=["kept", "recomputed"])
 @pytest.mark.parametrize("params", [SHORT, LLAMA, LORA], ids=["gpt2", "llama", "lora"])
 def test_each_weight_moves_as_on_cpu_in_fp32(job, params, recompute):
+    params = with_base(job, params)
     require_weights_to_move_as_on_cpu(job, params, f"--recompute={recompute}", **HOPPER)
 
 
@@ -206,13 +208,37 @@ def test_bias_gradients_from_our_own_kernels_move_the_weights_as_on_cpu(job, dro
 
 
 @pytest.mark.parametrize(
+    ("base", "changes", "forward_matmuls"),  # in a block, which has four groups of layers
+    [
+        (LLAMA, {}, 4 * 3),
+        (LLAMA, {"alpha": 8}, 4 * 3),
+        (LLAMA, {"dropout": 0.25}, 4 * 2 + 7),  # each A has an input of its own
+        (LLAMA, {"target_modules": ["q_proj", "v_proj"]}, 4 + 2),
+        (LLAMA, {"target_modules": ["v_proj", "up_proj"]}, 4 + 2 * 2),
+        (SHORT, {}, 4 * 3 + 2),  # biases, and q, k and v share one A
+    ],
+    ids=["all", "unscaled", "dropout", "q-v", "v-up", "gpt2"],
+)
+def test_each_merged_layer_gets_the_change_of_its_own_adapter(job, base, changes, forward_matmuls):
+    """From trained adapters, since new ones change nothing."""
+    lora = {"hidden_size": 96, "lora_params": LORA["model"]["lora_params"] | changes}
+    params = with_base(job, base | {"model": base["model"] | lora})
+    trained = job(params).run("--max_steps=1")
+    start = {"checkpoint_path": str(trained.checkpoint(1)), "load_checkpoint_states": "model"}
+    params["runconfig"] = {"max_steps": 1} | start
+    done = require_weights_to_move_as_on_cpu(job, params, "--profile", **HOPPER)
+    table = cost_table(done.last.stdout)
+    assert table["linear"][0] + table["linear+add"][0] == 2 * 2 * forward_matmuls
+
+
+@pytest.mark.parametrize(
     ("params", "saved"),
-    [(SHORT, 2 * 2), (LLAMA, 2 * 3), (LORA, 3 + 2 * 3)],
+    [(SHORT, 2 * 2), (LLAMA, 2 * 3), (LORA, 3 * 3 + 2 * 3)],
     ids=["gpt2", "llama", "lora"],
 )
 def test_layers_that_share_an_input_are_one_matmul_and_no_weight_is_copied(job, params, saved):
-    """The count is for one more block. Under LoRA, a frozen layer's forward matmul takes the
-    adapter's result as its addend, and stays apart."""
+    """The count is for one more block. Under LoRA the frozen layers and the As merge in both
+    passes, and the Bs in the forward pass."""
 
     def matmuls(layers, merges):
         done = job(params, model__num_hidden_layers=layers, standin__merges=merges)
