@@ -25,3 +25,9 @@ plugins_objective_qa_la_SOURCES = \
 	plugins/objectives/qa.c
 plugins_objective_qa_la_LIBADD = $(SDK)
 plugins_objective_qa_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/objective-tag.la
+plugins_objective_tag_la_SOURCES = \
+	plugins/objectives/tag.c
+plugins_objective_tag_la_LIBADD = $(SDK)
+plugins_objective_tag_la_LDFLAGS = $(PLUGIN_FLAGS)

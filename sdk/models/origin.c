@@ -62,6 +62,11 @@ th_status th_find_installed(const th_host *host, th_plugin_kind kind, const char
     return host->find(kind, name, table, error);
 }
 
+static bool are_tags(const th_labels *labels)
+{
+    return strcmp(labels->problem_type, TH_TAGGING) == 0;
+}
+
 static th_config *saved_model_keys(th_arena *arena, const th_checkpoint *source)
 {
     const th_config *saved = th_config_get(source->facts.params, "model");
@@ -71,11 +76,11 @@ static th_config *saved_model_keys(th_arena *arena, const th_checkpoint *source)
     th_config_put(keys, "name", th_config_new(arena, TH_STRING, source->facts.model, NULL));
     th_config_put(keys, "pretrained", NULL);
     th_config_put(keys, "preset", NULL);
-    if (labels->count) {
+    if (labels->count)
         th_config_putf(arena, keys, "num_labels", "%d", labels->count);
+    if (labels->count && !are_tags(labels))
         th_config_put(keys, "problem_type",
                       th_config_new(arena, TH_STRING, labels->problem_type, NULL));
-    }
     return keys;
 }
 
@@ -186,7 +191,7 @@ bool th_has_other_labels(const th_learner *l, th_error *error)
     th_labels now;
     if (before->count == 0 || th_labels_get(l->host, l->arena, &now, error) != TH_OK)
         return false;
-    bool other = now.count != before->count;
+    bool other = now.count != before->count || are_tags(&now) != are_tags(before);
     for (int i = 0; !other && i < now.count; i++)
         other = strcmp(before->names[i], now.names[i]) != 0 && !is_placeholder(before->names[i], i);
     return other;

@@ -159,6 +159,7 @@ static th_status open_container(struct unpacker *u, const th_host *host, const t
         u->plugin = plugin;
         u->container = container;
         packing->contained = true;
+        packing->features = plugin->features ? plugin->features(container) : NULL;
         return TH_OK;
     }
     const struct binary_format *format = binary_format(head);

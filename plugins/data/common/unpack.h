@@ -12,6 +12,7 @@ struct packing {
     bool compressed;
     bool contained; /* a container plugin reads it, and gives `form` */
     th_container_form form;
+    const char *features; /* as in container.h; they last until the file is closed or rewound */
 };
 
 /* Close even after a failure. */

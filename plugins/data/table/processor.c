@@ -77,6 +77,8 @@ static th_status choose_labels(th_dataset *d, th_error *error)
     th_labels *labels = &d->labels;
     th_error problem = {0};
     TH_TRY(th_labels_get(d->host, &d->arena, labels, error));
+    if (labels_are(labels, TH_TAGGING))
+        *labels = (th_labels){TH_SINGLE_LABEL};
     if (d->task)
         return task_adopt(d->task, d->host, &d->arena, &d->request, labels, error);
     /* A run that release 0.1 began goes on with its classes, whatever we would make of the rows. */

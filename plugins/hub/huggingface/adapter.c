@@ -140,8 +140,10 @@ static void put_base_model(struct adapter *a, th_config *config)
 
 static const char *peft_task(const th_family *family)
 {
-    static const char *const tasks[][2] = {
-        {"causal_lm", "CAUSAL_LM"}, {TH_CLASSIFY_TASK, "SEQ_CLS"}, {"qa", "QUESTION_ANS"}};
+    static const char *const tasks[][2] = {{"causal_lm", "CAUSAL_LM"},
+                                           {TH_CLASSIFY_TASK, "SEQ_CLS"},
+                                           {"qa", "QUESTION_ANS"},
+                                           {TH_TAG_TASK, "TOKEN_CLS"}};
     for (int i = 0; i < TH_COUNT(tasks); i++)
         if (strcmp(family->task, tasks[i][0]) == 0)
             return tasks[i][1];

@@ -155,8 +155,11 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
     for (const th_setting *const *table = family->settings; *table; table++)
         for (const th_setting *row = *table; row->theirs; row++)
             import_setting(row, arena, *config, params, error);
-    if (is_classifier(family) && equal(class_of(*config), family->architecture))
+    if ((is_classifier(family) || is_tagger(family)) &&
+        equal(class_of(*config), family->architecture))
         import_labels(*config, arena, &published->labels);
+    if (is_tagger(family))
+        published->labels.problem_type = TH_TAGGING;
     if (family->read && !arena->failed)
         family->read(family, arena, *config, params, error);
     return arena->failed ? th_out_of_memory(error) : error->status;
@@ -179,6 +182,11 @@ bool is_classifier(const th_family *family)
     return equal(family->task, TH_CLASSIFY_TASK);
 }
 
+bool is_tagger(const th_family *family)
+{
+    return equal(family->task, TH_TAG_TASK);
+}
+
 bool is_label_key(const char *key)
 {
     return equal(key, "num_labels") || equal(key, "problem_type");
@@ -186,7 +194,8 @@ bool is_label_key(const char *key)
 
 static bool is_carried(const th_family *family, const char *key)
 {
-    if ((is_classifier(family) && is_label_key(key)) || th_find_setting(family, NULL, key))
+    if (((is_classifier(family) || is_tagger(family)) && is_label_key(key)) ||
+        th_find_setting(family, NULL, key))
         return true;
     return family->written &&
            strstr(th_path_of("|%s|", family->written).text, th_path_of("|%s|", key).text);

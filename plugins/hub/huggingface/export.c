@@ -215,6 +215,23 @@ static const char *framed_definition(struct exporter *e, const th_tokenizer_info
                            info->definition + 1);
 }
 
+static bool adds_prefix_space(const struct exporter *e)
+{
+    return is_tagger(e->family) && e->host->asset(TH_PREFIX_SPACE_ASSET, &(size_t){0});
+}
+
+/* The post-processor must know of the space too, or it would shift the first token's offset. */
+static th_status write_prefixed_definition(struct exporter *e, const char *text, th_error *error)
+{
+    static const char *const stages[] = {"pre_tokenizer", "post_processor"};
+    json_t *definition = json_loads(text, JSON_ALLOW_NUL, NULL);
+    for (int i = 0; i < TH_COUNT(stages); i++) {
+        json_t *stage = json_object_get(definition, stages[i]);
+        json_object_iter_set(stage, json_object_iter_at(stage, "add_prefix_space"), json_true());
+    }
+    return th_json_write(path_of(e, "tokenizer.json").text, definition, error);
+}
+
 /* transformers would add an earlier model's named templates to this one's. */
 static th_status remove_named_templates(struct exporter *e, th_error *error)
 {
@@ -255,7 +272,9 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
     if (!info->definition)
         return th_fail(error, TH_BAD_INPUT, "the tokenizer %s has no tokenizer.json to export",
                        e->request->tokenizer->table->plugin.name);
-    TH_TRY(write_text(e, "tokenizer.json", framed_definition(e, info), error));
+    TH_TRY(adds_prefix_space(e)
+               ? write_prefixed_definition(e, info->definition, error)
+               : write_text(e, "tokenizer.json", framed_definition(e, info), error));
     if (info->chat_template)
         TH_TRY(write_text(e, "chat_template.jinja", info->chat_template, error));
     json_t *settings = json_loads(info->settings ? info->settings : "{}", JSON_ALLOW_NUL, NULL);
@@ -265,8 +284,10 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
     json_t *added = json_pack("{s:s, s:b, s:o}", "tokenizer_class", "PreTrainedTokenizerFast",
                               "clean_up_tokenization_spaces", false, "model_input_names", inputs);
     json_object_del(settings, "stop_token_ids");
-    int failed = is_decoder(e) && is_classifier(e->family) &&
+    int failed = is_decoder(e) && (is_classifier(e->family) || is_tagger(e->family)) &&
                  choose_padding(e, settings, &(th_error){0}) != TH_OK;
+    if (adds_prefix_space(e))
+        failed |= json_object_set_new(settings, "add_prefix_space", json_true());
     if (!e->request->built.instance->info.decodes) /* pipelines truncate to it */
         failed |= json_object_set_new(added, "model_max_length",
                                       json_integer(e->request->built.instance->info.max_length));
@@ -287,7 +308,8 @@ static th_status put_labels(struct exporter *e, th_error *error)
     th_labels outputs, labels;
     TH_TRY(th_labels_of_model(e->host, e->request->built.instance->params, &outputs, error));
     th_config_putf(&e->arena, e->config, "num_labels", "%d", outputs.count);
-    th_config_putf(&e->arena, e->config, "problem_type", "%s", outputs.problem_type);
+    if (!is_tagger(e->family))
+        th_config_putf(&e->arena, e->config, "problem_type", "%s", outputs.problem_type);
     TH_TRY(th_labels_get(e->host, &e->arena, &labels, error));
     if (labels.count != outputs.count)
         return TH_OK;
@@ -311,7 +333,7 @@ static th_status write_generation(struct exporter *e, th_error *error)
 static th_status write_config(struct exporter *e, th_error *error)
 {
     th_config_putf(&e->arena, e->config, "torch_dtype", "%s", e->request->dtype);
-    if (is_classifier(e->family))
+    if (is_classifier(e->family) || is_tagger(e->family))
         TH_TRY(put_labels(e, error));
     if (is_decoder(e))
         put_token_ids(e, e->config);

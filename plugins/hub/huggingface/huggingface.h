@@ -27,6 +27,7 @@ th_status config_export(const th_built *built, const th_family *family, th_arena
                         th_config **config, th_error *error);
 
 bool is_classifier(const th_family *family);
+bool is_tagger(const th_family *family);
 /* Whether a model key is one that a classifier's config has from its labels. */
 bool is_label_key(const char *key);
 

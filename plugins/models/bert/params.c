@@ -54,6 +54,16 @@ static const th_key classifier_keys[] = {
     {0},
 };
 
+/* The Model Zoo has the last two in its model. Its data processor reads them here. */
+static const th_key tagger_keys[] = {
+    {"embedding_dropout_rate", RATE, .help = "On the embeddings; dropout_rate if unset."},
+    {"label_vocab_file", TH_STRING,
+     .help = "For BertTokenClassifierDataProcessor, if the input does not name it."},
+    {"include_padding_in_loss", TH_BOOL, TH_KEY_SCALES_LOSS, "false",
+     .help = "For BertTokenClassifierDataProcessor: the loss is the mean over all positions."},
+    {0},
+};
+
 #define PUBLISHED                                                                                  \
     "vocab_size: 30522, max_position_embeddings: 512, layer_norm_epsilon: 1e-12, "                 \
     "pooler_nonlinearity: tanh, "
@@ -199,11 +209,13 @@ static void destroy(th_model *model)
 
 const th_plugin *trainhost_plugin(void)
 {
-    static const char *const aliases[] = {"bert/classifier", "bert/qa", NULL};
+    static const char *const aliases[] = {"bert/classifier", "bert/qa", "bert/token_classifier",
+                                          NULL};
     static const th_task tasks[] = {
         {"masked_lm", .keys = pretraining_keys, .create = create_for_pretraining},
         {"classify", .alias = "bert/classifier", .keys = classifier_keys, .precedence = -1},
         {"qa", .alias = "bert/qa", .precedence = -1},
+        {"tag", .alias = "bert/token_classifier", .keys = tagger_keys, .precedence = -2},
         {0},
     };
     static const th_family *const families[] = {&bert_family, &roberta_family, &distilbert_family,

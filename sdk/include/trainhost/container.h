@@ -36,6 +36,9 @@ typedef struct th_container_table {
 
     /* The share of the file that has been read, from 0 to 1. It may be null. */
     double (*progress)(const th_container *container);
+    /* The JSON in which Hugging Face's `datasets` describes the columns, such as the names of
+     * numbered classes; or null. It belongs to the container. The slot may be null too. */
+    const char *(*features)(const th_container *container);
 } th_container_table;
 
 #endif

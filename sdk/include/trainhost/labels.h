@@ -1,18 +1,24 @@
-/* What a classifier's outputs stand for. They are a checkpoint asset, so a run starts with those of
- * its checkpoint or pretrained classifier, and an export writes them. */
+/* What a classifier's or a tagger's outputs stand for. They are a checkpoint asset, so a run starts
+ * with those of its checkpoint or pretrained classifier, and an export writes them. */
 #ifndef TRAINHOST_LABELS_H
 #define TRAINHOST_LABELS_H
 
 #include <trainhost/plugin.h>
 
 #define TH_CLASSIFY_TASK "classify"
+#define TH_TAG_TASK "tag"
 
 #define TH_SINGLE_LABEL "single_label_classification"
 #define TH_MULTI_LABEL "multi_label_classification"
 #define TH_REGRESSION "regression"
+#define TH_TAGGING "token_classification" /* a tagger's; no value of model.problem_type */
+
+/* Kept if a byte-level tokenizer was trained with a space before each text, which its definition
+ * does not add. An export then sets add_prefix_space. */
+#define TH_PREFIX_SPACE_ASSET "add_prefix_space"
 
 typedef struct th_labels {
-    const char *problem_type; /* one of the three */
+    const char *problem_type; /* one of the four */
     int count;                /* 0 if there are none */
     const char **names;       /* UTF-8 */
     TH_RESERVED(4);

@@ -169,6 +169,13 @@ static th_status mark_class_labels(const char *path, struct span metadata, struc
     return TH_OK;
 }
 
+const char *describe_features(th_arena *arena, const struct ArrowSchema *schema)
+{
+    struct span metadata = find_metadata(schema, "huggingface");
+    return metadata.count ? th_arena_printf(arena, "%.*s", (int)metadata.count, metadata.bytes)
+                          : NULL;
+}
+
 th_status describe_columns(th_arena *arena, const char *path, const struct ArrowSchema *schema,
                            struct column *row, th_error *error)
 {

@@ -43,6 +43,9 @@ struct column {
     struct column *dictionary; /* or null; with one, the column's own values are indices */
 };
 
+/* The schema's metadata from the `datasets` library, as JSON; or null if it has none. */
+const char *describe_features(th_arena *arena, const struct ArrowSchema *schema);
+
 /* Makes `row` a struct of the file's columns. It lasts as long as the arena and the schema. */
 th_status describe_columns(th_arena *arena, const char *path, const struct ArrowSchema *schema,
                            struct column *row, th_error *error);

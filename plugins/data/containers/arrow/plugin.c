@@ -19,6 +19,7 @@ struct th_container {
     struct batches *batches;
     struct ArrowSchema schema;
     struct column row;
+    const char *features;
 
     struct ArrowArray batch;
     int64_t next;         /* the index of the batch's next row */
@@ -99,6 +100,7 @@ static th_status start(th_container *c, const char *path, th_error *error)
     if (!(c->path = th_arena_copy(&c->arena, path, strlen(path) + 1)))
         return th_out_of_memory(error);
     TH_TRY(batches_open(c->path, kind, &c->batches, &c->schema, error));
+    c->features = describe_features(&c->arena, &c->schema);
     return describe_columns(&c->arena, path, &c->schema, &c->row, error);
 }
 
@@ -173,6 +175,11 @@ static double progress(const th_container *c)
     return c->ended ? 1 : share;
 }
 
+static const char *features(const th_container *c)
+{
+    return c->features;
+}
+
 const th_plugin *trainhost_plugin(void)
 {
     static const th_container_table table = {
@@ -183,6 +190,7 @@ const th_plugin *trainhost_plugin(void)
         .read = read_text,
         .close = close_file,
         .progress = progress,
+        .features = features,
     };
     return &table.plugin;
 }

@@ -28,6 +28,7 @@ static const th_class classes[] = {
      .settings = classifier_dropout,
      .modules = TH_MODULES(pooler, classifier_head)},
     {.architecture = "BertForQuestionAnswering", .task = "qa", .modules = TH_MODULES(qa_head)},
+    TAG_CLASS("Bert", classifier_dropout),
     {0},
 };
 

@@ -61,6 +61,7 @@ static const th_class classes[] = {
      .task = "qa",
      .settings = qa_dropout,
      .modules = TH_MODULES(qa_head)},
+    TAG_CLASS("DistilBert", NULL),
     {0},
 };
 

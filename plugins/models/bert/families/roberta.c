@@ -48,6 +48,7 @@ static const th_class classes[] = {
      .settings = classifier_dropout,
      .modules = TH_MODULES(two_layer_classifier)},
     {.architecture = "RobertaForQuestionAnswering", .task = "qa", .modules = TH_MODULES(qa_head)},
+    TAG_CLASS("Roberta", classifier_dropout),
     {0},
 };
 

@@ -19,6 +19,14 @@ extern const th_setting encoder_settings[], bert_like_settings[], bert_vocabular
 extern const th_setting tied_head[], classifier_dropout[];
 extern const th_module embeddings[], bert_like_blocks[], classifier_head[], qa_head[];
 
+/* The class for `tag`, in a family whose tagger is one linear layer. `table` has its settings, or
+ * is null. */
+// clang-format off
+#define TAG_CLASS(stem, table) \
+    {stem "ForTokenClassification", "tag", .settings = (table), \
+     .modules = TH_MODULES(classifier_head)}
+// clang-format on
+
 /* Refuses an activation that is not implemented. */
 void read_encoder(const th_family *family, th_arena *arena, const th_config *config,
                   th_config *params, th_error *error);

@@ -78,12 +78,17 @@ static th_fold fold(const th_family *family, const th_model *is, const th_module
     return result;
 }
 
+static const th_module classifier_head[] = {
+    {"classifier", "classifier", TH_MODULE_UNPREFIXED | TH_MODULE_TASK, ""},
+    {0},
+};
+
 const th_family gpt2_family = {
     .model_type = "gpt2",
     .prefix = "transformer.",
     .settings = TH_SETTINGS(settings),
     .modules = TH_MODULES(modules),
-    .classes = DECODER_CLASSES("GPT2", "LMHeadModel"),
+    .classes = DECODER_CLASSES_WITH("GPT2", "LMHeadModel", classifier_head),
     .read = read_config,
     .write = write_config,
     .written =

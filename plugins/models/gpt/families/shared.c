@@ -13,6 +13,17 @@ const th_module score_head[] = {
     {0},
 };
 
+const th_module tag_head[] = {
+    {"classifier", "score", TH_MODULE_UNPREFIXED | TH_MODULE_TASK, ""},
+    {0},
+};
+
+const th_setting tag_settings[] = {
+    {"classifier_dropout", "task_dropout", "0.1"},
+    {"token_classification_bias", NULL, "true"},
+    {0},
+};
+
 static const char *const activations[][3] = {
     /* theirs, ours, ours with a gate */
     {"gelu", "gelu", "geglu"},

@@ -12,14 +12,18 @@
 
 /* ---- shared.c */
 
-extern const th_module lm_head[], score_head[];
+extern const th_module lm_head[], score_head[], tag_head[];
+extern const th_setting tag_settings[];
 
-/* Every decoder has the same heads. Its classes are named `stem` and an ending, which varies only
- * for the language model. */
-#define DECODER_CLASSES(stem, language_model)                                                      \
+/* Every decoder has the same heads. Its classes are named `stem` and an ending. GPT-2 alone has
+ * other names for its language model and its tagger's layer. */
+#define DECODER_CLASSES(stem, language_model) DECODER_CLASSES_WITH(stem, language_model, tag_head)
+#define DECODER_CLASSES_WITH(stem, language_model, tagger)                                         \
     ((const th_class[]){                                                                           \
         {stem language_model, "causal_lm", .modules = TH_MODULES(lm_head)},                        \
         {stem "ForSequenceClassification", "classify", .modules = TH_MODULES(score_head)},         \
+        {stem "ForTokenClassification", "tag", .settings = tag_settings,                           \
+         .modules = TH_MODULES(tagger)},                                                           \
         {0},                                                                                       \
     })
 
