@@ -26,6 +26,8 @@ plugins_tokenizer_pipeline_la_SOURCES = \
 	plugins/tokenizers/pipeline/models/known.h \
 	plugins/tokenizers/pipeline/models/read_bpe.c \
 	plugins/tokenizers/pipeline/models/run_bpe.c \
+	plugins/tokenizers/pipeline/models/unigram.c \
+	plugins/tokenizers/pipeline/models/unigram.h \
 	plugins/tokenizers/pipeline/models/vocabulary.c \
 	plugins/tokenizers/pipeline/models/vocabulary.h \
 	plugins/tokenizers/pipeline/models/wordpiece.c \
@@ -37,6 +39,10 @@ plugins_tokenizer_pipeline_la_SOURCES = \
 	plugins/tokenizers/pipeline/stages.h \
 	plugins/tokenizers/pipeline/steps/bert.c \
 	plugins/tokenizers/pipeline/steps/bert.h \
+	plugins/tokenizers/pipeline/steps/charsmap.c \
+	plugins/tokenizers/pipeline/steps/charsmap.h \
+	plugins/tokenizers/pipeline/steps/metaspace.c \
+	plugins/tokenizers/pipeline/steps/metaspace.h \
 	plugins/tokenizers/pipeline/steps/oniguruma.c \
 	plugins/tokenizers/pipeline/steps/pattern.c \
 	plugins/tokenizers/pipeline/steps/pattern.h \
@@ -51,5 +57,5 @@ plugins_tokenizer_pipeline_la_SOURCES = \
 	plugins/tokenizers/pipeline/text/unicode.c \
 	plugins/tokenizers/pipeline/text/unicode.h
 plugins_tokenizer_pipeline_la_LIBADD = \
-	$(SDK) $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(XXHASH_LIBS)
+	$(SDK) $(JANSSON_LIBS) $(PCRE2_LIBS) $(UTF8PROC_LIBS) $(XXHASH_LIBS) -lm
 plugins_tokenizer_pipeline_la_LDFLAGS = $(PLUGIN_FLAGS)

@@ -421,7 +421,7 @@ def test_special_tokens_that_only_the_config_has_are_added_in_order(tmp_path):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"type": "Unigram"}, "model Unigram is not supported"),
+        ({"type": "WordLevel"}, "model WordLevel is not supported"),
         ({"dropout": 0.1}, "dropout is not supported"),
         ({"continuing_subword_prefix": "##"}, "continuing_subword_prefix is not supported"),
         ({"end_of_word_suffix": "</w>"}, "end_of_word_suffix is not supported"),

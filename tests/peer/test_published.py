@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from harness import ROOT, trainhost
 from huggingface_hub import hf_hub_download
 from pytest import approx
 from test_tokenizers import SHARED, ids_of, random_text
+from test_unigram import MORE
+from test_wordpiece import assert_locates
 from tiny import evaluate, greedy, load, params
 
 pytestmark = pytest.mark.slow
@@ -97,3 +100,22 @@ def test_berts_wordpiece_ids_are_those_of_tokenizers(kind):
     reference = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     theirs = reference.encode_batch_fast(texts, add_special_tokens=False)
     assert ours == [id for encoded in theirs for id in encoded.ids]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "FacebookAI/xlm-roberta-base",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "google-t5/t5-small",
+        "google/flan-t5-small",
+        "sentence-transformers/all-mpnet-base-v2",
+        "answerdotai/ModernBERT-base",
+    ],
+)
+def test_ids_and_offsets_are_those_of_tokenizers(name):
+    path = address(name)
+    described = json.loads(Path(hf_hub_download(name, "tokenizer.json")).read_text())
+    files = sorted(path for path in SHARED.rglob("*") if path.is_file())
+    texts = [random_text(random.Random(0), 20000, MORE), *(f.read_bytes().decode() for f in files)]
+    assert_locates(path, described | {"truncation": None, "padding": None}, *texts)

@@ -52,7 +52,9 @@ static th_status get_config(struct repo *repo, th_error *error)
 static th_status get_vocabulary(struct repo *repo, enum presence *found, th_error *error)
 {
     static const char *const forms[][2] = {
-        {TOKENIZER}, {"vocab.json", "merges.txt"}, {"vocab.txt"}, {"tokenizer.model"}};
+        {TOKENIZER},         {"vocab.json", "merges.txt"}, {"vocab.txt"},
+        {"tokenizer.model"}, {"sentencepiece.bpe.model"},  {"spiece.model"},
+        {"spm.model"}};
     bool unsure = false;
     for (int i = 0; i < TH_COUNT(forms); i++) {
         TH_TRY(repo_get(repo, forms[i][0], found, error));

@@ -76,3 +76,17 @@ bool locate_word(struct locator *locator, struct piece word, const int32_t *ids,
     }
     return true;
 }
+
+bool locate_extents(struct locator *locator, struct piece word, const int32_t *ids,
+                    const struct extent *extents, int64_t count)
+{
+    const struct stages *stages = locator->stages;
+    for (int64_t i = 0; i < count; i++) {
+        struct piece part = piece_part(word, extents[i].start, extents[i].end);
+        struct span token =
+            ids[i] == stages->unigram.unknown ? part.span : stages->vocabulary.texts[ids[i]];
+        if (!add_offsets(locator, token, part.origins, part.span.bytes))
+            return false;
+    }
+    return true;
+}

@@ -16,5 +16,8 @@ struct locator {
 /* Each adds two offsets for each token, or returns false if memory has run out. */
 bool locate_added(struct locator *locator, struct piece match);
 bool locate_word(struct locator *locator, struct piece word, const int32_t *ids, int64_t count);
+/* For a model that tells which part of the word each token stands for. */
+bool locate_extents(struct locator *locator, struct piece word, const int32_t *ids,
+                    const struct extent *extents, int64_t count);
 
 #endif

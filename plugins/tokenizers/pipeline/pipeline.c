@@ -2,7 +2,8 @@
  *
  * A text passes through: raw added tokens, the normalizer, normalized added tokens, the
  * pre-tokenizer, and the model. files/ reads any layout into one definition, steps/ has the
- * normalizers and pre-tokenizers, models/ has BPE and WordPiece, and text/ what they all use. */
+ * normalizers and pre-tokenizers, models/ has BPE, WordPiece and Unigram, and text/ what they all
+ * use. */
 #include "files/source.h"
 #include "offsets.h"
 #include "stages.h"
@@ -16,6 +17,7 @@ struct worker {
     struct workbench normalizing, splitting;
     struct merger merger;
     struct cutter cutter;
+    struct lattice lattice;
     th_ids *ids;
     struct locator *locator; /* null if no offsets are wanted */
     pthread_t last_user;
@@ -39,6 +41,8 @@ static void worker_free(struct worker *worker)
     workbench_close(&worker->splitting);
     merger_close(&worker->merger);
     free(worker->cutter.word.data);
+    free(worker->lattice.nodes.data);
+    free(worker->lattice.extents.data);
     free(worker);
 }
 
@@ -49,6 +53,7 @@ static struct worker *worker_create(const struct stages *stages)
         return NULL;
     worker->stages = stages;
     worker->cutter.wordpiece = &stages->wordpiece;
+    worker->lattice.unigram = &stages->unigram;
     if (workbench_open(&worker->normalizing) && workbench_open(&worker->splitting) &&
         merger_open(&worker->merger, &stages->bpe))
         return worker;
@@ -106,7 +111,29 @@ static th_status run_model(struct worker *worker, const struct span *words, int 
         return known_encode(worker->merger.known, words, count,
                             (struct encoder){wordpiece_encode, &worker->cutter}, worker->ids,
                             worker->splitting.error);
+    if (worker->stages->unigram.vocabulary)
+        return known_encode(worker->merger.known, words, count,
+                            (struct encoder){unigram_encode, &worker->lattice}, worker->ids,
+                            worker->splitting.error);
     return bpe_encode(&worker->merger, words, count, worker->ids, worker->splitting.error);
+}
+
+static th_status encode_and_locate(struct worker *worker, struct piece word)
+{
+    th_ids *ids = worker->ids;
+    th_error *error = worker->splitting.error;
+    int64_t first = ids->count;
+    bool located;
+    TH_TRY(run_model(worker, &word.span, 1));
+    if (worker->stages->unigram.vocabulary) {
+        TH_TRY(unigram_measure(&worker->lattice, word.span, ids, first, error));
+        located =
+            locate_extents(worker->locator, word, ids->items + first,
+                           (const struct extent *)worker->lattice.extents.data, ids->count - first);
+    } else {
+        located = locate_word(worker->locator, word, ids->items + first, ids->count - first);
+    }
+    return located ? TH_OK : th_out_of_memory(error);
 }
 
 static th_status encode_words(void *context, const struct piece *whole, const struct span *words,
@@ -116,11 +143,8 @@ static th_status encode_words(void *context, const struct piece *whole, const st
     if (!worker->locator)
         return run_model(worker, words, count);
     for (int i = 0; i < count; i++) {
-        int64_t first = worker->ids->count, start = words[i].text - whole->span.text;
-        TH_TRY(run_model(worker, &words[i], 1));
-        if (!locate_word(worker->locator, piece_part(*whole, start, start + words[i].bytes),
-                         worker->ids->items + first, worker->ids->count - first))
-            return th_out_of_memory(worker->splitting.error);
+        int64_t start = words[i].text - whole->span.text;
+        TH_TRY(encode_and_locate(worker, piece_part(*whole, start, start + words[i].bytes)));
     }
     return TH_OK;
 }
@@ -209,6 +233,8 @@ static int32_t unknown_id(const struct stages *stages)
     const struct bpe *bpe = &stages->bpe;
     if (stages->wordpiece.vocabulary)
         return stages->wordpiece.unknown;
+    if (stages->unigram.vocabulary)
+        return stages->unigram.byte_fallback ? -1 : stages->unigram.unknown;
     return bpe->unknown.text && !bpe->byte_fallback
                ? vocabulary_find(&stages->vocabulary, bpe->unknown)
                : -1;
@@ -262,7 +288,8 @@ const th_plugin *trainhost_plugin(void)
 {
     static const th_tokenizer_table table = {
         {TH_PLUGIN_HEADER(th_tokenizer_table, TH_PLUGIN_TOKENIZER), .name = "pipeline",
-         .summary = "BPE or WordPiece from a tokenizer.json, GPT-2's two files or a vocab.txt."},
+         .summary =
+             "BPE, WordPiece or Unigram from a tokenizer.json, GPT-2's files or a vocab.txt."},
         .create = create,
         .destroy = destroy,
         .encode = encode,

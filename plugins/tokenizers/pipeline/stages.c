@@ -11,8 +11,9 @@ static void note_spelling(const struct steps *steps, struct spelling *spelling)
 {
     for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
         spelling->byte_level |= step->kind == SPELL_BYTES;
-        if (step->kind == REPLACE && step->pattern.literal.bytes == 1 &&
-            *step->pattern.literal.text == ' ')
+        if (step->kind == MARK_WORDS ||
+            (step->kind == REPLACE && step->pattern.literal.bytes == 1 &&
+             *step->pattern.literal.text == ' '))
             spelling->mark = step->text;
     }
 }
@@ -22,7 +23,8 @@ static struct span decode_token(struct spelling spelling, struct span token, cha
 {
     int64_t bytes = 0;
     for (int64_t at = 0, start = 0; at < token.bytes; start = at) {
-        if (spelling.mark.bytes && span_starts(span_part(token, at, token.bytes), spelling.mark)) {
+        if (spelling.mark.bytes && token.text[at] == *spelling.mark.text &&
+            span_starts(span_part(token, at, token.bytes), spelling.mark)) {
             at += spelling.mark.bytes;
             out[bytes++] = ' ';
             continue;
@@ -52,10 +54,11 @@ static th_status decode_all(struct reader *reader, struct spelling spelling, str
         return th_out_of_memory(reader->error);
     for (int32_t id = 0; id < vocabulary->size; room += decoded[id++].bytes)
         decoded[id] = decode_token(spelling, vocabulary->texts[id], room);
+    const int32_t *byte_ids =
+        stages->unigram.vocabulary ? stages->unigram.byte_ids : stages->bpe.byte_ids;
     for (int byte = 0; byte < 256; byte++)
-        if (stages->bpe.byte_ids[byte] >= 0)
-            decoded[stages->bpe.byte_ids[byte]] =
-                keep_text(reader, (struct span){&(char){(char)byte}, 1});
+        if (byte_ids[byte] >= 0)
+            decoded[byte_ids[byte]] = keep_text(reader, (struct span){&(char){(char)byte}, 1});
     const struct added_set *sets[] = {&stages->added.raw, &stages->added.normalized};
     for (int i = 0; i < TH_COUNT(sets); i++)
         for (int j = 0; j < sets[i]->count; j++)
@@ -107,10 +110,12 @@ th_status stages_read(struct reader *reader, const struct source *source, struct
         return refuse(reader, "has no model with a vocab; give a tokenizer.json");
     if (*version && strcmp(version, "1.0") != 0)
         return refuse_feature(reader, "format version", version);
-    bool bpe = strcmp(model_type(reader, model), "BPE") == 0;
-    if (!bpe && strcmp(model_type(reader, model), "WordPiece") != 0)
-        return refuse_feature(reader, "model", model_type(reader, model));
-    if (!typed_member(reader, model, "vocab", JSON_OBJECT) || !source->bulk.vocab.text)
+    const char *type = model_type(reader, model);
+    bool bpe = strcmp(type, "BPE") == 0, unigram = strcmp(type, "Unigram") == 0;
+    if (!bpe && !unigram && strcmp(type, "WordPiece") != 0)
+        return refuse_feature(reader, "model", type);
+    if (!typed_member(reader, model, "vocab", unigram ? JSON_ARRAY : JSON_OBJECT) ||
+        !source->bulk.vocab.text || unigram != lists_scores(&source->bulk))
         return refuse(reader, "vocab: is missing; fetch or export the tokenizer again");
     TH_TRY(read_normalizer(reader, member(definition, "normalizer"), &stages->normalizer));
     TH_TRY(read_pre_tokenizer(reader, member(definition, "pre_tokenizer"), &stages->pre_tokenizer));
@@ -119,8 +124,9 @@ th_status stages_read(struct reader *reader, const struct source *source, struct
     note_spelling(&stages->pre_tokenizer, &spelling);
     read_trimming(reader, member(definition, "post_processor"), &stages->trimming);
     stages->vocabulary = source->vocabulary;
-    TH_TRY(bpe ? read_bpe(reader, model, &source->bulk, spelling.mark, stages)
-               : wordpiece_read(reader, model, &stages->vocabulary, &stages->wordpiece));
+    TH_TRY(bpe       ? read_bpe(reader, model, &source->bulk, spelling.mark, stages)
+           : unigram ? unigram_read(reader, model, &stages->vocabulary, &stages->unigram)
+                     : wordpiece_read(reader, model, &stages->vocabulary, &stages->wordpiece));
     TH_TRY(added_read(reader, added, &stages->normalizer, &stages->vocabulary, &stages->added));
     stages->added.raw.splits_special = stages->added.normalized.splits_special =
         flag_member(reader, source->config, SPLIT_KEY, false);

@@ -5,6 +5,7 @@
 #include "added.h"
 #include "files/source.h"
 #include "models/bpe.h"
+#include "models/unigram.h"
 #include "models/wordpiece.h"
 
 /* What the post-processor does to offsets. */
@@ -17,8 +18,9 @@ struct stages {
     struct added_tokens added;
     struct steps normalizer, pre_tokenizer;
     struct vocabulary vocabulary;
-    struct bpe bpe; /* unless the model is WordPiece */
+    struct bpe bpe; /* unless the model is one of the next two */
     struct wordpiece wordpiece;
+    struct unigram unigram;
     struct trimming trimming;
     struct span *decoded; /* by id */
 };

@@ -2,6 +2,7 @@
 #include "bulk.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <utf8proc.h>
 
@@ -89,6 +90,58 @@ bool take_id(const char **at, int32_t *id)
     return *id > 0 && *id < MAX_IDS;
 }
 
+static bool is_digit(char byte)
+{
+    return within(byte, '0', '9');
+}
+
+/* Appends digits to the number while they fit. Returns how many did not. */
+static int64_t take_digits(const char **at, uint64_t *number)
+{
+    int64_t dropped = 0;
+    for (uint64_t longer; is_digit(**at); ++*at)
+        if (dropped || __builtin_mul_overflow(*number, 10, &longer) ||
+            __builtin_add_overflow(longer, **at - '0', &longer))
+            dropped++;
+        else
+            *number = longer;
+    return dropped;
+}
+
+static double power_of_ten(int64_t exponent)
+{
+    static const double exact[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                   1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                   1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+    return exponent < TH_COUNT(exact) ? exact[exponent] : pow(10, (double)exponent);
+}
+
+/* Like the JSON parser of `tokenizers`, this rounds twice where strtod rounds once. The last bit
+ * decides between ways to cut a word whose scores are otherwise equal. */
+bool take_score(const char **at, double *score)
+{
+    uint64_t digits = 0, power = 0;
+    bool negative = take_sign(at, '-'), valid = is_digit(**at);
+    int64_t exponent = take_digits(at, &digits);
+    if (**at == '.') {
+        const char *fraction = ++*at;
+        valid &= is_digit(**at);
+        exponent += take_digits(at, &digits);
+        exponent -= *at - fraction;
+    }
+    if (**at == 'e' || **at == 'E') {
+        bool down = *++*at == '-';
+        *at += down || **at == '+';
+        valid &= is_digit(**at);
+        take_digits(at, &power);
+        exponent += (down ? -1 : 1) * (int64_t)(power < INT32_MAX ? power : INT32_MAX);
+    }
+    *score = exponent < 0 ? (double)digits / power_of_ten(-exponent)
+                          : (double)digits * power_of_ten(exponent);
+    *score = negative ? -*score : *score;
+    return valid && isfinite(*score);
+}
+
 /* It checks nothing: every byte goes either to Jansson or to the functions above. */
 static struct bulk find_bulk(const char *text)
 {
@@ -112,10 +165,10 @@ static struct bulk find_bulk(const char *text)
         } else if ((*at == '}' || *at == ']') && depth && depth-- == ENTRY &&
                    span_equals(keys[SECTION], span_of("model"))) {
             struct span value = {opening, at + 1 - opening};
-            if (span_equals(keys[MEMBER], span_of("vocab")) && *opening == '{')
-                bulk.vocab = value;
+            if (span_equals(keys[MEMBER], span_of("vocab")))
+                bulk = (struct bulk){value, bulk.merges, bulk.most_merges, commas + 1};
             if (span_equals(keys[MEMBER], span_of("merges")) && *opening == '[')
-                bulk = (struct bulk){bulk.vocab, value, commas + 1};
+                bulk = (struct bulk){bulk.vocab, value, commas + 1, bulk.most_tokens};
         }
     }
     return bulk;
@@ -143,7 +196,7 @@ th_status parse_definition(struct reader *reader, const char *text, json_t **def
     struct buffer rest = {0};
     *bulk = find_bulk(text);
     splice(&rest, text, (struct span[]){bulk->vocab, bulk->merges},
-           (struct span[]){span_of("{}"), span_of("[]")});
+           (struct span[]){span_of(lists_scores(bulk) ? "[]" : "{}"), span_of("[]")});
     struct reader quiet = {reader->arena, reader->origin, &(th_error){0}};
     bool parsed = !rest.failed && parse_json(&quiet, "", rest.data, 0, definition) == TH_OK;
     free(rest.data);

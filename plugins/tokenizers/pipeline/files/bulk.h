@@ -8,8 +8,14 @@
 /* Each text lies within a string of the arena, or is null if the model has none. */
 struct bulk {
     struct span vocab, merges;
-    size_t most_merges;
+    size_t most_merges, most_tokens;
 };
+
+/* Unigram's vocab is a list of pieces with their scores. The others' is an object. */
+static inline bool lists_scores(const struct bulk *bulk)
+{
+    return bulk->vocab.text && *bulk->vocab.text == '[';
+}
 
 /* The caller owns the tree, in which the vocab and the merges are empty. */
 th_status parse_definition(struct reader *reader, const char *text, json_t **definition,
@@ -30,5 +36,6 @@ static inline bool take_sign(const char **at, char sign)
 /* The string is the JSON's own bytes, or a copy if it has escapes. */
 bool take_string(struct reader *reader, const char **at, struct span *string);
 bool take_id(const char **at, int32_t *id);
+bool take_score(const char **at, double *score);
 
 #endif

@@ -32,7 +32,7 @@ th_status refuse_feature(struct reader *reader, const char *kind, const char *na
 {
     return refuse(reader,
                   "the %s %s is not supported; use a tokenizer of the kind that GPT-2, Llama, "
-                  "Mistral, Qwen or BERT has",
+                  "Mistral, Qwen, BERT or XLM-RoBERTa has",
                   kind, *name ? name : "without a type");
 }
 

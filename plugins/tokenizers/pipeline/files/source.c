@@ -17,8 +17,15 @@ static bool has(const char *folder, const char *name)
 /* The file that stands for a folder's tokenizer, or null. */
 static const char *main_file(const char *folder)
 {
-    const char *const others[] = {pairs[0][0], pairs[0][1], pairs[1][0],
-                                  pairs[1][1], "vocab.txt", "tokenizer.model"};
+    const char *const others[] = {pairs[0][0],
+                                  pairs[0][1],
+                                  pairs[1][0],
+                                  pairs[1][1],
+                                  "vocab.txt",
+                                  "tokenizer.model",
+                                  "sentencepiece.bpe.model",
+                                  "spiece.model",
+                                  "spm.model"};
     if (has(folder, DEFINITION))
         return DEFINITION;
     for (int i = 0; i < TH_COUNT(pairs); i++)
@@ -123,6 +130,8 @@ static th_status read_definition(struct reader *reader, struct source *source)
 {
     TH_TRY(parse_definition(reader, source->text, &source->definition, &source->bulk));
     struct span vocab = source->bulk.vocab;
+    if (lists_scores(&source->bulk))
+        return vocabulary_read_scored(reader, vocab, source->bulk.most_tokens, &source->vocabulary);
     return vocabulary_read(reader, vocab.text ? vocab : span_of("{}"), &source->vocabulary);
 }
 
@@ -150,8 +159,9 @@ static th_status read_files(struct reader *reader, const char *path, const char 
     }
     if (extension && strcasecmp(extension, ".model") == 0)
         return refuse(reader,
-                      "%s is a SentencePiece model, which is not supported; give the model's "
-                      "tokenizer.json, which save_pretrained in transformers writes",
+                      "%s is a SentencePiece model, which is not supported; write a tokenizer.json "
+                      "beside it with transformers: "
+                      "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)",
                       name);
     TH_TRY(read_text(reader, path, &source->text));
     TH_TRY(read_definition(reader, source));

@@ -1,7 +1,6 @@
 /* From the model of a tokenizer.json to the tables of BPE. */
 #include "bpe.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 static bool split_pair(struct span both, struct span pair[2])
@@ -76,11 +75,8 @@ static void index_characters(struct bpe *bpe)
             vocabulary_find(bpe->vocabulary, (struct span){text, c < 0x80 ? 1 : 2});
     }
     for (int byte = 0; byte < 256; byte++) {
-        char name[8];
         bpe->spelled_ids[byte] = bpe->character_ids[character_of_byte(byte)];
-        snprintf(name, sizeof name, "<0x%02X>", byte);
-        bpe->byte_ids[byte] =
-            bpe->byte_fallback ? vocabulary_find(bpe->vocabulary, span_of(name)) : -1;
+        bpe->byte_ids[byte] = bpe->byte_fallback ? vocabulary_byte(bpe->vocabulary, byte) : -1;
     }
 }
 

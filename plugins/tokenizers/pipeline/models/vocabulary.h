@@ -10,14 +10,20 @@ struct vocabulary {
     int32_t count;         /* of tokens */
     struct span *texts;    /* by id; an unused id's is null */
     uint32_t *slots, mask; /* a hash table of ids plus 1 */
+    double *scores;        /* by id, of a Unigram model's pieces; or null */
 };
 
 /* `json` is an object of tokens and ids. It lies in a string of the arena. */
 th_status vocabulary_read(struct reader *reader, struct span json, struct vocabulary *vocabulary);
+/* The same for a list of at most `most` pairs of a piece and its score. */
+th_status vocabulary_read_scored(struct reader *reader, struct span json, size_t most,
+                                 struct vocabulary *vocabulary);
 th_status vocabulary_add(struct reader *reader, struct vocabulary *vocabulary, struct span text,
                          int32_t id);
 /* -1 if it has none. */
 int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text);
+/* The token that spells a byte, such as <0x0A>, or -1. */
+int32_t vocabulary_byte(const struct vocabulary *vocabulary, int byte);
 
 /* The mask of a hash table that holds this many and is at most half full. */
 static inline uint32_t table_mask(size_t count)

@@ -3,6 +3,7 @@
 
 #include "../text/unicode.h"
 #include "bert.h"
+#include "metaspace.h"
 
 static th_status add(struct reader *reader, struct steps *steps, struct step step)
 {
@@ -66,6 +67,14 @@ static th_status add_bert(struct reader *reader, const json_t *description, stru
     return reader->status;
 }
 
+static th_status add_charsmap(struct reader *reader, const json_t *description, struct steps *steps)
+{
+    struct step step = {CHARSMAP};
+    TH_TRY(charsmap_read(reader, text_member(reader, description, "precompiled_charsmap"),
+                         &step.charsmap));
+    return add(reader, steps, step);
+}
+
 th_status read_normalizer(struct reader *reader, const json_t *description, struct steps *steps)
 {
     const char *type = name_member(reader, description, "type");
@@ -83,6 +92,8 @@ th_status read_normalizer(struct reader *reader, const json_t *description, stru
         return add(reader, steps, (struct step){MAP, .map = add_without_marks});
     if (is(type, "BertNormalizer"))
         return add_bert(reader, description, steps);
+    if (is(type, "Precompiled"))
+        return add_charsmap(reader, description, steps);
     if (is(type, "Strip"))
         return add(reader, steps,
                    (struct step){STRIP,
@@ -131,6 +142,27 @@ static th_status add_digits(struct reader *reader, const json_t *description, st
                (struct step){WORDS, .rule = apart ? numerals_apart : numerals_together});
 }
 
+static void add_marking(struct reader *reader, struct span mark, const char *scheme, bool splits,
+                        struct steps *steps)
+{
+    bool usual = splits && span_equals(mark, span_of(USUAL_MARK));
+    struct step *last = steps->count ? &steps->items[steps->count - 1] : NULL;
+    if (usual && is(scheme, "always") && last && last->rule == spaced_word) {
+        /* One pass does the work of WhitespaceSplit too, since each word will start at a mark. */
+        *last = (struct step){MARK_WORDS, .text = mark};
+    } else {
+        add(reader, steps, (struct step){REPLACE, .text = mark, .pattern = {span_of(" ")}});
+        if (!is(scheme, "never"))
+            add(reader, steps,
+                (struct step){PREFIX, .text = mark, .unless_present = true,
+                              .first_only = is(scheme, "first")});
+    }
+    if (usual)
+        add(reader, steps, (struct step){WORDS, .rule = marked_word});
+    else if (splits)
+        add(reader, steps, (struct step){SPLIT, .pattern = {mark}, .behavior = MERGED_WITH_NEXT});
+}
+
 static th_status add_metaspace(struct reader *reader, const json_t *description,
                                struct steps *steps)
 {
@@ -146,13 +178,7 @@ static th_status add_metaspace(struct reader *reader, const json_t *description,
     if (!prefixed && !is(scheme, "never"))
         return refuse(reader, "add_prefix_space is false, but prepend_scheme is %s; remove one",
                       scheme);
-    add(reader, steps, (struct step){REPLACE, .text = mark, .pattern = {span_of(" ")}});
-    if (!is(scheme, "never"))
-        add(reader, steps,
-            (struct step){PREFIX, .text = mark, .unless_present = true,
-                          .first_only = is(scheme, "first")});
-    if (flag_member(reader, description, "split", true))
-        add(reader, steps, (struct step){SPLIT, .pattern = {mark}, .behavior = MERGED_WITH_NEXT});
+    add_marking(reader, mark, scheme, flag_member(reader, description, "split", true), steps);
     return reader->status;
 }
 
@@ -173,6 +199,8 @@ th_status read_pre_tokenizer(struct reader *reader, const json_t *description, s
         return add_metaspace(reader, description, steps);
     if (is(type, "BertPreTokenizer"))
         return add(reader, steps, (struct step){WORDS, .rule = bert_word, .drops_space = true});
+    if (is(type, "WhitespaceSplit"))
+        return add(reader, steps, (struct step){WORDS, .rule = spaced_word, .drops_space = true});
     if (is(type, "Whitespace"))
         return add(reader, steps, (struct step){WORDS, .rule = word_or_signs, .drops_space = true});
     return refuse_feature(reader, "pre-tokenizer", type);

@@ -4,6 +4,7 @@
 #include "../models/known.h"
 #include "../text/unicode.h"
 #include "bert.h"
+#include "metaspace.h"
 
 #include <stdlib.h>
 
@@ -35,11 +36,16 @@ static bool takes_prefix(const struct step *step, struct piece piece)
            !(step->unless_present && span_starts(piece.span, step->text));
 }
 
-static void convert(const struct step *step, struct span text, struct buffer *out)
+static void convert(const struct step *step, struct piece piece, struct buffer *out)
 {
+    struct span text = piece.span;
     out->bytes = 0;
     if (step->kind == NORMAL_FORM) {
         add_normal_form(out, text, step->composed, step->compatible);
+    } else if (step->kind == CHARSMAP) {
+        add_substituted(out, step->charsmap, text);
+    } else if (step->kind == MARK_WORDS) {
+        add_marked_words(out, text, piece.continues);
     } else if (step->map) {
         step->map(out, text);
     } else {
@@ -85,10 +91,11 @@ static th_status rewrite(const struct steps *steps, int number, struct workbench
         TH_TRY(replace(step, bench, *piece, out, origins, &head));
     } else {
         if (piece->head) {
-            convert(step, span_part(piece->span, 0, piece->head), out);
-            head = out->bytes;
+            convert(step, piece_part(*piece, 0, piece->head), out);
+            /* What a charsmap drops from the start leaves its origin to the next character. */
+            head = th_max(out->bytes, step->kind == CHARSMAP);
         }
-        convert(step, piece->span, out);
+        convert(step, *piece, out);
         if (piece->origins)
             trace_conversion(step, *piece, buffer_span(out), origins);
     }

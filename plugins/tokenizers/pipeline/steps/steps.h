@@ -2,6 +2,7 @@
 #ifndef PIPELINE_STEPS_H
 #define PIPELINE_STEPS_H
 
+#include "charsmap.h"
 #include "pattern.h"
 #include "words.h"
 
@@ -25,7 +26,18 @@ static inline struct piece piece_part(struct piece whole, int64_t start, int64_t
                           whole.origins ? whole.origins + start : NULL};
 }
 
-enum step_kind { NORMAL_FORM, MAP, STRIP, PREFIX, REPLACE, SPELL_BYTES, SPLIT, WORDS };
+enum step_kind {
+    NORMAL_FORM,
+    MAP,
+    CHARSMAP,
+    STRIP,
+    PREFIX,
+    REPLACE,
+    MARK_WORDS,
+    SPELL_BYTES,
+    SPLIT,
+    WORDS
+};
 enum behavior { REMOVED, ISOLATED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS, BEHAVIORS };
 
 struct step {
@@ -33,13 +45,14 @@ struct step {
     bool composed, compatible;       /* NORMAL_FORM */
     bool left, right;                /* STRIP */
     bool unless_present, first_only; /* PREFIX */
-    struct span text;                /* PREFIX and REPLACE */
+    struct span text;                /* PREFIX, REPLACE and MARK_WORDS */
     struct pattern pattern;          /* REPLACE and SPLIT */
     enum behavior behavior;          /* SPLIT */
     bool invert;
     word_rule *rule; /* WORDS */
     bool drops_space;
     void (*map)(struct buffer *out, struct span text); /* MAP and SPELL_BYTES, by character */
+    const struct charsmap *charsmap;
 };
 
 enum { MAX_STEPS = 32 };

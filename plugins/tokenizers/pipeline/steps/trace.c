@@ -2,6 +2,7 @@
 #include "steps.h"
 
 #include "../text/unicode.h"
+#include "metaspace.h"
 
 #include <stdlib.h>
 
@@ -105,6 +106,65 @@ static void trace_normal_form(const struct step *step, struct piece piece, struc
     free(parts.data);
 }
 
+static void trace_marks(const struct step *step, struct piece piece, struct buffer *origins)
+{
+    struct span word;
+    for (int64_t at = 0; (word = next_word(piece.span, &at)).bytes;) {
+        if (needs_mark(piece.span, word, piece.continues))
+            add_origins(origins, piece.origins[at - word.bytes], step->text.bytes);
+        copy_origins(origins, piece_part(piece, at - word.bytes, at));
+    }
+}
+
+/* As in `tokenizers`, each new character uses up some old ones, and has the origin of the first.
+ * One that uses none has the origin of the old character before. */
+struct tracer {
+    struct piece piece;
+    struct buffer *origins;
+    int64_t used;        /* bytes of the piece */
+    int64_t bytes, uses; /* of the latest new character, whose origin is yet to be added */
+};
+
+static void trace_next(struct tracer *tracer, int64_t bytes, int64_t uses)
+{
+    struct piece piece = tracer->piece;
+    if (tracer->bytes)
+        add_origins(tracer->origins, origin_before(piece, tracer->used + (tracer->uses > 0)),
+                    tracer->bytes);
+    for (; tracer->uses > 0; tracer->uses--)
+        next_character(piece.span, &tracer->used);
+    tracer->bytes = bytes;
+    tracer->uses = uses;
+}
+
+/* The latest new character takes the old ones that are left over. If there is none yet, all later
+ * origins lag behind, as they do in `tokenizers`. */
+static void trace_part(struct tracer *tracer, struct span old, struct span new)
+{
+    int64_t unused = 0;
+    for (int64_t at = 0; at < old.bytes; at++)
+        unused += !continues_character(old.text[at]);
+    for (int64_t at = 0, start = 0; at < new.bytes; start = at, unused--) {
+        next_character(new, &at);
+        trace_next(tracer, at - start, unused > 0);
+    }
+    if (tracer->bytes && unused > 0)
+        tracer->uses += unused;
+}
+
+static void trace_charsmap(const struct step *step, struct piece piece, struct buffer *origins)
+{
+    struct tracer tracer = {piece, origins};
+    for (struct substitution found = {0}; found.end < piece.span.bytes;) {
+        int64_t done = found.end;
+        charsmap_next(step->charsmap, piece.span, &found);
+        struct span kept = span_part(piece.span, done, found.start);
+        trace_part(&tracer, kept, kept);
+        trace_part(&tracer, span_part(piece.span, found.start, found.end), found.text);
+    }
+    trace_next(&tracer, 0, 0);
+}
+
 void trace_conversion(const struct step *step, struct piece piece, struct span converted,
                       struct buffer *origins)
 {
@@ -112,10 +172,14 @@ void trace_conversion(const struct step *step, struct piece piece, struct span c
     if (step->kind == PREFIX) {
         add_origins(origins, *piece.origins, step->text.bytes);
         copy_origins(origins, piece);
-    } else if (step->kind != NORMAL_FORM) {
+    } else if (step->kind == MARK_WORDS) {
+        trace_marks(step, piece, origins);
+    } else if (step->map) {
         trace_characters(step, piece, &scratch, origins);
     } else if (span_equals(piece.span, converted)) {
         copy_origins(origins, piece);
+    } else if (step->kind == CHARSMAP) {
+        trace_charsmap(step, piece, origins);
     } else {
         trace_normal_form(step, piece, converted, &scratch, origins);
     }

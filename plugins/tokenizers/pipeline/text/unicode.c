@@ -76,6 +76,14 @@ static const struct range new_punctuation[] = {
     {0x11660, 0x116B9}, {0x1183B, 0x11FFF}, {0x12FF1, 0x12FF2}, {0x16D6D, 0x16FE2},
     {0x1E5FF, 0x1E95F}};
 
+/* These join the grapheme before them since Unicode 16 or 17. */
+static const struct range new_extenders[] = {
+    {0x897, 0x897},     {0x1ACF, 0x1ADD},   {0x1AE0, 0x1AEB},   {0x10D69, 0x10D6D},
+    {0x10EFA, 0x10EFC}, {0x113B8, 0x113C0}, {0x113C2, 0x113C2}, {0x113C5, 0x113C5},
+    {0x113C7, 0x113CA}, {0x113CC, 0x113D0}, {0x113D2, 0x113D2}, {0x113E1, 0x113E2},
+    {0x11B60, 0x11B67}, {0x11F5A, 0x11F5A}, {0x1611E, 0x1612F}, {0x1E5EE, 0x1E5EF},
+    {0x1E6E3, 0x1E6E3}, {0x1E6E6, 0x1E6E6}, {0x1E6EE, 0x1E6EF}, {0x1E6F5, 0x1E6F5}};
+
 static const struct range chinese[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
                                        {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
                                        {0x2F800, 0x2FA1F}};
@@ -167,6 +175,45 @@ bool is_punctuation(int32_t c)
     return c == 0x166D || c == 0x111C9 ||
            (within((int32_t)utf8proc_category(c), UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO) &&
             !AMONG(c, new_punctuation));
+}
+
+/* A character that any utf8proc treats as Unicode 17 treats this one in a grapheme. */
+static int32_t grapheme_kin(int32_t c)
+{
+    enum { AN_EXTENDER = 0x300, A_PREFIX = 0x600 };
+    return AMONG(c, new_extenders) ? AN_EXTENDER : c == 0x113D1 ? A_PREFIX : c == 0x11A3A ? 'a' : c;
+}
+
+static int64_t grapheme_end(struct span text, int64_t at)
+{
+    utf8proc_int32_t state = 0;
+    int32_t last = grapheme_kin(next_character(text, &at));
+    for (int64_t next = at; next < text.bytes; at = next) {
+        int32_t character = grapheme_kin(next_character(text, &next));
+        if (utf8proc_grapheme_break_stateful(last, character, &state))
+            break;
+        last = character;
+    }
+    return at;
+}
+
+/* After a mark or a joiner, the two characters alone do not tell. */
+static bool surely_starts_grapheme(struct span text, int64_t at)
+{
+    int32_t before = grapheme_kin(previous_character(text, &(int64_t){at}));
+    return utf8proc_grapheme_break('a', before) &&
+           utf8proc_grapheme_break(before, grapheme_kin(next_character(text, &at)));
+}
+
+int64_t find_grapheme(struct span text, int64_t known, int64_t *at)
+{
+    int64_t start = *at, end;
+    while (start > known && !surely_starts_grapheme(text, start))
+        previous_character(text, &start);
+    while ((end = grapheme_end(text, start)) <= *at)
+        start = end;
+    *at = start;
+    return end;
 }
 
 static void add_character(struct buffer *out, int32_t character)

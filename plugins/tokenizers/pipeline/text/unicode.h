@@ -1,8 +1,8 @@
 /* What the stages know of Unicode.
  *
- * `tokenizers` 0.23 has several versions of it: 16 in patterns, 17 in Digits and Lowercase, and 9
- * in normal forms; BERT's stages have 8. These functions follow it with any utf8proc that has
- * Unicode 14 to 17. */
+ * `tokenizers` 0.23 has several versions of it: 16 in patterns, 17 in Digits, Lowercase and
+ * graphemes, and 9 in normal forms; BERT's stages have 8. These functions follow it with any
+ * utf8proc that has Unicode 14 to 17. */
 #ifndef PIPELINE_UNICODE_H
 #define PIPELINE_UNICODE_H
 
@@ -24,6 +24,10 @@ bool is_punctuation(int32_t character);
 
 int64_t leading_space(struct span text);
 int64_t trailing_space(struct span text);
+
+/* Moves `*at` back to the start of its extended grapheme cluster, and returns that cluster's end.
+ * A cluster is known to start at `known`, which is no later. */
+int64_t find_grapheme(struct span text, int64_t known, int64_t *at);
 
 void add_lowercase(struct buffer *out, struct span text);
 void add_normal_form(struct buffer *out, struct span text, bool composed, bool compatible);
