@@ -80,7 +80,8 @@ static struct terms terms_of(const th_node *node, int output)
         return (struct terms){output == 0 ? INPUT(TH_ATTENTION_VALUE) : 0, 1, true};
     case TH_OP_ATTENTION_GRADIENT:
         return (struct terms){INPUT(TH_ATTENTION_RESULT_GRADIENT) |
-                                  (output < 2 ? INPUT(TH_ATTENTION_VALUE) | INPUT(1 - output) : 0),
+                                  (output != 2 ? INPUT(TH_ATTENTION_VALUE) : 0) |
+                                  (output < 2 ? INPUT(1 - output) : 0),
                               1, true};
     case TH_OP_OUTPUT_LOSS:
         return (struct terms){INPUT(4) | (output == TH_LOSS_DX ? INPUT(1) : 0) |

@@ -83,6 +83,29 @@ static th_value remember(th_graph *g, const th_tokens *tokens, const char *name,
     return th_reshape(g, filled, TH_SHAPE(1, context, th_dim(x, 2), th_dim(x, 3)));
 }
 
+/* x: [batch, length, heads, size] -> [batch, heads, length, n]: its scaled dot products with the
+ * buckets' embeddings, after those have been through the projection of that name. */
+static th_value against_buckets(th_graph *g, const th_attention_spec *spec, th_value x,
+                                const char *name, th_value embeddings, double scale)
+{
+    th_value y = th_linear_layer(g, name, embeddings, spec->heads * spec->head_size,
+                                 spec->projection_bias, spec->first);
+    y = th_reshape(g, th_scale(g, y, scale), TH_SHAPE(th_dim(y, 0), spec->heads, spec->head_size));
+    return th_matmul(g, th_permute(g, x, TH_SHAPE(0, 2, 1, 3)),
+                     th_permute(g, y, TH_SHAPE(1, 2, 0)));
+}
+
+/* DeBERTa's two further terms of a score: content to position, and position to content. */
+static void disentangle(th_graph *g, const th_attention_spec *spec, const th_tokens *tokens,
+                        th_value query, th_value key, th_attention_options *options)
+{
+    th_enter(g, "position_dropout");
+    th_value embeddings = th_leave(g, th_shared_dropout(g, spec->bucket_embeddings,
+                                                        in_training(tokens, spec->output_dropout)));
+    options->query_bias = against_buckets(g, spec, query, "key", embeddings, options->scale);
+    options->key_bias = against_buckets(g, spec, key, "query", embeddings, options->scale);
+}
+
 th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th_tokens *tokens,
                             th_value x)
 {
@@ -111,7 +134,11 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
                                     .key_count = tokens->positions ? NULL : spec->key_count,
                                     .positions = tokens->offset ? NULL : tokens->positions,
                                     .window = spec->window,
-                                    .slopes = spec->slopes};
+                                    .slopes = spec->slopes,
+                                    .buckets = spec->buckets,
+                                    .query_bias = spec->bias};
+    if (spec->bucket_embeddings)
+        disentangle(g, spec, tokens, query, key, &options);
     x = th_reshape(g, th_attention(g, query, key, value, options),
                    TH_SHAPE(th_dim(x, 0), th_dim(x, 1), spec->heads * spec->head_size));
     x = th_linear_layer(g, "output", x, hidden, spec->output_bias, spec->output_first);

@@ -34,6 +34,27 @@ static void set_mask(th_graph *g, th_node *node, th_attention_options options)
     }
 }
 
+static void set_bias(th_graph *g, th_node *node, th_attention_options options)
+{
+    th_value *in = node->inputs, query = in[TH_ATTENTION_QUERY];
+    if (!options.buckets || !options.query_bias || th_dim(options.buckets, 0) % 2 == 0) {
+        th_graph_fail(g, "attention: a bias needs query_bias, and buckets for the distances from "
+                         "-r to r, which are an odd number");
+        return;
+    }
+    int64_t batch = th_dim(query, 0), heads = th_dim(query, 2);
+    int64_t count = th_dim(options.query_bias, -1);
+    node->flags |= TH_ATTENTION_BIAS;
+    in[TH_ATTENTION_BUCKETS] = dense_operand(g, node->op, "buckets", options.buckets, TH_I32,
+                                             TH_SHAPE(th_dim(options.buckets, 0)));
+    in[TH_ATTENTION_QUERY_BIAS] =
+        dense_operand(g, node->op, "the queries' bias", options.query_bias, TH_F32,
+                      TH_SHAPE(batch, heads, th_dim(query, 1), count));
+    in[TH_ATTENTION_KEY_BIAS] =
+        optional_operand(g, node->op, "the keys' bias", options.key_bias, TH_F32,
+                         TH_SHAPE(batch, heads, th_dim(in[TH_ATTENTION_KEY], 1), count));
+}
+
 th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
                       th_attention_options options)
 {
@@ -53,6 +74,8 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     in[TH_ATTENTION_KEY] = dense_operand(g, node.op, "the key", key, TH_F32, key_shape);
     in[TH_ATTENTION_VALUE] = dense_operand(g, node.op, "the value", value, TH_F32, key_shape);
     set_mask(g, &node, options);
+    if (options.buckets || options.query_bias || options.key_bias)
+        set_bias(g, &node, options);
     if (options.slopes) {
         node.flags |= TH_ATTENTION_ALIBI;
         in[TH_ATTENTION_SLOPES] =
@@ -72,6 +95,16 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     return graph_node(g, node);
 }
 
+/* A bias that is a matmul's result is many times the size of its operands, so the backward pass
+ * computes it again, and it need not be kept. */
+static th_value recomputed(th_graph *g, th_value bias)
+{
+    const th_node *producer = value_of(bias)->producer;
+    return producer && producer->op == TH_OP_MATMUL
+               ? th_matmul(g, producer->inputs[0], producer->inputs[1])
+               : bias;
+}
+
 static void differentiate(const struct backward *b, const th_node *node, th_value dy)
 {
     th_node backward = *node;
@@ -79,7 +112,18 @@ static void differentiate(const struct backward *b, const th_node *node, th_valu
     backward.inputs[TH_ATTENTION_RESULT] = node->outputs[0];
     backward.inputs[TH_ATTENTION_LOG_SUM] = node->outputs[1];
     backward.inputs[TH_ATTENTION_RESULT_GRADIENT] = dy;
+    const th_value *biases = node->inputs + TH_ATTENTION_QUERY_BIAS;
+    th_value *dbiases = backward.outputs + TH_ATTENTION_DQUERY_BIAS;
+    bool learned = false;
+    for (int i = 0; i < 2 && biases[i]; i++)
+        learned |= value_of(biases[i])->differentiable;
+    for (int i = 0; i < 2 && biases[i]; i++) {
+        backward.inputs[TH_ATTENTION_QUERY_BIAS + i] = recomputed(b->g, biases[i]);
+        dbiases[i] = learned ? graph_temporary(b->g, biases[i]->shape) : NULL;
+    }
     add_gradient_node(b, node, backward, 3);
+    for (int i = 0; i < 2 && dbiases[i]; i++)
+        add_gradient(b, biases[i], dbiases[i]);
 }
 
 /* ---- The lowerings work on [batch, group, head in group, position, ...]. */
@@ -167,11 +211,61 @@ static th_value visible(th_graph *g, const th_node *node)
     return th_mul(g, seen, th_less(g, keys, th_reshape(g, counts, TH_SHAPE(batch, 1, 1, 1, 1))));
 }
 
+/* int [q,k]: where each score finds its number in one head's [tokens, n] of a bias. `input` says
+ * whether that is the queries' or the keys'. */
+static th_value bias_places(th_graph *g, const th_node *node, int input)
+{
+    th_value buckets = node->inputs[TH_ATTENTION_BUCKETS], bias = node->inputs[input];
+    int64_t distances = th_dim(buckets, 0), reach = distances / 2;
+    int64_t tokens = th_dim(bias, 2), count = th_dim(bias, 3);
+    if (tokens * count > 1 << 24) /* fp32 counts exactly up to here */
+        return th_graph_fail(g,
+                             "attention: %lld tokens with %lld buckets are too many for a backend "
+                             "without a kernel for the bias; lower micro_batch_size",
+                             (long long)tokens, (long long)count);
+    th_value at = th_shift(g, keys_ahead(g, node), (double)reach);
+    th_value last = th_scalar(g, (double)(distances - 1));
+    at = th_select(g, th_less(g, at, last), zero_unless(g, th_less(g, th_scalar(g, 0), at), at),
+                   last);
+    th_value column = th_reshape(g, th_copy(g, buckets, TH_F32), TH_SHAPE(distances, 1));
+    th_value bucket = th_reshape(g, th_gather(g, column, th_copy(g, at, TH_I32)), at->shape);
+    th_value starts = th_scale(g, th_iota(g, tokens), (double)count);
+    if (input == TH_ATTENTION_QUERY_BIAS)
+        starts = th_reshape(g, starts, TH_SHAPE(tokens, 1));
+    return th_copy(g, th_add(g, starts, bucket), TH_I32);
+}
+
+/* [b,h,tokens,n] -> the shape [tokens * n, b * h] */
+static th_shape bias_table(th_value bias)
+{
+    return TH_SHAPE(th_dim(bias, 2) * th_dim(bias, 3), th_dim(bias, 0) * th_dim(bias, 1));
+}
+
+static th_value add_bias(th_graph *g, const th_node *node, int input, th_value s)
+{
+    th_value bias = node->inputs[input];
+    if (!bias)
+        return s;
+    th_value table = th_reshape(g, th_permute(g, bias, TH_SHAPE(2, 3, 0, 1)), bias_table(bias));
+    th_value picked = th_gather(g, table, bias_places(g, node, input));
+    return th_add(g, s, th_reshape(g, th_permute(g, picked, TH_SHAPE(2, 0, 1)), s->shape));
+}
+
+static th_value bias_gradient(th_graph *g, const th_node *node, int input, th_value ds)
+{
+    th_shape table = bias_table(node->inputs[input]);
+    ds = th_reshape(g, ds, TH_SHAPE(table.dims[1], th_dim(ds, -2), th_dim(ds, -1)));
+    th_value sums = th_scatter_add(g, th_zeros(g, table), bias_places(g, node, input),
+                                   th_permute(g, ds, TH_SHAPE(1, 2, 0)));
+    return th_reshape(g, th_transpose(g, sums), node->inputs[input]->shape);
+}
+
 static th_value scores(th_graph *g, const th_node *node)
 {
     th_value query = by_group(g, node, node->inputs[TH_ATTENTION_QUERY]);
     th_value key = by_group(g, node, node->inputs[TH_ATTENTION_KEY]);
     th_value s = th_scale(g, th_matmul(g, query, th_transpose(g, key)), node->numbers[0]);
+    s = add_bias(g, node, TH_ATTENTION_KEY_BIAS, add_bias(g, node, TH_ATTENTION_QUERY_BIAS, s));
     if (!(node->flags & TH_ATTENTION_ALIBI))
         return s;
     th_value ahead = keys_ahead(g, node);
@@ -230,6 +324,9 @@ static void lower_attention_gradient(th_graph *g, const th_node *node, th_value 
 
     th_value dp = th_matmul(g, dy, th_transpose(g, by_group(g, node, in[TH_ATTENTION_VALUE])));
     th_value ds = th_mul(g, p, th_sub(g, attention_dropout(g, node, dp), along));
+    for (int i = 0; i < 2 && node->outputs[TH_ATTENTION_DQUERY_BIAS + i]; i++)
+        results[TH_ATTENTION_DQUERY_BIAS + i] =
+            bias_gradient(g, node, TH_ATTENTION_QUERY_BIAS + i, ds);
     ds = th_scale(g, ds, node->numbers[0]);
 
     th_value dq = th_matmul(g, ds, by_group(g, node, in[TH_ATTENTION_KEY]));
@@ -264,7 +361,7 @@ static double multiplications(const th_node *node)
 #define ATTENTION_INPUTS                                                                           \
     "query[b,q,h,d]", "key[b,k,g,d]", "value[b,k,g,d]", "int offset?", "int key_count[b]?",        \
         "int positions[q]?", "slopes[h]?", "int random_key[2]?", "int random_rows[b]?",            \
-        "int prefixes[q,2]?"
+        "int prefixes[q,2]?", "int buckets[2r+1]?", "query_bias[b,h,q,n]?", "key_bias[b,h,k,n]?"
 
 static const th_flag_info attention_flags[] = {
     {"TH_ATTENTION_CAUSAL", "causal",
@@ -295,6 +392,11 @@ static const th_flag_info attention_flags[] = {
      "`j >= i - positions[i] + n` or `s <= j < s + n`. The window and ALiBi take `positions[i]` "
      "and "
      "`positions[j]` for i and j, so each row gets what it would with its own copy of the prefix."},
+    {"TH_ATTENTION_BIAS", "bias",
+     "With e the distance `j - i - offset`, as ALiBi takes it, clamped to the range from -r to r, "
+     "and `c = buckets[r + e]`: in head t, the scaled score of query i and key j gains "
+     "`query_bias[t,i,c]`, and `key_bias[t,j,c]` unless that is null. Buckets are from 0 to n - 1, "
+     "in any order."},
     {0},
 };
 
@@ -318,12 +420,15 @@ const struct op attention_op = {
 const struct op attention_gradient_op = {
     .info = {"attention_gradient",
              {ATTENTION_INPUTS, "y[b,q,h,d]", "log_sum[b,h,q]", "dy[b,q,h,d]"},
-             {"dquery[b,q,h,d]", "dkey[b,k,g,d]", "dvalue[b,k,g,d]"},
+             {"dquery[b,q,h,d]", "dkey[b,k,g,d]", "dvalue[b,k,g,d]", "dquery_bias[b,h,q,n]?",
+              "dkey_bias[b,h,k,n]?"},
              "With p as in `attention`, `drop` its dropout, and `.` a dot "
              "product: `ds = numbers[0] * p * (drop(dy . value) - dy . y)`. "
              "`dquery` is the sum over keys of `ds * key`. `dkey` and `dvalue` "
              "are the sums of `ds * query` and of `drop(p) * dy`, over the "
-             "queries and the group's heads.",
+             "queries and the group's heads. Each element of `dquery_bias` and `dkey_bias` is the "
+             "sum of `ds / numbers[0]` over the scores that gained it. Both are null if neither "
+             "bias is learned.",
              attention_flags},
     .lower = lower_attention_gradient,
     .multiplications = multiplications,

@@ -1,7 +1,7 @@
 /* Dropout. The backward pass draws the same numbers again, so no mask is kept. */
 #include "op.h"
 
-th_value th_dropout(th_graph *g, th_value x, double rate)
+static th_value dropout(th_graph *g, th_value x, double rate, bool shared)
 {
     if (rate == 0)
         return x;
@@ -10,9 +10,24 @@ th_value th_dropout(th_graph *g, th_value x, double rate)
                              rate, th_shape_text(x->shape).text);
     th_node node = {.op = TH_OP_DROPOUT, .numbers = {(float)rate}};
     node.inputs[0] = dense_operand(g, node.op, "x", x, TH_F32, x->shape);
-    graph_random_inputs(g, th_dim(x, 0), &node.inputs[1], &node.inputs[2]);
+    if (shared) {
+        node.inputs[1] = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
+        node.inputs[2] = th_copy(g, th_iota(g, th_dim(x, 0)), TH_I32);
+    } else {
+        graph_random_inputs(g, th_dim(x, 0), &node.inputs[1], &node.inputs[2]);
+    }
     node.outputs[0] = graph_temporary(g, x->shape);
     return graph_node(g, node);
+}
+
+th_value th_dropout(th_graph *g, th_value x, double rate)
+{
+    return dropout(g, x, rate, false);
+}
+
+th_value th_shared_dropout(th_graph *g, th_value x, double rate)
+{
+    return dropout(g, x, rate, true);
 }
 
 static void differentiate(const struct backward *b, const th_node *node, th_value dy)

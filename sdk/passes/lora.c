@@ -108,17 +108,33 @@ static const char *choose(struct adapter *adapter, const char *layer)
                   : layer;
 }
 
+/* False if x comes from weights alone, as DeBERTa's embeddings of relative positions do. */
+/* NOLINTNEXTLINE(misc-no-recursion): the first path back from a hidden state ends at the batch */
+static bool depends_on_batch(const th_rewriter *r, th_value x)
+{
+    const th_node *writer = th_writer_of(r, x);
+    if (!writer)
+        return th_buffer_of(r, x)->space == TH_INPUT;
+    int followed = writer->op == TH_OP_DROPOUT ? 1 : TH_MAX_INPUTS; /* not its random key */
+    for (int i = 0; i < followed; i++)
+        if (writer->inputs[i] && depends_on_batch(r, writer->inputs[i]))
+            return true;
+    return false;
+}
+
 /* (alpha / r) dropout(x) A' B', built before the layer's node. */
 static th_value low_rank_change(const struct adapter *adapter, const th_node *node, th_value x,
                                 const char *layer, const char *owner)
 {
     const th_config *params = adapter->lora.params;
     int64_t rank = th_config_integer(params, "r"), in = th_dim(x, -1);
+    double rate = adapter->lora.training ? th_config_number(params, "dropout") : 0;
+    bool shared = rate > 0 && !depends_on_batch(adapter->r, x);
     /* In the owner's scope, layers that share an A share its dropout too. */
     th_graph *g = th_build_before(adapter->r, node, owner);
     th_value a = th_weight(g, TH_LORA_A, TH_SHAPE(rank, in), th_uniform(1 / sqrt((double)in)));
-    th_enter(g, TH_LORA_A);
-    x = th_dropout(g, x, adapter->lora.training ? th_config_number(params, "dropout") : 0);
+    th_enter(g, shared ? TH_LORA_A "/shared" : TH_LORA_A);
+    x = (shared ? th_shared_dropout : th_dropout)(g, x, rate);
     x = th_leave(g, th_scale(g, th_logits(g, x, a, NULL), th_lora_scale(params)));
     th_build_before(adapter->r, node, layer);
     th_shape y = node->outputs[0]->shape;

@@ -2,6 +2,7 @@
 #include "ops.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the tables below fill it in order */
 struct attention {
@@ -43,6 +44,23 @@ static void share_prefixes(struct check *c, th_node *node, int64_t count)
         cycle(c, TH_I32, TH_SHAPE(count, 2), prefixes, 2 * MOST, 1);
 }
 
+/* Long rows reach past the buckets. Those near 0 are scattered, and the rest come in runs. An even
+ * number of heads has a bias for the keys too. */
+static void add_bias(struct check *c, th_node *node, struct attention a)
+{
+    enum { REACH = 50, DISTANCES = 2 * REACH + 1, BUCKETS = 11 };
+    double buckets[DISTANCES];
+    for (int i = 0; i < DISTANCES; i++)
+        buckets[i] = (abs(i - REACH) < 8 || i % (2 * REACH) == 0 ? 3 * i : i / 5) % BUCKETS;
+    node->inputs[TH_ATTENTION_BUCKETS] =
+        cycle(c, TH_I32, TH_SHAPE(DISTANCES), buckets, DISTANCES, 1);
+    node->inputs[TH_ATTENTION_QUERY_BIAS] =
+        noise(c, TH_SHAPE(a.batch, a.heads, a.queries, BUCKETS), 2);
+    if (a.heads % 2 == 0)
+        node->inputs[TH_ATTENTION_KEY_BIAS] =
+            noise(c, TH_SHAPE(a.batch, a.heads, a.keys, BUCKETS), 2);
+}
+
 /* With counts, the batch's second row sees no key, and its third has a count past the end. */
 static th_node attention_node(struct check *c, uint32_t flags, struct attention a)
 {
@@ -75,6 +93,8 @@ static th_node attention_node(struct check *c, uint32_t flags, struct attention 
         TH_ATTENTION_ALIBI) /* long rows get gentle slopes, or rounding would hide the scores */
         in[TH_ATTENTION_SLOPES] = draw(c, TH_F32, TH_SHAPE(a.heads), DENSE, 0,
                                        fmin(0.5, 16 / fmax(keys, (double)a.queries)));
+    if (flags & TH_ATTENTION_BIAS)
+        add_bias(c, &node, a);
     if (flags & TH_ATTENTION_DROPOUT) {
         node.numbers[1] = 0.25F;
         in[TH_ATTENTION_RANDOM_KEY] = random_key(c);
@@ -96,6 +116,10 @@ static th_node attention_gradient_node(struct check *c, th_node forward, bool us
     node.inputs[TH_ATTENTION_RESULT_GRADIENT] = noise(c, forward.outputs[0]->shape, 2);
     for (int i = 0; i < 3; i++)
         node.outputs[i] = like(c, node.inputs[i]);
+    bool frozen = th_dim(node.inputs[TH_ATTENTION_QUERY], 1) == 5; /* one of the sizes below */
+    for (int i = 0; i < 2 && !frozen && node.inputs[TH_ATTENTION_QUERY_BIAS + i]; i++)
+        node.outputs[TH_ATTENTION_DQUERY_BIAS + i] =
+            like(c, node.inputs[TH_ATTENTION_QUERY_BIAS + i]);
     if (used || th_device_claims(&c->device, &node))
         expect(c, &forward, false);
     return node;
@@ -143,6 +167,19 @@ static void add_with_the_rest(struct check *c, uint32_t flags)
     add_attention(c, c->which->option, (struct attention){1, 290, 290, 1, 1, 8, 70});
 }
 
+/* Packed with dropout, as encoders train; in a window that leaves whole tiles out; and with all the
+ * other options. */
+static void add_with_a_bias(struct check *c, uint32_t flags)
+{
+    enum { WINDOW = TH_ATTENTION_WINDOW | TH_ATTENTION_TWO_SIDED };
+    add_attention(c, flags | TH_ATTENTION_PACKED | TH_ATTENTION_DROPOUT, attentions[10]);
+    add_attention(c, flags | WINDOW | TH_ATTENTION_DROPOUT,
+                  (struct attention){1, 200, 200, 2, 2, 8, 40});
+    add_attention(c, flags | WINDOW | TH_ATTENTION_ALIBI | TH_ATTENTION_DROPOUT, attentions[2]);
+    add_attention(c, flags | TH_ATTENTION_CAUSAL | TH_ATTENTION_PACKED | TH_ATTENTION_SHARED_PREFIX,
+                  attentions[10]);
+}
+
 void attention(struct check *c)
 {
     uint32_t flags = c->which->option;
@@ -156,6 +193,8 @@ void attention(struct check *c)
             add_attention(c, flags | TH_ATTENTION_CAUSAL, attentions[i]);
     if (flags & (TH_ATTENTION_TWO_SIDED | TH_ATTENTION_SHARED_PREFIX))
         add_with_the_rest(c, flags);
+    if (flags & TH_ATTENTION_BIAS)
+        add_with_a_bias(c, flags);
     judge_trials(c);
 }
 

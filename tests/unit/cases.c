@@ -132,6 +132,7 @@ static th_value rope(th_graph *g, struct sizes s, uint32_t heads)
 }
 
 enum { CAUSAL = 1, DROPPED = 2, GROUPED = 4, COUNTED = 8, OFFSET = 16, WINDOW = 32, PACKED = 64 };
+enum { TABLE = 128, DISENTANGLED = 256 }; /* kinds of bias */
 
 /* Rows of 3, 1 and 30 tokens, over and over. */
 static th_value packed_positions(th_graph *g, int64_t count)
@@ -161,6 +162,16 @@ static th_value attention(th_graph *g, struct sizes s, uint32_t option)
         option & COUNTED ? ids(g, s.a, 0, keys + 2) : NULL,
         option & PACKED ? packed_positions(g, s.b) : NULL,
         option & WINDOW ? 2 : 0};
+    if (option & (TABLE | DISENTANGLED))
+        options.buckets = th_constant(g, TH_I32, TH_SHAPE(7), (int32_t[]){4, 2, 2, 0, 1, 3, 3});
+    if (option & TABLE)
+        options.query_bias = th_broadcast(g, weight(g, "table", TH_SHAPE(heads, 1, 5)),
+                                          TH_SHAPE(s.a, heads, s.b, 5));
+    if (option & DISENTANGLED) {
+        th_value buckets = weight(g, "buckets", TH_SHAPE(heads, size, 5));
+        options.query_bias = th_matmul(g, th_permute(g, query, TH_SHAPE(0, 2, 1, 3)), buckets);
+        options.key_bias = th_matmul(g, th_permute(g, key, TH_SHAPE(0, 2, 1, 3)), buckets);
+    }
     return th_attention(g, query, key, value, options);
 }
 
@@ -256,6 +267,8 @@ const struct op_case op_cases[] = {
     {"attention, window", attention, CAUSAL | WINDOW},
     {"attention, window past the keys", attention, CAUSAL | WINDOW | COUNTED | OFFSET},
     {"attention, window on both sides", attention, WINDOW | COUNTED | OFFSET},
+    {"attention, a table of biases", attention, TABLE | GROUPED | COUNTED | OFFSET},
+    {"attention, disentangled", attention, DISENTANGLED | PACKED | DROPPED},
     {"attention, packed", attention, PACKED},
     {"attention, packed with everything", attention, PACKED | CAUSAL | DROPPED | GROUPED | WINDOW},
     {"output loss", output_loss, 0},

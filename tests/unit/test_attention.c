@@ -1,10 +1,11 @@
-/* Attention's masks, in its lowering and on cpu, against plain loops over rows that share nothing.
+/* Attention's masks and biases, in its lowering and on cpu, against plain loops over rows that
+ * share nothing.
  */
 #include "rig.h"
 
 #include <math.h>
 
-enum { TOKENS = 16, SIZE = 3, LONGEST = 9 };
+enum { TOKENS = 16, SIZE = 3, LONGEST = 9, REACH = 3 };
 
 static const struct target cpu = {CPU_BACKEND, "{}", "1"};
 static const float SLOPE = 0.3F, SCALE = 0.7F;
@@ -35,6 +36,14 @@ static th_value operand(th_graph *g, int which)
     return th_constant(g, TH_F32, TH_SHAPE(1, TOKENS, 1, SIZE), values);
 }
 
+/* Each bias is an operand of its own, so there are SIZE buckets. */
+static const int32_t buckets[2 * REACH + 1] = {2, 0, 0, 1, 2, 1, 0};
+
+static th_value bias(th_graph *g, int which)
+{
+    return th_reshape(g, operand(g, which), TH_SHAPE(1, 1, TOKENS, SIZE));
+}
+
 static double expected(const int *row, int place, int column, th_attention_options options)
 {
     double sum = 0, total = 0;
@@ -46,14 +55,19 @@ static double expected(const int *row, int place, int column, th_attention_optio
         for (int i = 0; i < SIZE; i++)
             dot += element(TH_ATTENTION_QUERY, row[place], i) *
                    element(TH_ATTENTION_KEY, row[other], i);
-        double weight = exp(SCALE * dot - SLOPE * (double)distance);
+        double score = SCALE * dot - SLOPE * (double)distance;
+        int bucket = buckets[REACH + th_max(-REACH, th_min(REACH, other - place))];
+        if (options.buckets)
+            score += element(TH_ATTENTION_QUERY_BIAS, row[place], bucket) +
+                     element(TH_ATTENTION_KEY_BIAS, row[other], bucket);
+        double weight = exp(score);
         sum += weight * element(TH_ATTENTION_VALUE, row[other], column);
         total += weight;
     }
     return sum / total;
 }
 
-static void require_rows(struct target target, bool shared, int window)
+static void require_rows(struct target target, bool shared, int window, bool biased)
 {
     struct rig rig;
     assert_true(rig_open(&rig, target));
@@ -66,6 +80,11 @@ static void require_rows(struct target target, bool shared, int window)
         .window = window,
         .slopes = th_constant(g, TH_F32, TH_SHAPE(1), &SLOPE),
         .prefixes = shared ? th_constant(g, TH_I32, TH_SHAPE(TOKENS, 2), prefixes) : NULL};
+    if (biased) {
+        options.buckets = th_constant(g, TH_I32, TH_SHAPE(TH_COUNT(buckets)), buckets);
+        options.query_bias = bias(g, TH_ATTENTION_QUERY_BIAS);
+        options.key_bias = bias(g, TH_ATTENTION_KEY_BIAS);
+    }
     th_output(g, "y",
               th_attention(g, operand(g, TH_ATTENTION_QUERY), operand(g, TH_ATTENTION_KEY),
                            operand(g, TH_ATTENTION_VALUE), options));
@@ -86,8 +105,8 @@ static void a_shared_prefix_gives_each_row_what_its_own_copy_would(void **state)
 {
     (void)state;
     for (int window = 0; window <= 4; window++) {
-        require_rows(reference_target, true, window);
-        require_rows(cpu, true, window);
+        require_rows(reference_target, true, window, false);
+        require_rows(cpu, true, window, false);
     }
 }
 
@@ -95,8 +114,17 @@ static void a_window_that_is_not_causal_reaches_both_ways(void **state)
 {
     (void)state;
     for (int window = 0; window <= 4; window++) {
-        require_rows(reference_target, false, window);
-        require_rows(cpu, false, window);
+        require_rows(reference_target, false, window, false);
+        require_rows(cpu, false, window, false);
+    }
+}
+
+static void a_bias_goes_by_the_bucket_of_the_distance(void **state)
+{
+    (void)state;
+    for (int shared = 0; shared < 2; shared++) {
+        require_rows(reference_target, shared, 0, true);
+        require_rows(cpu, shared, 0, true);
     }
 }
 
@@ -105,6 +133,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_shared_prefix_gives_each_row_what_its_own_copy_would),
         cmocka_unit_test(a_window_that_is_not_causal_reaches_both_ways),
+        cmocka_unit_test(a_bias_goes_by_the_bucket_of_the_distance),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

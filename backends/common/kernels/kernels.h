@@ -49,17 +49,26 @@ struct norm_rows {
 
 enum { ATTENTION_BLOCK = 24 }; /* queries at a time */
 
+/* One head's learned bias, as TH_ATTENTION_BIAS defines it. */
+struct attention_bias {
+    const int32_t *buckets; /* of the distance 0, with `reach` on either side; null for no bias */
+    int64_t reach, count;
+    const float *query, *key; /* [queries, count] and [keys, count]; the second may be null */
+    float *dquery, *dkey;     /* each may be null */
+};
+
 /* One head, in one row of the batch. Pointers are to its position 0. */
 struct attention_head {
     int64_t queries, keys, size;
     int64_t query_stride, key_stride; /* between positions; the first is dkey's and dvalue's too */
     int64_t part, parts;  /* only every `parts`th block of queries, from block `part` on */
-    int64_t skipped_keys; /* the head's keys before these, which dropout and ALiBi count */
+    int64_t skipped_keys; /* the head's keys before these, which dropout and distances count */
     int64_t visible_keys;
     int64_t first_end; /* query i sees keys below first_end + i, and below visible_keys */
     int64_t window;    /* and of the former, only this many, the last */
     int64_t offset;    /* the first query's place among the head's keys */
     float scale, dropout, slope;
+    struct attention_bias bias;
     const struct kernels *kernels; /* for dropout */
     const int32_t *random_key;
     uint32_t stream;
@@ -73,6 +82,23 @@ struct attention_head {
     struct sink result;
     struct sink dquery, dkey, dvalue; /* the first may be null, or the other two */
 };
+
+/* Leaves out the head's first keys, a multiple of 4. */
+static inline void skip_keys(struct attention_head *a, int64_t count)
+{
+    a->skipped_keys += count;
+    a->keys -= count;
+    a->visible_keys -= count;
+    a->first_end -= count;
+    a->key = source_at(a->key, count * a->key_stride);
+    a->value = source_at(a->value, count * a->key_stride);
+    a->dkey = sink_at(a->dkey, count * a->query_stride);
+    a->dvalue = sink_at(a->dvalue, count * a->query_stride);
+    if (a->bias.key)
+        a->bias.key += count * a->bias.count;
+    if (a->bias.dkey)
+        a->bias.dkey += count * a->bias.count;
+}
 
 struct attention_kernels {
     void (*forward)(const struct attention_head *head, float *workspace);

@@ -129,25 +129,38 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
     };
 }
 
+/* The places are those of the head's first query and key in [b,h,q] and [b,h,k]. */
+static struct attention_bias describe_bias(const struct call *call, int64_t query_at,
+                                           int64_t key_at)
+{
+    int64_t reach = th_dim(operand(call, TH_ATTENTION_BUCKETS), 0) / 2;
+    int64_t count = th_dim(operand(call, TH_ATTENTION_QUERY_BIAS), 3);
+    return (struct attention_bias){
+        .buckets = (const int32_t *)call->at.inputs[TH_ATTENTION_BUCKETS] + reach,
+        .reach = reach,
+        .count = count,
+        .query = input_at(call, TH_ATTENTION_QUERY_BIAS, query_at * count).data,
+        .key = input_at(call, TH_ATTENTION_KEY_BIAS, key_at * count).data,
+        .dquery = output_at(call, TH_ATTENTION_DQUERY_BIAS, query_at * count).data,
+        .dkey = output_at(call, TH_ATTENTION_DKEY_BIAS, key_at * count).data,
+    };
+}
+
 /* A shared head has a task for the queries' gradient in each part, and one for the keys' and
  * values'. Both compute the scores, which makes about half as much work again. */
 static void run_gradient_part(const struct call *call, struct attention_head a, float *workspace)
 {
     if (a.part < a.parts) {
-        a.dkey.data = a.dvalue.data = NULL;
+        a.dkey.data = a.dvalue.data = a.bias.dkey = NULL;
     } else {
         int64_t each = th_round_up(th_divide_up(a.keys, a.parts), 16);
-        a.skipped_keys = (a.part - a.parts) * each;
-        if (a.skipped_keys >= a.keys)
+        int64_t skipped = (a.part - a.parts) * each;
+        if (skipped >= a.keys)
             return;
-        a.keys = th_min(each, a.keys - a.skipped_keys);
-        a.visible_keys = th_min(a.visible_keys - a.skipped_keys, a.keys);
-        a.first_end -= a.skipped_keys;
-        a.key = source_at(a.key, a.skipped_keys * a.key_stride);
-        a.value = source_at(a.value, a.skipped_keys * a.key_stride);
-        a.dkey = sink_at(a.dkey, a.skipped_keys * a.query_stride);
-        a.dvalue = sink_at(a.dvalue, a.skipped_keys * a.query_stride);
-        a.dquery.data = NULL;
+        skip_keys(&a, skipped);
+        a.keys = th_min(each, a.keys);
+        a.visible_keys = th_min(a.visible_keys, a.keys);
+        a.dquery.data = a.bias.dquery = NULL;
         a.part = 0;
         a.parts = 1;
     }
@@ -175,6 +188,9 @@ static void head_task(const void *context, int64_t task)
     int64_t log_sum_at = starts ? a.head * all + starts[row] : (row * heads->count + a.head) * all;
     float *workspace = call->workspace + parallel_thread() * thread_workspace(call);
 
+    if (call->node->flags & TH_ATTENTION_BIAS)
+        a.bias = describe_bias(call, log_sum_at,
+                               starts ? log_sum_at : (row * heads->count + a.head) * a.keys);
     a.query = input_at(call, TH_ATTENTION_QUERY, query_at);
     a.key = input_at(call, TH_ATTENTION_KEY, key_at);
     a.value = input_at(call, TH_ATTENTION_VALUE, key_at);

@@ -18,9 +18,11 @@ static th_bf16_operands matmul_operands(const struct multiplier *multiplier, con
 
 static th_bf16_operands attention_operands(const th_node *node)
 {
+    const uint32_t fp32 = TH_OPERAND(TH_ATTENTION_LOG_SUM) | TH_OPERAND(TH_ATTENTION_SLOPES) |
+                          TH_OPERAND(TH_ATTENTION_QUERY_BIAS) | TH_OPERAND(TH_ATTENTION_KEY_BIAS);
     if (th_dim(node->inputs[TH_ATTENTION_QUERY], 1) == 1)
         return (th_bf16_operands){0};
-    return (th_bf16_operands){~(TH_OPERAND(TH_ATTENTION_LOG_SUM) | TH_OPERAND(TH_ATTENTION_SLOPES)),
+    return (th_bf16_operands){~fp32,
                               node->op == TH_OP_ATTENTION ? FIRST : FIRST | SECOND | TH_OPERAND(2)};
 }
 

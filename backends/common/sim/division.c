@@ -120,8 +120,8 @@ static void divide_rope(struct division *d)
 
 static void find_axes(struct division *d)
 {
-    const unsigned attention_shares =
-        1 << TH_ATTENTION_OFFSET | 1 << TH_ATTENTION_SLOPES | 1 << TH_ATTENTION_RANDOM_KEY;
+    const unsigned attention_shares = 1 << TH_ATTENTION_OFFSET | 1 << TH_ATTENTION_SLOPES |
+                                      1 << TH_ATTENTION_RANDOM_KEY | 1 << TH_ATTENTION_BUCKETS;
     switch (d->all.node.op) {
     case TH_OP_SUM:
     case TH_OP_MAX:
@@ -160,7 +160,7 @@ static void find_axes(struct division *d)
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
         if (!(d->all.node.flags & TH_ATTENTION_PACKED))
-            cut_first_axis(d, ((1U << OUT) - 1) & ~attention_shares, 7);
+            cut_first_axis(d, ((1U << OUT) - 1) & ~attention_shares, (1U << TH_MAX_OUTPUTS) - 1);
         break;
     case TH_OP_SCATTER_ADD:
         break;

@@ -43,8 +43,8 @@ static void list_add(th_arena *arena, struct list *list, const char *name)
         list->text = th_arena_printf(arena, "%s and more", list->text);
 }
 
-static struct source find(const th_import *im, const th_module *module, int number,
-                          const char *leaf)
+static struct source find_as_theirs(const th_import *im, const th_module *module, int number,
+                                    const char *leaf)
 {
     const th_family *family = im->published.family;
     /* Norms that came from TensorFlow have its names. */
@@ -61,6 +61,19 @@ static struct source find(const th_import *im, const th_module *module, int numb
         }
     }
     return (struct source){.module = module};
+}
+
+static struct source find(const th_import *im, const th_module *module, int number,
+                          const char *leaf)
+{
+    struct source source = find_as_theirs(im, module, number, leaf);
+    if (!source.tensor && module->also) {
+        th_module renamed = *module;
+        renamed.theirs = module->also;
+        source = find_as_theirs(im, &renamed, number, leaf);
+        source.module = module;
+    }
+    return source;
 }
 
 static void mark_used(struct source source)

@@ -81,7 +81,7 @@ typedef struct th_attention_spec {
     int64_t key_groups; /* the heads of keys and values; 0 for as many as `heads` */
     double scale;       /* on the scores; 0 for 1 / sqrt(head_size) */
     bool causal;
-    int64_t window; /* the most keys that a causal query sees, or 0 for all */
+    int64_t window; /* a query sees only keys less than this far away, on either side; 0 for all */
     bool projection_bias, output_bias;
     th_norm_spec head_norm;         /* on each head of queries and keys, if it has an epsilon */
     double dropout, output_dropout; /* on the probabilities, and on the result */
@@ -90,7 +90,14 @@ typedef struct th_attention_spec {
     th_angles angles;
     th_value slopes;    /* ALiBi's, [heads] */
     th_value key_count; /* th_sequence_lengths, if padding is to be hidden */
-    TH_RESERVED(16);
+    /* A bias by relative position, with n buckets as in th_attention_options. It is either given,
+     * as in T5, or made from embeddings of the buckets, as in DeBERTa's disentangled attention.
+     * Those go through output_dropout, and through the layer's own projections of queries and keys.
+     */
+    th_value buckets;
+    th_value bias;              /* [batch, heads, length, n]; packed sequences are a batch of 1 */
+    th_value bucket_embeddings; /* [n, hidden] */
+    TH_RESERVED(13);
 } th_attention_spec;
 
 /* In the scope "attention": query, key, value and output. When decoding it keeps a KV cache. */

@@ -42,7 +42,8 @@ typedef struct th_module {
     const char *bias;
     int part, parts;  /* theirs joins the rows of this many of ours, listed in order; 0 for one */
     const char *twin; /* ours, of the module that tie_word_embeddings makes the same */
-    TH_RESERVED(4);
+    const char *also; /* another name of theirs, which an import takes as well */
+    TH_RESERVED(3);
 } th_module;
 
 /* What an export does to a module's weight and bias, so that their class needs no key for it. */

@@ -17,6 +17,9 @@ TH_API th_value th_norm(th_graph *g, th_value x, th_value gain, th_value bias, d
 TH_API th_value th_activation(th_graph *g, th_value x, uint32_t kind);
 /* x: [rows, ...]. A rate of 0 returns x. The scope picks the stream, as for th_random. */
 TH_API th_value th_dropout(th_graph *g, th_value x, double rate);
+/* The same for an x that is no part of the batch, such as a table. Every sample of a step gets the
+ * same mask, and a row's does not depend on how many rows there are. */
+TH_API th_value th_shared_dropout(th_graph *g, th_value x, double rate);
 TH_API th_value th_sum_squares(th_graph *g, th_value x);
 
 /* x: [batch, length, heads, size]; cos and sin: [length, size / 2], and not learned. */
@@ -34,7 +37,13 @@ typedef struct th_attention_options {
     /* For packed causal rows, int [queries, 2]: for each token, the first token and the length of a
      * prefix that its row shares with an earlier one, or zeros. Its positions go on from there. */
     th_value prefixes;
-    TH_RESERVED(8);
+    /* A learned bias by relative position. `buckets` is int [2r + 1], from 0 to n - 1: the bucket
+     * of each distance from -r to r, which is the key's place minus the query's. Greater distances
+     * count as -r or r. A scaled score gains the query's number for its bucket, and the key's. */
+    th_value buckets;
+    th_value query_bias; /* [batch, heads, queries, n]; broadcast a table that all queries share */
+    th_value key_bias;   /* [batch, heads, keys, n], or null */
+    TH_RESERVED(5);
 } th_attention_options;
 
 /* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */

@@ -46,7 +46,7 @@ typedef enum th_op {
      * numbers[1] is the dropout rate, and numbers[2] the window. A query that sees no key gives
      * zeros in both outputs. */
     TH_OP_ATTENTION,
-    /* -> dq, dk, dv */
+    /* -> dq, dk, dv, and see th_attention_gradient_output */
     TH_OP_ATTENTION_GRADIENT,
     /* x[n,c], weight[v,c], [bias[v]], int labels[n], weights[n] -> see th_loss_output. The output
      * layer and its cross-entropy in one op, so that whole logits need never exist. */
@@ -100,7 +100,10 @@ enum {
     TH_ATTENTION_ALIBI = 1 << 4,     /* a score falls by its head's slope times |i + offset - j| */
     TH_ATTENTION_TWO_SIDED = 1 << 5, /* the window reaches as far ahead as back; not causal */
     /* Packed and causal: a row may go on from the first tokens of an earlier one, and see them. */
-    TH_ATTENTION_SHARED_PREFIX = 1 << 6
+    TH_ATTENTION_SHARED_PREFIX = 1 << 6,
+    /* A score gains a learned bias, which goes by the bucket of the key's distance from the query:
+     * the query's own number for that bucket, and perhaps the key's. */
+    TH_ATTENTION_BIAS = 1 << 7
 };
 
 enum th_attention_input {
@@ -113,11 +116,17 @@ enum th_attention_input {
     TH_ATTENTION_SLOPES,    /* with ALiBi, [h] */
     TH_ATTENTION_RANDOM_KEY,
     TH_ATTENTION_RANDOM_ROWS,
-    TH_ATTENTION_PREFIXES, /* int [q,2]: the first token and the length of a shared prefix */
-    TH_ATTENTION_RESULT,   /* from here on, the gradient's alone */
+    TH_ATTENTION_PREFIXES,   /* int [q,2]: the first token and the length of a shared prefix */
+    TH_ATTENTION_BUCKETS,    /* with a bias, int [2r+1]: those of the distances from -r to r */
+    TH_ATTENTION_QUERY_BIAS, /* with a bias, [b,h,q,n], for n buckets */
+    TH_ATTENTION_KEY_BIAS,   /* optional with a bias, [b,h,k,n] */
+    TH_ATTENTION_RESULT,     /* from here on, the gradient's alone */
     TH_ATTENTION_LOG_SUM,
     TH_ATTENTION_RESULT_GRADIENT
 };
+
+/* After dq, dk and dv. Both are null if neither bias is learned. */
+enum th_attention_gradient_output { TH_ATTENTION_DQUERY_BIAS = 3, TH_ATTENTION_DKEY_BIAS };
 
 /* An output that nothing reads is null. */
 enum th_loss_output {
@@ -142,8 +151,8 @@ enum th_adam_input {
 
 typedef enum th_phase { TH_FORWARD, TH_BACKWARD, TH_UPDATE } th_phase;
 
-#define TH_MAX_INPUTS 16
-#define TH_MAX_OUTPUTS 6
+#define TH_MAX_INPUTS 20
+#define TH_MAX_OUTPUTS 8
 
 typedef struct th_node {
     th_op op;

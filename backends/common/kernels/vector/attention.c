@@ -1,4 +1,4 @@
-/* Attention, a block of queries at a time. A block's scores stay in cache and stop at the last key
+/* Attention, a block of queries at a time. A block's scores stay in cache and cover only the keys
  * that it sees; the whole score matrix never exists, and the gradient computes it again. */
 #include "vector.h"
 
@@ -13,6 +13,7 @@ struct panels {
     float *queries, *dresults, *block_result; /* [BLOCK, size] */
     float *mask;                              /* [keys] */
     float *long_words, *short_words;          /* [BLOCK, keys] and [BLOCK, size], if bf16 */
+    int32_t *buckets;                         /* [keys + BLOCK] */
     bool bf16;                                /* matmuls round their operands to bf16 */
 };
 
@@ -25,7 +26,7 @@ static int64_t key_row_length(int64_t keys)
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size)
 {
     int64_t across = key_row_length(keys), row = th_round_up(size, PANEL_WIDTH);
-    return 5 * across * row + (3 * BLOCK + 1) * across + 4 * row * BLOCK;
+    return 5 * across * row + (3 * BLOCK + 3) * across + 4 * row * BLOCK;
 }
 
 static struct panels lay_out(const struct attention_head *a, float *workspace, bool bf16)
@@ -45,12 +46,29 @@ static struct panels lay_out(const struct attention_head *a, float *workspace, b
     p.mask = p.block_result + BLOCK * p.size;
     p.long_words = p.mask + p.keys;
     p.short_words = p.long_words + BLOCK * p.keys;
+    p.buckets = (int32_t *)(p.short_words + BLOCK * p.size);
     return p;
 }
 
 static int64_t keys_seen_by(const struct attention_head *a, int64_t query)
 {
     return th_max(0, th_min(a->visible_keys, a->first_end + query));
+}
+
+/* Narrows the head, and its panels, to start near the first key in this query's window. Whole
+ * vectors are skipped, so each sum keeps its order. */
+static void skip_to_window(struct attention_head *a, struct panels *p, int64_t query)
+{
+    int64_t first = th_min(keys_seen_by(a, query), a->first_end + query - a->window);
+    int64_t skipped = first / 32 * 32;
+    if (skipped <= 0)
+        return;
+    skip_keys(a, skipped);
+    p->keys_across += skipped;
+    p->values_across += skipped;
+    p->keys_or_values += skipped / PER_WORD * p->size;
+    p->dkeys += skipped * p->size;
+    p->dvalues += skipped * p->size;
 }
 
 /* Operands enter and leave the workspace, which is fp32, through this and through transpose. */
@@ -224,6 +242,62 @@ INLINE void add_alibi(const struct attention_head *a, int64_t query, float *scor
         store(scores + key, load(scores + key, LANES) - a->slope * larger(ahead, -ahead), LANES);
 }
 
+/* The buckets of a block's scores, indexed by key - row. */
+static const int32_t *find_buckets(const struct attention_head *a, const struct panels *p,
+                                   int64_t first, int64_t rows, int64_t keys)
+{
+    int64_t nearest = a->skipped_keys - a->offset - first - (rows - 1), reach = a->bias.reach;
+    for (int64_t i = 0; i < keys + rows - 1; i++)
+        p->buckets[i] = a->bias.buckets[th_max(-reach, th_min(reach, nearest + i))];
+    return p->buckets + rows - 1;
+}
+
+static void add_bias(const struct attention_head *a, const struct panels *p, int64_t first,
+                     int64_t rows, int64_t keys)
+{
+    if (!a->bias.buckets)
+        return;
+    const int32_t *buckets = find_buckets(a, p, first, rows, keys);
+    int64_t count = a->bias.count, stride = p->keys;
+    float *restrict scores = p->scores;
+    for (int64_t row = 0; row < rows; row++) {
+        const float *own = a->bias.query + (first + row) * count;
+        for (int64_t key = 0; key < keys; key++)
+            scores[row * stride + key] += own[buckets[key - row]];
+    }
+    for (int64_t key = 0; a->bias.key && key < keys; key++) {
+        const float *own = a->bias.key + key * count;
+        for (int64_t row = 0; row < rows; row++)
+            scores[row * stride + key] += own[buckets[key - row]];
+    }
+}
+
+/* Neighbouring keys often share a bucket, and so wait for each other's sums. A few rows at a time
+ * hide that wait, while more would fall into the same cache sets. */
+static void add_bias_gradient(const struct attention_head *a, const struct panels *p, int64_t first,
+                              int64_t rows, int64_t keys)
+{
+    enum { AT_ONCE = 6 };
+    if (!a->bias.dquery && !a->bias.dkey)
+        return;
+    const int32_t *buckets = find_buckets(a, p, first, rows, keys);
+    int64_t count = a->bias.count, stride = p->keys;
+    const float *dscores = p->dscores;
+    if (a->bias.dquery) {
+        float *sums =
+            memset(a->bias.dquery + first * count, 0, (size_t)(rows * count) * sizeof *sums);
+        for (int64_t top = 0; top < rows; top += AT_ONCE)
+            for (int64_t key = 0; key < keys; key++)
+                for (int64_t row = top; row < th_min(top + AT_ONCE, rows); row++)
+                    sums[row * count + buckets[key - row]] += dscores[row * stride + key];
+    }
+    for (int64_t key = 0; a->bias.dkey && key < keys; key++) {
+        float *sums = a->bias.dkey + key * count;
+        for (int64_t row = 0; row < rows; row++)
+            sums[buckets[key - row]] += dscores[row * stride + key];
+    }
+}
+
 /* Turns the block's scores into probabilities, but for a factor that it gives for each row. Each
  * stage goes through all the rows, so that one row's latency hides behind the next. */
 static void softmax(const struct attention_head *a, const struct panels *p, int64_t first,
@@ -231,6 +305,7 @@ static void softmax(const struct attention_head *a, const struct panels *p, int6
 {
     struct sight sights[BLOCK];
     float tops[BLOCK];
+    add_bias(a, p, first, rows, keys);
     for (int64_t row = 0; row < rows; row++) {
         float *scores = p->scores + row * p->keys;
         struct sight sight = sights[row] = sight_of(a, first + row, scores, keys);
@@ -251,7 +326,8 @@ static void softmax(const struct attention_head *a, const struct panels *p, int6
         a->log_sum[first + row] = count ? tops[row] + logf(factors[row]) : 0;
         factors[row] = count ? 1 / factors[row] : 0;
         if (a->dropout > 0)
-            a->kernels->dropout(random_run(a, first + row), 0, a->dropout, scores, scores, count);
+            a->kernels->dropout(random_run(a, first + row), a->skipped_keys, a->dropout, scores,
+                                scores, count);
     }
 }
 
@@ -275,8 +351,11 @@ static void forward(const struct attention_head *a, struct panels p)
     int64_t keys = keys_seen_by(a, a->queries - 1);
     take_across(a, &p, p.keys_across, a->key, keys);
     take_rows(a, &p, a->value, keys);
-    for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK)
-        forward_block(a, &p, first, th_min(BLOCK, a->queries - first));
+    struct attention_head rest = *a;
+    for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK) {
+        skip_to_window(&rest, &p, first);
+        forward_block(&rest, &p, first, th_min(BLOCK, a->queries - first));
+    }
 }
 
 static float dot(const float *x, struct source y, int64_t count)
@@ -324,8 +403,10 @@ static void backward_block(const struct attention_head *a, const struct panels *
     if (a->dquery.data)
         fetch_block(a, a->dquery.data, a->dquery.type, first);
     against_keys(a, p, p->dscores, p->dresults, p->values_across, rows, keys);
+    add_bias(a, p, first, rows, keys);
     for (int64_t row = 0; row < rows; row++)
         backward_row(a, p, first + row, row, keys);
+    add_bias_gradient(a, p, first, rows, keys);
     fetch_next_block(a, a->query, first);
     if (a->dvalue.data)
         over_queries(a, p, p->dvalues, p->scores, p->dresults, rows, keys);
@@ -348,8 +429,14 @@ static void backward(const struct attention_head *a, struct panels p)
     int64_t summed = a->dkey.data ? a->keys : 0;
     memset(p.dkeys, 0, (size_t)(summed * p.size) * sizeof(float));
     memset(p.dvalues, 0, (size_t)(summed * p.size) * sizeof(float));
-    for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK)
-        backward_block(a, &p, first, th_min(BLOCK, a->queries - first));
+    if (a->bias.dkey)
+        memset(a->bias.dkey, 0, (size_t)(a->keys * a->bias.count) * sizeof(float));
+    struct attention_head rest = *a;
+    struct panels window = p;
+    for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK) {
+        skip_to_window(&rest, &window, first);
+        backward_block(&rest, &window, first, th_min(BLOCK, a->queries - first));
+    }
     write_rows(a, &p, a->dkey, 0, p.dkeys, summed, 1);
     write_rows(a, &p, a->dvalue, 0, p.dvalues, summed, 1);
 }
