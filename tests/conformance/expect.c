@@ -6,6 +6,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/reference.h>
 
@@ -21,7 +22,8 @@ struct evaluation {
     const th_node *node;
     th_operands values, errors; /* an input with null errors is exact */
     int product_bits;
-    bool alone; /* not part of a lowering */
+    int32_t *terms; /* room for a count for each row of the result */
+    bool alone;     /* not part of a lowering */
 };
 
 /* A line of one input, with its errors. */
@@ -120,30 +122,29 @@ static void bound_sum(const struct evaluation *e)
     }
 }
 
-/* A row whose id repeats is a sum. Any other has one right answer, and no lowering repeats an id.
- */
+/* A row whose id repeats is a sum. Any other is as right as its base and its one term. */
 static void bound_scatter_add(const struct evaluation *e)
 {
     const th_value *in = e->node->inputs;
     const int32_t *ids = e->values.inputs[1];
-    int64_t width = th_dim(in[0], 1);
-    float *bounds = e->errors.outputs[0];
-    memset(bounds, 0, (size_t)th_elements(in[0]->shape) * sizeof *bounds);
-    for (int64_t row = 0; e->alone && row < th_dim(in[0], 0); row++, bounds += width) {
-        int64_t terms = 0;
-        for (int64_t i = 0; i < th_dim(in[1], 0); i++) {
-            if (ids[i * in[1]->strides[0]] != row)
-                continue;
-            struct line x = line_at(e, 2, i * width, -1);
-            for (int64_t column = 0; column < width; column++)
-                bounds[column] += fabsf(x.values[column * x.stride]);
-            terms++;
-        }
-        struct line base = line_at(e, 0, row * width, -1);
-        double part = terms > 1 ? summing_error(terms + 1, in[2]->strides[0] == 0) : 0;
+    int64_t rows = th_dim(in[0], 0), width = th_dim(in[0], 1), count = th_dim(in[1], 0);
+    memset(e->terms, 0, (size_t)rows * sizeof *e->terms);
+    for (int64_t i = 0; i < count; i++) {
+        int32_t row = ids[i * in[1]->strides[0]];
+        if (row >= 0 && row < rows)
+            e->terms[row]++;
+    }
+    for (int64_t i = 0; i < rows + count; i++) { /* the base's rows, and then the terms */
+        int64_t row = i < rows ? i : ids[(i - rows) * in[1]->strides[0]];
+        if (row < 0 || row >= rows)
+            continue;
+        struct line x =
+            i < rows ? line_at(e, 0, i * width, -1) : line_at(e, 2, (i - rows) * width, -1);
+        double part = e->terms[row] > 1 ? summing_error(e->terms[row] + 1, !in[2]->strides[0]) : 0;
+        float *bounds = (float *)e->errors.outputs[0] + row * width;
         for (int64_t column = 0; column < width; column++)
-            bounds[column] =
-                (float)(part * (bounds[column] + fabsf(base.values[column * base.stride])));
+            bounds[column] = (float)((i < rows ? 0 : bounds[column]) + error_at(x, column) +
+                                     (part > 0 ? part * fabsf(x.values[column * x.stride]) : 0));
     }
 }
 
@@ -203,23 +204,29 @@ static void expect_primitive(struct check *c, const th_node *node, bool exact)
 {
     const struct operand *y = operand_of(node->outputs[0]);
     struct evaluation e = {
-        node, {.outputs = {y->data}}, {.outputs = {y->allowed}}, product_bits_of(c), true};
+        node, {.outputs = {y->data}}, {.outputs = {y->allowed}}, product_bits_of(c), .alone = true};
     const char *const *names = th_describe_op(node->op)->inputs;
     for (int i = 0; i < 3; i++) /* one that the op lacks is never read */
         e.values.inputs[i] = operand_of(node->inputs[names[i] ? i : 0])->data;
     th_reference_run(node, &e.values);
-    if (!exact)
-        bound(&e);
+    if (exact)
+        return;
+    if (!(e.terms = calloc((size_t)th_dim(&y->tensor, 0), sizeof *e.terms))) {
+        must(c, th_out_of_memory(&c->error));
+        return;
+    }
+    bound(&e);
+    free(e.terms);
 }
 
 /* Each result goes to `scratch` first, as its bound needs the inputs that it may overwrite. */
 static void run_lowering(const th_program *program, const th_plan *plan, const th_memory *values,
-                         const th_memory *errors, void *scratch, int product_bits)
+                         const th_memory *errors, void *scratch, int32_t *terms, int product_bits)
 {
     for (int n = 0; n < program->node_count; n++) {
         const th_node *node = program->nodes[n];
         struct evaluation e = {node, th_locate(program, plan, values, node),
-                               th_locate(program, plan, errors, node), product_bits};
+                               th_locate(program, plan, errors, node), product_bits, terms};
         void *home = e.values.outputs[0];
         e.values.outputs[0] = scratch;
         th_reference_run(node, &e.values);
@@ -264,6 +271,7 @@ static th_status evaluate(const th_node *node, const th_program *program, const 
     char *inputs = th_arena_alloc(arena, (size_t)program->input_bytes);
     void *zeros = th_arena_alloc(arena, (size_t)(program->input_bytes + program->constant_bytes));
     void *scratch = th_arena_alloc(arena, (size_t)largest);
+    int32_t *terms = th_arena_alloc(arena, (size_t)largest);
     th_memory memories[] = {{.inputs = inputs, program->constants}, {.inputs = zeros, zeros}};
     for (int i = 0; i < TH_COUNT(memories); i++) {
         memories[i].arena = th_arena_alloc(arena, (size_t)plan->arena_bytes);
@@ -275,7 +283,7 @@ static th_status evaluate(const th_node *node, const th_program *program, const 
         if (node->inputs[i])
             memcpy(inputs + program->inputs[port++]->offset, operand_of(node->inputs[i])->data,
                    (size_t)bytes_of(node->inputs[i]));
-    run_lowering(program, plan, &memories[0], &memories[1], scratch, product_bits);
+    run_lowering(program, plan, &memories[0], &memories[1], scratch, terms, product_bits);
     keep_results(node, program, memories[0].outputs, memories[1].outputs);
     return TH_OK;
 }
