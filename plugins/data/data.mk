@@ -30,8 +30,13 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/names.h \
 	plugins/data/common/objects.c \
 	plugins/data/common/objects.h \
+	plugins/data/common/pair_columns.h \
 	plugins/data/common/pairs.c \
 	plugins/data/common/pairs.h \
+	plugins/data/common/parallel.c \
+	plugins/data/common/parallel.h \
+	plugins/data/common/ranking.c \
+	plugins/data/common/ranking.h \
 	plugins/data/common/reader.c \
 	plugins/data/common/reader.h \
 	plugins/data/common/rows.c \
@@ -45,6 +50,8 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/stream.c \
 	plugins/data/common/stream.h \
 	plugins/data/common/tally.h \
+	plugins/data/common/texts.c \
+	plugins/data/common/texts.h \
 	plugins/data/common/unpack.c \
 	plugins/data/common/unpack.h \
 	plugins/data/common/values.c \
@@ -91,6 +98,17 @@ plugins_data_chat_la_SOURCES = \
 	plugins/data/chat/tools.c
 plugins_data_chat_la_LIBADD = plugins/libdata.la $(SDK)
 plugins_data_chat_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-embedding.la
+plugins_data_embedding_la_SOURCES = \
+	plugins/data/embedding/dataset.h \
+	plugins/data/embedding/metrics.c \
+	plugins/data/embedding/output.c \
+	plugins/data/embedding/processor.c \
+	plugins/data/embedding/read.c \
+	plugins/data/embedding/samples.c
+plugins_data_embedding_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_embedding_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-mnist.la
 plugins_data_mnist_la_SOURCES = plugins/data/mnist.c
@@ -189,4 +207,13 @@ plugins_data_hdf5_la_SOURCES = \
 plugins_data_hdf5_la_CPPFLAGS = $(AM_CPPFLAGS) $(HDF5_CFLAGS)
 plugins_data_hdf5_la_LIBADD = $(SDK) $(HDF5_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
 plugins_data_hdf5_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-dprhdf5.la
+plugins_data_dprhdf5_la_SOURCES = \
+	plugins/data/hdf5/dpr.c \
+	plugins/data/hdf5/shard.c \
+	plugins/data/hdf5/shard.h
+plugins_data_dprhdf5_la_CPPFLAGS = $(AM_CPPFLAGS) $(HDF5_CFLAGS)
+plugins_data_dprhdf5_la_LIBADD = plugins/libdata.la $(SDK) $(HDF5_LIBS)
+plugins_data_dprhdf5_la_LDFLAGS = $(PLUGIN_FLAGS)
 endif

@@ -4,6 +4,7 @@ plugin_LTLIBRARIES += plugins/dialect-modelzoo.la
 plugins_dialect_modelzoo_la_SOURCES = \
 	plugins/dialects/modelzoo/checkpoints.c \
 	plugins/dialects/modelzoo/describe.c \
+	plugins/dialects/modelzoo/dpr.c \
 	plugins/dialects/modelzoo/identify.c \
 	plugins/dialects/modelzoo/keys.c \
 	plugins/dialects/modelzoo/optimizer.c \

@@ -14,6 +14,16 @@ plugins_objective_classify_la_SOURCES = \
 plugins_objective_classify_la_LIBADD = $(SDK)
 plugins_objective_classify_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/objective-embed.la
+plugins_objective_embed_la_SOURCES = \
+	plugins/objectives/embed/embed.c \
+	plugins/objectives/embed/encoder.c \
+	plugins/objectives/embed/encoder.h \
+	plugins/objectives/embed/losses.c \
+	plugins/objectives/embed/losses.h
+plugins_objective_embed_la_LIBADD = $(SDK)
+plugins_objective_embed_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/objective-masked_lm.la
 plugins_objective_masked_lm_la_SOURCES = \
 	plugins/objectives/masked_lm.c

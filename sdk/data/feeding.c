@@ -123,12 +123,12 @@ static void number_tokens(const th_micro_batch *m, const th_port *port, bool ran
     }
 }
 
-/* Each row's place in the global batch. A value may have a row for each sequence, or each sample.
- */
+/* Each row's place in the global batch. A value may have one row for each sample, or several. */
 static void number_rows(const th_micro_batch *m, const th_port *port, int32_t *to)
 {
     int64_t rows = port->shape.dims[0];
-    int64_t first = rows == m->slots ? m->batch.first + m->first : place_of(m, 0);
+    int64_t first =
+        rows % m->slots == 0 ? (m->batch.first + m->first) * (rows / m->slots) : place_of(m, 0);
     for (int64_t row = 0; row < rows; row++)
         to[row] = (int32_t)(first + row);
 }

@@ -141,7 +141,8 @@ static void build_decoder(const th_instance *model, th_graph *g, th_build reques
 
 static void build_forward(const th_learner *l, th_graph *g, th_build request)
 {
-    request.sequences = request.purpose == TH_DECODE ? 1 : (int)th_max(1, l->info.sequences);
+    if (request.sequences == 0)
+        request.sequences = request.purpose == TH_DECODE ? 1 : (int)th_max(1, l->info.sequences);
     if (!l->objective)
         l->model.table->build(l->model.model, g, request);
     else if (request.purpose == TH_DECODE)

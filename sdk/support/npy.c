@@ -15,5 +15,6 @@ void th_write_npy(FILE *stream, th_type type, int64_t rows, th_shape row_shape, 
     fwrite(magic, 1, sizeof magic - 1, stream);
     fwrite(&padded, sizeof padded, 1, stream);
     fprintf(stream, "%-*s\n", padded - 1, header);
-    fwrite(data, (size_t)th_bytes_of(type, th_elements(row_shape)), (size_t)rows, stream);
+    if (data)
+        fwrite(data, (size_t)th_bytes_of(type, th_elements(row_shape)), (size_t)rows, stream);
 }

@@ -14,6 +14,12 @@ static bool is_split(const struct input *input)
     return input->micro_batch_size < input->share;
 }
 
+/* With pass 0. */
+static int pass_count(const th_learner *learner, const struct input *input)
+{
+    return input_needs_step(learner, input, input->micro_batch_size) ? th_pass_count(learner) : 1;
+}
+
 /* A job being built, and which composites it keeps. */
 struct builder {
     struct compiler *compiler;
@@ -27,12 +33,9 @@ static th_status add_program(const struct builder *b, const struct input *input,
     static const char *const names[] = {"accumulate", "update", "evaluate"};
     struct compiler *compiler = b->compiler;
     th_graph *g = th_graph_create(b->job);
-    th_build request = {input->training ? TH_TRAIN : TH_EVALUATE,
-                        input->micro_batch_size,
-                        longest_row(input),
-                        size->tokens,
-                        .pass = pass,
-                        .batch_rows = input->batch_size};
+    th_build request = input_request(input, input->micro_batch_size);
+    request.tokens = size->tokens;
+    request.pass = pass;
     bool learns = kind == ACCUMULATE || kind == UPDATE;
     const char *name = kind == PASS ? compiler->learner->info.passes[pass - 1].name : names[kind];
     th_status status = th_build_learner(compiler->learner, g, request, error);
@@ -63,14 +66,14 @@ static th_status add_programs(const struct builder *b, struct input *input, th_e
                     : 1;
     input->size_count = b->compiler->largest_size_only ? 1 : count;
     for (struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
-        size->tokens = tokens[size - input->sizes];
+        *size = (struct size){tokens[size - input->sizes]};
         size->program = size->early_program = b->job->program_count;
         TH_TRY(add_program(b, input, input->training ? UPDATE : EVALUATE, 0, size, error));
         if (input->training && is_split(input)) {
             size->early_program = b->job->program_count;
             TH_TRY(add_program(b, input, ACCUMULATE, 0, size, error));
         }
-        for (int pass = 1; pass < th_pass_count(learner); pass++) {
+        for (int pass = 1; pass < pass_count(learner, input); pass++) {
             bool is_built = size > input->sizes && learner->info.passes[pass - 1].once;
             size->passes[pass] = is_built ? size[-1].passes[pass] : b->job->program_count;
             if (!is_built)
@@ -103,7 +106,7 @@ static th_status describe_workload(const struct compiler *compiler, bool with_ev
     int64_t micro_batches = th_divide_up(input->share, input->micro_batch_size);
     duties[size->early_program].runs = micro_batches - 1;
     duties[size->program].runs++;
-    for (int pass = 1; pass < th_pass_count(compiler->learner); pass++)
+    for (int pass = 1; pass < pass_count(compiler->learner, input); pass++)
         duties[size->passes[pass]].runs =
             compiler->learner->info.passes[pass - 1].once ? 1 : micro_batches;
     job->workload = (th_workload){input->batch_size, settings->trains, compiler->recomputes,

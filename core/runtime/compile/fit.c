@@ -8,6 +8,8 @@
 
 /* Below this, recomputing costs less time than splitting further. */
 enum { FEWEST_CHEAP_TOKENS = 512 };
+/* A batch that is cheaper whole is split only past this many times the backend's ample_tokens. */
+enum { MOST_AMPLE_KEPT_WHOLE = 4 };
 
 static bool explores(const struct input *input)
 {
@@ -55,6 +57,13 @@ int64_t device_rows(const struct compiler *compiler, int64_t rows)
     return th_divide_up(rows, device_count(compiler));
 }
 
+/* Splitting a batch may cost an objective a second forward pass, as it does a contrastive loss. */
+static bool is_cheaper_whole(const struct compiler *compiler, const struct input *input)
+{
+    return !input_needs_step(compiler->learner, input, input->share) &&
+           input_needs_step(compiler->learner, input, th_divide_up(input->share, 2));
+}
+
 int64_t first_rows(const struct compiler *compiler, const struct input *input)
 {
     int64_t batches = input->training ? compiler->settings->grad_accum_steps : 1;
@@ -63,6 +72,9 @@ int64_t first_rows(const struct compiler *compiler, const struct input *input)
     double ample = (double)compiler->device.traits.ample_tokens / row_tokens(compiler, input);
     if (!is_auto(input))
         return asked ? th_min(th_min(asked, batch) * device_count(compiler), batch) : batch;
+    if (input->training && (double)batch <= MOST_AMPLE_KEPT_WHOLE * ample &&
+        is_cheaper_whole(compiler, input))
+        return batch;
     return ample > 0 && ample < (double)batch ? equal_rows(input, (int64_t)ample) : batch;
 }
 

@@ -228,11 +228,28 @@ th_status learner_sketch(const th_learner *learner, th_job *job, th_build reques
     return status;
 }
 
+th_build input_request(const struct input *input, int64_t rows)
+{
+    return (th_build){input->training ? TH_TRAIN : TH_EVALUATE,
+                      rows,
+                      longest_row(input),
+                      .sequences = input->sequences,
+                      .batch_rows = input->batch_size,
+                      .form = input->info.form};
+}
+
+bool input_needs_step(const th_learner *learner, const struct input *input, int64_t rows)
+{
+    const th_objective_table *objective = learner->objective;
+    return objective && objective->step &&
+           (!objective->needs_step ||
+            objective->needs_step(learner->handle, input_request(input, rows)));
+}
+
 static th_status find_fields(struct inputs *inputs, struct input *input, th_error *error)
 {
-    th_build request = {input->training ? TH_TRAIN : TH_EVALUATE, th_min(2, input->batch_size),
-                        input->length, .sequences = input->sequences,
-                        .batch_rows = input->batch_size};
+    th_build request = input_request(input, th_min(2, input->batch_size));
+    request.length = input->length;
     th_job *job = th_job_create();
     th_status status = learner_sketch(inputs->learner, job, request, error);
     if (status == TH_OK)
@@ -250,9 +267,10 @@ th_status input_open(struct inputs *inputs, struct input *input, th_error *error
     th_data_info info = {0};
     TH_TRY(input->table->load(input->dataset, input->fields, input->field_count, &info, error));
     input->info = info;
-    if (!info.length || info.length == input->length)
+    if ((!info.length || info.length == input->length) && !info.sequences && !info.form)
         return TH_OK;
-    input->length = info.length;
+    input->length = info.length ? info.length : input->length;
+    input->sequences = info.sequences ? (int)info.sequences : input->sequences;
     return find_fields(inputs, input, error);
 }
 
@@ -264,6 +282,9 @@ th_status input_load(struct inputs *inputs, struct input *input, th_error *error
     int64_t samples = input->info.samples;
     if (samples < 1)
         return th_config_fail(error, input->params, NULL, "the data has no samples; give it more");
+    if (input->training && input->batch_size == 1 && input->info.needs_larger_batch)
+        return th_config_fail(error, input->params, "batch_size", "%s",
+                              input->info.needs_larger_batch);
     if (input_batches(input, 0) == 0)
         return th_config_fail(error, input->params, "batch_size",
                               "the data has %lld sample%s, fewer than one batch of %lld; give it "

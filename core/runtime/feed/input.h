@@ -100,6 +100,10 @@ void inputs_destroy(struct inputs *inputs);
 bool input_create(struct inputs *inputs, struct input *input, th_config *params, th_error *error);
 /* Adds the forward graph as a program that is never run: it tells the fields and the weights. */
 th_status learner_sketch(const th_learner *learner, th_job *job, th_build request, th_error *error);
+/* For pass 0 on micro-batches of so many rows, not packed. */
+th_build input_request(const struct input *input, int64_t rows);
+/* Whether the objective takes charge of batches that are cut into such micro-batches. */
+bool input_needs_step(const th_learner *learner, const struct input *input, int64_t rows);
 /* Both find the fields that the model takes, and open the data. The second also wants a batch. */
 th_status input_open(struct inputs *inputs, struct input *input, th_error *error);
 th_status input_load(struct inputs *inputs, struct input *input, th_error *error);

@@ -168,11 +168,15 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
     const th_learner *learner = inputs->learner;
     struct micro_batch m =
         micro_batches_of(input, batch, inputs->settings->seed, submission.number);
-    if (!learner->objective || !learner->objective->step)
+    if (!input_needs_step(learner, input, input->micro_batch_size))
         return queue_submit(queue, m, submission, error);
     bool submitted = false;
-    th_step public = {input->training ? TH_TRAIN : TH_EVALUATE, submission.number,
-                      input->batch_size, batch->global_rows, run_pass};
+    th_step public = {input->training ? TH_TRAIN : TH_EVALUATE,
+                      submission.number,
+                      input->batch_size,
+                      batch->global_rows,
+                      run_pass,
+                      input->sequences};
     struct step step = {public, queue, job, learner, m, submission, &submitted};
     TH_TRY(learner->objective->step(learner->handle, &step.public, error));
     return submitted ? TH_OK : fail_pass(&step, 0, "is never run", "", error);

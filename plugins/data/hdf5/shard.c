@@ -63,9 +63,10 @@ static th_status open_handle(const struct shard *shard, struct handle *h, th_err
     H5Pclose(access);
     TH_TRY(status);
     h->shard = shard;
-    if (H5Lexists(h->file, "data", H5P_DEFAULT) != 0 &&
-        (h->data = H5Dopen2(h->file, "data", H5P_DEFAULT)) < 0) {
-        status = fail(shard, "open the dataset \"data\"", error);
+    const char *name = shard->name ? shard->name : "data";
+    if (H5Lexists(h->file, name, H5P_DEFAULT) != 0 &&
+        (h->data = H5Dopen2(h->file, name, H5P_DEFAULT)) < 0) {
+        status = fail(shard, th_path_of("open the dataset \"%s\"", name).text, error);
         close_handle(h);
     }
     return status;
@@ -138,13 +139,29 @@ static th_status describe(struct shard *s, const struct handle *h, th_error *err
     return TH_OK;
 }
 
+static th_status describe_named(struct shard *s, const struct handle *h, th_error *error)
+{
+    th_shape shape = h->data < 0 ? TH_SCALAR : shape_of(h->data);
+    if (shape.rank != 3 && shape.rank != 4)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: has no dataset \"%s\" with samples of integers; give files from the "
+                       "Model Zoo's preprocessing for this model",
+                       s->path, s->name);
+    s->form = SAMPLES;
+    s->count = shape.dims[0];
+    s->features = shape.dims[1];
+    s->texts = shape.rank == 4 ? shape.dims[2] : 0;
+    s->length = shape.dims[shape.rank - 1];
+    return TH_OK;
+}
+
 th_status shard_describe(struct shard *shard, th_error *error)
 {
     struct handle h;
     enter();
     th_status status = open_handle(shard, &h, error);
     if (status == TH_OK)
-        status = describe(shard, &h, error);
+        status = (shard->name ? describe_named : describe)(shard, &h, error);
     close_handle(&h);
     pthread_mutex_unlock(&lock);
     return status;
@@ -166,7 +183,8 @@ static th_status read_values(const struct shard *s, const struct handle *h, int6
                              int64_t count, int32_t *values, th_error *error)
 {
     hsize_t start[H5S_MAX_RANK] = {(hsize_t)first};
-    hsize_t size[H5S_MAX_RANK] = {(hsize_t)count, (hsize_t)s->features, (hsize_t)s->length};
+    hsize_t size[H5S_MAX_RANK] = {(hsize_t)count, (hsize_t)s->features,
+                                  (hsize_t)(s->texts ? s->texts : s->length), (hsize_t)s->length};
     th_path action =
         th_path_of("read %s %lld", s->form == CORPUS ? "token" : "sample", (long long)first);
     hid_t data =
@@ -175,7 +193,7 @@ static th_status read_values(const struct shard *s, const struct handle *h, int6
             : h->data;
     if (data < 0)
         return fail(s, action.text, error);
-    hid_t memory = H5Screate_simple(s->form == CORPUS ? 1 : 3, size, NULL),
+    hid_t memory = H5Screate_simple(s->form == CORPUS ? 1 : 3 + (s->texts > 0), size, NULL),
           space = H5Dget_space(data);
     bool sound = (s->form == EXAMPLES ||
                   H5Sselect_hyperslab(space, H5S_SELECT_SET, start, NULL, size, NULL) >= 0) &&

@@ -16,9 +16,13 @@ struct shard {
     int64_t count; /* of tokens or samples */
     int64_t features, length;
     int64_t stated; /* the attribute n_examples, or -1 */
+    /* Null, or the dataset of SAMPLES to read in place of `data`. Such a one may have several texts
+     * in a sample, [samples, features, texts, length]; else `texts` is 0. */
+    const char *name;
+    int64_t texts;
 };
 
-/* Fills in all but the path. */
+/* Fills in all but the path and the name. */
 th_status shard_describe(struct shard *shard, th_error *error);
 /* Reads `count` tokens of a corpus, or else one sample. The file may stay open, and the shard must
  * then stay where it is until shards_close. */

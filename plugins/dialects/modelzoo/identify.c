@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define BUILT "fc_mnist, gpt2, gpt3, llama, bert, bert/classifier and bert/qa"
+#define BUILT "fc_mnist, gpt2, gpt3, llama, dpr, bert, bert/classifier and bert/qa"
 
 /* Those that the Model Zoo builds from its gpt2, and that run here under that name if their keys
  * do. */
@@ -23,7 +23,7 @@ const struct stranger strangers[] = {
     {"Mixtral's mixture of experts", "mixtral"},
     {"ESM-2", "esm2 esm2/*", "token_dropout"},
     {"DPO", "dpo", "dpo", "Dpo*"},
-    {"DPR", "dpr dpr/*", "q_encoder"},
+    {"DPR's generation of embeddings", "dpr/*"},
     {"BERT's token classifier", "bert/token_classifier", "encoder_output_dropout_rate",
      "BertTokenClassifier*"},
     {"BERT's extractive summarization", "bert/extractive_summarization", "use_cls_bias",
@@ -39,6 +39,7 @@ static const struct {
     {"BertCSV*DataProcessor", "bert"},
     {"SST2DataProcessor MNLIDataProcessor", "bert/classifier"},
     {"BertQADataProcessor", "bert/qa"},
+    {DPR_PROCESSOR, "bert"},
 };
 
 static const char *model_that_reads(const char *processor)

@@ -121,6 +121,7 @@ static bool fine_tunes(const struct zoo *z)
 static th_status settle(th_translation *run, th_error *error)
 {
     struct zoo z = {run, run->arena, run->root, error};
+    TH_TRY(convert_dpr(&z));
     TH_TRY(identify(&z));
     refuse_trainer_flag(&z);
     settle_fit(&z);

@@ -79,6 +79,14 @@ extern const th_key zoo_flags[];
 
 void convert_values(struct zoo *z);
 
+/* ---- dpr.c */
+
+#define DPR_PROCESSOR "DPRHDF5DataProcessor"
+
+extern const struct rule dpr_rules[];
+/* Does nothing to the params of another model. */
+th_status convert_dpr(struct zoo *z);
+
 /* ---- identify.c */
 
 /* What shows that a file is of something that is not built. */

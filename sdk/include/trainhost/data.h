@@ -63,7 +63,14 @@ typedef struct th_data_info {
      * these files: what has changed, as a clause for the log. It belongs to the dataset. */
     const char *corrections;
     uint64_t first_release_fingerprint; /* the one that it gave, or 0 if that cannot be told */
-    TH_RESERVED(13);
+    /* For an objective that takes samples in several forms, all with the same fields: the name of
+     * these samples' form, or null for the usual one, and the sequences in each, or 0 for the
+     * objective's number. `read` fills the fields in the shapes that follow from these. */
+    const char *form;
+    int64_t sequences;
+    /* Set if a training would learn nothing from batches of one sample: a message that says why. */
+    const char *needs_larger_batch;
+    TH_RESERVED(10);
 } th_data_info;
 
 /* One sample as the model gets it, for people to look at. */

@@ -24,7 +24,8 @@ typedef struct th_build {
     int sequences;      /* in each sample; 0 counts as 1 */
     int pass;           /* which of the objective's passes; 0 is its loss */
     int64_t batch_rows; /* the samples of a full batch, over all micro-batches and processes */
-    TH_RESERVED(8);
+    const char *form;   /* of the samples, as in th_data_info; or null */
+    TH_RESERVED(7);
 } th_build;
 
 /* The sequences of a micro-batch. Those of one sample are neighbours. */

@@ -35,7 +35,7 @@ typedef struct th_step_pass {
 
 /* What it points to must last until `destroy`. */
 typedef struct th_objective_info {
-    int sequences; /* in each sample; 0 counts as 1 */
+    int sequences; /* in each sample, unless the data says otherwise; 0 counts as 1 */
     /* The scope of the weights that hold only for the present labels, or null. They start afresh if
      * the labels change, and are trained whole under LoRA. */
     const char *head;
@@ -62,7 +62,8 @@ typedef struct th_step {
      * takes only inputs, queues the loss on each micro-batch, and in a training the update. */
     th_status (*run)(const struct th_step *step, int pass, const th_binding *bindings,
                      th_error *error);
-    TH_RESERVED(16);
+    int64_t sequences; /* in each sample */
+    TH_RESERVED(15);
 } th_step;
 
 /* The weights that a new training starts from, and its data. */
@@ -112,6 +113,10 @@ typedef struct th_objective_table {
     bool generates; /* the output layer gives the next token */
     /* May refuse a training that could not work from these weights. */
     th_status (*check_start)(const th_host *host, const th_start *start, th_error *error);
+
+    /* For any objective with `step`: whether batches that are built like this need it. Where they
+     * do not, only pass 0 is built and run. If null, they all do. */
+    bool (*needs_step)(const th_objective *objective, th_build request);
 } th_objective_table;
 
 /* ---- Running a model. Another model's weights are named "model/other/NAME/...". They are frozen,

@@ -1,0 +1,333 @@
+/* From files to rows of texts: pairs to train or evaluate on, or single texts, which are a corpus
+ * or are to be embedded. */
+#include "dataset.h"
+
+#include "../common/headless.h"
+#include "../common/lost.h"
+#include "../common/pair_columns.h"
+#include "../common/tally.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NEGATIVE "negative"
+#define TEXT_FILES "@(*.txt" PACKED "|" ROWS_PATTERN ")"
+
+/* Where a single text is looked for, in order. */
+static const char *const text_columns[] = {"text",     "sentence", "anchor",  "query",
+                                           "question", "document", "passage", "context",
+                                           "positive", NULL};
+static const char *const corpus_columns[] = {"text",    "document", "passage",
+                                             "context", "positive", NULL};
+
+struct reading {
+    th_dataset *d;
+    const char *const *single; /* one of those lists; null if the rows are pairs */
+    int64_t number;            /* of the rows so far, with the skipped ones */
+    struct tally blank;
+
+    /* Of the row at hand */
+    th_arena scratch;
+    struct row row;
+    struct names texts;
+};
+
+static bool is_negative(const char *column)
+{
+    return strncasecmp(column, NEGATIVE, strlen(NEGATIVE)) == 0;
+}
+
+struct names known_columns(th_arena *arena, const th_config *params)
+{
+    const th_config *columns = th_config_get(params, "columns");
+    struct names names = {0};
+    names_split(arena, &names,
+                "anchor positive negative negatives sentence1 sentence2 score label text query",
+                " ");
+    for (const th_config *entry = columns ? columns->first : NULL; entry; entry = entry->next)
+        if (entry->key && is_negative(entry->key))
+            names_add(arena, &names, entry->key);
+    return names;
+}
+
+TH_PRINTF(3, 4)
+static th_status fail(const struct reading *r, th_error *error, const char *format, ...)
+{
+    char cause[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    return th_fail(error, TH_BAD_INPUT, "%s: %s", place_text(r->row.path, r->row.line).text, cause);
+}
+
+static void begin_row(struct reading *r, const char *path, int64_t line)
+{
+    th_arena_free(&r->scratch);
+    r->row = (struct row){path, line, r->number++};
+    r->texts = (struct names){0};
+}
+
+static th_status keep_row(struct reading *r, th_error *error)
+{
+    struct records *rows = &r->d->rows;
+    if (r->scratch.failed)
+        return th_out_of_memory(error);
+    r->row.count = r->texts.count;
+    r->d->sequences = (int)th_max(r->d->sequences, r->row.count);
+    TH_TRY(spool_add(&rows->content, &r->row, sizeof r->row, error));
+    for (int i = 0; i < r->texts.count; i++)
+        TH_TRY(spool_add(&rows->content, r->texts.items[i], (int64_t)strlen(r->texts.items[i]) + 1,
+                         error));
+    return records_end(rows, error);
+}
+
+static th_status add_text(struct reading *r, const char *column, const json_t *value,
+                          th_error *error)
+{
+    if (json_is_array(value) || json_is_object(value))
+        return fail(r, error, "%s is %s, and not a text; give one text in it", column,
+                    json_is_array(value) ? "a list" : "an object");
+    names_add(&r->scratch, &r->texts,
+              th_arena_printf(&r->scratch, "%s", value_text(&r->scratch, value)));
+    return TH_OK;
+}
+
+/* ---- Pairs */
+
+/* A column has one negative, a list of them, or none. */
+static th_status add_negatives(struct reading *r, const char *column, const json_t *value,
+                               th_error *error)
+{
+    json_t *parsed = NULL;
+    if (strcasecmp(column, "negatives") == 0)
+        TH_TRY(value_parse(value, &parsed, error));
+    const json_t *list = parsed ? parsed : value;
+    bool several = json_is_array(list);
+    th_status status = TH_OK;
+    for (size_t i = 0; status == TH_OK && i < (several ? json_array_size(list) : 1); i++) {
+        const json_t *item = several ? json_array_get(list, i) : value;
+        if (!value_is_blank(item))
+            status = add_text(r, several ? "a negative" : column, item, error);
+    }
+    json_decref(parsed);
+    return status;
+}
+
+/* The columns negative, negatives, negative_1 and so on, but not negative_score. */
+static bool holds_negatives(const char *column)
+{
+    const char *rest = is_negative(column) ? column + strlen(NEGATIVE) : NULL;
+    return rest && (strcasecmp(rest, "s") == 0 || !rest[strspn(rest, "_- .0123456789")]);
+}
+
+static th_status take_score(struct reading *r, const char *column, const json_t *value,
+                            th_error *error)
+{
+    const char *text = value_text(&r->scratch, value);
+    char *end = NULL;
+    double score = json_is_boolean(value) ? json_is_true(value) : strtod(text, &end);
+    if ((end && end[strspn(end, " \t")]) || !(fabs(score) <= FLT_MAX))
+        return fail(r, error, "the %s \"%.40s\" is not a number; give one, such as 0.8", column,
+                    text);
+    r->row.score = (float)score;
+    return TH_OK;
+}
+
+static th_status take_pair(struct reading *r, json_t *row, th_error *error)
+{
+    const struct pair_columns *c = find_pair_columns(row);
+    if (!c)
+        return fail(r, error,
+                    "the row has neither anchor and positive, nor sentence1, sentence2 and score; "
+                    "its columns are %s. Say which is which, as in columns: {anchor: question, "
+                    "positive: answer}",
+                    row_keys(row).text);
+    if (r->d->rows.count > 0 && r->d->scored != (c->score != NULL))
+        return fail(r, error, "the rows before have %s, and this has %s; keep one kind in an input",
+                    c->score ? "no score" : "a score", c->score ? "one" : "none");
+    r->d->scored = c->score != NULL;
+    json_t *first = row_get(row, c->first), *second = row_get(row, c->second), *value;
+    if (value_is_blank(first) || value_is_blank(second) ||
+        (c->score && value_is_blank(row_get(row, c->score)))) {
+        if (r->blank.count++ == 0)
+            r->blank.first =
+                th_arena_printf(&r->d->arena, "%s", place_text(r->row.path, r->row.line).text);
+        return TH_OK;
+    }
+    TH_TRY(add_text(r, c->first, first, error));
+    TH_TRY(add_text(r, c->second, second, error));
+    if (c->score)
+        TH_TRY(take_score(r, c->score, row_get(row, c->score), error));
+    const char *column;
+    json_object_foreach (row, column, value)
+        if (!c->score && holds_negatives(column))
+            TH_TRY(add_negatives(r, column, value, error));
+    return keep_row(r, error);
+}
+
+/* ---- Single texts */
+
+static th_status take_single(struct reading *r, json_t *row, th_error *error)
+{
+    const char *const *column = r->single;
+    while (*column && !row_get(row, *column))
+        column++;
+    if (!*column && json_object_size(row) != 1)
+        return fail(r, error,
+                    "the row has no text; its columns are %s. Say which to embed, as in columns: "
+                    "{text: title}",
+                    row_keys(row).text);
+    const char *name = *column ? *column : json_object_iter_key(json_object_iter(row));
+    TH_TRY(add_text(r, name, row_get(row, name), error));
+    return keep_row(r, error);
+}
+
+static th_status take_line(struct reading *r, const char *line, int64_t bytes, th_error *error)
+{
+    bytes -= bytes > 0 && line[bytes - 1] == '\r';
+    TH_TRY(check_utf8(r->row.path, r->row.line, line, bytes, error));
+    if (memchr(line, '\0', (size_t)bytes))
+        return fail(r, error, "a NUL byte is not text; remove it, or set encoding");
+    const char *text = th_arena_printf(&r->scratch, "%.*s", (int)bytes, line);
+    names_add(&r->scratch, &r->texts, text);
+    TH_TRY(keep_row(r, error));
+    if (!r->d->request.predicting)
+        return TH_OK;
+    json_t *cells = json_pack("{s:s}", "text", text);
+    th_status status = sheet_add(&r->d->sheet, cells, error);
+    json_decref(cells);
+    return status;
+}
+
+static th_status read_lines(struct reading *r, struct content *content, th_error *error)
+{
+    TH_TRY(content_rewind(content, error));
+    for (bool over;;) {
+        const char *line;
+        int64_t bytes;
+        TH_TRY(content_is_over(content, &over, error));
+        if (over)
+            return TH_OK;
+        begin_row(r, content->path, content->line);
+        TH_TRY(content_take_line(content, MOST_RECORD_BYTES, &line, &bytes, error));
+        TH_TRY(take_line(r, line, bytes, error));
+    }
+}
+
+/* ---- Files */
+
+static bool asks_for_columns(const th_config *params)
+{
+    return mapping_has(params, "text") ||
+           (th_config_get(params, "delimiter") && !th_config_is(params, "delimiter", "none"));
+}
+
+/* A file that is not named as a table is one only if its header has a column of ours and others. */
+static bool is_plain(const struct row_reader *reader)
+{
+    const th_config *params = reader->content.params;
+    if (reader->contained || !reader->format.delimited || asks_for_columns(params))
+        return false;
+    return !is_named(reader->format.path, DELIMITED_PATTERN) &&
+           !(reader->header.known && reader->header.even && !reader->header.titled);
+}
+
+static th_status take_row(struct reading *r, const struct row_format *format, json_t *row,
+                          th_error *error)
+{
+    if (r->d->request.predicting)
+        TH_TRY(sheet_add(&r->d->sheet, row, error));
+    if (!mapping_apply(format->request->request->params, row))
+        return th_out_of_memory(error);
+    return r->single ? take_single(r, row, error) : take_pair(r, row, error);
+}
+
+static th_status read_table(struct reading *r, struct row_reader *reader, th_error *error)
+{
+    if (r->d->request.predicting && reader->format.delimited)
+        TH_TRY(sheet_add_header(&r->d->sheet, reader, error));
+    for (struct raw_row raw;;) {
+        json_t *row;
+        TH_TRY(rows_next(reader, &raw, error));
+        if (!raw.text)
+            return TH_OK;
+        begin_row(r, reader->format.path, raw.line);
+        TH_TRY(row_parse_unmapped(&reader->format, raw, &row, error));
+        th_status status = take_row(r, &reader->format, row, error);
+        json_decref(row);
+        TH_TRY(status);
+    }
+}
+
+static th_status read_file(struct reading *r, const th_data_request *request, const char *path,
+                           th_error *error)
+{
+    th_dataset *d = r->d;
+    const th_config *params = request->params;
+    struct row_request wanted = {d->host, request, known_columns(&d->arena, params),
+                                 JSON_REJECT_DUPLICATES};
+    struct row_reader reader = {0};
+    th_data_request fitted;
+    bool plain = r->single && (th_config_is(params, "delimiter", "none") ||
+                               (is_named(path, "*.txt" PACKED) && !asks_for_columns(params)));
+    if (!plain) {
+        TH_TRY(headless_fit(&wanted, path, &d->arena, &fitted, error));
+        wanted.request = &fitted;
+    }
+    th_status status = plain ? content_open(d->host, params, path, &reader.content, error)
+                             : rows_open(&wanted, path, &d->arena, &reader, error);
+    if (status == TH_OK)
+        status = plain || (r->single && is_plain(&reader)) ? read_lines(r, &reader.content, error)
+                                                           : read_table(r, &reader, error);
+    rows_close(&reader);
+    th_arena_free(&r->scratch);
+    return status;
+}
+
+/* Its files are read as those to predict on are, so they need not have the input's columns. */
+static th_status read_corpus(th_dataset *d, const th_config *corpus, th_error *error)
+{
+    static const char *const of_the_rows[] = {"split", "sheet", "delimiter", "quoting"};
+    struct reading r = {d, corpus_columns, d->selection.all};
+    struct data_files files = {0};
+    int64_t before = d->rows.count;
+    if (d->scored)
+        return th_config_fail(error, corpus, NULL, "scored pairs search no corpus; leave it out");
+    th_config *params =
+        section_with(&d->arena, d->request.params, "data_dir", th_config_copy(&d->arena, corpus));
+    if (!params)
+        return th_out_of_memory(error);
+    for (int i = 0; i < TH_COUNT(of_the_rows); i++)
+        th_config_put(params, of_the_rows[i], NULL);
+    th_data_request request = d->request;
+    request.params = params;
+    request.predicting = true;
+    TH_TRY(files_find(d->host, &request, TEXT_FILES, &d->arena, &files, error));
+    for (int i = 0; i < files.count; i++)
+        TH_TRY(read_file(&r, &request, files.items[i].path, error));
+    d->corpus_size = d->rows.count - before;
+    return TH_OK;
+}
+
+th_status read_rows(th_dataset *d, th_error *error)
+{
+    const th_data_request *request = &d->request;
+    const th_config *corpus = th_config_get(request->params, "corpus");
+    struct reading r = {d, request->predicting ? text_columns : NULL};
+    TH_TRY(files_find(d->host, request, r.single ? TEXT_FILES : ROWS_PATTERN, &d->arena, &d->files,
+                      error));
+    for (int i = 0; i < d->files.count; i++) {
+        int64_t before = d->rows.count;
+        TH_TRY(read_file(&r, request, d->files.items[i].path, error));
+        TH_TRY(selection_add_rows(&d->arena, &d->selection, d->rows.count - before, error));
+    }
+    th_path cause = th_path_of("a text or the score is blank, first at %s; fill it in",
+                               r.blank.count ? r.blank.first : "");
+    TH_TRY(check_lost_rows(d->host, request, r.blank.count, r.number, cause.text, error));
+    tally_warn(d->host, request->params, r.blank, "row(s) with a blank text or score are skipped");
+    TH_TRY(selection_check(&d->selection, files_name(&d->files), error));
+    return corpus && !request->training ? read_corpus(d, corpus, error) : TH_OK;
+}
