@@ -15,7 +15,6 @@ import pytest
 import test_tokenizers as bpe
 from harness import TRAINHOST, previewed
 from test_tokenizers import (
-    ids_of,
     kind,
     metaspace,
     normalizers,
