@@ -42,6 +42,15 @@ plugins_model_bert_la_SOURCES = \
 plugins_model_bert_la_LIBADD = plugins/libparts.la $(SDK)
 plugins_model_bert_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/model-modernbert.la
+plugins_model_modernbert_la_SOURCES = \
+	plugins/models/modernbert/family.c \
+	plugins/models/modernbert/graph.c \
+	plugins/models/modernbert/modernbert.h \
+	plugins/models/modernbert/params.c
+plugins_model_modernbert_la_LIBADD = $(SDK) -lm
+plugins_model_modernbert_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/model-fc_mnist.la
 plugins_model_fc_mnist_la_SOURCES = plugins/models/fc_mnist.c
 plugins_model_fc_mnist_la_LIBADD = $(SDK)

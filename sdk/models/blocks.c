@@ -23,7 +23,7 @@ th_value th_norm_layer(th_graph *g, const char *name, th_norm_spec spec, th_valu
     th_enter(g, "%s", name);
     th_value gain =
         (spec.decays ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(size), th_filled(1));
-    th_value bias = th_bias(g, !spec.rms, size);
+    th_value bias = th_bias(g, !spec.rms && !spec.unbiased, size);
     return th_leave(g, th_norm(g, x, gain, bias, spec.epsilon, spec.rms ? TH_NORM_RMS : 0));
 }
 
@@ -157,6 +157,8 @@ th_value th_feed_forward_layer(th_graph *g, const th_feed_forward_spec *spec,
     } else {
         x = th_activate(g, up, spec->activation);
     }
+    th_enter(g, "inner");
+    x = th_leave(g, th_dropout_layer(g, x, in_training(tokens, spec->inner_dropout)));
     x = th_linear_layer(g, "down", x, hidden, spec->biased, spec->output_first);
     return th_leave(g, th_dropout_layer(g, x, in_training(tokens, spec->dropout)));
 }

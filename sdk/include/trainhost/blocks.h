@@ -19,7 +19,8 @@ TH_API th_value th_times(th_graph *g, th_value x, double factor);
 typedef struct th_norm_spec {
     bool rms; /* RMSNorm, with no bias; else LayerNorm */
     double epsilon;
-    bool decays; /* weight decay applies to its gain */
+    bool decays;   /* weight decay applies to its gain */
+    bool unbiased; /* LayerNorm has no bias either */
     TH_RESERVED(4);
 } th_norm_spec;
 
@@ -110,7 +111,8 @@ typedef struct th_feed_forward_spec {
     bool gated, biased;
     double dropout; /* on the result */
     th_initializer first, output_first;
-    TH_RESERVED(8);
+    double inner_dropout; /* before the last linear layer */
+    TH_RESERVED(7);
 } th_feed_forward_spec;
 
 /* In the scope "ffn": up, any gate, and down. */
