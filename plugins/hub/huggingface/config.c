@@ -4,14 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not. */
+/* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not.
+ * A class leaves out the hyphens of its type, as XLMRobertaModel does. */
 static bool is_class_of(const char *architecture, const char *type)
 {
     static const char *const endings[] = {"For", "Model", "LMHead", "DoubleHeads"};
-    if (strncasecmp(architecture, type, strlen(type)) != 0)
-        return false;
+    for (; *type; type++)
+        if (*type != '-' && strncasecmp(architecture++, type, 1) != 0)
+            return false;
     for (int i = 0; i < TH_COUNT(endings); i++)
-        if (strncmp(architecture + strlen(type), endings[i], strlen(endings[i])) == 0)
+        if (strncmp(architecture, endings[i], strlen(endings[i])) == 0)
             return true;
     return false;
 }
