@@ -73,7 +73,11 @@ def test_lora_moves_70_percent_less_and_plans_half_the_activations(tmp_path):
     assert table["copy"][2] < 0.1, "no weight is cast or copied"
 
 
-@pytest.mark.parametrize("params", [SHORT, LORA], ids=["gpt2", "lora"])
+@pytest.mark.parametrize(
+    "params",
+    [SHORT, SHORT | {"model": SHORT["model"] | {"use_bias_in_output": True}}, LORA],
+    ids=["gpt2", "output-bias", "lora"],
+)
 def test_the_table_counts_the_launches_that_a_step_makes(job, params):
     params = with_base(job, params)
     counts = []
