@@ -62,10 +62,13 @@ static th_status check_tokens(const th_learner *l, const th_learner *other, th_t
 {
     const th_open_tokenizer *ours, *theirs;
     TH_TRY(th_tokenizer_of_assets(all, "the model's tokenizer", &ours, error));
+    bool same_size = other->model.info.vocabulary == l->model.info.vocabulary;
+    if (!ours && same_size) /* theirs is not needed, and may be of a kind that cannot be read */
+        return TH_OK;
     TH_TRY(th_tokenizer_of_checkpoint(all, other->source, &theirs, error));
     if (ours && theirs)
         return compare_tokens(other, ours, theirs, error);
-    if (other->model.info.vocabulary == l->model.info.vocabulary)
+    if (same_size)
         return TH_OK;
     return th_fail(error, TH_BAD_INPUT, "%s has %lld tokens and the model %lld, and %s",
                    other->source->path, (long long)other->model.info.vocabulary,

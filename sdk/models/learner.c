@@ -54,10 +54,10 @@ bool create_model(th_learner *l, th_error *error)
     return l->model_created = true;
 }
 
-static bool create_objective(th_learner *l, bool data_refused, th_error *error)
+static bool create_objective(th_learner *l, bool data_unknown, th_error *error)
 {
     th_objective_request request = {th_config_get(l->root, "objective"), &l->model};
-    if (!create_others(l, data_refused, error))
+    if (!create_others(l, data_unknown, error))
         return false;
     for (int i = 0; i < TH_MAX_OTHER_MODELS; i++)
         request.others[i] = l->others[i] ? &l->others[i]->model : NULL;
@@ -94,16 +94,16 @@ static bool lacks_required_key(const th_learner *l)
     return false;
 }
 
-bool th_create_learner(th_learner *l, bool data_refused, th_error *error)
+bool th_create_learner(th_learner *l, bool data_unknown, th_error *error)
 {
     const th_key *tables[] = {th_objective_keys, l->objective ? l->objective->plugin.keys : NULL,
                               NULL};
     bool sound = !l->objective ||
                  th_config_check(l->arena, th_config_find(l->root, "objective"), tables, error);
-    sound &= !(error->status != TH_OK && data_refused && lacks_required_key(l)) &&
+    sound &= !(error->status != TH_OK && data_unknown && lacks_required_key(l)) &&
              create_model(l, error);
     l->origin = imported_class(l);
-    l->created = sound && (!l->objective || create_objective(l, data_refused, error));
+    l->created = sound && (!l->objective || create_objective(l, data_unknown, error));
     if (l->recognised)
         l->host->log(TH_INFO, "model.name is not set; recognised %s from the model's keys",
                      th_learner_name(l));

@@ -76,14 +76,14 @@ static th_status create_other(const th_learner *l, const th_config *value, th_le
     return th_out_of_memory(error);
 }
 
-bool create_others(th_learner *l, bool data_refused, th_error *error)
+bool create_others(th_learner *l, bool data_unknown, th_error *error)
 {
     const char *const *names = l->objective->other_models;
     bool sound = true;
     for (int i = 0; names && i < TH_MAX_OTHER_MODELS && names[i]; i++) {
         const th_config *value = th_config_get(th_config_get(l->root, "objective"), names[i]);
         th_error problem = {0};
-        if (value && create_other(l, value, &l->others[i], &problem) == TH_OK && !data_refused)
+        if (value && create_other(l, value, &l->others[i], &problem) == TH_OK && !data_unknown)
             check_agreement(l, l->others[i], &problem);
         if (problem.status != TH_OK)
             th_config_fail(error, value, NULL, "%s", problem.message);

@@ -25,9 +25,9 @@ const th_family *class_for(const th_learner *l, const th_family *family);
 const th_family *imported_class(const th_learner *l);
 
 bool create_model(th_learner *l, th_error *error);
-/* Data that was refused may have given the main model no tokenizer and no labels, so the others are
- * then not compared with it. */
-bool create_others(th_learner *l, bool data_refused, th_error *error);
+/* Unknown data has not given the main model its real tokenizer and labels, so the others are then
+ * not compared with it. */
+bool create_others(th_learner *l, bool data_unknown, th_error *error);
 /* Refuses an other model whose tokens or labels are not those of the main one. */
 th_status check_agreement(const th_learner *l, const th_learner *other, th_error *error);
 /* For a created objective that does not introduce its task. Gives it the task's head, if it names

@@ -336,6 +336,17 @@ def test_a_teacher_without_a_tokenizer_must_have_the_same_size(job, teacher, tmp
     assert "has 256 tokens and the model 300, and it has no tokenizer" in refusal
 
 
+def test_a_teacher_is_not_compared_with_a_stand_in_for_the_tokenizer(job, plugins, tmp_path):
+    size = save_tokenizer(folder := tmp_path / "tokenizer").get_vocab_size()
+    keys = TEACHER | {"vocab_size": size + 8}
+    teacher = job(GPT | {"model": keys}, train_input__tokenizer=str(folder)).run()
+    params = distilling(teacher.dir) | {"eval_input": None, "runconfig": GPT["runconfig"]}
+    student = job(params, train_input__tokenizer=str(folder), model__vocab_size=size)
+    student.run("--synthetic")
+    absent = job(params, train_input__tokenizer=str(tmp_path / "absent"))
+    assert "no such tokenizer" in absent.run("--compile_only").log()
+
+
 def test_token_files_need_no_tokenizer_and_must_fit_the_teacher(job, teacher, tmp_path):
     with h5py.File(tmp_path / "ids.h5", "w") as file:
         file["data"] = np.full((10, 3, 8), 1, np.int32) * np.int32([[270], [1], [2]])
@@ -345,6 +356,16 @@ def test_token_files_need_no_tokenizer_and_must_fit_the_teacher(job, teacher, tm
     assert "the data has no tokenizer to compare" in student.refused()
     refusal = student.refused("--train_input.tokenizer=bytes")
     assert "0 to 255; that is the limit of the objective's other model" in refusal
+
+
+def test_without_a_tokenizer_of_its_own_a_run_does_not_read_the_teachers(job, teacher, tmp_path):
+    trainhost("export", teacher.dir, "--to", folder := tmp_path / "teacher")
+    edited(folder / "tokenizer.json", lambda t: t["model"].update(type="WordLevel"))
+    with h5py.File(tmp_path / "ids.h5", "w") as file:
+        file["data"] = np.ones((10, 3, 8), np.int32)
+    data = {"data_processor": "GptHDF5MapDataProcessor", "data_dir": str(tmp_path / "ids.h5")}
+    params = distilling(folder) | {"eval_input": None, "runconfig": GPT["runconfig"]}
+    job(params | {"train_input": data | {"batch_size": 5}}, model__vocab_size=256).run()
 
 
 def test_with_its_adapters_off_a_model_is_its_own_base(job, plugins):

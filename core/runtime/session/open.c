@@ -34,7 +34,8 @@ static th_status create_parts(th_session *s, bool loads, th_error *error)
     has_model &= s->learner.model.keys != NULL;
     if (has_model)
         th_refuse_other_objectives_keys(&s->learner, error);
-    if (has_model && th_create_learner(&s->learner, inputs_refused(&s->inputs), error)) {
+    bool data_unknown = inputs_refused(&s->inputs) || s->origin.missing || settings->synthetic;
+    if (has_model && th_create_learner(&s->learner, data_unknown, error)) {
         if (settings->trains)
             th_warn_of_spare_vocabulary(&s->learner);
         inputs_fit_model(&s->inputs, error);

@@ -58,8 +58,9 @@ TH_API bool th_processor_implies_task(const th_learner *l, const th_plugin *proc
 
 /* ---- learner.c */
 
-/* Data that was refused has set none of the model's keys, so their lack is then not reported. */
-TH_API bool th_create_learner(th_learner *l, bool data_refused, th_error *error);
+/* The data is unknown if it was refused, or if something stands in for it or its tokenizer. It may
+ * then have set none of the model's keys, so their lack is not added to an earlier error. */
+TH_API bool th_create_learner(th_learner *l, bool data_unknown, th_error *error);
 TH_API void th_warn_of_spare_vocabulary(const th_learner *l);
 TH_API void th_destroy_learner(th_learner *l);
 /* Builds the forward graph, with LoRA if the params ask for it. `g` may be null, for no memory. */
