@@ -39,6 +39,8 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/ranking.h \
 	plugins/data/common/reader.c \
 	plugins/data/common/reader.h \
+	plugins/data/common/reranking.c \
+	plugins/data/common/reranking.h \
 	plugins/data/common/rows.c \
 	plugins/data/common/rows.h \
 	plugins/data/common/selection.c \
@@ -120,20 +122,20 @@ plugins_data_synthetic_la_SOURCES = plugins/data/synthetic.c
 plugins_data_synthetic_la_LIBADD = $(SDK)
 plugins_data_synthetic_la_LDFLAGS = $(PLUGIN_FLAGS)
 
-plugin_LTLIBRARIES += plugins/data-table.la
-plugins_data_table_la_SOURCES = \
+noinst_LTLIBRARIES += plugins/libtable.la
+plugins_libtable_la_SOURCES = \
 	plugins/data/table/cells.c \
 	plugins/data/table/cells.h \
 	plugins/data/table/classes.c \
 	plugins/data/table/columns.c \
 	plugins/data/table/columns.h \
+	plugins/data/table/dataset.c \
 	plugins/data/table/dataset.h \
 	plugins/data/table/figure.c \
 	plugins/data/table/glue.c \
 	plugins/data/table/glue.h \
 	plugins/data/table/naming.c \
 	plugins/data/table/naming.h \
-	plugins/data/table/processor.c \
 	plugins/data/table/read.c \
 	plugins/data/table/results.c \
 	plugins/data/table/results.h \
@@ -148,8 +150,20 @@ plugins_data_table_la_SOURCES = \
 	plugins/data/table/targets.h \
 	plugins/data/table/totals.c \
 	plugins/data/table/totals.h
-plugins_data_table_la_LIBADD = plugins/libdata.la $(SDK)
+
+plugin_LTLIBRARIES += plugins/data-table.la
+plugins_data_table_la_SOURCES = \
+	plugins/data/table/processor.c
+plugins_data_table_la_LIBADD = plugins/libtable.la plugins/libdata.la $(SDK)
 plugins_data_table_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-rerank.la
+plugins_data_rerank_la_SOURCES = \
+	plugins/data/table/rerank/processor.c \
+	plugins/data/table/rerank/queries.c \
+	plugins/data/table/rerank/queries.h
+plugins_data_rerank_la_LIBADD = plugins/libtable.la plugins/libdata.la $(SDK)
+plugins_data_rerank_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-squad.la
 plugins_data_squad_la_SOURCES = \

@@ -9,6 +9,10 @@ plugins_format_huggingface_la_SOURCES = \
 	plugins/hub/huggingface/json.c \
 	plugins/hub/huggingface/layout.c \
 	plugins/hub/huggingface/plugin.c \
+	plugins/hub/huggingface/sentence/names.c \
+	plugins/hub/huggingface/sentence/read.c \
+	plugins/hub/huggingface/sentence/sentence.h \
+	plugins/hub/huggingface/sentence/write.c \
 	plugins/hub/huggingface/shards.c \
 	plugins/hub/huggingface/weights.c
 plugins_format_huggingface_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(XXHASH_LIBS)

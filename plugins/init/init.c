@@ -5,7 +5,7 @@
 #include <trainhost/command.h>
 #include <trainhost/files.h>
 
-#define OPERANDS "pretrain|chat|classify|text [FILE]"
+#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag [FILE]"
 
 static const struct task {
     const char *name, *summary, *params;
@@ -105,6 +105,74 @@ static const struct task {
      "  eval_frequency: 0.25 # of the run\n"
      "  best_metric: accuracy\n"
      "# Then: trainhost predict run new.csv\n"},
+    {"embed", "Fine-tune an embedding model for search, on pairs of texts",
+     "model:\n"
+     "  pretrained: hf://sentence-transformers/all-MiniLM-L6-v2 # or any encoder or decoder\n"
+     "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
+     "objective:\n"
+     "  name: embed\n"
+     "  # dimensions: [384, 128, 64] # Matryoshka sizes, so that embeddings can be cut short\n"
+     "optimizer:\n"
+     "  learning_rate: 2e-5\n"
+     "  warmup: 0.1 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  # The columns anchor, positive and any negative; or sentence1, sentence2 and score\n"
+     "  data_dir: pairs.jsonl\n"
+     "  # columns: {anchor: question, positive: answer} # for any other names\n"
+     "  validation_split: 0.1 # held out to evaluate on\n"
+     "  batch_size: 64 # the batch's other rows are the negatives, so more is better\n"
+     "runconfig:\n"
+     "  num_epochs: 1\n"
+     "  log_steps: 10\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: ndcg@10 # for scored pairs, spearman\n"
+     "# Then: trainhost predict run texts.txt --output embeddings.npy\n"},
+    {"rerank", "Fine-tune a cross-encoder to score passages for a query",
+     "model:\n"
+     "  pretrained: hf://cross-encoder/ms-marco-MiniLM-L6-v2 # or any encoder or decoder\n"
+     "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
+     "objective:\n"
+     "  name: rerank\n"
+     "optimizer:\n"
+     "  learning_rate: 2e-5\n"
+     "  warmup: 0.1 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  data_dir: judged.jsonl # the columns query, passage and label, which is from 0 to 1\n"
+     "  # columns: {query: question, passage: answer} # for any other names\n"
+     "  validation_split: 0.1 # of the queries, held out to evaluate on\n"
+     "  batch_size: 16\n"
+     "runconfig:\n"
+     "  num_epochs: 1\n"
+     "  log_steps: 10\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: ndcg@10\n"
+     "# Then: trainhost predict run candidates.csv --output scored.csv\n"},
+    {"tag", "Fine-tune BERT to find entities in text",
+     "model:\n"
+     "  pretrained: hf://google-bert/bert-base-cased # or any encoder or decoder\n"
+     "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
+     "objective:\n"
+     "  name: tag\n"
+     "optimizer:\n"
+     "  learning_rate: 5e-5\n"
+     "  warmup: 0.1 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  # A CoNLL file; or rows with the columns tokens and tags, or text and entities\n"
+     "  data_dir: train.conll\n"
+     "  validation_split: 0.1 # held out to evaluate on; or add eval_input: {data_dir: dev.conll}\n"
+     "  batch_size: 16\n"
+     "runconfig:\n"
+     "  num_epochs: 3\n"
+     "  log_steps: 10\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: f1\n"
+     "# Then: trainhost predict run new.txt\n"},
 };
 
 static th_status print_help(void)

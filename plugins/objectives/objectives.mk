@@ -8,11 +8,22 @@ plugins_objective_causal_lm_la_SOURCES = \
 plugins_objective_causal_lm_la_LIBADD = $(SDK) $(JANSSON_LIBS)
 plugins_objective_causal_lm_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+noinst_LTLIBRARIES += plugins/libclassify.la
+plugins_libclassify_la_SOURCES = \
+	plugins/objectives/classify/head.c \
+	plugins/objectives/classify/head.h
+
 plugin_LTLIBRARIES += plugins/objective-classify.la
 plugins_objective_classify_la_SOURCES = \
-	plugins/objectives/classify.c
-plugins_objective_classify_la_LIBADD = $(SDK)
+	plugins/objectives/classify/classify.c
+plugins_objective_classify_la_LIBADD = plugins/libclassify.la $(SDK)
 plugins_objective_classify_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/objective-rerank.la
+plugins_objective_rerank_la_SOURCES = \
+	plugins/objectives/classify/rerank.c
+plugins_objective_rerank_la_LIBADD = plugins/libclassify.la $(SDK)
+plugins_objective_rerank_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/objective-embed.la
 plugins_objective_embed_la_SOURCES = \

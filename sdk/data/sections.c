@@ -99,6 +99,14 @@ static void put_unless_set(th_arena *arena, th_config *input, const th_config *v
         th_config_put(input, value->key, th_config_copy(arena, value));
 }
 
+/* So that the predictions are those which the evaluation scored. */
+const th_config *th_trained_length(const th_config *params)
+{
+    const th_config *evaluated = th_config_first(th_config_get(params, "eval_input"));
+    return th_config_get(evaluated ? evaluated : th_config_get(params, "train_input"),
+                         "max_sequence_length");
+}
+
 /* As in any eval_input, the inherited keys come after its own. */
 th_status th_inherit_from_training(const th_host *host, th_arena *arena, const th_config *params,
                                    const char *origin, th_config *input, th_error *error)
@@ -115,9 +123,6 @@ th_status th_inherit_from_training(const th_host *host, th_arena *arena, const t
         if (predicts && key && key->flags & TH_KEY_INHERITED)
             put_unless_set(arena, input, value);
     }
-    /* So that the predictions are those which the evaluation scored. */
-    const th_config *evaluated = th_config_first(th_config_get(params, "eval_input"));
-    put_unless_set(arena, input,
-                   th_config_get(evaluated ? evaluated : trained, "max_sequence_length"));
+    put_unless_set(arena, input, th_trained_length(params));
     return TH_OK;
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define FAMILY_ASSET "family" /* its model_type, a space, and its architecture */
+#define FAMILY_ASSET "family" /* its model_type, architecture and task, with spaces between */
 
 const char *th_saved_name(const th_model_table *model, const th_task *task)
 {
@@ -116,8 +116,8 @@ th_status th_keep_published(const th_host *host, const th_published *published, 
                             th_error *error)
 {
     const char *keys = th_config_json(arena, published->params);
-    const char *family = th_arena_printf(arena, "%s %s", published->family->model_type,
-                                         published->family->architecture);
+    const char *family = th_arena_printf(arena, "%s %s %s", published->family->model_type,
+                                         published->family->architecture, published->family->task);
     th_labels kept;
     TH_TRY(th_labels_get(host, arena, &kept, error));
     if (kept.count == 0 && published->labels.count > 0)
@@ -127,12 +127,13 @@ th_status th_keep_published(const th_host *host, const th_published *published, 
     return host->keep_asset(FAMILY_ASSET, family, strlen(family), error);
 }
 
-/* The class that the asset names, or null. */
+/* The class that the asset names, or null. Earlier releases did not keep its task. */
 static const th_class *kept_class(const th_host *host, const th_family *family)
 {
     const char *kept = host->asset(FAMILY_ASSET, &(size_t){0}), *space = strchr(kept, ' ');
     for (const th_class *each = family->classes; space && each->architecture; each++)
-        if (strcmp(each->architecture, space + 1) == 0)
+        if (strcmp(each->architecture, space + 1) == 0 ||
+            strcmp(th_path_of("%s %s", each->architecture, each->task).text, space + 1) == 0)
             return each;
     return NULL;
 }

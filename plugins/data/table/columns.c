@@ -9,15 +9,6 @@
 #define ASSET "text_columns"
 
 static const char *usual_labels[] = {"gold_label", "label", "labels", "Quality"};
-static const char *usual_texts[][2] = {
-    {"sentence1", "sentence2"},
-    {"#1 String", "#2 String"},
-    {"premise", "hypothesis"},
-    {"question", "sentence"},
-    {"question1", "question2"},
-    {"text"},
-    {"sentence"},
-};
 
 static bool has_all(th_arena *arena, struct names header, struct names wanted)
 {
@@ -42,16 +33,16 @@ static void add_given(th_arena *arena, struct names *names, const th_config *val
 
 static struct names usual_text(int number)
 {
-    return (struct names){usual_texts[number], usual_texts[number][1] ? 2 : 1};
+    return (struct names){table_kind.texts[number], table_kind.texts[number][1] ? 2 : 1};
 }
 
 static struct names all_usual_texts(th_arena *arena)
 {
     struct names names = {0};
-    for (int i = 0; i < TH_COUNT(usual_texts); i++)
+    for (int i = 0; i < table_kind.text_count; i++)
         for (int k = 0; k < usual_text(i).count; k++)
-            if (!has_all(arena, names, (struct names){&usual_texts[i][k], 1}))
-                names_add(arena, &names, usual_texts[i][k]);
+            if (!has_all(arena, names, (struct names){&table_kind.texts[i][k], 1}))
+                names_add(arena, &names, table_kind.texts[i][k]);
     return names;
 }
 
@@ -88,7 +79,7 @@ static int count_mapped(const th_config *params, struct names ours)
 static struct names mapped_kind(const th_config *params)
 {
     struct names partly = {0};
-    for (int i = 0; i < TH_COUNT(usual_texts); i++) {
+    for (int i = 0; i < table_kind.text_count; i++) {
         int count = count_mapped(params, usual_text(i));
         if (count == usual_text(i).count)
             return usual_text(i);
@@ -120,9 +111,10 @@ static th_status check_mapping(th_arena *arena, const th_data_request *request, 
     const th_config *params = request->params;
     struct columns c = mapped(arena, params);
     if (count_mapped(params, all_usual_texts(arena)) > count_mapped(params, mapped_kind(params)))
-        return th_config_fail(error, params, "columns",
-                              "names texts that are no pair; give text, or sentence1 and "
-                              "sentence2. Each takes a list of columns to join");
+        return th_config_fail(
+            error, params, "columns",
+            "names texts that are no pair; give %s. Each takes a list of columns to join",
+            table_kind.usual);
     const char *twice = c.texts.count && th_config_get(params, "text_columns")    ? "text_columns"
                         : c.labels.count && th_config_get(params, "label_column") ? "label_column"
                                                                                   : NULL;
@@ -192,7 +184,7 @@ static struct columns recognise_texts(th_arena *arena, const struct wishes *w, s
     if (has_all(arena, header, trained->texts))
         return *trained;
     struct names found = {0}, left = {0};
-    for (int i = 0; i < TH_COUNT(usual_texts); i++) {
+    for (int i = 0; i < table_kind.text_count; i++) {
         if (!has_all(arena, header, usual_text(i)) || has_all(arena, found, usual_text(i)))
             continue;
         if (found.count)
@@ -274,6 +266,9 @@ static th_status check_texts(th_arena *arena, const struct wishes *w, const stru
             if (strcmp(c->texts.items[i], c->labels.items[j]) == 0)
                 return th_fail(error, TH_BAD_INPUT, "\"%s\" holds the labels; take it out of %s",
                                c->texts.items[i], key);
+    if (table_kind.needs_pair && !c->second)
+        return th_fail(error, TH_BAD_INPUT, "%s is not a pair of texts; name %s with columns",
+                       names_text(arena, c->texts), table_kind.usual);
     if (w->trained.texts.count && (c->second > 0) != (w->trained.second > 0))
         return th_fail(error, TH_BAD_INPUT, "the model was trained on %s, as %s",
                        names_text(arena, w->trained.texts),

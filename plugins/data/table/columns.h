@@ -12,6 +12,14 @@ struct columns {
     int second; /* where the columns of a pair's second text start; 0 if there is one text */
 };
 
+/* What a processor's tables are like. Each plugin that reads them defines this. */
+extern const struct table_kind {
+    const char *(*texts)[2]; /* the names of a text, or of a pair, that need no key */
+    int text_count;
+    const char *usual; /* the main ones, for a message */
+    bool needs_pair;
+} table_kind;
+
 struct wishes {
     const th_data_request *request;
     struct names classes;   /* the starting model's labels */

@@ -1,5 +1,5 @@
-/* TableDataProcessor's dataset: processor.c settles its labels, samples.c makes and reads its
- * samples, and classes.c counts and weighs them. */
+/* The dataset of TableDataProcessor and of RerankDataProcessor. The processor settles its labels,
+ * samples.c makes and reads its samples, and classes.c counts and weighs them. */
 #ifndef PLUGINS_DATA_TABLE_DATASET_H
 #define PLUGINS_DATA_TABLE_DATASET_H
 
@@ -8,6 +8,11 @@
 #include "results.h"
 
 enum { LABELS = PAIR_FIELDS, WEIGHTS, FIELDS };
+
+/* A row that a reranker's section takes. The rows of one query have the same number for it. */
+struct ranked_row {
+    int64_t index, query;
+};
 
 struct th_dataset {
     const th_host *host;
@@ -21,6 +26,9 @@ struct th_dataset {
     th_frame frame;
     int numbers[FIELDS];
     int64_t length;
+    /* One for each sample, in place of the table's selection; or null. */
+    struct ranked_row *ranked;
+    int64_t ranked_count;
     struct records samples;
     int64_t *class_rows;    /* by label; null in a regression or a prediction */
     float *class_weights;   /* or null */
@@ -31,6 +39,20 @@ static inline bool is_pair(const th_dataset *d)
 {
     return d->table.columns.second > 0;
 }
+
+/* Checks the keys, and reads no data. */
+th_status dataset_create(const th_host *host, const th_data_request *request, th_dataset **dataset,
+                         char *model_defaults, th_error *error);
+void dataset_destroy(th_dataset *d);
+th_status dataset_read(th_dataset *d, th_error *error);
+/* The two halves of loading. The first reads the table, unless that is done, and matches the
+ * model's fields. The second makes the samples, and lets the table's rows go. */
+th_status dataset_open(th_dataset *d, const th_field *fields, int field_count, th_error *error);
+th_status dataset_tokenize(th_dataset *d, const th_field *fields, th_data_info *info,
+                           th_error *error);
+th_status dataset_predict(const th_dataset *d, FILE *stream, th_error *error);
+th_status dataset_predict_as(const th_dataset *d, const char *format, FILE *stream,
+                             th_error *error);
 
 /* Gives their number and their fingerprint. Ids must be below `vocabulary`. */
 th_status samples_make(th_dataset *d, int64_t vocabulary, th_data_info *info, th_error *error);

@@ -141,6 +141,12 @@ th_status results_score(const th_host *host, const struct results *r, double *va
     return status;
 }
 
+void results_forget(struct results *results)
+{
+    for (int64_t i = 0; i < results->count; i++)
+        results->outcomes[i].observed = false;
+}
+
 static bool all_integers(const th_labels *labels)
 {
     bool all = true;
@@ -152,10 +158,15 @@ static bool all_integers(const th_labels *labels)
     return all;
 }
 
+static const char *result_name(const th_labels *labels)
+{
+    return labels_are(labels, RERANKING) ? "score" : "label";
+}
+
 /* Null if memory has run out or an output is not a number. */
 static json_t *prediction(const th_labels *labels, bool integers, const float *logits)
 {
-    bool single = labels_are(labels, TH_SINGLE_LABEL), values = labels_are(labels, TH_REGRESSION);
+    bool single = labels_are(labels, TH_SINGLE_LABEL), values = labels_are_numbers(labels);
     int best = likeliest(logits, labels->count), failed = 0;
     json_t *chosen = json_array(), *probabilities = values ? NULL : json_object();
     double total = 0;
@@ -174,10 +185,10 @@ static json_t *prediction(const th_labels *labels, bool integers, const float *l
             failed |= json_object_set_new(probabilities, name, json_real(share));
     }
     bool one = single || (values && labels->count == 1);
-    json_t *line = failed
-                       ? NULL
-                       : json_pack("{s:O, s:O*}", "label", one ? json_array_get(chosen, 0) : chosen,
-                                   "probabilities", probabilities);
+    json_t *line = failed ? NULL
+                          : json_pack("{s:O, s:O*}", result_name(labels),
+                                      one ? json_array_get(chosen, 0) : chosen, "probabilities",
+                                      probabilities);
     json_decref(chosen);
     json_decref(probabilities);
     return line;
@@ -216,15 +227,15 @@ th_status results_cells(const void *results, int64_t row, json_t **cells, th_err
 {
     const struct results *r = results;
     const th_labels *labels = r->labels;
-    bool values = labels_are(labels, TH_REGRESSION);
+    bool values = labels_are_numbers(labels);
     json_t *line = prediction(labels, false, r->outcomes[row].logits),
-           *label = json_object_get(line, "label"),
+           *label = json_object_get(line, result_name(labels)),
            *probabilities = json_object_get(line, "probabilities");
     *cells = json_object();
     int failed = !line;
     if (!values || labels->count == 1)
-        failed |=
-            json_object_set_new(*cells, "label", values ? number_cell(label) : json_incref(label));
+        failed |= json_object_set_new(*cells, result_name(labels),
+                                      values ? number_cell(label) : json_incref(label));
     for (int i = 0; !failed && (!values || labels->count > 1) && i < labels->count; i++) {
         const char *name = labels->names[i];
         json_t *heading = json_sprintf("%s/%s", values ? "label" : "probability", name);

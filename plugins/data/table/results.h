@@ -36,6 +36,7 @@ th_status results_name_metrics(th_arena *arena, const struct results *results, t
 /* The values of those metrics, over the outcomes that were observed. */
 th_status results_score(const th_host *host, const struct results *results, double *values,
                         th_error *error);
+void results_forget(struct results *results);
 th_status results_predict(const struct results *results, FILE *stream, th_error *error);
 /* The same for a sheet, whose context is the results. */
 result_maker results_cells;

@@ -104,8 +104,8 @@ static th_status add_sample(struct maker *m, int64_t index, th_error *error)
 {
     th_dataset *d = m->d;
     struct pair pair = {0};
-    TH_TRY(table_row(&d->table, &m->cursor, selection_row(&d->table.selection, index), &m->row,
-                     error));
+    int64_t row = d->ranked ? d->ranked[index].index : selection_row(&d->table.selection, index);
+    TH_TRY(table_row(&d->table, &m->cursor, row, &m->row, error));
     TH_TRY(tokenize_row(m, &pair, error));
     if (m->row->retired) {
         pass_retired(m);
@@ -151,13 +151,14 @@ static th_status report(const struct maker *m, th_data_info *info, th_error *err
 th_status samples_make(th_dataset *d, int64_t vocabulary, th_data_info *info, th_error *error)
 {
     bool labelled = !d->request.predicting;
-    int64_t rows = selection_size(&d->table.selection), outcomes = d->request.training ? 0 : rows;
+    int64_t rows = d->ranked ? d->ranked_count : selection_size(&d->table.selection);
+    int64_t outcomes = d->request.training ? 0 : rows;
     struct maker m = {d, .vocabulary = vocabulary};
     if (labelled) {
         TH_TRY(targets_check(&d->survey, &d->labels, error));
         m.encoder = encoder_of(&d->survey, &d->labels);
     }
-    if (labelled && !labels_are(&d->labels, TH_REGRESSION))
+    if (labelled && !labels_are_numbers(&d->labels))
         d->class_rows = th_arena_alloc(&d->arena, (size_t)d->labels.count * sizeof(int64_t));
     d->results = (struct results){
         &d->labels, th_arena_alloc(&d->arena, (size_t)outcomes * sizeof(struct outcome)), outcomes};

@@ -63,6 +63,7 @@ static void survey_value(struct survey *s, const struct row *row, const char *te
         s->largest_label = example_of(row, text);
     }
     s->values++;
+    s->trues += flag == 1;
 }
 
 static th_status survey_row(void *survey, const struct row *row, th_error *error)

@@ -23,7 +23,7 @@ struct survey {
         int64_t count;
         struct example first;
     } kinds[KINDS];
-    int64_t values;
+    int64_t values, trues; /* all of them, and those that are 1 or true */
     double largest;
     struct example largest_label;
     struct row first_row; /* its file, its line and its count of labels */

@@ -195,6 +195,21 @@ static th_status encode_names(th_arena *arena, const struct row *row, const th_l
     return TH_OK;
 }
 
+static th_status encode_relevance(const struct row *row, float *target, th_error *error)
+{
+    if (row->labels.count != 1)
+        return row_fail(error, row, "%d labels, but a reranker takes one; give each passage a row",
+                        row->labels.count);
+    double value = label_flag(row->labels.items[0]);
+    if (!(value >= 0 && value <= 1))
+        return row_fail(error, row,
+                        "the label \"%.80s\" is not a number from 0 to 1; give 1 for a relevant "
+                        "passage and 0 for another, or divide grades by the highest",
+                        row->labels.items[0]);
+    *target = (float)value;
+    return TH_OK;
+}
+
 struct encoder encoder_of(const struct survey *s, const th_labels *labels)
 {
     return (struct encoder){s, labels, is_vector(s, labels->problem_type, labels->count),
@@ -204,6 +219,8 @@ struct encoder encoder_of(const struct survey *s, const th_labels *labels)
 th_status targets_encode(const struct encoder *e, const struct row *row, float *targets,
                          th_error *error)
 {
+    if (labels_are(e->labels, RERANKING))
+        return encode_relevance(row, targets, error);
     th_arena scratch = {0};
     memset(targets, 0, (size_t)targets_width(e->labels) * sizeof *targets);
     th_status status = e->vector
@@ -219,7 +236,7 @@ const char *targets_text(th_arena *arena, const th_labels *labels, const float *
         return labels->names[(int)*targets];
     const char *text = "";
     for (int i = 0; i < labels->count; i++)
-        if (labels_are(labels, TH_REGRESSION))
+        if (labels_are_numbers(labels))
             text = th_arena_printf(arena, "%s%s%.7g", text, *text ? ", " : "", targets[i]);
         else if (targets[i] != 0)
             text = th_arena_printf(arena, "%s%s%s", text, *text ? ", " : "", labels->names[i]);

@@ -7,6 +7,9 @@
 #include <string.h>
 #include <trainhost/labels.h>
 
+/* A problem type that only these files know: one label, a relevance from 0 to 1. */
+#define RERANKING "reranking"
+
 /* What the user's `model` section says: null and 0 where it is silent. */
 struct problem {
     const char *type;
@@ -16,6 +19,11 @@ struct problem {
 static inline bool labels_are(const th_labels *labels, const char *problem_type)
 {
     return strcmp(labels->problem_type, problem_type) == 0;
+}
+
+static inline bool labels_are_numbers(const th_labels *labels)
+{
+    return labels_are(labels, TH_REGRESSION) || labels_are(labels, RERANKING);
 }
 
 /* A row's targets are its class, or else a number for each label. */

@@ -4,6 +4,7 @@
 
 #include "../common/files.h"
 #include "../common/layouts.h"
+#include "../common/reranking.h"
 #include "../common/rows.h"
 
 #include <string.h>
@@ -196,6 +197,8 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
         *name = TABLE_PROCESSOR;
         snprintf(reason->text, sizeof reason->text, "the rows have a label");
     }
+    if (request->open_task && reranking_suits(request, row))
+        reranking_recommend(name, reason);
     json_decref(row);
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
 }

@@ -14,6 +14,7 @@
 #define TEMPLATES "additional_chat_templates/"
 #define WEIGHTS "model.safetensors"
 #define INDEX WEIGHTS ".index.json"
+#define MODULES "modules.json"
 
 /* From a plain server, nothing but 404 is the only sign of a wrong name. */
 static bool is_known_to_exist(const struct repo *repo, const char *absent_file)
@@ -33,12 +34,73 @@ static th_status fail_missing(const struct repo *repo, const char *file, enum pr
                    repo->address, file);
 }
 
+/* ---- What sentence-transformers adds */
+
+/* Gets a file from the folder of each module whose class has this in its name. The format reports
+ * a file that is missing, or a list that is malformed, if the task needs them. */
+static th_status get_of_modules(struct repo *repo, const char *class, const char *file,
+                                th_error *error)
+{
+    enum presence found;
+    json_t *modules;
+    TH_TRY(repo_get(repo, MODULES, &found, error));
+    if (found != PRESENT)
+        return TH_OK;
+    TH_TRY(th_json_read(cache_file(&repo->cache, MODULES).text, &modules, error));
+    th_status status = TH_OK;
+    for (size_t i = 0; status == TH_OK && i < json_array_size(modules); i++) {
+        const char *type, *folder;
+        if (json_unpack(json_array_get(modules, i), "{ss ss}", "type", &type, "path", &folder) != 0)
+            continue;
+        th_path path = th_path_of("%s/%s", folder, file);
+        if (*folder && strstr(type, class) && cache_is_safe_name(path.text))
+            status = repo_get(repo, path.text, &found, error);
+    }
+    json_decref(modules);
+    return status;
+}
+
+static th_status has_sequence_head(const struct repo *repo, bool *has, th_error *error)
+{
+    json_t *config;
+    TH_TRY(th_json_read(cache_file(&repo->cache, CONFIG).text, &config, error));
+    const char *class =
+        json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
+    *has = class && strstr(class, "ForSequenceClassification");
+    json_decref(config);
+    return TH_OK;
+}
+
+/* The tokenizer's config has the length of an embedder or a cross-encoder. */
+static th_status get_module_configs(struct repo *repo, th_error *error)
+{
+    static const char *const stems[] = {"bert", "roberta", "distilbert", "camembert",
+                                        "xlm-roberta"};
+    enum presence modules, found;
+    bool may_rerank;
+    TH_TRY(repo_get(repo, MODULES, &modules, error));
+    TH_TRY(has_sequence_head(repo, &may_rerank, error));
+    if (modules == PRESENT || may_rerank)
+        TH_TRY(repo_get(repo, "tokenizer_config.json", &found, error));
+    if (modules != PRESENT)
+        return TH_OK;
+    TH_TRY(repo_get(repo, "config_sentence_transformers.json", &found, error));
+    found = ABSENT;
+    for (int i = 0; found != PRESENT && i < TH_COUNT(stems); i++)
+        TH_TRY(repo_get(repo, th_path_of("sentence_%s_config.json", stems[i]).text, &found, error));
+    return get_of_modules(repo, "", CONFIG, error);
+}
+
+/* ---- The parts */
+
 static th_status get_config(struct repo *repo, th_error *error)
 {
     enum presence config, adapter;
     TH_TRY(repo_get(repo, CONFIG, &config, error));
-    if (config == PRESENT)
+    if (config == PRESENT) {
+        TH_TRY(get_module_configs(repo, error));
         return repo_get(repo, GENERATION, &(enum presence){0}, error);
+    }
     TH_TRY(repo_has(repo, "adapter_config.json", &adapter, error));
     if (adapter == PRESENT)
         return th_fail(error, TH_BAD_INPUT,
@@ -169,5 +231,8 @@ th_status parts_get(struct repo *repo, unsigned parts, th_error *error)
         TH_TRY(get_config(repo, error));
     if (parts & TH_PART_TOKENIZER)
         TH_TRY(get_tokenizer(repo, error));
-    return parts & TH_PART_WEIGHTS ? get_weights(repo, error) : TH_OK;
+    if (!(parts & TH_PART_WEIGHTS))
+        return TH_OK;
+    TH_TRY(get_weights(repo, error));
+    return get_of_modules(repo, ".Dense", WEIGHTS, error);
 }

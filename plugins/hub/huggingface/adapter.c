@@ -1,6 +1,6 @@
 /* What PEFT needs to know of an adapter: its base model, the modules that have LoRA, and those
  * that it holds whole. */
-#include "huggingface.h"
+#include "sentence/sentence.h"
 
 #include <string.h>
 #include <trainhost/lora.h>
@@ -117,7 +117,7 @@ th_status adapter_find_base(struct adapter *a, th_error *error)
         if (!theirs && key->fallback)
             theirs = th_config_putf(a->arena, NULL, NULL, "%s", key->fallback);
         if (key->flags & TH_KEY_IDENTITY && !th_config_equal(ours, theirs) &&
-            !may_differ(key->name, ours, theirs))
+            !may_differ(key->name, ours, theirs) && !is_sentence_key(a->family, key->name))
             th_config_fail(error, built->instance->params, key->name,
                            "%s has %s, and an adapter cannot change that; leave out --adapter",
                            a->base, th_config_json(a->arena, theirs));
@@ -140,10 +140,9 @@ static void put_base_model(struct adapter *a, th_config *config)
 
 static const char *peft_task(const th_family *family)
 {
-    static const char *const tasks[][2] = {{"causal_lm", "CAUSAL_LM"},
-                                           {TH_CLASSIFY_TASK, "SEQ_CLS"},
-                                           {"qa", "QUESTION_ANS"},
-                                           {TH_TAG_TASK, "TOKEN_CLS"}};
+    static const char *const tasks[][2] = {
+        {"causal_lm", "CAUSAL_LM"}, {TH_CLASSIFY_TASK, "SEQ_CLS"},   {"qa", "QUESTION_ANS"},
+        {TH_TAG_TASK, "TOKEN_CLS"}, {"embed", "FEATURE_EXTRACTION"}, {"rerank", "SEQ_CLS"}};
     for (int i = 0; i < TH_COUNT(tasks); i++)
         if (strcmp(family->task, tasks[i][0]) == 0)
             return tasks[i][1];

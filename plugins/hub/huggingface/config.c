@@ -1,5 +1,5 @@
 /* config.json to a `model` section and back, by a family's tables. */
-#include "huggingface.h"
+#include "sentence/sentence.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +29,11 @@ static const char *class_of(const th_config *config)
     return first ? first->text : NULL;
 }
 
+bool has_sequence_head(const th_config *config)
+{
+    return class_of(config) && strstr(class_of(config), "ForSequenceClassification");
+}
+
 /* The best way so far to take a folder. */
 struct candidate {
     const th_model_table *model;
@@ -43,17 +48,20 @@ static bool takes(const th_family *family, const char *type, const char *class)
            (!class || is_class_of(class, family->model_type));
 }
 
-/* The folder's trunk can go under any class of its family. Its own wins where all else is equal. */
+/* The folder's trunk can go under any class of its family. Its own wins where all else is equal.
+ * That is the first of its name, unless the wish has the task from other files. A bare trunk has
+ * no head, and so no task. */
 static void consider(const th_host *host, struct candidate next, const char *own_class,
                      th_wish wish, struct candidate *best)
 {
     for (const th_class *class = next.family->classes; class->architecture; class ++)
-        if (equal(own_class, class->architecture))
+        if (!wish.published_task && equal(own_class, class->architecture) &&
+            !equal(class->task, "embed"))
             wish.published_task = class->task;
     for (next.class = next.family->classes; next.class->architecture; next.class ++) {
         const th_task *task = th_find_task(next.model, next.class->task);
         next.score = 2 * th_fitness(host, next.model, task, wish) +
-                     equal(own_class, next.class->architecture);
+                     (wish.published_task && equal(own_class, next.class->architecture));
         if (!best->model || next.score > best->score)
             *best = next;
     }
@@ -98,6 +106,14 @@ static void import_setting(const th_setting *row, th_arena *arena, th_config *co
                        th_config_json(arena, value), row->fallback);
 }
 
+void import_settings(const th_setting *const *tables, th_arena *arena, th_config *config,
+                     th_config *params, th_error *error)
+{
+    for (; *tables; tables++)
+        for (const th_setting *row = *tables; row->theirs; row++)
+            import_setting(row, arena, config, params, error);
+}
+
 /* transformers leaves id2label out where it has its default of two. */
 static void import_labels(const th_config *config, th_arena *arena, th_labels *labels)
 {
@@ -139,11 +155,17 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
                         th_published *published, th_config **config, th_error *error)
 {
     const char *path = th_arena_printf(arena, "%s/" CONFIG_FILE, folder);
+    struct sentence_files sentence;
+    TH_TRY(sentence_open(folder, arena, &sentence, error));
     if (!th_path_exists(path))
-        return refuse_adapter(folder, error);
+        return sentence.modules &&
+                       !th_path_exists(th_path_of("%s/" ADAPTER_CONFIG_FILE, folder).text)
+                   ? sentence_refuse(&sentence, error)
+                   : refuse_adapter(folder, error);
     TH_TRY(config_read(arena, path, config, error));
     if ((*config)->type != TH_MAP)
         return th_fail(error, TH_BAD_INPUT, "%s: expected a JSON object; get the file again", path);
+    wish.published_task = sentence_task(&sentence, *config);
     TH_TRY(find_family(host, *config, wish, arena, published, error));
     if (th_config_get(*config, "quantization_config"))
         return th_config_fail(
@@ -154,9 +176,7 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
     if (!th_config_get(params, "name"))
         th_config_put(params, "name",
                       th_config_new(arena, TH_STRING, published->model->plugin.name, NULL));
-    for (const th_setting *const *table = family->settings; *table; table++)
-        for (const th_setting *row = *table; row->theirs; row++)
-            import_setting(row, arena, *config, params, error);
+    import_settings(family->settings, arena, *config, params, error);
     if ((is_classifier(family) || is_tagger(family)) &&
         equal(class_of(*config), family->architecture))
         import_labels(*config, arena, &published->labels);
@@ -164,6 +184,8 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
         published->labels.problem_type = TH_TAGGING;
     if (family->read && !arena->failed)
         family->read(family, arena, *config, params, error);
+    if (error->status == TH_OK && !arena->failed)
+        TH_TRY(sentence_import(&sentence, *config, arena, published, error));
     return arena->failed ? th_out_of_memory(error) : error->status;
 }
 
@@ -197,7 +219,7 @@ bool is_label_key(const char *key)
 static bool is_carried(const th_family *family, const char *key)
 {
     if (((is_classifier(family) || is_tagger(family)) && is_label_key(key)) ||
-        th_find_setting(family, NULL, key))
+        is_sentence_key(family, key) || th_find_setting(family, NULL, key))
         return true;
     return family->written &&
            strstr(th_path_of("|%s|", family->written).text, th_path_of("|%s|", key).text);

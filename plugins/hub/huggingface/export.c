@@ -1,5 +1,5 @@
 /* The files of an export: weights, config, tokenizer, chat templates and sampling settings. */
-#include "huggingface.h"
+#include "sentence/sentence.h"
 
 #include <fnmatch.h>
 #include <jansson.h>
@@ -12,12 +12,16 @@
 
 #define TEMPLATES_FOLDER "additional_chat_templates"
 
-/* What transformers reads from a folder. Any that an export does not write would be stale. */
+/* What transformers and sentence-transformers read from a folder. Any that an export does not write
+ * would be stale. */
 static const char *const model_files[] = {WEIGHTS_FILE,
                                           CONFIG_FILE,
                                           ADAPTER_FILE,
                                           ADAPTER_CONFIG_FILE,
                                           GENERATION_FILE,
+                                          MODULES_FILE,
+                                          SENTENCE_FILE,
+                                          TRANSFORMER_FILE,
                                           "tokenizer.json",
                                           "tokenizer_config.json",
                                           "chat_template.jinja",
@@ -59,6 +63,22 @@ static th_status write_map(struct exporter *e, const char *file, const th_config
         text = th_arena_printf(&e->arena, "%s\n  \"%s\": %s%s", text, value->key,
                                th_config_json(&e->arena, value), value->next ? "," : "\n}\n");
     return write_text(e, file, text, error);
+}
+
+static th_status write_sentence_files(struct exporter *e, const th_config *files, th_error *error)
+{
+    if (is_embedder(e->family))
+        TH_TRY(sentence_write_dense(e->request, &e->arena, error));
+    for (const th_config *file = files->first; file; file = file->next) {
+        th_path path = path_of(e, file->key);
+        TH_TRY(th_make_folder(dirname(path.text), error));
+        TH_TRY(file->type == TH_MAP
+                   ? write_map(e, file->key, file, error)
+                   : write_text(e, file->key,
+                                th_arena_printf(&e->arena, "%s\n", th_config_json(&e->arena, file)),
+                                error));
+    }
+    return TH_OK;
 }
 
 /* Whether the folder has the weights that this model was tuned from, under whatever path. */
@@ -149,6 +169,17 @@ static th_status choose_family(struct exporter *e, th_error *error)
                        "file, so read the weights from that",
                        built->instance->table->plugin.name);
     return config_export(built, e->family, &e->arena, &e->config, error);
+}
+
+/* An embedder's class is the bare trunk, whose tensors have no prefix. */
+static th_status drop_prefix(struct exporter *e, th_error *error)
+{
+    th_family *bare = th_arena_copy(&e->arena, e->family, sizeof *bare);
+    if (!bare)
+        return th_out_of_memory(error);
+    bare->prefix = "";
+    e->family = bare;
+    return TH_OK;
 }
 
 static bool is_decoder(const struct exporter *e)
@@ -284,13 +315,18 @@ static th_status write_tokenizer(struct exporter *e, const th_tokenizer_info *in
     json_t *added = json_pack("{s:s, s:b, s:o}", "tokenizer_class", "PreTrainedTokenizerFast",
                               "clean_up_tokenization_spaces", false, "model_input_names", inputs);
     json_object_del(settings, "stop_token_ids");
-    int failed = is_decoder(e) && (is_classifier(e->family) || is_tagger(e->family)) &&
+    bool has_modules = is_embedder(e->family) || is_reranker(e->family);
+    int failed = is_decoder(e) &&
+                 (is_classifier(e->family) || is_tagger(e->family) || has_modules) &&
                  choose_padding(e, settings, &(th_error){0}) != TH_OK;
     if (adds_prefix_space(e))
         failed |= json_object_set_new(settings, "add_prefix_space", json_true());
     if (!e->request->built.instance->info.decodes) /* pipelines truncate to it */
         failed |= json_object_set_new(added, "model_max_length",
                                       json_integer(e->request->built.instance->info.max_length));
+    if (has_modules)
+        failed |= json_object_set_new(settings, "model_max_length",
+                                      json_integer(sentence_length(e->request)));
     char *text = !failed && json_object_update_missing(settings, added) == 0
                      ? th_json_text(settings, JSON_INDENT(2) | JSON_SORT_KEYS)
                      : NULL;
@@ -344,18 +380,23 @@ static th_status write_folder(struct exporter *e, th_error *error)
 {
     const th_export *request = e->request;
     bool adapted = th_config_get(request->built.instance->params, "lora_params");
-    th_path weights = path_of(e, request->adapter ? ADAPTER_FILE : WEIGHTS_FILE);
+    th_config *sentence_files;
+    path_of(e, request->adapter ? ADAPTER_FILE : WEIGHTS_FILE); /* so that it is not stale */
     if (request->adapter && !adapted)
         return th_fail(
             error, TH_BAD_INPUT,
             "--adapter: the model was trained without model.lora_params; leave the flag out");
     TH_TRY(choose_family(e, error));
+    if (is_embedder(e->family))
+        TH_TRY(drop_prefix(e, error));
+    TH_TRY(sentence_export(request, e->family, &e->arena, e->config, &sentence_files, error));
     TH_TRY(check_folder(e, error));
     struct adapter adapter = {e->host, request, e->family, &e->arena};
     if (request->adapter)
         TH_TRY(adapter_find_base(&adapter, error));
-    TH_TRY(weights_write(request, e->family, e->config, request->adapter ? &adapter : NULL,
-                         weights.text, error));
+    struct weights_file weights = {e->family, e->config, request->adapter ? &adapter : NULL, -1};
+    TH_TRY(weights_write(request, weights, request->folder, error));
+    TH_TRY(write_sentence_files(e, sentence_files, error));
     TH_TRY(remove_named_templates(e, error));
     if (request->tokenizer)
         TH_TRY(write_tokenizer(e, &request->tokenizer->info, error));

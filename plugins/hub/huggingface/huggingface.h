@@ -16,9 +16,16 @@
 
 /* `path` must last as long as the tree. */
 th_status config_read(th_arena *arena, const char *path, th_config **config, th_error *error);
+/* The same for a folder's tokenizer_config.json, whose integers may pass 64 bits: each is given as
+ * a number. Null if there is none. */
+th_status tokenizer_config_read(th_arena *arena, const char *folder, th_config **config,
+                                th_error *error);
 
 /* ---- config.c */
 
+/* Puts the values of these rows in the params, and their defaults in the config. */
+void import_settings(const th_setting *const *tables, th_arena *arena, th_config *config,
+                     th_config *params, th_error *error);
 /* Also gives the config itself, with the defaults of the family's rows. */
 th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                         th_published *published, th_config **config, th_error *error);
@@ -26,6 +33,8 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
 th_status config_export(const th_built *built, const th_family *family, th_arena *arena,
                         th_config **config, th_error *error);
 
+/* Whether the config's class is a ...ForSequenceClassification. */
+bool has_sequence_head(const th_config *config);
 bool is_classifier(const th_family *family);
 bool is_tagger(const th_family *family);
 /* Whether a model key is one that a classifier's config has from its labels. */
@@ -111,10 +120,17 @@ bool adapter_saves(const struct adapter *adapter, struct located at);
 
 /* ---- weights.c */
 
-/* Writes the model's weights, or else an adapter's, as one safetensors file. An adapter that has a
- * base goes on the weights as they were published, so nothing is folded into it. */
-th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
-                        const struct adapter *adapter, const char *path, th_error *error);
+struct weights_file {
+    const th_family *family;
+    const th_config *config;
+    const struct adapter *adapter; /* null for whole weights */
+    int dense;                     /* the one dense layer of an embedder that it holds, or -1 */
+};
+
+/* Writes one safetensors file into the folder. An adapter that has a base goes on the weights as
+ * they were published, so nothing is folded into it. */
+th_status weights_write(const th_export *request, struct weights_file file, const char *folder,
+                        th_error *error);
 
 /* ---- export.c */
 

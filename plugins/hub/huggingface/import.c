@@ -1,5 +1,5 @@
 /* Finding each of a job's weights among a folder's tensors, and reading it in our layout. */
-#include "huggingface.h"
+#include "sentence/sentence.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -26,6 +26,8 @@ struct th_import {
     bool tied;  /* by its config */
     bool whole; /* nothing may be newly initialised */
     struct shards shards;
+    struct shards *dense; /* the file of each of an embedder's dense layers */
+    int dense_count;
     struct source *sources; /* by state */
 };
 
@@ -46,15 +48,16 @@ static void list_add(th_arena *arena, struct list *list, const char *name)
 static struct source find_as_theirs(const th_import *im, const th_module *module, int number,
                                     const char *leaf)
 {
-    const th_family *family = im->published.family;
+    bool is_dense = module == *dense_family.modules;
+    const th_family *family = is_dense ? &dense_family : im->published.family;
+    const struct shards *shards = is_dense ? &im->dense[number] : &im->shards;
     /* Norms that came from TensorFlow have its names. */
     const char *leaves[] = {leaf, strcmp(leaf, "weight") == 0 ? "gamma" : "beta"};
     for (int i = 0; i < 2 * TH_COUNT(leaves); i++) {
         th_path name = their_name(family, module, number, leaves[i / 2]);
         size_t skipped =
             i % 2 && !(module->flags & TH_MODULE_UNPREFIXED) ? strlen(family->prefix) : 0;
-        for (struct shard *shard = im->shards.items; shard < im->shards.items + im->shards.count;
-             shard++) {
+        for (struct shard *shard = shards->items; shard < shards->items + shards->count; shard++) {
             const th_stored_tensor *tensor = th_safetensors_find(&shard->file, name.text + skipped);
             if (tensor)
                 return (struct source){shard, tensor, module};
@@ -162,7 +165,9 @@ static bool is_promised(const th_import *im, struct located at, const th_state *
 static th_status match(th_import *im, int number, struct list *fresh, th_error *error)
 {
     const th_state *state = im->built.job->states[number];
-    const th_family *family = im->published.family;
+    int dense = dense_number(state);
+    bool is_dense = dense >= 0 && dense < im->dense_count;
+    const th_family *family = is_dense ? &dense_family : im->published.family;
     struct located at = locate(family, state);
     struct source *source = &im->sources[number];
     if (!at.module) {
@@ -181,6 +186,9 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
         return check_shape(im, *source, state, error);
     }
     th_path name = their_name(family, at.module, at.number, at.leaf);
+    if (is_dense && is_weight)
+        return th_fail(error, TH_BAD_INPUT, "%s: lacks %s; get the file again",
+                       im->dense[dense].items->file.path, name.text);
     if ((at.module->flags & TH_MODULE_ESSENTIAL && is_weight) || is_promised(im, at, state))
         return th_fail(error, TH_BAD_INPUT, "%s: lacks %s%s; it is not a whole %s", im->folder,
                        name.text,
@@ -189,6 +197,18 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
     if (at.module->part == 0)
         list_add(&im->arena, fresh, name.text);
     return TH_OK;
+}
+
+static void pass_over_unused_modules(const th_import *im)
+{
+    static const char *const leaves[] = {"weight", "bias"};
+    for (const th_module *const *table = im->published.family->modules; *table; table++)
+        for (const th_module *module = *table; module->ours; module++)
+            for (int i = 0; module->flags & TH_MODULE_UNUSED && i < TH_COUNT(leaves); i++) {
+                struct source source = find(im, module, 0, leaves[i]);
+                if (source.tensor)
+                    mark_used(source);
+            }
 }
 
 static void log_unused(th_import *im)
@@ -224,7 +244,26 @@ static th_status match_all(th_import *im, th_error *error)
     if (fresh.count)
         im->host->log(TH_WARNING, "%d tensor(s) that %s lacks are newly initialised: %s",
                       fresh.count, im->folder, fresh.text);
+    pass_over_unused_modules(im);
     log_unused(im);
+    return TH_OK;
+}
+
+static th_status open_dense(th_import *im, th_error *error)
+{
+    struct sentence_files files;
+    TH_TRY(sentence_open(im->folder, &im->arena, &files, error));
+    if (!files.modules)
+        im->host->log(TH_INFO, "%s has no " MODULES_FILE ", so the params say how it is pooled",
+                      im->folder);
+    for (const char *folder;
+         (folder = sentence_dense_folder(&files, im->dense_count, &im->arena));) {
+        struct shards *all = th_arena_grow(&im->arena, im->dense, im->dense_count, sizeof *all);
+        if (!all)
+            return th_out_of_memory(error);
+        im->dense = all;
+        TH_TRY(shards_open(&all[im->dense_count++], folder, &im->arena, error));
+    }
     return TH_OK;
 }
 
@@ -247,6 +286,8 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
     im->tied = th_config_bool(config, "tie_word_embeddings");
     TH_TRY(shards_open(&im->shards, folder, &im->arena, error));
     TH_TRY(shards_fingerprint(&im->shards, fingerprint, error));
+    if (is_embedder(im->published.family))
+        TH_TRY(open_dense(im, error));
     return match_all(im, error);
 }
 
@@ -285,6 +326,8 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
 void import_close(th_import *opened)
 {
     shards_close(&opened->shards);
+    for (int i = 0; i < opened->dense_count; i++)
+        shards_close(&opened->dense[i]);
     th_arena_free(&opened->arena);
     free(opened);
 }

@@ -52,3 +52,18 @@ th_status config_read(th_arena *arena, const char *path, th_config **config, th_
     json_decref(root);
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
+
+th_status tokenizer_config_read(th_arena *arena, const char *folder, th_config **config,
+                                th_error *error)
+{
+    const char *path = th_arena_printf(arena, "%s/tokenizer_config.json", folder);
+    *config = NULL;
+    if (!th_path_exists(path))
+        return TH_OK;
+    json_t *root = json_load_file(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    if (!root) /* this allows a byte-order mark, and words any fault */
+        return config_read(arena, path, config, error);
+    *config = node_of(arena, root, path);
+    json_decref(root);
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
+}

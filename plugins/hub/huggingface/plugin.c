@@ -1,9 +1,10 @@
 /* The format's table. */
-#include "huggingface.h"
+#include "sentence/sentence.h"
 
 static bool holds(const char *folder)
 {
     return th_path_exists(th_path_of("%s/" CONFIG_FILE, folder).text) ||
+           th_path_exists(th_path_of("%s/" MODULES_FILE, folder).text) ||
            th_path_exists(th_path_of("%s/" ADAPTER_CONFIG_FILE, folder).text);
 }
 

@@ -1,5 +1,5 @@
 /* Our weights as their tensors: merged with LoRA, folded, joined, and written one at a time. */
-#include "huggingface.h"
+#include "sentence/sentence.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -10,13 +10,15 @@
 struct target {
     struct located from; /* the first of the modules that it joins */
     int64_t rows, columns;
-    bool transposed, zeros;
+    bool transposed;
+    bool zeros, identity; /* we lack it: it is zeros, or with both has ones on the diagonal */
 };
 
 struct writer {
     const th_export *request;
     const th_family *family;
     const struct adapter *adapter; /* null for a whole model */
+    int dense;
     bool folds;
     const char *type;
     th_safetensors content;
@@ -67,7 +69,18 @@ static void add_target(struct writer *w, struct located at, const char *name, in
     add_tensor(w, name, columns ? shape : TH_SHAPE(target.rows), target);
 }
 
-static void list_zeros(struct writer *w)
+/* The identity lets a later training of the module start well, where zeros would pass no gradient.
+ */
+static void list_unused(struct writer *w, const th_module *module)
+{
+    int64_t size = th_config_integer(w->request->built.instance->params, "hidden_size");
+    add_tensor(w, their_name(w->family, module, 0, "weight").text, TH_SHAPE(size, size),
+               (struct target){.rows = size, size, .zeros = true, .identity = true});
+    add_tensor(w, their_name(w->family, module, 0, "bias").text, TH_SHAPE(size),
+               (struct target){.rows = size, 1, .zeros = true});
+}
+
+static void list_lacking(struct writer *w)
 {
     for (const th_module *const *table = w->family->modules; *table && !w->adapter; table++)
         for (const th_module *module = *table; module->ours; module++) {
@@ -75,6 +88,8 @@ static void list_zeros(struct writer *w)
             if (shape.rank > 0)
                 add_tensor(w, their_name(w->family, module, 0, "weight").text, shape,
                            (struct target){.rows = th_elements(shape), 1, .zeros = true});
+            if (module->flags & TH_MODULE_UNUSED)
+                list_unused(w, module);
         }
 }
 
@@ -205,6 +220,8 @@ static th_status write_tensor(struct writer *w, int number, th_error *error)
         return th_out_of_memory(error);
     float *ours = target->transposed ? values + count : values;
     th_status status = target->zeros ? TH_OK : compose(w, target, ours, error);
+    for (int64_t i = 0; target->identity && i < target->rows; i++)
+        values[i * target->columns + i] = 1;
     if (target->transposed)
         transpose((struct matrix){values, target->columns, target->rows}, ours, target->columns);
     if (status == TH_OK && tensor->bytes < 4 * count && !narrow(values, count, w->type))
@@ -217,21 +234,23 @@ static th_status write_tensor(struct writer *w, int number, th_error *error)
     return status;
 }
 
-static th_status write_all(struct writer *w, const th_config *config, const char *path,
+static th_status write_all(struct writer *w, const th_config *config, const char *folder,
                            th_error *error)
 {
+    th_path path = th_path_of("%s/%s", folder, w->adapter ? ADAPTER_FILE : WEIGHTS_FILE);
     const th_job *job = w->request->built.job;
     size_t most = 3 * (size_t)job->state_count; /* each, its bias, and zeros */
     w->targets = th_arena_alloc(&w->content.arena, most * sizeof *w->targets);
     w->content.tensors = th_arena_alloc(&w->content.arena, most * sizeof *w->content.tensors);
     for (int i = 0; i < job->state_count && !w->content.arena.failed; i++)
-        if (th_is_own_weight(job->states[i]))
+        if (th_is_own_weight(job->states[i]) &&
+            (!is_embedder(w->family) || dense_number(job->states[i]) == w->dense))
             TH_TRY(list_state(w, job->states[i], config, error));
     if (w->content.arena.failed)
         return th_out_of_memory(error);
-    list_zeros(w);
-    TH_TRY(th_make_folder(w->request->folder, error));
-    TH_TRY(th_draft_open(&w->draft, path, error));
+    list_lacking(w);
+    TH_TRY(th_make_folder(folder, error));
+    TH_TRY(th_draft_open(&w->draft, path.text, error));
     th_status status = th_safetensors_write_header(&w->content, w->draft.stream, error);
     for (int i = 0; status == TH_OK && i < w->content.tensor_count; i++)
         status = write_tensor(w, i, error);
@@ -241,19 +260,20 @@ static th_status write_all(struct writer *w, const th_config *config, const char
     return status;
 }
 
-th_status weights_write(const th_export *request, const th_family *family, const th_config *config,
-                        const struct adapter *adapter, const char *path, th_error *error)
+th_status weights_write(const th_export *request, struct weights_file file, const char *folder,
+                        th_error *error)
 {
     th_metadata metadata[] = {{"format", "pt"}, {WRITER_KEY, th_version()}};
     struct writer w = {request,
-                       family,
-                       adapter,
-                       family->fold && !(adapter && adapter->base),
+                       file.family,
+                       file.adapter,
+                       file.dense,
+                       file.family->fold && !(file.adapter && file.adapter->base),
                        strcmp(request->dtype, "float32") == 0   ? "F32"
                        : strcmp(request->dtype, "float16") == 0 ? "F16"
                                                                 : "BF16",
                        {.metadata_count = TH_COUNT(metadata), .metadata = metadata}};
-    th_status status = write_all(&w, config, path, error);
+    th_status status = write_all(&w, file.config, folder, error);
     th_arena_free(&w.content.arena);
     return status;
 }

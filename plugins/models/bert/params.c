@@ -214,6 +214,8 @@ const th_plugin *trainhost_plugin(void)
     static const th_task tasks[] = {
         {"masked_lm", .keys = pretraining_keys, .create = create_for_pretraining},
         {"classify", .alias = "bert/classifier", .keys = classifier_keys, .precedence = -1},
+        {"embed", .precedence = -2},
+        {"rerank", .keys = classifier_keys, .precedence = -2},
         {"qa", .alias = "bert/qa", .precedence = -1},
         {"tag", .alias = "bert/token_classifier", .keys = tagger_keys, .precedence = -2},
         {0},

@@ -259,8 +259,12 @@ const th_plugin *trainhost_plugin(void)
 {
     static const char *const aliases[] = {"gpt3", "llama", NULL};
     /* Params that fit either kind of classifier mean an encoder. */
-    static const th_task tasks[] = {
-        {"causal_lm"}, {"classify", .precedence = -3}, {"tag", .precedence = -4}, {0}};
+    static const th_task tasks[] = {{"causal_lm"},
+                                    {"classify", .precedence = -3},
+                                    {"tag", .precedence = -4},
+                                    {"embed", .precedence = -4},
+                                    {"rerank", .precedence = -4},
+                                    {0}};
     static const th_family *const families[] = {&gpt2_family,  &llama_family, &mistral_family,
                                                 &qwen2_family, &qwen3_family, NULL};
     static const th_model_table table = {

@@ -31,6 +31,9 @@ enum {
     TH_MODULE_THEIRS_BARE = 1 << 6, /* theirs has no ".weight" */
     /* Of a task's head: it starts afresh if theirs has another shape, and LoRA trains it whole. */
     TH_MODULE_TASK = 1 << 7,
+    /* A layer of [hidden, hidden] that their class has, but that its task never runs, as with an
+     * embedder's pooler. An import passes over it, and an export writes the identity. */
+    TH_MODULE_UNUSED = 1 << 8,
     TH_MODULE_EMBEDDING = TH_MODULE_TABLE | TH_MODULE_BARE
 };
 
@@ -60,7 +63,8 @@ typedef struct th_fold {
 
 /* One of a family's classes: its trunk under the head of a task. A table ends with a null
  * architecture. Of several for one task, the first is the usual one, and a later one is meant if
- * the model has the keys that it fixes. */
+ * the model has the keys that it fixes. Of several with one architecture, a folder means the first.
+ */
 typedef struct th_class {
     const char *architecture, *task; /* "LlamaForCausalLM", "causal_lm" */
     /* What it adds to the family's. Each may be null. */

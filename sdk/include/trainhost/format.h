@@ -56,6 +56,7 @@ typedef struct th_export {
     /* Gives all of a weight's elements. */
     th_status (*read)(void *context, const th_state *state, float *values, th_error *error);
     void *context;
+    int64_t length; /* the max_sequence_length at which predictions cut its texts, or 0 if unset */
 } th_export;
 
 typedef struct th_format_table {

@@ -53,6 +53,7 @@ const th_module bert_like_blocks[] = {
 
 const th_module classifier_head[] = {{"classifier", "classifier", TASK_HEAD, ""}, {0}};
 const th_module qa_head[] = {{"qa", "qa_outputs", TASK_HEAD, ""}, {0}};
+const th_module unused_pooler[] = {{"unused_pooler", "pooler.dense", TH_MODULE_UNUSED, ""}, {0}};
 
 static bool is_common(const char *activation)
 {

@@ -15,9 +15,18 @@ enum {
     "use_projection_bias_in_attention|use_ffn_bias_in_attention|use_ffn_bias|use_ffn_bias_in_mlm|" \
     "use_output_bias_in_mlm|pooler_nonlinearity|mlm_nonlinearity|" MUP_FOLDED
 
+/* The rows of a ...ForSequenceClassification, which with one output is a reranker. */
+#define SEQUENCE_CLASSES(...)                                                                      \
+    {.task = "classify", __VA_ARGS__},                                                             \
+    {                                                                                              \
+        .task = "rerank", __VA_ARGS__                                                              \
+    }
+
 extern const th_setting encoder_settings[], bert_like_settings[], bert_vocabulary[];
 extern const th_setting tied_head[], classifier_dropout[];
 extern const th_module embeddings[], bert_like_blocks[], classifier_head[], qa_head[];
+/* For the bare ...Model class, if that has a pooler. */
+extern const th_module unused_pooler[];
 
 /* The class for `tag`, in a family whose tagger is one linear layer. `table` has its settings, or
  * is null. */

@@ -24,6 +24,8 @@ extern const th_setting tag_settings[];
         {stem "ForSequenceClassification", "classify", .modules = TH_MODULES(score_head)},         \
         {stem "ForTokenClassification", "tag", .settings = tag_settings,                           \
          .modules = TH_MODULES(tagger)},                                                           \
+        {stem "ForSequenceClassification", "rerank", .modules = TH_MODULES(score_head)},           \
+        {stem "Model", "embed"},                                                                   \
         {0},                                                                                       \
     })
 

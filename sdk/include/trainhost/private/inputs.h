@@ -36,6 +36,8 @@ TH_API void th_make_synthetic(th_learner *learner, const th_key *common, th_conf
  * that has no data of its own, if one is `written`. It is no part of the root. Null for no memory.
  */
 TH_API th_config *th_held_out_section(th_arena *arena, th_loaded_input train, th_config *written);
+/* The max_sequence_length that predictions take from the `params` of a training, or null. */
+TH_API const th_config *th_trained_length(const th_config *params);
 /* Adds to a section for predictions what the `params` of the training said of how its data is read.
  * Messages name their `origin`. */
 TH_API th_status th_inherit_from_training(const th_host *host, th_arena *arena,

@@ -1,8 +1,8 @@
-/* `classify`: one label, several, or numbers, for a text or a pair. */
+/* Cross-entropy over classes, a binary one for each label, or the squared error. */
+#include "head.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <trainhost/labels.h>
-#include <trainhost/objective.h>
 
 #define WEIGHTS "label_weights"
 
@@ -10,20 +10,6 @@ struct th_objective {
     const th_instance *model;
     th_labels labels; /* without their names */
     double dropout;
-};
-
-static const th_key model_keys[] = {
-    {"num_labels", TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY | TH_KEY_ADJUSTABLE,
-     .help = "The outputs. If unset, as the data or the pretrained classifier has them, or else 2.",
-     .maximum = 1 << 24},
-    {"problem_type", TH_STRING, TH_KEY_IDENTITY | TH_KEY_ADJUSTABLE,
-     .help =
-         "Cross-entropy, a binary one for each label, or the squared error. If unset, by the data.",
-     .choices = TH_SINGLE_LABEL "|" TH_MULTI_LABEL "|" TH_REGRESSION},
-    {"task_dropout", TH_NUMBER, TH_KEY_BELOW_ONE,
-     .help = "The rate before the output layer. If unset, an encoder's dropout_rate, and 0 for a "
-             "decoder."},
-    {0},
 };
 
 static bool has_problem(const th_objective *o, const char *type)
@@ -52,7 +38,7 @@ static th_value elementwise_loss(th_graph *g, const th_objective *o, th_value lo
                     1 / (double)o->labels.count);
 }
 
-static void build(const th_objective *o, th_graph *g, th_build request)
+void head_build(const th_objective *o, th_graph *g, th_build request)
 {
     bool training = request.purpose == TH_TRAIN;
     th_tokens tokens = th_read_tokens(g, o->model, request);
@@ -77,39 +63,19 @@ static void build(const th_objective *o, th_graph *g, th_build request)
     th_leave(g, NULL);
 }
 
-static th_status create(const th_host *host, const th_objective_request *request,
-                        th_objective **objective, th_objective_info *info, th_error *error)
+th_status head_create(const th_instance *model, th_labels labels, th_objective **objective,
+                      th_objective_info *info, th_error *error)
 {
-    const th_instance *model = request->model;
-    th_objective o = {model, .dropout = th_config_number_or(model->params, "task_dropout",
-                                                            model->info.task_dropout)};
-    TH_TRY(th_labels_of_model(host, model->params, &o.labels, error));
-    if (has_problem(&o, TH_SINGLE_LABEL) && o.labels.count < 2)
-        return th_config_fail(error, model->params, "num_labels",
-                              "one class leaves nothing to choose; give more, or set problem_type");
     if (!(*objective = malloc(sizeof **objective)))
         return th_out_of_memory(error);
-    **objective = o;
+    **objective = (th_objective){
+        model, labels,
+        th_config_number_or(model->params, "task_dropout", model->info.task_dropout)};
     info->head = "classifier";
     return TH_OK;
 }
 
-static void destroy(th_objective *objective)
+void head_destroy(th_objective *objective)
 {
     free(objective);
-}
-
-const th_plugin *trainhost_plugin(void)
-{
-    static const th_objective_table table = {
-        {TH_PLUGIN_HEADER(th_objective_table, TH_PLUGIN_OBJECTIVE), .name = "classify",
-         .summary = "One label, several labels or numbers for a text or a pair."},
-        .create = create,
-        .destroy = destroy,
-        .build = build,
-        .task = "classify",
-        .data_processor = "TableDataProcessor",
-        .model_keys = model_keys,
-    };
-    return &table.plugin;
 }
