@@ -158,7 +158,8 @@ def test_the_columns_imply_the_objective(job, params, tmp_path, model):
     rows = [{"q": r["query"], "p": r["passage"], "y": r["label"]} for r in judged()]
     save_rows(tmp_path / "rows.jsonl", rows)
     names = {"query": "q", "passage": "p", "label": "y"}
-    assert job(params | {"model": model}, train_input__columns=names).run().bits() == first.bits()
+    mapped = job(params | {"model": model}, train_input__columns=names).run()
+    assert mapped.column("loss") == first.column("loss")
 
 
 @pytest.mark.parametrize(

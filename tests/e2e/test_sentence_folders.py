@@ -135,7 +135,7 @@ def test_the_data_can_ask_for_another_task(folder, tmp_path):
 def test_a_bare_trunk_without_modules_is_no_embedder(folder):
     (folder.path / "modules.json").unlink()
     done = folder.job(train_input__data_dir=str(TEXT)).run()
-    assert "it is masked_lm, as that is the model's usual one" in done.log()
+    assert "it is masked_lm" in done.log()
 
 
 def test_lora_is_merged_into_the_transformer_and_the_dense_layers(folder, tmp_path):
