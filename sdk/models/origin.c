@@ -84,6 +84,18 @@ static th_config *saved_model_keys(th_arena *arena, const th_checkpoint *source)
     return keys;
 }
 
+/* A family fixes keys for all its classes, and some exist only for other tasks. */
+static void drop_keys_of_other_tasks(const th_host *host, const th_model_table *model,
+                                     const th_task *task, th_config *keys)
+{
+    for (const th_config *value = keys ? keys->first : NULL, *next; value; value = next) {
+        next = value->next;
+        if (th_find_model_key(host, model, NULL, value->key) &&
+            !th_find_model_key(host, model, task, value->key))
+            th_config_put(keys, value->key, NULL);
+    }
+}
+
 th_status th_saved_params(const th_host *host, th_arena *arena, const th_checkpoint *source,
                           th_config **root, th_error *error)
 {
@@ -96,6 +108,10 @@ th_status th_saved_params(const th_host *host, th_arena *arena, const th_checkpo
         th_saved_task((const void *)plugin, source->facts.model, source->facts.params);
     *root = th_config_new(arena, TH_MAP, NULL, source->path);
     th_config_put(*root, "model", saved_model_keys(arena, source));
+    if (source->format)
+        drop_keys_of_other_tasks(host, source->published.model,
+                                 th_find_task(source->published.model, task),
+                                 th_config_find(*root, "model"));
     if (task) {
         TH_TRY(th_find_installed(host, TH_PLUGIN_OBJECTIVE, task, source->path, &plugin, error));
         th_config_put(th_config_putf(arena, *root, "objective", "{}"), "name",

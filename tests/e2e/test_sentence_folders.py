@@ -60,6 +60,8 @@ def folder(job, tmp_path):
 def test_an_export_imports_as_the_same_embedder(job, tmp_path, name):
     folder = Folder(job, tmp_path, name)
     np.testing.assert_allclose(folder.embed(), folder.embed(folder.run.dir), atol=1e-6)
+    trainhost("export", folder.path, "--to", tmp_path / "copy")
+    assert (folder.embed(tmp_path / "copy") == folder.embed()).all()
     resolved = folder.job().resolved()
     assert resolved["objective"]["name"] == "embed"
     assert {key: resolved["model"][key] for key in HEAD} == HEAD

@@ -16,6 +16,7 @@ from test_encoders import WORDS, load, save_model
 from test_published import address
 from tiny import CONFIGS, ENDS, RATE, export, require_training, train
 from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.processors import BertProcessing
 
 MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
@@ -23,6 +24,8 @@ MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 def save_wordpiece(folder):
     tokenizer = BertWordPieceTokenizer(lowercase=False)
     tokenizer.train_from_iterator([TEXT.read_text(), *WORDS], 200, show_progress=False)
+    sep, cls = ((token, tokenizer.token_to_id(token)) for token in ("[SEP]", "[CLS]"))
+    tokenizer.post_processor = BertProcessing(sep, cls)
     names = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
     inputs = ["input_ids", "token_type_ids", "attention_mask"]
     fast = hf.PreTrainedTokenizerFast(

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers as hf
@@ -82,6 +83,9 @@ def test_a_saved_model_imports_trains_and_exports(job, tmp_path, name, pooling, 
     assert SentenceTransformer(str(folder)).similarity_fn_name == "dot"
     if lora:
         adapter = export(done.dir, tmp_path / "adapter", "--adapter")
+        merged = peft.PeftModel.from_pretrained(hf.AutoModel.from_pretrained(base), adapter)
+        (adapter / "adapter_config.json").unlink()
+        merged.merge_and_unload().save_pretrained(adapter)
         assert_same_embeddings(adapter, done.dir, tmp_path)
 
 

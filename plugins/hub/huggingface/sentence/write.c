@@ -44,14 +44,11 @@ static const th_state *dense_weight(const th_export *request, int number)
     return found < 0 ? NULL : job->states[found];
 }
 
-static th_status add_pooling(const struct planner *p, th_error *error)
+static void add_pooling(const struct planner *p)
 {
     const char *mode = th_config_string(p->params, "pooling");
     if (!mode)
         mode = p->request->built.instance->table->causal ? "last" : "mean";
-    if (!choice_of_ours(poolings, mode))
-        return th_config_fail(error, p->params, "pooling",
-                              "sentence-transformers cannot express %s", mode);
     th_config *config = th_config_putf(p->arena, p->files, add_module(p, "Pooling"),
                                        "{word_embedding_dimension: %lld}",
                                        (long long)th_config_integer(p->params, "hidden_size"));
@@ -60,7 +57,6 @@ static th_status add_pooling(const struct planner *p, th_error *error)
                        truth(each == choice_of_ours(poolings, mode)));
     th_config_putf(p->arena, config, "include_prompt", "%s",
                    truth(th_config_bool(p->params, "pool_prompt")));
-    return TH_OK;
 }
 
 static th_status add_dense(const struct planner *p, th_error *error)
@@ -93,7 +89,7 @@ static th_status add_embedder(const struct planner *p, th_error *error)
                    "{max_seq_length: %lld, do_lower_case: %s}",
                    (long long)sentence_length(p->request),
                    truth(th_config_bool(p->params, "lower_case")));
-    TH_TRY(add_pooling(p, error));
+    add_pooling(p);
     TH_TRY(add_dense(p, error));
     if (th_config_bool(p->params, "normalize"))
         add_module(p, "Normalize");
