@@ -57,11 +57,28 @@ static th_status compare_tokens(const th_learner *other, const th_open_tokenizer
     return TH_OK;
 }
 
+/* Only a train_input keeps its tokenizer as assets. If the one that is found here cannot be read,
+ * the input has already said so, or does not need it. */
+static const th_open_tokenizer *evaluation_tokenizer(const th_learner *l, th_tokenizers *all)
+{
+    const th_config *input = th_config_first(th_config_get(l->root, "eval_input"));
+    const char *name = th_config_string(input, "tokenizer");
+    const char *pretrained = th_config_string(l->params, "pretrained");
+    const th_open_tokenizer *tokenizer = NULL;
+    if (name)
+        th_tokenizer_open(all, name, &tokenizer, &(th_error){0});
+    else if (pretrained)
+        th_tokenizer_of_model(all, pretrained, &tokenizer, &(th_error){0});
+    return tokenizer;
+}
+
 static th_status check_tokens(const th_learner *l, const th_learner *other, th_tokenizers *all,
                               th_error *error)
 {
     const th_open_tokenizer *ours, *theirs;
     TH_TRY(th_tokenizer_of_assets(all, "the model's tokenizer", &ours, error));
+    if (!ours && !th_config_get(l->root, "train_input"))
+        ours = evaluation_tokenizer(l, all);
     bool same_size = other->model.info.vocabulary == l->model.info.vocabulary;
     if (!ours && same_size) /* theirs is not needed, and may be of a kind that cannot be read */
         return TH_OK;

@@ -347,6 +347,23 @@ def test_a_teacher_is_not_compared_with_a_stand_in_for_the_tokenizer(job, plugin
     assert "no such tokenizer" in absent.run("--compile_only").log()
 
 
+def test_a_teacher_is_compared_with_a_published_model_that_is_only_evaluated(
+    job, plugins, tmp_path
+):
+    size = save_tokenizer(folder := tmp_path / "tokenizer").get_vocab_size()
+    own = {"train_input__tokenizer": str(folder)}
+    base = job(GPT | {"model": SHAPE}, **own).run()
+    trainhost("export", base.dir, "--to", published := tmp_path / "published")
+
+    def student(vocab_size, **changes):
+        teacher = job(GPT | {"model": TEACHER}, model__vocab_size=vocab_size, **changes).run()
+        inputs = {"train_input": None, "eval_input": GPT["train_input"]}
+        return job(distilling(teacher.dir) | inputs | {"model": {"pretrained": str(published)}})
+
+    student(size + 8, **own).run("--mode=eval")
+    assert "has another tokenizer" in student(size).refused("--mode=eval")
+
+
 def test_token_files_need_no_tokenizer_and_must_fit_the_teacher(job, teacher, tmp_path):
     with h5py.File(tmp_path / "ids.h5", "w") as file:
         file["data"] = np.full((10, 3, 8), 1, np.int32) * np.int32([[270], [1], [2]])
