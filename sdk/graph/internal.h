@@ -139,6 +139,7 @@ bool graph_find_axis(th_graph *g, const char *op, th_value x, int *axis);
 /* ---- ports.c */
 
 void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers);
+th_value graph_row_numbers(th_graph *g, int64_t rows); /* the second of those alone */
 
 /* ---- states.c */
 

@@ -108,13 +108,18 @@ th_value th_sample_input(th_graph *g, const char *name, th_shape shape)
     return input(g, (th_port){.name = name, .type = TH_F32, .shape = shape, .axis = TH_PER_SAMPLE});
 }
 
-void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers)
+th_value graph_row_numbers(th_graph *g, int64_t rows)
 {
-    *key = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
     const char *name = rows == g->packed_tokens ? TH_RANDOM_TOKENS_INPUT
                        : rows == g->samples     ? RANDOM_SAMPLES_INPUT
                                                 : TH_RANDOM_ROWS_INPUT;
-    *row_numbers = th_input(g, name, TH_I32, TH_SHAPE(rows));
+    return th_input(g, name, TH_I32, TH_SHAPE(rows));
+}
+
+void graph_random_inputs(th_graph *g, int64_t rows, th_value *key, th_value *row_numbers)
+{
+    *key = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
+    *row_numbers = graph_row_numbers(g, rows);
 }
 
 th_value th_packed_positions(th_graph *g, int64_t tokens)

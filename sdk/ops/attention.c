@@ -88,7 +88,7 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
         in[TH_ATTENTION_RANDOM_KEY] = th_input(g, TH_RANDOM_KEY_INPUT, TH_I32, TH_SHAPE(2));
         in[TH_ATTENTION_RANDOM_ROWS] =
             options.positions ? th_input(g, TH_RANDOM_TOKENS_INPUT, TH_I32, TH_SHAPE(queries))
-                              : th_input(g, TH_RANDOM_ROWS_INPUT, TH_I32, TH_SHAPE(batch));
+                              : graph_row_numbers(g, batch);
     }
     node.outputs[0] = graph_temporary(g, query_shape);
     node.outputs[1] = graph_temporary(g, TH_SHAPE(batch, heads, queries));

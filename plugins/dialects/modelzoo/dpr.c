@@ -60,6 +60,7 @@ static void convert_pooler(struct zoo *z, th_config *model)
         put_copy(z, model, "dense_bias", th_config_get(model, "use_ffn_bias"));
     }
     th_config_put(model, "pooler_type", NULL);
+    th_config_put(model, "pooler_nonlinearity", NULL);
 }
 
 /* Releases before 2.3 have scale_similarity in place of the temperature. */

@@ -25,9 +25,9 @@ th_status check_encoder_keys(const th_instance *model, th_error *error)
     if (usual && !th_config_find(prompts, usual))
         th_config_fail(error, params, "default_prompt",
                        "there is no prompt \"%s\"; add it to prompts", usual);
-    if (th_config_bool(params, "separate_encoders") && th_config_get(params, "pretrained"))
+    if (th_config_bool(params, "separate_encoders") && th_config_get(params, "lora_params"))
         th_config_fail(error, params, "separate_encoders",
-                       "a published model has weights for only one encoder; leave the key out");
+                       "cannot be combined with lora_params; leave one out");
     return error->status;
 }
 
@@ -210,7 +210,7 @@ th_value encode(th_graph *g, const th_instance *model, th_build request, bool ha
     bool single = request.sequences == 1;
     struct part passages = {!single, request.sequences - !single};
     th_value parts[2] = {encode_part(g, model, &tokens, skipped, (struct part){0, 1})};
-    th_enter(g, "passage");
+    th_enter(g, TH_SECOND_SCOPE);
     parts[1] = th_leave(g, encode_part(g, model, &tokens, skipped, passages));
     return single ? parts[!has_query] : th_concatenate(g, parts, TH_COUNT(parts), 1);
 }

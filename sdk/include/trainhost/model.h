@@ -133,6 +133,10 @@ typedef struct th_model_table {
     th_output_layer (*task_layer)(const th_model *model, th_graph *g, th_value x, int64_t outputs);
 } th_model_table;
 
+/* An objective that trains two copies of its model, as DPR does, builds the second in this scope.
+ * Both start from the same published weights. */
+#define TH_SECOND_SCOPE "second"
+
 /* A model that has been created. */
 typedef struct th_instance {
     const char *name; /* null for the main model; else the objective's name for it */
