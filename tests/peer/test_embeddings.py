@@ -137,3 +137,15 @@ def test_training_metrics_and_embeddings_agree(job, tmp_path, name, columns, key
     batches = [rows[first : first + BATCH] for first in range(0, len(rows), BATCH)]
     steps = tiny.train(model, batches, loss_function(model, columns, keys))
     print(f"ten steps differ by {tiny.require_training(done, *steps):.1e}")
+
+
+def test_both_of_two_encoders_start_from_the_published_weights(job, tmp_path):
+    save_bert(tmp_path / "model")
+    write_rows(tmp_path / "train.jsonl", PAIRS, BATCH)
+    data = {"data_dir": str(tmp_path / "train.jsonl"), "batch_size": BATCH}
+    params = tiny.params(tmp_path / "model") | {"train_input": data, "runconfig": {"max_steps": 2}}
+    del params["eval_input"]
+    one = job(params).run().column("loss")
+    two = job(params | {"objective": {"name": "embed", "separate_encoders": True}}).run()
+    assert two.column("loss")[0] == approx(one[0], abs=1e-5)
+    assert two.column("loss")[1] != approx(one[1], abs=1e-3)

@@ -2,6 +2,7 @@
 #ifndef PLUGINS_DATA_COMMON_PAIR_COLUMNS_H
 #define PLUGINS_DATA_COMMON_PAIR_COLUMNS_H
 
+#include "mapping.h"
 #include "values.h"
 
 #define EMBEDDING_PROCESSOR "EmbeddingDataProcessor"
@@ -25,13 +26,18 @@ static inline const struct pair_columns *find_pair_columns(json_t *row)
     return NULL;
 }
 
-/* Why the row suggests the objective `embed`, or null. A `label` suggests a classifier. */
-static inline const char *reason_to_embed(json_t *row)
+/* Why an input and its first row, which may be null, suggest the objective `embed`; or null. A
+ * `label` suggests a classifier, and a `text` a language model. */
+static inline const char *reason_to_embed(const th_config *params, json_t *row)
 {
-    const struct pair_columns *columns = find_pair_columns(row);
-    return !columns || row_get(row, "label") ? NULL
-           : columns->score                  ? "the rows have pairs of sentences with a score"
-                                             : "the rows have anchors and their positives";
+    const struct pair_columns *columns = row ? find_pair_columns(row) : NULL;
+    if (mapping_has(params, "positive") ||
+        (mapping_has(params, "sentence2") && !mapping_has(params, "label")))
+        return "columns names pairs of texts";
+    if (!columns || row_get(row, "label") || row_get(row, "text"))
+        return NULL;
+    return columns->score ? "the rows have pairs of sentences with a score"
+                          : "the rows have anchors and their positives";
 }
 
 #endif

@@ -201,7 +201,8 @@ static th_status observe(th_dataset *d, int64_t index, const float *embeddings, 
 
 /* ---- Other data */
 
-static const char *reason_to_keep(const th_host *host, const th_data_request *request)
+/* Files that are not there are for `load` to report. */
+static bool suits_embedding(const th_host *host, const th_data_request *request)
 {
     th_arena arena = {0};
     th_error ignored = {0};
@@ -211,22 +212,18 @@ static const char *reason_to_keep(const th_host *host, const th_data_request *re
     if (rows_check_keys(&wanted, &ignored) == TH_OK &&
         files_find(host, request, "*", &arena, &files, &ignored) == TH_OK && files.count > 0)
         rows_peek(&wanted, files.items[0].path, &row, &ignored);
-    const char *reason = files.count == 0 && ignored.status == TH_NOT_FOUND ? "" : NULL;
-    if (row)
-        reason = reason_to_embed(row);
+    bool suits = ignored.status == TH_NOT_FOUND || reason_to_embed(request->params, row);
     json_decref(row);
     th_arena_free(&arena);
-    return reason;
+    return suits;
 }
 
 /* An embedding model is also a start for other tasks, such as a classifier. */
 static th_status recommend(const th_host *host, const th_data_request *request, const char **name,
                            th_text *reason, th_error *error)
 {
-    const th_config *params = request->params;
     const th_plugin *plugin;
-    if (!request->open_task || request->predicting || mapping_has(params, "positive") ||
-        mapping_has(params, "sentence2") || reason_to_keep(host, request))
+    if (!request->open_task || request->predicting || suits_embedding(host, request))
         return TH_OK;
     TH_TRY(host->find(TH_PLUGIN_DATA, TEXT_PROCESSOR, &plugin, error));
     TH_TRY(((const th_data_table *)plugin)->recommend(host, request, name, reason, error));

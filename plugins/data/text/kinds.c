@@ -4,6 +4,7 @@
 
 #include "../common/files.h"
 #include "../common/layouts.h"
+#include "../common/pair_columns.h"
 #include "../common/reranking.h"
 #include "../common/rows.h"
 
@@ -199,6 +200,11 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
     }
     if (request->open_task && reranking_suits(request, row))
         reranking_recommend(name, reason);
+    const char *embeds = request->open_task ? reason_to_embed(request->params, row) : NULL;
+    if (embeds) {
+        *name = EMBEDDING_PROCESSOR;
+        snprintf(reason->text, sizeof reason->text, "%s", embeds);
+    }
     json_decref(row);
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
 }

@@ -164,7 +164,11 @@ static bool is_promised(const th_import *im, struct located at, const th_state *
 
 static th_status match(th_import *im, int number, struct list *fresh, th_error *error)
 {
-    const th_state *state = im->built.job->states[number];
+    th_state first_copy = *im->built.job->states[number];
+    const char *second = th_within_scope(th_scope_of(&first_copy), TH_SECOND_SCOPE);
+    if (second)
+        first_copy.name = th_arena_printf(&im->arena, "model/%s", second);
+    const th_state *state = &first_copy;
     int dense = dense_number(state);
     bool is_dense = dense >= 0 && dense < im->dense_count;
     const th_family *family = is_dense ? &dense_family : im->published.family;
