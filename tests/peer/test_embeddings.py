@@ -10,6 +10,7 @@ import pytest
 import tiny
 import torch
 import transformers as hf
+from chats import save_tokenizer
 from harness import trainhost
 from pytest import approx
 from safetensors.torch import load_file
@@ -39,7 +40,13 @@ def save_bert(folder):
 
 
 def peer_of(name, folder, keys):
-    save_bert(folder) if name == "bert" else tiny.save_model(name, folder)
+    if name == "bert":
+        save_bert(folder)
+    else:
+        tiny.save_model(name, folder)
+        save_tokenizer(
+            folder, template=None
+        )  # or sentence-transformers would make a chat of a text
     trunk = modules.Transformer(str(folder), max_seq_length=LENGTH)
     trunk.tokenizer.pad_token = trunk.tokenizer.pad_token or trunk.tokenizer.eos_token
     pooling = keys.get("pooling", "mean" if name == "bert" else "last")

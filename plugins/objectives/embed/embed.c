@@ -48,7 +48,7 @@ static const th_key model_keys[] = {
      .choices = "cosine|dot"},
     {"max_text_length", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "The tokens of a text that are read, where an input sets no max_sequence_length."},
-    {"separate_encoders", TH_BOOL, TH_KEY_IDENTITY, "false",
+    {"separate_encoders", TH_BOOL, TH_KEY_IDENTITY | TH_KEY_FINE_TUNABLE, "false",
      .help = "Passages have an encoder of their own, as in DPR."},
     {"scale", TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_SCALES_LOSS,
      .help = "The factor on similarities, or 1 / temperature. If unset, 20; but 1 for the dot "
