@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +79,17 @@ def classifier_parts(name: str, tokenizer: Any, params: Params) -> Params:
     }
 
 
-def run_trainer(example: str, params: Params, folder: str) -> None:
+def run_trainer(
+    make_parts: Callable[[str, Any, Params], Params],
+    params: Params,
+    folder: str,
+    metric: str = "accuracy",
+) -> None:
     import transformers as hf
 
     name = params["model"]["pretrained"].removeprefix("hf://")
     tokenizer, batch = hf.AutoTokenizer.from_pretrained(name), params["train_input"]["batch_size"]
-    parts = (chat_parts if example == "chat" else classifier_parts)(name, tokenizer, params)
+    parts = make_parts(name, tokenizer, params)
     steps = len(parts["train_dataset"]) // batch
     del parts["train_dataset"][steps * batch :]  # dataloader_drop_last would cut evaluation too
     arguments = hf.TrainingArguments(
@@ -102,11 +108,11 @@ def run_trainer(example: str, params: Params, folder: str) -> None:
     trainer.train()
     last = [line for line in trainer.state.log_history if "eval_loss" in line][-1]
     print(
-        f"\nEvaluation at the end: loss={last['eval_loss']}, accuracy={last.get('eval_accuracy')}"
+        f"\nEvaluation at the end: loss={last['eval_loss']}, {metric}={last.get('eval_' + metric)}"
     )
 
 
-def measure(command: list[str]) -> str:
+def measure(command: list[str], metric: str = "accuracy") -> str:
     started = time.monotonic()
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output)
@@ -115,8 +121,9 @@ def measure(command: list[str]) -> str:
         output.seek(0)
         if status:
             sys.exit(output.read())
-        result = re.findall(r"Evaluation at [^:]*: (loss=\S+ \S+)", output.read())[-1]
-    return f"{seconds:7.1f} s {usage.ru_maxrss / 1024:7.0f} MiB  {result.rstrip(',')}"
+        last = re.findall(r"Evaluation at [^:]*: (.*)", output.read())[-1]
+    result = ", ".join(re.findall(rf"\b(?:loss|{metric})=[^\s,]+", last))
+    return f"{seconds:7.1f} s {usage.ru_maxrss / 1024:7.0f} MiB  {result}"
 
 
 def main() -> None:
@@ -132,7 +139,8 @@ def main() -> None:
     params = yaml.safe_load(file.read_text())
     params["model"]["pretrained"] = options.pretrained or params["model"]["pretrained"]
     if options.trainer:
-        run_trainer(options.example, params, options.trainer)
+        make_parts = chat_parts if options.example == "chat" else classifier_parts
+        run_trainer(make_parts, params, options.trainer)
         return
     model = f"--pretrained={params['model']['pretrained']}"
     like_the_trainer = ["--eval_on_start=false", "--mixed_precision=false"]

@@ -16,6 +16,8 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/headless.c \
 	plugins/data/common/headless.h \
 	plugins/data/common/keys.h \
+	plugins/data/common/label_file.c \
+	plugins/data/common/label_file.h \
 	plugins/data/common/layouts.c \
 	plugins/data/common/layouts.h \
 	plugins/data/common/language.c \
@@ -51,6 +53,7 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/spool.h \
 	plugins/data/common/stream.c \
 	plugins/data/common/stream.h \
+	plugins/data/common/tagged.h \
 	plugins/data/common/tally.h \
 	plugins/data/common/texts.c \
 	plugins/data/common/texts.h \
@@ -189,6 +192,8 @@ plugins_libbertcsv_la_SOURCES = \
 	plugins/data/bert_csv/line.h \
 	plugins/data/bert_csv/meta.c \
 	plugins/data/bert_csv/meta.h \
+	plugins/data/bert_csv/pieces.c \
+	plugins/data/bert_csv/pieces.h \
 	plugins/data/bert_csv/rows.c \
 	plugins/data/bert_csv/rows.h
 plugins_libbertcsv_la_LIBADD = plugins/libdata.la
@@ -207,6 +212,33 @@ plugin_LTLIBRARIES += plugins/data-bertqa.la
 plugins_data_bertqa_la_SOURCES = plugins/data/bert_csv/qa.c
 plugins_data_bertqa_la_LIBADD = plugins/libbertcsv.la $(SDK)
 plugins_data_bertqa_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-berttokenclassifier.la
+plugins_data_berttokenclassifier_la_SOURCES = plugins/data/bert_csv/tags.c
+plugins_data_berttokenclassifier_la_LIBADD = plugins/libbertcsv.la $(SDK)
+plugins_data_berttokenclassifier_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-tag.la
+plugins_data_tag_la_SOURCES = \
+	plugins/data/tag/columns.c \
+	plugins/data/tag/columns.h \
+	plugins/data/tag/conll.c \
+	plugins/data/tag/conll.h \
+	plugins/data/tag/corpus.c \
+	plugins/data/tag/corpus.h \
+	plugins/data/tag/dataset.h \
+	plugins/data/tag/labels.c \
+	plugins/data/tag/numbering.c \
+	plugins/data/tag/processor.c \
+	plugins/data/tag/read.c \
+	plugins/data/tag/results.c \
+	plugins/data/tag/samples.c \
+	plugins/data/tag/scheme.c \
+	plugins/data/tag/scheme.h \
+	plugins/data/tag/spans.c \
+	plugins/data/tag/words.c
+plugins_data_tag_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_tag_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 if HAVE_HDF5
 plugin_LTLIBRARIES += plugins/data-hdf5.la

@@ -106,7 +106,7 @@ def test_a_file_saved_another_way_gives_the_same_run(job, resave):
         (["--set", "optimizer.betas=[0.9]"], "expected two numbers"),
         (["--set", "optimizer.learning_rate={scheduler: Linear}"], "total_iters: missing"),
         (["--load_checkpoint_states=modle"], 'unknown state "modle"'),
-        (["--model", "t6"], "bert/qa, fc_mnist, gpt2, gpt3"),
+        (["--model", "t6"], "bert/token_classifier, fc_mnist, gpt2, gpt3"),
         (["-m", "eval"], "eval_input: missing; mode eval needs this section"),
         (["--set", "runconfg.seed=1"], "--set: runconfg: unknown section; did you mean runconfig?"),
         (["genrate", "run"], "genrate: not a command"),

@@ -1,5 +1,6 @@
 /* BERT's pre-training samples from word pieces, masked afresh each epoch by the Model Zoo's rule.
  */
+#include "pieces.h"
 #include "rows.h"
 
 #include <math.h>
@@ -9,8 +10,8 @@ enum { TOKENS, SEGMENTS, IS_RANDOM, COLUMNS };
 
 struct th_dataset {
     struct rows rows;
-    json_t *ids; /* by word piece */
-    bool lowers, whole_words;
+    struct pieces pieces;
+    bool whole_words;
     int32_t unknown, mask;
     bool *spared; /* by id: exclude_from_masking */
     th_ids pool;  /* the other ids; it lies in the arena */
@@ -22,8 +23,7 @@ struct th_dataset {
 static const th_key keys[] = {
     {FOLDERS_KEY},
     {VOCABULARY_KEY},
-    {"do_lower", TH_BOOL, TH_KEY_INHERITED, "false",
-     .help = "Lowercase the word pieces and the vocabulary."},
+    {LOWER_PIECES_KEY},
     {TOKENIZER_KEY},
     {CACHE_KEY},
     {"masked_lm_prob", TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_INHERITED, "0.15",
@@ -48,7 +48,6 @@ static th_status create(const th_host *host, const th_data_request *request, th_
     const th_config *params = request->params;
     TH_TRY(rows_create_sized(host, request, sizeof **dataset, dataset, model_defaults, error));
     th_dataset *d = *dataset;
-    d->lowers = th_config_bool(params, "do_lower");
     d->whole_words = th_config_bool(params, "mask_whole_word");
     d->share = th_config_number(params, "masked_lm_prob");
     d->most = th_config_get(params, "max_predictions_per_seq")
@@ -62,45 +61,17 @@ static th_status create(const th_host *host, const th_data_request *request, th_
 
 static void destroy(th_dataset *d)
 {
-    json_decref(d->ids);
+    json_decref(d->pieces.ids);
     language_destroy(d);
 }
 
 /* ---- The vocabulary */
 
-static const char *spelled(const th_dataset *d, th_arena *arena, const char *piece)
-{
-    const char *lower = d->lowers ? lowercased(arena, piece) : NULL;
-    return lower ? lower : piece;
-}
-
-static int32_t id_of(const th_dataset *d, th_arena *arena, const char *piece, int32_t otherwise)
-{
-    const json_t *id = json_object_get(d->ids, spelled(d, arena, piece));
-    return id ? (int32_t)json_integer_value(id) : otherwise;
-}
-
-/* Of two pieces that lowercase alike, the later wins. */
-static th_status read_vocabulary(th_dataset *d, th_error *error)
-{
-    const th_open_tokenizer *tokenizer = d->rows.data.request.tokenizer;
-    json_t *definition = json_loads(tokenizer->info.definition, JSON_ALLOW_NUL, NULL), *id;
-    th_arena scratch = {0};
-    const char *piece;
-    bool sound = definition && (d->ids = json_object());
-    json_object_foreach (json_object_get(json_object_get(definition, "model"), "vocab"), piece, id)
-        sound = sound && json_object_set(d->ids, spelled(d, &scratch, piece), id) == 0 &&
-                !scratch.failed;
-    th_arena_free(&scratch);
-    json_decref(definition);
-    return sound ? TH_OK : th_out_of_memory(error);
-}
-
 static th_status find_special(th_dataset *d, const char *key, int32_t *id, th_error *error)
 {
     const th_data_request *request = &d->rows.data.request;
     const char *piece = th_config_string(request->params, key);
-    if ((*id = id_of(d, &d->rows.data.stream.arena, piece, -1)) >= 0)
+    if ((*id = pieces_id(&d->pieces, &d->rows.data.stream.arena, piece, -1)) >= 0)
         return TH_OK;
     return th_config_fail(error, request->params, key, "%s is not in %s; name a piece that is",
                           piece, request->tokenizer->origin);
@@ -119,7 +90,7 @@ static th_status choose_pool(th_dataset *d, th_error *error)
         return th_out_of_memory(error);
     for (const th_config *piece = th_config_first(spared); piece;
          piece = th_config_next(spared, piece)) {
-        int32_t id = id_of(d, &data->stream.arena, piece->text, -1);
+        int32_t id = pieces_id(&d->pieces, &data->stream.arena, piece->text, -1);
         if (id >= 0)
             d->spared[id] = true;
     }
@@ -220,7 +191,8 @@ static th_status fill(const struct rows *rows, struct row *row, th_error *error)
     if (row->epoch < 0)
         return TH_OK;
     for (int i = 0; i < pieces.count; i++)
-        ((int32_t *)row->fields[PAIR_IDS])[i] = id_of(d, &row->arena, pieces.items[i], d->unknown);
+        ((int32_t *)row->fields[PAIR_IDS])[i] =
+            pieces_id(&d->pieces, &row->arena, pieces.items[i], d->unknown);
     return hide_words(d, pieces, row, error);
 }
 
@@ -232,7 +204,7 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
                         fill};
     TH_TRY(rows_match_masked(&d->rows, fields, field_count, error));
     TH_TRY(pair_check_tokenizer(&d->rows.data.request, error));
-    TH_TRY(read_vocabulary(d, error));
+    TH_TRY(pieces_read(&d->rows.data.request, &d->pieces, error));
     TH_TRY(find_special(d, "oov_token", &d->unknown, error));
     TH_TRY(find_special(d, "mask_token", &d->mask, error));
     TH_TRY(choose_pool(d, error));

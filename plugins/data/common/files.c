@@ -1,12 +1,15 @@
 /* Walking data_dir, or asking a hub for the files of a data set. */
 #include "files.h"
 
+#include "rows.h"
+
 #include <errno.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <trainhost/hub.h>
 
 #define CACHE_PATTERN "*/+([0-9a-f]).tokens?(.tmp)" /* cache_dir may lie within the data */
+#define HELD_OUT_PATTERN "?(*[!a-z])@(dev|val|valid|validation|eval|test)[!a-z]*"
 
 enum { MAX_FOLDER_DEPTH = 16 };
 
@@ -134,6 +137,25 @@ th_status files_find(const th_host *host, const th_data_request *request, const 
         return th_config_fail(error, request->params, "split",
                               "data_dir names files, which have no splits; leave the key out");
     return files->count ? TH_OK : th_config_fail(error, paths, NULL, "names no file");
+}
+
+th_status files_check_for_training(const th_config *params, const struct data_files *files,
+                                   const char *path, th_error *error)
+{
+    const th_config *paths = th_config_get(params, "data_dir");
+    if (!is_named(basename(path), HELD_OUT_PATTERN) || th_config_get(params, "split"))
+        return TH_OK;
+    bool in_folder = false, beside_training = false;
+    for (const th_config *item = th_config_first(paths); item; item = th_config_next(paths, item))
+        in_folder |= strncmp(item->text, path, strlen(item->text)) == 0 && th_is_folder(item->text);
+    for (int i = 0; in_folder && !beside_training && i < files->count; i++)
+        beside_training = strcasestr(basename(files->items[i].path), "train");
+    if (!beside_training)
+        return TH_OK;
+    return th_config_fail(error, params, "data_dir",
+                          "%s would be part of the training data, but is named as an evaluation's; "
+                          "name the files to train on, and not their folder",
+                          path);
 }
 
 th_status files_report(const struct data_files *files, th_arena *arena, th_data_info *info,

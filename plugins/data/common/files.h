@@ -23,6 +23,10 @@ struct data_files {
 th_status files_find(const th_host *host, const th_data_request *request, const char *pattern,
                      th_arena *arena, struct data_files *files, th_error *error);
 
+/* Refuses a file that is named as an evaluation's, and that came with the training's folder. */
+th_status files_check_for_training(const th_config *params, const struct data_files *files,
+                                   const char *path, th_error *error);
+
 /* Tells the core which files a dataset has. */
 th_status files_report(const struct data_files *files, th_arena *arena, th_data_info *info,
                        th_error *error);

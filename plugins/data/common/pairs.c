@@ -11,6 +11,8 @@ const th_field span_offer[SPAN_FIELDS] = {
     PAIR_OFFER,
     {"labels", TH_ROLE_IDS, {.rank = 1, .dims = {2}}},
     {"label_weights", TH_ROLE_WEIGHTS, {.rank = 1, .dims = {2}}}};
+const th_field tag_offer[TAG_FIELDS] = {
+    PAIR_OFFER, {"labels", TH_ROLE_IDS}, {"label_weights", TH_ROLE_WEIGHTS}};
 
 th_random_run masking_run(uint64_t seed, bool training, int64_t index, int64_t epoch)
 {

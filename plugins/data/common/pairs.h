@@ -14,10 +14,11 @@ enum { PAIR_IDS, PAIR_MASK, PAIR_TYPES, PAIR_FIELDS };
         "token_type_ids", TH_ROLE_IDS                                                              \
     }
 
-/* Those of pre-training, where the last is optional, and those of questions and answers. */
+/* Those of pre-training, where the last is optional; of questions and answers; and of tags. */
 enum { MASKED_LABELS = PAIR_FIELDS, MASKED_WEIGHTS, MASKED_NEXT, MASKED_FIELDS };
 enum { SPAN_LABELS = PAIR_FIELDS, SPAN_WEIGHTS, SPAN_FIELDS };
-extern const th_field masked_offer[MASKED_FIELDS], span_offer[SPAN_FIELDS];
+enum { TAG_LABELS = PAIR_FIELDS, TAG_WEIGHTS, TAG_FIELDS };
+extern const th_field masked_offer[MASKED_FIELDS], span_offer[SPAN_FIELDS], tag_offer[TAG_FIELDS];
 
 /* The random numbers that mask one sample. */
 th_random_run masking_run(uint64_t seed, bool training, int64_t index, int64_t epoch);

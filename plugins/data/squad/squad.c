@@ -5,6 +5,7 @@
 #include "../common/keys.h"
 #include "../common/lines.h"
 #include "../common/lost.h"
+#include "../common/tagged.h"
 #include "../common/tally.h"
 
 #include <stdlib.h>
@@ -349,6 +350,7 @@ const th_plugin *trainhost_plugin(void)
         .score = answers_score,
         .predict = answers_predict,
         .view = view_sample,
+        .recommend = recommend_tagging,
         .output_formats = sheet_formats,
         .predict_as = answers_predict_as,
     };

@@ -3,6 +3,7 @@
 
 #include "../common/keys.h"
 #include "../common/reranking.h"
+#include "../common/tagged.h"
 
 static const char *texts[][2] = {
     {"sentence1", "sentence2"},
@@ -128,7 +129,7 @@ static th_status recommend(const th_host *host, const th_data_request *request, 
         TH_TRY(reranking_peek(host, request, &reranks, error));
     if (reranks)
         reranking_recommend(name, reason);
-    return TH_OK;
+    return reranks ? TH_OK : recommend_tagging(host, request, name, reason, error);
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#define HELD_OUT_PATTERN "?(*[!a-z])@(dev|val|valid|validation|eval|test)[!a-z]*"
 /* The files of a folder that release 0.1 read, and what it took them for if they were not UTF-8. */
 #define FIRST_RELEASE_PATTERN "*.@(csv|tsv|jsonl|ndjson)" PACKED
 #define FIRST_RELEASE_ENCODING "Windows-1252"
@@ -234,6 +233,21 @@ static th_status read_file(struct reading *r, const th_data_request *request, co
     return selection_add_rows(r->arena, &r->table->selection, r->table->rows.count - kept, error);
 }
 
+static th_status refuse_tags_of_words(const struct table *table, const th_data_request *request,
+                                      th_error *error)
+{
+    if (!table->lists || !table->wordwise.vary ||
+        10 * table->wordwise.rows < 9 * table->rows.count || !request->training ||
+        request->from_first_release || th_config_written(request->model, "problem_type"))
+        return TH_OK;
+    return th_fail(
+        error, TH_BAD_INPUT,
+        "%s: the rows have as many labels as words, so these may be the words' tags; set "
+        "objective.name to tag, or if they are labels of the whole row, model.problem_type "
+        "to " TH_MULTI_LABEL,
+        table->wordwise.first.text);
+}
+
 static th_status check_rows(const struct reading *r, const th_data_request *request,
                             th_error *error)
 {
@@ -263,26 +277,6 @@ static bool inherits_text_columns(const th_config *params)
     return key;
 }
 
-/* A folder often has the evaluation's file beside the training's. */
-static th_status check_meant_for_training(const th_config *params, const struct data_files *files,
-                                          const char *path, th_error *error)
-{
-    const th_config *paths = th_config_get(params, "data_dir");
-    if (!is_named(basename(path), HELD_OUT_PATTERN) || th_config_get(params, "split"))
-        return TH_OK;
-    bool in_folder = false, beside_training = false;
-    for (const th_config *item = th_config_first(paths); item; item = th_config_next(paths, item))
-        in_folder |= strncmp(item->text, path, strlen(item->text)) == 0 && th_is_folder(item->text);
-    for (int i = 0; in_folder && !beside_training && i < files->count; i++)
-        beside_training = strcasestr(basename(files->items[i].path), "train");
-    if (!beside_training)
-        return TH_OK;
-    return th_config_fail(error, params, "data_dir",
-                          "%s would be part of the training data, but is named as an evaluation's; "
-                          "name the files to train on, and not their folder",
-                          path);
-}
-
 static th_status read_files(const th_host *host, const th_data_request *request,
                             const th_labels *known, th_arena *arena, struct table *table,
                             th_error *error)
@@ -307,10 +301,11 @@ static th_status read_files(const th_host *host, const th_data_request *request,
     for (int i = 0; i < files->count; i++) {
         const char *path = files->items[i].path;
         if (request->training && !request->from_first_release)
-            TH_TRY(check_meant_for_training(request->params, files, path, error));
+            TH_TRY(files_check_for_training(request->params, files, path, error));
         TH_TRY(read_file(&r, &lenient, path, error));
     }
     TH_TRY(check_rows(&r, request, error));
+    TH_TRY(refuse_tags_of_words(table, request, error));
     return request->training ? columns_keep(host, arena, &table->columns, error) : TH_OK;
 }
 

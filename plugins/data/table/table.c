@@ -34,8 +34,24 @@ static int64_t string_bytes(const char *text)
     return text ? (int64_t)strlen(text) + 1 : 0;
 }
 
+static void count_wordwise(struct wordwise *w, const struct row *row)
+{
+    int words = 0;
+    for (const char *at = row->texts[0]; words <= row->labels.count && *(at += strspn(at, " \t\n"));
+         words++)
+        at += strcspn(at, " \t\n");
+    if (words == 0 || words != row->labels.count)
+        return;
+    if (w->rows++ == 0) {
+        w->first = place_text(row->path, row->line);
+        w->count = words;
+    }
+    w->vary |= words != w->count || (words > 2 && !strchr("0123456789-", *row->labels.items[0]));
+}
+
 th_status table_add(struct table *table, const struct row *row, th_error *error)
 {
+    count_wordwise(&table->wordwise, row);
     struct spool *content = &table->rows.content;
     int64_t addresses = row->labels.count * (int64_t)sizeof(char *),
             bytes = (int64_t)sizeof(struct head) + addresses + string_bytes(row->texts[0]) +

@@ -24,6 +24,14 @@ static inline bool row_is_wordless(const struct row *row)
     return !*row->texts[0] && !(row->texts[1] && *row->texts[1]);
 }
 
+/* The rows that have one label for each word. */
+struct wordwise {
+    int64_t rows;
+    int count; /* of the first one's labels */
+    bool vary; /* so they are not vectors of one size, which a text may match by chance */
+    th_path first;
+};
+
 /* Starts zeroed, but for a selection that has begun. */
 struct table {
     struct selection selection;
@@ -32,6 +40,7 @@ struct table {
     int64_t retired;    /* how many of them are */
     struct sheet sheet; /* all the cells of rows to predict on */
     struct columns columns;
+    struct wordwise wordwise;
     bool lists;     /* a row's labels are a list of any length */
     bool positions; /* an integer may stand for the model's label at that position */
 };

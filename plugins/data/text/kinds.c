@@ -7,6 +7,7 @@
 #include "../common/pair_columns.h"
 #include "../common/reranking.h"
 #include "../common/rows.h"
+#include "../common/tagged.h"
 
 #include <string.h>
 
@@ -185,7 +186,10 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
 {
     th_error problem = {0};
     json_t *row = NULL;
-    if (th_config_get(request->params, "text_key") || mapping_has(request->params, "text"))
+    if (th_config_get(request->params, "text_key"))
+        return TH_OK;
+    TH_TRY(recommend_tagging(host, request, name, reason, error));
+    if (*name || mapping_has(request->params, "text"))
         return TH_OK;
     if (check_row_keys(host, request, &problem) == TH_OK &&
         read_first_row(host, request, &row, &problem) != TH_FAILED &&

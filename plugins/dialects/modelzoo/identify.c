@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#define BUILT "fc_mnist, gpt2, gpt3, llama, dpr, bert, bert/classifier and bert/qa"
+#define BUILT                                                                                      \
+    "fc_mnist, gpt2, gpt3, llama, dpr, bert, bert/classifier, bert/qa and bert/token_classifier"
 
 /* Those that the Model Zoo builds from its gpt2, and that run here under that name if their keys
  * do. */
@@ -24,8 +25,6 @@ const struct stranger strangers[] = {
     {"ESM-2", "esm2 esm2/*", "token_dropout"},
     {"DPO", "dpo", "dpo", "Dpo*"},
     {"DPR's generation of embeddings", "dpr/*"},
-    {"BERT's token classifier", "bert/token_classifier", "encoder_output_dropout_rate",
-     "BertTokenClassifier*"},
     {"BERT's extractive summarization", "bert/extractive_summarization", "use_cls_bias",
      "BertSum*"},
     {"the layers demo", NULL, "seq_len"},
@@ -39,6 +38,7 @@ static const struct {
     {"BertCSV*DataProcessor", "bert"},
     {"SST2DataProcessor MNLIDataProcessor", "bert/classifier"},
     {"BertQADataProcessor", "bert/qa"},
+    {"BertTokenClassifierDataProcessor", "bert/token_classifier"},
     {DPR_PROCESSOR, "bert"},
 };
 

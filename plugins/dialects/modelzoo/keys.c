@@ -55,6 +55,10 @@ const struct rule section_rules[] = {
      "this model's embeddings take dropout_rate; remove it"},
     {"model", "lr_adjustment_groups", REFUSE,
      "is not supported; group weights with optimizer.params"},
+    {"model(tag)", "num_classes", MOVE, "num_labels"},
+    {"model(tag)", "encoder_output_dropout_rate", MOVE, "task_dropout"},
+    {"model(tag)", "add_pooling_layer mlm_loss_weight mlm_nonlinearity share_embedding_weights",
+     IGNORE, "a tagger has no such layers"},
     {"lora_params", "merge_weights", IGNORE, "trainhost export merges them"},
     {"lora_params", "fan_in_fan_out", REFUSE, UNBUILT, "false"},
 

@@ -50,6 +50,9 @@ static void convert_keys(struct zoo *z)
     static const char *const sections[] = {"model", "optimizer", "train_input", "eval_input",
                                            "runconfig"};
     apply_rules(z, z->root, "/");
+    if (z->task)
+        apply_rules(z, th_config_find(z->root, "model"),
+                    th_arena_printf(z->arena, "model(%s)", z->task->name));
     for (int i = 0; i < TH_COUNT(sections); i++)
         apply_rules(z, th_config_find(z->root, sections[i]), sections[i]);
     apply_rules(z, th_config_find(th_config_get(z->root, "model"), "lora_params"), "lora_params");

@@ -61,6 +61,12 @@ static const char *false_under_mup(const struct zoo *z, const th_config *model)
     return th_config_get(model, "mup_base_hidden_size") ? "false" : NULL;
 }
 
+static const char *mean_with_padding(const struct zoo *z, const th_config *model)
+{
+    (void)z;
+    return th_config_bool(model, "include_padding_in_loss") ? "num_tokens" : NULL;
+}
+
 static const char *normal(const struct zoo *z, const th_config *model, double layers)
 {
     double deviation = th_config_number_or(model, "initializer_range", 0.02) / sqrt(layers);
@@ -99,6 +105,10 @@ static const struct release_default {
     {"bert", "mup_scales_initializers", 204, LAST, "false", false_under_mup, "true"},
     {"bert", "attention_dropout_rate", FIRST, LAST, "dropout_rate", the_dropout_rate},
     {"bert", "max_position_embeddings", FIRST, LAST, "the data's length", the_data_length},
+    {"bert/token_classifier", "dropout_rate", 107, LAST, "0", NULL, "0.1"},
+    {"bert/token_classifier", "attention_dropout_rate", 107, LAST, "0", NULL, "0.1"},
+    {"bert/token_classifier", "loss_scaling", 204, LAST, "num_tokens", mean_with_padding,
+     "batch_size"},
     {"fc_mnist", "activation_fn", 205, LAST, "null", NULL, "relu"},
 };
 
@@ -118,7 +128,8 @@ static th_config *section_for(const struct zoo *z, const struct release_default 
         return section;
     bool has_shape = th_config_get(section, "preset") || th_config_get(section, "pretrained");
     bool is_constant = row->from == FIRST && row->to == LAST; /* so only the data tells */
-    bool is_its_model = z->model && strcmp(z->model->name, row->model) == 0 && !has_other_task(z);
+    const char *name = has_other_task(z) ? z->task->alias : z->model ? z->model->name : NULL;
+    bool is_its_model = name && strcmp(name, row->model) == 0;
     return is_its_model && !has_shape && (!is_constant || z->has_zoo_data) ? section : NULL;
 }
 

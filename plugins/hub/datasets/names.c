@@ -20,7 +20,7 @@ static const char *const kinds[] = {"*.@(parquet|pq)",
                                     "*.@(csv|tsv)" PACKED,
                                     "*.xlsx",
                                     "*.@(bin|npy)",
-                                    "*.txt" PACKED};
+                                    "*.@(txt|conll|conllu|iob|iob2|bio)" PACKED};
 enum { KINDS = TH_COUNT(kinds), TEXT_KIND = KINDS - 1 };
 
 void names_add(th_arena *arena, struct names *names, const char *name)
