@@ -34,8 +34,11 @@ plugins_model_bert_la_SOURCES = \
 	plugins/models/bert/bert.h \
 	plugins/models/bert/graph.c \
 	plugins/models/bert/params.c \
+	plugins/models/bert/relative.c \
 	plugins/models/bert/families/bert.c \
+	plugins/models/bert/families/deberta_v2.c \
 	plugins/models/bert/families/distilbert.c \
+	plugins/models/bert/families/mpnet.c \
 	plugins/models/bert/families/roberta.c \
 	plugins/models/bert/families/shared.c \
 	plugins/models/bert/families/shared.h

@@ -125,6 +125,8 @@ class Transformer:
         scores = query @ key.swapaxes(2, 3) * self.get("attention_logits_alpha", 1)
         if self.get("attention_type") != "dot_product":
             scores /= size if self.get("scale_qk_dot_by_d", self.mup) else size**0.5
+        if self.get("relative_attention"):
+            scores = self.with_relative(name, scores, query, key)
         if self.kind == "alibi":
             slopes = np.array(alibi_slopes(heads)) / self.get("pos_scaling_factor", 1)
             scores -= slopes[:, None, None] * abs(np.subtract.outer(*[np.arange(length)] * 2))
@@ -188,6 +190,29 @@ class Bert(Transformer):
             x = x + self.feed_forward(f"{block}/ffn", x, self.activation("encoder"))
             x = self.norm(f"{block}/ffn_norm", x)
         return x
+
+    def with_relative(self, name, scores, query, key):
+        table, farthest = self.weights["relative/table"], self.get("relative_max_distance", 128)
+        _, heads, length, size = query.shape
+        back = np.subtract.outer(np.arange(length), np.arange(length))
+        side, exact, far = len(table) // 2, len(table) // 4, abs(back)
+        logs = np.log(np.maximum(far, 1) / exact)
+        if self.get("relative_attention") == "bias":
+            shared = exact + np.floor(logs / np.log(farthest / exact) * (side - exact) + 1e-9)
+            rows = np.where(far < exact, far, np.minimum(shared, side - 1)) + side * (back < 0)
+            return scores + table[rows.astype(int)].transpose(2, 0, 1)
+        if self.get("relative_buckets"):
+            shared = exact + np.ceil(logs / np.log((farthest - 1) / exact) * (exact - 1) - 1e-9)
+            far = np.where(far <= exact, far, shared)
+        rows = np.clip(side + np.sign(back) * far, 0, 2 * side - 1).astype(int)
+        keys, queries = (
+            self.linear(f"{name}/{part}", self.norm("relative/norm", table))[rows]
+            for part in ("key", "query")
+        )
+        shape = (length, length, heads, size)
+        more = np.einsum("bhid,ijhd->bhij", query, keys.reshape(shape))
+        more += np.einsum("bhjd,ijhd->bhij", key, queries.reshape(shape))
+        return (scores + more / size**0.5) / 3**0.5
 
     def activation(self, part):
         return self.get(f"{part}_nonlinearity", self.get("encoder_nonlinearity", "gelu"))

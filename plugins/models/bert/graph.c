@@ -57,6 +57,7 @@ th_value bert_forward(const th_model *m, th_graph *g, const th_tokens *tokens)
     th_attention_spec attention = m->attention;
     attention.key_count = th_sequence_lengths(g, tokens);
     add_distances(g, &m->positions, tokens, &attention);
+    add_relative(g, m, tokens, &attention);
     th_value x = embed(g, m, tokens);
     for (int layer = 0; layer < m->layers; layer++) {
         th_enter(g, "block/%d", layer);

@@ -1,6 +1,7 @@
 /* BERT's keys, presets and tasks, and its plugin table. */
 #include "bert.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +10,17 @@ static const th_key keys[] = {
     {"encoder_nonlinearity", CHOICE, "gelu", "In the feed-forward layer. gelu is the exact form.",
      .choices = TH_PLAIN_ACTIVATIONS},
     POSITION_KEYS,
+    {"relative_attention", CHOICE,
+     .help = "Relative positions, beside position_embedding_type: T5's and MPNet's learned bias, "
+             "or DeBERTa's disentangled attention.",
+     .choices = "bias|disentangled"},
+    {"relative_buckets", SIZE,
+     .help = "The buckets of distances, in both directions together. If unset, 32 for a bias, and "
+             "one for each distance if disentangled.",
+     .maximum = MAX_SIZE},
+    {"relative_max_distance", SIZE,
+     .help = "Distances from about this one on share a bucket; 128 if unset.",
+     .maximum = MAX_SIZE / 2},
     MUP_KEYS,
     {"mup_scales_initializers", TH_BOOL, 0, "true",
      .help = "False leaves the first weights as without muP, as the Model Zoo does from 2.4."},
@@ -51,6 +63,7 @@ static const th_key classifier_keys[] = {
     {"embedding_dropout_rate", RATE, .help = "On the embeddings; dropout_rate if unset."},
     {"use_dropout_before_pooler", TH_BOOL, 0, "false",
      .help = "task_dropout applies before the pooler too, as in RoBERTa."},
+    {"pooler_dropout_rate", RATE, .help = "Another rate before the pooler, as in DeBERTa."},
     {0},
 };
 
@@ -86,6 +99,9 @@ static th_model read_keys(const th_config *params)
     double rate = th_config_number(params, "dropout_rate");
     const char *activation = th_config_string(params, "encoder_nonlinearity");
     const char *pooler = th_config_string(params, "pooler_nonlinearity");
+    double before_pooler = th_config_bool(params, "use_dropout_before_pooler")
+                               ? th_config_number_or(params, "task_dropout", rate)
+                               : 0;
     th_initializer first = th_truncated_normal(th_config_number(params, "initializer_range"));
     return (th_model){
         .vocabulary = th_config_integer(params, "vocab_size"),
@@ -114,9 +130,7 @@ static th_model read_keys(const th_config *params)
                 .output_first = first},
         .first = first,
         .embedding_dropout = th_config_number_or(params, "embedding_dropout_rate", rate),
-        .pooler_dropout = th_config_bool(params, "use_dropout_before_pooler")
-                              ? th_config_number_or(params, "task_dropout", rate)
-                              : 0,
+        .pooler_dropout = th_config_number_or(params, "pooler_dropout_rate", before_pooler),
         .pooler_activation = th_activation_named(pooler ? pooler : activation, NULL),
         .task_first = th_normal(0.02),
         .task_bias = true,
@@ -127,7 +141,8 @@ static void apply_mup(const th_host *host, const th_config *params, bool scales_
                       th_error *error)
 {
     m->mup = mup_read(host, params, m->attention.head_size, scales_logits, error);
-    m->attention.scale = m->mup.scores;
+    /* A disentangled score is the sum of three dot products. */
+    m->attention.scale = m->mup.scores / (m->relative.kind == DISENTANGLED ? sqrt(3) : 1);
     if (m->mup.on && th_config_bool(params, "mup_scales_initializers"))
         mup_narrow(&m->mup, m->layers, &m->attention, &m->ffn);
     const th_rate_group groups[TH_COUNT(m->rate_groups)] = {
@@ -138,6 +153,13 @@ static void apply_mup(const th_host *host, const th_config *params, bool scales_
         {"pooler", "*pooler*weight", 1 / m->mup.hidden},
     };
     memcpy(m->rate_groups, groups, sizeof groups);
+}
+
+static const th_family *nearest_family(const th_model *m)
+{
+    if (m->relative.kind != NOT_RELATIVE)
+        return m->relative.kind == DISENTANGLED ? &deberta_v2_family : &mpnet_family;
+    return m->first_position ? &roberta_family : &bert_family;
 }
 
 static th_status create_encoder(const th_host *host, const th_config *params, bool scales_logits,
@@ -158,6 +180,7 @@ static th_status create_encoder(const th_host *host, const th_config *params, bo
         th_config_fail(error, params, "mask_padding_in_positional_embed",
                        "needs position_embedding_type: learned");
     m.positions.count += m.first_position;
+    read_relative(params, &m.relative, error);
     apply_mup(host, params, scales_logits, &m, error);
     TH_TRY(error->status);
     if (!(*model = malloc(sizeof m)))
@@ -168,7 +191,7 @@ static th_status create_encoder(const th_host *host, const th_config *params, bo
                             .token_types = th_max(2, m.segments),
                             .task_dropout = m.ffn.dropout,
                             .packs = true,
-                            .family = m.first_position ? &roberta_family : &bert_family,
+                            .family = nearest_family(&m),
                             .head_size = m.attention.head_size,
                             .aliases = task_aliases,
                             .rate_groups = (*model)->rate_groups};
@@ -220,8 +243,8 @@ const th_plugin *trainhost_plugin(void)
         {"tag", .alias = "bert/token_classifier", .keys = tagger_keys, .precedence = -2},
         {0},
     };
-    static const th_family *const families[] = {&bert_family, &roberta_family, &distilbert_family,
-                                                NULL};
+    static const th_family *const families[] = {
+        &bert_family, &roberta_family, &distilbert_family, &mpnet_family, &deberta_v2_family, NULL};
     static const th_model_table table = {
         {TH_PLUGIN_HEADER(th_model_table, TH_PLUGIN_MODEL), .name = "bert",
          .summary = "A transformer encoder with post-norm blocks.", .aliases = aliases,

@@ -4,7 +4,7 @@
 static const th_setting settings[] = {
     {"vocab_size", "vocab_size", "50265"}, {"pad_token_id", "pad_token_id", "1"}, {0}};
 
-static const th_module mlm_head[] = {
+const th_module roberta_mlm_head[] = {
     {"mlm/transform", "lm_head.dense", TH_MODULE_UNPREFIXED, ""},
     {"mlm/norm", "lm_head.layer_norm", TH_MODULE_UNPREFIXED, ""},
     {"mlm/head", "lm_head.decoder", TH_MODULE_UNPREFIXED | TH_MODULE_TABLE,
@@ -13,14 +13,13 @@ static const th_module mlm_head[] = {
     {0},
 };
 
-static const th_module two_layer_classifier[] = {
-    {"pooler", "classifier.dense", TASK_HEAD, ""},
-    {"classifier", "classifier.out_proj", TASK_HEAD, ""},
-    {0}};
+const th_module two_layer_classifier[] = {{"pooler", "classifier.dense", TASK_HEAD, ""},
+                                          {"classifier", "classifier.out_proj", TASK_HEAD, ""},
+                                          {0}};
 
 /* Its config counts the unused rows of the table among the positions. */
-static void read_config(const th_family *family, th_arena *arena, const th_config *config,
-                        th_config *params, th_error *error)
+void read_roberta(const th_family *family, th_arena *arena, const th_config *config,
+                  th_config *params, th_error *error)
 {
     read_encoder(family, arena, config, params, error);
     th_config_putf(arena, params, "max_position_embeddings", "%.17g",
@@ -28,8 +27,8 @@ static void read_config(const th_family *family, th_arena *arena, const th_confi
                        th_config_number(config, "pad_token_id") - 1);
 }
 
-static void write_config(const th_family *family, const th_model *is, const th_config *params,
-                         th_arena *arena, th_config *config, th_error *error)
+void write_roberta(const th_family *family, const th_model *is, const th_config *params,
+                   th_arena *arena, th_config *config, th_error *error)
 {
     write_encoder(family, is, params, arena, config, error);
     th_config_putf(arena, config, "max_position_embeddings", "%lld",
@@ -41,7 +40,7 @@ static const th_class classes[] = {
      .task = "masked_lm",
      .fixed = "disable_nsp: true\nmlm_nonlinearity: gelu",
      .settings = tied_head,
-     .modules = TH_MODULES(mlm_head)},
+     .modules = TH_MODULES(roberta_mlm_head)},
     SEQUENCE_CLASSES(.architecture = "RobertaForSequenceClassification",
                      .fixed = "use_dropout_before_pooler: true", .settings = classifier_dropout,
                      .modules = TH_MODULES(two_layer_classifier)),
@@ -55,11 +54,11 @@ const th_family roberta_family = {
     .model_type = "roberta",
     .prefix = "roberta.",
     .fixed = "mask_padding_in_positional_embed: true\npooler_nonlinearity: tanh",
-    .settings = TH_SETTINGS(encoder_settings, bert_like_settings, settings),
-    .modules = TH_MODULES(embeddings, bert_like_blocks),
+    .settings = TH_SETTINGS(encoder_settings, bert_like_settings, two_token_types, settings),
+    .modules = TH_MODULES(embeddings, token_types, bert_like_attention, bert_like_ffn),
     .classes = classes,
-    .read = read_config,
-    .write = write_config,
+    .read = read_roberta,
+    .write = write_roberta,
     .written = ENCODER_WRITTEN,
     .fold = fold_encoder,
 };

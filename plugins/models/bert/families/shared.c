@@ -20,13 +20,13 @@ const th_setting bert_like_settings[] = {
     {"hidden_act", "encoder_nonlinearity", "gelu"},
     {"hidden_dropout_prob", "dropout_rate", "0.1"},
     {"attention_probs_dropout_prob", "attention_dropout_rate", "0.1"},
-    {"type_vocab_size", "num_segments", "2"},
     {"layer_norm_eps", "layer_norm_epsilon", "1e-12"},
     {0},
 };
 
 const th_setting bert_vocabulary[] = {
     {"vocab_size", "vocab_size", "30522"}, {"pad_token_id", "pad_token_id", "0"}, {0}};
+const th_setting two_token_types[] = {{"type_vocab_size", "num_segments", "2"}, {0}};
 const th_setting tied_head[] = {{"tie_word_embeddings", NULL, "true"}, {0}};
 const th_setting classifier_dropout[] = {{"classifier_dropout", "task_dropout", "null"}, {0}};
 
@@ -38,13 +38,19 @@ const th_module embeddings[] = {
     {0},
 };
 
-const th_module bert_like_blocks[] = {
-    {"embedding/segments", "embeddings.token_type_embeddings", TH_MODULE_EMBEDDING},
+const th_module token_types[] = {
+    {"embedding/segments", "embeddings.token_type_embeddings", TH_MODULE_EMBEDDING}, {0}};
+
+const th_module bert_like_attention[] = {
     {"block/#/attention/query", "encoder.layer.#.attention.self.query", 0, ""},
     {"block/#/attention/key", "encoder.layer.#.attention.self.key", 0, ""},
     {"block/#/attention/value", "encoder.layer.#.attention.self.value", 0, ""},
     {"block/#/attention/output", "encoder.layer.#.attention.output.dense", 0, ""},
     {"block/#/attention_norm", "encoder.layer.#.attention.output.LayerNorm", 0, ""},
+    {0},
+};
+
+const th_module bert_like_ffn[] = {
     {"block/#/ffn/up", "encoder.layer.#.intermediate.dense", 0, ""},
     {"block/#/ffn/down", "encoder.layer.#.output.dense", 0, ""},
     {"block/#/ffn_norm", "encoder.layer.#.output.LayerNorm", 0, ""},
@@ -55,7 +61,7 @@ const th_module classifier_head[] = {{"classifier", "classifier", TASK_HEAD, ""}
 const th_module qa_head[] = {{"qa", "qa_outputs", TASK_HEAD, ""}, {0}};
 const th_module unused_pooler[] = {{"unused_pooler", "pooler.dense", TH_MODULE_UNUSED, ""}, {0}};
 
-static bool is_common(const char *activation)
+bool is_common_activation(const char *activation)
 {
     return strstr("|" TH_COMMON_ACTIVATIONS "|", th_path_of("|%s|", activation).text);
 }
@@ -66,7 +72,7 @@ void read_encoder(const th_family *family, th_arena *arena, const th_config *con
     (void)arena, (void)params;
     const char *key = th_find_setting(family, NULL, "encoder_nonlinearity")->theirs;
     const char *activation = th_config_string(config, key);
-    if (activation && !is_common(activation))
+    if (activation && !is_common_activation(activation))
         th_config_fail(error, config, key,
                        "%s is not implemented; gelu, gelu_new, relu and silu are", activation);
 }
@@ -82,7 +88,7 @@ static void check_activations(const th_family *family, const th_model *is, const
     bool has_masked_words = th_find_module(family, "mlm/head", &(int){0});
     bool pools = has_masked_words ? !th_config_bool(params, "disable_nsp")
                                   : th_find_module(family, "pooler", &(int){0}) != NULL;
-    if (!is_common(activation))
+    if (!is_common_activation(activation))
         th_config_fail(error, params, "encoder_nonlinearity", "%s cannot express %s",
                        family->architecture, activation);
     if (pools && pooler && is->pooler_activation != th_activation_named(pooler, NULL))

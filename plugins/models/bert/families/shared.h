@@ -23,8 +23,9 @@ enum {
     }
 
 extern const th_setting encoder_settings[], bert_like_settings[], bert_vocabulary[];
-extern const th_setting tied_head[], classifier_dropout[];
-extern const th_module embeddings[], bert_like_blocks[], classifier_head[], qa_head[];
+extern const th_setting two_token_types[], tied_head[], classifier_dropout[];
+extern const th_module embeddings[], token_types[], bert_like_attention[], bert_like_ffn[];
+extern const th_module classifier_head[], qa_head[];
 /* For the bare ...Model class, if that has a pooler. */
 extern const th_module unused_pooler[];
 
@@ -36,6 +37,8 @@ extern const th_module unused_pooler[];
      .modules = TH_MODULES(classifier_head)}
 // clang-format on
 
+/* Whether transformers knows it by the same name. */
+bool is_common_activation(const char *activation);
 /* Refuses an activation that is not implemented. */
 void read_encoder(const th_family *family, th_arena *arena, const th_config *config,
                   th_config *params, th_error *error);
@@ -43,5 +46,14 @@ void read_encoder(const th_family *family, th_arena *arena, const th_config *con
 void write_encoder(const th_family *family, const th_model *is, const th_config *params,
                    th_arena *arena, th_config *config, th_error *error);
 th_fold fold_encoder(const th_family *family, const th_model *is, const th_module *module);
+
+/* ---- roberta.c: what MPNet has of RoBERTa */
+
+extern const th_module roberta_mlm_head[], two_layer_classifier[];
+
+void read_roberta(const th_family *family, th_arena *arena, const th_config *config,
+                  th_config *params, th_error *error);
+void write_roberta(const th_family *family, const th_model *is, const th_config *params,
+                   th_arena *arena, th_config *config, th_error *error);
 
 #endif
