@@ -17,7 +17,7 @@ static const char *const aliases[] = {"GPU", NULL};
 enum {
     ATTENTION_OPTIONS = TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW |
                         TH_ATTENTION_PACKED | TH_ATTENTION_ALIBI | TH_ATTENTION_TWO_SIDED |
-                        TH_ATTENTION_SHARED_PREFIX
+                        TH_ATTENTION_SHARED_PREFIX | TH_ATTENTION_BIAS
 };
 
 static const th_claim claims[] = {

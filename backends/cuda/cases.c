@@ -190,6 +190,33 @@ static void flash_256(th_graph *g)
     flash(g, 40, 256, (th_attention_options){.window = 20, .slopes = slopes(g)});
 }
 
+/* Both biases, with distances past the last bucket. */
+static void biased(th_graph *g, int64_t length, int64_t size)
+{
+    static const int32_t buckets[] = {3, 3, 5, 5, 1, 0, 2, 4, 4, 4, 6};
+    flash(g, length, size,
+          (th_attention_options){.buckets =
+                                     th_constant(g, TH_I32, TH_SHAPE(TH_COUNT(buckets)), buckets),
+                                 .query_bias = weight(g, "query bias", TH_SHAPE(1, 2, length, 7)),
+                                 .key_bias = weight(g, "key bias", TH_SHAPE(1, 2, length, 7))});
+}
+
+/* A head of this size never runs on tensor cores. */
+static void attention_with_bias(th_graph *g)
+{
+    biased(g, ROWS, 4);
+}
+
+static void flash_with_bias_64(th_graph *g)
+{
+    biased(g, ROWS, 16);
+}
+
+static void flash_with_bias_128(th_graph *g)
+{
+    biased(g, 40, 72);
+}
+
 /* The queries and keys come from matmuls, and so are bf16, as their gradients are. */
 static void flash_with_rope(th_graph *g, int64_t length, int64_t size)
 {
@@ -296,10 +323,13 @@ const struct check_case check_cases[] = {
      .uses_epilogues = true},
     {"dropout", dropout, {TH_OP_DROPOUT}},
     {"attention", attention, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
+    {"attention with a bias", attention_with_bias, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
     {"flash attention for heads of 32", flash_32, FLASH},
     {"flash attention for heads of 64", flash_64, FLASH},
     {"flash attention for heads of 128", flash_128, FLASH},
     {"flash attention for heads of 256", flash_256, FLASH},
+    {"flash attention with a bias for heads of 64", flash_with_bias_64, FLASH},
+    {"flash attention with a bias for heads of 128", flash_with_bias_128, FLASH},
     {"output_loss", output_loss, {TH_OP_OUTPUT_LOSS}},
     {"rope", rope, {TH_OP_ROPE}},
     {"RoPE in flash attention", flash_with_rope_64, ROPE_IN_FLASH},

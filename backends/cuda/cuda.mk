@@ -49,6 +49,7 @@ CUDA_KERNELS = \
 	backends/cuda/kernels/rows.cu
 CUDA_KERNEL_INCLUDES = \
 	backends/cuda/kernels/attention.h \
+	backends/cuda/kernels/attention_bias.cuh \
 	backends/cuda/kernels/attention_mask.cuh \
 	backends/cuda/kernels/attention_plan.cuh \
 	backends/cuda/kernels/columns.cuh \

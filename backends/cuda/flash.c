@@ -21,11 +21,19 @@ static bool suits_tensor_cores(th_value x)
 
 static bool has_flash_attention(const th_device *d, const th_node *node)
 {
-    bool suits = !d->choices.no_flash;
-    for (int i = 0; suits && i < TH_MAX_INPUTS + TH_MAX_OUTPUTS; i++) {
-        th_value x = i < TH_MAX_INPUTS ? node->inputs[i] : node->outputs[i - TH_MAX_INPUTS];
-        suits = !x || x->shape.rank != 4 || suits_tensor_cores(x);
-    }
+    const th_value *in = node->inputs, *out = node->outputs;
+    const th_value heads[] = {in[TH_ATTENTION_QUERY],
+                              in[TH_ATTENTION_KEY],
+                              in[TH_ATTENTION_VALUE],
+                              in[TH_ATTENTION_RESULT],
+                              in[TH_ATTENTION_RESULT_GRADIENT],
+                              out[0],
+                              node->op == TH_OP_ATTENTION ? NULL : out[1],
+                              out[2]};
+    bool suits = !d->choices.no_flash && !(node->flags & TH_ATTENTION_BIAS &&
+                                           th_dim(heads[0], 3) > FLASH_LARGEST_BIASED_HEAD);
+    for (int i = 0; suits && i < TH_COUNT(heads); i++)
+        suits = !heads[i] || heads[i]->shape.rank != 4 || suits_tensor_cores(heads[i]);
     return suits;
 }
 
@@ -43,9 +51,9 @@ bool attention_has_tensor_cores(const th_device *d, const th_node *node)
 
 void count_slow_attention(th_device *d)
 {
-    const char *cause = d->choices.no_flash
-                            ? ""
-                            : "tensor cores need a head size that is a multiple of 8, up to 256";
+    const char *cause = d->choices.no_flash ? ""
+                                            : "tensor cores need a head size that is a multiple of "
+                                              "8, up to 256, or 128 with a learned bias";
     for (const struct routine *r = d->routines; r < d->routines + d->routine_count; r++) {
         for (int n = 0; n < r->program->node_count; n++) {
             const th_node *node = r->program->nodes[n];
@@ -102,6 +110,18 @@ static struct attention describe(const struct call *call)
     };
 }
 
+static void describe_bias(const struct call *call, struct attention *a)
+{
+    const th_value *in = call->node->inputs;
+    a->bias.buckets = call->at.inputs[TH_ATTENTION_BUCKETS];
+    a->bias.query = call->at.inputs[TH_ATTENTION_QUERY_BIAS];
+    a->bias.key = call->at.inputs[TH_ATTENTION_KEY_BIAS];
+    a->bias.dquery = call->at.outputs[TH_ATTENTION_DQUERY_BIAS];
+    a->bias.dkey = call->at.outputs[TH_ATTENTION_DKEY_BIAS];
+    a->bias.reach = (int)th_dim(in[TH_ATTENTION_BUCKETS], 0) / 2;
+    a->bias.count = (int)th_dim(in[TH_ATTENTION_QUERY_BIAS], 3);
+}
+
 void queue_own_attention(const struct call *call)
 {
     bool forward = call->node->op == TH_OP_ATTENTION;
@@ -111,6 +131,8 @@ void queue_own_attention(const struct call *call)
         a.results[i] = target_of(call, i);
         a.strides.results[i] = token_stride(call->node->outputs[i]);
     }
+    if (a.flags & TH_ATTENTION_BIAS)
+        describe_bias(call, &a);
     a.log_sum = forward ? call->at.outputs[1] : NULL;
     if (forward)
         (flash ? launch_flash_attention : launch_attention)(call->device->stream, &a);

@@ -392,6 +392,9 @@ void count_node(const th_node *node, bool in_place, struct costs *costs)
         break;
     case TH_OP_ATTENTION_GRADIENT:
         cost.launches = 4;
+        for (int o = TH_ATTENTION_DQUERY_BIAS; o <= TH_ATTENTION_DKEY_BIAS; o++)
+            if (node->outputs[o]) /* it is cleared first */
+                add_cost(costs, "clear", (struct cost){1, 0, bytes_of(node->outputs[o])});
         break;
     case TH_OP_ROPE:
         if (in_place)

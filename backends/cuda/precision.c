@@ -41,7 +41,8 @@ static th_bf16_operands matmul_operands(const th_node *node)
 static th_bf16_operands attention_operands(const th_node *node)
 {
     return (th_bf16_operands){
-        .must_read = ~(TH_OPERAND(TH_ATTENTION_LOG_SUM) | TH_OPERAND(TH_ATTENTION_SLOPES)),
+        .must_read = ~(TH_OPERAND(TH_ATTENTION_LOG_SUM) | TH_OPERAND(TH_ATTENTION_SLOPES) |
+                       TH_OPERAND(TH_ATTENTION_QUERY_BIAS) | TH_OPERAND(TH_ATTENTION_KEY_BIAS)),
         .must_write = node->op == TH_OP_ATTENTION ? FIRST : FIRST | SECOND | TH_OPERAND(2)};
 }
 

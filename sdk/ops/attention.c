@@ -34,6 +34,24 @@ static void set_mask(th_graph *g, th_node *node, th_attention_options options)
     }
 }
 
+/* Kernels rely on this. Only constants can be checked. */
+static void check_buckets(th_graph *g, th_value buckets, int64_t count)
+{
+    const int32_t *numbers = graph_failed(g) ? NULL : g->buffers[buckets->buffer].data;
+    bool *used = numbers ? th_arena_alloc(&g->arena, (size_t)count) : NULL;
+    for (int64_t i = buckets->offset; used && i < buckets->offset + th_dim(buckets, 0); i++) {
+        if (numbers[i] < 0 || numbers[i] >= count ||
+            (used[numbers[i]] && numbers[i] != numbers[i - 1])) {
+            th_graph_fail(g,
+                          "attention: bucket %d must be from 0 to %lld, and its distances "
+                          "consecutive",
+                          numbers[i], (long long)count - 1);
+            return;
+        }
+        used[numbers[i]] = true;
+    }
+}
+
 static void set_bias(th_graph *g, th_node *node, th_attention_options options)
 {
     th_value *in = node->inputs, query = in[TH_ATTENTION_QUERY];
@@ -53,6 +71,7 @@ static void set_bias(th_graph *g, th_node *node, th_attention_options options)
     in[TH_ATTENTION_KEY_BIAS] =
         optional_operand(g, node->op, "the keys' bias", options.key_bias, TH_F32,
                          TH_SHAPE(batch, heads, th_dim(in[TH_ATTENTION_KEY], 1), count));
+    check_buckets(g, in[TH_ATTENTION_BUCKETS], count);
 }
 
 th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
@@ -396,7 +415,7 @@ static const th_flag_info attention_flags[] = {
      "With e the distance `j - i - offset`, as ALiBi takes it, clamped to the range from -r to r, "
      "and `c = buckets[r + e]`: in head t, the scaled score of query i and key j gains "
      "`query_bias[t,i,c]`, and `key_bias[t,j,c]` unless that is null. Buckets are from 0 to n - 1, "
-     "in any order."},
+     "in any order, but the distances of each are consecutive."},
     {0},
 };
 

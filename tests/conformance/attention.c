@@ -2,7 +2,6 @@
 #include "ops.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the tables below fill it in order */
 struct attention {
@@ -44,14 +43,17 @@ static void share_prefixes(struct check *c, th_node *node, int64_t count)
         cycle(c, TH_I32, TH_SHAPE(count, 2), prefixes, 2 * MOST, 1);
 }
 
-/* Long rows reach past the buckets. Those near 0 are scattered, and the rest come in runs. An even
+/* Long rows reach past the buckets, which are out of order, and of which one is unused. An even
  * number of heads has a bias for the keys too. */
 static void add_bias(struct check *c, th_node *node, struct attention a)
 {
     enum { REACH = 50, DISTANCES = 2 * REACH + 1, BUCKETS = 11 };
+    static const int ends[] = {-REACH, -20, -3, -1, 0, 1, 2, 9, REACH - 1, REACH};
     double buckets[DISTANCES];
-    for (int i = 0; i < DISTANCES; i++)
-        buckets[i] = (abs(i - REACH) < 8 || i % (2 * REACH) == 0 ? 3 * i : i / 5) % BUCKETS;
+    for (int i = 0, run = 0; i < DISTANCES; i++) {
+        run += i - REACH > ends[run];
+        buckets[i] = 4 * run % BUCKETS;
+    }
     node->inputs[TH_ATTENTION_BUCKETS] =
         cycle(c, TH_I32, TH_SHAPE(DISTANCES), buckets, DISTANCES, 1);
     node->inputs[TH_ATTENTION_QUERY_BIAS] =

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not STANDIN.exists(), reason="no CUDA toolkit")
 slow = pytest.mark.slow
 
 KERNELS = ("flash_forward_kernel", "flash_dquery_kernel", "flash_dkey_kernel")
-HEAD_SIZES = (32, 64, 128, 256)
+VARIANTS = [(32, 0), (64, 0), (128, 0), (256, 0), (64, 1), (128, 1)]  # head size, and a bias
 
 
 def wheel_file(wheel, ending):
@@ -35,7 +35,9 @@ def toolkit(arguments):
 @pytest.mark.parametrize(
     "only",
     [
-        pytest.param("*/attention*/shared_prefix */attention*/causal", marks=slow),
+        pytest.param(
+            "*/attention*/shared_prefix */attention*/causal */attention*/bias", marks=slow
+        ),
         pytest.param("composite/attention*", marks=pytest.mark.full),
     ],
     ids=["some", "all"],
@@ -107,7 +109,11 @@ def test_our_instructions_are_those_that_the_layouts_belong_to():
 def test_the_machine_code_uses_tensor_cores_and_has_no_spills_or_atomics(architecture):
     if architecture not in toolkit("{nvcc} --list-gpu-code").split():
         pytest.skip("this nvcc lacks the architecture")
-    names = [f"_Z{len(k)}{k}ILi{size}EEv9attention4plan" for k in KERNELS for size in HEAD_SIZES]
+    names = [
+        f"_Z{len(k)}{k}ILi{size}ELb{bias}EEv9attention4plan"
+        for k in KERNELS
+        for size, bias in VARIANTS
+    ]
     cuobjdump = wheel_file("nvidia-cuda-cuobjdump", "bin/cuobjdump")
     nvdisasm = wheel_file("nvidia-cuda-nvdisasm", "bin/nvdisasm")
     command = [cuobjdump, "-sass", "-arch", architecture, "-fun", ",".join(names), REAL]

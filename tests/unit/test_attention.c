@@ -4,6 +4,7 @@
 #include "rig.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { TOKENS = 16, SIZE = 3, LONGEST = 9, REACH = 3 };
 
@@ -37,7 +38,7 @@ static th_value operand(th_graph *g, int which)
 }
 
 /* Each bias is an operand of its own, so there are SIZE buckets. */
-static const int32_t buckets[2 * REACH + 1] = {2, 0, 0, 1, 2, 1, 0};
+static const int32_t buckets[2 * REACH + 1] = {2, 0, 0, 0, 1, 1, 1};
 
 static th_value bias(th_graph *g, int which)
 {
@@ -128,12 +129,33 @@ static void a_bias_goes_by_the_bucket_of_the_distance(void **state)
     }
 }
 
+static void buckets_out_of_range_or_in_two_pieces_are_refused(void **state)
+{
+    static const int32_t wrong[][3] = {{0, 1, 0}, {0, 1, SIZE}, {-1, 0, 1}};
+    (void)state;
+    for (int i = 0; i < TH_COUNT(wrong); i++) {
+        struct rig rig;
+        assert_true(rig_open(&rig, reference_target));
+        th_value x = operand(rig.g, TH_ATTENTION_QUERY);
+        th_attention(
+            rig.g, x, x, x,
+            (th_attention_options){.scale = SCALE,
+                                   .buckets = th_constant(rig.g, TH_I32, TH_SHAPE(3), wrong[i]),
+                                   .query_bias = bias(rig.g, TH_ATTENTION_QUERY_BIAS)});
+        th_error error = {0};
+        assert_int_not_equal(th_graph_status(rig.g, &error), TH_OK);
+        assert_non_null(strstr(error.message, "consecutive"));
+        rig_close(&rig);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_shared_prefix_gives_each_row_what_its_own_copy_would),
         cmocka_unit_test(a_window_that_is_not_causal_reaches_both_ways),
         cmocka_unit_test(a_bias_goes_by_the_bucket_of_the_distance),
+        cmocka_unit_test(buckets_out_of_range_or_in_two_pieces_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
 /* Attention in fp32, without tensor cores, a tile of scores at a time, so that none is stored. A
  * block owns a tile of results: 64 queries or keys of one head, by 64 of the head's columns. So
  * each result has one writer, and the gradient finds the scores twice, by queries and by keys. */
-#include "attention_mask.cuh"
+#include "attention_bias.cuh"
 #include "tiles.cuh"
 
 static_assert(TILE == QUERY_TILE);
@@ -96,6 +96,8 @@ DEVICE patch find_scores(shared_memory &m, const attention &a, const plan &p, co
             float score = s.rows[i].v[j] * a.scale;
             if (a.flags & TH_ATTENTION_ALIBI)
                 score -= a.slopes[at.head] * m.mask.distance(query, key);
+            if (a.flags & TH_ATTENTION_BIAS && m.mask.sees(query, key))
+                score += bias_of(a, m.mask, at, query, key);
             s.rows[i].v[j] = m.mask.sees(query, key) ? score : -INFINITY;
         }
     }
@@ -182,6 +184,23 @@ DEVICE void find_gradient(shared_memory &m, const attention &a, const plan &p, c
     }
 }
 
+/* Follows the add_weighted of ds, which leaves that in the left tile, with a column for each token
+ * that the block owns. Of the blocks that share those tokens, the first takes their bias. */
+template <owner OWNER>
+DEVICE void add_bias_gradient(shared_memory &m, const attention &a, corner at, int column)
+{
+    if (!bias_gradient_of<OWNER>(a) || column > 0)
+        return;
+    if (threadIdx.x < TILE) {
+        bias_sum<OWNER> sum;
+        float unscale = 1 / a.scale;
+        sum.take(a, m.mask, at, TILE, true,
+                 [&](unsigned i) { return ((float *)m.t.left[i])[threadIdx.x] * unscale; });
+        sum.finish(true);
+    }
+    __syncthreads();
+}
+
 static __global__ void __launch_bounds__(BLOCK, 2) by_queries_kernel(attention a, plan p)
 {
     __shared__ shared_memory m;
@@ -193,6 +212,7 @@ static __global__ void __launch_bounds__(BLOCK, 2) by_queries_kernel(attention a
         find_gradient(m, a, p, at, r.any.end, weights, ds);
         add_weighted<true>(dquery, m.t, a, ds, a.key, keys_at(a, a.strides.key, at, r.any.end),
                            s.column);
+        add_bias_gradient<BY_QUERIES>(m, a, at, s.column);
     }
     store_patch(a, a.results[0], queries_at(a, a.strides.results[0], at), s.column, dquery);
 }
@@ -212,6 +232,7 @@ static __global__ void __launch_bounds__(BLOCK, 1) by_keys_kernel(attention a, p
                                 s.column);
             add_weighted<false>(dkey, m.t, a, ds, a.query, queries_at(a, a.strides.query, at),
                                 s.column);
+            add_bias_gradient<BY_KEYS>(m, a, at, s.column);
         }
     }
     corner own = {s.batch, s.head * heads, 0, s.first};
@@ -222,6 +243,7 @@ static __global__ void __launch_bounds__(BLOCK, 1) by_keys_kernel(attention a, p
 void launch_attention_gradient(queue q, const attention *a)
 {
     plan p = launch_plan(q, *a, true);
+    clear_bias_gradients(q, *a);
     launch(by_queries_kernel, q, share_count(a, a->heads, a->queries), BLOCK, *a, p);
     launch(by_keys_kernel, q, share_count(a, a->groups, a->keys), BLOCK, *a, p);
 }

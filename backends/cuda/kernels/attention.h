@@ -24,6 +24,12 @@ struct attention {
     const float *saved_log_sum; /* and the backward pass reads it */
     const int32_t *offset, *key_count, *positions, *prefixes;
     const float *slopes;
+    struct {
+        const int32_t *buckets; /* [2 reach + 1] */
+        const float *query, *key;
+        float *dquery, *dkey;
+        int reach, count;
+    } bias;
     const float *cosines, *sines; /* RoPE's: [length, size / 2] */
     struct draw draw;
     int batch, queries, keys, heads, groups, size, window;
@@ -44,7 +50,7 @@ void launch_attention_gradient(queue q, const struct attention *attention);
 /* ---- flash_forward.cu and flash_backward.cu: on tensor cores. Operands and results are bf16, and
  * the head size and the strides are multiples of 8. */
 
-enum { FLASH_LARGEST_HEAD = 256, FLASH_LARGEST_STRIDE = 1 << 24 };
+enum { FLASH_LARGEST_HEAD = 256, FLASH_LARGEST_BIASED_HEAD = 128, FLASH_LARGEST_STRIDE = 1 << 24 };
 
 void launch_flash_attention(queue q, const struct attention *attention);
 void launch_flash_attention_gradient(queue q, const struct attention *attention);

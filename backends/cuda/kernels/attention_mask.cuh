@@ -1,5 +1,5 @@
 /* The mask of one tile of scores, in shared memory: which are seen, which dropout keeps, and the
- * positions for ALiBi. The block fills it together, so that each random number is drawn once,
+ * positions for a bias. The block fills it together, so that each random number is drawn once,
  * whichever thread holds the score. */
 #ifndef CUDA_ATTENTION_MASK_CUH
 #define CUDA_ATTENTION_MASK_CUH
@@ -7,6 +7,7 @@
 #include "attention_plan.cuh"
 
 constexpr int WORD_KEYS = 16;
+constexpr uint32_t BY_DISTANCE = TH_ATTENTION_ALIBI | TH_ATTENTION_BIAS;
 
 template <int QUERIES, int KEYS> struct alignas(16) tile_mask {
     /* The low half of a word says which of 16 keys are seen, and the high half which are kept. */
@@ -23,9 +24,14 @@ template <int QUERIES, int KEYS> struct alignas(16) tile_mask {
         return words[query][key / WORD_KEYS] >> key % WORD_KEYS & 1 << WORD_KEYS;
     }
 
+    __device__ __forceinline__ float ahead(unsigned query, unsigned key) const
+    {
+        return key_positions[key] - query_positions[query];
+    }
+
     __device__ __forceinline__ float distance(unsigned query, unsigned key) const
     {
-        return fabsf(query_positions[query] - key_positions[key]);
+        return fabsf(ahead(query, key));
     }
 };
 
@@ -80,7 +86,7 @@ DEVICE uint32_t mask_word(const attention &a, const plan &p, corner at)
 /* Most tiles of a long row are seen whole, and then neither fill nor read their mask. */
 DEVICE bool needs_mask(const attention &a, const reach &r, range keys)
 {
-    return a.flags & (TH_ATTENTION_DROPOUT | TH_ATTENTION_ALIBI) || !contains(r.all, keys);
+    return a.flags & (TH_ATTENTION_DROPOUT | BY_DISTANCE) || !contains(r.all, keys);
 }
 
 /* Every thread calls it, and may read the mask after the next barrier. */
@@ -93,7 +99,7 @@ DEVICE void fill_mask(tile_mask<QUERIES, KEYS> &mask, const attention &a, const 
         mask.words[query][word] =
             mask_word(a, p, {at.batch, at.head, at.query + query, at.key + word * WORD_KEYS});
     }
-    if (!(a.flags & TH_ATTENTION_ALIBI))
+    if (!(a.flags & BY_DISTANCE))
         return;
     int i = threadIdx.x, offset = a.offset ? *a.offset : 0;
     if (i < QUERIES)

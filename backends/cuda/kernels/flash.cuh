@@ -2,11 +2,12 @@
  *
  * A block owns 64 queries or keys of one head, and steps through the other side. While it works on
  * one stage of shared memory, cp.async fills the other, so a step has one barrier. Each kernel is
- * compiled for a few head sizes; a smaller head is padded with zeros. */
+ * compiled for a few head sizes; a smaller head is padded with zeros. Those for a learned bias are
+ * compiled apart, so that the others do not pay for it in registers and shared memory. */
 #ifndef CUDA_FLASH_CUH
 #define CUDA_FLASH_CUH
 
-#include "attention_mask.cuh"
+#include "attention_bias.cuh"
 #include "fragments.cuh"
 
 #include <type_traits>
@@ -20,17 +21,22 @@ template <int SIZE> constexpr int FORWARD_STEP = SIZE <= 128 ? 64 : 32;
 template <int SIZE> constexpr int BACKWARD_STEP = SIZE <= 64 ? 64 : SIZE <= 128 ? 32 : 16;
 constexpr size_t MOST_SHARED_BYTES = 99 << 10;
 
-/* Calls `launcher` with the compiled size that the head needs, as a constant. */
-template <typename Launcher> static void with_head_size(int size, Launcher launcher)
+/* Calls `launcher` with the compiled size that the head needs, and whether there is a bias, as
+ * constants. */
+template <typename Launcher> static void with_variant(const attention &a, Launcher launcher)
 {
-    if (size <= 32)
-        launcher(std::integral_constant<int, 32>());
-    else if (size <= 64)
-        launcher(std::integral_constant<int, 64>());
-    else if (size <= 128)
-        launcher(std::integral_constant<int, 128>());
+    if (a.flags & TH_ATTENTION_BIAS && a.size <= 64)
+        launcher(std::integral_constant<int, 64>(), std::true_type());
+    else if (a.flags & TH_ATTENTION_BIAS)
+        launcher(std::integral_constant<int, FLASH_LARGEST_BIASED_HEAD>(), std::true_type());
+    else if (a.size <= 32)
+        launcher(std::integral_constant<int, 32>(), std::false_type());
+    else if (a.size <= 64)
+        launcher(std::integral_constant<int, 64>(), std::false_type());
+    else if (a.size <= 128)
+        launcher(std::integral_constant<int, 128>(), std::false_type());
     else
-        launcher(std::integral_constant<int, FLASH_LARGEST_HEAD>());
+        launcher(std::integral_constant<int, FLASH_LARGEST_HEAD>(), std::false_type());
 }
 
 template <typename Shared>
@@ -170,8 +176,6 @@ DEVICE void load_first_tiles(bf16_tile<OWN_ROWS, SIZE> &queries, key_stage<STEP,
 
 /* ---- Scores. They are [queries, keys] in a block that owns queries, and otherwise transposed. */
 
-enum owner { BY_QUERIES, BY_KEYS };
-
 template <owner OWNER> DEVICE unsigned query_of(unsigned e)
 {
     return OWNER == BY_QUERIES ? row_of(e) : column_of(e);
@@ -182,12 +186,18 @@ template <owner OWNER> DEVICE unsigned key_of(unsigned e)
     return OWNER == BY_QUERIES ? column_of(e) : row_of(e);
 }
 
-/* Adds ALiBi's bias to dot products that are not yet scaled, and hides those that are not seen. */
-template <owner OWNER, int STEP, typename Mask>
-DEVICE void apply_mask(fragment<STEP> &s, const Mask &mask, const attention &a, int head)
+/* Adds the biases to dot products that are not yet scaled, and hides those that are not seen. */
+template <owner OWNER, bool BIASED, int STEP, typename Mask>
+DEVICE void apply_mask(fragment<STEP> &s, const Mask &mask, const attention &a, corner at)
 {
+    if constexpr (BIASED) {
+        float unscale = __fdividef(1, a.scale);
+        UNROLLED (e, s.COUNT)
+            if (mask.sees(query_of<OWNER>(e), key_of<OWNER>(e)))
+                s.v[e] += unscale * bias_of(a, mask, at, query_of<OWNER>(e), key_of<OWNER>(e));
+    }
     if (a.flags & TH_ATTENTION_ALIBI) {
-        float slope = __fdividef(a.slopes[head], a.scale);
+        float slope = __fdividef(a.slopes[at.head], a.scale);
         UNROLLED (e, s.COUNT)
             s.v[e] -= slope * mask.distance(query_of<OWNER>(e), key_of<OWNER>(e));
     }

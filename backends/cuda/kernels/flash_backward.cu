@@ -29,19 +29,48 @@ DEVICE void fetch_sums(query_sums (&to)[QUERIES], const attention &a, const plan
         copy_async(&to[query], sums_of(a, p, at.batch, at.head, at.query) + query, true);
 }
 
+/* A tile of ds, for the gradient of a bias. The spare column spreads the rows over the banks. */
+template <int STEP, bool BIASED> struct ds_memory {
+};
+
+template <int STEP> struct ds_memory<STEP, true> {
+    float ds[OWN_ROWS][STEP + 1];
+};
+
+/* Only the keys of a shared prefix meet the same distance twice. */
+template <owner OWNER> DEVICE bool revisits_buckets(const attention &a)
+{
+    return OWNER == BY_KEYS && a.prefixes;
+}
+
+/* Four lanes hold each row of ds, and one thread is to sum it. */
+template <owner OWNER, int STEP, typename Mask>
+DEVICE void sum_bias(bias_sum<OWNER> &sum, ds_memory<STEP, true> &shared, const fragment<STEP> &ds,
+                     const Mask &mask, const attention &a, corner at)
+{
+    if (!bias_gradient_of<OWNER>(a))
+        return;
+    UNROLLED (e, ds.COUNT)
+        shared.ds[row_of(e)][column_of(e)] = ds.v[e];
+    __syncthreads();
+    if (threadIdx.x < OWN_ROWS)
+        sum.take(a, mask, at, STEP, revisits_buckets<OWNER>(a),
+                 [&](unsigned i) { return shared.ds[threadIdx.x][i]; });
+}
+
 /* ---- The gradient of the queries */
 
-template <int SIZE> struct dquery_memory {
+template <int SIZE, bool BIASED> struct dquery_memory : ds_memory<BACKWARD_STEP<SIZE>, BIASED> {
     bf16_tile<OWN_ROWS, SIZE> queries, dy;
     key_stage<BACKWARD_STEP<SIZE>, SIZE> stages[2];
     query_sums sums[OWN_ROWS];
 };
 
-template <int SIZE>
+template <int SIZE, bool BIASED>
 static __global__ void __launch_bounds__(THREADS, 2) flash_dquery_kernel(attention a, plan p)
 {
     constexpr int STEP = BACKWARD_STEP<SIZE>;
-    auto &shared = dynamic_shared<dquery_memory<SIZE>>();
+    auto &shared = dynamic_shared<dquery_memory<SIZE, BIASED>>();
     query_block block = own_queries(a, p);
     const corner &at = block.at;
     const reach &r = block.keys;
@@ -51,18 +80,22 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dquery_kernel(attenti
 
     own_rows<SIZE, SIZE <= 128> queries(shared.queries), dy(shared.dy);
     fragment<SIZE> dquery = {};
+    bias_sum<BY_QUERIES> dbias;
     for (int key = r.any.first, turn = 0; key < r.any.end; key = next_key(r, key, STEP)) {
         auto &stage = shared.stages[turn];
         fetch_keys(shared.stages[turn ^= 1], a, p, block, next_key(r, key, STEP));
         fragment<STEP> s = dots(queries, stage.keys);
         if (needs_mask(a, r, {key, key + STEP}))
-            apply_mask<BY_QUERIES>(s, stage.mask, a, at.head);
+            apply_mask<BY_QUERIES, BIASED>(s, stage.mask, a, {at.batch, at.head, at.query, key});
         fragment<STEP> ds = dots(dy, stage.values);
         softmax_gradient<BY_QUERIES>(s, ds, shared.sums, stage.mask, a);
         add_weighted(dquery, ds, stage.keys);
+        if constexpr (BIASED)
+            sum_bias(dbias, shared, ds, stage.mask, a, {at.batch, at.head, at.query, key});
         apply_rope(shared.stages[turn].keys, a, ROPE_KEY, {next_key(r, key, STEP), r.any.end});
         swap_stages();
     }
+    dbias.finish(revisits_buckets<BY_QUERIES>(a));
     multiply_by(dquery, a.scale);
     undo_rope(dquery, a, ROPE_DQUERY, {at.query, a.queries});
     __syncthreads();
@@ -80,7 +113,7 @@ template <int STEP, int SIZE> struct query_stage {
     tile_mask<STEP, OWN_ROWS> mask;
 };
 
-template <int SIZE> struct dkey_memory {
+template <int SIZE, bool BIASED> struct dkey_memory : ds_memory<BACKWARD_STEP<SIZE>, BIASED> {
     bf16_tile<OWN_ROWS, SIZE> keys, values;
     query_stage<BACKWARD_STEP<SIZE>, SIZE> stages[2];
 };
@@ -112,11 +145,11 @@ DEVICE bf16_rows from_column(bf16_rows x, int column)
     return {x.first + column, x.stride, x.rows, x.columns - column};
 }
 
-template <int SIZE>
+template <int SIZE, bool BIASED>
 static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention a, plan p)
 {
     constexpr int STEP = BACKWARD_STEP<SIZE>, COLUMNS = OWN_COLUMNS<SIZE>, PARTS = SIZE / COLUMNS;
-    auto &shared = dynamic_shared<dkey_memory<SIZE>>();
+    auto &shared = dynamic_shared<dkey_memory<SIZE, BIASED>>();
     int tiles = (a.keys + OWN_ROWS - 1) / OWN_ROWS, line = blockIdx.x / PARTS / tiles;
     int key = blockIdx.x / PARTS % tiles * OWN_ROWS, column = blockIdx.x % PARTS * COLUMNS;
     int batch = line / a.groups, group = line % a.groups, heads = a.heads / a.groups;
@@ -136,6 +169,8 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention
 
     own_rows<SIZE, SIZE <= 64> keys(shared.keys), values(shared.values);
     fragment<COLUMNS> dkey = {}, dvalue = {};
+    bias_sum<BY_KEYS> dbias;
+    static_assert(!BIASED || PARTS == 1);
     for (int turn = 0; at.head < end_head; turn ^= 1) {
         auto &stage = shared.stages[turn];
         corner next = next_queries(at, queries, STEP);
@@ -143,18 +178,21 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention
             next.head < end_head && fetch_queries(shared.stages[turn ^ 1], a, p, next);
         fragment<STEP> s = dots(keys, stage.queries);
         if (masked)
-            apply_mask<BY_KEYS>(s, stage.mask, a, at.head);
+            apply_mask<BY_KEYS, BIASED>(s, stage.mask, a, at);
         fragment<STEP> ds = dots(values, stage.dy);
         softmax_gradient<BY_KEYS>(s, ds, stage.sums, stage.mask, a);
         add_weighted(dkey, ds, stage.queries, column);
         apply_dropout<BY_KEYS>(s, stage.mask, a);
         add_weighted(dvalue, s, stage.dy, column);
+        if constexpr (BIASED)
+            sum_bias(dbias, shared, ds, stage.mask, a, at);
         if (next.head < end_head)
             apply_rope(shared.stages[turn ^ 1].queries, a, ROPE_QUERY, {next.query, a.queries});
         swap_stages();
         at = next;
         masked = next_masked;
     }
+    dbias.finish(revisits_buckets<BY_KEYS>(a));
     multiply_by(dkey, a.scale);
     undo_rope(dkey, a, ROPE_DKEY, {key, a.keys}, column);
     multiply_by(dvalue, kept_scale(a));
@@ -170,9 +208,11 @@ void launch_flash_attention_gradient(queue q, const attention *a)
     plan p = launch_plan(q, *a, true);
     int64_t query_tiles = (int64_t)a->batch * a->heads * p.tiles;
     int64_t key_tiles = (int64_t)a->batch * a->groups * th_divide_up(a->keys, OWN_ROWS);
-    with_head_size(a->size, [&](auto size) {
-        launch_flash<dquery_memory<size>>(flash_dquery_kernel<size>, q, query_tiles, *a, p);
-        launch_flash<dkey_memory<size>>(flash_dkey_kernel<size>, q,
-                                        key_tiles * (size / OWN_COLUMNS<size>), *a, p);
+    clear_bias_gradients(q, *a);
+    with_variant(*a, [&](auto size, auto biased) {
+        launch_flash<dquery_memory<size, biased>>(flash_dquery_kernel<size, biased>, q, query_tiles,
+                                                  *a, p);
+        launch_flash<dkey_memory<size, biased>>(flash_dkey_kernel<size, biased>, q,
+                                                key_tiles * (size / OWN_COLUMNS<size>), *a, p);
     });
 }

@@ -39,7 +39,8 @@ typedef struct th_attention_options {
     th_value prefixes;
     /* A learned bias by relative position. `buckets` is int [2r + 1], from 0 to n - 1: the bucket
      * of each distance from -r to r, which is the key's place minus the query's. Greater distances
-     * count as -r or r. A scaled score gains the query's number for its bucket, and the key's. */
+     * count as -r or r, and those of one bucket are consecutive. A scaled score gains the query's
+     * number for its bucket, and the key's. */
     th_value buckets;
     th_value query_bias; /* [batch, heads, queries, n]; broadcast a table that all queries share */
     th_value key_bias;   /* [batch, heads, keys, n], or null */
