@@ -61,6 +61,8 @@ static th_value random_model(th_graph *g, const char *scope, uint32_t seed, stru
     th_enter(g, "%s", scope);
     th_value table = weight(g, "table", TH_SHAPE(VOCABULARY, WIDTH), hand);
     th_value x = th_embed(g, table, th_constant(g, TH_I32, TH_SHAPE(ROWS, LENGTH), tokens), 0);
+    /* LoRA's dropout goes by the sample only where a layer's input comes from the batch. */
+    x = th_add(g, x, th_scale(g, th_input(g, "batch", TH_F32, TH_SCALAR), 0));
     for (int n = 0, count = 1 + roll(&dice, MOST_LAYERS); n < count; n++) {
         th_enter(g, "%d", n);
         x = th_leave(g, random_layer(g, n == 0 ? 0 : roll(&dice, 4), x, hand));

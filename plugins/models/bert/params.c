@@ -88,6 +88,14 @@ static const th_preset presets[] = {
      "{" PUBLISHED "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
     {"bert-large",
      "{" PUBLISHED "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
+    {"mpnet-base",
+     "{vocab_size: 30527, relative_attention: bias, num_segments: 0, pad_token_id: 1, "
+     "mask_padding_in_positional_embed: true, disable_nsp: true, pooler_nonlinearity: tanh, "
+     "use_dropout_before_pooler: true}"},
+    {"deberta-v3-base",
+     "{vocab_size: 128100, relative_attention: disentangled, relative_buckets: 512, "
+     "relative_max_distance: 512, position_embedding_type: none, num_segments: 0, "
+     "disable_nsp: true, layer_norm_epsilon: 1e-7}"},
     {0},
 };
 
