@@ -74,7 +74,9 @@ def test_the_split_and_a_resume_change_nothing(job, tmp_path, task, family):
 
 
 def test_an_adapters_dropout_on_the_relative_embeddings_ignores_the_split(job, tmp_path):
-    keys = params("classify", tmp_path, **DEBERTA, lora_params={"r": 2, "dropout": 0.5})
+    exported(job, tmp_path, DEBERTA)
+    model = {"pretrained": str(tmp_path / "base"), "lora_params": {"r": 2, "dropout": 0.5}}
+    keys = params("classify", tmp_path) | {"model": model}
     whole, split = job(keys).run(), job(keys).run("--micro_batch_size=2")
     assert split.column("grad_norm") == approx(whole.column("grad_norm"), rel=1e-5)
 
@@ -83,7 +85,7 @@ def test_an_adapters_dropout_on_the_relative_embeddings_ignores_the_split(job, t
 def test_threads_that_share_a_head_change_no_bit(job, tmp_path, family):
     keys = params("masked_lm", tmp_path, **family, **DROPOUT, num_heads=1)
     sizes = {"model__max_position_embeddings": 200, "train_input__batch_size": 1}
-    one, three = (job(keys, **sizes).run(OMP_NUM_THREADS=count) for count in "13")
+    one, three = (job(keys, **sizes).run(env={"OMP_NUM_THREADS": count}) for count in "13")
     assert one.bits() == three.bits()
 
 
@@ -97,6 +99,19 @@ def test_each_backend_gives_the_same_losses(job, tmp_path, task, backend, family
     flags = ["--backend", backend, *["--set=standin.check=never"] * (backend == STANDIN)]
     expected = job(keys).run().column("loss")
     assert job(keys).run(*flags).column("loss") == approx(expected, abs=1e-4)
+
+
+@FAMILIES
+@pytest.mark.parametrize("backend", ["cpu", STANDIN], ids=["cpu", "cuda"])
+def test_mixed_precision_and_recompute_stay_near(job, tmp_path, backend, family):
+    """On cuda this is flash attention, between merged matmuls."""
+    if backend == STANDIN and not STANDIN.exists():
+        pytest.skip("no CUDA toolkit")
+    keys = params("classify", tmp_path, **family, hidden_size=16, num_heads=2)
+    flags = ["--backend", backend, *["--set=standin.check=never"] * (backend == STANDIN)]
+    done = job(keys).run(*flags, "--mixed_precision", "--set=runconfig.recompute=true")
+    assert "slow kernel" not in done.last.stderr
+    assert done.column("grad_norm") == approx(job(keys).run().column("grad_norm"), rel=0.05)
 
 
 def exported(job, tmp_path, family, task="classify", **changes):

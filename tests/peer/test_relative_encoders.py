@@ -1,20 +1,25 @@
-"""MPNet and DeBERTa-v3 under each head, against transformers and peft."""
+"""MPNet and DeBERTa-v3 under each head, against transformers, sentence-transformers and peft."""
 
 import json
 
 import peft
 import pytest
+import test_cross_encoders as rerank
 import torch
 import transformers as hf
+from chats import save_rows
 from harness import TEXT
 from pytest import approx
 from safetensors.torch import load_file, save_file
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from test_encoders import (
     BACKENDS,
     BERT,
     NAMES,
     PROBLEMS,
     SCRATCH,
+    WORDS,
     assert_same_evaluation,
     assert_same_training,
     auto,
@@ -23,7 +28,8 @@ from test_encoders import (
     loss_of,
     params,
 )
-from tiny import export
+from test_sentence_transformers import assert_same_embeddings, assert_whole
+from tiny import export, require_training, train
 
 V3 = {"relative_attention": True, "share_att_key": True, "norm_rel_ebd": "layer_norm"}
 V3 |= {"pos_att_type": "p2c|c2p", "position_biased_input": False, "type_vocab_size": 0}
@@ -38,11 +44,15 @@ CONFIGS = {
 }
 
 
+FAMILIES = pytest.mark.parametrize("name", ["mpnet", "deberta"])
+
+
 def save_model(name, task, folder, **changes):
     torch.manual_seed(0)
     kind, keys = CONFIGS[name]
     if task in PROBLEMS:
-        keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(NAMES))}
+        names = ["score"] if task == "regression" else NAMES
+        keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(names))}
     model = auto(task).from_config(kind(**keys | changes))
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
@@ -65,13 +75,70 @@ def test_each_model_trains_as_in_transformers_and_exports(
     assert_same_evaluation(task, exported, done)
 
 
+@FAMILIES
+def test_a_tagger_trains_as_in_transformers_and_exports(job, tmp_path, name):
+    def loss(_, model, batch):
+        labels = batch["labels"].masked_fill(batch["label_weights"] == 0, -100)
+        return model(batch["input_ids"], batch["attention_mask"].long(), labels=labels).loss
+
+    tagger, tags = hf.AutoModelForTokenClassification, ["O", "B-N", "I-N"]
+    save_model(name, "masked", tmp_path / "trunk")
+    model = tagger.from_pretrained(tmp_path / "trunk", id2label=dict(enumerate(tags)))
+    model.save_pretrained(tmp_path / "base")
+    texts = [row["passage"].split() for row in rerank.judged([0])]
+    rows = [{"tokens": words, "tags": [tags[len(word) % 3] for word in words]} for words in texts]
+    keys = rerank.params(tmp_path / "base", save_rows(tmp_path / "rows.jsonl", rows))
+    done = job(keys).run("--save_stream=10")
+    assert_same_training("tag", model, done, loss)
+    folder = export(done.dir, tmp_path / "tuned")
+    exported, report = tagger.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    batch = next(batches(done, "train"))
+    assert loss(None, exported, batch).item() == approx(loss(None, model, batch).item(), abs=1e-3)
+
+
+@FAMILIES
+def test_a_reranker_trains_as_in_sentence_transformers_and_exports(job, tmp_path, name):
+    save_model(name, "regression", tmp_path / "base")
+    rerank.save_wordpiece(tmp_path / "base")
+    rows = rerank.judged([0.0, 1.0, 0.3])
+    file = save_rows(tmp_path / "rows.jsonl", rows)
+    done = job(rerank.params(tmp_path / "base", file)).run()
+    rerank.assert_same_training(CrossEncoder(str(tmp_path / "base")), rows, done)
+    load("regression", export(done.dir, tmp_path / "tuned"))
+    rerank.assert_same_scores(CrossEncoder(str(tmp_path / "tuned")), done.dir, rows, file)
+
+
+@FAMILIES
+def test_an_embedder_trains_as_in_sentence_transformers_and_exports(job, tmp_path, name):
+    def loss(model, batch):
+        texts = [model.preprocess([row[column] for row in batch]) for column in rows[0]]
+        return MultipleNegativesRankingLoss(model)(texts, None)
+
+    save_model(name, "masked", tmp_path / "trunk")
+    rerank.save_wordpiece(tmp_path / "trunk")
+    tokenizer = json.loads((tmp_path / "trunk" / "tokenizer.json").read_text())
+    swapped = {"[UNK]": 0, "[PAD]": 1} if name == "mpnet" else {}  # its padding is always 1
+    tokenizer["model"]["vocab"] |= swapped
+    for token in tokenizer["added_tokens"]:
+        token["id"] = swapped.get(token["content"], token["id"])
+    (tmp_path / "trunk" / "tokenizer.json").write_text(json.dumps(tokenizer))
+    model = SentenceTransformer(str(tmp_path / "trunk"))
+    model.max_seq_length = 40
+    model.save(str(tmp_path / "base"), create_model_card=False)
+    rows = [{"anchor": f"{a} {b}", "positive": f"{b} and {a}"} for a in WORDS for b in WORDS]
+    done = job(rerank.params(tmp_path / "base", save_rows(tmp_path / "rows.jsonl", rows))).run()
+    require_training(done, *train(model, (rows[n : n + 3] for n in range(0, 30, 3)), loss), 2e-3)
+    assert_same_embeddings(assert_whole(export(done.dir, tmp_path / "tuned")), done.dir, tmp_path)
+
+
 @pytest.mark.parametrize(("name", "keys"), [("mpnet", {}), ("deberta", {"position_buckets": 256})])
 def test_every_distance_of_the_published_sizes_is_in_their_bucket(job, tmp_path, name, keys):
     """A bucket's row of the table gets a gradient only from its own distances."""
     length = 512 + 2 * (name == "mpnet")
     model = save_model(name, "masked", tmp_path / "base", max_position_embeddings=length, **keys)
     data = {"data_dir": str(TEXT), "max_sequence_length": 512, "dynamic_mlm_scale": True}
-    sections = {"train_input": data | {"batch_size": 2}, "eval_input": None}
+    sections = {"train_input": data | {"batch_size": 1}, "eval_input": None}
     done = job(params("masked", tmp_path) | sections)
     done.run("--max_steps=1", "--mode=train")
     batch = next(batches(done, "train"))
