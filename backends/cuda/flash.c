@@ -53,7 +53,7 @@ void count_slow_attention(th_device *d)
 {
     const char *cause = d->choices.no_flash ? ""
                                             : "tensor cores need a head size that is a multiple of "
-                                              "8, up to 256, or 128 with a learned bias";
+                                              "8, up to 256 (128 with a learned bias)";
     for (const struct routine *r = d->routines; r < d->routines + d->routine_count; r++) {
         for (int n = 0; n < r->program->node_count; n++) {
             const th_node *node = r->program->nodes[n];

@@ -124,6 +124,12 @@ static th_node attention_gradient_node(struct check *c, th_node forward, bool us
             like(c, node.inputs[TH_ATTENTION_QUERY_BIAS + i]);
     if (used || th_device_claims(&c->device, &node))
         expect(c, &forward, false);
+    /* Mixed precision may round y and dy, which the allowances leave out of dy . y. A bucket may
+     * hold one score alone, with nothing to hide that, so here both are exact in bf16. */
+    if (node.outputs[TH_ATTENTION_DQUERY_BIAS]) {
+        rounded(node.inputs[TH_ATTENTION_RESULT], 0x1p-6F);
+        rounded(node.inputs[TH_ATTENTION_RESULT_GRADIENT], 0x1p-6F);
+    }
     return node;
 }
 
