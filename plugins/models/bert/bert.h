@@ -44,7 +44,7 @@ th_output_layer bert_task_layer(const th_model *m, th_graph *g, th_value x, int6
 
 /* ---- relative.c */
 
-void read_relative(const th_config *params, struct relative *relative, th_error *error);
+void read_relative(const th_config *params, struct relative *is, th_error *error);
 /* Gives the attention layers of one graph their relative positions, if they have any. */
 void add_relative(th_graph *g, const th_model *m, const th_tokens *tokens,
                   th_attention_spec *attention);
