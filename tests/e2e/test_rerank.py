@@ -178,6 +178,15 @@ def test_labels_that_cannot_be_learned_are_refused(job, params, tmp_path, change
     assert said in job(params).refused()
 
 
+def test_a_row_that_lacks_its_passage_is_skipped(job, params, tmp_path):
+    rows = judged()
+    rows[2]["passage"] = None
+    save_rows(tmp_path / "rows.jsonl", rows)
+    done = job(params)
+    assert 2 not in [sample["row"] for sample in previewed(done)]
+    assert "1 with no text" in done.log() and "rows.jsonl:3" in done.log()
+
+
 def test_one_text_or_one_query_to_split_is_refused(job, params, tmp_path):
     assert "is not a pair of texts" in job(params, train_input__text_columns="query").refused()
     save_rows(tmp_path / "rows.jsonl", judged(queries=1))

@@ -1,6 +1,7 @@
 """The folders of sentence-transformers, in and out. tests/peer checks them against the library."""
 
 import json
+import random
 
 import numpy as np
 import pytest
@@ -121,6 +122,23 @@ def test_modules_that_are_unknown_out_of_order_or_missing_are_refused(folder):
     assert "3_Dense/model.safetensors: lacks linear.weight" in folder.refusal()
     (folder.path / "1_Pooling" / "config.json").unlink()
     assert "1_Pooling/config.json: is missing" in folder.refusal()
+
+
+def test_any_value_in_any_place_is_taken_or_refused_with_a_message(folder):
+    dice = random.Random(0)
+    files = ["modules.json", SETTINGS, "sentence_bert_config.json"]
+    files += ["1_Pooling/config.json", "2_Dense/config.json"]
+    values = [None, True, -1, 0, 2.5, 2**62, "", "torch.", "..", [], [None], [[]], {}, {"": {}}]
+    for _ in range(120):
+        file = dice.choice(files)
+        before, content = folder.read(file), folder.read(file)
+        place = dice.choice(content) if isinstance(content, list) else content
+        place[dice.choice(list(place))] = dice.choice(values)
+        folder.write(file, dice.choice(values) if dice.random() < 0.1 else content)
+        done = trainhost("predict", folder.path, folder.texts, status=None)
+        said = done.returncode == 2 and done.stderr and "(null)" not in done.stderr
+        assert done.returncode == 0 or said, (file, folder.read(file), done.stderr)
+        folder.write(file, before)
 
 
 def test_the_data_can_ask_for_another_task(folder, tmp_path):

@@ -23,7 +23,9 @@ MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 def save_wordpiece(folder):
     tokenizer = BertWordPieceTokenizer(lowercase=False)
-    tokenizer.train_from_iterator([TEXT.read_text(), *WORDS], 200, show_progress=False)
+    special = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]"]  # RoBERTa pads with the id 1
+    texts = [TEXT.read_text(), *WORDS]
+    tokenizer.train_from_iterator(texts, 200, special_tokens=special, show_progress=False)
     sep, cls = ((token, tokenizer.token_to_id(token)) for token in ("[SEP]", "[CLS]"))
     tokenizer.post_processor = BertProcessing(sep, cls)
     names = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}

@@ -48,6 +48,7 @@ def tuned(job, source, tmp_path, **model):
     return job({"model": {"pretrained": str(source)} | model, "train_input": data} | sections).run()
 
 
+@pytest.mark.filterwarnings("error:Found missing adapter keys")
 @pytest.mark.parametrize(
     ("name", "pooling", "lora"),
     [

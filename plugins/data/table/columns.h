@@ -17,7 +17,7 @@ extern const struct table_kind {
     const char *(*texts)[2]; /* the names of a text, or of a pair, that need no key */
     int text_count;
     const char *usual; /* the main ones, for a message */
-    bool needs_pair;
+    bool needs_pair;   /* and a labelled row needs both its texts */
 } table_kind;
 
 struct wishes {

@@ -56,7 +56,8 @@ static enum verdict judge(const struct sieve *s, const struct row *row, struct c
     bool total = totals_match(&s->totals, row, cells);
     if (blanks)
         return total ? BLANK : PARTLY_BLANK;
-    return total ? TOTAL : row_is_wordless(row) ? NO_TEXT : EXAMPLE;
+    bool lacks_one = table_kind.needs_pair && !(*row->texts[0] && row->texts[1] && *row->texts[1]);
+    return total ? TOTAL : row_is_wordless(row) || lacks_one ? NO_TEXT : EXAMPLE;
 }
 
 /* data_subset takes the rows that it took in release 0.1, or a model of that release would be

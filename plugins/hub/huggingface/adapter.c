@@ -60,6 +60,10 @@ static void list_saved(struct adapter *a, th_config *config)
 static bool all_adapted(const struct adapter *a, const char *word)
 {
     const th_job *job = a->request->built.job;
+    for (const th_module *const *table = a->family->modules; *table; table++)
+        for (const th_module *module = *table; module->ours; module++)
+            if (module->flags & TH_MODULE_UNUSED && strcmp(last_word(module), word) == 0)
+                return false;
     for (int i = 0; i < job->state_count; i++) {
         struct located at = locate(a->family, job->states[i]);
         if (at.module && at.module->part == 0 && strcmp(last_word(at.module), word) == 0 &&
