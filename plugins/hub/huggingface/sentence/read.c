@@ -176,6 +176,7 @@ static th_status refuse_module(const th_config *module, const char *implemented,
 static th_status check_first_module(const struct sentence_files *files, th_error *error)
 {
     const th_config *first = files->modules->first;
+    const char *type = th_config_string(first, "type");
     if (!first)
         return th_fail(error, TH_BAD_INPUT, "%s: lists no module; get the file again",
                        files->modules->file);
@@ -183,8 +184,7 @@ static th_status check_first_module(const struct sentence_files *files, th_error
         return th_config_fail(error, first, "type",
                               "%s is not implemented; choose a model whose first module is a "
                               "Transformer",
-                              th_config_get(first, "type") ? th_config_string(first, "type")
-                                                           : "none");
+                              type ? type : "a module with no type");
     if (*path_of(first))
         return th_config_fail(error, first, "path",
                               "a Transformer in the folder %s is not implemented; load the model "
