@@ -205,6 +205,7 @@ static th_status read_module(const struct importer *im, const th_config *module,
                              th_config **config)
 {
     th_path path = th_path_of("%s/%s/" CONFIG_FILE, im->files->folder, path_of(module));
+    *config = NULL;
     if (!*path_of(module) || strstr(th_path_of("/%s/", path_of(module)).text, "/../"))
         return th_config_fail(im->error, module, "path",
                               "must name a folder within the model's; get the file again");
