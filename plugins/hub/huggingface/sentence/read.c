@@ -290,7 +290,7 @@ static th_status take_pooling(const struct importer *im, const th_config *module
             th_config_putf(im->arena, flagged, NULL, "%s", mode->theirs);
         th_config_put(config, mode->flag, NULL);
     }
-    if (flagged && !th_config_get(config, "pooling_mode")) {
+    if (flagged && config && !th_config_get(config, "pooling_mode")) {
         if (!flagged->first)
             th_config_putf(im->arena, flagged, NULL, "mean");
         flagged->file = config->file;
