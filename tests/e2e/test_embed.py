@@ -221,6 +221,16 @@ def test_a_run_with_dropout_is_the_same_however_it_is_split(job, params, case, s
         assert other.column(name, "eval") == approx(whole.column(name, "eval"), abs=1e-4)
 
 
+def test_bf16_still_tells_the_texts_of_a_large_batch_apart(job, params):
+    """Places and hashes are fp32 numbers that bf16 could not hold."""
+    rows = [{"anchor": f"{n}?", "positive": f"{n // 150}!"} for n in range(300)]
+    given = params(rows, **STILL, scale=0.01)
+    done = job(
+        given, train_input__batch_size=300, model__mixed_precision=True, cpu__bf16="emulated"
+    )
+    assert done.run("--max_steps=1").column("loss") == approx([np.log(151)], abs=1e-3)
+
+
 def test_a_batch_of_thousands_takes_its_scores_in_blocks(job, params):
     rows = [{"anchor": f"{n}?", "positive": f"{n % 1500}!"} for n in range(1600)]
     given = params(rows, rows[:2], **STILL)
