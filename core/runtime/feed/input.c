@@ -184,8 +184,8 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
         return false;
     if (settings->predicts && !input->table->predict) {
         th_fail(error, TH_BAD_INPUT,
-                "this model has nothing to predict; predict takes a classifier or a model that "
-                "answers questions, and generate a language model");
+                "this model has nothing to predict; predict takes a model that labels, scores or "
+                "embeds texts or answers questions, and generate a language model");
         return false;
     }
     if (!input->training) {

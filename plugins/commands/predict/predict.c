@@ -11,7 +11,7 @@
 static const th_key keys[] = {
     {"output", TH_STRING,
      .help = "A file to write, in place of standard output: JSON Lines, or if it is named .csv or "
-             ".tsv, the input's columns and the results."},
+             ".tsv, the input's columns and the results. Embeddings may go to .npy."},
     {"batch_size", TH_INTEGER, TH_KEY_POSITIVE, "32", .help = "Rows computed at once."},
     {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "The training's if unset. Any key of the data processor is a flag too."},
@@ -117,7 +117,7 @@ const th_plugin *trainhost_plugin(void)
 {
     static const th_command_table table = {
         {TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND), .name = "predict",
-         .summary = "label rows, or answer questions", .keys = keys},
+         .summary = "label or embed rows, or answer questions", .keys = keys},
         run,
         "CHECKPOINT [FILE]",
         .has_plain_help = true,

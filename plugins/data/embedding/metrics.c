@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* So many anchors search together, and so read the passages' embeddings once. */
-enum { ANCHORS_AT_ONCE = 16, LANES = 16 };
+enum { ANCHORS_AT_ONCE = 16, DOT_LANES = 16 };
 
 static const th_data_metric search_metrics[] = {
     {"ndcg@10"}, {"mrr@10"}, {"recall@1"}, {"recall@10"}};
@@ -136,14 +136,14 @@ struct space {
 /* In lanes, which the compiler can vectorize. */
 static float dot(const float *a, const float *b, int64_t size)
 {
-    float lanes[LANES] = {0}, sum = 0;
+    float lanes[DOT_LANES] = {0}, sum = 0;
     int64_t i = 0;
-    for (; i + LANES <= size; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
+    for (; i + DOT_LANES <= size; i += DOT_LANES)
+        for (int lane = 0; lane < DOT_LANES; lane++)
             lanes[lane] += a[i + lane] * b[i + lane];
     for (; i < size; i++)
         sum += a[i] * b[i];
-    for (int lane = 0; lane < LANES; lane++)
+    for (int lane = 0; lane < DOT_LANES; lane++)
         sum += lanes[lane];
     return sum;
 }
