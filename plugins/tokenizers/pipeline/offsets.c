@@ -82,10 +82,10 @@ bool locate_extents(struct locator *locator, struct piece word, const int32_t *i
 {
     const struct stages *stages = locator->stages;
     for (int64_t i = 0; i < count; i++) {
-        struct piece part = piece_part(word, extents[i].start, extents[i].end);
+        struct span part = span_part(word.span, extents[i].start, extents[i].end);
         struct span token =
-            ids[i] == stages->unigram.unknown ? part.span : stages->vocabulary.texts[ids[i]];
-        if (!add_offsets(locator, token, part.origins, part.span.bytes))
+            ids[i] == stages->unigram.unknown ? part : stages->vocabulary.texts[ids[i]];
+        if (!add_offsets(locator, token, word.origins + extents[i].start, part.bytes))
             return false;
     }
     return true;
