@@ -74,7 +74,7 @@ def params(task, tmp_path, **keys):
     return GPT | sections | {"model": MODEL | keys, "runconfig": {"max_steps": 3}}
 
 
-TASKS = ["masked_lm", "classify", "qa"]
+TASKS = ["masked_lm", "classify", "qa", "tag", "embed", "rerank"]
 
 
 @pytest.mark.parametrize(

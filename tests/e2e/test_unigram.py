@@ -13,7 +13,7 @@ import unicodedata
 
 import pytest
 import test_tokenizers as bpe
-from harness import TRAINHOST, previewed
+from harness import GPT, TRAINHOST, previewed, trainhost
 from test_tokenizers import (
     kind,
     metaspace,
@@ -25,7 +25,7 @@ from test_tokenizers import (
     token,
     write,
 )
-from test_wordpiece import assert_agrees
+from test_wordpiece import assert_agrees, assert_locates
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -217,3 +217,25 @@ def test_random_damage_is_read_or_refused_but_never_crashes(tmp_path):
 def test_a_folder_with_only_a_sentencepiece_model_gets_the_remedy(tmp_path, name):
     line = refusal(write(tmp_path, {name: "\n"}))
     assert f"{name} is a SentencePiece model" in line and "save_pretrained" in line
+
+
+def test_xlm_roberta_trains_on_unigram_tokens_and_keeps_its_type(job, tmp_path):
+    frame = kind("RobertaProcessing", cls=["<s>", 0], sep=["</s>", 2], trim_offsets=False)
+    described = FAMILIES["xlm-roberta"]() | {"post_processor": frame}
+    write(tmp_path, {"tokenizer.json": described})
+    shape = GPT["model"] | {"name": None, "preset": "xlm-roberta-base", "vocab_size": 2600}
+    first = job(GPT | {"model": shape}, train_input__tokenizer=str(tmp_path)).run()
+    base, tuned = tmp_path / "base", tmp_path / "tuned"
+    trainhost("export", first.dir, "--to", base)
+    names = {"model_type": "xlm-roberta", "architectures": ["XLMRobertaForMaskedLM"]}
+    write(base, {"config.json": json.loads((base / "config.json").read_text()) | names})
+    second = job(GPT | {"model": {"pretrained": str(base)}}).run("--save_initial_checkpoint")
+    assert second.bits(0)["model/embedding/positions"] == first.bits()["model/embedding/positions"]
+    trainhost("export", second.dir, "--to", tuned)
+    assert json.loads((tuned / "config.json").read_text()).items() >= names.items()
+    assert_locates(tuned, described, "the ﬁrst <mask> ☃")
+
+
+def test_xlm_robertas_preset_has_the_published_size(job):
+    done = job(GPT | {"model": {"preset": "xlm-roberta-base"}}, train_input__max_sequence_length=8)
+    assert done.compiled()["parameters"] == 278295186

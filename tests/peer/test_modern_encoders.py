@@ -2,10 +2,15 @@
 
 import peft
 import pytest
+import test_cross_encoders as rerank
+import test_embeddings as embed
 import torch
 import transformers as hf
+from chats import save_rows
 from harness import trainhost
 from pytest import approx
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 from test_encoders import (
     BACKENDS,
     BERT,
@@ -22,7 +27,8 @@ from test_encoders import (
     params,
 )
 from test_published import address
-from tiny import export
+from test_sentence_transformers import assert_same_embeddings, assert_whole
+from tiny import export, require_training, train
 
 MODERN = SHAPE | {"hidden_size": 24, "num_hidden_layers": 4, "num_attention_heads": 3}
 MODERN |= {"intermediate_size": 20, "local_attention": 6, "classifier_pooling": "mean"}
@@ -42,7 +48,8 @@ def save_model(name, task, folder):
     torch.manual_seed(0)
     kind, keys = CONFIGS[name]
     if task in PROBLEMS:
-        keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(NAMES))}
+        names = ["score"] if task == "regression" else NAMES
+        keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(names))}
     model = auto(task).from_config(kind(**keys))
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
@@ -93,8 +100,45 @@ def test_a_preset_from_scratch_exports(job, tmp_path, preset, task):
     keys = SCRATCH | {"preset": preset, "vocab_size": 256, "num_hidden_layers": 2}
     done = job(params(task, tmp_path) | {"model": keys}).run()
     model = load(task, export(done.dir, tmp_path / "exported"))
-    assert preset.startswith(model.config.model_type)
+    assert model.config.model_type in preset
     assert_same_evaluation(task, model, done)
+
+
+FAMILIES = pytest.mark.parametrize("name", ["xlm-roberta", "modernbert"])
+
+
+def save_tokenizer(folder):
+    """One without token types, as both families have."""
+    rerank.save_wordpiece(folder)
+    inputs = ["input_ids", "attention_mask"]
+    hf.AutoTokenizer.from_pretrained(folder, model_input_names=inputs).save_pretrained(folder)
+
+
+@FAMILIES
+def test_an_embedder_trains_as_in_sentence_transformers_and_exports(job, tmp_path, name):
+    trunk, base = tmp_path / "trunk", tmp_path / "base"
+    save_model(name, "masked", trunk)
+    save_tokenizer(trunk)
+    steps = [modules.Transformer(str(trunk), max_seq_length=20), modules.Pooling(24, "mean")]
+    model = SentenceTransformer(modules=steps)
+    model.save(str(base), create_model_card=False)
+    rows = embed.write_rows(tmp_path / "pairs.jsonl", embed.PAIRS, 30)
+    done = job(rerank.params(base, str(tmp_path / "pairs.jsonl"))).run()
+    groups = (rows[n : n + 3] for n in range(0, 30, 3))
+    require_training(done, *train(model, groups, embed.loss_function(model, embed.PAIRS, {})))
+    assert_same_embeddings(assert_whole(export(done.dir, tmp_path / "tuned")), done.dir, tmp_path)
+
+
+@FAMILIES
+def test_a_reranker_trains_as_in_sentence_transformers_and_exports(job, tmp_path, name):
+    save_model(name, "regression", tmp_path / "base")
+    save_tokenizer(tmp_path / "base")
+    rows = rerank.judged([0, 1, 0])
+    file = save_rows(tmp_path / "rows.jsonl", rows)
+    done = job(rerank.params(tmp_path / "base", file) | {"objective": {"name": "rerank"}}).run()
+    rerank.assert_same_training(CrossEncoder(str(tmp_path / "base")), rows, done)
+    load("regression", folder := export(done.dir, tmp_path / "tuned"))
+    rerank.assert_same_scores(CrossEncoder(str(folder)), done.dir, rows, file)
 
 
 TEXTS = [

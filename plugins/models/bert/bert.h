@@ -51,7 +51,7 @@ void add_relative(th_graph *g, const th_model *m, const th_tokens *tokens,
 
 /* ---- families/ */
 
-extern const th_family bert_family, roberta_family, distilbert_family;
+extern const th_family bert_family, roberta_family, xlm_roberta_family, distilbert_family;
 extern const th_family mpnet_family, deberta_v2_family;
 
 /* ---- aliases.c */

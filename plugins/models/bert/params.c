@@ -88,6 +88,10 @@ static const th_preset presets[] = {
      "{" PUBLISHED "hidden_size: 768, num_hidden_layers: 12, num_heads: 12, filter_size: 3072}"},
     {"bert-large",
      "{" PUBLISHED "hidden_size: 1024, num_hidden_layers: 24, num_heads: 16, filter_size: 4096}"},
+    {"xlm-roberta-base",
+     "{vocab_size: 250002, num_segments: 1, pad_token_id: 1, disable_nsp: true, "
+     "mask_padding_in_positional_embed: true, pooler_nonlinearity: tanh, "
+     "use_dropout_before_pooler: true}"},
     {"mpnet-base",
      "{vocab_size: 30527, relative_attention: bias, num_segments: 0, pad_token_id: 1, "
      "mask_padding_in_positional_embed: true, disable_nsp: true, pooler_nonlinearity: tanh, "
@@ -251,8 +255,13 @@ const th_plugin *trainhost_plugin(void)
         {"tag", .alias = "bert/token_classifier", .keys = tagger_keys, .precedence = -2},
         {0},
     };
-    static const th_family *const families[] = {
-        &bert_family, &roberta_family, &distilbert_family, &mpnet_family, &deberta_v2_family, NULL};
+    static const th_family *const families[] = {&bert_family,
+                                                &roberta_family,
+                                                &xlm_roberta_family,
+                                                &distilbert_family,
+                                                &mpnet_family,
+                                                &deberta_v2_family,
+                                                NULL};
     static const th_model_table table = {
         {TH_PLUGIN_HEADER(th_model_table, TH_PLUGIN_MODEL), .name = "bert",
          .summary = "A transformer encoder with post-norm blocks.", .aliases = aliases,

@@ -1,8 +1,11 @@
-/* RoBERTa: BERT whose positions count from the padding token. */
+/* RoBERTa: BERT whose positions count from the padding token. XLM-RoBERTa is the same model under
+ * other names, with a multilingual tokenizer. */
 #include "shared.h"
 
 static const th_setting settings[] = {
     {"vocab_size", "vocab_size", "50265"}, {"pad_token_id", "pad_token_id", "1"}, {0}};
+static const th_setting xlm_settings[] = {
+    {"vocab_size", "vocab_size", "30522"}, {"pad_token_id", "pad_token_id", "1"}, {0}};
 
 const th_module roberta_mlm_head[] = {
     {"mlm/transform", "lm_head.dense", TH_MODULE_UNPREFIXED, ""},
@@ -35,30 +38,31 @@ void write_roberta(const th_family *family, const th_model *is, const th_config 
                    (long long)is->positions.count);
 }
 
-static const th_class classes[] = {
-    {.architecture = "RobertaForMaskedLM",
-     .task = "masked_lm",
-     .fixed = "disable_nsp: true\nmlm_nonlinearity: gelu",
-     .settings = tied_head,
-     .modules = TH_MODULES(roberta_mlm_head)},
-    SEQUENCE_CLASSES(.architecture = "RobertaForSequenceClassification",
-                     .fixed = "use_dropout_before_pooler: true", .settings = classifier_dropout,
-                     .modules = TH_MODULES(two_layer_classifier)),
-    {.architecture = "RobertaModel", .task = "embed", .modules = TH_MODULES(unused_pooler)},
-    {.architecture = "RobertaForQuestionAnswering", .task = "qa", .modules = TH_MODULES(qa_head)},
-    TAG_CLASS("Roberta", classifier_dropout),
-    {0},
-};
+// clang-format off
+#define CLASSES(stem) { \
+    {.architecture = stem "ForMaskedLM", .task = "masked_lm", \
+     .fixed = "disable_nsp: true\nmlm_nonlinearity: gelu", .settings = tied_head, \
+     .modules = TH_MODULES(roberta_mlm_head)}, \
+    SEQUENCE_CLASSES(.architecture = stem "ForSequenceClassification", \
+                     .fixed = "use_dropout_before_pooler: true", .settings = classifier_dropout, \
+                     .modules = TH_MODULES(two_layer_classifier)), \
+    {.architecture = stem "Model", .task = "embed", .modules = TH_MODULES(unused_pooler)}, \
+    {.architecture = stem "ForQuestionAnswering", .task = "qa", .modules = TH_MODULES(qa_head)}, \
+    TAG_CLASS(stem, classifier_dropout), \
+    {0}}
 
-const th_family roberta_family = {
-    .model_type = "roberta",
-    .prefix = "roberta.",
-    .fixed = "mask_padding_in_positional_embed: true\npooler_nonlinearity: tanh",
-    .settings = TH_SETTINGS(encoder_settings, bert_like_settings, two_token_types, settings),
-    .modules = TH_MODULES(embeddings, token_types, bert_like_attention, bert_like_ffn),
-    .classes = classes,
-    .read = read_roberta,
-    .write = write_roberta,
-    .written = ENCODER_WRITTEN,
-    .fold = fold_encoder,
-};
+#define FAMILY(type, stem, vocabulary) { \
+    .model_type = (type), \
+    .prefix = "roberta.", \
+    .fixed = "mask_padding_in_positional_embed: true\npooler_nonlinearity: tanh", \
+    .settings = TH_SETTINGS(encoder_settings, bert_like_settings, two_token_types, vocabulary), \
+    .modules = TH_MODULES(embeddings, token_types, bert_like_attention, bert_like_ffn), \
+    .classes = (const th_class[])CLASSES(stem), \
+    .read = read_roberta, \
+    .write = write_roberta, \
+    .written = ENCODER_WRITTEN, \
+    .fold = fold_encoder}
+// clang-format on
+
+const th_family roberta_family = FAMILY("roberta", "Roberta", settings);
+const th_family xlm_roberta_family = FAMILY("xlm-roberta", "XLMRoberta", xlm_settings);
