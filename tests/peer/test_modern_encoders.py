@@ -4,6 +4,7 @@ import peft
 import pytest
 import test_cross_encoders as rerank
 import test_embeddings as embed
+import test_taggers as tag
 import torch
 import transformers as hf
 from chats import save_rows
@@ -28,6 +29,7 @@ from test_encoders import (
 )
 from test_published import address
 from test_sentence_transformers import assert_same_embeddings, assert_whole
+from test_tag import random_sentences
 from tiny import export, require_training, train
 
 MODERN = SHAPE | {"hidden_size": 24, "num_hidden_layers": 4, "num_attention_heads": 3}
@@ -139,6 +141,20 @@ def test_a_reranker_trains_as_in_sentence_transformers_and_exports(job, tmp_path
     rerank.assert_same_training(CrossEncoder(str(tmp_path / "base")), rows, done)
     load("regression", folder := export(done.dir, tmp_path / "tuned"))
     rerank.assert_same_scores(CrossEncoder(str(folder)), done.dir, rows, file)
+
+
+@FAMILIES
+def test_a_tagger_trains_as_in_transformers_and_exports(job, tmp_path, name):
+    torch.manual_seed(0)
+    kind, keys = CONFIGS[name]
+    model = tag.AUTO.from_config(kind(**keys, id2label=dict(enumerate(tag.NAMES))))
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    model.save_pretrained(tmp_path / "base")
+    done = job(tag.params(tmp_path / "base", tmp_path, random_sentences(30, longest=7))).run()
+    assert "newly" not in done.last.stderr and "unused" not in done.last.stderr
+    tag.assert_same_training(model, done)
+    tag.assert_same_evaluation(tag.load(export(done.dir, tmp_path / "tuned")), done)
 
 
 TEXTS = [
