@@ -65,7 +65,11 @@ def pieces():
     counts = collections.Counter(text[i : i + n] for n in range(1, 6) for i in range(len(text)))
     scores = {piece: math.log(count / len(text)) for piece, count in counts.most_common(2500)}
     scores |= {"0": -7.1, "00": -8.3, "000": -9.9, ".": -3.3, "..": -6.1, "...": -9.7}
-    return [[piece, *struct.unpack("f", struct.pack("f", s))] for piece, s in scores.items()]
+    return [
+        [piece, *struct.unpack("f", struct.pack("f", s))]
+        for piece, s in scores.items()
+        if piece not in SPECIAL
+    ]
 
 
 def unigram(pre_tokenizer=None, normalizer=None, extra=(), **model):
