@@ -1,10 +1,12 @@
 """XLM-RoBERTa and ModernBERT under each head, against transformers and peft."""
 
+import itertools
+import random
+
 import peft
 import pytest
 import test_cross_encoders as rerank
 import test_embeddings as embed
-import test_taggers as tag
 import torch
 import transformers as hf
 from chats import save_rows
@@ -19,18 +21,20 @@ from test_encoders import (
     PROBLEMS,
     SCRATCH,
     SHAPE,
+    WORDS,
     assert_same_evaluation,
     assert_same_training,
     auto,
     batches,
+    inputs_of,
     load,
     loss_of,
     params,
 )
 from test_published import address
 from test_sentence_transformers import assert_same_embeddings, assert_whole
-from test_tag import random_sentences
 from tiny import export, require_training, train
+from tokenizers.processors import RobertaProcessing
 
 MODERN = SHAPE | {"hidden_size": 24, "num_hidden_layers": 4, "num_attention_heads": 3}
 MODERN |= {"intermediate_size": 20, "local_attention": 6, "classifier_pooling": "mean"}
@@ -113,7 +117,10 @@ def save_tokenizer(folder):
     """One without token types, as both families have."""
     rerank.save_wordpiece(folder)
     inputs = ["input_ids", "attention_mask"]
-    hf.AutoTokenizer.from_pretrained(folder, model_input_names=inputs).save_pretrained(folder)
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder, model_input_names=inputs)
+    frame = ((token, tokenizer.convert_tokens_to_ids(token)) for token in ("[SEP]", "[CLS]"))
+    tokenizer.backend_tokenizer.post_processor = RobertaProcessing(*frame)
+    tokenizer.save_pretrained(folder)
 
 
 @FAMILIES
@@ -124,8 +131,9 @@ def test_an_embedder_trains_as_in_sentence_transformers_and_exports(job, tmp_pat
     steps = [modules.Transformer(str(trunk), max_seq_length=20), modules.Pooling(24, "mean")]
     model = SentenceTransformer(modules=steps)
     model.save(str(base), create_model_card=False)
-    rows = embed.write_rows(tmp_path / "pairs.jsonl", embed.PAIRS, 30)
-    done = job(rerank.params(base, str(tmp_path / "pairs.jsonl"))).run()
+    pairs = itertools.permutations(WORDS, 2)
+    rows = [{"anchor": f"{a} {b}", "positive": f"{b} {a} {b} {a}"} for a, b in pairs]
+    done = job(rerank.params(base, save_rows(tmp_path / "pairs.jsonl", rows))).run()
     groups = (rows[n : n + 3] for n in range(0, 30, 3))
     require_training(done, *train(model, groups, embed.loss_function(model, embed.PAIRS, {})))
     assert_same_embeddings(assert_whole(export(done.dir, tmp_path / "tuned")), done.dir, tmp_path)
@@ -145,16 +153,29 @@ def test_a_reranker_trains_as_in_sentence_transformers_and_exports(job, tmp_path
 
 @FAMILIES
 def test_a_tagger_trains_as_in_transformers_and_exports(job, tmp_path, name):
+    def loss(_, model, batch):
+        labels = batch["labels"].masked_fill(batch["label_weights"] == 0, -100)
+        return model(**inputs_of(model, batch), labels=labels).loss
+
     torch.manual_seed(0)
-    kind, keys = CONFIGS[name]
-    model = tag.AUTO.from_config(kind(**keys, id2label=dict(enumerate(tag.NAMES))))
+    (kind, keys), tagger = CONFIGS[name], hf.AutoModelForTokenClassification
+    tags = ["O", "B-X", "B-Y"]
+    model = tagger.from_config(kind(**keys, id2label=dict(enumerate(tags))))
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.save_pretrained(tmp_path / "base")
-    done = job(tag.params(tmp_path / "base", tmp_path, random_sentences(30, longest=7))).run()
+    texts = [random.Random(n).sample(WORDS, 1 + n % 6) for n in range(30)]
+    rows = [{"tokens": words, "tags": [tags[len(word) % 3] for word in words]} for words in texts]
+    sections = rerank.params(tmp_path / "base", save_rows(tmp_path / "rows.jsonl", rows))
+    done = job(sections, eval_input__batch_size=30).run("--save_stream=10")
     assert "newly" not in done.last.stderr and "unused" not in done.last.stderr
-    tag.assert_same_training(model, done)
-    tag.assert_same_evaluation(tag.load(export(done.dir, tmp_path / "tuned")), done)
+    assert_same_training("tag", model, done, loss)
+    exported, report = tagger.from_pretrained(
+        export(done.dir, tmp_path / "tuned"), output_loading_info=True
+    )
+    assert not any(report.values()), report
+    theirs = loss("tag", exported, next(batches(done, "eval"))).item()
+    assert theirs == approx(done.column("loss", "eval")[-1], abs=1e-4)
 
 
 TEXTS = [
