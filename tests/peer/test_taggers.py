@@ -91,14 +91,19 @@ def assert_same_entities(theirs, ours, texts, tmp_path, strategy="first"):
 @pytest.mark.parametrize("name", ENCODERS + DECODERS)
 def test_each_family_trains_as_in_transformers_and_exports(job, tmp_path, name):
     model = save_tagger(name, tmp_path / "base")
-    done = job(params(tmp_path / "base", tmp_path, random_sentences(30, longest=7))).run()
+    sentences = random_sentences(30, longest=7)
+    done = job(params(tmp_path / "base", tmp_path, sentences)).run()
     assert "newly" not in done.last.stderr and "unused" not in done.last.stderr
     assert_same_training(model, done)
     exported = load(export(done.dir, tmp_path / "tuned"))
     assert type(exported) is type(model) and [*exported.config.id2label.values()] == NAMES
     assert_same_evaluation(exported, done)
-    if name == "gpt2":
-        assert_same_entities(tmp_path / "tuned", done.dir, ["ax bx cx dx ex ax"], tmp_path)
+    if name == "gpt2":  # the export adds the space that the first word was trained with
+        text = " ".join(words_of(sentences[0]))
+        assert (
+            hf.AutoTokenizer.from_pretrained(tmp_path / "tuned")(text).input_ids
+            == previewed(done)[0]["ids"]
+        )
 
 
 @pytest.mark.parametrize("name", ["bert", "llama"])
