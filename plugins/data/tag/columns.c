@@ -11,8 +11,8 @@ static const char *const tags[] = {"ner_tags", "tags",  "ner_tag", "tag",      "
                                    "labels",   "label", "upos",    "pos_tags", NULL};
 static const char *const texts[] = {"text", "sentence", NULL};
 static const char *const entities[] = {"entities", "spans", "labels", "label", NULL};
-static const char *const sentences[] = {"sentence_id", "sentence_idx", "sent_id", "Sentence #",
-                                        NULL};
+static const char *const sentences[] = {"sentence_id", "sentence_idx", "sent_id",
+                                        "sentence id", "Sentence #",   NULL};
 
 /* One that the key `columns` names comes first. */
 static const char *find(const th_config *params, json_t *row, const char *const *names)

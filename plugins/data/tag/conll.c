@@ -199,6 +199,7 @@ th_status conll_survey(struct content *c, struct conll_layout *l, th_error *erro
     l->evident =
         is_named(c->path, CONLL_NAMES) ||
         (even && l->columns > 1 && (s.has_documents || has_entities || has_sentences || is_conllu));
+    l->evident &= l->tabs || !is_named(c->path, "*.csv" PACKED);
     const char *first = c->at + strspn(c->at, BLANKS "\n");
     read_header(c->params, (struct field){first, (int64_t)strcspn(first, "\n")}, l);
     follow_key(c->params, l);

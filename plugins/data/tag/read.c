@@ -11,7 +11,7 @@
 
 enum {
     ROWS_TO_RECOGNISE = 100, /* the first few may have no entity */
-    LONE_WORDS = 20          /* so many rows of one word each are a table of words */
+    LONE_WORDS = 4           /* so many rows of one word each are a table of words */
 };
 
 /* A row, and those of its cells that hold lists, parsed. */
@@ -108,6 +108,7 @@ static th_status add_words(struct source *s, const struct row *r, th_arena *scra
                        place_text(s->path, r->line).text, name,
                        predicting ? "tags" : r->names.tags);
     const char *whole = lone ? value_text(scratch, row_get(r->object, name)) : "";
+    whole = trimmed(scratch, whole, strlen(whole));
     if (lone && tags.count == 1)
         words = (struct names){&whole, 1};
     if (scratch->failed)
