@@ -125,6 +125,11 @@ FILES = {
     "multiconer.txt": as_conll(SENTENCES, "{word} _ _ {tag}\n", "# id 1f domain=en\n"),
     "uner.iob2": as_conll(SENTENCES, "{n}\t{word}\t{tag}\t-\tann\n", "# text = a b\n"),
     "germeval.tsv": as_conll(SENTENCES, "{n}\t{word}\t{tag}\tO\n", "#\tsource\t[2009]\n"),
+    "quoted.tsv": as_conll(SENTENCES, '"{word}"\t"{tag}"\n').replace('"""', '""""'),
+    "padded.csv": "Sentence Id, Word, Tag\n"
+    + "".join(f"{n}, {w}, {t}\n" for n, s in enumerate(SENTENCES) for w, t in s)
+    .replace(', ",', ', """",')
+    .replace(", ,,", ', ",",'),
     "packed.conll.gz": gzip.compress(as_conll(SENTENCES).encode()),
     "words.jsonl": as_rows(SENTENCES),
     "strings.jsonl": [

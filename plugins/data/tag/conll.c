@@ -49,6 +49,23 @@ static struct field without_blanks(struct field f)
     return f;
 }
 
+/* A spreadsheet may have quoted every field. A quote by itself is an ordinary word. */
+static void unquote(struct line *line)
+{
+    int64_t left = 0;
+    if (line->count < 2 || line->count > MOST_COLUMNS)
+        return;
+    for (const struct field *f = line->fields; f < line->fields + line->count; f++)
+        if (f->bytes < 2 || *f->text != '"' || f->text[f->bytes - 1] != '"')
+            return;
+    for (struct field *f = line->fields; f < line->fields + line->count; f++) {
+        bool is_quote = f->bytes == 4 && memcmp(f->text, "\"\"\"\"", 4) == 0;
+        *f = (struct field){f->text + 1, is_quote ? 1 : f->bytes - 2};
+        left += f->bytes;
+    }
+    line->count = left ? line->count : 0;
+}
+
 /* At each tab, which lets a word hold spaces or be empty; or else at each run of blanks. */
 static void split(struct field text, bool tabs, struct line *line)
 {
@@ -63,6 +80,7 @@ static void split(struct field text, bool tabs, struct line *line)
         for (at = stop + (stop < end); !tabs && at < end && is_blank(*at);)
             at++;
     }
+    unquote(line);
 }
 
 static bool starts_with(struct field field, const char *start)
