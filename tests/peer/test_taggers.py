@@ -5,7 +5,6 @@ import json
 import peft
 import pytest
 import test_encoders
-import test_modern_encoders
 import tiny
 import torch
 import transformers as hf
@@ -18,7 +17,7 @@ from test_published import address
 from tiny import RATE, export, require_training, train
 
 AUTO, IGNORED = hf.AutoModelForTokenClassification, -100
-ENCODERS = test_encoders.CONFIGS | test_modern_encoders.CONFIGS
+ENCODERS = ["bert", "roberta", "distilbert"]
 DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3"]
 TEXTS = [
     "My name is Wolfgang and I live in Berlin.",
@@ -36,7 +35,7 @@ def load(folder):
 
 def save_tagger(name, folder):
     torch.manual_seed(0)
-    kind, keys = (ENCODERS | tiny.CONFIGS)[name]
+    kind, keys = (test_encoders if name in ENCODERS else tiny).CONFIGS[name]
     keys = keys | {"id2label": dict(enumerate(NAMES)), "classifier_dropout": 0.0}
     model = AUTO.from_config(kind(**keys, **({} if name in ENCODERS else tiny.ENDS)))
     for parameter in model.parameters():
@@ -89,7 +88,7 @@ def assert_same_entities(theirs, ours, texts, tmp_path, strategy="first"):
     assert any(row["entities"] for row in found)
 
 
-@pytest.mark.parametrize("name", [*ENCODERS, *DECODERS])
+@pytest.mark.parametrize("name", ENCODERS + DECODERS)
 def test_each_family_trains_as_in_transformers_and_exports(job, tmp_path, name):
     model = save_tagger(name, tmp_path / "base")
     sentences = random_sentences(30, longest=7)

@@ -107,7 +107,7 @@ static th_status fill(const struct rows *rows, struct row *row, th_error *error)
         ids[i] =
             real ? pieces_id(&d->pieces, &row->arena, pieces.items[i], d->unknown) : d->padding;
         mask[i] = real;
-        weights[i] = real || d->learns_padding;
+        weights[i] = real || d->learns_padding ? 1 : 0;
         if (real && (numbers[i] = label_number(d, labels.items[i])) < 0)
             return th_fail(error, TH_BAD_INPUT,
                            "column labels: \"%.80s\" is not in label_vocab_file, which has %s",

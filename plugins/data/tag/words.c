@@ -58,8 +58,12 @@ static void place_words(const struct rules *r, struct passage *p, const int32_t 
         if (w->token < 0 && w->start < w->end && !(r->skips_blanks && end <= w->start))
             w->token = i;
     }
+}
+
+static void renumber_tags(const th_dataset *d, struct passage *p)
+{
     for (struct word *w = p->words; w < p->words + p->word_count; w++)
-        w->tag = w->tag < 0 ? -1 : r->d->tag_numbers[w->tag];
+        w->tag = w->tag < 0 ? -1 : d->tag_numbers[w->tag];
 }
 
 /* ---- Raw text */
@@ -156,8 +160,6 @@ static th_status tokenize(const struct rules *r, struct passage *p, struct token
     t->ids.count = t->offsets.count = 0;
     TH_TRY(tokenizer->table->locate(tokenizer->handle, p->text - prefix, p->bytes + prefix, &t->ids,
                                     &t->offsets, error));
-    if (t->ids.count == 0 && p->split)
-        place_words(r, p, NULL);
     if (t->ids.count == 0)
         return TH_OK;
     for (int64_t i = 0; i < t->offsets.count; i++)
@@ -166,7 +168,7 @@ static th_status tokenize(const struct rules *r, struct passage *p, struct token
     p->ids = th_arena_copy(arena, t->ids.items, (size_t)p->id_count * sizeof *p->ids);
     if (!p->split)
         p->words = th_arena_alloc(arena, (size_t)p->id_count * sizeof *p->words);
-    if (arena->failed)
+    if (!p->ids || !p->words)
         return th_out_of_memory(error);
     (p->split ? place_words : find_words)(r, p, t->offsets.items);
     return TH_OK;
@@ -182,8 +184,8 @@ static th_status tokenize_some(void *rules, int64_t job, th_error *error)
     for (int64_t i = job * PASSAGES_A_JOB; status == TH_OK && i < end; i++) {
         struct passage *p = d->chosen[i];
         status = tokenize(r, p, &tokens, &d->arenas[job], error);
-        if (status == TH_OK && !p->split && !d->request.predicting)
-            tag_words(d, p);
+        if (status == TH_OK && !d->request.predicting)
+            (p->split ? renumber_tags : tag_words)(d, p);
     }
     free(tokens.ids.items);
     free(tokens.offsets.items);
