@@ -21,8 +21,8 @@ import yaml
 from harness import TRAINHOST
 
 RELEASE = re.compile(r"(?:R|Rel|Release)[_ ](\d+\.\d+)", re.IGNORECASE)
-BUILT = re.compile(r"/(fc_mnist|gpt2|gpt3|llama|bert|tutorials)/")
-NOT_BUILT = re.compile(r"/tf/|/sparsity/|summarization|eeh_config")
+BUILT = re.compile(r"/(fc_mnist|gpt2|gpt3|llama|bert|dpr|tutorials)/")
+NOT_BUILT = re.compile(r"/tf/|/sparsity/|summarization|embedding_generation|eeh_config")
 ON_PURPOSE = re.compile(r'status 2: .*(not supported|expected [\w|]+, not ")', re.DOTALL)
 
 

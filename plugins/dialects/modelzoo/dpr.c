@@ -84,6 +84,8 @@ th_status convert_dpr(struct zoo *z)
     const char *name = th_config_string(model, "name");
     const char *processor =
         th_config_string(th_config_get(z->root, "train_input"), "data_processor");
+    if (!name && is_among(DPR_GENERATORS, processor)) /* identify() refuses it */
+        return TH_OK;
     if (name ? !is_among("dpr", name)
              : !th_config_get(model, "q_encoder") &&
                    !(th_config_get(model, "encoder") && is_among(DPR_PROCESSOR, processor)))

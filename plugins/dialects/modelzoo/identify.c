@@ -24,7 +24,7 @@ const struct stranger strangers[] = {
     {"Mixtral's mixture of experts", "mixtral"},
     {"ESM-2", "esm2 esm2/*", "token_dropout"},
     {"DPO", "dpo", "dpo", "Dpo*"},
-    {"DPR's generation of embeddings", "dpr/*"},
+    {"DPR's generation of embeddings", "dpr/*", NULL, DPR_GENERATORS},
     {"BERT's extractive summarization", "bert/extractive_summarization", "use_cls_bias",
      "BertSum*"},
     {"the layers demo", NULL, "seq_len"},

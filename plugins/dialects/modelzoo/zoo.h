@@ -82,6 +82,7 @@ void convert_values(struct zoo *z);
 /* ---- dpr.c */
 
 #define DPR_PROCESSOR "DPRHDF5DataProcessor"
+#define DPR_GENERATORS "DPREmbedGen*"
 
 extern const struct rule dpr_rules[];
 /* Does nothing to the params of another model. */
