@@ -121,7 +121,7 @@ static const struct task {
      "  # The columns anchor, positive and any negative; or sentence1, sentence2 and score\n"
      "  data_dir: pairs.jsonl\n"
      "  # columns: {anchor: question, positive: answer} # for any other names\n"
-     "  validation_split: 0.1 # held out to evaluate on\n"
+     "  validation_split: 0.1 # of the anchors, held out to evaluate on\n"
      "  batch_size: 64 # the batch's other rows are the negatives, so more is better\n"
      "runconfig:\n"
      "  num_epochs: 1\n"
@@ -239,6 +239,6 @@ const th_plugin *trainhost_plugin(void)
                                             .name = "init",
                                             .summary = "write a params file to start from"},
                                            run,
-                                           OPERANDS};
+                                           "TASK [FILE]"};
     return &table.plugin;
 }
