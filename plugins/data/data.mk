@@ -13,6 +13,8 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/delimited.h \
 	plugins/data/common/files.c \
 	plugins/data/common/files.h \
+	plugins/data/common/groups.c \
+	plugins/data/common/groups.h \
 	plugins/data/common/headless.c \
 	plugins/data/common/headless.h \
 	plugins/data/common/keys.h \

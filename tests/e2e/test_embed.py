@@ -301,6 +301,16 @@ def test_anchors_search_the_distinct_passages_and_a_corpus(job, params, tmp_path
     assert (done.dir / "checkpoint_best.mdl").exists()
 
 
+def test_an_evaluation_that_ends_before_its_corpus_says_so(job, params, tmp_path):
+    (tmp_path / "corpus.txt").write_text("\n".join(texts(10, 9)))
+    given = params(pairs(), [{"anchor": f"{n}?", "positive": f"{n}!"} for n in range(9)])
+    given["eval_input"]["corpus"] = str(tmp_path / "corpus.txt")
+    assert "only 7 of the 19 passages" in job(given).run("--eval_steps=1").log()
+    assert "ended early" not in job(given).run().log()
+    (tmp_path / "empty.csv").write_text("id,text\n")
+    assert "has no passages" in job(given, eval_input__corpus=str(tmp_path / "empty.csv")).refused()
+
+
 def test_scored_pairs_get_spearmans_correlation_with_ties(job, params):
     given = params(pairs(12, 2), scored())
     done = job(given).run()
@@ -346,6 +356,15 @@ def test_predict_embeds_each_line_or_row_in_every_format(job, params, write, tmp
         assert message in trainhost("predict", done.dir, rows, flag, status=2).stderr
 
 
+def test_predict_embeds_the_side_of_a_pair_that_the_prompt_is_for(job, params, write):
+    given = params(pairs(), similarity="dot", **PROMPTS)
+    done, rows = job(given).run(), write([{"anchor": "abc", "positive": "fed"}], "one.jsonl")
+    query, passage = encoders(given["model"], done.tensors())
+    for name, expected in {"query": query("abc"), "document": passage("fed")}.items():
+        said = trainhost("predict", done.dir, rows, "--prompt_name", name).stdout
+        assert json.loads(said)["embedding"] == approx(expected, abs=1e-5)
+
+
 def test_predict_asks_which_of_two_encoders(job, params, write):
     given = params(pairs(), separate_encoders=True, similarity="dot")
     done, rows = job(given).run(), write([{"text": "abc"}], "one.jsonl")
@@ -371,6 +390,26 @@ def test_the_objective_follows_from_the_columns_which_can_be_mapped(job, params,
     assert [bytes(s["ids"]) for s in samples] == [b"\2a\3\2c\3\2e\3\2f\3", b"\2g\3\2i\3\2k\3"]
 
 
+def test_a_split_keeps_the_rows_of_an_anchor_together(job, params, write):
+    rows = [pairs(10)[n % 10] | {"negative": f"{n}"} for n in range(40)]
+    given = params(rows)
+    del given["eval_input"]
+    given["train_input"]["data_dir"] = [write(rows[:15], "a.jsonl"), write(rows[15:], "b.jsonl")]
+
+    def taken(**keys):
+        return [sample["row"] for sample in previewed(job(given, **keys))]
+
+    trained = taken(train_input__validation_split=0.2)
+    assert len(trained) == 32 and len({row % 10 for row in trained}) == 8
+    done = job(given, train_input__validation_split=0.2).run()
+    assert "2 distinct anchors search 10 distinct passages" in done.log()
+    first, rest = (taken(train_input__data_subset=part) for part in ("0.0-0.3", "0.3-1.0"))
+    assert sorted(first + rest) == list(range(40))
+    assert len({row % 10 for row in first}) == 3 and len(first) == 12
+    one = params([row | {"anchor": "a"} for row in rows])
+    assert "takes whole anchors" in job(one, train_input__validation_split=0.2).refused()
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -388,10 +427,14 @@ def test_bad_rows_are_refused_by_file_and_row(job, params, rows, message):
 
 
 def test_a_batch_needs_negatives(job, params):
-    said = job(params(pairs()), train_input__batch_size=1).refused()
-    assert "batch_size: a batch of one row of" in said and "rows.jsonl has no negatives" in said
+    triplets = [row | {"negative": "x"} for row in pairs()]
+    said = job(params([*triplets[:2], *pairs(3)]), train_input__batch_size=1).refused()
+    assert "batch_size: a batch of one leaves" in said and "rows.jsonl:3 with no negatives" in said
+    assert (
+        "rows.jsonl:1 with no other" in job(params(scored()), train_input__batch_size=1).refused()
+    )
     job(params(pairs()), train_input__batch_size=1, optimizer__grad_accum_steps=2).run()
-    job(params(pairs(12, 1)), train_input__batch_size=1).run()
+    job(params(triplets), train_input__batch_size=1).run()
 
 
 @pytest.mark.parametrize(
@@ -454,6 +497,8 @@ def test_dpr_refuses_encoders_of_two_shapes_and_files_of_another_model(job, tmp_
     given = {"model": {"q_encoder": ENCODER, "ctx_encoder": ENCODER}, "train_input": data} | SGD
     other = ENCODER | {"filter_size": 8}
     assert "two shapes" in job(given, model__ctx_encoder=other).refused("--max_steps=1")
+    generates = job(given, train_input__data_processor="DPREmbedGenHDF5DataProcessor")
+    assert "generation of embeddings is not supported" in generates.refused("--max_steps=1")
     with h5py.File(tmp_path / "data" / "gpt.h5", "w") as file:
         file["data"] = np.zeros((2, 3, LENGTH), int)
     assert 'gpt.h5: has no dataset "data_0"' in job(given).refused("--max_steps=1")

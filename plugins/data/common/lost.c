@@ -1,6 +1,9 @@
 /* Refusing ruined data. */
 #include "lost.h"
 
+#include "lines.h"
+#include "vocabulary.h"
+
 #include <trainhost/files.h>
 
 #define USUAL_LIMIT 0.2
@@ -28,6 +31,19 @@ th_status check_lost_rows(const th_host *host, const th_data_request *request, i
 {
     return check_share(host, request, lost, rows, th_path_of("rows are lost: %s", cause).text,
                        error);
+}
+
+th_status check_row_ids(const th_data_request *request, const char *path, int64_t line,
+                        const int32_t *ids, int64_t count, int64_t vocabulary, th_error *error)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (ids[i] >= vocabulary)
+            return th_fail(
+                error, TH_BAD_INPUT, "%s: token id %d is past the model's vocabulary of %lld; %s",
+                place_text(path, line).text, ids[i], (long long)vocabulary,
+                id_remedy(request, vocabulary,
+                          "give the model's own tokenizer, or leave out model.vocab_size"));
+    return TH_OK;
 }
 
 void count_unknown_tokens(const th_open_tokenizer *tokenizer, const int32_t *ids, int64_t count,

@@ -9,6 +9,10 @@
 th_status check_lost_rows(const th_host *host, const th_data_request *request, int64_t lost,
                           int64_t rows, const char *cause, th_error *error);
 
+/* Refuses a row's id that is not below `vocabulary`. `line` is as for place_text. */
+th_status check_row_ids(const th_data_request *request, const char *path, int64_t line,
+                        const int32_t *ids, int64_t count, int64_t vocabulary, th_error *error);
+
 /* Starts zeroed. */
 struct unknown_tokens {
     int64_t unknown, all;

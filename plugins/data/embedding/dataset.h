@@ -4,7 +4,7 @@
 #define PLUGINS_DATA_EMBEDDING_DATASET_H
 
 #include "../common/files.h"
-#include "../common/selection.h"
+#include "../common/groups.h"
 #include "../common/sheet.h"
 #include "../common/texts.h"
 
@@ -51,12 +51,13 @@ struct th_dataset {
     struct prompt prompts[2]; /* for a sample's first text, and for the others */
 
     struct data_files files;
-    struct selection selection;
     struct records rows; /* those of the files, and then the corpus; gone once there are samples */
     struct sheet sheet;  /* all the cells of rows to predict on */
     bool scored;
     int sequences;
+    const char *first_bare_pair; /* the place of the first row with no hard negative, or null */
     int64_t corpus_size;
+    struct groups chosen; /* with no rows, if the section takes them all */
 
     /* The selected rows come first. Each later sample holds passages of the corpus. */
     int64_t samples, row_samples;
@@ -69,9 +70,14 @@ struct th_dataset {
 
 /* ---- read.c */
 
+/* The names that a model's prompt for passages may have, best first. */
+extern const char *const document_prompts[];
+
 /* The names that the key `columns` may give. */
 struct names known_columns(th_arena *arena, const th_config *params);
 th_status read_rows(th_dataset *d, th_error *error);
+/* Lets the rows go. */
+void close_rows(th_dataset *d);
 
 /* ---- samples.c */
 

@@ -257,10 +257,26 @@ static th_status score_size(const th_dataset *d, int64_t size, double *values, t
     return status;
 }
 
+/* Fewer passages to search make the metrics look better. */
+static void warn_of_unread_passages(const th_dataset *d)
+{
+    const struct index *x = &d->index;
+    int64_t read = 0;
+    for (int64_t slot = x->anchors; slot < x->count; slot++)
+        read += x->has_vector[slot];
+    if (!d->scored && read < x->count - x->anchors)
+        d->host->log(TH_WARNING,
+                     "%s: the evaluation ended early, so only %s of the %s passages were searched; "
+                     "leave out eval_steps and drop_last to search them all",
+                     th_config_path(d->request.params).text, th_count_text(read).text,
+                     th_count_text(x->count - x->anchors).text);
+}
+
 th_status metrics_score(th_dataset *d, double *values, th_error *error)
 {
     const th_config *sizes = th_config_get(d->request.model, "dimensions");
     double *next = values + (d->scored ? TH_COUNT(scored_metrics) : TH_COUNT(search_metrics));
+    warn_of_unread_passages(d);
     TH_TRY(score_size(d, d->size, values, error));
     for (const th_config *size = th_config_first(sizes); size; size = th_config_next(sizes, size)) {
         double own[TH_COUNT(search_metrics)] = {values[0]};

@@ -4,6 +4,7 @@
 
 #include "../common/keys.h"
 #include "../common/pair_columns.h"
+#include "../common/selection.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,7 +59,7 @@ static th_status check_keys(th_dataset *d, th_error *error)
 
 static void destroy(th_dataset *d)
 {
-    records_close(&d->rows);
+    close_rows(d);
     sheet_close(&d->sheet);
     spool_close(&d->texts);
     spool_close(&d->ids);
@@ -78,7 +79,7 @@ static th_status create(const th_host *host, const th_data_request *request, th_
     d->frame.close_pads = false; /* a decoder is pooled at its end token, whatever else that is */
     th_status status = check_keys(d, error);
     if (status == TH_OK)
-        status = selection_begin(request, &d->selection, error);
+        status = selection_begin(request, &(struct selection){0}, error);
     if (status != TH_OK)
         destroy(d);
     return status;
@@ -103,9 +104,8 @@ static const char *default_prompt(const th_config *model)
 static const char *prompt_for(const th_config *model, bool query)
 {
     static const char *const of_queries[] = {"query", NULL};
-    static const char *const of_documents[] = {"document", "passage", "corpus", NULL};
     const char *found = NULL;
-    for (const char *const *name = query ? of_queries : of_documents; *name; name++)
+    for (const char *const *name = query ? of_queries : document_prompts; *name; name++)
         if (prompt_named(model, *name) && !(found && *found))
             found = prompt_named(model, *name);
     return found ? found : default_prompt(model);
@@ -183,7 +183,7 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
             d->scored ? default_prompt(request->model) : prompt_for(request->model, i == 0);
     TH_TRY(files_report(&d->files, &d->arena, info, error));
     TH_TRY(samples_make(d, info, error));
-    records_close(&d->rows);
+    close_rows(d);
     if (request->predicting)
         info->form = th_config_is(request->params, "prompt_name", "query") ? "queries" : "passages";
     else if (d->scored)

@@ -11,6 +11,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #define NEGATIVE "negative"
 #define TEXT_FILES "@(*.txt" PACKED "|" ROWS_PATTERN ")"
@@ -19,8 +20,10 @@
 static const char *const text_columns[] = {"text",     "sentence", "anchor",  "query",
                                            "question", "document", "passage", "context",
                                            "positive", NULL};
-static const char *const corpus_columns[] = {"text",    "document", "passage",
-                                             "context", "positive", NULL};
+static const char *const passage_columns[] = {"text",    "sentence", "document", "passage",
+                                              "context", "positive", NULL};
+
+const char *const document_prompts[] = {"document", "passage", "corpus", NULL};
 
 struct reading {
     th_dataset *d;
@@ -165,6 +168,9 @@ static th_status take_pair(struct reading *r, json_t *row, th_error *error)
     json_object_foreach (row, column, value)
         if (!c->score && holds_negatives(column))
             TH_TRY(add_negatives(r, column, value, error));
+    if (r->texts.count == 2 && !r->d->first_bare_pair)
+        r->d->first_bare_pair =
+            th_arena_printf(&r->d->arena, "%s", place_text(r->row.path, r->row.line).text);
     return keep_row(r, error);
 }
 
@@ -291,7 +297,7 @@ static th_status read_file(struct reading *r, const th_data_request *request, co
 static th_status read_corpus(th_dataset *d, const th_config *corpus, th_error *error)
 {
     static const char *const of_the_rows[] = {"split", "sheet", "delimiter", "quoting"};
-    struct reading r = {d, corpus_columns, d->selection.all};
+    struct reading r = {d, passage_columns, d->rows.count};
     struct data_files files = {0};
     int64_t before = d->rows.count;
     if (d->scored)
@@ -308,26 +314,78 @@ static th_status read_corpus(th_dataset *d, const th_config *corpus, th_error *e
     TH_TRY(files_find(d->host, &request, TEXT_FILES, &d->arena, &files, error));
     for (int i = 0; i < files.count; i++)
         TH_TRY(read_file(&r, &request, files.items[i].path, error));
-    d->corpus_size = d->rows.count - before;
+    if ((d->corpus_size = d->rows.count - before) == 0)
+        return th_config_fail(error, corpus, NULL, "%s has no passages; give it some",
+                              files_name(&files));
     return TH_OK;
+}
+
+static const char *const *columns_to_embed(const th_config *params)
+{
+    for (const char *const *name = document_prompts; *name; name++)
+        if (th_config_is(params, "prompt_name", *name))
+            return passage_columns;
+    return text_columns;
+}
+
+/* ---- Selecting */
+
+static th_status hash_anchors(const th_dataset *d, th_error *error)
+{
+    void *record = NULL;
+    th_status status = TH_OK;
+    for (int64_t i = 0; i < d->rows.count; i++) {
+        if ((status = records_read(&d->rows, i, &record, error)) != TH_OK)
+            break;
+        const struct row *row = record;
+        const char *anchor = (const char *)(row + 1);
+        d->chosen.rows[i] =
+            (struct grouped_row){i, (int64_t)XXH3_64bits(anchor, strlen(anchor)), row->path};
+    }
+    free(record);
+    return status;
+}
+
+/* A file of triplets has the same pair in many rows, so an anchor's rows all go to one side. */
+static th_status choose_rows(th_dataset *d, th_error *error)
+{
+    const th_config *params = d->request.params;
+    if ((d->row_samples = d->rows.count) == 0)
+        return th_config_fail(error, params, "data_dir", "%s has no rows; give it some",
+                              files_name(&d->files));
+    if (th_config_number(params, "validation_split") == 0 && !th_config_get(params, "data_subset"))
+        return TH_OK;
+    d->chosen =
+        (struct groups){d->scored ? "groups of rows with one sentence1" : "anchors",
+                        calloc((size_t)d->rows.count, sizeof *d->chosen.rows), d->rows.count};
+    if (!d->chosen.rows)
+        return th_out_of_memory(error);
+    TH_TRY(hash_anchors(d, error));
+    TH_TRY(groups_select(&d->request, files_name(&d->files), &d->chosen, error));
+    d->row_samples = d->chosen.row_count;
+    return TH_OK;
+}
+
+void close_rows(th_dataset *d)
+{
+    records_close(&d->rows);
+    free(d->chosen.rows);
+    d->chosen = (struct groups){0};
 }
 
 th_status read_rows(th_dataset *d, th_error *error)
 {
     const th_data_request *request = &d->request;
     const th_config *corpus = th_config_get(request->params, "corpus");
-    struct reading r = {d, request->predicting ? text_columns : NULL};
+    struct reading r = {d, request->predicting ? columns_to_embed(request->params) : NULL};
     TH_TRY(files_find(d->host, request, r.single ? TEXT_FILES : ROWS_PATTERN, &d->arena, &d->files,
                       error));
-    for (int i = 0; i < d->files.count; i++) {
-        int64_t before = d->rows.count;
+    for (int i = 0; i < d->files.count; i++)
         TH_TRY(read_file(&r, request, d->files.items[i].path, error));
-        TH_TRY(selection_add_rows(&d->arena, &d->selection, d->rows.count - before, error));
-    }
     th_path cause = th_path_of("a text or the score is blank, first at %s; fill it in",
                                r.blank.count ? r.blank.first : "");
     TH_TRY(check_lost_rows(d->host, request, r.blank.count, r.number, cause.text, error));
     tally_warn(d->host, request->params, r.blank, "row(s) with a blank text or score are skipped");
-    TH_TRY(selection_check(&d->selection, files_name(&d->files), error));
+    TH_TRY(choose_rows(d, error));
     return corpus && !request->training ? read_corpus(d, corpus, error) : TH_OK;
 }

@@ -4,7 +4,6 @@
 
 #include "../common/lost.h"
 #include "../common/parallel.h"
-#include "../common/vocabulary.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -94,14 +93,8 @@ static th_status tokenize_row(const th_dataset *d, const struct row *row, bool o
             (struct text){XXH3_64bits(text, strlen(text)) | 1, first, row->number,
                           (int32_t)(t->ids.count - first), row->score};
     }
-    for (int64_t i = 0; i < t->ids.count; i++)
-        if (t->ids.items[i] >= d->vocabulary)
-            return th_fail(
-                error, TH_BAD_INPUT, "%s: token id %d is past the model's vocabulary of %lld; %s",
-                place_text(row->path, row->line).text, t->ids.items[i], (long long)d->vocabulary,
-                id_remedy(&d->request, d->vocabulary,
-                          "give the model's own tokenizer, or leave out model.vocab_size"));
-    return TH_OK;
+    return check_row_ids(&d->request, row->path, row->line, t->ids.items, t->ids.count,
+                         d->vocabulary, error);
 }
 
 static th_status tokenize_job(void *maker, int64_t index, th_error *error)
@@ -110,8 +103,9 @@ static th_status tokenize_job(void *maker, int64_t index, th_error *error)
     const th_dataset *d = m->d;
     struct tokenized *t = &m->rows[index];
     int64_t past_rows = m->first + index - d->row_samples;
-    int64_t number = past_rows >= 0 ? d->selection.all + past_rows
-                                    : selection_row(&d->selection, m->first + index);
+    int64_t number = past_rows >= 0   ? d->rows.count - d->corpus_size + past_rows
+                     : d->chosen.rows ? d->chosen.rows[m->first + index].index
+                                      : m->first + index;
     void *row = NULL;
     *t = (struct tokenized){t->texts, .ids = {t->ids.items, 0, t->ids.capacity}};
     th_status status = records_read(&d->rows, number, &row, error);
@@ -187,7 +181,7 @@ static th_status add_rows(struct maker *m, th_error *error)
 }
 
 /* Refuses a training in which every batch's loss would be 0. */
-static th_status check_contrast(const struct maker *m, th_data_info *info, th_error *error)
+static th_status check_contrast(const struct maker *m, th_error *error)
 {
     th_dataset *d = m->d;
     const char *files = files_name(&d->files);
@@ -203,13 +197,6 @@ static th_status check_contrast(const struct maker *m, th_data_info *info, th_er
                               "all the rows of %s have the same %s, so none has a negative; give "
                               "more rows, or a column negative",
                               files, m->anchors_differ ? "positive" : "anchor");
-    info->needs_larger_batch = th_arena_printf(
-        &d->arena,
-        d->scored ? "a batch of one row of %s has no other pair to rank it against; raise it to "
-                    "16 or more"
-                  : "a batch of one row of %s has no negatives, which are the other rows' "
-                    "positives; raise it to 16 or more, or add a column negative",
-        files);
     return TH_OK;
 }
 
@@ -232,8 +219,14 @@ static th_status report(const struct maker *m, th_data_info *info, th_error *err
     info->length = d->length;
     info->sequences = d->sequences;
     info->fingerprint = m->fingerprint;
+    if (d->first_bare_pair)
+        info->needs_larger_batch =
+            th_arena_printf(&d->arena, "a batch of one leaves %s with %s", d->first_bare_pair,
+                            d->scored ? "no other pair to rank it against; raise it to 16 or more"
+                                      : "no negatives, which are the other rows' positives; raise "
+                                        "it to 16 or more, or give each row a negative");
     if (d->request.training)
-        TH_TRY(check_contrast(m, info, error));
+        TH_TRY(check_contrast(m, error));
     return check_unknown_tokens(d->host, &d->request, m->unknown, error);
 }
 
@@ -241,7 +234,6 @@ th_status samples_make(th_dataset *d, th_data_info *info, th_error *error)
 {
     for (int i = 0; i < TH_COUNT(d->prompts); i++)
         TH_TRY(measure_prompt(d, &d->prompts[i], error));
-    d->row_samples = selection_size(&d->selection);
     th_arena arena = {0};
     struct maker *m = th_arena_alloc(&arena, sizeof *m);
     if (!m)

@@ -3,7 +3,6 @@
 #include "dataset.h"
 
 #include "../common/lost.h"
-#include "../common/vocabulary.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -43,13 +42,7 @@ static bool spans_fit_words(const struct passage *p)
 static th_status survey_passage(th_dataset *d, const struct passage *p, int64_t vocabulary,
                                 struct survey *s, th_error *error)
 {
-    for (int i = 0; i < p->id_count; i++)
-        if (p->ids[i] >= vocabulary)
-            return th_fail(
-                error, TH_BAD_INPUT, "%s: token id %d is past the model's vocabulary of %lld; %s",
-                place_text(p->path, p->line).text, p->ids[i], (long long)vocabulary,
-                id_remedy(&d->request, vocabulary,
-                          "give the model's own tokenizer, or leave out model.vocab_size"));
+    TH_TRY(check_row_ids(&d->request, p->path, p->line, p->ids, p->id_count, vocabulary, error));
     count_unknown_tokens(d->request.tokenizer, p->ids, p->id_count, &s->unknown);
     s->fingerprint =
         XXH3_64bits_withSeed(p->ids, (size_t)p->id_count * sizeof *p->ids, s->fingerprint);
