@@ -2,6 +2,7 @@
 #include "dataset.h"
 
 #include "../common/lost.h"
+#include "../common/parallel.h"
 #include "../common/vocabulary.h"
 
 #include <stdlib.h>
@@ -19,6 +20,15 @@ static int64_t bytes_before_ids(const th_dataset *d)
     return (int64_t)sizeof(struct sample) + targets_width(&d->labels) * (int64_t)sizeof(float);
 }
 
+/* So much is tokenized at a time, on all threads. */
+enum { CHUNK_ROWS = 4096, CHUNK_BYTES = 1 << 22 };
+
+struct tokenized {
+    const char *texts[2];
+    th_ids ids;
+    int64_t counts[2];
+};
+
 struct maker {
     th_dataset *d;
     struct encoder encoder;
@@ -30,8 +40,29 @@ struct maker {
     struct cursor cursor;
     const struct row *row;
     struct sample *sample;
-    th_ids ids;
+    struct tokenized *chunk;
 };
+
+static int64_t row_of_sample(const th_dataset *d, int64_t index)
+{
+    return d->ranked ? d->ranked[index].index : selection_row(&d->table.selection, index);
+}
+
+static th_status tokenize(void *maker, int64_t place, th_error *error)
+{
+    const struct maker *m = maker;
+    const th_open_tokenizer *tokenizer = m->d->request.tokenizer;
+    struct tokenized t = m->chunk[place]; /* its neighbours belong to other threads */
+    th_status status = th_ids_reserve(&t.ids, 1) ? TH_OK : th_out_of_memory(error);
+    for (int i = 0; status == TH_OK && i < 2 && t.texts[i]; i++) {
+        int64_t first = t.ids.count;
+        status = tokenizer->table->encode(tokenizer->handle, t.texts[i],
+                                          (int64_t)strlen(t.texts[i]), 0, &t.ids, error);
+        t.counts[i] = t.ids.count - first;
+    }
+    m->chunk[place] = t;
+    return status;
+}
 
 static void add_to_fingerprints(struct maker *m, const void *data, size_t bytes)
 {
@@ -42,25 +73,20 @@ static void add_to_fingerprints(struct maker *m, const void *data, size_t bytes)
             XXH3_64bits_withSeed(data, bytes, m->first_release_fingerprint);
 }
 
-static th_status tokenize_row(struct maker *m, struct pair *pair, th_error *error)
+static th_status take_ids(struct maker *m, const struct tokenized *t, struct pair *pair,
+                          th_error *error)
 {
-    const th_open_tokenizer *tokenizer = m->d->request.tokenizer;
     const struct row *row = m->row;
-    m->ids.count = 0;
-    for (int i = 0; i < 2 && row->texts[i]; i++) {
-        int64_t first = m->ids.count;
-        TH_TRY(tokenizer->table->encode(tokenizer->handle, row->texts[i],
-                                        (int64_t)strlen(row->texts[i]), 0, &m->ids, error));
-        pair->counts[i] = m->ids.count - first;
-        add_to_fingerprints(m, m->ids.items + first, (size_t)pair->counts[i] * sizeof(int32_t));
-    }
-    pair->ids[0] = m->ids.items;
-    pair->ids[1] = is_pair(m->d) ? m->ids.items + pair->counts[0] : NULL;
-    for (int64_t i = 0; i < m->ids.count; i++)
-        if (m->ids.items[i] >= m->vocabulary)
+    const int32_t *second = t->ids.items + t->counts[0];
+    *pair =
+        (struct pair){{t->ids.items, is_pair(m->d) ? second : NULL}, {t->counts[0], t->counts[1]}};
+    for (int i = 0; i < 2 && t->texts[i]; i++)
+        add_to_fingerprints(m, i ? second : t->ids.items, (size_t)t->counts[i] * sizeof(int32_t));
+    for (int64_t i = 0; i < t->ids.count; i++)
+        if (t->ids.items[i] >= m->vocabulary)
             return row_fail(
                 error, row, "token id %d is past the model's vocabulary of %lld; %s",
-                m->ids.items[i], (long long)m->vocabulary,
+                t->ids.items[i], (long long)m->vocabulary,
                 id_remedy(&m->d->request, m->vocabulary,
                           "give the model's own tokenizer, or leave out model.vocab_size"));
     return TH_OK;
@@ -100,21 +126,21 @@ static void pass_retired(struct maker *m)
         add_to_fingerprints(m, targets, (size_t)targets_width(&m->d->labels) * sizeof *targets);
 }
 
-static th_status add_sample(struct maker *m, int64_t index, th_error *error)
+static th_status add_sample(struct maker *m, int64_t index, const struct tokenized *t,
+                            th_error *error)
 {
     th_dataset *d = m->d;
     struct pair pair = {0};
-    int64_t row = d->ranked ? d->ranked[index].index : selection_row(&d->table.selection, index);
-    TH_TRY(table_row(&d->table, &m->cursor, row, &m->row, error));
-    TH_TRY(tokenize_row(m, &pair, error));
+    TH_TRY(table_row(&d->table, &m->cursor, row_of_sample(d, index), &m->row, error));
+    TH_TRY(take_ids(m, t, &pair, error));
     if (m->row->retired) {
         pass_retired(m);
         return TH_OK;
     }
-    count_unknown_tokens(d->request.tokenizer, m->ids.items, m->ids.count, &m->unknown);
+    count_unknown_tokens(d->request.tokenizer, t->ids.items, t->ids.count, &m->unknown);
     truncate_texts(d, &pair);
-    m->empty += m->ids.count == 0;
-    m->cut += pair.counts[0] + pair.counts[1] < m->ids.count;
+    m->empty += t->ids.count == 0;
+    m->cut += pair.counts[0] + pair.counts[1] < t->ids.count;
     *m->sample =
         (struct sample){m->row->number, {(int32_t)pair.counts[0], (int32_t)pair.counts[1]}};
     if (!d->request.predicting)
@@ -124,6 +150,42 @@ static th_status add_sample(struct maker *m, int64_t index, th_error *error)
         TH_TRY(spool_add(&d->samples.content, pair.ids[i],
                          pair.counts[i] * (int64_t)sizeof(int32_t), error));
     return records_end(&d->samples, error);
+}
+
+static th_status fill_chunk(struct maker *m, int64_t first, int64_t end, th_arena *arena,
+                            int64_t *count, th_error *error)
+{
+    size_t bytes = 0;
+    for (*count = 0; *count < th_min(CHUNK_ROWS, end - first) && bytes < CHUNK_BYTES; ++*count) {
+        TH_TRY(table_row(&m->d->table, &m->cursor, row_of_sample(m->d, first + *count), &m->row,
+                         error));
+        struct tokenized *t = &m->chunk[*count];
+        *t = (struct tokenized){0};
+        for (int i = 0; i < 2 && m->row->texts[i]; i++) {
+            size_t size = strlen(m->row->texts[i]) + 1;
+            t->texts[i] = th_arena_copy(arena, m->row->texts[i], size);
+            bytes += size;
+        }
+    }
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
+}
+
+/* Adds the samples from `next` on, as many as a chunk holds. */
+static th_status add_chunk(struct maker *m, int64_t *next, int64_t end, th_error *error)
+{
+    th_arena arena = {0};
+    int64_t count;
+    th_status status = fill_chunk(m, *next, end, &arena, &count, error);
+    if (status == TH_OK)
+        status = run_in_parallel(m->d->host, count, tokenize, m, error);
+    for (int64_t i = 0; i < count; i++) {
+        if (status == TH_OK)
+            status = add_sample(m, *next + i, &m->chunk[i], error);
+        free(m->chunk[i].ids.items);
+    }
+    *next += count;
+    th_arena_free(&arena);
+    return status;
 }
 
 static th_status report(const struct maker *m, th_data_info *info, th_error *error)
@@ -163,13 +225,13 @@ th_status samples_make(th_dataset *d, int64_t vocabulary, th_data_info *info, th
     d->results = (struct results){
         &d->labels, th_arena_alloc(&d->arena, (size_t)outcomes * sizeof(struct outcome)), outcomes};
     m.sample = th_arena_alloc(&d->arena, (size_t)bytes_before_ids(d));
-    if (!m.sample || d->arena.failed || !th_ids_reserve(&m.ids, 1))
+    m.chunk = th_arena_alloc(&d->arena, (size_t)th_min(rows, CHUNK_ROWS) * sizeof *m.chunk);
+    if (!m.sample || d->arena.failed)
         return th_out_of_memory(error);
     th_status status = TH_OK;
-    for (int64_t i = 0; status == TH_OK && i < rows; i++)
-        status = add_sample(&m, i, error);
+    for (int64_t next = 0; status == TH_OK && next < rows;)
+        status = add_chunk(&m, &next, rows, error);
     free(m.cursor.data);
-    free(m.ids.items);
     TH_TRY(status);
     return report(&m, info, error);
 }
