@@ -4,6 +4,7 @@ against sentence-transformers."""
 import csv
 import json
 import random
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -124,8 +125,15 @@ def test_an_export_cuts_pairs_where_the_training_did(job, params, tmp_path):
 
 
 @pytest.mark.parametrize("marked", [True, False])
-def test_a_published_head_is_kept_for_labels_of_0_and_1(job, published, tmp_path, marked):
+@pytest.mark.parametrize(
+    "names", [("query", "passage"), ("sentence1", "sentence2"), ("question", "sentence"), "ab"]
+)
+def test_a_published_head_is_kept_for_labels_of_0_and_1(job, published, tmp_path, marked, names):
     base = tmp_path / "base"
+    rows = [{names[0]: r["query"], names[1]: r["passage"], "label": r["label"]} for r in judged()]
+    published["train_input"]["data_dir"] = file = save_rows(tmp_path / "named.jsonl", rows)
+    if names == "ab":
+        published["train_input"]["text_columns"] = list(names)
     if not marked:  # transformers alone wrote it
         config = json.loads((base / "config.json").read_text())
         del config["sentence_transformers"], config["sbert_ce_default_activation_function"]
@@ -135,7 +143,41 @@ def test_a_published_head_is_kept_for_labels_of_0_and_1(job, published, tmp_path
     assert "it is rerank" in done.log() and done.last.stderr == ""
     head = load_file(base / "model.safetensors")["classifier.weight"]
     assert (done.tensors(0)["model/classifier/weight"] == head).all()
-    assert len(scores(base, published["train_input"]["data_dir"])) == len(judged())
+    assert done.log().count("named.jsonl has") == 1
+    assert "it is rerank" in done.run("--max_steps=5").log() and "classify" not in done.log()
+    assert len(scores(done.dir, file)) == len(scores(base, tmp_path / "rows.jsonl")) == len(rows)
+    moved = (tmp_path / "named.jsonl").rename(tmp_path / "dev.jsonl")
+    evaluated = job(published, eval_input__data_dir=str(moved))
+    evaluated.run("--mode=eval", "--checkpoint_path", done.dir)
+    assert "map" in evaluated.metrics("eval")[-1]
+
+
+def test_a_run_that_took_0_and_1_as_classes_goes_on_so(job, published, tmp_path):
+    rows = [{"sentence1": f"a{n}", "sentence2": "b", "label": n % 2} for n in range(8)]
+    save_rows(tmp_path / "rows.jsonl", rows)
+    first = job(published, objective__name="classify").run("--max_steps=2")
+    trainhost("train", job(published).file, "-o", first.dir)
+    assert len(first.tensors(4)["model/classifier/weight"]) == 2
+
+
+def test_queries_with_one_passage_each_have_no_rank_metrics(job, params, tmp_path):
+    rows = [{"query": f"a{n}", "passage": "b", "label": n % 2} for n in range(8)]
+    done = job(params, eval_input__data_dir=save_rows(tmp_path / "dev.jsonl", rows)).run()
+    assert "loss" in done.metrics("eval")[-1] and "map" not in done.metrics("eval")[-1]
+
+
+def test_rows_keep_their_tokens_and_order_on_any_threads(job, params, tmp_path):
+    rows = [{"query": f"q{n // 2}", "passage": str(n), "label": n % 2} for n in range(9000)]
+    save_rows(tmp_path / "rows.jsonl", rows)
+    changes = {"train_input__shuffle": True, "train_input__batch_size": 50}
+    done = job(params, **changes).run("--save_stream=4", env={"OMP_NUM_THREADS": "3"})
+    seen = []
+    for batch in done.batches():
+        for ids, label in zip(batch["input_ids"], batch["labels"], strict=True):
+            query, n = re.findall(r"\d+", bytes(int(i) if i < 128 else 0 for i in ids).decode())
+            assert divmod(int(n), 2) == (int(query), label)
+            seen.append(int(n))
+    assert len(set(seen)) == 200 and max(seen) > 8192
 
 
 def test_other_columns_still_make_a_classifier_of_a_cross_encoder(job, published, tmp_path):

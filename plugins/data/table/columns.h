@@ -12,6 +12,12 @@ struct columns {
     int second; /* where the columns of a pair's second text start; 0 if there is one text */
 };
 
+// clang-format off
+#define USUAL_PAIRS                                                                    \
+    {"sentence1", "sentence2"}, {"#1 String", "#2 String"}, {"premise", "hypothesis"}, \
+    {"question", "sentence"}, {"question1", "question2"}
+// clang-format on
+
 /* What a processor's tables are like. Each plugin that reads them defines this. */
 extern const struct table_kind {
     const char *(*texts)[2]; /* the names of a text, or of a pair, that need no key */

@@ -107,6 +107,42 @@ th_status dataset_tokenize(th_dataset *d, const th_field *fields, th_data_info *
     return TH_OK;
 }
 
+/* Those of the processor's own keys, with their defaults. Null if one is wrong. */
+static const th_config *checked_params(th_arena *arena, const th_config *params, const th_key *keys)
+{
+    const th_key *tables[] = {keys, NULL};
+    th_config *copy = th_config_copy(arena, params);
+    if (!copy)
+        return NULL;
+    copy->parent = params->parent;
+    for (const th_config *value = params->first; value; value = value->next)
+        if (!th_key_find(tables, value->key))
+            th_config_put(copy, value->key, NULL);
+    return th_config_check(arena, copy, tables, &(th_error){0}) ? copy : NULL;
+}
+
+th_status dataset_has_judged_pairs(const th_host *host, const th_data_request *request,
+                                   const th_key *keys, bool *judged, th_error *error)
+{
+    th_arena arena = {0};
+    th_error problem = {0};
+    struct table table = {0};
+    struct survey survey = {0};
+    th_data_request checked = *request;
+    checked.params = checked_params(&arena, request->params, keys);
+    th_status status = checked.params ? columns_check_keys(host, &checked, &problem) : TH_BAD_INPUT;
+    if (status == TH_OK)
+        status = table_peek(host, &checked, &arena, &table, &problem);
+    if (status == TH_OK)
+        status = survey_take(&table, &survey, &problem);
+    *judged = status == TH_OK && table.columns.second > 0 && !table.lists && survey.width == 1 &&
+              survey.kinds[NOT_FLAG].count == 0;
+    table_close(&table);
+    th_arena_free(&arena);
+    bool passes_on = status == TH_FAILED || status == TH_NOT_FOUND;
+    return passes_on ? th_fail(error, status, "%s", problem.message) : TH_OK;
+}
+
 th_status dataset_predict(const th_dataset *d, FILE *stream, th_error *error)
 {
     return results_predict(&d->results, stream, error);

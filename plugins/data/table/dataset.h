@@ -28,7 +28,7 @@ struct th_dataset {
     int64_t length;
     /* One for each sample, in place of the table's selection; or null. */
     struct ranked_row *ranked;
-    int64_t ranked_count;
+    int64_t ranked_count, query_count;
     struct records samples;
     int64_t *class_rows;    /* by label; null in a regression or a prediction */
     float *class_weights;   /* or null */
@@ -50,6 +50,11 @@ th_status dataset_read(th_dataset *d, th_error *error);
 th_status dataset_open(th_dataset *d, const th_field *fields, int field_count, th_error *error);
 th_status dataset_tokenize(th_dataset *d, const th_field *fields, th_data_info *info,
                            th_error *error);
+/* For `recommend`, whose params are not yet checked against `keys`: whether the rows are pairs of
+ * texts that each have the label 0 or 1. Data or keys with a fault are not; a file that is not
+ * there is TH_NOT_FOUND. */
+th_status dataset_has_judged_pairs(const th_host *host, const th_data_request *request,
+                                   const th_key *keys, bool *judged, th_error *error);
 th_status dataset_predict(const th_dataset *d, FILE *stream, th_error *error);
 th_status dataset_predict_as(const th_dataset *d, const char *format, FILE *stream,
                              th_error *error);

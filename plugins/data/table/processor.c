@@ -5,15 +5,7 @@
 #include "../common/reranking.h"
 #include "../common/tagged.h"
 
-static const char *texts[][2] = {
-    {"sentence1", "sentence2"},
-    {"#1 String", "#2 String"},
-    {"premise", "hypothesis"},
-    {"question", "sentence"},
-    {"question1", "question2"},
-    {"text"},
-    {"sentence"},
-};
+static const char *texts[][2] = {USUAL_PAIRS, {"text"}, {"sentence"}};
 
 const struct table_kind table_kind = {texts, TH_COUNT(texts), "text, or sentence1 and sentence2"};
 
@@ -121,15 +113,41 @@ static th_status score(th_dataset *d, double *values, th_error *error)
     return status;
 }
 
+/* As two classes, such labels would cost a published model its head of one score. */
+static th_status suits_one_score(const th_host *host, const th_data_request *request, bool *suits,
+                                 th_error *error)
+{
+    const th_config *params = request->params;
+    struct problem asked = asked_problem(request->model);
+    th_arena arena = {0};
+    th_error problem = {0};
+    th_labels labels = {0};
+    if (request->training && th_config_get(request->model, "pretrained") && !asked.type &&
+        !asked.count && !th_config_get(params, "class_weights") &&
+        th_labels_get(host, &arena, &labels, &problem) == TH_OK && labels.count == 1)
+        dataset_has_judged_pairs(host, request, keys, suits, &problem);
+    th_arena_free(&arena);
+    return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
+}
+
 static th_status recommend(const th_host *host, const th_data_request *request, const char **name,
                            th_text *reason, th_error *error)
 {
     bool reranks = false;
     if (request->open_task && !th_config_get(request->params, "text_columns"))
         TH_TRY(reranking_peek(host, request, &reranks, error));
-    if (reranks)
+    if (reranks) {
         reranking_recommend(name, reason);
-    return reranks ? TH_OK : recommend_tagging(host, request, name, reason, error);
+        return TH_OK;
+    }
+    if (request->open_task)
+        TH_TRY(suits_one_score(host, request, &reranks, error));
+    if (!reranks)
+        return recommend_tagging(host, request, name, reason, error);
+    *name = RERANK_PROCESSOR;
+    snprintf(reason->text, sizeof reason->text,
+             "the model gives one score, and the rows are pairs labelled 0 or 1");
+    return TH_OK;
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -16,6 +16,7 @@ enum { SCRATCH_ROWS = 64, SCRATCH_BYTES = 1 << 20 };
 
 struct reading {
     const th_host *host;
+    const th_host *notes; /* only for what the log says of the rows */
     const th_labels *known;
     struct table *table;
     th_arena *arena, scratch;
@@ -88,10 +89,10 @@ static th_status check_for_plain_lines(struct reading *r, bool *plain, th_error 
     if (h->even && h->rows.delimiter != '\t')
         TH_TRY(try_rows(&r->reader.content, *h, true, &trial, error));
     if ((*plain = !h->even || trial.first_misfit != INT64_MAX))
-        r->host->log(TH_WARNING,
-                     "%s: no header names a text column, so each line is one text, the first too; "
-                     "if there is a header, set text_columns",
-                     path);
+        r->notes->log(TH_WARNING,
+                      "%s: no header names a text column, so each line is one text, the first too; "
+                      "if there is a header, set text_columns",
+                      path);
     return TH_OK;
 }
 
@@ -138,8 +139,8 @@ static th_status accept_header(struct reading *r, th_error *error)
                                       "columns: [text, label]";
     TH_TRY(use_header(r, h->names, &place, hint, error));
     if (h->titled)
-        r->host->log(TH_INFO, "%s: this is the header; what is above it is skipped",
-                     place_text(place.path, place.line).text);
+        r->notes->log(TH_INFO, "%s: this is the header; what is above it is skipped",
+                      place_text(place.path, place.line).text);
     TH_TRY(headless_keep(&r->reader.format, r->layout.columns.labels, r->arena, error));
     return predicting ? sheet_add_header(&r->table->sheet, &r->reader, error) : TH_OK;
 }
@@ -198,16 +199,16 @@ static th_status end_file(struct reading *r, const char *path, int64_t rows, th_
 {
     const struct columns *c = &r->layout.columns;
     const struct sieve *s = &r->sieve;
-    r->host->log(TH_INFO, "%s: %s has %s rows%s%s%s%s", th_config_path(r->request.params).text,
-                 path, th_count_text(rows).text, c->texts.count ? "; text from " : "",
-                 names_text(r->arena, c->texts), c->labels.count ? "; labels from " : "",
-                 names_text(r->arena, c->labels));
+    r->notes->log(TH_INFO, "%s: %s has %s rows%s%s%s%s", th_config_path(r->request.params).text,
+                  path, th_count_text(rows).text, c->texts.count ? "; text from " : "",
+                  names_text(r->arena, c->texts), c->labels.count ? "; labels from " : "",
+                  names_text(r->arena, c->labels));
     if (s->counts[PARTLY_BLANK] && !r->lost)
         r->first_lost = place_text(path, s->first_lines[PARTLY_BLANK]);
     r->wordless += s->counts[NO_TEXT];
     r->lost += s->counts[PARTLY_BLANK];
     r->table->lists |= r->layout.lists || r->layout.separator;
-    return sieve_end(&r->sieve, r->host, path, error);
+    return sieve_end(&r->sieve, r->notes, path, error);
 }
 
 static th_status read_file(struct reading *r, const th_data_request *request, const char *path,
@@ -256,7 +257,7 @@ static th_status check_rows(const struct reading *r, const th_data_request *requ
     th_path cause = th_path_of("only some of their labels are filled in, first at %s; fill in the "
                                "others, with 0 where a label does not apply",
                                r->first_lost.text);
-    TH_TRY(check_lost_rows(r->host, request, r->lost, r->lost + examples, cause.text, error));
+    TH_TRY(check_lost_rows(r->notes, request, r->lost, r->lost + examples, cause.text, error));
     if (examples == 0 && r->wordless)
         return th_config_fail(error, request->params, "data_dir",
                               "no row has any text in %s; fill it in, or set text_columns",
@@ -277,11 +278,12 @@ static bool inherits_text_columns(const th_config *params)
     return key;
 }
 
-static th_status read_files(const th_host *host, const th_data_request *request,
-                            const th_labels *known, th_arena *arena, struct table *table,
-                            th_error *error)
+static th_status read_files(const th_host *host, const th_host *notes,
+                            const th_data_request *request, const th_labels *known, th_arena *arena,
+                            struct table *table, th_error *error)
 {
-    struct reading r = {host, known, table, arena, .wishes.classes = {known->names, known->count}};
+    struct reading r = {host,  notes, known,
+                        table, arena, .wishes.classes = {known->names, known->count}};
     const struct data_files *files = &table->files;
     table_close(table);
     table->positions = !host->asset(WORDED_ASSET, &(size_t){0});
@@ -314,11 +316,25 @@ th_status table_keep_naming(const th_host *host, bool worded, th_error *error)
     return host->keep_asset(WORDED_ASSET, worded ? "1" : NULL, 1, error);
 }
 
+static void log_nothing(th_level level, const char *format, ...)
+{
+    (void)level;
+    (void)format;
+}
+
+th_status table_peek(const th_host *host, const th_data_request *request, th_arena *arena,
+                     struct table *table, th_error *error)
+{
+    th_host silent = *host;
+    silent.log = log_nothing;
+    return read_files(host, &silent, request, &(th_labels){0}, arena, table, error);
+}
+
 th_status table_read(const th_host *host, const th_data_request *request, const th_labels *known,
                      th_arena *arena, struct table *table, th_error *error)
 {
     th_error problem = {0};
-    th_status status = read_files(host, request, known, arena, table, &problem);
+    th_status status = read_files(host, host, request, known, arena, table, &problem);
     if (status == TH_BAD_INPUT && request->from_first_release &&
         !th_config_get(request->params, "encoding")) {
         th_data_request guessed = *request;
@@ -326,7 +342,7 @@ th_status table_read(const th_host *host, const th_data_request *request, const 
             section_with(arena, request->params, "encoding",
                          th_config_new(arena, TH_STRING, FIRST_RELEASE_ENCODING, NULL));
         if (guessed.params &&
-            read_files(host, &guessed, known, arena, table, &(th_error){0}) == TH_OK) {
+            read_files(host, host, &guessed, known, arena, table, &(th_error){0}) == TH_OK) {
             host->log(TH_WARNING,
                       "%s: the text is not UTF-8, and is read as " FIRST_RELEASE_ENCODING
                       ", as when trainhost 0.1 began this run; a new run needs the key encoding",

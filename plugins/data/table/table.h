@@ -49,6 +49,9 @@ struct table {
  * model's labels. */
 th_status table_read(const th_host *host, const th_data_request *request, const th_labels *known,
                      th_arena *arena, struct table *table, th_error *error);
+/* The same for a table that will be read again, so it logs nothing of the rows. */
+th_status table_peek(const th_host *host, const th_data_request *request, th_arena *arena,
+                     struct table *table, th_error *error);
 void table_close(struct table *table);
 
 th_status table_add(struct table *table, const struct row *row, th_error *error);

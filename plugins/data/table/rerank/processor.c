@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-static const char *texts[][2] = {{"query", "passage"}, {"sentence1", "sentence2"}};
+static const char *texts[][2] = {{"query", "passage"}, USUAL_PAIRS};
 
 const struct table_kind table_kind = {texts, TH_COUNT(texts), "query and passage", true};
 
@@ -63,7 +63,7 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
     if (d->request.predicting)
         return TH_OK;
     info->metrics = query_metrics;
-    info->metric_count = QUERY_METRICS;
+    info->metric_count = queries_can_rank(d) ? QUERY_METRICS : 0;
     return queries_check_labels(d, error);
 }
 
@@ -80,19 +80,24 @@ static th_status observe(th_dataset *d, int64_t index, const float *logits, int6
 
 static th_status score(th_dataset *d, double *values, th_error *error)
 {
-    th_status status = queries_score(d, values, error);
+    th_status status = queries_can_rank(d) ? queries_score(d, values, error) : TH_OK;
     results_forget(&d->results);
     return status;
 }
 
-/* A cross-encoder is also a classifier, which is what rows with other columns mean. */
+/* A cross-encoder is also a classifier, which is what other rows mean. A run that is only
+ * evaluated may no longer have its training data. */
 static th_status recommend(const th_host *host, const th_data_request *request, const char **name,
                            th_text *reason, th_error *error)
 {
     bool reranks = true;
     if (request->open_task)
         TH_TRY(reranking_peek(host, request, &reranks, error));
-    if (!reranks) {
+    th_error problem = {0};
+    if (!reranks && request->training &&
+        dataset_has_judged_pairs(host, request, keys, &reranks, &problem) == TH_FAILED)
+        return th_fail(error, TH_FAILED, "%s", problem.message);
+    if (!reranks && problem.status != TH_NOT_FOUND) {
         *name = "TableDataProcessor";
         snprintf(reason->text, sizeof reason->text, "the rows have no query and passage");
     }

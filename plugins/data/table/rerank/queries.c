@@ -91,6 +91,7 @@ static th_status select_rows(th_dataset *d, struct grouping *g, th_arena *scratc
     for (int64_t i = 0; i < queries; i++)
         taken[selection_row(&selection, i)] = true;
     d->ranked = g->rows;
+    d->query_count = queries;
     for (int64_t i = 0; i < g->count; i++)
         if (taken[g->rows[i].query])
             d->ranked[d->ranked_count++] = g->rows[i];

@@ -11,6 +11,12 @@ th_status queries_select(th_dataset *d, th_error *error);
 /* Refuses training labels that are all 0 or all 1. */
 th_status queries_check_labels(const th_dataset *d, th_error *error);
 
+/* If each query has one passage, any model ranks them perfectly. */
+static inline bool queries_can_rank(const th_dataset *d)
+{
+    return d->ranked_count > d->query_count;
+}
+
 enum { QUERY_METRICS = 3 };
 extern const th_data_metric query_metrics[QUERY_METRICS];
 /* Their values, over the outcomes that were observed. */
