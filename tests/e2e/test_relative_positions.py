@@ -140,8 +140,14 @@ def test_debertas_masked_word_head_is_found_under_microsofts_names(job, tmp_path
     for name, tensor in load_file(file).items():
         theirs = name.replace("cls.predictions", "lm_predictions.lm_head")
         tensors[theirs.replace(".transform", "")] = tensor
+    model = {"pretrained": str(file.parent), "lora_params": {"r": 2}}
+    adapted = params("masked_lm", tmp_path) | {"model": model}
+    trainhost("export", job(adapted).run().dir, "--to", tmp_path / "usual", "--adapter")
     save_file(tensors, file)
     assert weights(again.run("--save_initial_checkpoint"), 0) == weights(base)
+    command = ["export", job(adapted).run().dir, "--to", tmp_path / "tuned"]
+    assert "does not load its lm_predictions" in trainhost(*command, "--adapter", status=2).stderr
+    trainhost(*command)
 
 
 @pytest.mark.parametrize(

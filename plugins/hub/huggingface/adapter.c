@@ -114,6 +114,12 @@ th_status adapter_find_base(struct adapter *a, th_error *error)
                      "no base model; export the checkpoint that it started from for that");
         return TH_OK;
     }
+    const char *renamed = a->host->asset(RENAMED_ASSET, &bytes);
+    if (renamed)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: transformers does not load its %s, so the adapter would go on a random "
+                       "head; leave out --adapter",
+                       a->base, renamed);
     TH_TRY(th_config_parse(a->arena, keys, a->base, &published, error));
     for (const th_key *key = built->instance->keys; key->name; key++) {
         const th_config *ours = th_config_get(built->instance->params, key->name),

@@ -96,6 +96,10 @@ void shards_close(struct shards *shards);
 
 /* ---- import.c */
 
+/* There if the imported weights had a tensor under a name that transformers does not load: which.
+ */
+#define RENAMED_ASSET "renamed_tensor"
+
 th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
                       th_import **opened, uint64_t *fingerprint, th_error *error);
 th_status import_read(const th_import *opened, const th_state *state, float *values,

@@ -15,6 +15,7 @@ struct source {
     struct shard *shard;
     const th_stored_tensor *tensor; /* null if the weight is new */
     const th_module *module;
+    bool renamed; /* it was found by the module's other name */
 };
 
 struct th_import {
@@ -75,6 +76,7 @@ static struct source find(const th_import *im, const th_module *module, int numb
         renamed.theirs = module->also;
         source = find_as_theirs(im, &renamed, number, leaf);
         source.module = module;
+        source.renamed = source.tensor;
     }
     return source;
 }
@@ -233,6 +235,14 @@ static void log_unused(th_import *im)
         im->host->log(TH_VERBOSE, "%d buffer(s) are unused: %s", buffers.count, buffers.text);
 }
 
+static th_status note_renamed(const th_import *im, th_error *error)
+{
+    const char *name = NULL;
+    for (int i = 0; !name && i < im->built.job->state_count; i++)
+        name = im->sources[i].renamed ? im->sources[i].tensor->name : NULL;
+    return im->host->keep_asset(RENAMED_ASSET, name, name ? strlen(name) : 0, error);
+}
+
 static th_status match_all(th_import *im, th_error *error)
 {
     const th_job *job = im->built.job;
@@ -250,7 +260,7 @@ static th_status match_all(th_import *im, th_error *error)
                       fresh.count, im->folder, fresh.text);
     pass_over_unused_modules(im);
     log_unused(im);
-    return TH_OK;
+    return im->built.instance->name ? TH_OK : note_renamed(im, error);
 }
 
 static th_status open_dense(th_import *im, th_error *error)
