@@ -124,6 +124,7 @@ th_status th_checkpoint_open_published(const th_host *host, th_checkpoint *check
     checkpoint->open = checkpoint->foreign = true;
     checkpoint->folder = th_arena_printf(&checkpoint->file.arena, "%s", folder.text);
     th_status status = describe(host, checkpoint, address, wish, error);
+    parts |= checkpoint->published.parts;
     if (status == TH_OK && parts != TH_PART_CONFIG)
         status = th_fetch(host, address, parts, &folder, error);
     if (status != TH_OK)

@@ -182,3 +182,38 @@ def test_only_the_files_that_are_needed_are_downloaded(folder, tmp_path, monkeyp
         assert all(name.endswith((".json", ".safetensors")) for name in hub.downloads())
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert (folder.embed("hf://acme/tiny") == folder.embed()).all()
+
+
+def test_a_cache_that_cannot_tell_the_pooling_is_refused_for_embed_alone(
+    folder, tmp_path, monkeypatch
+):
+    cached = {"pretrained": "hf://acme/tiny"}
+    with MockHub() as hub:
+        hub.publish("acme/tiny", folder.path)
+        (folder.path / "modules.json").rename(tmp_path / "modules.json")
+        hub.publish("acme/bare", folder.path)
+        for name, value in {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path, "no_proxy": "*"}.items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+        folder.job(cached).run()
+        folder.job({"pretrained": "hf://acme/bare"}).run()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    next(tmp_path.glob("hub/*tiny/snapshots/*/modules.json")).unlink()
+    assert "cannot tell whether it has a modules.json" in folder.job(cached).refused()
+    folder.job(cached | {"pooling": "max"}).run()
+    folder.job(cached, train_input__data_dir=str(TEXT)).run()
+    folder.job({"pretrained": "hf://acme/bare"}).run()
+
+
+@pytest.mark.parametrize("implemented", [True, False])
+def test_modules_do_not_keep_a_decoder_from_being_a_language_model(job, tmp_path, implemented):
+    folder = Folder(job, tmp_path, "gpt2")
+    if not implemented:
+        folder.write(SETTINGS, {"truncate_dim": 4})
+    chats = save_rows(tmp_path / "chats.jsonl", [{"prompt": "a", "completion": "b"}] * 8)
+    for data in (str(TEXT), chats):
+        assert "it is causal_lm" in folder.job(train_input__data_dir=data).run().log()
+    command = ["generate", folder.path, "--prompt=a", "--max_tokens=8", "--temperature=0"]
+    said = trainhost(*command).stdout
+    (folder.path / "modules.json").unlink()
+    assert said == trainhost(*command).stdout

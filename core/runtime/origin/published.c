@@ -20,6 +20,7 @@ void origin_report(struct origin *origin, const th_config *section, const char *
 static th_wish wish_of_run(const struct origin *origin, const th_learner *learner, bool has_kept)
 {
     th_wish wish = th_learner_wish(learner);
+    wish.predicts = origin->settings->predicts;
     if (wish.task || !has_kept || !origin->own || origin_stages_ahead(origin) != 0)
         return wish;
     const th_plugin *model;

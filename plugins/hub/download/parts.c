@@ -91,6 +91,20 @@ static th_status get_module_configs(struct repo *repo, th_error *error)
     return get_of_modules(repo, "", CONFIG, error);
 }
 
+/* A cache that was filled for another task may never have asked for the list. */
+static th_status get_pooling(struct repo *repo, th_error *error)
+{
+    enum presence found;
+    TH_TRY(repo_get(repo, MODULES, &found, error));
+    if (found != UNKNOWN)
+        return TH_OK;
+    return th_fail(error, TH_NOT_FOUND,
+                   "%s: the cache at %s cannot tell whether it has a " MODULES
+                   ", which says how to pool it; run once without HF_HUB_OFFLINE, or set "
+                   "model.pooling",
+                   repo->address, repo->client->settings.cache.text);
+}
+
 /* ---- The parts */
 
 static th_status get_config(struct repo *repo, th_error *error)
@@ -229,6 +243,8 @@ th_status parts_get(struct repo *repo, unsigned parts, th_error *error)
 {
     if (parts & TH_PART_CONFIG)
         TH_TRY(get_config(repo, error));
+    if (parts & TH_PART_POOLING)
+        TH_TRY(get_pooling(repo, error));
     if (parts & TH_PART_TOKENIZER)
         TH_TRY(get_tokenizer(repo, error));
     if (!(parts & TH_PART_WEIGHTS))

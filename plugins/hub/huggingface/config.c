@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/hub.h>
 
 /* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not.
  * A class leaves out the hyphens of its type, as XLMRobertaModel does. */
@@ -50,10 +51,14 @@ static bool takes(const th_family *family, const char *type, const char *class)
 
 /* The folder's trunk can go under any class of its family. Its own wins where all else is equal.
  * That is the first of its name, unless the wish has the task from other files. A bare trunk has
- * no head, and so no task. */
+ * no head, and so no task. An embedder's modules give way to generation, and in a run to the data.
+ */
 static void consider(const th_host *host, struct candidate next, const char *own_class,
                      th_wish wish, struct candidate *best)
 {
+    bool data_decides = wish.params && !wish.predicts;
+    if (equal(wish.published_task, "embed") && (wish.generates || data_decides))
+        wish.published_task = next.model->tasks->name;
     for (const th_class *class = next.family->classes; class->architecture; class ++)
         if (!wish.published_task && equal(own_class, class->architecture) &&
             !equal(class->task, "embed"))
@@ -182,6 +187,8 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
         import_labels(*config, arena, &published->labels);
     if (is_tagger(family))
         published->labels.problem_type = TH_TAGGING;
+    if (is_embedder(family) && wish.params && !th_config_get(wish.params, "pooling"))
+        published->parts = TH_PART_POOLING;
     if (family->read && !arena->failed)
         family->read(family, arena, *config, params, error);
     if (error->status == TH_OK && !arena->failed)

@@ -35,7 +35,8 @@ typedef struct th_published {
     th_config *params;       /* a `model` section, with its name */
     th_labels labels;        /* of a classifier's head */
     const char *generation;  /* how it is to be sampled, in the format's own terms; or null */
-    TH_RESERVED(7);
+    unsigned parts;          /* TH_PART_ bits without which this description may be wrong */
+    TH_RESERVED(6);
 } th_published;
 
 /* A model with its weights. */

@@ -11,7 +11,14 @@
 #include <trainhost/plugin.h>
 
 /* The parts of a model. A dry run needs no weights, and a data processor only the tokenizer. */
-enum { TH_PART_CONFIG = 1 << 0, TH_PART_TOKENIZER = 1 << 1, TH_PART_WEIGHTS = 1 << 2 };
+enum {
+    TH_PART_CONFIG = 1 << 0,
+    TH_PART_TOKENIZER = 1 << 1,
+    TH_PART_WEIGHTS = 1 << 2,
+    /* The config has this if it can be had. Asked for apart, it must be there or known not to be.
+     */
+    TH_PART_POOLING = 1 << 3
+};
 
 typedef enum th_data_use { TH_FOR_TRAINING, TH_FOR_EVALUATION, TH_FOR_PREDICTION } th_data_use;
 

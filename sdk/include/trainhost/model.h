@@ -158,7 +158,8 @@ typedef struct th_wish {
     const char *published_task; /* that of a pretrained model's own head */
     const th_config *params;    /* the `model` section, as it was written */
     const th_config *input;     /* the first input's section, likewise */
-    TH_RESERVED(4);
+    bool generates, predicts;   /* what the model is opened for, if it is one of these */
+    TH_RESERVED(3);
 } th_wish;
 
 /* The model's task of this name or alias, or null. */
