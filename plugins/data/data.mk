@@ -39,6 +39,7 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/pairs.h \
 	plugins/data/common/parallel.c \
 	plugins/data/common/parallel.h \
+	plugins/data/common/prose.h \
 	plugins/data/common/ranking.c \
 	plugins/data/common/ranking.h \
 	plugins/data/common/reader.c \

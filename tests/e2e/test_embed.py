@@ -361,8 +361,25 @@ def test_predict_embeds_the_side_of_a_pair_that_the_prompt_is_for(job, params, w
     done, rows = job(given).run(), write([{"anchor": "abc", "positive": "fed"}], "one.jsonl")
     query, passage = encoders(given["model"], done.tensors())
     for name, expected in {"query": query("abc"), "document": passage("fed")}.items():
-        said = trainhost("predict", done.dir, rows, "--prompt_name", name).stdout
-        assert json.loads(said)["embedding"] == approx(expected, abs=1e-5)
+        said = trainhost("predict", done.dir, rows, "--prompt_name", name)
+        assert json.loads(said.stdout)["embedding"] == approx(expected, abs=1e-5)
+        assert f'"{"anchor" if name == "query" else "positive"}" is embedded' in said.stderr
+    assert "both anchor and positive" in trainhost("predict", done.dir, rows, status=2).stderr
+
+
+def test_a_line_of_text_is_not_taken_for_a_header(job, params):
+    done = job(params(pairs())).run()
+
+    def predict(text, *flags, **options):
+        return trainhost("predict", done.dir, *flags, input=text, **options)
+
+    prose = "query, what is it\nwell, a line\n"
+    assert predict(prose).stdout.count("\n") == 2
+    assert predict("id,text\n1,a b\n").stdout == predict("a b\n").stdout
+    either = "text,if you can\na b,c\n"
+    assert "header or a text" in predict(either, status=2).stderr
+    assert predict(either, "--delimiter=,").stdout == predict("a b\n").stdout
+    assert predict(either, "--delimiter=none").stdout.count("\n") == 2
 
 
 def test_predict_asks_which_of_two_encoders(job, params, write):
@@ -424,6 +441,30 @@ def test_a_split_keeps_the_rows_of_an_anchor_together(job, params, write):
 )
 def test_bad_rows_are_refused_by_file_and_row(job, params, rows, message):
     assert message in job(params(rows, pairs())).refused()
+
+
+def test_a_label_beside_a_positive_is_not_ignored(job, params):
+    rows = [row | {"label": int(n != 2)} for n, row in enumerate(pairs())]
+    said = job(params(rows)).refused()
+    assert 'rows.jsonl:3: the label "0" would be ignored' in said
+    assert "columns: {sentence1: anchor, sentence2: positive, score: label}" in said
+    columns = {"sentence1": "anchor", "sentence2": "positive", "score": "label"}
+    assert job(params(rows), train_input__columns=columns).run().column("spearman", "eval")
+    job(params(rows[3:])).run()
+
+
+def test_a_missing_corpus_is_named_by_its_key(job, params):
+    for corpus in ("absent.txt", ["absent.txt"]):
+        assert (
+            "eval_input.corpus: absent" in job(params(pairs()), eval_input__corpus=corpus).refused()
+        )
+
+
+def test_texts_with_the_same_tokens_are_not_each_others_negatives(job, params):
+    positives = ["same", "SAME", "x" * LENGTH + "1", "x" * LENGTH + "2"]
+    rows = [{"anchor": f"{n}?", "positive": text} for n, text in enumerate(positives)]
+    done = job(params(rows, **STILL, **PROMPTS, lower_case=True, scale=1e-4))
+    assert done.run("--max_steps=1").column("loss") == approx([np.log(3)], abs=1e-3)
 
 
 def test_a_batch_needs_negatives(job, params):

@@ -257,7 +257,27 @@ def test_a_tagger_and_a_classifier_can_start_each_other(job, trained, save, tmp_
     assert exported_tags(classifier, tmp_path / "classifier") == ["0", "1"]
     params = TAGGER | {"model": {"pretrained": str(tmp_path / "classifier")}}
     again = job(params, train_input__data_dir=save(as_rows(SENTENCES))).run()
-    assert exported_tags(again, tmp_path / "again") == ["O", "B-LOC", "B-PER", "I-PER"]
+    assert exported_tags(again, tmp_path / "again") == ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
+
+
+@pytest.mark.parametrize(
+    ("seen", "implied"),
+    [
+        ("B-X B-Y", "I-X I-Y"),
+        ("X-B X-I Y-I", "Y-B"),
+        ("U-X B-Y", "B-X I-X L-X I-Y L-Y U-Y"),
+        ("B-X M-X E-X S-Y", "S-X B-Y M-Y E-Y"),
+        ("I-X E-Y", "E-X I-Y"),
+        ("X Y", ""),
+    ],
+)
+def test_a_type_gets_all_the_tags_of_its_scheme(tagger, save, tmp_path, seen, implied):
+    seen, every = ["O", *seen.split()], ["O", *seen.split(), *implied.split()]
+    done = tagger(
+        save(as_rows([[("a", tag) for tag in seen]] * 2)),
+        save(as_rows([[("a", tag) for tag in every]] * 2), "dev.jsonl"),
+    )
+    assert sorted(exported_tags(done.run(), tmp_path / "hf")) == sorted(every)
 
 
 # Faults
@@ -273,6 +293,7 @@ def span(start, end, **more):
         ({"tokens": ["a", "b"], "ner_tags": ["O"]}, "2 word(s) in tokens, but 1 tag(s)"),
         ({"tokens": ["a"], "ner_tags": ["PER"]}, 'the tag "PER" has no prefix'),
         ({"tokens": ["a"], "ner_tags": [2]}, "the tag 2 is a number, and nothing gives its name"),
+        ({"tokens": ["a"], "ner_tags": ["0"]}, "the tag 0 is a zero; if the letter O was meant"),
         ({"tokens": ["a"], "ner_tags": [["O"]]}, "tokens and ner_tags must be plain lists"),
         ({"text": "Köln", "entities": [span(0, 5)]}, "the span from 0 to 5 is outside its text"),
         ({"text": "Köln", "entities": [span(-1, 2)]}, "the span from -1 to 2 is outside its text"),
@@ -431,6 +452,18 @@ def test_spans_score_as_their_words_do_and_a_csv_keeps_its_columns(tagger, save,
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
     assert [row["id"] for row in rows] == ["7", "8"]
     assert [{"entities": json.loads(row["entities"])} for row in rows] == predicted(done.dir, table)
+
+
+def test_a_line_of_text_is_not_taken_for_a_header(trained, save):
+    done = trained().run()
+    for text in ("text, if you can\nor call, then\n", "text\nme\n", "a\ntext,tokens\nb,c\n"):
+        assert len(predicted(done.dir, save(text, "new.txt"))) == text.count("\n")
+        said = trainhost("predict", done.dir, input=text).stdout
+        assert said.count("\n") == text.count("\n")
+    assert len(predicted(done.dir, save("id,text\n1,a b\n", "new.txt"))) == 1
+    either = save("text, me\ncall, me\n", "new.txt")
+    assert "header or a text" in trainhost("predict", done.dir, either, status=2).stderr
+    assert len(predicted(done.dir, either, "--delimiter=none")) == 2
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,9 @@ struct row {
 
 /* One of a sample's sequences. */
 struct text {
-    uint64_t hash;  /* of the text without its prompt; 0 if the sample has none here */
-    int64_t offset; /* of its ids, in bytes */
+    uint64_t hash;       /* of the text without its prompt; 0 if the sample has none here */
+    uint64_t token_hash; /* the same of its tokens, which are all that the model sees */
+    int64_t offset;      /* of its ids, in bytes */
     int64_t row;
     int32_t count; /* of the ids, without the special tokens */
     float score;
@@ -28,7 +29,9 @@ struct text {
 
 struct prompt {
     const char *text;
-    int64_t length; /* the tokens at the start of a sequence that are not pooled */
+    int64_t length;     /* the tokens at the start of a sequence that are not pooled */
+    const int32_t *ids; /* of the prompt by itself */
+    int64_t id_count;
 };
 
 /* An evaluation's distinct texts, and their embeddings. */

@@ -5,6 +5,7 @@
 #include "../common/headless.h"
 #include "../common/lost.h"
 #include "../common/pair_columns.h"
+#include "../common/prose.h"
 #include "../common/tally.h"
 
 #include <float.h>
@@ -16,12 +17,12 @@
 #define NEGATIVE "negative"
 #define TEXT_FILES "@(*.txt" PACKED "|" ROWS_PATTERN ")"
 
-/* Where a single text is looked for, in order. */
-static const char *const text_columns[] = {"text",     "sentence", "anchor",  "query",
-                                           "question", "document", "passage", "context",
-                                           "positive", NULL};
-static const char *const passage_columns[] = {"text",    "sentence", "document", "passage",
-                                              "context", "positive", NULL};
+/* Where a single text is looked for, in a row with no column `text`. */
+#define QUERY_COLUMNS "anchor", "query", "question"
+#define PASSAGE_COLUMNS "document", "passage", "context", "positive"
+static const char *const text_columns[] = {"sentence", QUERY_COLUMNS, PASSAGE_COLUMNS, NULL};
+static const char *const query_columns[] = {"sentence", QUERY_COLUMNS, NULL};
+static const char *const passage_columns[] = {"sentence", PASSAGE_COLUMNS, NULL};
 
 const char *const document_prompts[] = {"document", "passage", "corpus", NULL};
 
@@ -30,6 +31,7 @@ struct reading {
     const char *const *single; /* one of those lists; null if the rows are pairs */
     int64_t number;            /* of the rows so far, with the skipped ones */
     struct tally blank;
+    bool told; /* the log has named the column that this file's texts are in */
 
     /* Of the row at hand */
     th_arena scratch;
@@ -64,6 +66,14 @@ static th_status fail(const struct reading *r, th_error *error, const char *form
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     return th_fail(error, TH_BAD_INPUT, "%s: %s", place_text(r->row.path, r->row.line).text, cause);
+}
+
+/* The file's name for a column. */
+static const char *their_name(const struct reading *r, const char *ours)
+{
+    const th_config *map = th_config_get(r->d->request.params, "columns");
+    const th_config *theirs = map && map->type == TH_MAP ? th_config_get(map, ours) : NULL;
+    return theirs && theirs->text ? theirs->text : ours;
 }
 
 static void begin_row(struct reading *r, const char *path, int64_t line)
@@ -139,6 +149,25 @@ static th_status take_score(struct reading *r, const char *column, const json_t 
     return TH_OK;
 }
 
+/* Every positive is learned as one, so a label beside it may only agree. */
+static th_status check_unscored(struct reading *r, const struct pair_columns *c, json_t *row,
+                                th_error *error)
+{
+    static const char *const judgements[] = {"label", "score", "relevance", "relevant"};
+    for (int i = 0; i < TH_COUNT(judgements); i++) {
+        const json_t *value = row_get(row, judgements[i]);
+        const char *text = value_text(&r->scratch, value), *name = their_name(r, judgements[i]);
+        if (value && !json_is_null(value) &&
+            !is_named(folded(&r->scratch, text), "@(1?(.*(0))|true|yes)"))
+            return fail(r, error,
+                        "the %s \"%.40s\" would be ignored, and the row taken as a true pair. To "
+                        "learn from it, set columns: {sentence1: %s, sentence2: %s, score: %s}; or "
+                        "keep only the true pairs, without that column",
+                        name, text, their_name(r, c->first), their_name(r, c->second), name);
+    }
+    return TH_OK;
+}
+
 static th_status take_pair(struct reading *r, json_t *row, th_error *error)
 {
     const struct pair_columns *c = find_pair_columns(row);
@@ -162,8 +191,8 @@ static th_status take_pair(struct reading *r, json_t *row, th_error *error)
     }
     TH_TRY(add_text(r, c->first, first, error));
     TH_TRY(add_text(r, c->second, second, error));
-    if (c->score)
-        TH_TRY(take_score(r, c->score, row_get(row, c->score), error));
+    TH_TRY(c->score ? take_score(r, c->score, row_get(row, c->score), error)
+                    : check_unscored(r, c, row, error));
     const char *column;
     json_object_foreach (row, column, value)
         if (!c->score && holds_negatives(column))
@@ -176,17 +205,37 @@ static th_status take_pair(struct reading *r, json_t *row, th_error *error)
 
 /* ---- Single texts */
 
-static th_status take_single(struct reading *r, json_t *row, th_error *error)
+/* For a row with no column `text`: its only column, or the only one that suits. */
+static th_status choose_column(struct reading *r, json_t *row, const char **name, th_error *error)
 {
-    const char *const *column = r->single;
-    while (*column && !row_get(row, *column))
-        column++;
-    if (!*column && json_object_size(row) != 1)
+    *name = json_object_size(row) == 1 ? json_object_iter_key(json_object_iter(row)) : NULL;
+    for (const char *const *column = r->single; *column && json_object_size(row) > 1; column++) {
+        if (!row_get(row, *column))
+            continue;
+        if (*name)
+            return fail(r, error,
+                        "the row has both %s and %s; say which to embed, as in columns: {text: %s}",
+                        their_name(r, *name), their_name(r, *column), their_name(r, *column));
+        *name = *column;
+    }
+    if (!*name)
         return fail(r, error,
                     "the row has no text; its columns are %s. Say which to embed, as in columns: "
                     "{text: title}",
                     row_keys(row).text);
-    const char *name = *column ? *column : json_object_iter_key(json_object_iter(row));
+    if (!r->told) /* predict shows only warnings */
+        r->d->host->log(r->d->request.predicting ? TH_WARNING : TH_INFO,
+                        "%s: has no column text, so the column \"%.80s\" is embedded", r->row.path,
+                        their_name(r, *name));
+    r->told = true;
+    return TH_OK;
+}
+
+static th_status take_single(struct reading *r, json_t *row, th_error *error)
+{
+    const char *name = "text";
+    if (!row_get(row, name))
+        TH_TRY(choose_column(r, row, &name, error));
     TH_TRY(add_text(r, name, row_get(row, name), error));
     return keep_row(r, error);
 }
@@ -229,16 +278,6 @@ static bool asks_for_columns(const th_config *params)
 {
     return mapping_has(params, "text") ||
            (th_config_get(params, "delimiter") && !th_config_is(params, "delimiter", "none"));
-}
-
-/* A file that is not named as a table is one only if its header has a column of ours and others. */
-static bool is_plain(const struct row_reader *reader)
-{
-    const th_config *params = reader->content.params;
-    if (reader->contained || !reader->format.delimited || asks_for_columns(params))
-        return false;
-    return !is_named(reader->format.path, DELIMITED_PATTERN) &&
-           !(reader->header.known && reader->header.even && !reader->header.titled);
 }
 
 static th_status take_row(struct reading *r, const struct row_format *format, json_t *row,
@@ -285,9 +324,12 @@ static th_status read_file(struct reading *r, const th_data_request *request, co
     }
     th_status status = plain ? content_open(d->host, params, path, &reader.content, error)
                              : rows_open(&wanted, path, &d->arena, &reader, error);
+    bool by_position = mapping_denies_header(params) && mapping_has(params, "text");
+    if (status == TH_OK && !plain && r->single && !by_position)
+        status = find_if_prose(&reader, &plain, error);
+    r->told = false;
     if (status == TH_OK)
-        status = plain || (r->single && is_plain(&reader)) ? read_lines(r, &reader.content, error)
-                                                           : read_table(r, &reader, error);
+        status = plain ? read_lines(r, &reader.content, error) : read_table(r, &reader, error);
     rows_close(&reader);
     th_arena_free(&r->scratch);
     return status;
@@ -306,6 +348,14 @@ static th_status read_corpus(th_dataset *d, const th_config *corpus, th_error *e
         section_with(&d->arena, d->request.params, "data_dir", th_config_copy(&d->arena, corpus));
     if (!params)
         return th_out_of_memory(error);
+    /* Messages must name the key that the user wrote. */
+    th_config *paths = th_config_find(params, "data_dir");
+    if (paths)
+        paths->spelling = corpus->spelling
+                              ? corpus->spelling
+                              : th_arena_printf(&d->arena, "%s", th_config_path(corpus).text);
+    for (th_config *path = paths ? paths->first : NULL; path; path = path->next)
+        path->spelling = paths->spelling;
     for (int i = 0; i < TH_COUNT(of_the_rows); i++)
         th_config_put(params, of_the_rows[i], NULL);
     th_data_request request = d->request;
@@ -325,7 +375,7 @@ static const char *const *columns_to_embed(const th_config *params)
     for (const char *const *name = document_prompts; *name; name++)
         if (th_config_is(params, "prompt_name", *name))
             return passage_columns;
-    return text_columns;
+    return th_config_is(params, "prompt_name", "query") ? query_columns : text_columns;
 }
 
 /* ---- Selecting */

@@ -47,15 +47,29 @@ static th_status tokenize(const th_dataset *d, const char *prompt, const char *t
 }
 
 /* As sentence-transformers counts: the prompt's own tokens, and the special one before them. */
-static th_status measure_prompt(const th_dataset *d, struct prompt *prompt, th_error *error)
+static th_status measure_prompt(th_dataset *d, struct prompt *prompt, th_error *error)
 {
     th_ids ids = {0};
-    if (!*prompt->text || th_config_bool(d->request.model, "pool_prompt"))
+    if (!*prompt->text)
         return TH_OK;
     th_status status = tokenize(d, "", prompt->text, &ids, error);
-    prompt->length = ids.count + (d->frame.open >= 0);
+    if (!th_config_bool(d->request.model, "pool_prompt"))
+        prompt->length = ids.count + (d->frame.open >= 0);
+    if (status == TH_OK && ids.count > 0) {
+        prompt->ids = th_arena_copy(&d->arena, ids.items, (size_t)ids.count * sizeof *ids.items);
+        prompt->id_count = ids.count;
+    }
     free(ids.items);
-    return status;
+    return d->arena.failed ? th_out_of_memory(error) : status;
+}
+
+/* Without the prompt's, so that a text is the same as a query and as a passage. */
+static uint64_t hash_tokens(const struct prompt *prompt, const int32_t *ids, int64_t count)
+{
+    int64_t first = 0;
+    while (first < th_min(count, prompt->id_count) && ids[first] == prompt->ids[first])
+        first++;
+    return XXH3_64bits(ids + first, (size_t)(count - first) * sizeof *ids) | 1;
 }
 
 /* One row's result. */
@@ -84,14 +98,19 @@ static th_status tokenize_row(const th_dataset *d, const struct row *row, bool o
     const char *text = (const char *)(row + 1);
     for (t->count = 0; t->count < row->count; text += strlen(text) + 1) {
         int64_t first = t->ids.count;
-        TH_TRY(tokenize(d, d->prompts[of_corpus || t->count > 0].text, text, &t->ids, error));
+        const struct prompt *prompt = &d->prompts[of_corpus || t->count > 0];
+        TH_TRY(tokenize(d, prompt->text, text, &t->ids, error));
         count_unknown_tokens(d->request.tokenizer, t->ids.items + first, t->ids.count - first,
                              &t->unknown);
         t->cut += t->ids.count - first > room;
         t->ids.count = th_min(t->ids.count, first + room);
         t->texts[t->count++] =
-            (struct text){XXH3_64bits(text, strlen(text)) | 1, first, row->number,
-                          (int32_t)(t->ids.count - first), row->score};
+            (struct text){XXH3_64bits(text, strlen(text)) | 1,
+                          hash_tokens(prompt, t->ids.items + first, t->ids.count - first),
+                          first,
+                          row->number,
+                          (int32_t)(t->ids.count - first),
+                          row->score};
     }
     return check_row_ids(&d->request, row->path, row->line, t->ids.items, t->ids.count,
                          d->vocabulary, error);
@@ -146,8 +165,8 @@ static void note_differences(struct maker *m, const struct tokenized *t)
 {
     if (!m->first_texts[0].hash)
         memcpy(m->first_texts, t->texts, sizeof m->first_texts);
-    m->anchors_differ |= t->texts[0].hash != m->first_texts[0].hash;
-    m->passages_differ |= t->texts[1].hash != m->first_texts[1].hash;
+    m->anchors_differ |= t->texts[0].token_hash != m->first_texts[0].token_hash;
+    m->passages_differ |= t->texts[1].token_hash != m->first_texts[1].token_hash;
     m->scores_differ |= t->texts[0].score != m->first_texts[0].score;
 }
 
@@ -308,8 +327,9 @@ th_status samples_read(const th_dataset *d, int64_t index, int64_t epoch, void *
         TH_TRY(samples_text(d, sequence, &text, error));
         TH_TRY(write_tokens(d, i, text, is_empty(d, sequence, text), buffers, error));
         int64_t prompt = th_min(d->prompts[i > 0].length, length_of(d, sequence, text) - 1);
-        texts_write_facts(d->numbers, buffers, i,
-                          (struct text_facts){text.hash, prompt, is_row && text.hash ? 1 : 0});
+        texts_write_facts(
+            d->numbers, buffers, i,
+            (struct text_facts){text.token_hash, prompt, is_row && text.hash ? 1 : 0});
         if (i == 0)
             *(float *)buffers[d->numbers[ROW_SCORE]] = text.score;
     }

@@ -48,6 +48,14 @@ static th_status name_number(struct source *s, const char **tag, int64_t line, t
     }
     if (!s->numbering.count)
         TH_TRY(numbering_find(s, error));
+    if (!s->numbering.count && strcmp(*tag, "0") == 0)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: the tag 0 is a zero; if the letter O was meant, correct it%s",
+                       place_text(s->path, line).text,
+                       s->corpus->tags.names.count
+                           ? ""
+                           : ". If the tags are numbers, list their names in order, as in "
+                             "tag_names: [O, B-PER, I-PER]");
     if (!s->numbering.count)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: the tag %.40s is a number, and nothing gives its name; list the names "

@@ -67,8 +67,6 @@ static struct names gather_tags(th_dataset *d)
         add_new(&d->arena, &tags, bare ? type : th_arena_printf(&d->arena, "B-%s", type));
         add_new(&d->arena, &tags, bare ? type : th_arena_printf(&d->arena, "I-%s", type));
     }
-    if (tags.count)
-        qsort(tags.items, (size_t)tags.count, sizeof *tags.items, compare_tags);
     return tags;
 }
 
@@ -114,7 +112,10 @@ static th_status make_tags(th_dataset *d, struct names given, th_error *error)
     if (declared)
         return TH_OK;
     TH_TRY(check_spelling(d, &c->tags, &scheme, error));
-    return check_spelling(d, &c->types, &scheme, error);
+    TH_TRY(check_spelling(d, &c->types, &scheme, error));
+    scheme_complete(&d->arena, &scheme, &d->tags);
+    qsort(d->tags.items, (size_t)d->tags.count, sizeof *d->tags.items, compare_tags);
+    return d->arena.failed ? th_out_of_memory(error) : TH_OK;
 }
 
 th_status labels_choose(th_dataset *d, th_error *error)

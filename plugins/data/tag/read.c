@@ -1,6 +1,7 @@
 /* From files to rows: CoNLL, anything that the row reader takes, and plain lines to predict on. */
 #include "../common/headless.h"
 #include "../common/lost.h"
+#include "../common/prose.h"
 #include "columns.h"
 #include "conll.h"
 
@@ -289,17 +290,19 @@ static th_status file_open(const th_host *host, const th_data_request *request, 
     TH_TRY(headless_fit(&f->wanted, path, arena, &f->request, error));
     f->wanted.request = &f->request;
     TH_TRY(rows_open(&f->wanted, path, arena, &f->reader, error));
-    const struct header *header = &f->reader.header;
     /* Positions that were for the training's CoNLL files mean nothing in JSON. */
     if (!f->reader.format.delimited && mapping_denies_header(params) && !request->training &&
         !(content->params = f->request.params = section_with(arena, params, "columns", NULL)))
         return th_out_of_memory(error);
-    if (!f->reader.format.delimited || f->reader.contained || is_named(path, DELIMITED_PATTERN) ||
-        th_config_get(params, "delimiter") ||
-        (header->known && (header->known > 1 || (!header->titled && request->predicting))))
+    if (request->predicting) {
+        bool prose;
+        TH_TRY(find_if_prose(&f->reader, &prose, error));
+        f->form = !prose ? ROWS : f->layout.bare ? CONLL : LINES;
+    } else if (!f->reader.format.delimited || f->reader.contained ||
+               is_named(path, DELIMITED_PATTERN) || th_config_get(params, "delimiter") ||
+               f->reader.header.known > 1) {
         f->form = ROWS;
-    else if (request->predicting && !f->layout.bare)
-        f->form = LINES;
+    }
     return TH_OK;
 }
 

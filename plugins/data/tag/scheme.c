@@ -116,6 +116,41 @@ struct scheme scheme_of(th_arena *arena, struct names tags, const char *kind)
     return s;
 }
 
+/* Where a tag that has a role has its letter. */
+static size_t letter_place(const char *name)
+{
+    return parts_of(name).type == name ? strlen(name) - 1 : 0;
+}
+
+/* By role: the letter that the tags have for it or imply, or 0. */
+static void find_letters(struct names tags, char *letters)
+{
+    for (int i = 0; i < tags.count; i++)
+        if (has_role(tags.items[i]))
+            letters[parts_of(tags.items[i]).role] = tags.items[i][letter_place(tags.items[i])];
+    bool five_roles = letters[SINGLE] || (letters[BEGIN] && letters[END]);
+    bool bilou = letters[END] == 'L' || letters[SINGLE] == 'U';
+    const char *usual = five_roles ? (bilou ? "OBILU" : "OBIES") : letters[END] ? "O-IE-" : "OBI--";
+    for (int role = BEGIN; role < ROLES; role++)
+        if (!letters[role] && usual[role] != '-')
+            letters[role] = usual[role];
+}
+
+void scheme_complete(th_arena *arena, const struct scheme *s, struct names *tags)
+{
+    char letters[ROLES] = {0};
+    find_letters(*tags, letters);
+    for (int type = 0; s->kind == BIO && type < s->types.count; type++) {
+        const char *like = tags->items[scheme_tag(s, type, true, true)];
+        int place = (int)letter_place(like);
+        for (int role = BEGIN; role < ROLES; role++)
+            if (letters[role] && s->spelled[type][role] < 0)
+                names_add(arena, tags,
+                          th_arena_printf(arena, "%.*s%c%s", place, like, letters[role],
+                                          like + place + 1));
+    }
+}
+
 const char *scheme_name(const struct scheme *s)
 {
     return kind_names[s->kind];

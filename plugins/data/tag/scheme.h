@@ -46,6 +46,9 @@ bool has_role(const char *name);
 
 /* `kind` is one of SCHEME_NAMES, or null to go by the names. Check the arena afterwards. */
 struct scheme scheme_of(th_arena *arena, struct names tags, const char *kind);
+/* Adds the tags that a type lacks, such as I-PER beside B-PER, spelled like the others. `scheme` is
+ * that of the tags so far. */
+void scheme_complete(th_arena *arena, const struct scheme *scheme, struct names *tags);
 const char *scheme_name(const struct scheme *scheme);
 /* -1 if there is none. */
 int scheme_type(const struct scheme *scheme, const char *name);

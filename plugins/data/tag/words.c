@@ -117,10 +117,10 @@ static bool starts_word(const struct rules *r, const struct passage *p, int32_t 
 static void find_words(const struct rules *r, struct passage *p, const int32_t *offsets)
 {
     bool after_blank = false;
+    struct word *last = NULL;
     for (int i = 0; i < p->id_count; i++) {
         struct word w =
             without_spaces(p, (struct word){offsets[2 * i], offsets[2 * i + 1], i, -1, -1});
-        struct word *last = p->word_count ? &p->words[p->word_count - 1] : NULL;
         bool blank = w.start >= w.end;
         if (!blank && last && !starts_word(r, p, last->end, w.start)) {
             last->end = (int32_t)th_max(last->end, w.end);
@@ -128,7 +128,8 @@ static void find_words(const struct rules *r, struct passage *p, const int32_t *
             /* As in a row of words, where such a token is the word's first. */
             w.token -= after_blank && !r->skips_blanks && offsets[2 * i] >= w.start &&
                        p->text[w.start - 1] == ' ' && !r->by_token;
-            p->words[p->word_count++] = w;
+            last = &p->words[p->word_count++];
+            *last = w;
         }
         after_blank = blank;
     }
