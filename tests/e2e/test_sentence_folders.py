@@ -217,3 +217,7 @@ def test_modules_do_not_keep_a_decoder_from_being_a_language_model(job, tmp_path
     said = trainhost(*command).stdout
     (folder.path / "modules.json").unlink()
     assert said == trainhost(*command).stdout
+
+
+def test_an_export_names_a_release_for_which_transformers_trusts_its_tokenizer(folder):
+    assert folder.read("config.json")["transformers_version"] == "5.0.0"

@@ -369,6 +369,9 @@ static th_status write_generation(struct exporter *e, th_error *error)
 static th_status write_config(struct exporter *e, th_error *error)
 {
     th_config_putf(&e->arena, e->config, "torch_dtype", "%s", e->request->dtype);
+    /* The major release that exports are for. Without one, or with an earlier one for a Mistral,
+     * transformers takes a large tokenizer for a faulty one, and advises changing its ids. */
+    th_config_putf(&e->arena, e->config, "transformers_version", "\"5.0.0\"");
     if (is_classifier(e->family) || is_tagger(e->family))
         TH_TRY(put_labels(e, error));
     if (is_decoder(e))
