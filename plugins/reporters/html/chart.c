@@ -138,7 +138,9 @@ void chart_write(FILE *html, const char *title, const struct trace *traces, int 
         return;
     struct axis x = rounded((struct axis){(double)steps.first, (double)steps.last}, 1);
     y = rounded(y, 0);
-    fprintf(html, "<h2>%s</h2>\n", title);
+    fputs("<h2>", html);
+    write_escaped(html, title);
+    fputs("</h2>\n", html);
     write_legend(html, traces, count);
     fputs("<svg viewBox='0 0 800 230' role='img'>", html);
     write_axes(html, x, y);

@@ -33,7 +33,7 @@ struct steps {
     int64_t best; /* marked with a line, or -1 */
 };
 
-/* Writes nothing unless one of the curves has two values. `title` must be safe as HTML. */
+/* Writes nothing unless one of the curves has two values. */
 void chart_write(FILE *html, const char *title, const struct trace *traces, int count,
                  struct steps steps, bool from_zero);
 

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <trainhost/safetensors.h>
 
-const char *const charted_metrics[CHARTED_METRICS] = {"loss", "accuracy", "f1", "exact_match",
-                                                      "pearson"};
+/* The tasks' main metrics. */
+static const char *const usual_metrics[CHARTED_METRICS - 1] = {
+    "loss", "accuracy", "f1", "exact_match", "pearson", "spearman", "f1_score", "ndcg@10"};
 
 int64_t integer_in(const json_t *line, const char *key)
 {
@@ -93,8 +94,8 @@ static void take_evaluation(struct history *h, json_t *line)
     bool validates = is_validation(h, line);
     struct series *series = series_of(h, line);
     if (!series->last || step > integer_in(series->last, "step")) {
-        for (int i = 0; i < CHARTED_METRICS; i++)
-            plot(&series->curves[i], line, charted_metrics[i]);
+        for (int i = 0; i < h->charted_count; i++)
+            plot(&series->curves[i], line, h->charted[i]);
         keep(&series->last, line);
         series->count++;
     }
@@ -135,10 +136,22 @@ static void read_best(struct history *h, const char *model_dir)
     th_safetensors_close(&file);
 }
 
+static void choose_charts(struct history *h)
+{
+    const char *best = h->best_metric.text;
+    h->charted[h->charted_count++] = usual_metrics[0];
+    if (*best && strcmp(best, usual_metrics[0]) != 0)
+        h->charted[h->charted_count++] = best;
+    for (int i = 1; i < TH_COUNT(usual_metrics); i++)
+        if (strcmp(best, usual_metrics[i]) != 0)
+            h->charted[h->charted_count++] = usual_metrics[i];
+}
+
 void history_read(struct history *h, const char *model_dir)
 {
     memset(h, 0, sizeof *h);
     read_best(h, model_dir);
+    choose_charts(h);
     FILE *file = fopen(th_path_of("%s/metrics.jsonl", model_dir).text, "re");
     char *text = NULL;
     size_t capacity = 0;

@@ -6,9 +6,7 @@
 
 #include <jansson.h>
 
-enum { CHARTED_METRICS = 5, MOST_SERIES = CHART_COLOURS, MOST_OTHERS = 50 };
-
-extern const char *const charted_metrics[CHARTED_METRICS]; /* "loss" first */
+enum { CHARTED_METRICS = 9, MOST_SERIES = CHART_COLOURS, MOST_OTHERS = 50 };
 
 /* Evaluations of the same samples and of one training's weights. */
 struct series {
@@ -31,6 +29,9 @@ struct history {
     th_text best_metric;
     double best_value;
     int64_t best_step;
+    /* What a series' curves are of: the loss, the best checkpoint's metric, and the usual ones. */
+    const char *charted[CHARTED_METRICS];
+    int charted_count;
 };
 
 /* What cannot be read is left out. */

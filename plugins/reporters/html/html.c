@@ -127,7 +127,7 @@ static void write_metric_chart(FILE *html, const struct history *h, int metric, 
         traces[count++] = (struct trace){&series->curves[metric], validates ? "eval" : styles[i],
                                          labels[i].text, true};
     }
-    chart_write(html, metric ? th_path_of("Evaluation %s", charted_metrics[metric]).text : "Loss",
+    chart_write(html, metric ? th_path_of("Evaluation %s", h->charted[metric]).text : "Loss",
                 traces, count, steps, false);
 }
 
@@ -138,7 +138,7 @@ static void write_charts(FILE *html, const struct history *h)
     for (int i = 0; i < MOST_SERIES; i++)
         if (is_drawn(&h->series[i]))
             widen(&steps, &h->series[i].curves[0]);
-    for (int i = 0; i < CHARTED_METRICS; i++)
+    for (int i = 0; i < h->charted_count; i++)
         write_metric_chart(html, h, i, steps);
     chart_write(html, "Samples a second", &(struct trace){&h->speed, "train"}, 1, steps, true);
     chart_write(html, "Learning rate", &(struct trace){&h->rate, "train"}, 1, steps, true);
