@@ -8,6 +8,7 @@ from collections import defaultdict
 import pytest
 from built import build_by_their_cc_lines, shell, strict_flags
 from harness import EVALUATED, GPT, MLP, ROOT, trainhost, with_base
+from test_sentence_folders import Folder
 from test_table import job_on
 
 EXAMPLE = ROOT / "examples" / "library" / "train.c"
@@ -190,3 +191,12 @@ def test_a_call_that_cannot_work_says_why(job, flags, call, words):
     results = Results(opening(0, job(), *flags), f"0 {call}", "0 close")
     assert words in results.lines[0, "error"][0]
     assert results.lines[0, "close"]
+
+
+def test_a_decoder_that_is_an_embedder_generates_if_it_is_opened_for_that(job, tmp_path):
+    path = Folder(job, tmp_path, "gpt2").path
+    results = Results(
+        f"0 model,{path},--generate", "0 generate,The ", f"1 model,{path}", "1 generate,The "
+    )
+    assert as_printed(results.numbers(0, "generate")[0]) == generated(path)
+    assert results.lines[1, "error"]

@@ -137,6 +137,11 @@ TH_API th_status th_session_describe(th_session *session, th_model_summary *summ
                                      th_error *error);
 /* A job whose states are the model's weights. Fails unless the checkpoint has every one. */
 TH_API th_status th_session_weights(th_session *session, const th_job **job, th_error *error);
+/* As th_checkpoint_open_any, but a decoder that was published as an embedder opens as a language
+ * model. */
+TH_API th_status th_open_to_generate(const th_host *of, th_checkpoint *checkpoint, const char *path,
+                                     th_error *error);
+
 /* th_session_predict, with flags that set keys of the data processor or of runconfig, or any key as
  * "set.PATH". */
 TH_API th_status th_session_predict_with(th_session *session, const char *input, const char *output,

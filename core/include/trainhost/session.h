@@ -48,7 +48,9 @@ TH_API void th_limit_spinning(void);
 TH_API th_status th_session_open(th_session **session, const char *params, const char *const *flags,
                                  const th_client *client, th_error *error);
 /* A checkpoint, model_dir, Hugging Face folder or hf://owner/name, to generate, predict or export
- * with. The flags are --backend, --set, --allow_host_ops, --tokenizer and --logging. */
+ * with. The flags are --backend, --set, --allow_host_ops, --tokenizer and --logging; and
+ * --generate, which opens a decoder that has a modules.json as a language model, not an embedder.
+ */
 TH_API th_status th_session_open_model(th_session **session, const char *path,
                                        const char *const *flags, const th_client *client,
                                        th_error *error);

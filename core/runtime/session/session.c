@@ -87,9 +87,15 @@ static th_status open_params(th_session *session, const void *opening, th_error 
 
 static th_status open_model(th_session *session, const void *opening, th_error *error)
 {
-    static const th_key keys[] = {{TH_BACKEND_FLAG},         {TH_BACKEND_SETTINGS_FLAG},
-                                  {TH_HOST_OPS_FLAG},        {TH_TOKENIZER_FLAG},
-                                  {TH_LOGGING_FLAG("INFO")}, {0}};
+    static const th_key keys[] = {
+        {TH_BACKEND_FLAG},
+        {TH_BACKEND_SETTINGS_FLAG},
+        {TH_HOST_OPS_FLAG},
+        {TH_TOKENIZER_FLAG},
+        {TH_LOGGING_FLAG("INFO")},
+        {"generate", TH_BOOL,
+         .help = "Open a decoder as a language model, even if it is an embedder."},
+        {0}};
     th_flag_rules rules = {(const th_key *[]){keys, NULL}, .operand = "the model"};
     char **words = copy_words(&session->arena, opening);
     const char *path;
@@ -101,7 +107,9 @@ static th_status open_model(th_session *session, const void *opening, th_error *
     session->is_saved = true;
     session->options = options;
     TH_TRY(th_check_backend_for(host(), path, options, false, error));
-    TH_TRY(th_checkpoint_open_any(host(), &session->opened, path, error));
+    TH_TRY(th_config_bool(options, "generate")
+               ? th_open_to_generate(host(), &session->opened, path, error)
+               : th_checkpoint_open_any(host(), &session->opened, path, error));
     return session_model(session, error);
 }
 

@@ -1,6 +1,8 @@
 /* A session's model and its present weights, whether it has loaded a saved model or is a run. */
 #include "internal.h"
 
+#include <trainhost/hub.h>
+
 th_status th_session_open_saved(th_session **session, const th_host *of, th_checkpoint *checkpoint,
                                 const th_config *options, th_error *error)
 {
@@ -8,6 +10,15 @@ th_status th_session_open_saved(th_session **session, const th_host *of, th_chec
     (*session)->is_saved = true;
     (*session)->options = options;
     return TH_OK;
+}
+
+th_status th_open_to_generate(const th_host *of, th_checkpoint *checkpoint, const char *path,
+                              th_error *error)
+{
+    if (th_is_address(path) || (th_format_of(of, path) && !th_holds_training(of, path)))
+        return th_checkpoint_open_published(of, checkpoint, path, (th_wish){.generates = true},
+                                            TH_PART_WEIGHTS, error);
+    return th_checkpoint_open_any(of, checkpoint, path, error);
 }
 
 th_status session_model(th_session *s, th_error *error)

@@ -8,7 +8,6 @@
 #include <time.h>
 #include <trainhost/command.h>
 #include <trainhost/data.h>
-#include <trainhost/hub.h>
 #include <trainhost/runtime.h>
 #include <unistd.h>
 
@@ -262,15 +261,6 @@ static th_status generate(struct generator *gen, th_error *error)
     return converses ? converse(gen, error) : respond(gen, chats ? "" : prompt, error);
 }
 
-static th_status open_model(const th_host *host, th_checkpoint *checkpoint, const char *path,
-                            th_error *error)
-{
-    if (th_is_address(path) || (th_format_of(host, path) && !th_holds_training(host, path)))
-        return th_checkpoint_open_published(host, checkpoint, path, (th_wish){.generates = true},
-                                            TH_PART_WEIGHTS, error);
-    return th_checkpoint_open_any(host, checkpoint, path, error);
-}
-
 static th_status generate_command(const th_host *host, th_arena *arena, char *const *arguments,
                                   th_error *error)
 {
@@ -287,7 +277,7 @@ static th_status generate_command(const th_host *host, th_arena *arena, char *co
     th_set_log_level(host, options);
     TH_TRY(th_check_backend_for(host, path, options, true, error));
     struct generator gen = {host, options, arena};
-    th_status status = open_model(host, &gen.checkpoint, path, error);
+    th_status status = th_open_to_generate(host, &gen.checkpoint, path, error);
     if (status == TH_OK)
         status = th_session_open_saved(&gen.session, host, &gen.checkpoint, options, error);
     if (status == TH_OK)
