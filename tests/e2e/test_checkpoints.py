@@ -331,3 +331,12 @@ def test_weights_that_overflow_in_the_last_update_are_not_saved(job):
     bad = job(optimizer__learning_rate=1e39)
     assert "step 1 left a NaN or infinity" in bad.refused("--max_steps=1", status=1)
     assert not list(bad.dir.glob("checkpoint*"))
+
+
+def test_eval_takes_the_newest_unless_the_folder_is_named_for_its_best(job):
+    keys = {"runconfig__best_metric": "loss", "runconfig__eval_frequency": 2}
+    done = job(EVALUATED, optimizer__learning_rate=1e-30, **keys).run()
+    newest = done.run("--mode=eval").metrics("eval")[-1]
+    best = done.run("--mode=eval", "--checkpoint_path", done.dir).metrics("eval")[-1]
+    assert best["weights"].endswith("checkpoint_best.mdl")
+    assert best["step"] < newest["step"] == done.saved_steps()[-1]
