@@ -22,17 +22,22 @@ static int by_group(const void *first, const void *second)
     return a->group != b->group ? compare(a->group, b->group) : by_index(a, b);
 }
 
+void groups_sort(struct grouped_row *rows, int64_t count)
+{
+    qsort(rows, (size_t)count, sizeof *rows, by_group);
+}
+
 /* Sorts the groups by their first rows, whose indexes replace the hashes. */
 static void sort_groups(const struct groups *g)
 {
     struct grouped_row first = {0};
-    qsort(g->rows, (size_t)g->row_count, sizeof *g->rows, by_group);
+    groups_sort(g->rows, g->row_count);
     for (struct grouped_row *row = g->rows; row < g->rows + g->row_count; row++) {
         first = row > g->rows && row->group == first.group ? first : *row;
         row->group = first.index;
         row->path = first.path;
     }
-    qsort(g->rows, (size_t)g->row_count, sizeof *g->rows, by_group);
+    groups_sort(g->rows, g->row_count);
 }
 
 /* Numbers the sorted groups, and adds each file's to the selection. */

@@ -19,5 +19,7 @@ struct groups {
  * the group's number there. A group counts as part of the first file that has it. */
 th_status groups_select(const th_data_request *request, const char *files, struct groups *groups,
                         th_error *error);
+/* By group, and then by index. */
+void groups_sort(struct grouped_row *rows, int64_t count);
 
 #endif

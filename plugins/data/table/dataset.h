@@ -3,16 +3,12 @@
 #ifndef PLUGINS_DATA_TABLE_DATASET_H
 #define PLUGINS_DATA_TABLE_DATASET_H
 
+#include "../common/groups.h"
 #include "../common/pairs.h"
 #include "glue.h"
 #include "results.h"
 
 enum { LABELS = PAIR_FIELDS, WEIGHTS, FIELDS };
-
-/* A row that a reranker's section takes. The rows of one query have the same number for it. */
-struct ranked_row {
-    int64_t index, query;
-};
 
 struct th_dataset {
     const th_host *host;
@@ -26,8 +22,8 @@ struct th_dataset {
     th_frame frame;
     int numbers[FIELDS];
     int64_t length;
-    /* One for each sample, in place of the table's selection; or null. */
-    struct ranked_row *ranked;
+    /* One for each sample, in place of the table's selection; or null. A group is a query. */
+    struct grouped_row *ranked;
     int64_t ranked_count, query_count;
     struct records samples;
     int64_t *class_rows;    /* by label; null in a regression or a prediction */

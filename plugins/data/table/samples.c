@@ -3,7 +3,6 @@
 
 #include "../common/lost.h"
 #include "../common/parallel.h"
-#include "../common/vocabulary.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -82,14 +81,8 @@ static th_status take_ids(struct maker *m, const struct tokenized *t, struct pai
         (struct pair){{t->ids.items, is_pair(m->d) ? second : NULL}, {t->counts[0], t->counts[1]}};
     for (int i = 0; i < 2 && t->texts[i]; i++)
         add_to_fingerprints(m, i ? second : t->ids.items, (size_t)t->counts[i] * sizeof(int32_t));
-    for (int64_t i = 0; i < t->ids.count; i++)
-        if (t->ids.items[i] >= m->vocabulary)
-            return row_fail(
-                error, row, "token id %d is past the model's vocabulary of %lld; %s",
-                t->ids.items[i], (long long)m->vocabulary,
-                id_remedy(&m->d->request, m->vocabulary,
-                          "give the model's own tokenizer, or leave out model.vocab_size"));
-    return TH_OK;
+    return check_row_ids(&m->d->request, row->path, row->line, t->ids.items, t->ids.count,
+                         m->vocabulary, error);
 }
 
 static void truncate_texts(const th_dataset *d, struct pair *pair)
