@@ -142,7 +142,7 @@ static const struct task {
      "  max_gradient_norm: 1\n"
      "train_input:\n"
      "  data_dir: judged.jsonl # the columns query, passage and label, which is from 0 to 1\n"
-     "  # columns: {query: question, passage: answer} # for any other names\n"
+     "  # columns: {query: question, passage: answer, label: relevant} # for any other names\n"
      "  validation_split: 0.1 # of the queries, held out to evaluate on\n"
      "  batch_size: 16\n"
      "runconfig:\n"

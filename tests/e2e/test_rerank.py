@@ -258,3 +258,31 @@ def test_the_losses_are_the_same_everywhere(job, params, flags):
 def test_a_resume_gives_the_same_bits(job, published):
     whole, parts = (job(published, model__dropout_rate=0.1) for _ in range(2))
     assert parts.run("--max_steps=2").run().bits() == whole.run().bits()
+
+
+@pytest.mark.parametrize("best", [None, "ndcg@10", "map"])
+def test_the_report_plots_the_best_metric_and_the_main_one(job, params, best):
+    params["runconfig"] |= {"eval_frequency": 2} | ({"best_metric": best} if best else {})
+    done = job(params, eval_input__data_dir=params["train_input"]["data_dir"]).run()
+    charts = re.findall("<h2>Evaluation (.*?)</h2>", (done.dir / "report.html").read_text())
+    assert charts == (["map", "ndcg@10"] if best == "map" else ["ndcg@10"])
+
+
+def test_predict_scores_a_row_of_blank_cells_but_not_an_empty_line(job, params, tmp_path):
+    model, file = job(params).run().dir, tmp_path / "blank.csv"
+    pairs = [("a", ""), ("", ""), ("a", "b"), ("", "")]
+    file.write_text("query,passage\na,\n,\n\na,b\n,\n")
+    same = save_rows(tmp_path / "same.jsonl", [{"query": q, "passage": p} for q, p in pairs])
+    assert list(scores(model, file)) == list(scores(model, same)) and len(scores(model, file)) == 4
+
+
+def test_advice_on_columns_speaks_of_queries_and_passages(job, params, tmp_path):
+    model, file = job(params).run().dir, tmp_path / "named.csv"
+    said = trainhost("predict", model, input="hello\n", status=2).stderr
+    assert "query,passage" in said and "delimiter" not in said
+    file.write_text("Asked,Candidate,Relevant\na,b,1\na,c,0\n")
+    said = job(params, train_input__data_dir=str(file)).refused()
+    assert "columns: {query: NAME, passage: NAME, label: NAME}" in said
+    assert "[query, passage, label]" in said and "label_column" not in said
+    trainhost("init", "rerank", cwd=tmp_path)
+    assert re.search(r"# columns: \{query: .*, label: ", (tmp_path / "params.yaml").read_text())

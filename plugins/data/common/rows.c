@@ -196,7 +196,9 @@ static th_status next_record(struct row_reader *r, struct raw_row *raw, th_error
         raw->bytes = r->content.at - raw->text;
         raw->line = r->contained ? -++r->records : record.line;
         TH_TRY(check_record(r, record, *raw, error));
-        if (record.filled ? !repeats_header(r, *raw) : r->format.names.count == 1)
+        bool keeps_blank = r->format.names.count == 1 || (r->format.request->keeps_blank_rows &&
+                                                          record.count >= r->format.names.count);
+        if (record.filled ? !repeats_header(r, *raw) : keeps_blank)
             return TH_OK;
     }
 }

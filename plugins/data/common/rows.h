@@ -25,8 +25,9 @@ bool is_named(const char *path, const char *pattern);
 struct row_request {
     const th_host *host;
     const th_data_request *request;
-    struct names ours; /* the columns that it knows; they mark a line as the header */
-    size_t json_flags; /* Jansson's */
+    struct names ours;     /* the columns that it knows; they mark a line as the header */
+    size_t json_flags;     /* Jansson's */
+    bool keeps_blank_rows; /* those with all their delimiters; an empty line is still no row */
 };
 
 /* Checks the keys of ROW_FILE_KEYS. */

@@ -287,6 +287,12 @@ th_status columns_choose(th_arena *arena, const struct wishes *w, struct names h
     *columns = (struct columns){.second = wanted.second};
     if (arena->failed)
         return th_out_of_memory(error);
+    if (table_kind.needs_pair && wanted.texts.count == 0)
+        return th_fail(error, TH_BAD_INPUT, "cannot tell which columns to use among %s; set %s",
+                       names_text(arena, header),
+                       w->request->predicting
+                           ? "--text_columns QUERY,PASSAGE"
+                           : "columns: {query: NAME, passage: NAME, label: NAME}");
     if (!w->request->predicting)
         TH_TRY(spell(arena, header, wanted.labels, label_key, &columns->labels, error));
     TH_TRY(spell(arena, header, wanted.texts, text_key, &columns->texts, error));

@@ -123,6 +123,21 @@ static th_status use_header(struct reading *r, struct names header, const struct
     return r->arena->failed ? th_out_of_memory(error) : TH_OK;
 }
 
+/* For a first line that may be no header at all. */
+static const char *header_hint(const struct reading *r)
+{
+    bool predicting = r->request.predicting;
+    if (table_kind.needs_pair)
+        return predicting ? "; each row needs both texts, under a header such as query,passage"
+                          : "; if there is no header, name the columns in order, as in "
+                            "columns: [query, passage, label]";
+    if (predicting && r->wishes.trained.second)
+        return "; each row needs both texts of a pair, under a header";
+    return predicting ? ", or set delimiter to none if each line is one text"
+                      : "; if there is no header, name the columns in order, as in "
+                        "columns: [text, label]";
+}
+
 static th_status accept_header(struct reading *r, th_error *error)
 {
     const struct header *h = &r->reader.header;
@@ -133,10 +148,7 @@ static th_status accept_header(struct reading *r, th_error *error)
                         "\"%s\" may be the header or a text; remove the lines above it, or set "
                         "delimiter to none if each line is one text",
                         h->names.items[0]);
-    const char *hint = h->known || mapping_denies_header(r->request.params) ? ""
-                       : predicting ? ", or set delimiter to none if each line is one text"
-                                    : "; if there is no header, name the columns in order, as in "
-                                      "columns: [text, label]";
+    const char *hint = h->known || mapping_denies_header(r->request.params) ? "" : header_hint(r);
     TH_TRY(use_header(r, h->names, &place, hint, error));
     if (h->titled)
         r->notes->log(TH_INFO, "%s: this is the header; what is above it is skipped",
@@ -217,7 +229,7 @@ static th_status read_file(struct reading *r, const th_data_request *request, co
     int64_t kept = r->table->rows.count, seen = r->rows;
     r->wishes.request = request;
     struct row_request wanted = {r->host, request, columns_expected(r->arena, &r->wishes),
-                                 JSON_REJECT_DUPLICATES};
+                                 JSON_REJECT_DUPLICATES, .keeps_blank_rows = request->predicting};
     TH_TRY(headless_fit(&wanted, path, r->arena, &r->request, error));
     r->wishes.request = wanted.request = &r->request;
     r->layout = (struct layout){&r->request, r->known,
