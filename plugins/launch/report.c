@@ -59,6 +59,8 @@ void report_read_tail(struct report *report, const char *log, off_t start)
     for (int lines = 0; first > 0; first--)
         if (first < end && text[first - 1] == '\n' && ++lines == TAIL_LINES)
             break;
+    while (first < end && (text[first] & 0xC0) == 0x80) /* the cut fell inside a UTF-8 character */
+        first++;
     for (char *to = report->tail; first < end; first++) {
         bool is_control = (unsigned char)text[first] < ' ' && text[first] != '\t';
         *to++ = (char)(!is_control ? text[first] : text[first] == '\n' ? '\n' : ' ');

@@ -47,7 +47,7 @@ static void share_prefixes(struct check *c, th_node *node, int64_t count)
  * number of heads has a bias for the keys too. */
 static void add_bias(struct check *c, th_node *node, struct attention a)
 {
-    enum { REACH = 50, DISTANCES = 2 * REACH + 1, BUCKETS = 11 };
+    enum { REACH = 34, DISTANCES = 2 * REACH + 1, BUCKETS = 11 };
     static const int ends[] = {-REACH, -20, -3, -1, 0, 1, 2, 9, REACH - 1, REACH};
     double buckets[DISTANCES];
     for (int i = 0, run = 0; i < DISTANCES; i++) {

@@ -307,6 +307,11 @@ all_idle 2; kill -STOP $(cut -d' ' -f1 pids.0); seq 100 130; hostname >host; exi
     assert not three.survivors()
 
 
+def test_the_last_lines_start_at_a_whole_character(three):
+    works = "[ $r = 2 ] || idle; all_idle 2; printf '⟦%.0s' $(seq 600); echo; exit 7"
+    assert re.findall(r": \| (.*)", three.run(*script(works), status=7).stderr) == ["⟦" * 499]
+
+
 def test_a_killed_rank_is_blamed_though_its_peers_fail_first(three):
     works = "touch up.$r; until [ -e up.0 -a -e up.2 ]; do sleep 0.02; done\n"
     done = three.run(*script(works + "[ $r = 2 ] || exit 1; sleep 0.2; kill -9 $$"), status=137)

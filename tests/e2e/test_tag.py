@@ -163,6 +163,10 @@ def test_every_container_gives_the_same_samples(tagger, tmp_path, container):
         assert shown(tagger(path)) == expected(SENTENCES)
 
 
+def test_a_file_of_one_sentence_is_not_taken_for_a_table_of_columns(tagger, save):
+    assert shown(tagger(save(as_rows(SENTENCES[:1])))) == expected(SENTENCES[:1])
+
+
 def test_conllu_gives_parts_of_speech_and_skips_contractions(tagger, save):
     sentences = [[("de", "ADP"), ("el", "DET"), ("#", "SYM")], [("20 000", "NUM")]]
     contraction = "# sent_id = 1\n1-2\tdel" + "\t_" * 8 + "\n"

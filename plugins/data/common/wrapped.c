@@ -60,9 +60,19 @@ static bool is_reached_into(const th_config *params, json_t *object)
     return false;
 }
 
+/* A tagger's row is itself lists of one length: the words, and their tags. */
+static bool is_tagged_sentence(json_t *object, struct names ours)
+{
+    for (int i = 0; i < ours.count; i++)
+        if (strcmp(ours.items[i], "tokens") == 0)
+            return json_is_string(json_array_get(row_get(object, "tokens"), 0));
+    return false;
+}
+
 th_status refuse_wrapped(const struct row_format *f, json_t *object, th_error *error)
 {
-    if (is_reached_into(f->request->request->params, object))
+    if (is_reached_into(f->request->request->params, object) ||
+        is_tagged_sentence(object, f->request->ours))
         return TH_OK;
     bool split = json_is_array(json_object_get(object, "columns")) &&
                  json_is_array(json_array_get(json_object_get(object, "data"), 0));
