@@ -195,8 +195,7 @@ def test_a_call_that_cannot_work_says_why(job, flags, call, words):
 
 def test_a_decoder_that_is_an_embedder_generates_if_it_is_opened_for_that(job, tmp_path):
     path = Folder(job, tmp_path, "gpt2").path
-    results = Results(
-        f"0 model,{path},--generate", "0 generate,The ", f"1 model,{path}", "1 generate,The "
-    )
+    decoder = [f"0 model,{path},--generate", "0 generate,The ", "0 close"]
+    results = Results(*decoder, f"1 model,{path}", "1 generate,The ", "1 close")
     assert as_printed(results.numbers(0, "generate")[0]) == generated(path)
     assert results.lines[1, "error"]
