@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -22,10 +23,13 @@ MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def save_wordpiece(folder):
-    tokenizer = BertWordPieceTokenizer(lowercase=False)
+    """Not a trained one, whose pieces would differ from run to run."""
     special = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]"]  # RoBERTa pads with the id 1
-    texts = [TEXT.read_text(), *WORDS]
-    tokenizer.train_from_iterator(texts, 200, special_tokens=special, show_progress=False)
+    words = [*WORDS, *re.findall(r"\w+|\S", TEXT.read_text())]
+    letters = sorted(set("".join(words)))
+    pieces = dict.fromkeys([*special, *letters, *(f"##{each}" for each in letters), *words])
+    vocabulary = {piece: number for number, piece in enumerate([*pieces][:200])}
+    tokenizer = BertWordPieceTokenizer(vocabulary, lowercase=False)
     sep, cls = ((token, tokenizer.token_to_id(token)) for token in ("[SEP]", "[CLS]"))
     tokenizer.post_processor = BertProcessing(sep, cls)
     names = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}

@@ -131,8 +131,9 @@ def test_an_embedder_trains_as_in_sentence_transformers_and_exports(job, tmp_pat
     steps = [modules.Transformer(str(trunk), max_seq_length=20), modules.Pooling(24, "mean")]
     model = SentenceTransformer(modules=steps)
     model.save(str(base), create_model_card=False)
-    pairs = itertools.permutations(WORDS, 2)
-    rows = [{"anchor": f"{a} {b}", "positive": f"{b} {a} {b} {a}"} for a, b in pairs]
+    # Unrelated texts keep the loss well above 0, where fp32 would leave its gradient few digits.
+    pairs = [f"{a} {b}" for a, b in itertools.permutations(WORDS, 2)]
+    rows = [{"anchor": a, "positive": f"{pairs[7 * n % 30]} " * 2} for n, a in enumerate(pairs)]
     done = job(rerank.params(base, save_rows(tmp_path / "pairs.jsonl", rows))).run()
     groups = (rows[n : n + 3] for n in range(0, 30, 3))
     require_training(done, *train(model, groups, embed.loss_function(model, embed.PAIRS, {})))
