@@ -169,7 +169,7 @@ static int add_tags(const th_dataset *d, const struct passage *p, json_t *result
 {
     json_t *tags = json_array();
     int failed = 0;
-    for (const struct word *w = p->words; w < p->words + p->word_count; w++)
+    for (const struct word *w = p->words; w && w < p->words + p->word_count; w++)
         failed |= json_array_append_new(tags, w->guess < 0 ? json_null()
                                                            : json_string(d->tags.items[w->guess]));
     return json_object_set_new(result, "tags", tags) | failed;

@@ -26,7 +26,7 @@ static void count_in(th_dataset *d, struct tally *tally, const struct passage *p
 static bool spans_fit_words(const struct passage *p)
 {
     const struct word *w = p->words, *end = w + p->word_count;
-    for (const struct entity *span = p->spans; span < p->spans + p->span_count; span++) {
+    for (const struct entity *span = p->spans; span && span < p->spans + p->span_count; span++) {
         while (w < end && w->end <= span->start)
             w++;
         if (w == end || w->start < span->start || w->start >= span->end)
@@ -46,7 +46,7 @@ static th_status survey_passage(th_dataset *d, const struct passage *p, int64_t 
     count_unknown_tokens(d->request.tokenizer, p->ids, p->id_count, &s->unknown);
     s->fingerprint =
         XXH3_64bits_withSeed(p->ids, (size_t)p->id_count * sizeof *p->ids, s->fingerprint);
-    for (const struct word *w = p->words; w < p->words + p->word_count; w++) {
+    for (const struct word *w = p->words; w && w < p->words + p->word_count; w++) {
         const int32_t label[] = {w->token, w->tag};
         s->fingerprint = XXH3_64bits_withSeed(label, sizeof label, s->fingerprint);
         count_in(d, &s->tokenless, p, w->token < 0);

@@ -62,7 +62,7 @@ static void place_words(const struct rules *r, struct passage *p, const int32_t 
 
 static void renumber_tags(const th_dataset *d, struct passage *p)
 {
-    for (struct word *w = p->words; w < p->words + p->word_count; w++)
+    for (struct word *w = p->words; w && w < p->words + p->word_count; w++)
         w->tag = w->tag < 0 ? -1 : d->tag_numbers[w->tag];
 }
 
@@ -141,7 +141,7 @@ static void tag_words(const th_dataset *d, struct passage *p)
     struct word *w = p->words, *end = w + p->word_count;
     for (struct word *each = w; each < end; each++)
         each->tag = d->scheme.outside;
-    for (struct entity *span = p->spans; span < p->spans + p->span_count; span++) {
+    for (struct entity *span = p->spans; span && span < p->spans + p->span_count; span++) {
         span->type = d->type_numbers[span->type];
         while (w < end && w->end <= span->start)
             w++;
