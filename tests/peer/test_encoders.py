@@ -53,17 +53,20 @@ def load(task, folder):
     return model
 
 
-def save_model(name, task, folder):
+def save_model_of(configs, name, task, folder, **changes):
     torch.manual_seed(0)
-    kind, keys = CONFIGS[name]
+    kind, keys = configs[name]
     if task in PROBLEMS:
         names = ["score"] if task == "regression" else NAMES
         keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(names))}
-    model = auto(task).from_config(kind(**keys))
+    model = auto(task).from_config(kind(**keys | changes))
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     return load(task, folder)
+
+
+save_model = partial(save_model_of, CONFIGS)
 
 
 def data_for(task, path):

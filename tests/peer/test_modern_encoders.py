@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 
 import peft
 import pytest
@@ -17,8 +18,6 @@ from sentence_transformers.sentence_transformer import modules
 from test_encoders import (
     BACKENDS,
     BERT,
-    NAMES,
-    PROBLEMS,
     SCRATCH,
     SHAPE,
     WORDS,
@@ -30,6 +29,7 @@ from test_encoders import (
     load,
     loss_of,
     params,
+    save_model_of,
 )
 from test_published import address
 from test_sentence_transformers import assert_same_embeddings, assert_whole
@@ -50,17 +50,7 @@ CONFIGS = {
 }
 
 
-def save_model(name, task, folder):
-    torch.manual_seed(0)
-    kind, keys = CONFIGS[name]
-    if task in PROBLEMS:
-        names = ["score"] if task == "regression" else NAMES
-        keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(names))}
-    model = auto(task).from_config(kind(**keys))
-    for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
-    return load(task, folder)
+save_model = partial(save_model_of, CONFIGS)
 
 
 @BACKENDS

@@ -1,6 +1,7 @@
 """MPNet and DeBERTa-v3 under each head, against transformers, sentence-transformers and peft."""
 
 import json
+from functools import partial
 
 import peft
 import pytest
@@ -16,17 +17,15 @@ from sentence_transformers.sentence_transformer.losses import MultipleNegativesR
 from test_encoders import (
     BACKENDS,
     BERT,
-    NAMES,
-    PROBLEMS,
     SCRATCH,
     WORDS,
     assert_same_evaluation,
     assert_same_training,
-    auto,
     batches,
     load,
     loss_of,
     params,
+    save_model_of,
 )
 from test_sentence_transformers import assert_same_embeddings, assert_whole
 from tiny import export, require_training, train
@@ -47,17 +46,7 @@ CONFIGS = {
 FAMILIES = pytest.mark.parametrize("name", ["mpnet", "deberta"])
 
 
-def save_model(name, task, folder, **changes):
-    torch.manual_seed(0)
-    kind, keys = CONFIGS[name]
-    if task in PROBLEMS:
-        names = ["score"] if task == "regression" else NAMES
-        keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(names))}
-    model = auto(task).from_config(kind(**keys | changes))
-    for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
-    return load(task, folder)
+save_model = partial(save_model_of, CONFIGS)
 
 
 @BACKENDS
