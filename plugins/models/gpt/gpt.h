@@ -29,6 +29,10 @@ th_output_layer gpt_output_layer(const th_model *m, th_graph *g, th_value hidden
 
 extern const th_family gpt2_family, llama_family, mistral_family, qwen2_family, qwen3_family;
 
+/* ---- presets.c */
+
+extern const th_preset gpt_presets[];
+
 /* ---- aliases.c */
 
 extern const th_alias gpt_aliases[];
