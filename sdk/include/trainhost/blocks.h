@@ -86,6 +86,9 @@ typedef struct th_attention_spec {
     bool projection_bias, output_bias;
     th_norm_spec head_norm;         /* on each head of queries and keys, if it has an epsilon */
     double dropout, output_dropout; /* on the probabilities, and on the result */
+    /* The query's projection also gives a gate, after each head, and the result is multiplied by
+     * its sigmoid. */
+    bool gated;
     th_initializer first, output_first;
     /* These belong to one graph, and may be null. */
     th_angles angles;

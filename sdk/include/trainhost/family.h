@@ -34,6 +34,8 @@ enum {
     /* A layer of [hidden, hidden] that their class has, but that its task never runs, as with an
      * embedder's pooler. An import passes over it, and an export writes the identity. */
     TH_MODULE_UNUSED = 1 << 8,
+    /* With TH_MODULE_HALVES: each head is followed by its gate, whose order stays as it is. */
+    TH_MODULE_GATED = 1 << 15,
     TH_MODULE_EMBEDDING = TH_MODULE_TABLE | TH_MODULE_BARE
 };
 

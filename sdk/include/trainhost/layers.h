@@ -51,6 +51,15 @@ typedef struct th_attention_options {
 TH_API th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
                              th_attention_options options);
 
+/* A causal depthwise convolution. x: [batch, length, channels]; weight: [channels, taps].
+ * `positions` is as in th_attention_options. activation: 0 or TH_SILU. */
+TH_API th_value th_causal_conv(th_graph *g, th_value x, th_value weight, th_value positions,
+                               uint32_t activation);
+
+/* The gated delta rule. `inputs` is in the order of th_delta_input, up to the first state, which
+ * has no gradient. `last_state` may be null. */
+TH_API th_value th_delta_rule(th_graph *g, const th_value *inputs, th_value *last_state);
+
 typedef struct th_output_sums {
     th_value loss;    /* the sum of weight * cross-entropy */
     th_value correct; /* the sum of the weights of the rows predicted rightly */

@@ -66,6 +66,19 @@ typedef enum th_op {
     TH_OP_SLICE,
     /* a[n,i], b[n,j], [c[n,k]]... -> [n,i+j+k...] */
     TH_OP_CONCATENATE,
+    /* x[b,s,c], weight[c,w], [int positions[s]] -> y[b,s,c]: a causal depthwise convolution.
+     *     y[t] = the sum over i of weight[w - 1 - i] * x[t - i]
+     * leaving out the x from before the sequence's start. With positions, b is 1 and holds packed
+     * rows, as in attention. The flag TH_SILU applies that activation to y. */
+    TH_OP_CAUSAL_CONV,
+    /* x, weight, [positions], dy -> dx, [dweight] */
+    TH_OP_CAUSAL_CONV_GRADIENT,
+    /* See th_delta_input. -> [y[b,s,h,e]], [the last state[b,h,d,e]]. The gated delta rule: in each
+     * head, for each token in turn, with a state S[d,e] that is 0 at a sequence's start:
+     *     S *= exp(log_decay);  S += beta * key' (value - key S);  y = query S */
+    TH_OP_DELTA_RULE,
+    /* -> dquery, dkey, dvalue, dlog_decay, dbeta. It has no first state. */
+    TH_OP_DELTA_RULE_GRADIENT,
 
     /* ---- Collectives: optional, and only in a job of several processes. The core runs those that
      * a backend does not claim. Operands are dense. With N processes, s is r / N, rounded up. */
@@ -127,6 +140,17 @@ enum th_attention_input {
 
 /* After dq, dk and dv. Both are null if neither bias is learned. */
 enum th_attention_gradient_output { TH_ATTENTION_DQUERY_BIAS = 3, TH_ATTENTION_DKEY_BIAS };
+
+enum th_delta_input {
+    TH_DELTA_QUERY,          /* [b,s,g,d]; head i uses group i / (h / g) */
+    TH_DELTA_KEY,            /* [b,s,g,d], each of length at most 1 */
+    TH_DELTA_VALUE,          /* [b,s,h,e] */
+    TH_DELTA_LOG_DECAY,      /* [b,s,h], at most 0 */
+    TH_DELTA_BETA,           /* [b,s,h], from 0 to 1 */
+    TH_DELTA_POSITIONS,      /* optional int [s]: b is 1, and a sequence starts at each 0 */
+    TH_DELTA_STATE,          /* optional [b,h,d,e]: S before the first token; not with positions */
+    TH_DELTA_RESULT_GRADIENT /* the gradient's alone */
+};
 
 /* An output that nothing reads is null. */
 enum th_loss_output {
