@@ -156,6 +156,7 @@ static void fill_port(const th_micro_batch *m, const th_port *port, void *to)
     double total;
     switch (port->source) {
     case TH_FROM_CALLER:
+    case TH_FROM_BATCH_SUM:
         copy_binding(m, port, to);
         break;
     case TH_FROM_DATA:

@@ -37,6 +37,7 @@ struct buffer {
 struct port {
     th_port public;
     th_value value;
+    th_value part; /* of an input for th_batch_sum: the micro-batch's own term */
 };
 
 struct state_use {

@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <string.h>
+#include <trainhost/private/learner.h>
 
 static th_value constant(th_graph *g, th_type type, th_shape shape, void **data)
 {
@@ -208,6 +209,25 @@ th_value th_share(th_graph *g, const char *field)
                               .field = field});
 }
 
+th_value th_batch_sum(th_graph *g, th_build request, th_value x)
+{
+    if (request.purpose != TH_TRAIN || request.pass != 0)
+        return th_graph_fail(g, "th_batch_sum is only for the loss of a training");
+    if (!graph_expect(g, "th_batch_sum", "x", x, TH_F32))
+        return graph_poison(g);
+    if (request.rows >= request.batch_rows)
+        return th_detach(g, x);
+    int number = 0;
+    for (int i = 0; i < g->input_count; i++)
+        number += g->inputs[i].part != NULL;
+    th_value sum = input(g, (th_port){.name = th_arena_printf(&g->arena, "batch_sum/%d", number),
+                                      .shape = x->shape,
+                                      .source = TH_FROM_BATCH_SUM});
+    if (!graph_failed(g))
+        g->inputs[g->input_count - 1].part = x;
+    return sum;
+}
+
 static void output(th_graph *g, const char *name, th_role role, th_value value, const char *field)
 {
     if (field)
@@ -228,6 +248,14 @@ static void output(th_graph *g, const char *name, th_role role, th_value value, 
 void th_output(th_graph *g, const char *name, th_value value)
 {
     output(g, name, TH_ROLE_PLAIN, value, NULL);
+}
+
+void th_output_batch_sums(th_graph *g)
+{
+    g->output_count = 0;
+    for (int i = 0; i < g->input_count; i++)
+        if (g->inputs[i].part)
+            th_output(g, g->inputs[i].public.name, g->inputs[i].part);
 }
 
 void th_sample_output(th_graph *g, const char *name, th_value value)

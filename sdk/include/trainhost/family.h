@@ -48,7 +48,11 @@ typedef struct th_module {
     int part, parts;  /* theirs joins the rows of this many of ours, listed in order; 0 for one */
     const char *twin; /* ours, of the module that tie_word_embeddings makes the same */
     const char *also; /* another name of theirs, which an import takes as well */
-    TH_RESERVED(3);
+    /* For experts, whose weight is [experts, out, in]: the parameter in which transformers 5 joins
+     * the parts of all of them, and which PEFT adapts. `theirs` is as published files have it: the
+     * same under another name, or with an "@" for an expert's number, one part of one expert. */
+    const char *stacked;
+    TH_RESERVED(2);
 } th_module;
 
 /* What an export does to a module's weight and bias, so that their class needs no key for it. */

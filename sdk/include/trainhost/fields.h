@@ -81,11 +81,17 @@ TH_API void th_sample_output(th_graph *g, const char *name, th_value value);
 
 /* An optional output [rows, ...] of an evaluation, which the data processor scores. */
 #define TH_LOGITS_OUTPUT "logits"
+/* An optional output [layers, experts] of a training, which becomes th_progress.expert_load. */
+#define TH_EXPERT_LOAD_OUTPUT "expert_load"
 
 /* ---- Losses and metrics are means over a weights field across the global batch, however that is
  * split. So each is a sum over the rows at hand, times th_share of the field. */
 
 TH_API th_value th_share(th_graph *g, const char *field);
+/* The sum of x over the global batch, with no gradient, for a loss that is no plain mean. Unless
+ * one micro-batch holds the whole batch, the core first runs the graph on each of them as far as x.
+ * Only for pass 0 of TH_TRAIN, and x must not depend on another such sum. */
+TH_API th_value th_batch_sum(th_graph *g, th_build request, th_value x);
 /* Adds a scalar term to the loss. */
 TH_API void th_loss(th_graph *g, th_value term, const char *field);
 /* role: TH_ROLE_MEAN or TH_ROLE_EXP_MEAN. */

@@ -6,8 +6,9 @@
  *     outputs[0] = y + addend, or just y where the condition is 0
  *     outputs[0] = y, and outputs[TH_FUSED_ACTIVATED] = f(y)
  *     outputs[0] = y * f'(slope_at), which is the activation's gradient
- * A norm_gradient and a sum_squares only give the first. A matmul of two matrices that has no f may
- * also give outputs[TH_FUSED_ROW_SUMS], the `sum` of its first input: a bias's gradient.
+ * A norm_gradient, a sum_squares, a grouped_linear and its gradient only give the first. A matmul
+ * of two matrices that has no f may also give outputs[TH_FUSED_ROW_SUMS], the `sum` of its first
+ * input: a bias's gradient.
  *
  * A norm with an addend gives outputs[TH_FUSED_SUM] = x + addend, and normalises that.
  *

@@ -79,6 +79,20 @@ typedef enum th_op {
     TH_OP_DELTA_RULE,
     /* -> dquery, dkey, dvalue, dlog_decay, dbeta. It has no first state. */
     TH_OP_DELTA_RULE_GRADIENT,
+    /* scores[n,e] -> see th_route_output. Each of n tokens chooses the k experts with the highest
+     * scores, and the m = n * k choices are sorted by expert, and then by token. */
+    TH_OP_ROUTE,
+    /* table[r,c], int ids[n,k], int inverse[r,j] -> y[n,c], where y[i] is the sum of the rows
+     * ids[i], in order. Every id is in range. inverse[l] lists the i that take row l, and a kernel
+     * need not read it: the gradient is this op with the two swapped. */
+    TH_OP_GATHER_SUM,
+    /* x[m,in], weight[e,out,in], int ends[e] -> y[m,out]. The rows from ends[g - 1], or 0, up to
+     * ends[g] are a group, and give x weight[g]'. A group may be empty, and the last ends at m.
+     * numbers[0] is how many rows each token has. With TH_LINEAR_TRANSPOSED, x[m,out] -> x
+     * weight[g], which is the gradient of x. */
+    TH_OP_GROUPED_LINEAR,
+    /* dy[m,out], x[m,in], int ends[e] -> dweight[e,out,in]: each group's dy' x, or zeros. */
+    TH_OP_GROUPED_LINEAR_GRADIENT,
 
     /* ---- Collectives: optional, and only in a job of several processes. The core runs those that
      * a backend does not claim. Operands are dense. With N processes, s is r / N, rounded up. */
@@ -150,6 +164,14 @@ enum th_delta_input {
     TH_DELTA_POSITIONS,      /* optional int [s]: b is 1, and a sequence starts at each 0 */
     TH_DELTA_STATE,          /* optional [b,h,d,e]: S before the first token; not with positions */
     TH_DELTA_RESULT_GRADIENT /* the gradient's alone */
+};
+
+/* All are int, and none is null. Of equal scores the first is chosen; NaN counts as -infinity. */
+enum th_route_output {
+    TH_ROUTE_EXPERTS, /* [n,k]: each token's choices, the best first */
+    TH_ROUTE_ROWS,    /* [n,k]: each choice's place among the sorted ones */
+    TH_ROUTE_TOKENS,  /* [m,1]: the token of each sorted choice */
+    TH_ROUTE_ENDS     /* [e]: how many choices are of this expert or of an earlier one */
 };
 
 /* An output that nothing reads is null. */

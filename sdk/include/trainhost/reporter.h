@@ -56,6 +56,12 @@ typedef struct th_run_info {
     const th_compilation *compilation; /* null if the training's report of that is to stay */
 } th_run_info;
 
+/* How many of a step's tokens went to each expert, over the global batch and without padding. */
+typedef struct th_expert_load {
+    int64_t layers, experts;
+    const double *tokens; /* [layers, experts]; zeros for a layer that has no experts */
+} th_expert_load;
+
 typedef struct th_progress {
     bool evaluating;
     bool logged;         /* a step or batch that log_steps picks, or the last */
@@ -69,7 +75,8 @@ typedef struct th_progress {
     double tflops_per_sec;
     /* Training only. Padding counts as no tokens, and so do images. */
     double epoch, tokens_per_sec, mean_tokens_per_sec;
-    TH_RESERVED(16);
+    const th_expert_load *expert_load; /* in the training of a mixture of experts; else null */
+    TH_RESERVED(15);
 } th_progress;
 
 typedef struct th_named_number {

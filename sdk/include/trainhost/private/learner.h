@@ -66,6 +66,8 @@ TH_API void th_destroy_learner(th_learner *l);
 /* Builds the forward graph, with LoRA if the params ask for it. `g` may be null, for no memory. */
 TH_API th_status th_build_learner(const th_learner *l, th_graph *g, th_build request,
                                   th_error *error);
+/* Makes the graph's only outputs its parts of each th_batch_sum, named as the inputs for those. */
+TH_API void th_output_batch_sums(th_graph *g);
 /* With pass 0, the loss. */
 TH_API int th_pass_count(const th_learner *l);
 /* What people call the model, for messages: its family, such as qwen2, if it has one. */
