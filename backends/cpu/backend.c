@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <trainhost/private/topology.h>
 
-static const th_claim claims[] = {NODE_CLAIMS, {TH_OP_OUTPUT_LOSS, 0}, COLLECTIVE_CLAIMS, {0}};
+static const th_claim claims[] = {
+    NODE_CLAIMS, {TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP}, COLLECTIVE_CLAIMS, {0}};
 
 static const th_key keys[] = {
     {"composites", TH_BOOL, 0, "true",

@@ -26,6 +26,8 @@ static const th_key model_keys[] = {
 /* How far each label's logit is above the mean logit, which is what smoothing adds to the loss. */
 static th_value label_margin(th_graph *g, th_output_layer head, th_value labels)
 {
+    if (head.cap != 0)
+        return th_graph_fail(g, "label_smoothing does not work on soft-capped logits; set it to 0");
     double share = 1 / (double)th_dim(head.weight, 0);
     th_value apart =
         th_sub(g, th_gather(g, head.weight, labels), th_scale(g, th_sum(g, head.weight, 0), share));

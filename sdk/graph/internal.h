@@ -32,6 +32,7 @@ struct buffer {
     th_buffer public;
     const void *data; /* of a constant */
     th_value whole;
+    float logit_cap; /* of an output layer's weight: see th_cap_logits */
 };
 
 struct port {

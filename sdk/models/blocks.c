@@ -136,7 +136,8 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
                                     .window = spec->window,
                                     .slopes = spec->slopes,
                                     .buckets = spec->buckets,
-                                    .query_bias = spec->bias};
+                                    .query_bias = spec->bias,
+                                    .cap = spec->cap};
     if (spec->bucket_embeddings)
         disentangle(g, spec, tokens, query, key, &options);
     x = th_reshape(g, th_attention(g, query, key, value, options),

@@ -81,6 +81,7 @@ th_output_layer th_vocabulary_layer(th_graph *g, const th_instance *model, th_va
     }
     enter_model(g, model);
     th_output_layer layer = model->table->output_layer(model->model, g, hidden);
+    th_cap_logits(g, layer.weight, layer.cap);
     leave_model(g, model, NULL);
     return layer;
 }
@@ -118,6 +119,7 @@ th_output_layer th_task_layer(th_graph *g, const th_instance *model, const char 
         layer = model->table->task_layer(model->model, g, layer.x, outputs);
     else
         layer.weight = th_weight(g, "weight", TH_SHAPE(outputs, th_dim(x, -1)), th_normal(0.02));
+    th_cap_logits(g, layer.weight, layer.cap);
     leave_model(g, model, th_leave(g, NULL));
     return layer;
 }

@@ -74,6 +74,14 @@ static void set_bias(th_graph *g, th_node *node, th_attention_options options)
     check_buckets(g, in[TH_ATTENTION_BUCKETS], count);
 }
 
+static void set_cap(th_graph *g, th_node *node, double cap)
+{
+    if (check_soft_cap(g, "attention", cap) && node->flags & TH_ATTENTION_BIAS)
+        th_graph_fail(g, "attention: a soft cap does not work with a learned bias; drop one");
+    node->flags |= TH_ATTENTION_SOFT_CAP;
+    node->numbers[3] = (float)cap;
+}
+
 th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
                       th_attention_options options)
 {
@@ -95,6 +103,8 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     set_mask(g, &node, options);
     if (options.buckets || options.query_bias || options.key_bias)
         set_bias(g, &node, options);
+    if (options.cap != 0)
+        set_cap(g, &node, options.cap);
     if (options.slopes) {
         node.flags |= TH_ATTENTION_ALIBI;
         in[TH_ATTENTION_SLOPES] =
@@ -279,11 +289,18 @@ static th_value bias_gradient(th_graph *g, const th_node *node, int input, th_va
     return th_reshape(g, th_transpose(g, sums), node->inputs[input]->shape);
 }
 
-static th_value scores(th_graph *g, const th_node *node)
+/* Scaled and capped. */
+static th_value dot_products(th_graph *g, const th_node *node)
 {
     th_value query = by_group(g, node, node->inputs[TH_ATTENTION_QUERY]);
     th_value key = by_group(g, node, node->inputs[TH_ATTENTION_KEY]);
     th_value s = th_scale(g, th_matmul(g, query, th_transpose(g, key)), node->numbers[0]);
+    return node->flags & TH_ATTENTION_SOFT_CAP ? soft_capped(g, s, node->numbers[3]) : s;
+}
+
+/* s: the dot products */
+static th_value scores(th_graph *g, const th_node *node, th_value s)
+{
     s = add_bias(g, node, TH_ATTENTION_KEY_BIAS, add_bias(g, node, TH_ATTENTION_QUERY_BIAS, s));
     if (!(node->flags & TH_ATTENTION_ALIBI))
         return s;
@@ -322,7 +339,7 @@ static th_value attention_dropout(th_graph *g, const th_node *node, th_value p)
 static void lower_attention(th_graph *g, const th_node *node, th_value *results)
 {
     th_value seen = visible(g, node);
-    th_value s = th_select(g, seen, scores(g, node), th_scalar(g, -FLT_MAX));
+    th_value s = th_select(g, seen, scores(g, node, dot_products(g, node)), th_scalar(g, -FLT_MAX));
     th_value top = th_largest(g, s, -1);
     th_value e = zero_unless(g, seen, th_exp(g, th_sub(g, s, top)));
     th_value sum = th_sum(g, e, -1); /* at least 1, or 0 if no key is seen */
@@ -338,7 +355,8 @@ static void lower_attention_gradient(th_graph *g, const th_node *node, th_value 
     th_value dy = by_group(g, node, in[TH_ATTENTION_RESULT_GRADIENT]);
     th_value along = th_sum(g, th_mul(g, dy, by_group(g, node, in[TH_ATTENTION_RESULT])), -1);
     th_value log_sum = th_reshape(g, in[TH_ATTENTION_LOG_SUM], along->shape);
-    th_value p = th_exp(g, th_sub(g, scores(g, node), log_sum));
+    th_value products = dot_products(g, node);
+    th_value p = th_exp(g, th_sub(g, scores(g, node, products), log_sum));
     p = zero_unless(g, visible(g, node), p);
 
     th_value dp = th_matmul(g, dy, th_transpose(g, by_group(g, node, in[TH_ATTENTION_VALUE])));
@@ -346,6 +364,8 @@ static void lower_attention_gradient(th_graph *g, const th_node *node, th_value 
     for (int i = 0; i < 2 && node->outputs[TH_ATTENTION_DQUERY_BIAS + i]; i++)
         results[TH_ATTENTION_DQUERY_BIAS + i] =
             bias_gradient(g, node, TH_ATTENTION_QUERY_BIAS + i, ds);
+    if (node->flags & TH_ATTENTION_SOFT_CAP)
+        ds = th_mul(g, ds, soft_cap_slope(g, products, node->numbers[3]));
     ds = th_scale(g, ds, node->numbers[0]);
 
     th_value dq = th_matmul(g, ds, by_group(g, node, in[TH_ATTENTION_KEY]));
@@ -416,6 +436,9 @@ static const th_flag_info attention_flags[] = {
      "and `c = buckets[r + e]`: in head t, the scaled score of query i and key j gains "
      "`query_bias[t,i,c]`, and `key_bias[t,j,c]` unless that is null. Buckets are from 0 to n - 1, "
      "in any order, but the distances of each are consecutive."},
+    {"TH_ATTENTION_SOFT_CAP", "soft_cap",
+     "Never with bias. With c for `numbers[3]`, a scaled dot product s becomes `c * tanh(s / c)`, "
+     "before ALiBi. In the gradient, `ds` gains the factor `1 - tanh(s / c)^2`."},
     {0},
 };
 

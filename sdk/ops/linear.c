@@ -22,7 +22,7 @@ static th_value quantized_source(th_value x)
                : NULL;
 }
 
-th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
+static th_value linear(th_graph *g, th_value x, th_value weight, th_value bias)
 {
     th_node node = affine_node(g, TH_OP_LINEAR, x, weight, bias);
     if (graph_failed(g))
@@ -37,10 +37,23 @@ th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
     return th_reshape(g, graph_node(g, node), shape);
 }
 
+void th_cap_logits(th_graph *g, th_value weight, double cap)
+{
+    if (cap != 0 && check_soft_cap(g, "the logits", cap) && !graph_failed(g))
+        g->buffers[weight->buffer].logit_cap = (float)cap;
+}
+
+th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
+{
+    th_value y = linear(g, x, weight, bias);
+    double cap = logit_cap(g, weight);
+    return cap == 0 ? y : th_scale(g, th_activation(g, th_scale(g, y, 1 / cap), TH_TANH), cap);
+}
+
 th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
 {
-    th_value y = th_logits(g, x, weight, bias);
-    if (!graph_failed(g))
+    th_value y = linear(g, x, weight, bias);
+    if (expect_no_logit_cap(g, "linear", weight) && !graph_failed(g))
         g->values[value_of(g->buffers[y->buffer].whole)->id]->layer =
             (th_layer){x, !g->adapters_off};
     return y;

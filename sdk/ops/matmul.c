@@ -12,6 +12,8 @@ th_value th_matmul(th_graph *g, th_value a, th_value b)
 {
     if (!graph_expect(g, "matmul", "a", a, TH_F32) || !graph_expect(g, "matmul", "b", b, TH_F32))
         return graph_poison(g);
+    if (!expect_no_logit_cap(g, "matmul", a) || !expect_no_logit_cap(g, "matmul", b))
+        return graph_poison(g);
     int64_t m = th_dim(a, -2), k = th_dim(a, -1), n = th_dim(b, -1);
     if (a->shape.rank < 2 || b->shape.rank < 2 || th_dim(b, -2) != k)
         return shape_mismatch(g, TH_OP_MATMUL, a, b,

@@ -62,6 +62,12 @@ th_value optional_operand(th_graph *g, th_op op, const char *name, th_value x, t
                           th_shape shape);
 /* x: [..., c] as dense [n, c]. */
 th_value operand_as_rows(th_graph *g, th_op op, th_value x);
+/* Fails the graph unless a soft cap is 0, or above 0 with a finite inverse in fp32. */
+bool check_soft_cap(th_graph *g, const char *what, double cap);
+/* What th_cap_logits gave a weight, or 0. A pass gets 0, since the nodes have the cap by then. */
+float logit_cap(const th_graph *g, th_value weight);
+/* Fails the graph if x is such a weight, for a builder that would leave the cap out. */
+bool expect_no_logit_cap(th_graph *g, const char *builder, th_value x);
 
 /* ---- shared.c: for gradients */
 
@@ -77,6 +83,9 @@ void add_gradient_node(const struct backward *b, const th_node *node, th_node ba
 
 th_value one_minus(th_graph *g, th_value x);
 th_value zero_unless(th_graph *g, th_value condition, th_value x);
+/* cap * tanh(x / cap), and its slope given that result. */
+th_value soft_capped(th_graph *g, th_value x, float cap);
+th_value soft_cap_slope(th_graph *g, th_value capped, float cap);
 
 /* ---- shared.c: for references. An index counts elements in row-major order. */
 

@@ -13,6 +13,8 @@ th_output_sums th_output_loss(th_graph *g, th_value x, th_value weight, th_value
         th_reshape(g, dense_operand(g, node.op, "weights", weights, TH_F32, leading), rows);
     if (value_of(node.inputs[4])->differentiable)
         th_graph_fail(g, "output_loss: the weights of the rows must not be learned");
+    node.numbers[0] = logit_cap(g, weight);
+    node.flags = node.numbers[0] != 0 ? TH_LOSS_SOFT_CAP : 0U;
     node.outputs[TH_LOSS_SUM] = graph_temporary(g, TH_SCALAR);
     node.outputs[TH_LOSS_CORRECT] = graph_temporary(g, TH_SCALAR);
     for (int i = 0; i < 3; i++)
@@ -46,6 +48,8 @@ static void lower_output_loss(th_graph *g, const th_node *node, th_value *result
 {
     const th_value *in = node->inputs;
     th_value logits = affine_in_primitives(g, in), target = th_one_hot(g, in[3], th_dim(logits, 1));
+    if (node->flags & TH_LOSS_SOFT_CAP)
+        logits = soft_capped(g, logits, node->numbers[0]);
     th_value weights = th_reshape(g, in[4], TH_SHAPE(th_dim(logits, 0), 1));
     th_value shifted = th_sub(g, logits, th_largest(g, logits, -1));
     th_value picked = th_sum(g, zero_unless(g, target, shifted), -1);
@@ -54,6 +58,8 @@ static void lower_output_loss(th_graph *g, const th_node *node, th_value *result
     th_value e = th_exp(g, shifted), sum = th_sum(g, e, -1);
     results[TH_LOSS_SUM] = th_sum_all(g, th_mul(g, weights, th_sub(g, th_log(g, sum), picked)));
     th_value dlogits = th_mul(g, th_sub(g, th_div(g, e, sum), target), weights);
+    if (node->flags & TH_LOSS_SOFT_CAP)
+        dlogits = th_mul(g, dlogits, soft_cap_slope(g, logits, node->numbers[0]));
     results[TH_LOSS_DX] = th_matmul(g, dlogits, in[1]);
     results[TH_LOSS_DWEIGHT] = th_matmul(g, th_transpose(g, dlogits), in[0]);
     results[TH_LOSS_DBIAS] = th_sum(g, dlogits, 0);
@@ -65,6 +71,12 @@ static double multiplications(const th_node *node)
     return elements(node->inputs[0]) * (double)th_dim(node->inputs[1], 0) * matmuls;
 }
 
+static const th_flag_info loss_flags[] = {
+    {"TH_LOSS_SOFT_CAP", "soft_cap",
+     "Each logit x first becomes `c * tanh(x / c)`, where c is `numbers[0]`."},
+    {0},
+};
+
 const struct op output_loss_op = {
     .info = {"output_loss",
              {"x[n,c]", "weight[v,c]", "bias[v]?", "int labels[n]", "weights[n]"},
@@ -74,7 +86,8 @@ const struct op output_loss_op = {
              "logits[i,labels[i]])`. `correct` is the sum of the weights of the rows "
              "whose first largest logit is the label's. The other outputs are the "
              "gradients of `loss`. Labels are from 0 to v - 1. An output that "
-             "nothing reads is null. Whole logits need never exist."},
+             "nothing reads is null. Whole logits need never exist.",
+             loss_flags},
     .gradient = differentiate,
     .lower = lower_output_loss,
     .multiplications = multiplications,

@@ -1,6 +1,7 @@
 /* What the builders, gradients, lowerings and references of several ops have in common. */
 #include "op.h"
 
+#include <float.h>
 #include <math.h>
 
 th_value shape_mismatch(th_graph *g, th_op op, th_value a, th_value b, const char *rule)
@@ -48,6 +49,30 @@ th_value operand_as_rows(th_graph *g, th_op op, th_value x)
     return th_reshape(g, dense, TH_SHAPE(th_elements(x->shape) / th_dim(x, -1), th_dim(x, -1)));
 }
 
+bool check_soft_cap(th_graph *g, const char *what, double cap)
+{
+    if (cap == 0 || (cap >= 4 * FLT_MIN && cap <= 1 / (4 * FLT_MIN)))
+        return true;
+    th_graph_fail(g, "%s: the soft cap is %g, but must be above 0 and within fp32's range", what,
+                  cap);
+    return false;
+}
+
+float logit_cap(const th_graph *g, th_value weight)
+{
+    bool in_pass = g->rewriter || g->context.source >= 0 || g->context.phase != TH_FORWARD;
+    return in_pass || graph_failed(g) ? 0 : g->buffers[weight->buffer].logit_cap;
+}
+
+bool expect_no_logit_cap(th_graph *g, const char *builder, th_value x)
+{
+    if (logit_cap(g, x) == 0)
+        return true;
+    th_graph_fail(g, "%s: this weight's logits have a soft cap; call th_logits, which applies it",
+                  builder);
+    return false;
+}
+
 th_value *gradient_of(const struct backward *b, th_value x)
 {
     return &b->gradients[value_of(x)->id];
@@ -83,6 +108,23 @@ th_value one_minus(th_graph *g, th_value x)
 th_value zero_unless(th_graph *g, th_value condition, th_value x)
 {
     return th_select(g, condition, x, th_scalar(g, 0));
+}
+
+/* Near 0 the exponential's rounding, times the cap, would drown x, so a series serves there. */
+th_value soft_capped(th_graph *g, th_value x, float cap)
+{
+    th_value u = th_scale(g, x, 1.0 / cap), square = th_mul(g, u, u);
+    th_value series = th_shift(g, th_scale(g, square, -17.0 / 315), 2.0 / 15);
+    series = th_shift(g, th_mul(g, square, th_shift(g, th_mul(g, square, series), -1.0 / 3)), 1);
+    th_value rest = th_div(g, th_scalar(g, 2), th_shift(g, th_exp(g, th_scale(g, u, 2)), 1));
+    return th_select(g, th_less(g, square, th_scalar(g, 0.04)), th_mul(g, x, series),
+                     th_scale(g, one_minus(g, rest), cap));
+}
+
+th_value soft_cap_slope(th_graph *g, th_value capped, float cap)
+{
+    th_value share = th_scale(g, capped, 1.0 / cap);
+    return one_minus(g, th_mul(g, share, share));
 }
 
 double load_element(const th_node *node, const th_operands *at, int input, int64_t index)

@@ -68,6 +68,7 @@ struct attention_head {
     int64_t window;    /* and of the former, only this many, the last */
     int64_t offset;    /* the first query's place among the head's keys */
     float scale, dropout, slope;
+    float cap; /* a soft cap on the scores, or 0 */
     struct attention_bias bias;
     const struct kernels *kernels; /* for dropout */
     const int32_t *random_key;
@@ -142,9 +143,10 @@ struct kernels {
     /* The floats of workspace that any attention kernel needs. */
     int64_t (*attention_workspace)(int64_t keys, int64_t size);
     const struct attention_kernels *attention;
-    /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. */
+    /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. `cap` is a soft
+     * cap on them, or 0. */
     struct row_loss (*cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
-                                     bool gradient);
+                                     float cap, bool gradient);
     void (*adam)(const struct adam_step *step, int64_t first, int64_t count);
     /* y[i] = x . rows[i] + bias[i] + addend[i], where the last two may be null. */
     void (*dot_rows)(float *y, const float *x, struct source rows, int64_t count, int64_t stride,

@@ -121,6 +121,7 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
         .offset = place,
         .scale = node->numbers[0],
         .dropout = node->flags & TH_ATTENTION_DROPOUT ? node->numbers[1] : 0,
+        .cap = node->flags & TH_ATTENTION_SOFT_CAP ? node->numbers[3] : 0,
         .kernels = call->kernels,
         .random_key = call->at.inputs[TH_ATTENTION_RANDOM_KEY],
         .stream = node->stream,

@@ -40,13 +40,15 @@ static void softmax_task(const void *context, int64_t task)
     const th_operands *at = &chunk->call->at;
     bool gradient =
         at->outputs[TH_LOSS_DX] || at->outputs[TH_LOSS_DWEIGHT] || at->outputs[TH_LOSS_DBIAS];
+    const th_node *node = chunk->call->node;
+    float cap = node->flags & TH_LOSS_SOFT_CAP ? node->numbers[0] : 0;
     struct span span = span_of(task, rows_per_task(chunk->stride), chunk->count);
     for (int64_t i = span.first; i < span.first + span.count; i++) {
         int64_t row = chunk->rows[i];
         float weight = ((const float *)at->inputs[WEIGHTS])[row];
         struct row_loss loss = chunk->call->kernels->cross_entropy(
             chunk->logits + i * chunk->stride, chunk->classes,
-            ((const int32_t *)at->inputs[LABELS])[row], weight, gradient);
+            ((const int32_t *)at->inputs[LABELS])[row], weight, cap, gradient);
         chunk->losses[row] = weight * loss.cross_entropy;
         chunk->correct[row] = loss.correct ? weight : 0;
     }

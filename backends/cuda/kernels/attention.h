@@ -10,7 +10,7 @@ extern "C" {
 
 /* More flags, for flash attention alone: RoPE is applied to these operands as they are loaded, and
  * its inverse to these gradients before they are stored. */
-enum { ROPE_QUERY = 1 << 8, ROPE_KEY = 1 << 9, ROPE_DQUERY = 1 << 10, ROPE_DKEY = 1 << 11 };
+enum { ROPE_QUERY = 1 << 24, ROPE_KEY = 1 << 25, ROPE_DQUERY = 1 << 26, ROPE_DKEY = 1 << 27 };
 
 /* Operands are [batch, length, heads, size], and dense but for the stride from token to token, so
  * that they can be slices of one merged projection. */

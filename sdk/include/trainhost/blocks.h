@@ -101,7 +101,8 @@ typedef struct th_attention_spec {
     th_value buckets;
     th_value bias;              /* [batch, heads, length, n]; packed sequences are a batch of 1 */
     th_value bucket_embeddings; /* [n, hidden] */
-    TH_RESERVED(13);
+    double cap;                 /* a soft cap on the scores, as in th_attention_options */
+    TH_RESERVED(12);
 } th_attention_spec;
 
 /* In the scope "attention": query, key, value and output. When decoding it keeps a KV cache. */

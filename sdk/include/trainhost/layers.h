@@ -8,6 +8,9 @@
 TH_API th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias);
 /* The same for an output layer, which LoRA leaves alone, as it does that of th_output_loss. */
 TH_API th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias);
+/* From now on, th_logits and th_output_loss give this weight's logits a soft cap: each x becomes
+ * cap * tanh(x / cap). th_linear and th_matmul, which would not, refuse it. 0 does nothing. */
+TH_API void th_cap_logits(th_graph *g, th_value weight, double cap);
 /* th_gather, but looking up the id `padding` gives the table no gradient. -1 for none. */
 TH_API th_value th_embed(th_graph *g, th_value table, th_value ids, int64_t padding);
 /* Over the last axis. flags: 0 or TH_NORM_RMS. bias may be null. */
@@ -44,7 +47,8 @@ typedef struct th_attention_options {
     th_value buckets;
     th_value query_bias; /* [batch, heads, queries, n]; broadcast a table that all queries share */
     th_value key_bias;   /* [batch, heads, keys, n], or null */
-    TH_RESERVED(5);
+    double cap;          /* a soft cap: a score s becomes cap * tanh(s / cap); or 0 for none */
+    TH_RESERVED(4);
 } th_attention_options;
 
 /* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */

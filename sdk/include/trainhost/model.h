@@ -83,7 +83,10 @@ typedef struct th_tokens {
 typedef struct th_output_layer {
     th_value x, weight;
     th_value bias; /* or null */
-    TH_RESERVED(4);
+    /* A soft cap on the logits, or 0. The core passes it to th_cap_logits, so an objective that
+     * calls th_logits or th_output_loss need do nothing about it. */
+    double cap;
+    TH_RESERVED(3);
 } th_output_layer;
 
 /* `params` is the checked `model` section, and outlives the model. `info` starts zeroed, and what

@@ -130,7 +130,11 @@ enum {
     TH_ATTENTION_SHARED_PREFIX = 1 << 6,
     /* A score gains a learned bias, which goes by the bucket of the key's distance from the query:
      * the query's own number for that bucket, and perhaps the key's. */
-    TH_ATTENTION_BIAS = 1 << 7
+    TH_ATTENTION_BIAS = 1 << 7,
+    /* A scaled dot product s becomes c * tanh(s / c), where c is numbers[3]. Never with a bias. */
+    TH_ATTENTION_SOFT_CAP = 1 << 8,
+
+    TH_LOSS_SOFT_CAP = 1 << 0 /* the same on the logits, where c is numbers[0] */
 };
 
 enum th_attention_input {

@@ -11,7 +11,7 @@ struct panels {
     float *keys_or_values, *dkeys, *dvalues;  /* [keys, size] */
     float *scores, *dscores;                  /* [BLOCK, keys] */
     float *queries, *dresults, *block_result; /* [BLOCK, size] */
-    float *mask;                              /* [keys] */
+    float *mask, *cap_slopes;                 /* [keys] */
     float *long_words, *short_words;          /* [BLOCK, keys] and [BLOCK, size], if bf16 */
     int32_t *buckets;                         /* [keys + BLOCK] */
     bool bf16;                                /* matmuls round their operands to bf16 */
@@ -26,7 +26,7 @@ static int64_t key_row_length(int64_t keys)
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size)
 {
     int64_t across = key_row_length(keys), row = th_round_up(size, PANEL_WIDTH);
-    return 5 * across * row + (3 * BLOCK + 3) * across + 4 * row * BLOCK;
+    return 5 * across * row + (3 * BLOCK + 4) * across + 4 * row * BLOCK;
 }
 
 static struct panels lay_out(const struct attention_head *a, float *workspace, bool bf16)
@@ -44,7 +44,8 @@ static struct panels lay_out(const struct attention_head *a, float *workspace, b
     p.dresults = p.queries + BLOCK * p.size;
     p.block_result = p.dresults + BLOCK * p.size;
     p.mask = p.block_result + BLOCK * p.size;
-    p.long_words = p.mask + p.keys;
+    p.cap_slopes = p.mask + p.keys;
+    p.long_words = p.cap_slopes + p.keys;
     p.short_words = p.long_words + BLOCK * p.keys;
     p.buckets = (int32_t *)(p.short_words + BLOCK * p.size);
     return p;
@@ -233,6 +234,18 @@ INLINE vec if_seen(struct sight sight, int64_t key, vec x, float hidden)
     return choose((keys >= sight.first) & (keys < sight.end), x, splat(hidden));
 }
 
+/* `slopes` gets the cap's slope at each score, unless it is null. */
+INLINE void cap_scores(const struct attention_head *a, float *scores, float *slopes, int64_t count)
+{
+    float cap = a->cap;
+    for (int64_t key = 0; cap != 0 && key < count; key += LANES) {
+        vec share = hyperbolic_tangent(load(scores + key, LANES) * (1 / cap));
+        store(scores + key, cap * share, LANES);
+        if (slopes)
+            store(slopes + key, 1 - share * share, LANES);
+    }
+}
+
 INLINE void add_alibi(const struct attention_head *a, int64_t query, float *scores, int64_t count)
 {
     if (a->slope == 0)
@@ -309,6 +322,7 @@ static void softmax(const struct attention_head *a, const struct panels *p, int6
     for (int64_t row = 0; row < rows; row++) {
         float *scores = p->scores + row * p->keys;
         struct sight sight = sights[row] = sight_of(a, first + row, scores, keys);
+        cap_scores(a, scores, NULL, sight.count);
         add_alibi(a, first + row, scores, sight.count);
         vec top = splat(-INFINITY);
         for (int64_t key = 0; key < sight.count; key += LANES) {
@@ -373,19 +387,22 @@ static void backward_row(const struct attention_head *a, const struct panels *p,
     float *scores = p->scores + row * p->keys, *dscores = p->dscores + row * p->keys;
     struct sight sight = sight_of(a, query, scores, keys);
     sight_of(a, query, dscores, keys);
+    cap_scores(a, scores, p->cap_slopes, sight.count);
     add_alibi(a, query, scores, sight.count);
     float mean_slope = dot(p->dresults + row * p->size,
                            source_at(a->saved_result, query * a->query_stride), a->size);
     float log_sum = a->saved_log_sum[query];
-    bool drops = a->dropout > 0;
+    bool drops = a->dropout > 0, capped = a->cap != 0;
     if (drops)
         a->kernels->dropout(random_run(a, query), a->skipped_keys, a->dropout, p->mask, NULL,
                             sight.count);
     for (int64_t key = 0; key < sight.count; key += LANES) {
         vec probability = if_seen(sight, key, exp_below_88(load(scores + key, LANES) - log_sum), 0);
         vec kept = drops ? load(p->mask + key, LANES) : splat(1);
-        vec slope = if_seen(sight, key, load(dscores + key, LANES) * kept - mean_slope, 0);
-        store(dscores + key, probability * slope, LANES);
+        vec slope = load(dscores + key, LANES) * kept - mean_slope;
+        if (capped)
+            slope *= load(p->cap_slopes + key, LANES);
+        store(dscores + key, probability * if_seen(sight, key, slope, 0), LANES);
         store(scores + key, probability * kept, LANES);
     }
 }
@@ -455,8 +472,9 @@ const struct attention_kernels KERNEL(bf16_attention) = {bf16_forward, bf16_grad
 
 #if PER_WORD == 1
 /* When decoding, copying the keys and values would cost more than using them. */
-static void forward_one(const struct attention_head *a, const struct panels *p)
+static void forward_one(struct attention_head *a, struct panels *p)
 {
+    skip_to_window(a, p, 0);
     int64_t keys = keys_seen_by(a, 0);
     float factor;
     read_rows(a, p, p->queries, a->query, 0, 1, a->scale);
@@ -471,8 +489,9 @@ static void forward_one(const struct attention_head *a, const struct panels *p)
 static void full_forward(const struct attention_head *a, float *workspace)
 {
     struct panels p = lay_out(a, workspace, false);
+    struct attention_head rest = *a;
     if (a->queries == 1 && a->size == p.size && a->value.type == TH_F32)
-        forward_one(a, &p);
+        forward_one(&rest, &p);
     else
         forward(a, p);
 }

@@ -248,6 +248,20 @@ INLINE vec exp_below_88(vec x)
     return (vec)(~tiny & (ivec)(series * power));
 }
 
+/* tanh(x) = m / (m + 2), where m = e^2x - 1. The series leaves out its 1, so that a small x keeps
+ * its precision. Within 3 ulp; NaN for NaN. */
+INLINE vec hyperbolic_tangent(vec x)
+{
+    const float round_by_adding = 0x1.8p23F;
+    x = 2 * larger(splat(-10), -larger(splat(-10), -x));
+    vec shifted = x * (float)M_LOG2E + round_by_adding;
+    vec r = x - (shifted - round_by_adding) * (float)M_LN2;
+    vec series = 1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040));
+    series = r + r * r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * series)));
+    vec power = (vec)(((uvec)shifted + 127) << 23), m = series * power + (power - 1);
+    return m / (m + 2);
+}
+
 INLINE vec exponential(vec x)
 {
     ivec huge = x > 88.0F; /* take the last factor of e apart, so that 2^n stays in range */

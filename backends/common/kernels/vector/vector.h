@@ -22,7 +22,7 @@ void KERNEL(rope)(float *y, const float *x, const float *cos, const float *sin, 
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
 extern const struct attention_kernels KERNEL(attention), KERNEL(bf16_attention);
 struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
-                                      bool gradient);
+                                      float cap, bool gradient);
 void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);
 
 void KERNEL(dot_rows)(float *y, const float *x, struct source rows, int64_t count, int64_t stride,
@@ -39,6 +39,13 @@ INLINE float exp_and_sum(float *x, int64_t count, float shift)
         sum += e;
     });
     return sum_of_lanes(sum);
+}
+
+/* The slope of cap * tanh(x / cap), given that value. */
+INLINE vec soft_cap_slope(vec capped, float cap)
+{
+    vec share = capped * (1 / cap);
+    return 1 - share * share;
 }
 
 /* ---- Matmuls small enough to stay in cache, with no packing and no call into a library */
