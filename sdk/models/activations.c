@@ -27,6 +27,7 @@ uint32_t th_activation_named(const char *name, bool *gated)
                  {"squared_relu", SQUARED_RELU},
                  {"swiglu", TH_SILU, true},
                  {"geglu", TH_GELU, true},
+                 {"geglu_tanh", TH_GELU_TANH, true},
                  {"reglu", TH_RELU, true},
                  {"liglu", LINEAR, true}};
     int i = TH_COUNT(known) - 1;

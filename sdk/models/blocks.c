@@ -21,8 +21,10 @@ th_value th_norm_layer(th_graph *g, const char *name, th_norm_spec spec, th_valu
 {
     int64_t size = th_dim(x, -1);
     th_enter(g, "%s", name);
-    th_value gain =
-        (spec.decays ? th_weight : th_undecayed_weight)(g, "weight", TH_SHAPE(size), th_filled(1));
+    th_value gain = (spec.decays ? th_weight : th_undecayed_weight)(
+        g, "weight", TH_SHAPE(size), th_filled(spec.zero_centered ? 0 : 1));
+    if (spec.zero_centered)
+        gain = th_shift(g, gain, 1);
     th_value bias = th_bias(g, !spec.rms && !spec.unbiased, size);
     return th_leave(g, th_norm(g, x, gain, bias, spec.epsilon, spec.rms ? TH_NORM_RMS : 0));
 }
@@ -72,6 +74,25 @@ static th_value project(th_graph *g, const th_attention_spec *spec, const th_tok
     return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), heads, spec->head_size));
 }
 
+/* x: [batch, length, heads, size], in this and the next. */
+static th_value norm_heads(th_graph *g, const th_attention_spec *spec, const char *name, th_value x)
+{
+    if (!spec->norm_across_heads)
+        return th_norm_layer(g, name, spec->head_norm, x);
+    th_value joined =
+        th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), th_dim(x, 2) * th_dim(x, 3)));
+    return th_reshape(g, th_norm_layer(g, name, spec->head_norm, joined), x->shape);
+}
+
+static th_value rotate(th_graph *g, th_angles angles, th_value x)
+{
+    int64_t tokens = th_dim(x, 0) * th_dim(x, 1);
+    if (th_dim(x, 0) == 1 || th_dim(angles.cos, 0) != tokens)
+        return th_rope(g, x, angles.cos, angles.sin);
+    th_value row = th_reshape(g, x, TH_SHAPE(1, tokens, th_dim(x, 2), th_dim(x, 3)));
+    return th_reshape(g, th_rope(g, row, angles.cos, angles.sin), x->shape);
+}
+
 /* Adds new keys or values, x: [1, tokens, groups, size], to the KV cache, and returns all of it. */
 static th_value remember(th_graph *g, const th_tokens *tokens, const char *name, th_value x)
 {
@@ -115,12 +136,12 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
     th_value key = project(g, spec, tokens, "key", x, groups);
     th_value value = project(g, spec, tokens, "value", x, groups);
     if (spec->head_norm.epsilon > 0) {
-        query = th_norm_layer(g, "query_norm", spec->head_norm, query);
-        key = th_norm_layer(g, "key_norm", spec->head_norm, key);
+        query = norm_heads(g, spec, "query_norm", query);
+        key = norm_heads(g, spec, "key_norm", key);
     }
     if (spec->angles.cos) {
-        query = th_rope(g, query, spec->angles.cos, spec->angles.sin);
-        key = th_rope(g, key, spec->angles.cos, spec->angles.sin);
+        query = rotate(g, spec->angles, query);
+        key = rotate(g, spec->angles, key);
     }
     if (tokens->offset) {
         key = remember(g, tokens, "key", key);

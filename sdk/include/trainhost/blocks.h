@@ -19,8 +19,9 @@ TH_API th_value th_times(th_graph *g, th_value x, double factor);
 typedef struct th_norm_spec {
     bool rms; /* RMSNorm, with no bias; else LayerNorm */
     double epsilon;
-    bool decays;   /* weight decay applies to its gain */
-    bool unbiased; /* LayerNorm has no bias either */
+    bool decays;        /* weight decay applies to its gain */
+    bool unbiased;      /* LayerNorm has no bias either */
+    bool zero_centered; /* the gain is 1 + the weight, which starts at 0, as in Gemma */
     TH_RESERVED(4);
 } th_norm_spec;
 
@@ -37,7 +38,7 @@ TH_API th_value th_sequence_lengths(th_graph *g, const th_tokens *tokens);
 #define TH_COMMON_ACTIVATIONS                                                                      \
     "gelu|gelu_new|gelu_fast|quick_gelu|relu|relu6|leaky_relu|silu|swish|mish|tanh|sigmoid|linear"
 #define TH_PLAIN_ACTIVATIONS TH_COMMON_ACTIVATIONS "|squared_gelu|squared_relu"
-#define TH_GATED_ACTIVATIONS "swiglu|geglu|reglu|liglu"
+#define TH_GATED_ACTIVATIONS "swiglu|geglu|geglu_tanh|reglu|liglu"
 
 /* A kind for th_activate, such as TH_RELU, and never 0. For a gated name, that of its gate. `gated`
  * may be null. */
@@ -49,7 +50,8 @@ TH_API th_value th_activate(th_graph *g, th_value x, uint32_t kind);
 typedef enum th_rotary_scaling {
     TH_LINEAR_SCALING,
     TH_LLAMA3_SCALING,
-    TH_YARN_SCALING
+    TH_YARN_SCALING,
+    TH_LONGROPE_SCALING
 } th_rotary_scaling;
 
 /* Only the first two are needed. */
@@ -63,12 +65,16 @@ typedef struct th_rotary {
     th_rotary_scaling scaling;
     double low, high, original_length;
     double extrapolation; /* YaRN: how far fast waves are kept */
-    double amplitude;     /* YaRN: the waves' height; 0 counts as 1 */
-    TH_RESERVED(8);
+    double amplitude;     /* YaRN and LongRoPE: the waves' height; 0 counts as 1 */
+    /* LongRoPE stretches each pair by a factor of its own, [turned / 2]. The long ones are for all
+     * of a sequence that is longer than the original context. A model that decodes with them sets
+     * th_model_info's cache_valid_length. */
+    const double *short_factors, *long_factors;
+    TH_RESERVED(6);
 } th_rotary;
 
 typedef struct th_angles {
-    th_value cos, sin; /* [positions, head_size / 2] */
+    th_value cos, sin; /* [positions, head_size / 2]: those of one row, or of all the tokens */
 } th_angles;
 
 /* Make them once, for all the layers. */
@@ -101,7 +107,11 @@ typedef struct th_attention_spec {
     th_value buckets;
     th_value bias;              /* [batch, heads, length, n]; packed sequences are a batch of 1 */
     th_value bucket_embeddings; /* [n, hidden] */
+<<<<<<< HEAD
     double cap;                 /* a soft cap on the scores, as in th_attention_options */
+=======
+    bool norm_across_heads; /* head_norm is over all the heads at once, as in OLMo 2 */
+>>>>>>> 1b4eacc (Declare 1 + w gains, LongRoPE, and multimodal and interleaved folders)
     TH_RESERVED(12);
 } th_attention_spec;
 

@@ -36,6 +36,8 @@ enum {
     TH_MODULE_UNUSED = 1 << 8,
     /* With TH_MODULE_HALVES: each head is followed by its gate, whose order stays as it is. */
     TH_MODULE_GATED = 1 << 15,
+    /* Its parts take turns head by head, as in GPT-NeoX's query_key_value. */
+    TH_MODULE_INTERLEAVED = 1 << 12,
     TH_MODULE_EMBEDDING = TH_MODULE_TABLE | TH_MODULE_BARE
 };
 
@@ -60,7 +62,8 @@ typedef struct th_fold {
     double scale;
     int64_t repeats; /* of each head */
     th_shape zeros;  /* if it has axes: the model lacks this weight, and theirs is to be zeros */
-    TH_RESERVED(4);
+    double shift;    /* is added to the weight after the scale, and not to the bias */
+    TH_RESERVED(3);
 } th_fold;
 
 /* A list of tables, for `settings` and `modules`. */
@@ -101,7 +104,16 @@ typedef struct th_family {
                     const th_module *module);
 
     const char *architecture, *task; /* th_join_class sets these */
-    TH_RESERVED(8);
+
+    /* These may be null too. */
+    const char
+        *classless_tasks; /* "a|b": transformers lacks their classes, so they do not export */
+    /* The model_type of multimodal folders whose text_config is of this family: "gemma3". Only
+     * their language model is imported. */
+    const char *multimodal_type;
+    /* The prefix of an adapter for such a folder, if it is not the family's. */
+    const char *multimodal_prefix;
+    TH_RESERVED(5);
 } th_family;
 
 /* The family with the tables of one class added, as the functions of a family and of a format get

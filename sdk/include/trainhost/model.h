@@ -24,6 +24,8 @@ typedef struct th_model th_model; /* each plugin defines its own */
 #define TH_DECODE_TOKEN "token"
 #define TH_DECODE_POSITION "position"
 #define TH_DECODE_LOGITS "logits"
+/* An int32 scalar that a model may ask for: the context's tokens, with those not yet fed. */
+#define TH_DECODE_LENGTH "context_length"
 
 /* The Model Zoo's name for a module or a weight, which patterns in the `optimizer` section go by. A
  * "#" stands for a layer's number. A table ends with a null `ours`. */
@@ -55,7 +57,10 @@ typedef struct th_model_info {
     int64_t vocabulary;
     int64_t token_types; /* the limit of the field token_type_ids, or 0 if it takes none */
     double task_dropout; /* the usual rate before a task's output layer */
-    TH_RESERVED(16);
+    int64_t rotary_size; /* how much of each head TH_MODULE_HALVES applies to; 0 for all */
+    /* If not 0, a context that grows past this length is fed again from its start. */
+    int64_t cache_valid_length;
+    TH_RESERVED(14);
 } th_model_info;
 
 typedef struct th_preset {
