@@ -18,7 +18,7 @@ _trainhost_flags() {
     local program=$1 command=$2
     echo --help
     case $command in
-    backends) echo --json ;;
+    backends | families) echo --json ;;
     schema) echo --markdown ;;
     inspect | ops) ;;
     -* | CPU | GPU | CSX | train | eval | fit | validate | validate_all | prepare)

@@ -18,6 +18,11 @@ plugins_command_export_la_SOURCES = plugins/commands/export.c
 plugins_command_export_la_LIBADD = $(RUNTIME) $(SDK)
 plugins_command_export_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/command-families.la
+plugins_command_families_la_SOURCES = plugins/commands/families.c
+plugins_command_families_la_LIBADD = $(RUNTIME) $(SDK) $(JANSSON_LIBS)
+plugins_command_families_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/command-generate.la
 plugins_command_generate_la_SOURCES = \
 	plugins/commands/generate/generate.c \

@@ -7,8 +7,9 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from chats import conversations, save_rows
-from harness import GPT, PRIMITIVES, trainhost, with_base
+from chats import VOCABULARY, conversations, save_rows
+from families import installed_families
+from harness import GPT, PRIMITIVES, fixture_plugin, trainhost, with_base
 from pytest import approx
 from safetensors.torch import load_file
 from tiny import (
@@ -16,7 +17,6 @@ from tiny import (
     batches,
     evaluate,
     export,
-    greedy,
     load,
     loss_of,
     params,
@@ -24,7 +24,17 @@ from tiny import (
     save_model,
     train,
 )
+from tokenizers import Tokenizer, decoders, models
 
+pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+EMULATOR = fixture_plugin("backend-standin")
+EVERY_BACKEND = {
+    "cpu": ["--backend", "cpu"],
+    "primitives": ["--backend", PRIMITIVES],
+    "hpu": ["--backend", "hpu"],
+    "wse": ["--backend", "wse"],
+    "emulator": ["--backend", EMULATOR, "--set=standin.check=never"],
+}
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", PRIMITIVES], ids=["cpu", "primitives"])
 LORA = {"r": 3, "alpha": 5}
 
@@ -37,18 +47,86 @@ def eval_loss(done):
     return approx(done.column("loss", "eval")[-1], abs=1e-4)
 
 
-@BACKENDS
-@pytest.mark.parametrize("name", CONFIGS)
-def test_each_family_trains_as_in_transformers_and_exports(
-    job, tmp_path, record_property, name, backend
-):
+def training(job, tmp_path, record_property, name, backend):
     model = save_model(name, tmp_path / "base")
-    done = job(params(tmp_path / "base")).run("--backend", backend)
+    done = job(params(tmp_path / "base")).run(*backend)
     assert done.last.stderr == ""
     assert_same_training(model, done, record_property)
     exported = load(export(done.dir, tmp_path / "tuned"))
     assert type(exported) is type(model)
     assert evaluate(exported, done) == eval_loss(done)
+
+
+def lora(job, tmp_path, record_property, name, backend, targets="all-linear"):
+    base = tmp_path / "base"
+    config = peft.LoraConfig(r=LORA["r"], lora_alpha=LORA["alpha"], target_modules=targets)
+    model = peft.get_peft_model(save_model(name, base), config)
+    done = job(params(base, lora_params=LORA | {"target_modules": targets}))
+    done.run(*backend, "--save_initial_checkpoint")
+    first = export(done.checkpoint(0), tmp_path / "first", "--adapter")
+    weights = load_file(first / "adapter_model.safetensors")
+    assert weights.keys() == peft.get_peft_model_state_dict(model).keys()
+    peft.set_peft_model_state_dict(model, weights)
+    trained, _ = model.get_nb_trainable_parameters()
+    assert done.json("compile_report.json")["trained_parameters"] == trained
+    assert_same_training(model, done, record_property)
+
+    assert evaluate(load(export(done.dir, tmp_path / "merged")), done) == eval_loss(done)
+    adapter = export(done.dir, tmp_path / "adapter", "--adapter")
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
+    assert peft.get_peft_model_state_dict(adapted).keys() == weights.keys()
+    assert evaluate(adapted, done) == eval_loss(done)
+
+
+def generation(job, tmp_path, record_property, name, backend):
+    """A short prompt leaves the window while decoding, and a long one starts beyond it. Each token
+    is a letter of its own, so the same text means the same tokens."""
+    model, count = save_model(name, tmp_path), 16
+    assert (getattr(model.config, "sliding_window", None) or 0) < count
+    letters = [chr(0x4E00 + token) for token in range(VOCABULARY)]
+    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(letters)}, []))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").unlink()
+    for length in 2, 70:
+        ids = torch.randint(3, VOCABULARY, (1, length))
+        prompt = "".join(letters[token] for token in ids[0])
+        flags = ["--prompt", prompt, "--max_tokens", count, "--temperature", 0, "--ignore_eos"]
+        printed = trainhost("generate", tmp_path, *flags, *backend).stdout
+        ids = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=count,
+            do_sample=False,
+            eos_token_id=None,
+        )
+        assert [letters.index(letter) for letter in printed.strip()] == ids[0].tolist()
+
+
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+@pytest.mark.parametrize("check", [training, lora, generation])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_each_family_agrees_with_transformers(job, tmp_path, record_property, name, check, backend):
+    if backend == "emulator" and not EMULATOR.exists():
+        pytest.skip("no CUDA toolkit")
+    check(job, tmp_path, record_property, name, EVERY_BACKEND[backend])
+
+
+def test_every_decoder_family_has_a_tiny_config():
+    ours = {family["model_type"] for family in installed_families() if family["decoder"]}
+    assert ours == {kind.model_type for kind, _ in CONFIGS.values()}
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [
+        ("gpt2-odd", ["c_attn", "mlp.c_proj"]),
+        ("mistral", ["q_proj", "v_proj"]),
+        ("qwen2", ["k_proj", "layers.1.mlp.up_proj"]),
+    ],
+)
+def test_lora_takes_pefts_names_for_its_targets(job, tmp_path, record_property, name, targets):
+    lora(job, tmp_path, record_property, name, [], targets)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -85,53 +163,7 @@ def test_a_narrow_export_rounds_as_pytorch_does(tmp_path, dtype):
 
 
 @BACKENDS
-@pytest.mark.parametrize("name", ["gpt2", "llama3", "mistral", "qwen3"])
-def test_greedy_generation_after_a_long_prompt(tmp_path, name, backend):
-    save_model(name, tmp_path)
-    prompt = "".join(f"{n} and {n * n} make {n + n * n}. " for n in range(7))
-    flags = ["--prompt", prompt, "--max_tokens", 16, "--temperature", 0, "--backend", backend]
-    printed = trainhost("generate", tmp_path, *flags, text=False).stdout.decode()
-    assert printed.replace("\ufffd", "") == greedy(tmp_path, prompt, 16).replace("\ufffd", "")
-
-
-@BACKENDS
-@pytest.mark.parametrize(
-    ("name", "targets"),
-    [
-        ("gpt2", "all-linear"),
-        ("gpt2-odd", ["c_attn", "mlp.c_proj"]),
-        ("llama3", "all-linear"),
-        ("mistral", ["q_proj", "v_proj"]),
-        ("qwen2", ["k_proj", "layers.1.mlp.up_proj"]),
-        ("qwen3", "all-linear"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
-def test_lora_trains_as_in_peft_and_exports_both_ways(
-    job, tmp_path, record_property, name, targets, backend
-):
-    base = tmp_path / "base"
-    config = peft.LoraConfig(r=LORA["r"], lora_alpha=LORA["alpha"], target_modules=targets)
-    model = peft.get_peft_model(save_model(name, base), config)
-    done = job(params(base, lora_params=LORA | {"target_modules": targets}))
-    done.run("--backend", backend, "--save_initial_checkpoint")
-    first = export(done.checkpoint(0), tmp_path / "first", "--adapter")
-    weights = load_file(first / "adapter_model.safetensors")
-    assert weights.keys() == peft.get_peft_model_state_dict(model).keys()
-    peft.set_peft_model_state_dict(model, weights)
-    trained, _ = model.get_nb_trainable_parameters()
-    assert done.json("compile_report.json")["trained_parameters"] == trained
-    assert_same_training(model, done, record_property)
-
-    assert evaluate(load(export(done.dir, tmp_path / "merged")), done) == eval_loss(done)
-    adapter = export(done.dir, tmp_path / "adapter", "--adapter")
-    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
-    assert peft.get_peft_model_state_dict(adapted).keys() == weights.keys()
-    assert evaluate(adapted, done) == eval_loss(done)
-
-
-@BACKENDS
-@pytest.mark.parametrize("name", ["gpt2", "mistral", "qwen3"])
+@pytest.mark.parametrize("name", CONFIGS)
 def test_packed_chats_train_as_padded_ones_do(job, tmp_path, record_property, name, backend):
     model, rows = save_model(name, tmp_path / "base"), conversations(30)
     data = {"data_processor": "ChatDataProcessor", "batch_size": 3, "shuffle": False}
@@ -139,7 +171,7 @@ def test_packed_chats_train_as_padded_ones_do(job, tmp_path, record_property, na
     done = job(params(tmp_path / "base") | {"train_input": data, "eval_input": data})
     assert_same_training(model, done.run("--backend", backend), record_property)
 
-    tokenizer = hf.AutoTokenizer.from_pretrained(export(done.dir, tmp_path / "tuned"))
+    tokenizer = hf.PreTrainedTokenizerFast.from_pretrained(export(done.dir, tmp_path / "tuned"))
     for row, ids in zip(rows, np.concatenate(done.stream("input_ids")), strict=True):
         expected = tokenizer.apply_chat_template(row["messages"], return_dict=False)
         assert ids.tolist() == expected + [0] * (len(ids) - len(expected))
