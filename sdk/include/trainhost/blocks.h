@@ -107,12 +107,9 @@ typedef struct th_attention_spec {
     th_value buckets;
     th_value bias;              /* [batch, heads, length, n]; packed sequences are a batch of 1 */
     th_value bucket_embeddings; /* [n, hidden] */
-<<<<<<< HEAD
     double cap;                 /* a soft cap on the scores, as in th_attention_options */
-=======
-    bool norm_across_heads; /* head_norm is over all the heads at once, as in OLMo 2 */
->>>>>>> 1b4eacc (Declare 1 + w gains, LongRoPE, and multimodal and interleaved folders)
-    TH_RESERVED(12);
+    bool norm_across_heads;     /* head_norm is over all the heads at once, as in OLMo 2 */
+    TH_RESERVED(11);
 } th_attention_spec;
 
 /* In the scope "attention": query, key, value and output. When decoding it keeps a KV cache. */
