@@ -56,9 +56,9 @@ TH_API th_value th_attention(th_graph *g, th_value query, th_value key, th_value
                              th_attention_options options);
 
 /* A causal depthwise convolution. x: [batch, length, channels]; weight: [channels, taps].
- * `positions` is as in th_attention_options. activation: 0 or TH_SILU. */
+ * `positions` is as in th_attention_options. flags: 0 or TH_CONV_SILU. */
 TH_API th_value th_causal_conv(th_graph *g, th_value x, th_value weight, th_value positions,
-                               uint32_t activation);
+                               uint32_t flags);
 
 /* The gated delta rule. `inputs` is in the order of th_delta_input, up to the first state, which
  * has no gradient. `last_state` may be null. */

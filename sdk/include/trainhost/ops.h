@@ -69,7 +69,7 @@ typedef enum th_op {
     /* x[b,s,c], weight[c,w], [int positions[s]] -> y[b,s,c]: a causal depthwise convolution.
      *     y[t] = the sum over i of weight[w - 1 - i] * x[t - i]
      * leaving out the x from before the sequence's start. With positions, b is 1 and holds packed
-     * rows, as in attention. The flag TH_SILU applies that activation to y. */
+     * rows, as in attention. */
     TH_OP_CAUSAL_CONV,
     /* x, weight, [positions], dy -> dx, [dweight] */
     TH_OP_CAUSAL_CONV_GRADIENT,
@@ -133,6 +133,8 @@ enum {
     TH_ATTENTION_BIAS = 1 << 7,
     /* A scaled dot product s becomes c * tanh(s / c), where c is numbers[3]. Never with a bias. */
     TH_ATTENTION_SOFT_CAP = 1 << 8,
+
+    TH_CONV_SILU = 1 << 0, /* y goes through SiLU */
 
     TH_LOSS_SOFT_CAP = 1 << 0 /* the same on the logits, where c is numbers[0] */
 };
