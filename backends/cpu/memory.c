@@ -75,7 +75,8 @@ static bool has_fused_kernel(void *device, const th_node *node)
         return rounds_to_bf16(device);
     if (node->op == TH_OP_MATMUL)
         return node->outputs[0]->shape.rank == 2 && !node->outputs[TH_FUSED_ROW_SUMS];
-    return node->op == TH_OP_LINEAR || node->op == TH_OP_ACTIVATION ||
+    return node->op == TH_OP_LINEAR || node->op == TH_OP_GROUPED_LINEAR ||
+           node->op == TH_OP_GROUPED_LINEAR_GRADIENT || node->op == TH_OP_ACTIVATION ||
            node->op == TH_OP_ACTIVATION_GRADIENT;
 }
 

@@ -69,7 +69,12 @@ static struct terms terms_of(const th_node *node, int output)
         return (struct terms){INPUT(0), width};
     case TH_OP_MATMUL:
     case TH_OP_LINEAR:
+    case TH_OP_GROUPED_LINEAR:
         return (struct terms){INPUT(0) | INPUT(1), width, true};
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
+        return (struct terms){INPUT(0) | INPUT(1), rows, true};
+    case TH_OP_GATHER_SUM:
+        return (struct terms){INPUT(0), th_dim(node->inputs[1], 1)};
     case TH_OP_NORM_GRADIENT:
         return (struct terms){INPUT(2), output == 0 ? 1 : rows};
     case TH_OP_ACTIVATION: /* tanh and the gates are differences of numbers near 1 */

@@ -1,8 +1,11 @@
 sdk_libtrainhost_la_SOURCES += \
 	sdk/models/activations.c \
 	sdk/models/agreement.c \
+	sdk/models/balance.c \
+	sdk/models/balance.h \
 	sdk/models/blocks.c \
 	sdk/models/choosing.c \
+	sdk/models/experts.c \
 	sdk/models/family.c \
 	sdk/models/initializer_keys.c \
 	sdk/models/learner.c \

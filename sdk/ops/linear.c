@@ -50,13 +50,18 @@ th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
     return cap == 0 ? y : th_scale(g, th_activation(g, th_scale(g, y, 1 / cap), TH_TANH), cap);
 }
 
-th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
+th_value mark_layer(th_graph *g, th_value y, th_value x)
 {
-    th_value y = linear(g, x, weight, bias);
-    if (expect_no_logit_cap(g, "linear", weight) && !graph_failed(g))
+    if (!graph_failed(g))
         g->values[value_of(g->buffers[y->buffer].whole)->id]->layer =
             (th_layer){x, !g->adapters_off};
     return y;
+}
+
+th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
+{
+    th_value y = linear(g, x, weight, bias);
+    return expect_no_logit_cap(g, "linear", weight) ? mark_layer(g, y, x) : y;
 }
 
 void th_use_adapters(th_graph *g, bool on)
@@ -65,7 +70,7 @@ void th_use_adapters(th_graph *g, bool on)
 }
 
 /* Keeping a narrow weight's wide copy until the backward pass would take more than was saved. */
-static th_value widened_again(th_graph *g, th_value weight)
+th_value widened_again(th_graph *g, th_value weight)
 {
     const th_node *copy = value_of(weight)->producer;
     return copy && th_weight_behind(g, weight) ? th_copy(g, copy->inputs[0], TH_F32) : weight;

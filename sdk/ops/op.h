@@ -50,6 +50,11 @@ static inline double elements(th_value x)
     return (double)th_elements(x->shape);
 }
 
+static inline bool is_grouped(const th_node *node)
+{
+    return node->op == TH_OP_GROUPED_LINEAR || node->op == TH_OP_GROUPED_LINEAR_GRADIENT;
+}
+
 /* ---- shared.c: for builders */
 
 th_value shape_mismatch(th_graph *g, th_op op, th_value a, th_value b, const char *rule);
@@ -86,6 +91,11 @@ th_value zero_unless(th_graph *g, th_value condition, th_value x);
 /* cap * tanh(x / cap), and its slope given that result. */
 th_value soft_capped(th_graph *g, th_value x, float cap);
 th_value soft_cap_slope(th_graph *g, th_value capped, float cap);
+/* x: [n,c]. Row i of the first is row i - by, or zeros; of the second, the sum of rows 0 to i. */
+th_value rows_before(th_graph *g, th_value x, int64_t by);
+th_value running_sums(th_graph *g, th_value x);
+/* A lowering numbers rows in fp32, which has room for the halves of so many. */
+enum { MOST_LOWERED_ROWS = 1 << 22 };
 
 /* ---- shared.c: for references. An index counts elements in row-major order. */
 
@@ -97,6 +107,10 @@ void store_element(const th_node *node, const th_operands *at, int64_t index, do
 /* linear.c. A node whose first inputs are x, the weight and the bias; and x weight' + bias. */
 th_node affine_node(th_graph *g, th_op op, th_value x, th_value weight, th_value bias);
 th_value affine_in_primitives(th_graph *g, const th_value *inputs);
+/* Notes for LoRA that y is the result of a layer on x, and returns y. */
+th_value mark_layer(th_graph *g, th_value y, th_value x);
+/* The weight for a backward pass: if it is stored as bf16, a new copy in fp32. */
+th_value widened_again(th_graph *g, th_value weight);
 /* random.c */
 th_value graph_random(th_graph *g, th_value key, th_value rows, th_shape shape);
 /* dropout.c. `random` has the shape of x. */

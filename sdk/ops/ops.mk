@@ -6,6 +6,8 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/ops/dropout.c \
 	sdk/ops/elementwise.c \
 	sdk/ops/gather.c \
+	sdk/ops/gather_sum.c \
+	sdk/ops/grouped_linear.c \
 	sdk/ops/linear.c \
 	sdk/ops/matmul.c \
 	sdk/ops/norm.c \
@@ -14,6 +16,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/ops/random.c \
 	sdk/ops/reduce.c \
 	sdk/ops/rope.c \
+	sdk/ops/route.c \
 	sdk/ops/shared.c \
 	sdk/ops/slice.c \
 	sdk/ops/sum_squares.c \

@@ -127,6 +127,19 @@ th_value soft_cap_slope(th_graph *g, th_value capped, float cap)
     return one_minus(g, th_mul(g, share, share));
 }
 
+th_value rows_before(th_graph *g, th_value x, int64_t by)
+{
+    return th_gather(g, x, th_copy(g, th_shift(g, th_iota(g, th_dim(x, 0)), (double)-by), TH_I32));
+}
+
+/* By doubling: a matmul with a triangle would be quadratic, and mixed precision might round it. */
+th_value running_sums(th_graph *g, th_value x)
+{
+    for (int64_t by = 1; by < th_dim(x, 0); by *= 2)
+        x = th_add(g, x, rows_before(g, x, by));
+    return x;
+}
+
 double load_element(const th_node *node, const th_operands *at, int input, int64_t index)
 {
     th_value x = node->inputs[input];

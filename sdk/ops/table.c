@@ -8,6 +8,7 @@ extern const struct op copy_op, gather_op, scatter_add_op, matmul_op, sum_op, ma
     norm_op, norm_gradient_op, activation_op, activation_gradient_op, dropout_op, attention_op,
     attention_gradient_op, output_loss_op, sum_squares_op, adam_op, rope_op, slice_op,
     concatenate_op, all_reduce_op, reduce_scatter_op, all_gather_op, broadcast_op;
+extern const struct op route_op, gather_sum_op, grouped_linear_op, grouped_linear_gradient_op;
 
 static const struct op *const ops[TH_OP_END] = {
     [TH_OP_COPY] = &copy_op,
@@ -40,6 +41,10 @@ static const struct op *const ops[TH_OP_END] = {
     [TH_OP_ROPE] = &rope_op,
     [TH_OP_SLICE] = &slice_op,
     [TH_OP_CONCATENATE] = &concatenate_op,
+    [TH_OP_ROUTE] = &route_op,
+    [TH_OP_GATHER_SUM] = &gather_sum_op,
+    [TH_OP_GROUPED_LINEAR] = &grouped_linear_op,
+    [TH_OP_GROUPED_LINEAR_GRADIENT] = &grouped_linear_gradient_op,
     [TH_OP_ALL_REDUCE] = &all_reduce_op,
     [TH_OP_REDUCE_SCATTER] = &reduce_scatter_op,
     [TH_OP_ALL_GATHER] = &all_gather_op,
@@ -79,7 +84,7 @@ bool th_is_collective(th_op op)
 bool th_can_reuse(const th_node *node, int output, int32_t buffer)
 {
     uint32_t overwrites = op_of(node)->info.overwrites[output];
-    if ((node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL) && output == 0)
+    if ((node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL || is_grouped(node)) && output == 0)
         overwrites |= INPUT(TH_FUSED_ADDEND);
     for (int i = 0; i < TH_MAX_INPUTS; i++) {
         th_value x = node->inputs[i];

@@ -80,7 +80,7 @@ static th_status store_frozen(th_rewriter *r, void *context, th_error *error)
     for (int i = 0; i < job->state_count; i++) {
         const th_state *state = job->states[i];
         th_value x = th_state_value(request->g, i);
-        narrowed[i] = x && x->type == TH_F32 && x->shape.rank == 2 &&
+        narrowed[i] = x && x->type == TH_F32 && x->shape.rank >= 2 &&
                       state->kind == TH_STATE_FROZEN && is_chosen(request, state) &&
                       (!th_is_quantized(request->type) || state->type == request->type ||
                        is_layer_weight(r, x));

@@ -7,6 +7,11 @@ static bool is_matmul(const th_node *node)
     return node->op == TH_OP_MATMUL || node->op == TH_OP_LINEAR;
 }
 
+static bool is_grouped(const th_node *node)
+{
+    return node->op == TH_OP_GROUPED_LINEAR || node->op == TH_OP_GROUPED_LINEAR_GRADIENT;
+}
+
 const th_node *movable_writer(const struct fuser *f, th_value x, const th_node *reader)
 {
     const th_node *writer = th_writer_of(f->r, x);
@@ -28,7 +33,8 @@ static const th_node *find_producer(const struct fuser *f, th_value x, const th_
         return NULL;
     bool adjacent = distance(node, reader) == 1;
     bool only_adds = node->op == TH_OP_NORM_GRADIENT || node->op == TH_OP_SUM_SQUARES;
-    bool has_epilogue = is_matmul(node) || (only_adds && reader->op == TH_OP_ADD && adjacent);
+    bool can_add = is_grouped(node) || (only_adds && adjacent);
+    bool has_epilogue = is_matmul(node) || (can_add && reader->op == TH_OP_ADD);
     bool is_free = th_reader_count(f->r, x) == 1 || (reader->op == TH_OP_ACTIVATION && adjacent);
     return has_epilogue && is_free ? node : NULL;
 }
@@ -150,7 +156,8 @@ static bool fuse_output_gradient(const struct fuser *f, const th_node *add)
 /* As a LoRA adapter's is beside its layer's. */
 static bool is_much_shallower(const th_node *a, const th_node *b)
 {
-    return a && b && is_matmul(a) && is_matmul(b) &&
+    return a && b && (is_matmul(a) || a->op == TH_OP_GROUPED_LINEAR) &&
+           (is_matmul(b) || b->op == TH_OP_GROUPED_LINEAR) &&
            4 * th_dim(a->inputs[0], -1) <= th_dim(b->inputs[0], -1);
 }
 
@@ -236,6 +243,10 @@ const char *th_fused_name(const th_node *node)
     case TH_OP_MATMUL:
     case TH_OP_LINEAR:
         return matmul_name(node);
+    case TH_OP_GROUPED_LINEAR:
+        return adds ? "grouped_linear+add" : NULL;
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
+        return adds ? "grouped_linear_gradient+add" : NULL;
     case TH_OP_OUTPUT_LOSS:
         return adds ? "output_loss+add" : NULL;
     case TH_OP_NORM:

@@ -92,6 +92,8 @@ static uint32_t multiplied_inputs(const th_node *node)
     switch (node->op) {
     case TH_OP_MATMUL:
     case TH_OP_LINEAR:
+    case TH_OP_GROUPED_LINEAR:
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
     case TH_OP_OUTPUT_LOSS:
         return TH_OPERAND(0) | TH_OPERAND(1);
     case TH_OP_ATTENTION:

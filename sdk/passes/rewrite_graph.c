@@ -67,7 +67,8 @@ th_graph *th_build_before(th_rewriter *r, const th_node *node, const char *scope
 th_layer th_layer_of(const th_rewriter *r, const th_node *node)
 {
     const th_graph *g = r->graph;
-    th_layer layer = node->op == TH_OP_LINEAR ? value_of(node->outputs[0])->layer : (th_layer){0};
+    bool is_linear = node->op == TH_OP_LINEAR || node->op == TH_OP_GROUPED_LINEAR;
+    th_layer layer = is_linear ? value_of(node->outputs[0])->layer : (th_layer){0};
     const th_state *weight = layer.input ? th_weight_behind(g, node->inputs[1]) : NULL;
     if (weight && g->states[th_find_state(g->job, weight->name)].takes_no_adapter)
         layer.takes_adapter = false;

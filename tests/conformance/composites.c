@@ -214,6 +214,8 @@ th_node realistic_composite(struct check *c)
         return norm_node(c, op, flags, noise(c, hidden, 2), true);
     if (op == TH_OP_ACTIVATION || op == TH_OP_ACTIVATION_GRADIENT)
         return activation_node(c, op, flags, noise(c, wide, 4));
+    if (op >= TH_OP_ROUTE && op <= TH_OP_GROUPED_LINEAR_GRADIENT)
+        return realistic_experts(c);
     if (op == TH_OP_DROPOUT)
         return dropout_node(c, hidden, 0.1F);
     if (op == TH_OP_ROPE)
@@ -249,6 +251,12 @@ const struct test_case composite_cases[] = {
     {"composite/dropout", dropout, TH_OP_DROPOUT},
     {"composite/rope", rope, TH_OP_ROPE},
     {"composite/concatenate", concatenate, TH_OP_CONCATENATE},
+    {"composite/route", route, TH_OP_ROUTE},
+    {"composite/gather_sum", gather_sum, TH_OP_GATHER_SUM},
+    {"composite/grouped_linear/plain", grouped_linear, TH_OP_GROUPED_LINEAR},
+    {"composite/grouped_linear/transposed", grouped_linear, TH_OP_GROUPED_LINEAR,
+     TH_LINEAR_TRANSPOSED},
+    {"composite/grouped_linear_gradient", grouped_linear, TH_OP_GROUPED_LINEAR_GRADIENT},
     {"composite/attention/plain", attention, TH_OP_ATTENTION},
     {"composite/attention/causal", attention, TH_OP_ATTENTION, TH_ATTENTION_CAUSAL},
     {"composite/attention/window", attention, TH_OP_ATTENTION,

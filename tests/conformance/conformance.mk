@@ -8,6 +8,7 @@ trainhost_conformance_SOURCES = \
 	tests/conformance/composites.c \
 	tests/conformance/elementwise.c \
 	tests/conformance/expect.c \
+	tests/conformance/experts.c \
 	tests/conformance/judge.c \
 	tests/conformance/kit.h \
 	tests/conformance/loss.c \

@@ -39,6 +39,13 @@ void mixed_attention(struct check *c);
 void add_busiest_attention(struct check *c);
 th_node realistic_attention(struct check *c);
 
+/* ---- experts.c */
+
+void route(struct check *c);
+void gather_sum(struct check *c);
+void grouped_linear(struct check *c);
+th_node realistic_experts(struct check *c);
+
 /* ---- loss.c */
 
 /* Sizes: rows, width and classes. Values are few enough multiples of `unit` that the logits are

@@ -1,6 +1,8 @@
 /* The graph of each case, and their table. */
 #include "cases.h"
 
+#include <trainhost/experts.h>
+
 enum { MAX_IDS = 4096 };
 
 static th_value weight(th_graph *g, const char *name, th_shape shape)
@@ -122,6 +124,15 @@ static th_value dropout(th_graph *g, struct sizes s, uint32_t rank)
                      : rank == 3 ? TH_SHAPE(s.a, s.b, s.c)
                                  : TH_SHAPE(s.a, 2, s.b, s.c);
     return th_dropout(g, weight(g, "x", shape), 0.3);
+}
+
+/* The scores are fixed, since a small change in them could choose another expert. */
+static th_value experts(th_graph *g, struct sizes s, uint32_t count)
+{
+    th_routes routes = th_route(g, fixed(g, TH_SHAPE(s.a, count), 0), 2);
+    th_value x = th_dispatch(g, routes, weight(g, "x", TH_SHAPE(s.a, s.b)));
+    x = th_grouped_linear(g, routes, x, weight(g, "experts", TH_SHAPE(count, s.c, s.b)));
+    return th_combine(g, routes, x);
 }
 
 static th_value rope(th_graph *g, struct sizes s, uint32_t heads)
@@ -256,6 +267,8 @@ const struct op_case op_cases[] = {
     {"silu", activation, TH_SILU},
     {"tanh", activation, TH_TANH},
     {"dropout of 2 axes", dropout, 2},
+    {"few experts", experts, 3},
+    {"many experts", experts, 9},
     {"dropout of 3 axes", dropout, 3},
     {"dropout of 4 axes", dropout, 4},
     {"rope", rope, 2},

@@ -26,29 +26,39 @@ int64_t matmul_workspace(const struct call *call)
     return scratch_size(call) + copy_size(call->node->inputs[0]) + copy_size(call->node->inputs[1]);
 }
 
-static struct gemm gemm_of(const struct call *call, struct matrix a, struct matrix b)
+struct gemm with_result(const struct call *call, struct gemm p, int64_t at)
 {
-    th_value y = call->node->outputs[0];
-    int64_t n = th_dim(y, -1);
-    struct gemm p = {
-        th_dim(y, -2),     n, th_dim(call->node->inputs[0], -1), a, b, call->at.outputs[0], n,
-        call->at.inputs[2]};
-    p.epilogue = (struct epilogue){.stride = n,
+    struct sink y = output_at(call, 0, at);
+    p.c = y.data;
+    p.c_stride = p.n;
+    p.epilogue = (struct epilogue){.stride = p.n,
                                    .activation = TH_FUSED_ACTIVATION(call->node),
-                                   .slope_at = input_at(call, TH_FUSED_SLOPE_AT, 0),
-                                   .activated = output_at(call, TH_FUSED_ACTIVATED, 0)};
-    if (y->type == TH_BF16) {
+                                   .slope_at = input_at(call, TH_FUSED_SLOPE_AT, at),
+                                   .activated = output_at(call, TH_FUSED_ACTIVATED, at)};
+    if (y.type == TH_BF16) {
         p.c = call->workspace;
-        p.epilogue.result = output_at(call, 0, 0);
+        p.epilogue.result = y;
     }
     const float *adds = call->at.inputs[TH_FUSED_CONDITION];
     struct source addend =
-        !adds || *adds != 0 ? input_at(call, TH_FUSED_ADDEND, 0) : (struct source){0};
-    if (y->type == TH_F32 && addend.type == TH_F32)
+        !adds || *adds != 0 ? input_at(call, TH_FUSED_ADDEND, at) : (struct source){0};
+    if (y.type == TH_F32 && addend.type == TH_F32)
         p.addend = addend.data;
     else
         p.epilogue.addend = addend;
     return p;
+}
+
+static struct gemm gemm_of(const struct call *call, struct matrix a, struct matrix b)
+{
+    th_value y = call->node->outputs[0];
+    struct gemm p = {th_dim(y, -2),
+                     th_dim(y, -1),
+                     th_dim(call->node->inputs[0], -1),
+                     a,
+                     b,
+                     .bias = call->at.inputs[2]};
+    return with_result(call, p, 0);
 }
 
 struct batch {

@@ -28,6 +28,10 @@ static const struct {
     [TH_OP_LESS] = {run_elementwise},
     [TH_OP_SELECT] = {run_elementwise},
     [TH_OP_RANDOM] = {run_reference}, /* the claimed composites draw their own */
+    [TH_OP_ROUTE] = {run_route},
+    [TH_OP_GATHER_SUM] = {run_gather_sum},
+    [TH_OP_GROUPED_LINEAR] = {run_grouped, grouped_workspace},
+    [TH_OP_GROUPED_LINEAR_GRADIENT] = {run_grouped, grouped_workspace},
     [TH_OP_LINEAR] = {run_linear, matmul_workspace},
     [TH_OP_NORM] = {run_norm, norm_workspace},
     [TH_OP_NORM_GRADIENT] = {run_norm_gradient, norm_workspace},

@@ -20,7 +20,11 @@ enum { TASK_ELEMENTS = 16384 };
 
 /* For a list of claims: the composites that run_node takes, but for TH_OP_OUTPUT_LOSS. */
 // clang-format off
+#define EXPERT_CLAIMS \
+    {TH_OP_ROUTE, 0}, {TH_OP_GATHER_SUM, 0}, {TH_OP_GROUPED_LINEAR, TH_LINEAR_TRANSPOSED}, \
+    {TH_OP_GROUPED_LINEAR_GRADIENT, 0}
 #define NODE_CLAIMS \
+    EXPERT_CLAIMS, \
     {TH_OP_LINEAR, 0}, {TH_OP_NORM, TH_NORM_RMS}, {TH_OP_NORM_GRADIENT, TH_NORM_RMS}, \
     {TH_OP_ACTIVATION, ACTIVATIONS}, {TH_OP_ACTIVATION_GRADIENT, ACTIVATIONS}, {TH_OP_DROPOUT, 0}, \
     {TH_OP_ATTENTION, ATTENTION_OPTIONS}, {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS}, \
@@ -54,6 +58,12 @@ op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul
     run_attention, run_output_loss, run_concatenate;
 workspace_function matmul_workspace, norm_workspace, rope_workspace, sum_squares_workspace,
     attention_workspace, output_loss_workspace;
+
+op_function run_route, run_gather_sum, run_grouped;
+workspace_function grouped_workspace;
+
+/* Gives a matmul the node's output from element `at` on, with whatever has been fused into it. */
+struct gemm with_result(const struct call *call, struct gemm p, int64_t at);
 
 /* Whether a sum or maximum adds whole rows together, as a bias's gradient does. */
 bool sums_rows(const th_node *node);

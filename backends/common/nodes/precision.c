@@ -16,6 +16,18 @@ static th_bf16_operands matmul_operands(const struct multiplier *multiplier, con
                               FIRST | TH_OPERAND(TH_FUSED_ACTIVATED)};
 }
 
+/* One token's rows, as in decoding, are one for each of its experts, and stay fp32 likewise. */
+static th_bf16_operands grouped_operands(const struct multiplier *multiplier, const th_node *node)
+{
+    if (multiplier == &openblas_multiplier)
+        return (th_bf16_operands){0};
+    if (node->op == TH_OP_GROUPED_LINEAR_GRADIENT)
+        return (th_bf16_operands){.may_read = FIRST | SECOND};
+    if ((float)th_dim(node->inputs[0], 0) == node->numbers[0])
+        return (th_bf16_operands){.may_read = node->inputs[1]->type == TH_BF16 ? SECOND : 0};
+    return (th_bf16_operands){FIRST | SECOND | TH_OPERAND(TH_FUSED_ADDEND), FIRST};
+}
+
 static th_bf16_operands attention_operands(const th_node *node)
 {
     const uint32_t fp32 = TH_OPERAND(TH_ATTENTION_LOG_SUM) | TH_OPERAND(TH_ATTENTION_SLOPES) |
@@ -33,6 +45,9 @@ th_bf16_operands node_bf16_operands(void *team, const th_node *node)
     case TH_OP_MATMUL:
     case TH_OP_LINEAR:
         return matmul_operands(multiplier, node);
+    case TH_OP_GROUPED_LINEAR:
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
+        return grouped_operands(multiplier, node);
     case TH_OP_OUTPUT_LOSS:
         return (th_bf16_operands){multiplier == &openblas_multiplier ? FIRST : FIRST | SECOND,
                                   TH_OPERAND(TH_LOSS_DX)};
@@ -49,6 +64,7 @@ th_bf16_operands node_bf16_operands(void *team, const th_node *node)
     case TH_OP_COPY:
         return (th_bf16_operands){FIRST, node->inputs[0]->type == TH_F32 ? FIRST : 0};
     case TH_OP_GATHER:
+    case TH_OP_GATHER_SUM:
     case TH_OP_NORM:
     case TH_OP_DROPOUT:
     case TH_OP_ROPE:
