@@ -2,7 +2,7 @@
  * SDK alone. */
 #include <math.h>
 #include <string.h>
-#include <trainhost/layers.h>
+#include <trainhost/experts.h>
 #include <trainhost/lora.h>
 #include <trainhost/rewrite.h>
 
@@ -11,10 +11,11 @@
 const th_key th_lora_keys[] = {
     {"r", TH_INTEGER, TH_KEY_POSITIVE, "8", "The rank.", .maximum = 1 << 16},
     {"alpha", TH_NUMBER, TH_KEY_POSITIVE, "8", .help = "The change is scaled by alpha / r."},
-    {"dropout", TH_NUMBER, TH_KEY_BELOW_ONE, "0", .help = "On the adapter's input."},
+    {"dropout", TH_NUMBER, TH_KEY_BELOW_ONE, "0",
+     .help = "On the adapter's input. As in PEFT, those of experts have none."},
     {"target_modules", TH_STRING | TH_LIST, 0, ALL_LINEAR,
      .help = "The ends of layers' names, PEFT's or the checkpoint's. " ALL_LINEAR
-             " is all but the output layer."},
+             " is all but the output layer and routers."},
     {0},
 };
 
@@ -101,7 +102,13 @@ static const char *choose(struct adapter *adapter, const char *layer)
         module ? th_path_of("%s%s", family->prefix, th_module_name(module->theirs, number).text)
                : th_path_of("%s", ours);
     remember_name(adapter, theirs.text);
-    if (!is_target(adapter, ours, theirs.text))
+    bool chosen = is_target(adapter, ours, theirs.text);
+    if (module && module->stacked) {
+        theirs = th_path_of("%s%s", family->prefix, th_module_name(module->stacked, number).text);
+        remember_name(adapter, theirs.text);
+        chosen |= is_target(adapter, ours, theirs.text);
+    }
+    if (!chosen)
         return NULL;
     return module ? th_arena_printf(th_pass_arena(adapter->r), "%.*s%s", (int)(ours - layer), layer,
                                     th_module_name(module[-module->part].ours, number).text)
@@ -142,6 +149,26 @@ static th_value low_rank_change(const struct adapter *adapter, const th_node *no
     return th_reshape(g, th_logits(g, x, b, NULL), y);
 }
 
+/* The same for a grouped linear layer, in which each expert has its own A and B. */
+static th_value experts_change(const struct adapter *adapter, const th_node *node, th_value x,
+                               const char *layer, const char *owner)
+{
+    const th_value *sorted = th_writer_of(adapter->r, node->inputs[2])->outputs;
+    th_routes routes = {sorted[TH_ROUTE_EXPERTS], sorted[TH_ROUTE_ROWS], sorted[TH_ROUTE_TOKENS],
+                        sorted[TH_ROUTE_ENDS]};
+    int64_t rank = th_config_integer(adapter->lora.params, "r"), in = th_dim(x, -1);
+    int64_t experts = th_dim(routes.ends, 0), out = th_dim(node->outputs[0], 1);
+    th_graph *g = th_build_before(adapter->r, node, owner);
+    th_value a =
+        th_weight(g, TH_LORA_A, TH_SHAPE(experts, rank, in), th_uniform(1 / sqrt((double)in)));
+    th_enter(g, TH_LORA_A);
+    x = th_grouped_linear(g, routes, x, a);
+    x = th_leave(g, th_scale(g, x, th_lora_scale(adapter->lora.params)));
+    th_build_before(adapter->r, node, layer);
+    th_value b = th_weight(g, TH_LORA_B, TH_SHAPE(experts, out, rank), th_filled(0));
+    return th_grouped_linear(g, routes, x, b);
+}
+
 /* The layer moves to a new node, and its old one becomes the sum. So its readers need no change. */
 static void adapt(struct adapter *adapter, const th_node *node)
 {
@@ -159,7 +186,8 @@ static void adapt(struct adapter *adapter, const th_node *node)
     th_node base = *node;
     base.outputs[0] = th_new_temporary(r, y->type, y->shape);
     th_set_layer(r, th_insert_before(r, node, base), (th_layer){layer.input});
-    th_value change = low_rank_change(adapter, node, layer.input, name, owner);
+    th_value change = (node->op == TH_OP_GROUPED_LINEAR ? experts_change : low_rank_change)(
+        adapter, node, layer.input, name, owner);
     th_replace_node(
         r, node,
         (th_node){TH_OP_ADD, .inputs = {base.outputs[0], change}, .outputs = {y}, .scope = name});

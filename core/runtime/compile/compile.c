@@ -6,8 +6,9 @@
 #include <trainhost/print.h>
 #include <trainhost/private/optimizer.h>
 
-/* A PASS is one that the objective runs before the loss, and has no backward pass. */
-enum program_kind { ACCUMULATE, UPDATE, EVALUATE, PASS };
+/* The last two run before the loss, and have no backward pass. COUNT is the loss's own graph as far
+ * as its th_batch_sum, and a PASS is the objective's. */
+enum program_kind { ACCUMULATE, UPDATE, EVALUATE, COUNT, PASS };
 
 static bool is_split(const struct input *input)
 {
@@ -30,7 +31,7 @@ struct builder {
 static th_status add_program(const struct builder *b, const struct input *input,
                              enum program_kind kind, int pass, struct size *size, th_error *error)
 {
-    static const char *const names[] = {"accumulate", "update", "evaluate"};
+    static const char *const names[] = {"accumulate", "update", "evaluate", "count"};
     struct compiler *compiler = b->compiler;
     th_graph *g = th_graph_create(b->job);
     th_build request = input_request(input, input->micro_batch_size);
@@ -42,7 +43,9 @@ static th_status add_program(const struct builder *b, const struct input *input,
     th_gradients gradients = {0};
     if (status == TH_OK && learns)
         gradients = th_differentiate(g, is_split(input));
-    if (status == TH_OK && kind != PASS)
+    if (status == TH_OK && kind == COUNT)
+        th_output_batch_sums(g);
+    if (status == TH_OK && kind < COUNT)
         size->flops = th_model_flops(g, gradients);
     if (status == TH_OK && learns && compiler->recomputes)
         th_recompute(g, gradients);
@@ -73,6 +76,10 @@ static th_status add_programs(const struct builder *b, struct input *input, th_e
             size->early_program = b->job->program_count;
             TH_TRY(add_program(b, input, ACCUMULATE, 0, size, error));
         }
+        if (takes_batch_sum(b->job->programs[size->program])) {
+            size->passes[0] = b->job->program_count;
+            TH_TRY(add_program(b, input, COUNT, 0, size, error));
+        }
         for (int pass = 1; pass < pass_count(learner, input); pass++) {
             bool is_built = size > input->sizes && learner->info.passes[pass - 1].once;
             size->passes[pass] = is_built ? size[-1].passes[pass] : b->job->program_count;
@@ -87,8 +94,9 @@ static void set_rows(th_duty *duties, const struct input *input)
 {
     for (const struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
         duties[size->program].rows = duties[size->early_program].rows = input->micro_batch_size;
-        for (int pass = 1; pass < TH_MAX_PASSES && size->passes[pass]; pass++)
-            duties[size->passes[pass]].rows = input->micro_batch_size;
+        for (int pass = 0; pass < TH_MAX_PASSES; pass++)
+            if (size->passes[pass])
+                duties[size->passes[pass]].rows = input->micro_batch_size;
     }
 }
 
@@ -106,6 +114,8 @@ static th_status describe_workload(const struct compiler *compiler, bool with_ev
     int64_t micro_batches = th_divide_up(input->share, input->micro_batch_size);
     duties[size->early_program].runs = micro_batches - 1;
     duties[size->program].runs++;
+    if (size->passes[0])
+        duties[size->passes[0]].runs = micro_batches;
     for (int pass = 1; pass < pass_count(compiler->learner, input); pass++)
         duties[size->passes[pass]].runs =
             compiler->learner->info.passes[pass - 1].once ? 1 : micro_batches;

@@ -57,9 +57,12 @@ int64_t device_rows(const struct compiler *compiler, int64_t rows)
     return th_divide_up(rows, device_count(compiler));
 }
 
-/* Splitting a batch may cost an objective a second forward pass, as it does a contrastive loss. */
+/* Splitting a batch may cost a second forward pass, as it does a contrastive loss, or the
+ * load-balancing loss of experts. */
 static bool is_cheaper_whole(const struct compiler *compiler, const struct input *input)
 {
+    if (input->sums_batch && input->share == input->batch_size)
+        return true;
     return !input_needs_step(compiler->learner, input, input->share) &&
            input_needs_step(compiler->learner, input, th_divide_up(input->share, 2));
 }

@@ -246,6 +246,14 @@ bool input_needs_step(const th_learner *learner, const struct input *input, int6
             objective->needs_step(learner->handle, input_request(input, rows)));
 }
 
+bool takes_batch_sum(const th_program *program)
+{
+    for (int i = 0; i < program->input_count; i++)
+        if (program->inputs[i]->source == TH_FROM_BATCH_SUM)
+            return true;
+    return false;
+}
+
 static th_status find_fields(struct inputs *inputs, struct input *input, th_error *error)
 {
     th_build request = input_request(input, th_min(2, input->batch_size));
@@ -255,6 +263,7 @@ static th_status find_fields(struct inputs *inputs, struct input *input, th_erro
     if (status == TH_OK)
         status = th_list_fields(inputs->settings->arena, job->programs[0], request, &input->fields,
                                 &input->field_count, error);
+    input->sums_batch = status == TH_OK && takes_batch_sum(job->programs[0]);
     th_job_destroy(job);
     return status;
 }

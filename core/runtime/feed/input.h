@@ -12,8 +12,10 @@
 struct size {
     int64_t tokens;
     int program, early_program; /* for a batch's last micro-batch, and for the others */
-    int passes[TH_MAX_PASSES];  /* from 1: those of the objective's other passes */
-    double flops;               /* th_model_flops of either */
+    /* From 1, those of the objective's other passes. The first counts each th_batch_sum of the
+     * loss, and is 0 if there is no need. */
+    int passes[TH_MAX_PASSES];
+    double flops; /* th_model_flops of either */
 };
 
 /* train_input or eval_input. */
@@ -35,6 +37,7 @@ struct input {
     /* Set by loading. */
     th_field *fields;
     int field_count;
+    bool sums_batch; /* its loss has a th_batch_sum */
     th_data_info info;
     th_lengths *lengths;          /* null unless rows are packed */
     uint64_t samples_fingerprint; /* of those that an evaluation sees; only the chief has it */
@@ -104,6 +107,8 @@ th_status learner_sketch(const th_learner *learner, th_job *job, th_build reques
 th_build input_request(const struct input *input, int64_t rows);
 /* Whether the objective takes charge of batches that are cut into such micro-batches. */
 bool input_needs_step(const th_learner *learner, const struct input *input, int64_t rows);
+/* Whether the program takes a th_batch_sum, which a pass over the batch must count first. */
+bool takes_batch_sum(const th_program *program);
 /* Both find the fields that the model takes, and open the data. The second also wants a batch. */
 th_status input_open(struct inputs *inputs, struct input *input, th_error *error);
 th_status input_load(struct inputs *inputs, struct input *input, th_error *error);

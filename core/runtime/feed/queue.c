@@ -10,7 +10,7 @@
 struct launch {
     th_ticket ticket;
     char *inputs, *outputs;
-    bool last; /* of its batch */
+    bool first, last; /* of its batch */
     struct outcome outcome;
     int64_t *samples; /* of each row, or -1; for a data processor that takes the logits */
     const struct input *observed; /* that processor's input, or null */
@@ -23,7 +23,8 @@ struct queue {
     struct launch launches[TH_MAX_TICKETS];
     int64_t started, finished;
     double sums[MAX_RESULTS];
-    char *logits; /* for each process: a micro-batch's samples, and then its logits */
+    double *expert_load; /* for each process: that of its part of the batch */
+    char *logits;        /* for each process: a micro-batch's samples, and then its logits */
 };
 
 /* ---- Micro-batches */
@@ -76,12 +77,14 @@ bool next_micro_batch(struct micro_batch *m)
 th_status queue_create(const struct inputs *inputs, const struct device *device, const th_job *job,
                        struct queue **queue, th_error *error)
 {
-    int64_t input_bytes = 0, output_bytes = 0;
+    int64_t input_bytes = 0, output_bytes = 0, loads = 0;
     for (int i = 0; i < job->program_count; i++) {
         if (job->programs[i]->output_count > MAX_RESULTS)
             return th_fail(error, TH_BAD_INPUT, "the model has over %d metrics", MAX_RESULTS);
         input_bytes = th_max(input_bytes, job->programs[i]->input_bytes);
         output_bytes = th_max(output_bytes, job->programs[i]->output_bytes);
+        const th_port *load = th_find_output(job->programs[i], TH_EXPERT_LOAD_OUTPUT);
+        loads = th_max(loads, load ? th_elements(load->shape) : 0);
     }
     int64_t rows = inputs->eval.micro_batch_size;
     for (const struct input *set = inputs->eval.next; set; set = set->next)
@@ -101,7 +104,8 @@ th_status queue_create(const struct inputs *inputs, const struct device *device,
     }
     int64_t each = rows * (int64_t)sizeof(int64_t) + output_bytes;
     q->logits = calloc((size_t)host_group.count, (size_t)each + 1);
-    return q->logits ? TH_OK : th_out_of_memory(error);
+    q->expert_load = calloc((size_t)(host_group.count * loads) + 1, sizeof *q->expert_load);
+    return q->logits && q->expert_load ? TH_OK : th_out_of_memory(error);
 }
 
 void queue_free(struct queue *queue)
@@ -114,6 +118,7 @@ void queue_free(struct queue *queue)
         free(queue->launches[i].samples);
     }
     free(queue->logits);
+    free(queue->expert_load);
     free(queue);
 }
 
@@ -143,6 +148,30 @@ static th_status observe_logits(const struct queue *q, const struct launch *laun
     return TH_OK;
 }
 
+/* Adds up the processes' parts in the first. */
+static th_status sum_expert_load(struct queue *q, struct outcome *outcome, th_error *error)
+{
+    const th_port *port = th_find_output(outcome->program, TH_EXPERT_LOAD_OUTPUT);
+    if (!port)
+        return TH_OK;
+    int64_t count = th_elements(port->shape), layers = port->shape.dims[0];
+    TH_TRY(replicas_all_gather(q->expert_load, count * (int64_t)sizeof *q->expert_load, error));
+    for (int64_t i = count; i < host_group.count * count; i++)
+        q->expert_load[i % count] += q->expert_load[i];
+    outcome->expert_load = (th_expert_load){layers, count / layers, q->expert_load};
+    return TH_OK;
+}
+
+static void add_expert_load(struct queue *q, const struct launch *launch)
+{
+    const th_port *port = th_find_output(launch->outcome.program, TH_EXPERT_LOAD_OUTPUT);
+    int64_t count = port ? th_elements(port->shape) : 0;
+    double *own = q->expert_load + host_group.rank * count;
+    for (int64_t i = 0; i < count; i++)
+        own[i] = (launch->first ? 0 : own[i]) +
+                 th_read_element(port->type, launch->outputs + port->offset, i);
+}
+
 static th_status finish_batch(struct queue *q, struct outcome *outcome, th_error *error)
 {
     const th_program *program = outcome->program;
@@ -161,6 +190,7 @@ static th_status finish_batch(struct queue *q, struct outcome *outcome, th_error
         outcome->grad_norm += program->outputs[i] == norm ? sums[i] : 0;
         outcome->loss += program->outputs[i]->role == TH_ROLE_LOSS ? sums[i] : 0;
     }
+    TH_TRY(sum_expert_load(q, outcome, error));
     return outcome->submission.done(outcome->submission.context, outcome, error);
 }
 
@@ -176,6 +206,7 @@ static th_status finish_oldest(struct queue *q, th_error *error)
         memcpy(&value, launch->outputs + program->outputs[i]->offset, sizeof value);
         q->sums[i] += value;
     }
+    add_expert_load(q, launch);
     return launch->last ? finish_batch(q, &launch->outcome, error) : TH_OK;
 }
 
@@ -202,6 +233,7 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
     if (q->started - q->finished == TH_MAX_TICKETS)
         TH_TRY(finish_oldest(q, error));
     struct launch *launch = &q->launches[q->started % TH_MAX_TICKETS];
+    launch->first = m->rows.first == 0;
     launch->last = m->last;
     int number = launch->last ? m->size->program : m->size->early_program;
     const th_program *program = q->job->programs[number];

@@ -8,6 +8,7 @@
 
 #include <trainhost/private/device.h>
 #include <trainhost/private/optimizer.h>
+#include <trainhost/reporter.h>
 
 /* ---- queue.c */
 
@@ -51,6 +52,7 @@ struct outcome {
     /* By the program's outputs: the sum over micro-batches, and the total of its weights field. */
     double values[MAX_RESULTS], weights[MAX_RESULTS];
     double loss, grad_norm;
+    th_expert_load expert_load; /* zeros unless the program has that output */
 };
 
 struct queue;

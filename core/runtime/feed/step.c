@@ -1,5 +1,6 @@
 /* The th_step that an objective is given when it takes charge of a batch. Its passes run one
- * micro-batch at a time, and every process then gets their outputs for the whole batch. */
+ * micro-batch at a time, and every process then gets their outputs for the whole batch. So does the
+ * pass that counts a loss's th_batch_sum. */
 #include "queue.h"
 
 #include "../replicas/replicas.h"
@@ -133,6 +134,40 @@ static th_status run_once(const struct step *step, int number, struct micro_batc
     return TH_OK;
 }
 
+/* The given bindings, and one for each of the program's outputs. Null if memory has run out. */
+static th_binding *bind_outputs(const th_binding *given, const th_program *program, th_arena *arena)
+{
+    int count = 0;
+    while (given && given[count].name)
+        count++;
+    th_binding *all =
+        th_arena_alloc(arena, (size_t)(count + program->output_count + 1) * sizeof *all);
+    for (int i = 0; all && i < count; i++)
+        all[i] = given[i];
+    for (int i = 0; all && i < program->output_count; i++) {
+        const th_port *port = program->outputs[i];
+        all[count + i] = (th_binding){port->name, th_arena_alloc(arena, (size_t)port->bytes)};
+    }
+    return arena->failed ? NULL : all;
+}
+
+/* The outputs of the counting pass have the names of the inputs that they are for. */
+static th_status submit_loss(const struct step *step, struct micro_batch m, th_error *error)
+{
+    int counter = m.input->sizes[0].passes[0];
+    th_arena arena = {0};
+    th_status status = TH_OK;
+    if (counter) {
+        m.rows.bindings = bind_outputs(m.rows.bindings, step->job->programs[counter], &arena);
+        status = m.rows.bindings ? run_on_micro_batches(step, 0, m, &arena, error)
+                                 : th_out_of_memory(error);
+    }
+    if (status == TH_OK)
+        status = queue_submit(step->queue, m, step->submission, error);
+    th_arena_free(&arena);
+    return status;
+}
+
 static th_status run_pass(const th_step *public, int pass, const th_binding *bindings,
                           th_error *error)
 {
@@ -151,7 +186,7 @@ static th_status run_pass(const th_step *public, int pass, const th_binding *bin
         return fail_pass(step, pass, "gets nothing for the input ", unfed->name, error);
     if (pass == 0) {
         *step->submitted = true;
-        return queue_submit(step->queue, m, step->submission, error);
+        return submit_loss(step, m, error);
     }
     if (step->learner->info.passes[pass - 1].once)
         return run_once(step, number, m, error);
@@ -168,8 +203,6 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
     const th_learner *learner = inputs->learner;
     struct micro_batch m =
         micro_batches_of(input, batch, inputs->settings->seed, submission.number);
-    if (!input_needs_step(learner, input, input->micro_batch_size))
-        return queue_submit(queue, m, submission, error);
     bool submitted = false;
     th_step public = {input->training ? TH_TRAIN : TH_EVALUATE,
                       submission.number,
@@ -178,6 +211,8 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
                       run_pass,
                       input->sequences};
     struct step step = {public, queue, job, learner, m, submission, &submitted};
+    if (!input_needs_step(learner, input, input->micro_batch_size))
+        return submit_loss(&step, m, error);
     TH_TRY(learner->objective->step(learner->handle, &step.public, error));
     return submitted ? TH_OK : fail_pass(&step, 0, "is never run", "", error);
 }

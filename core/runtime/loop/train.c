@@ -77,6 +77,7 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
     th_meter_step(&t->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
     th_performance_count(&loop->performance, outcome->rows, outcome->flops);
     t->latest = progress;
+    progress.expert_load = outcome->expert_load.tokens ? &outcome->expert_load : NULL;
     return report_progress(&loop->reporters, &progress, error);
 }
 

@@ -8,7 +8,8 @@
 #include <trainhost/graph.h>
 
 /* The adapters of the layer whose weight is "model/X/weight" are "model/X/lora_a" [r, in] and
- * "model/X/lora_b" [out, r]. Layers that are one module in the family share the first one's A. */
+ * "model/X/lora_b" [out, r]. Layers that are one module in the family share the first one's A.
+ * Those of a grouped linear layer have a first axis of experts. */
 #define TH_LORA_A "lora_a"
 #define TH_LORA_B "lora_b"
 
