@@ -13,6 +13,7 @@ plugins_libparts_la_SOURCES = \
 plugin_LTLIBRARIES += plugins/model-gpt2.la
 plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/aliases.c \
+	plugins/models/gpt/experts.c \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
 	plugins/models/gpt/params.c \

@@ -4,12 +4,38 @@
 #include <string.h>
 #include <trainhost/lora.h>
 
+bool th_has_identity_members(const th_key *key)
+{
+    for (const th_key *member = key->members; member && member->name; member++)
+        if (member->flags & TH_KEY_IDENTITY)
+            return true;
+    return false;
+}
+
+static bool is_default(const th_key *key, const th_config *value)
+{
+    return !value || (key->fallback && value->text && strcmp(key->fallback, value->text) == 0);
+}
+
+bool th_same_identity(const th_key *key, const th_config *a, const th_config *b)
+{
+    if (!a || !b || a->type != TH_MAP || b->type != TH_MAP || !th_has_identity_members(key))
+        return th_config_equal(a, b);
+    for (const th_key *member = key->members; member->name; member++) {
+        const th_config *x = th_config_get(a, member->name), *y = th_config_get(b, member->name);
+        if (member->flags & TH_KEY_IDENTITY && !th_config_equal(x, y) &&
+            !(is_default(member, x) && is_default(member, y)))
+            return false;
+    }
+    return true;
+}
+
 /* A key with a default that the checkpoint lacks was not known to its writer. A published config,
  * or a model for another task, may leave out what the params spell out. */
 static bool differs(const th_key *key, const th_config *was, const th_config *is, bool is_partial)
 {
     if (was)
-        return !th_config_equal(was, is);
+        return !th_same_identity(key, was, is);
     return is && is->file && !key->fallback && !is_partial;
 }
 

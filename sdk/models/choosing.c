@@ -246,17 +246,28 @@ static void move_head_keys(const th_learner *l, th_error *error)
     }
 }
 
-static void add_defaults(const th_learner *l, const th_config *defaults)
+/* The user may give one member of a map such as moe_params, and keep the others. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tables of keys */
+static void fill_map(th_arena *arena, th_config *map, const th_key *keys, const th_config *defaults)
 {
     for (const th_config *value = defaults ? defaults->first : NULL; value && value->key;
          value = value->next) {
-        if (th_config_get(l->params, value->key) || !key_in(l->model.keys, value->key))
+        const th_key *key = key_in(keys, value->key);
+        th_config *given = th_config_find(map, value->key);
+        if (key && given && given->type == TH_MAP && th_has_identity_members(key))
+            fill_map(arena, given, key->members, value);
+        if (!key || th_config_get(map, value->key))
             continue;
-        th_config *copy = th_config_copy(l->arena, value);
+        th_config *copy = th_config_copy(arena, value);
         if (copy)
             copy->file = NULL;
-        th_config_put(l->params, value->key, copy);
+        th_config_put(map, value->key, copy);
     }
+}
+
+static void add_defaults(const th_learner *l, const th_config *defaults)
+{
+    fill_map(l->arena, l->params, l->model.keys, defaults);
 }
 
 void th_add_model_defaults(th_learner *l, const char *yaml, const char *origin, th_error *error)

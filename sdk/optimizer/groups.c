@@ -12,12 +12,12 @@ struct names {
     th_path theirs; /* the Model Zoo's, if the model knows it; else ours again */
 };
 
-/* What follows an alias's `ours` in a name, or null. */
+/* What follows an alias's `ours` in a name, or null. `number` gets that of its first "#". */
 static const char *after(const char *pattern, const char *name, int *number)
 {
-    for (; *pattern; pattern++) {
+    for (const char *first = strchr(pattern, '#'); *pattern; pattern++) {
         if (*pattern == '#' && isdigit((unsigned char)*name)) {
-            *number = (int)strtol(name, NULL, 10);
+            *number = pattern == first ? (int)strtol(name, NULL, 10) : *number;
             name += strspn(name, "0123456789");
         } else if (*pattern != *name++) {
             return NULL;

@@ -126,7 +126,7 @@ th_status adapter_find_base(struct adapter *a, th_error *error)
                         *theirs = th_config_get(published, key->name);
         if (!theirs && key->fallback)
             theirs = th_config_putf(a->arena, NULL, NULL, "%s", key->fallback);
-        if (key->flags & TH_KEY_IDENTITY && !th_config_equal(ours, theirs) &&
+        if (key->flags & TH_KEY_IDENTITY && !th_same_identity(key, ours, theirs) &&
             !may_differ(key->name, ours, theirs) && !is_sentence_key(a->family, key->name))
             th_config_fail(error, built->instance->params, key->name,
                            "%s has %s, and an adapter cannot change that; leave out --adapter",

@@ -5,6 +5,8 @@
 #include "../common/mup.h"
 #include "../common/positions.h"
 
+#include <trainhost/experts.h>
+
 struct th_model {
     int64_t vocabulary, hidden, layers;
     int64_t padding; /* a token, or -1 */
@@ -17,8 +19,20 @@ struct th_model {
     th_norm_spec norm;
     th_attention_spec attention;
     th_feed_forward_spec ffn;
+    const th_config *moe; /* moe_params, or null */
+    th_experts_spec experts;
+    th_balance_spec balance;
     th_initializer embedding_first, head_first;
 };
+
+/* ---- experts.c */
+
+extern const th_key moe_keys[];
+
+/* After the feed-forward layer has been read, with its initializers. */
+void read_experts(const th_config *params, th_model *m, th_error *error);
+bool has_experts(const th_model *m, int layer);
+int count_expert_layers(const th_model *m);
 
 /* ---- graph.c */
 

@@ -1,14 +1,21 @@
 /* The GPT's forward pass. */
 #include "gpt.h"
 
+static th_value feed_forward(th_graph *g, const th_model *m, const th_tokens *tokens,
+                             th_balance *balance, int layer, th_value x)
+{
+    return has_experts(m, layer) ? th_experts_layer(g, &m->experts, tokens, x, balance, layer)
+                                 : th_feed_forward_layer(g, &m->ffn, tokens, x);
+}
+
 /* One pre-norm block. x: [batch, length, hidden] */
 static th_value block(th_graph *g, const th_model *m, const th_attention_spec *attention,
-                      const th_tokens *tokens, th_value x)
+                      const th_tokens *tokens, th_balance *balance, int layer, th_value x)
 {
     th_value normed = th_norm_layer(g, "attention_norm", m->norm, x);
     x = th_add(g, x, th_attention_layer(g, attention, tokens, normed));
     normed = th_norm_layer(g, "ffn_norm", m->norm, x);
-    return th_add(g, x, th_feed_forward_layer(g, &m->ffn, tokens, normed));
+    return th_add(g, x, feed_forward(g, m, tokens, balance, layer, normed));
 }
 
 static th_value token_table(th_graph *g, const th_model *m)
@@ -41,11 +48,13 @@ th_value gpt_forward(const th_model *m, th_graph *g, const th_tokens *given)
     }
     th_attention_spec attention = m->attention;
     add_distances(g, &m->positions, &tokens, &attention);
+    th_balance *balance = m->moe ? th_begin_balance(g, &m->balance, &tokens) : NULL;
     th_value x = embed(g, m, &tokens);
     for (int layer = 0; layer < m->layers; layer++) {
         th_enter(g, "block/%d", layer);
-        x = th_leave(g, block(g, m, &attention, &tokens, x));
+        x = th_leave(g, block(g, m, &attention, &tokens, balance, layer, x));
     }
+    th_end_balance(g, balance);
     return th_times(g, th_norm_layer(g, "final_norm", m->norm, x), m->mup.logits);
 }
 

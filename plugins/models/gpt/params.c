@@ -45,6 +45,8 @@ static const th_key keys[] = {
     {"embedding_layer_norm", SWITCH, "false", .help = "A norm after the embeddings."},
     MUP_KEYS,
     {"output_logits_scale", FACTOR, .help = "Multiplies the logits: one of muP's old keys."},
+    {"moe_params", TH_MAP, TH_KEY_IDENTITY,
+     .help = "Makes the feed-forward layers mixtures of experts (MoE).", .members = moe_keys},
     {"use_ffn_bias", SWITCH, "true", .help = "Biases in the feed-forward layer."},
     {"use_bias_in_output", SWITCH, "false", .help = "A bias for the logits."},
     {"dropout_rate", RATE, "0.1", .help = "On each layer's output, before the residual sum."},
@@ -193,6 +195,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     m.mup = mup_read(host, params, m.attention.head_size, true, error);
     m.attention.scale = m.mup.scores;
     read_initializers(params, &m, error);
+    read_experts(params, &m, error);
     set_rate_groups(&m);
     TH_TRY(error->status);
     if (!th_config_get(params, "attention_qk_norm_layer") &&

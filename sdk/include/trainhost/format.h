@@ -28,6 +28,11 @@ typedef struct th_import th_import; /* each plugin defines its own */
  * line breaks. Release 0.1 did not keep it. */
 #define TH_FRESH_ASSET "fresh"
 
+/* A map such as moe_params marks the members that are TH_KEY_IDENTITY, and the rest may change. The
+ * first says whether a model key is such a map; the second, whether two values mean one model. */
+TH_API bool th_has_identity_members(const th_key *key);
+TH_API bool th_same_identity(const th_key *key, const th_config *a, const th_config *b);
+
 /* What a folder holds. */
 typedef struct th_published {
     const th_model_table *model;
