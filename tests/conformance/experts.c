@@ -77,7 +77,9 @@ static th_node grouped_node(struct check *c, th_shape counts, int64_t out, int64
 void grouped_linear(struct check *c)
 {
     add_trial(c, grouped_node(c, TH_SHAPE(1), 1, 1));
-    add_trial(c, grouped_node(c, TH_SHAPE(0, 1, 0, 0, 1, 0), 67, 70)); /* as in decoding */
+    th_node decoding = grouped_node(c, TH_SHAPE(0, 1, 0, 0, 1, 0), 67, 70);
+    decoding.numbers[0] = 2;
+    add_trial(c, decoding);
     add_trial(c, grouped_node(c, TH_SHAPE(14, 0, 33, 1, 2, 70), 19, 17));
     add_trial(c, grouped_node(c, TH_SHAPE(0, 0, 140, 0), 33, 5));
     add_trial(c, grouped_node(c, TH_SHAPE(32, 64, 32), 64, 32));

@@ -144,14 +144,19 @@ static struct gemm group_gemm(const struct call *call, int64_t group, struct spa
     int64_t width = th_dim(node->inputs[0], 1), n = th_dim(node->outputs[0], -1);
     struct source first = input_at(call, 0, rows.first * width);
     if (node->op == TH_OP_GROUPED_LINEAR_GRADIENT) {
-        struct gemm p = {width, n, rows.count, matrix_from(first, 1, width),
-                         matrix_from(input_at(call, 1, rows.first * n), n, 1)};
+        struct gemm p = {width,
+                         n,
+                         rows.count,
+                         matrix_from(first, 1, width),
+                         matrix_from(input_at(call, 1, rows.first * n), n, 1),
+                         .packs_one_row = true};
         return with_result(call, p, group * width * n);
     }
     struct source weight = input_at(call, 1, group * width * n);
     struct gemm p = {rows.count, n, width, matrix_from(first, width, 1),
                      node->flags & TH_LINEAR_TRANSPOSED ? matrix_from(weight, n, 1)
                                                         : matrix_from(weight, 1, width)};
+    p.packs_one_row = !is_one_token(node);
     return with_result(call, p, rows.first * n);
 }
 

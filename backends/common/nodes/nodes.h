@@ -62,6 +62,12 @@ workspace_function matmul_workspace, norm_workspace, rope_workspace, sum_squares
 op_function run_route, run_gather_sum, run_grouped;
 workspace_function grouped_workspace;
 
+/* Whether a grouped linear node has a single token's rows, as in decoding. */
+static inline bool is_one_token(const th_node *node)
+{
+    return (float)th_dim(node->inputs[0], 0) == node->numbers[0];
+}
+
 /* Gives a matmul the node's output from element `at` on, with whatever has been fused into it. */
 struct gemm with_result(const struct call *call, struct gemm p, int64_t at);
 

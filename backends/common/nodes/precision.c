@@ -23,7 +23,7 @@ static th_bf16_operands grouped_operands(const struct multiplier *multiplier, co
         return (th_bf16_operands){0};
     if (node->op == TH_OP_GROUPED_LINEAR_GRADIENT)
         return (th_bf16_operands){.may_read = FIRST | SECOND};
-    if ((float)th_dim(node->inputs[0], 0) == node->numbers[0])
+    if (is_one_token(node))
         return (th_bf16_operands){.may_read = node->inputs[1]->type == TH_BF16 ? SECOND : 0};
     return (th_bf16_operands){FIRST | SECOND | TH_OPERAND(TH_FUSED_ADDEND), FIRST};
 }

@@ -47,7 +47,8 @@ int64_t gemm_scratch(int64_t m, int64_t n)
 /* One row times weights: bound by memory, so not worth packing. */
 static bool is_one_row(const struct gemm *p)
 {
-    return p->m == 1 && p->a.type == TH_F32 && p->a.column_stride == 1 && p->b.row_stride == 1;
+    return p->m == 1 && !p->packs_one_row && p->a.type == TH_F32 && p->a.column_stride == 1 &&
+           p->b.row_stride == 1;
 }
 
 int gemm_threads(const struct team *team, const struct gemm *p, int64_t batch)

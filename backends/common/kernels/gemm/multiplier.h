@@ -36,6 +36,7 @@ struct gemm {
     const float *addend; /* or null; it may be c itself */
     struct epilogue epilogue;
     const struct kernels *kernels; /* for the epilogue; gemm_tile sets it */
+    bool packs_one_row;            /* a lone row then gets the bits that it would among others */
 };
 
 struct multiplier {

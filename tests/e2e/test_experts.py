@@ -1,0 +1,187 @@
+"""Mixtures of experts, against NumPy. tests/peer compares them with transformers and peft."""
+
+import json
+
+import numpy as np
+import pytest
+from harness import PRIMITIVES, fixture_plugin, trainhost
+from pytest import approx
+from safetensors.numpy import load_file, save_file
+from test_model_options import (
+    GPT,
+    LENGTH,
+    LLAMA,
+    UNBIASED,
+    chats,
+    check_second_step,
+    text,
+    two_steps,
+)
+from transformers_in_numpy import Gpt, log_softmax
+
+STANDIN = fixture_plugin("backend-standin")
+MOE = {"num_experts": 5, "top_k": 2, "load_balancing_loss_coef": 0.5}
+MODEL = GPT | LLAMA | UNBIASED | {"num_hidden_layers": 2, "moe_params": MOE}
+
+
+def with_moe(model=MODEL, **keys):
+    return model | {"moe_params": MOE | keys}
+
+
+class Mixture(Gpt):
+    """Every expert takes every token, and those that were not chosen weigh nothing."""
+
+    def rate(self, name):
+        return 1
+
+    def linear(self, name, x):
+        if "/moe/" not in name or "/shared/" in name or name.endswith("/router"):
+            return super().linear(name, x)
+        weight = self.weights[f"{name}/weight"]
+        if f"{name}/lora_b" in self.weights:
+            lora, owner = self.get("lora_params"), name.replace("/up", "/gate")
+            change = self.weights[f"{name}/lora_b"] @ self.weights[f"{owner}/lora_a"]
+            weight = weight + lora["alpha"] / lora["r"] * change
+        return (weight @ x[..., None])[..., 0] + self.weights.get(f"{name}/bias", 0)
+
+    def feed_forward(self, name, x, activation):
+        scope, moe = name.removesuffix("ffn") + "moe", self.get("moe_params")
+        if f"{name}/up/weight" in self.weights:
+            return super().feed_forward(name, x, activation)
+        probabilities = np.exp(log_softmax(self.linear(f"{scope}/router", x)))
+        chosen = probabilities >= np.sort(probabilities)[..., [-moe["top_k"]]]
+        self.routed.append((probabilities, chosen))
+        weights = probabilities * chosen
+        if moe.get("expert_weighting_normalization", True):
+            weights = weights / (weights.sum(-1, keepdims=True) + moe.get("null_expert_bias", 0))
+        y = (super().feed_forward(scope, x[..., None, :], activation) * weights[..., None]).sum(-2)
+        for number in range(moe.get("num_shared_experts", 0)):
+            y = y + super().feed_forward(f"{scope}/shared/{number}/ffn", x, activation)
+        return y
+
+    def __call__(self, *inputs):
+        self.routed = []
+        return super().__call__(*inputs)
+
+    def loss(self, batch):
+        loss, moe, mask = super().loss(batch), self.get("moe_params"), batch["attention_mask"]
+        counted, axes = np.maximum.accumulate(mask[:, ::-1], 1)[:, ::-1], (0, 1)
+        if moe.get("load_balancing_scope") == "sequence":
+            counted, axes = mask, 1
+        counted = counted[..., None] / counted[..., None].sum(axes, keepdims=True)
+        p, f = ((part * counted).sum(axes) for part in np.mean(self.routed, 0))
+        return loss + moe["load_balancing_loss_coef"] * moe["num_experts"] * (f * p).sum(-1).mean()
+
+
+ZOO = with_moe(top_k=1, null_expert_bias=1.1, num_shared_experts=2, load_balancing_scope="sequence")
+VARIANTS = {
+    "mixtral": with_moe(expert_filter_size=30),
+    "qwen": with_moe(expert_weighting_normalization=False, mlp_only_layers=[0]),
+    "zoo": ZOO | {"use_ffn_bias": True, "nonlinearity": "gelu"},
+}
+HALVES = "--set=train_input.micro_batch_size=2"
+
+
+@pytest.mark.parametrize("flags", [[], ["--backend", PRIMITIVES, HALVES]], ids=["cpu", "lowered"])
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_loss_and_gradients_are_the_references(job, tmp_path, name, flags):
+    """The chats have prompts and padding. cpu packs them, and the other backend does not."""
+    check_second_step(two_steps(job, VARIANTS[name], chats(tmp_path), *flags), Mixture)
+
+
+def test_cached_generation_is_the_references(job):
+    done = two_steps(job, MODEL, text())
+    model, ids = Mixture(MODEL, done.tensors()), list(b"3 and 4 m")
+    while len(ids) < LENGTH:
+        ids.append(model(np.array([ids]))[0, -1].argmax())
+    flags = ["--prompt", "3 and 4 m", "--max_tokens", LENGTH - 9, "--temperature", 0]
+    said = trainhost("generate", done.dir, *flags, text=False).stdout
+    assert said.decode(errors="replace") == bytes(ids).decode(errors="replace") + "\n"
+
+
+SPLITS = {
+    "micro-batches": [HALVES, "--recompute=true"],
+    "replicas": ["--num_replicas=2"],
+    "hpu": ["--backend=hpu"],
+    "wse": ["--backend=wse"],
+    "cuda": ["--backend", STANDIN, "--set=standin.check=never", HALVES],
+}
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_a_run_with_dropout_is_the_same_however_it_is_split(job, tmp_path, split):
+    if split == "cuda" and not STANDIN.exists():
+        pytest.skip("no CUDA toolkit")
+    keys = MODEL | {"dropout_rate": 0.1}
+    whole, other = (two_steps(job, keys, chats(tmp_path), *flags) for flags in ([], SPLITS[split]))
+    for name in ("loss", "grad_norm"):
+        assert other.column(name) == approx(whole.column(name), abs=1e-4)
+
+
+def test_an_objective_with_passes_of_its_own_balances_over_the_whole_batch(job, tmp_path):
+    rows = [{"anchor": f"{n}?" * (n % 3 + 1), "positive": f"is {n * n}"} for n in range(6)]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    params = {"objective": {"name": "embed"}, "optimizer": {"learning_rate": 0.01}}
+    params |= {"train_input": {"data_dir": str(tmp_path / "rows.jsonl"), "batch_size": 5}}
+    whole, split, without = (
+        job(params | {"model": model}).run("--max_steps=2", *flags).column("loss")
+        for model, flags in [
+            (MODEL, []),
+            (MODEL, [HALVES]),
+            (with_moe(load_balancing_loss_coef=0), []),
+        ]
+    )
+    assert split == approx(whole, abs=1e-4)
+    assert whole[0] - without[0] > 0.9 * MOE["top_k"] * MOE["load_balancing_loss_coef"]
+
+
+def test_only_a_batch_that_is_split_is_counted_first(job, tmp_path):
+    def counts(keys, *flags):
+        params = {"model": keys, "optimizer": {"learning_rate": 1}, "train_input": text()}
+        job(params).run("--max_steps=1", "--compile_only", "--dump_graph", tmp_path / "g", *flags)
+        return "batch_sum" in (tmp_path / "g").read_text()
+
+    assert counts(MODEL, HALVES)
+    assert not counts(MODEL)
+    assert not counts(with_moe(load_balancing_loss_coef=0), HALVES)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_any_threads_and_a_resume_give_the_same_bits(job, bf16):
+    keys = MODEL | {"hidden_size": 96, "filter_size": 130, "mixed_precision": bf16}
+    keys |= {"initializer_range": 0.02}
+    data = text(batch_size=16, micro_batch_size=8)
+    params = {"model": keys, "optimizer": {"learning_rate": 0.01}, "train_input": data}
+    params |= {"runconfig": {"max_steps": 2}, "cpu": {"bf16": "emulated"}}
+    whole = job(params).run(env={"OMP_NUM_THREADS": "1"})
+    broken = job(params).run("--max_steps=1", env={"OMP_NUM_THREADS": "3"})
+    assert broken.run(env={"OMP_NUM_THREADS": "2"}).bits() == whole.bits()
+    if bf16:
+        exact = job(params, model__mixed_precision=False).run()
+        assert whole.column("loss") == approx(exact.column("loss"), abs=2e-2)
+
+
+def test_the_work_follows_the_active_experts(job):
+    def flops(**keys):
+        params = {"model": with_moe(**keys), "optimizer": {"learning_rate": 1}}
+        done = job(params | {"train_input": text()}).run("--max_steps=1")
+        return done.json("performance.json")["model_flops_per_sample"]
+
+    assert flops(num_experts=20) < 1.1 * flops() < flops(top_k=4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"top_k": 6}, "moe_params.top_k: 6 is more than num_experts (5)"),
+        ({"decoder_sparse_step": 3}, "none of the 2 layers has experts"),
+        (
+            {"null_expert_bias": 1, "expert_weighting_normalization": False},
+            "null_expert_bias: need",
+        ),
+        ({"num_experts": None}, "moe_params.num_experts"),
+    ],
+)
+def test_bad_keys_are_refused(job, keys, message):
+    params = {"model": with_moe(**keys), "optimizer": {"learning_rate": 1}, "train_input": text()}
+    assert message in job(params).refused("--max_steps=1")
