@@ -17,7 +17,7 @@ static const char *const aliases[] = {"GPU", NULL};
 enum {
     ATTENTION_OPTIONS = TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW |
                         TH_ATTENTION_PACKED | TH_ATTENTION_ALIBI | TH_ATTENTION_TWO_SIDED |
-                        TH_ATTENTION_SHARED_PREFIX | TH_ATTENTION_BIAS
+                        TH_ATTENTION_SHARED_PREFIX | TH_ATTENTION_BIAS | TH_ATTENTION_SOFT_CAP
 };
 
 static const th_claim claims[] = {
@@ -29,7 +29,7 @@ static const th_claim claims[] = {
     {TH_OP_DROPOUT, 0},
     {TH_OP_ATTENTION, ATTENTION_OPTIONS},
     {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS},
-    {TH_OP_OUTPUT_LOSS, 0},
+    {TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP},
     {TH_OP_SUM_SQUARES, 0},
     {TH_OP_ADAM, 0},
     {TH_OP_ROPE, 0},

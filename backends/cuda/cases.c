@@ -179,6 +179,11 @@ static void flash_64(th_graph *g)
     flash(g, 128, 64, (th_attention_options){.causal = true});
 }
 
+static void flash_96(th_graph *g)
+{
+    flash(g, 40, 88, (th_attention_options){.causal = true});
+}
+
 static void flash_128(th_graph *g)
 {
     th_value count = th_constant(g, TH_I32, TH_SHAPE(1), &(int32_t){ROWS - 5});
@@ -188,6 +193,34 @@ static void flash_128(th_graph *g)
 static void flash_256(th_graph *g)
 {
     flash(g, 40, 256, (th_attention_options){.window = 20, .slopes = slopes(g)});
+}
+
+/* The cap is near the size of a score, so that it bends most of them. */
+static void capped(th_graph *g, int64_t length, int64_t size)
+{
+    flash(g, length, size,
+          (th_attention_options){.causal = true, .window = 30, .slopes = slopes(g), .cap = 0.25});
+}
+
+/* A head of this size never runs on tensor cores. */
+static void attention_with_cap(th_graph *g)
+{
+    capped(g, ROWS, 4);
+}
+
+static void flash_with_cap_64(th_graph *g)
+{
+    capped(g, ROWS, 16);
+}
+
+static void flash_with_cap_128(th_graph *g)
+{
+    capped(g, 40, 72);
+}
+
+static void flash_with_cap_256(th_graph *g)
+{
+    capped(g, 24, 136);
 }
 
 /* Both biases, with distances past the last bucket. */
@@ -243,14 +276,25 @@ static void flash_with_rope_136(th_graph *g)
     flash_with_rope(g, 40, 136);
 }
 
-static void output_loss(th_graph *g)
+static void loss_with(th_graph *g, double cap)
 {
     th_value x = rows(g, "x"), table = weight(g, "table", TH_SHAPE(CLASSES, WIDTH));
+    th_cap_logits(g, table, cap);
     th_value weights = th_exp(g, th_input(g, "weights", TH_F32, TH_SHAPE(ROWS)));
     th_value loss =
         th_output_loss(g, x, table, weight(g, "bias", TH_SHAPE(CLASSES)), ids(g), weights).loss;
     th_output(g, "y", loss);
     output_gradients(g, loss);
+}
+
+static void output_loss(th_graph *g)
+{
+    loss_with(g, 0);
+}
+
+static void output_loss_with_cap(th_graph *g)
+{
+    loss_with(g, 1.5);
 }
 
 static void rope(th_graph *g)
@@ -324,13 +368,19 @@ const struct check_case check_cases[] = {
     {"dropout", dropout, {TH_OP_DROPOUT}},
     {"attention", attention, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
     {"attention with a bias", attention_with_bias, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
+    {"attention with a soft cap", attention_with_cap, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
     {"flash attention for heads of 32", flash_32, FLASH},
     {"flash attention for heads of 64", flash_64, FLASH},
+    {"flash attention for heads of 96", flash_96, FLASH},
     {"flash attention for heads of 128", flash_128, FLASH},
     {"flash attention for heads of 256", flash_256, FLASH},
     {"flash attention with a bias for heads of 64", flash_with_bias_64, FLASH},
     {"flash attention with a bias for heads of 128", flash_with_bias_128, FLASH},
+    {"flash attention with a soft cap for heads of 64", flash_with_cap_64, FLASH},
+    {"flash attention with a soft cap for heads of 128", flash_with_cap_128, FLASH},
+    {"flash attention with a soft cap for heads of 256", flash_with_cap_256, FLASH},
     {"output_loss", output_loss, {TH_OP_OUTPUT_LOSS}},
+    {"output_loss with a soft cap", output_loss_with_cap, {TH_OP_OUTPUT_LOSS}},
     {"rope", rope, {TH_OP_ROPE}},
     {"RoPE in flash attention", flash_with_rope_64, ROPE_IN_FLASH},
     {"RoPE in flash attention for wide heads", flash_with_rope_136, ROPE_IN_FLASH},

@@ -106,6 +106,7 @@ static struct attention describe(const struct call *call)
         .window = (int)fminf(node->numbers[2], 0x1p30F),
         .flags = node->flags,
         .scale = node->numbers[0],
+        .cap = node->numbers[3],
         .scratch = call->device->workspace,
     };
 }

@@ -108,6 +108,7 @@ static th_status queue_forward(const struct call *call, const struct layout *l, 
         .rows = c.rows,
         .classes = l->classes,
         .pitch = l->pitch,
+        .cap = call->node->flags & TH_LOSS_SOFT_CAP ? call->node->numbers[0] : 0,
         .losses = (float *)part(call, l->losses) + c.first,
         .correct =
             call->at.outputs[TH_LOSS_CORRECT] ? (float *)part(call, l->correct) + c.first : NULL,

@@ -98,5 +98,7 @@ double vector_instructions(const th_node *node)
     bool attends = node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT;
     if (activates && node->flags == TH_RELU)
         return 1;
-    return fmax(1, by_op[node->op]) + (attends && node->flags & TH_ATTENTION_DROPOUT ? DRAW : 0);
+    bool drops = attends && node->flags & TH_ATTENTION_DROPOUT;
+    bool caps = attends && node->flags & TH_ATTENTION_SOFT_CAP;
+    return fmax(1, by_op[node->op]) + (drops ? DRAW : 0) + (caps ? by_op[TH_OP_ACTIVATION] : 0);
 }

@@ -54,10 +54,11 @@ double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_pr
         double scores = scores_of(node, samples);
         bool drops = node->inputs[TH_ATTENTION_RANDOM_KEY] != NULL;
         matmuls = scores * (double)th_dim(x, -1) * (node->op == TH_OP_ATTENTION ? 2 : 4);
-        touched = scores * (drops ? 4 : 2);
+        touched = scores * ((drops ? 4 : 2) + (node->flags & TH_ATTENTION_SOFT_CAP ? 2 : 0));
     } else if (node->op == TH_OP_OUTPUT_LOSS) {
         double logits = (double)th_dim(x, 0) * (double)th_dim(node->inputs[1], 0);
         touched = logits * (node->outputs[TH_LOSS_DX] ? 4 : 2);
+        touched *= node->flags & TH_LOSS_SOFT_CAP ? 2 : 1;
     }
     double lanes = mixed_precision ? wafer->lanes_16 : wafer->lanes_32;
     return (matmuls / wafer->product_efficiency + touched * wafer->element_cycles) / lanes;

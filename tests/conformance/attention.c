@@ -10,6 +10,7 @@ struct attention {
     bool counted, offset;
     double scale; /* or 0 for the usual */
     bool opposed; /* every score is so far below 0 that its exp is 0, even as a double */
+    double cap;   /* or 0 for one that bends most scores */
 };
 
 /* Rows of 3, 1 and 37 tokens, over and over. */
@@ -103,6 +104,7 @@ static th_node attention_node(struct check *c, uint32_t flags, struct attention 
         in[TH_ATTENTION_RANDOM_ROWS] = random_rows(c, packed ? a.queries : a.batch);
     }
     node.numbers[2] = flags & TH_ATTENTION_WINDOW ? (float)a.window : 0;
+    node.numbers[3] = !(flags & TH_ATTENTION_SOFT_CAP) ? 0 : a.cap ? (float)a.cap : 1.5F;
     node.outputs[0] = like(c, in[TH_ATTENTION_QUERY]);
     node.outputs[1] = result(c, TH_F32, TH_SHAPE(a.batch, a.heads, a.queries));
     return scoped(c, node);
@@ -203,6 +205,11 @@ void attention(struct check *c)
         add_with_the_rest(c, flags);
     if (flags & TH_ATTENTION_BIAS)
         add_with_a_bias(c, flags);
+    if (flags & TH_ATTENTION_SOFT_CAP) {
+        add_with_the_rest(c, flags | TH_ATTENTION_CAUSAL);
+        for (int i = 0; i < 2; i++) /* Gemma 2's, and one that a tanh exact only near 1 fails */
+            add_attention(c, flags, (struct attention){1, 9, 9, 2, 1, 16, .cap = i ? 1e8 : 50});
+    }
     judge_trials(c);
 }
 

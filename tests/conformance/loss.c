@@ -27,6 +27,9 @@ th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsi
 {
     th_node node = linear_node(c, sizes.dims[0], sizes.dims[1], sizes.dims[2], biased);
     node.op = TH_OP_OUTPUT_LOSS;
+    /* The cap bends the logits, but not so far that two of them round to one number. */
+    node.flags = c->which->op == TH_OP_OUTPUT_LOSS ? c->which->option : 0;
+    node.numbers[0] = node.flags & TH_LOSS_SOFT_CAP ? 2 + 2 * sqrtf((float)sizes.dims[1]) : 0;
     for (int i = 0; node.inputs[i]; i++)
         rounded(node.inputs[i], unit);
     node.inputs[3] = draw(c, TH_I32, TH_SHAPE(sizes.dims[0]), DENSE, 0, (double)sizes.dims[2]);
@@ -65,6 +68,7 @@ void output_loss(struct check *c)
     add_large(c, TH_SHAPE(2, LONG, 3));
     add_large(c, TH_SHAPE(2, 2, LONGEST));
     th_node sunk = loss_node(c, sizes[1], true, 0x1p-5F, ~0U); /* the exp of every logit is 0 */
+    sunk.numbers[0] *= 1000;
     sunk.inputs[2] = rounded(draw(c, TH_F32, sunk.inputs[2]->shape, DENSE, -902, -898), 0x1p-5F);
     favour_labels(&add_trial(c, sunk)->node, false);
     th_node weightless = loss_node(c, sizes[1], true, 0x1p-5F, ~0U);

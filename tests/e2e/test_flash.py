@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not STANDIN.exists(), reason="no CUDA toolkit")
 slow = pytest.mark.slow
 
 KERNELS = ("flash_forward_kernel", "flash_dquery_kernel", "flash_dkey_kernel")
-VARIANTS = [(32, 0), (64, 0), (128, 0), (256, 0), (64, 1), (128, 1)]  # head size, and a bias
+HEAD_SIZES = [(32, 64, 96, 128, 256), (64, 128), (64, 128, 256)]  # plain, biased and capped
 
 
 def wheel_file(wheel, ending):
@@ -110,9 +110,10 @@ def test_the_machine_code_uses_tensor_cores_and_has_no_spills_or_atomics(archite
     if architecture not in toolkit("{nvcc} --list-gpu-code").split():
         pytest.skip("this nvcc lacks the architecture")
     names = [
-        f"_Z{len(k)}{k}ILi{size}ELb{bias}EEv9attention4plan"
+        f"_Z{len(k)}{k}ILi{size}EL7variant{variant}EEv9attention4plan"
         for k in KERNELS
-        for size, bias in VARIANTS
+        for variant, sizes in enumerate(HEAD_SIZES)
+        for size in sizes
     ]
     cuobjdump = wheel_file("nvidia-cuda-cuobjdump", "bin/cuobjdump")
     nvdisasm = wheel_file("nvidia-cuda-nvdisasm", "bin/nvdisasm")

@@ -144,6 +144,7 @@ static th_value rope(th_graph *g, struct sizes s, uint32_t heads)
 
 enum { CAUSAL = 1, DROPPED = 2, GROUPED = 4, COUNTED = 8, OFFSET = 16, WINDOW = 32, PACKED = 64 };
 enum { TABLE = 128, DISENTANGLED = 256 }; /* kinds of bias */
+enum { CAPPED = 512 };
 
 /* Rows of 3, 1 and 30 tokens, over and over. */
 static th_value packed_positions(th_graph *g, int64_t count)
@@ -172,7 +173,8 @@ static th_value attention(th_graph *g, struct sizes s, uint32_t option)
         option & OFFSET ? th_constant(g, TH_I32, TH_SCALAR, &(int32_t){2}) : NULL,
         option & COUNTED ? ids(g, s.a, 0, keys + 2) : NULL,
         option & PACKED ? packed_positions(g, s.b) : NULL,
-        option & WINDOW ? 2 : 0};
+        option & WINDOW ? 2 : 0,
+        .cap = option & CAPPED ? 0.7 : 0};
     if (option & (TABLE | DISENTANGLED))
         options.buckets = th_constant(g, TH_I32, TH_SHAPE(7), (int32_t[]){4, 2, 2, 0, 1, 3, 3});
     if (option & TABLE)
@@ -192,6 +194,7 @@ static th_value output_loss(th_graph *g, struct sizes s, uint32_t option)
 {
     int64_t rows = s.a * s.b, classes = s.c + 1;
     th_value x = weight(g, "x", TH_SHAPE(rows, 3)), w = weight(g, "w", TH_SHAPE(classes, 3));
+    th_cap_logits(g, w, option & CAPPED ? 1.5 : 0);
     th_value weights = fixed(g, TH_SHAPE(rows), 0);
     if (option & MASKED)
         weights = th_mul(g, weights, th_copy(g, ids(g, rows, 0, option & EMPTY ? 1 : 2), TH_F32));
@@ -284,7 +287,9 @@ const struct op_case op_cases[] = {
     {"attention, disentangled", attention, DISENTANGLED | PACKED | DROPPED},
     {"attention, packed", attention, PACKED},
     {"attention, packed with everything", attention, PACKED | CAUSAL | DROPPED | GROUPED | WINDOW},
+    {"attention, soft cap", attention, CAPPED | CAUSAL | DROPPED | GROUPED | WINDOW},
     {"output loss", output_loss, 0},
+    {"output loss, soft cap", output_loss, CAPPED | BIASED | MASKED},
     {"output loss with bias", output_loss, BIASED},
     {"output loss, some rows weighing nothing", output_loss, BIASED | MASKED},
     {"output loss, all rows weighing nothing", output_loss, BIASED | MASKED | EMPTY},

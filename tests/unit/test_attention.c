@@ -1,6 +1,5 @@
-/* Attention's masks and biases, in its lowering and on cpu, against plain loops over rows that
- * share nothing.
- */
+/* Attention's masks and biases, and the soft caps, in the lowerings and on cpu, against plain loops
+ * over rows that share nothing. */
 #include "rig.h"
 
 #include <math.h>
@@ -56,7 +55,8 @@ static double expected(const int *row, int place, int column, th_attention_optio
         for (int i = 0; i < SIZE; i++)
             dot += element(TH_ATTENTION_QUERY, row[place], i) *
                    element(TH_ATTENTION_KEY, row[other], i);
-        double score = SCALE * dot - SLOPE * (double)distance;
+        double score = options.cap ? options.cap * tanh(SCALE * dot / options.cap) : SCALE * dot;
+        score -= SLOPE * (double)distance;
         int bucket = buckets[REACH + th_max(-REACH, th_min(REACH, other - place))];
         if (options.buckets)
             score += element(TH_ATTENTION_QUERY_BIAS, row[place], bucket) +
@@ -68,7 +68,7 @@ static double expected(const int *row, int place, int column, th_attention_optio
     return sum / total;
 }
 
-static void require_rows(struct target target, bool shared, int window, bool biased)
+static void require_rows(struct target target, bool shared, int window, bool biased, double cap)
 {
     struct rig rig;
     assert_true(rig_open(&rig, target));
@@ -80,7 +80,8 @@ static void require_rows(struct target target, bool shared, int window, bool bia
                                  shared ? shared_positions : separate_positions),
         .window = window,
         .slopes = th_constant(g, TH_F32, TH_SHAPE(1), &SLOPE),
-        .prefixes = shared ? th_constant(g, TH_I32, TH_SHAPE(TOKENS, 2), prefixes) : NULL};
+        .prefixes = shared ? th_constant(g, TH_I32, TH_SHAPE(TOKENS, 2), prefixes) : NULL,
+        .cap = cap};
     if (biased) {
         options.buckets = th_constant(g, TH_I32, TH_SHAPE(TH_COUNT(buckets)), buckets);
         options.query_bias = bias(g, TH_ATTENTION_QUERY_BIAS);
@@ -106,8 +107,8 @@ static void a_shared_prefix_gives_each_row_what_its_own_copy_would(void **state)
 {
     (void)state;
     for (int window = 0; window <= 4; window++) {
-        require_rows(reference_target, true, window, false);
-        require_rows(cpu, true, window, false);
+        require_rows(reference_target, true, window, false, 0);
+        require_rows(cpu, true, window, false, 0);
     }
 }
 
@@ -115,8 +116,8 @@ static void a_window_that_is_not_causal_reaches_both_ways(void **state)
 {
     (void)state;
     for (int window = 0; window <= 4; window++) {
-        require_rows(reference_target, false, window, false);
-        require_rows(cpu, false, window, false);
+        require_rows(reference_target, false, window, false, 0);
+        require_rows(cpu, false, window, false, 0);
     }
 }
 
@@ -124,8 +125,79 @@ static void a_bias_goes_by_the_bucket_of_the_distance(void **state)
 {
     (void)state;
     for (int shared = 0; shared < 2; shared++) {
-        require_rows(reference_target, shared, 0, true);
-        require_rows(cpu, shared, 0, true);
+        require_rows(reference_target, shared, 0, true, 0);
+        require_rows(cpu, shared, 0, true, 0);
+    }
+}
+
+static void a_soft_cap_of_any_size_comes_before_alibi(void **state)
+{
+    static const double caps[] = {1e-3, 0.5, 4, 50, 1e9};
+    (void)state;
+    for (int i = 0; i < TH_COUNT(caps); i++) {
+        require_rows(reference_target, false, 3, false, caps[i]);
+        require_rows(cpu, false, 3, false, caps[i]);
+    }
+}
+
+/* Token i has the label i, and each token of the second operand is a class. */
+static void require_capped_logits(struct target target, double cap)
+{
+    struct rig rig;
+    assert_true(rig_open(&rig, target));
+    th_graph *g = rig.g;
+    th_value x = th_reshape(g, operand(g, 0), TH_SHAPE(TOKENS, SIZE));
+    th_value weight = th_reshape(g, operand(g, 1), x->shape), iota = th_iota(g, TOKENS);
+    th_cap_logits(g, weight, cap);
+    th_output(g, "logits", th_logits(g, x, weight, NULL));
+    th_output(g, "loss", th_output_loss(g, x, weight, NULL, th_copy(g, iota, TH_I32), iota).loss);
+    rig_load(&rig);
+    rig_step(&rig);
+    const float *logits = rig_output(&rig, "logits");
+    double loss = 0;
+    for (int row = 0; row < TOKENS; row++) {
+        double sum = 0;
+        for (int label = 0; label < TOKENS; label++) {
+            double dot = 0;
+            for (int i = 0; i < SIZE; i++)
+                dot += element(0, row, i) * element(1, label, i);
+            double logit = cap * tanh(dot / cap);
+            assert_true(fabs(logits[row * TOKENS + label] - logit) < 1e-5);
+            sum += exp(logit);
+            loss -= label == row ? row * logit : 0;
+        }
+        loss += row * log(sum);
+    }
+    assert_true(fabs(*rig_output(&rig, "loss") / loss - 1) < 1e-6);
+    rig_close(&rig);
+}
+
+static void a_weights_soft_cap_reaches_its_logits_and_its_loss(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        require_capped_logits(reference_target, i ? 30 : 0.5);
+        require_capped_logits(cpu, i ? 30 : 0.5);
+    }
+}
+
+static void a_soft_cap_that_is_negative_or_would_be_lost_is_refused(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 3; i++) {
+        struct rig rig;
+        assert_true(rig_open(&rig, reference_target));
+        th_value x = th_reshape(rig.g, operand(rig.g, 0), TH_SHAPE(TOKENS, SIZE));
+        th_value weight = th_reshape(rig.g, operand(rig.g, 1), x->shape);
+        th_cap_logits(rig.g, weight, i == 0 ? -1 : 30);
+        if (i == 1)
+            th_linear(rig.g, x, weight, NULL);
+        if (i == 2)
+            th_matmul(rig.g, x, th_transpose(rig.g, weight));
+        th_error error = {0};
+        assert_int_not_equal(th_graph_status(rig.g, &error), TH_OK);
+        assert_non_null(strstr(error.message, "soft cap"));
+        rig_close(&rig);
     }
 }
 
@@ -155,6 +227,9 @@ int main(void)
         cmocka_unit_test(a_shared_prefix_gives_each_row_what_its_own_copy_would),
         cmocka_unit_test(a_window_that_is_not_causal_reaches_both_ways),
         cmocka_unit_test(a_bias_goes_by_the_bucket_of_the_distance),
+        cmocka_unit_test(a_soft_cap_of_any_size_comes_before_alibi),
+        cmocka_unit_test(a_weights_soft_cap_reaches_its_logits_and_its_loss),
+        cmocka_unit_test(a_soft_cap_that_is_negative_or_would_be_lost_is_refused),
         cmocka_unit_test(buckets_out_of_range_or_in_two_pieces_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -94,8 +94,9 @@ DEVICE patch find_scores(shared_memory &m, const attention &a, const plan &p, co
         EACH_OF_FOUR (j) {
             int query = patch_row() + i, key = patch_column() + j;
             float score = s.rows[i].v[j] * a.scale;
-            if (a.flags & TH_ATTENTION_ALIBI)
-                score -= a.slopes[at.head] * m.mask.distance(query, key);
+            if (a.flags & TH_ATTENTION_SOFT_CAP)
+                score = soft_capped(score, a.cap);
+            score -= alibi_of(a, m.mask, at.head, query, key);
             if (a.flags & TH_ATTENTION_BIAS && m.mask.sees(query, key))
                 score += bias_of(a, m.mask, at, query, key);
             s.rows[i].v[j] = m.mask.sees(query, key) ? score : -INFINITY;
@@ -176,9 +177,13 @@ DEVICE void find_gradient(shared_memory &m, const attention &a, const plan &p, c
     EACH_OF_FOUR (i) {
         query_sums sums = *sums_of(a, p, at.batch, at.head, at.query + patch_row() + i);
         EACH_OF_FOUR (j) {
-            float weight = __expf(weights.rows[i].v[j] - sums.log_sum);
-            float keep = m.mask.keeps(patch_row() + i, patch_column() + j) ? kept_scale(a) : 0;
+            int query = patch_row() + i, key = patch_column() + j;
+            float score = weights.rows[i].v[j], weight = __expf(score - sums.log_sum);
+            float keep = m.mask.keeps(query, key) ? kept_scale(a) : 0;
             ds.rows[i].v[j] = a.scale * weight * (keep * ds.rows[i].v[j] - sums.along);
+            if (a.flags & TH_ATTENTION_SOFT_CAP)
+                ds.rows[i].v[j] *=
+                    soft_cap_slope(score + alibi_of(a, m.mask, at.head, query, key), a.cap);
             weights.rows[i].v[j] = keep * weight;
         }
     }

@@ -34,7 +34,7 @@ struct attention {
     struct draw draw;
     int batch, queries, keys, heads, groups, size, window;
     uint32_t flags;
-    float scale;
+    float scale, cap;
     void *scratch;
 };
 

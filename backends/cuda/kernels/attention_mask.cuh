@@ -45,6 +45,13 @@ DEVICE float kept_scale(const attention &a)
     return a.flags & TH_ATTENTION_DROPOUT ? 1 / (1 - a.draw.rate) : 1;
 }
 
+/* What ALiBi takes off a score. */
+template <typename Mask>
+DEVICE float alibi_of(const attention &a, const Mask &mask, int head, unsigned query, unsigned key)
+{
+    return a.flags & TH_ATTENTION_ALIBI ? a.slopes[head] * mask.distance(query, key) : 0;
+}
+
 /* A key's number in its row, or in the prefix that it belongs to. */
 DEVICE int position_of(const attention &a, int key)
 {

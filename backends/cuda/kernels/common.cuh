@@ -164,6 +164,18 @@ DEVICE float larger(float a, float b)
     return a > b || a != a ? a : b;
 }
 
+DEVICE float soft_capped(float x, float cap)
+{
+    return cap * tanhf(x * __fdividef(1, cap));
+}
+
+/* Its slope, given its result. That of a hidden score, minus infinity, is 0. */
+DEVICE float soft_cap_slope(float capped, float cap)
+{
+    float share = capped * __fdividef(1, cap);
+    return fmaxf(0, 1 - share * share);
+}
+
 DEVICE float sum_of_lanes(float x, int lanes = WARP)
 {
     for (int apart = lanes / 2; apart > 0; apart /= 2)

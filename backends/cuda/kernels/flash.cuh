@@ -2,8 +2,9 @@
  *
  * A block owns 64 queries or keys of one head, and steps through the other side. While it works on
  * one stage of shared memory, cp.async fills the other, so a step has one barrier. Each kernel is
- * compiled for a few head sizes; a smaller head is padded with zeros. Those for a learned bias are
- * compiled apart, so that the others do not pay for it in registers and shared memory. */
+ * compiled for a few head sizes; a smaller head is padded with zeros. Those for a learned bias or a
+ * soft cap are compiled apart, so that the others do not pay for it in registers and shared memory.
+ */
 #ifndef CUDA_FLASH_CUH
 #define CUDA_FLASH_CUH
 
@@ -21,22 +22,28 @@ template <int SIZE> constexpr int FORWARD_STEP = SIZE <= 128 ? 64 : 32;
 template <int SIZE> constexpr int BACKWARD_STEP = SIZE <= 64 ? 64 : SIZE <= 128 ? 32 : 16;
 constexpr size_t MOST_SHARED_BYTES = 99 << 10;
 
-/* Calls `launcher` with the compiled size that the head needs, and whether there is a bias, as
- * constants. */
+enum variant { PLAIN, BIASED, CAPPED };
+
+/* Calls `launcher` with the variant and the first of the sizes that holds the head, as constants.
+ */
+template <variant VARIANT, int SIZE, int... LARGER, typename Launcher>
+static void with_size(const attention &a, Launcher launcher)
+{
+    if constexpr (sizeof...(LARGER) > 0) {
+        if (a.size > SIZE)
+            return with_size<VARIANT, LARGER...>(a, launcher);
+    }
+    launcher(std::integral_constant<int, SIZE>(), std::integral_constant<variant, VARIANT>());
+}
+
 template <typename Launcher> static void with_variant(const attention &a, Launcher launcher)
 {
-    if (a.flags & TH_ATTENTION_BIAS && a.size <= 64)
-        launcher(std::integral_constant<int, 64>(), std::true_type());
-    else if (a.flags & TH_ATTENTION_BIAS)
-        launcher(std::integral_constant<int, FLASH_LARGEST_BIASED_HEAD>(), std::true_type());
-    else if (a.size <= 32)
-        launcher(std::integral_constant<int, 32>(), std::false_type());
-    else if (a.size <= 64)
-        launcher(std::integral_constant<int, 64>(), std::false_type());
-    else if (a.size <= 128)
-        launcher(std::integral_constant<int, 128>(), std::false_type());
+    if (a.flags & TH_ATTENTION_BIAS)
+        with_size<BIASED, 64, FLASH_LARGEST_BIASED_HEAD>(a, launcher);
+    else if (a.flags & TH_ATTENTION_SOFT_CAP)
+        with_size<CAPPED, 64, 128, FLASH_LARGEST_HEAD>(a, launcher);
     else
-        launcher(std::integral_constant<int, FLASH_LARGEST_HEAD>(), std::false_type());
+        with_size<PLAIN, 32, 64, 96, 128, FLASH_LARGEST_HEAD>(a, launcher);
 }
 
 template <typename Shared>
@@ -82,7 +89,7 @@ DEVICE uint32_t rotate_bf16(uint32_t pair, float cosine, float sine)
 template <int ROWS, int SIZE>
 DEVICE void apply_rope(bf16_tile<ROWS, SIZE> &tile, const attention &a, uint32_t flag, range tokens)
 {
-    constexpr unsigned CHUNKS = SIZE / 8, AT_ONCE = THREADS / CHUNKS;
+    constexpr unsigned CHUNKS = ROW_CHUNKS<SIZE>, AT_ONCE = THREADS / CHUNKS;
     int chunk = threadIdx.x % CHUNKS;
     if (!(a.flags & flag) || is_empty(tokens) || 8 * chunk >= a.size)
         return;
@@ -186,11 +193,24 @@ template <owner OWNER> DEVICE unsigned key_of(unsigned e)
     return OWNER == BY_QUERIES ? column_of(e) : row_of(e);
 }
 
+/* The soft cap, for dot products that are not yet scaled. It takes under half of tanhf's
+ * instructions, and is within 1e-4: near 0, where the quotient would cancel, tanh(u) is u. */
+template <variant VARIANT, int STEP> DEVICE void apply_cap(fragment<STEP> &s, const attention &a)
+{
+    if constexpr (VARIANT == CAPPED) {
+        float cap = __fdividef(a.cap, a.scale), to_exponent = __fdividef(2 * LOG2_E, cap);
+        UNROLLED (e, s.COUNT) {
+            float capped = cap - __fdividef(2 * cap, 1 + fast_exp2(s.v[e] * to_exponent));
+            s.v[e] = fabsf(s.v[e]) < cap / 128 ? s.v[e] : capped;
+        }
+    }
+}
+
 /* Adds the biases to dot products that are not yet scaled, and hides those that are not seen. */
-template <owner OWNER, bool BIASED, int STEP, typename Mask>
+template <owner OWNER, variant VARIANT, int STEP, typename Mask>
 DEVICE void apply_mask(fragment<STEP> &s, const Mask &mask, const attention &a, corner at)
 {
-    if constexpr (BIASED) {
+    if constexpr (VARIANT == BIASED) {
         float unscale = __fdividef(1, a.scale);
         UNROLLED (e, s.COUNT)
             if (mask.sees(query_of<OWNER>(e), key_of<OWNER>(e)))

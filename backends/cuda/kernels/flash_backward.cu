@@ -9,15 +9,20 @@
 
 /* Turns masked dot products into probabilities, and the gradient of those into ds. `sums` has an
  * entry for each query of the tile. */
-template <owner OWNER, int STEP, typename Mask>
+template <owner OWNER, variant VARIANT, int STEP, typename Mask>
 DEVICE void softmax_gradient(fragment<STEP> &s, fragment<STEP> &ds, const query_sums *sums,
-                             const Mask &mask, const attention &a)
+                             const Mask &mask, const attention &a, int head)
 {
     apply_dropout<OWNER>(ds, mask, a, kept_scale(a));
     UNROLLED (e, s.COUNT) {
         query_sums query = sums[query_of<OWNER>(e)];
+        float slope = 1;
+        if constexpr (VARIANT == CAPPED) {
+            float alibi = alibi_of(a, mask, head, query_of<OWNER>(e), key_of<OWNER>(e));
+            slope = soft_cap_slope(s.v[e] * a.scale + alibi, a.cap);
+        }
         s.v[e] = fast_exp2(s.v[e] * (a.scale * LOG2_E) - query.log_sum * LOG2_E);
-        ds.v[e] = s.v[e] * (ds.v[e] - query.along);
+        ds.v[e] = s.v[e] * (ds.v[e] - query.along) * slope;
     }
 }
 
@@ -30,10 +35,10 @@ DEVICE void fetch_sums(query_sums (&to)[QUERIES], const attention &a, const plan
 }
 
 /* A tile of ds, for the gradient of a bias. The spare column spreads the rows over the banks. */
-template <int STEP, bool BIASED> struct ds_memory {
+template <int STEP, variant VARIANT> struct ds_memory {
 };
 
-template <int STEP> struct ds_memory<STEP, true> {
+template <int STEP> struct ds_memory<STEP, BIASED> {
     float ds[OWN_ROWS][STEP + 1];
 };
 
@@ -45,8 +50,8 @@ template <owner OWNER> DEVICE bool revisits_buckets(const attention &a)
 
 /* Four lanes hold each row of ds, and one thread is to sum it. */
 template <owner OWNER, int STEP, typename Mask>
-DEVICE void sum_bias(bias_sum<OWNER> &sum, ds_memory<STEP, true> &shared, const fragment<STEP> &ds,
-                     const Mask &mask, const attention &a, corner at)
+DEVICE void sum_bias(bias_sum<OWNER> &sum, ds_memory<STEP, BIASED> &shared,
+                     const fragment<STEP> &ds, const Mask &mask, const attention &a, corner at)
 {
     if (!bias_gradient_of<OWNER>(a))
         return;
@@ -60,17 +65,18 @@ DEVICE void sum_bias(bias_sum<OWNER> &sum, ds_memory<STEP, true> &shared, const 
 
 /* ---- The gradient of the queries */
 
-template <int SIZE, bool BIASED> struct dquery_memory : ds_memory<BACKWARD_STEP<SIZE>, BIASED> {
+template <int SIZE, variant VARIANT>
+struct dquery_memory : ds_memory<BACKWARD_STEP<SIZE>, VARIANT> {
     bf16_tile<OWN_ROWS, SIZE> queries, dy;
     key_stage<BACKWARD_STEP<SIZE>, SIZE> stages[2];
     query_sums sums[OWN_ROWS];
 };
 
-template <int SIZE, bool BIASED>
+template <int SIZE, variant VARIANT>
 static __global__ void __launch_bounds__(THREADS, 2) flash_dquery_kernel(attention a, plan p)
 {
     constexpr int STEP = BACKWARD_STEP<SIZE>;
-    auto &shared = dynamic_shared<dquery_memory<SIZE, BIASED>>();
+    auto &shared = dynamic_shared<dquery_memory<SIZE, VARIANT>>();
     query_block block = own_queries(a, p);
     const corner &at = block.at;
     const reach &r = block.keys;
@@ -85,12 +91,13 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dquery_kernel(attenti
         auto &stage = shared.stages[turn];
         fetch_keys(shared.stages[turn ^= 1], a, p, block, next_key(r, key, STEP));
         fragment<STEP> s = dots(queries, stage.keys);
+        apply_cap<VARIANT>(s, a);
         if (needs_mask(a, r, {key, key + STEP}))
-            apply_mask<BY_QUERIES, BIASED>(s, stage.mask, a, {at.batch, at.head, at.query, key});
+            apply_mask<BY_QUERIES, VARIANT>(s, stage.mask, a, {at.batch, at.head, at.query, key});
         fragment<STEP> ds = dots(dy, stage.values);
-        softmax_gradient<BY_QUERIES>(s, ds, shared.sums, stage.mask, a);
+        softmax_gradient<BY_QUERIES, VARIANT>(s, ds, shared.sums, stage.mask, a, at.head);
         add_weighted(dquery, ds, stage.keys);
-        if constexpr (BIASED)
+        if constexpr (VARIANT == BIASED)
             sum_bias(dbias, shared, ds, stage.mask, a, {at.batch, at.head, at.query, key});
         apply_rope(shared.stages[turn].keys, a, ROPE_KEY, {next_key(r, key, STEP), r.any.end});
         swap_stages();
@@ -113,7 +120,7 @@ template <int STEP, int SIZE> struct query_stage {
     tile_mask<STEP, OWN_ROWS> mask;
 };
 
-template <int SIZE, bool BIASED> struct dkey_memory : ds_memory<BACKWARD_STEP<SIZE>, BIASED> {
+template <int SIZE, variant VARIANT> struct dkey_memory : ds_memory<BACKWARD_STEP<SIZE>, VARIANT> {
     bf16_tile<OWN_ROWS, SIZE> keys, values;
     query_stage<BACKWARD_STEP<SIZE>, SIZE> stages[2];
 };
@@ -145,11 +152,11 @@ DEVICE bf16_rows from_column(bf16_rows x, int column)
     return {x.first + column, x.stride, x.rows, x.columns - column};
 }
 
-template <int SIZE, bool BIASED>
+template <int SIZE, variant VARIANT>
 static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention a, plan p)
 {
     constexpr int STEP = BACKWARD_STEP<SIZE>, COLUMNS = OWN_COLUMNS<SIZE>, PARTS = SIZE / COLUMNS;
-    auto &shared = dynamic_shared<dkey_memory<SIZE, BIASED>>();
+    auto &shared = dynamic_shared<dkey_memory<SIZE, VARIANT>>();
     int tiles = (a.keys + OWN_ROWS - 1) / OWN_ROWS, line = blockIdx.x / PARTS / tiles;
     int key = blockIdx.x / PARTS % tiles * OWN_ROWS, column = blockIdx.x % PARTS * COLUMNS;
     int batch = line / a.groups, group = line % a.groups, heads = a.heads / a.groups;
@@ -170,21 +177,22 @@ static __global__ void __launch_bounds__(THREADS, 2) flash_dkey_kernel(attention
     own_rows<SIZE, SIZE <= 64> keys(shared.keys), values(shared.values);
     fragment<COLUMNS> dkey = {}, dvalue = {};
     bias_sum<BY_KEYS> dbias;
-    static_assert(!BIASED || PARTS == 1);
+    static_assert(VARIANT != BIASED || PARTS == 1);
     for (int turn = 0; at.head < end_head; turn ^= 1) {
         auto &stage = shared.stages[turn];
         corner next = next_queries(at, queries, STEP);
         bool next_masked =
             next.head < end_head && fetch_queries(shared.stages[turn ^ 1], a, p, next);
         fragment<STEP> s = dots(keys, stage.queries);
+        apply_cap<VARIANT>(s, a);
         if (masked)
-            apply_mask<BY_KEYS, BIASED>(s, stage.mask, a, at);
+            apply_mask<BY_KEYS, VARIANT>(s, stage.mask, a, at);
         fragment<STEP> ds = dots(values, stage.dy);
-        softmax_gradient<BY_KEYS>(s, ds, stage.sums, stage.mask, a);
+        softmax_gradient<BY_KEYS, VARIANT>(s, ds, stage.sums, stage.mask, a, at.head);
         add_weighted(dkey, ds, stage.queries, column);
         apply_dropout<BY_KEYS>(s, stage.mask, a);
         add_weighted(dvalue, s, stage.dy, column);
-        if constexpr (BIASED)
+        if constexpr (VARIANT == BIASED)
             sum_bias(dbias, shared, ds, stage.mask, a, at);
         if (next.head < end_head)
             apply_rope(shared.stages[turn ^ 1].queries, a, ROPE_QUERY, {next.query, a.queries});
@@ -209,10 +217,10 @@ void launch_flash_attention_gradient(queue q, const attention *a)
     int64_t query_tiles = (int64_t)a->batch * a->heads * p.tiles;
     int64_t key_tiles = (int64_t)a->batch * a->groups * th_divide_up(a->keys, OWN_ROWS);
     clear_bias_gradients(q, *a);
-    with_variant(*a, [&](auto size, auto biased) {
-        launch_flash<dquery_memory<size, biased>>(flash_dquery_kernel<size, biased>, q, query_tiles,
-                                                  *a, p);
-        launch_flash<dkey_memory<size, biased>>(flash_dkey_kernel<size, biased>, q,
-                                                key_tiles * (size / OWN_COLUMNS<size>), *a, p);
+    with_variant(*a, [&](auto size, auto kind) {
+        launch_flash<dquery_memory<size, kind>>(flash_dquery_kernel<size, kind>, q, query_tiles, *a,
+                                                p);
+        launch_flash<dkey_memory<size, kind>>(flash_dkey_kernel<size, kind>, q,
+                                              key_tiles * (size / OWN_COLUMNS<size>), *a, p);
     });
 }

@@ -51,8 +51,8 @@ template <int SIZE> struct forward_memory {
     key_stage<FORWARD_STEP<SIZE>, SIZE> stages[2];
 };
 
-template <int SIZE, bool BIASED>
-static __global__ void __launch_bounds__(THREADS, SIZE <= 64 && !BIASED ? 3 : 2)
+template <int SIZE, variant VARIANT>
+static __global__ void __launch_bounds__(THREADS, SIZE <= 64 && VARIANT == PLAIN ? 3 : 2)
     flash_forward_kernel(attention a, plan p)
 {
     constexpr int STEP = FORWARD_STEP<SIZE>;
@@ -69,8 +69,9 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 64 && !BIASED ? 3 : 2)
         auto &stage = shared.stages[turn];
         fetch_keys(shared.stages[turn ^= 1], a, p, block, next_key(r, key, STEP));
         fragment<STEP> s = dots(queries, stage.keys);
+        apply_cap<VARIANT>(s, a);
         if (needs_mask(a, r, {key, key + STEP}))
-            apply_mask<BY_QUERIES, BIASED>(s, stage.mask, a, {at.batch, at.head, at.query, key});
+            apply_mask<BY_QUERIES, VARIANT>(s, stage.mask, a, {at.batch, at.head, at.query, key});
         take_scores(rows, s, y, a.scale * LOG2_E);
         apply_dropout<BY_QUERIES>(s, stage.mask, a);
         add_weighted(y, s, stage.values);
@@ -85,8 +86,8 @@ static __global__ void __launch_bounds__(THREADS, SIZE <= 64 && !BIASED ? 3 : 2)
 void launch_flash_attention(queue q, const attention *a)
 {
     plan p = launch_plan(q, *a, false);
-    with_variant(*a, [&](auto size, auto biased) {
-        launch_flash<forward_memory<size>>(flash_forward_kernel<size, biased>, q,
+    with_variant(*a, [&](auto size, auto kind) {
+        launch_flash<forward_memory<size>>(flash_forward_kernel<size, kind>, q,
                                            (int64_t)a->batch * a->heads * p.tiles, *a, p);
     });
 }

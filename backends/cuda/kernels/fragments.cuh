@@ -21,10 +21,13 @@ DEVICE unsigned warp_row()
 
 /* ---- Tiles in shared memory */
 
+/* The chunks of 8 elements that a row takes: a power of two, which the threads share evenly. */
+template <int COLUMNS> constexpr unsigned ROW_CHUNKS = COLUMNS == 96 ? 16 : COLUMNS / 8;
+
 /* A row is chunks of 8 elements. Each row has them in another order (a swizzle), so that the eight
  * rows that ldmatrix reads together lie in different banks. */
 template <int ROWS, int COLUMNS> struct alignas(128) bf16_tile {
-    static constexpr unsigned CHUNKS = COLUMNS / 8;
+    static constexpr unsigned CHUNKS = ROW_CHUNKS<COLUMNS>;
     uint4 chunks[ROWS][CHUNKS];
 
     __device__ __forceinline__ uint4 *at(unsigned row, unsigned chunk)
@@ -43,7 +46,7 @@ struct bf16_rows {
 /* Starts to fill the tile, with zeros where the matrix ends. */
 template <int ROWS, int COLUMNS> DEVICE void fetch(bf16_tile<ROWS, COLUMNS> &tile, bf16_rows from)
 {
-    constexpr unsigned CHUNKS = COLUMNS / 8, AT_ONCE = THREADS / CHUNKS;
+    constexpr unsigned CHUNKS = ROW_CHUNKS<COLUMNS>, AT_ONCE = THREADS / CHUNKS;
     unsigned row = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
     int rows_left = 8 * (int)chunk < from.columns ? from.rows - (int)row : 0;
     const uint16_t *own = from.first + (row * from.stride + 8 * chunk);
@@ -90,7 +93,7 @@ DEVICE void store_rows(bf16_rows to, const fragment<COLUMNS> &x, bf16_tile<OWN_R
         ((uint32_t *)tile.at(row_of(e), e / 4))[lane() % 4] = bf16_pair(x.v[e], x.v[e + 1]);
     }
     __syncthreads();
-    constexpr unsigned CHUNKS = COLUMNS / 8, AT_ONCE = THREADS / CHUNKS;
+    constexpr unsigned CHUNKS = ROW_CHUNKS<COLUMNS>, AT_ONCE = THREADS / CHUNKS;
     UNROLLED (i, OWN_ROWS / AT_ONCE) {
         int row = i * AT_ONCE + threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
         if (row < to.rows && 8 * chunk < to.columns)

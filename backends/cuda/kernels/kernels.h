@@ -153,6 +153,7 @@ struct cross_entropy {
     const float *bias, *weights;
     const int32_t *labels;
     int64_t rows, classes, pitch;
+    float cap;               /* a soft cap on the logits, or 0 */
     float *losses, *correct; /* by row, and weighted */
     struct target gradient;  /* with zeros past the classes */
 };

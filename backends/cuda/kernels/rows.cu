@@ -164,7 +164,12 @@ DEVICE quad load_logits(const cross_entropy &c, int64_t start, int column)
     int count = at_most(4, c.classes - column);
     quad x = load_quad(c.logits, start + column, count), bias = load_quad(c.bias, column, count);
     EACH_OF_FOUR (i)
-        x.v[i] = i < count ? x.v[i] + bias.v[i] : -INFINITY;
+        x.v[i] += bias.v[i];
+    if (c.cap != 0)
+        EACH_OF_FOUR (i)
+            x.v[i] = soft_capped(x.v[i], c.cap);
+    EACH_OF_FOUR (i)
+        x.v[i] = i < count ? x.v[i] : -INFINITY;
     return x;
 }
 
@@ -198,10 +203,13 @@ static __global__ void __launch_bounds__(WIDEST_BLOCK) cross_entropy_kernel(cros
         return;
     float share = 1 / sum;
     for (int column = first; column < c.pitch; column += step) {
-        quad x = load_logits(c, start, column);
+        quad x = load_logits(c, start, column), dx;
         EACH_OF_FOUR (i)
-            x.v[i] = (__expf(x.v[i] - top) * share - (column + i == label ? 1 : 0)) * weight;
-        store_quad(c.gradient, start + column, at_most(4, c.pitch - column), x);
+            dx.v[i] = (__expf(x.v[i] - top) * share - (column + i == label ? 1 : 0)) * weight;
+        if (c.cap != 0)
+            EACH_OF_FOUR (i)
+                dx.v[i] *= soft_cap_slope(x.v[i], c.cap);
+        store_quad(c.gradient, start + column, at_most(4, c.pitch - column), dx);
     }
 }
 
