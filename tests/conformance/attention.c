@@ -156,6 +156,8 @@ static const struct attention attentions[] = {
     {1, 140, 140, 2, 1, 40, 135},
     {1, 70, 70, 1, 1, 96, 37, .counted = true},
     {1, 35, 35, 1, 1, 200, 19},
+    {1, 1, 110, 2, 1, 80, 37, .offset = true}, /* decoding, far past the window */
+    {1, 5, 110, 1, 1, 80, 37, .offset = true},
     {1, 2, 2, LONG, 1, 1, 2},
     {1, 2, 2, LONG, LONG, 1, 2},
     {1, 2, 2, 1, 1, LONG, 2},

@@ -362,10 +362,11 @@ static void forward_block(const struct attention_head *a, const struct panels *p
 
 static void forward(const struct attention_head *a, struct panels p)
 {
-    int64_t keys = keys_seen_by(a, a->queries - 1);
-    take_across(a, &p, p.keys_across, a->key, keys);
-    take_rows(a, &p, a->value, keys);
     struct attention_head rest = *a;
+    skip_to_window(&rest, &p, 0); /* a prompt may follow a long KV cache */
+    int64_t keys = keys_seen_by(&rest, a->queries - 1);
+    take_across(&rest, &p, p.keys_across, rest.key, keys);
+    take_rows(&rest, &p, rest.value, keys);
     for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK) {
         skip_to_window(&rest, &p, first);
         forward_block(&rest, &p, first, th_min(BLOCK, a->queries - first));
@@ -471,6 +472,23 @@ static void bf16_gradient(const struct attention_head *a, float *workspace)
 const struct attention_kernels KERNEL(bf16_attention) = {bf16_forward, bf16_gradient};
 
 #if PER_WORD == 1
+/* block_result = scores values. small_gemm reads whole panels, so it leaves the last columns of a
+ * head such as one of 80. */
+static void weigh_values(const struct attention_head *a, const struct panels *p, int64_t keys)
+{
+    int64_t whole = a->size / PANEL_WIDTH * PANEL_WIDTH;
+    const float *values = a->value.data;
+    KERNEL(small_gemm)
+    ((struct small_gemm){1, whole, keys, p->scores, 0, 1, values, a->key_stride, p->block_result, 0,
+                         false});
+    EACH_VECTOR(a->size - whole, {
+        vec sum = {0};
+        for (int64_t key = 0; key < keys; key++)
+            sum += p->scores[key] * load(values + key * a->key_stride + whole + i, n);
+        store(p->block_result + whole + i, sum, n);
+    });
+}
+
 /* When decoding, copying the keys and values would cost more than using them. */
 static void forward_one(struct attention_head *a, struct panels *p)
 {
@@ -480,9 +498,7 @@ static void forward_one(struct attention_head *a, struct panels *p)
     read_rows(a, p, p->queries, a->query, 0, 1, a->scale);
     KERNEL(dot_rows)(p->scores, p->queries, a->key, keys, a->key_stride, a->size, NULL, NULL);
     softmax(a, p, 0, 1, keys, &factor);
-    KERNEL(small_gemm)
-    ((struct small_gemm){1, a->size, keys, p->scores, 0, 1, a->value.data, a->key_stride,
-                         p->block_result, 0, false});
+    weigh_values(a, p, keys);
     write_rows(a, p, a->result, 0, p->block_result, 1, factor);
 }
 
@@ -490,7 +506,7 @@ static void full_forward(const struct attention_head *a, float *workspace)
 {
     struct panels p = lay_out(a, workspace, false);
     struct attention_head rest = *a;
-    if (a->queries == 1 && a->size == p.size && a->value.type == TH_F32)
+    if (a->queries == 1 && a->value.type == TH_F32)
         forward_one(&rest, &p);
     else
         forward(a, p);
