@@ -89,6 +89,7 @@ LDADD = tests/librig.la core/libloader.la $(SDK) $(CMOCKA_LIBS)
 UNIT_TESTS = \
 	tests/unit/test_adapters \
 	tests/unit/test_attention \
+	tests/unit/test_delta_rule \
 	tests/unit/test_collectives \
 	tests/unit/test_config \
 	tests/unit/test_device \

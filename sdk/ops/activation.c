@@ -49,7 +49,7 @@ static th_value gate_slope(th_graph *g, th_value x, th_value open, uint32_t kind
     return kind == TH_SILU ? slope : th_mul(g, slope, gelu_polynomial(g, x, 3 * GELU_CUBIC));
 }
 
-static th_value activation(th_graph *g, th_value x, uint32_t kind)
+th_value activation_in_primitives(th_graph *g, th_value x, uint32_t kind)
 {
     th_value zero = th_scalar(g, 0);
     if (kind == TH_RELU)
@@ -59,12 +59,12 @@ static th_value activation(th_graph *g, th_value x, uint32_t kind)
     return th_mul(g, x, gate(g, x, kind));
 }
 
-static th_value activation_gradient(th_graph *g, th_value x, th_value dy, uint32_t kind)
+th_value activation_gradient_in_primitives(th_graph *g, th_value x, th_value dy, uint32_t kind)
 {
     if (kind == TH_RELU)
         return zero_unless(g, th_less(g, th_scalar(g, 0), x), dy);
     if (kind == TH_TANH) {
-        th_value y = activation(g, x, kind);
+        th_value y = activation_in_primitives(g, x, kind);
         return th_mul(g, dy, one_minus(g, th_mul(g, y, y)));
     }
     th_value open = gate(g, x, kind);
@@ -73,12 +73,13 @@ static th_value activation_gradient(th_graph *g, th_value x, th_value dy, uint32
 
 static void lower_activation(th_graph *g, const th_node *node, th_value *results)
 {
-    results[0] = activation(g, node->inputs[0], node->flags);
+    results[0] = activation_in_primitives(g, node->inputs[0], node->flags);
 }
 
 static void lower_activation_gradient(th_graph *g, const th_node *node, th_value *results)
 {
-    results[0] = activation_gradient(g, node->inputs[0], node->inputs[1], node->flags);
+    results[0] =
+        activation_gradient_in_primitives(g, node->inputs[0], node->inputs[1], node->flags);
 }
 
 static const th_flag_info activation_flags[] = {

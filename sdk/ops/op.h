@@ -111,6 +111,9 @@ th_value affine_in_primitives(th_graph *g, const th_value *inputs);
 th_value mark_layer(th_graph *g, th_value y, th_value x);
 /* The weight for a backward pass: if it is stored as bf16, a new copy in fp32. */
 th_value widened_again(th_graph *g, th_value weight);
+/* activation.c */
+th_value activation_in_primitives(th_graph *g, th_value x, uint32_t kind);
+th_value activation_gradient_in_primitives(th_graph *g, th_value x, th_value dy, uint32_t kind);
 /* random.c */
 th_value graph_random(th_graph *g, th_value key, th_value rows, th_shape shape);
 /* dropout.c. `random` has the shape of x. */

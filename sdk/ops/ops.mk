@@ -2,7 +2,9 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/ops/activation.c \
 	sdk/ops/adam.c \
 	sdk/ops/attention.c \
+	sdk/ops/causal_conv.c \
 	sdk/ops/collectives.c \
+	sdk/ops/delta_rule.c \
 	sdk/ops/dropout.c \
 	sdk/ops/elementwise.c \
 	sdk/ops/gather.c \

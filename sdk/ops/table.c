@@ -9,6 +9,8 @@ extern const struct op copy_op, gather_op, scatter_add_op, matmul_op, sum_op, ma
     attention_gradient_op, output_loss_op, sum_squares_op, adam_op, rope_op, slice_op,
     concatenate_op, all_reduce_op, reduce_scatter_op, all_gather_op, broadcast_op;
 extern const struct op route_op, gather_sum_op, grouped_linear_op, grouped_linear_gradient_op;
+extern const struct op causal_conv_op, causal_conv_gradient_op, delta_rule_op,
+    delta_rule_gradient_op;
 
 static const struct op *const ops[TH_OP_END] = {
     [TH_OP_COPY] = &copy_op,
@@ -45,6 +47,10 @@ static const struct op *const ops[TH_OP_END] = {
     [TH_OP_GATHER_SUM] = &gather_sum_op,
     [TH_OP_GROUPED_LINEAR] = &grouped_linear_op,
     [TH_OP_GROUPED_LINEAR_GRADIENT] = &grouped_linear_gradient_op,
+    [TH_OP_CAUSAL_CONV] = &causal_conv_op,
+    [TH_OP_CAUSAL_CONV_GRADIENT] = &causal_conv_gradient_op,
+    [TH_OP_DELTA_RULE] = &delta_rule_op,
+    [TH_OP_DELTA_RULE_GRADIENT] = &delta_rule_gradient_op,
     [TH_OP_ALL_REDUCE] = &all_reduce_op,
     [TH_OP_REDUCE_SCATTER] = &reduce_scatter_op,
     [TH_OP_ALL_GATHER] = &all_gather_op,

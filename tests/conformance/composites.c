@@ -208,6 +208,8 @@ th_node realistic_composite(struct check *c)
     th_shape hidden = TH_SHAPE(1024, 768), wide = TH_SHAPE(1024, 3072);
     if (c->which->run == mixed_attention)
         skip(c, "the other cases time each flag");
+    if (c->which->run == causal_conv || c->which->run == delta_rule)
+        return realistic_linear_attention(c);
     if (op == TH_OP_LINEAR)
         return linear_node(c, 1024, 768, 768, true);
     if (op == TH_OP_NORM || op == TH_OP_NORM_GRADIENT)
@@ -291,6 +293,12 @@ const struct test_case composite_cases[] = {
     {"composite/attention_gradient/mixed", mixed_attention, TH_OP_ATTENTION_GRADIENT},
     {"composite/output_loss", output_loss, TH_OP_OUTPUT_LOSS},
     {"composite/output_loss/soft_cap", output_loss, TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP},
+    {"composite/causal_conv/plain", causal_conv, TH_OP_CAUSAL_CONV},
+    {"composite/causal_conv/silu", causal_conv, TH_OP_CAUSAL_CONV, TH_CONV_SILU},
+    {"composite/causal_conv_gradient/plain", causal_conv, TH_OP_CAUSAL_CONV_GRADIENT},
+    {"composite/causal_conv_gradient/silu", causal_conv, TH_OP_CAUSAL_CONV_GRADIENT, TH_CONV_SILU},
+    {"composite/delta_rule", delta_rule, TH_OP_DELTA_RULE},
+    {"composite/delta_rule_gradient", delta_rule, TH_OP_DELTA_RULE_GRADIENT},
     {"composite/sum_squares", sum_squares, TH_OP_SUM_SQUARES},
     {"composite/adam", adam, TH_OP_ADAM},
     {0},

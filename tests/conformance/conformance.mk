@@ -11,6 +11,7 @@ trainhost_conformance_SOURCES = \
 	tests/conformance/experts.c \
 	tests/conformance/judge.c \
 	tests/conformance/kit.h \
+	tests/conformance/linear_attention.c \
 	tests/conformance/loss.c \
 	tests/conformance/main.c \
 	tests/conformance/ops.h \

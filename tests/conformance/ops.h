@@ -46,6 +46,12 @@ void gather_sum(struct check *c);
 void grouped_linear(struct check *c);
 th_node realistic_experts(struct check *c);
 
+/* ---- linear_attention.c */
+
+void causal_conv(struct check *c);
+void delta_rule(struct check *c);
+th_node realistic_linear_attention(struct check *c);
+
 /* ---- loss.c */
 
 /* Sizes: rows, width and classes. Values are few enough multiples of `unit` that the logits are

@@ -188,6 +188,30 @@ static th_value attention(th_graph *g, struct sizes s, uint32_t option)
     return th_attention(g, query, key, value, options);
 }
 
+static th_value causal_conv(th_graph *g, struct sizes s, uint32_t option)
+{
+    if (option & PACKED)
+        s = (struct sizes){1, s.a * s.b, s.c};
+    th_value x = weight(g, "x", TH_SHAPE(s.a, s.b, s.c)), taps = weight(g, "w", TH_SHAPE(s.c, 4));
+    return th_causal_conv(g, x, taps, option & PACKED ? packed_positions(g, s.b) : NULL,
+                          option & TH_CONV_SILU);
+}
+
+static th_value delta_rule(th_graph *g, struct sizes s, uint32_t option)
+{
+    if (option & PACKED)
+        s = (struct sizes){1, s.a * s.b, s.c};
+    int64_t heads = option & GROUPED ? 4 : 2, size = th_min(s.c, 37);
+    th_shape keys = TH_SHAPE(s.a, s.b, 2, size), gates = TH_SHAPE(s.a, s.b, heads);
+    th_value in[TH_DELTA_STATE + 1] = {weight(g, "query", keys)};
+    in[TH_DELTA_KEY] = th_scale(g, weight(g, "key", keys), 0.6 / sqrt((double)size));
+    in[TH_DELTA_VALUE] = weight(g, "value", TH_SHAPE(s.a, s.b, heads, size - 2));
+    in[TH_DELTA_LOG_DECAY] = th_scale(g, positive(g, weight(g, "decay", gates)), -0.2);
+    in[TH_DELTA_BETA] = th_div(g, th_scalar(g, 1), positive(g, weight(g, "beta", gates)));
+    in[TH_DELTA_POSITIONS] = option & PACKED ? packed_positions(g, s.b) : NULL;
+    return th_delta_rule(g, in, NULL);
+}
+
 enum { BIASED = 1, MASKED = 2, EMPTY = 4 };
 
 static th_value output_loss(th_graph *g, struct sizes s, uint32_t option)
@@ -288,6 +312,10 @@ const struct op_case op_cases[] = {
     {"attention, packed", attention, PACKED},
     {"attention, packed with everything", attention, PACKED | CAUSAL | DROPPED | GROUPED | WINDOW},
     {"attention, soft cap", attention, CAPPED | CAUSAL | DROPPED | GROUPED | WINDOW},
+    {"causal convolution", causal_conv, 0},
+    {"causal convolution, packed with SiLU", causal_conv, PACKED | TH_CONV_SILU},
+    {"delta rule", delta_rule, 0},
+    {"delta rule, packed and grouped", delta_rule, PACKED | GROUPED},
     {"output loss", output_loss, 0},
     {"output loss, soft cap", output_loss, CAPPED | BIASED | MASKED},
     {"output loss with bias", output_loss, BIASED},

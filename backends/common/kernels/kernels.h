@@ -106,6 +106,29 @@ struct attention_kernels {
     void (*gradient)(const struct attention_head *head, float *workspace);
 };
 
+/* Some channels of a causal convolution, over all tokens. Pointers are to the first of them. */
+struct conv_strip {
+    int64_t tokens, length; /* in all, and in a row of the batch */
+    int64_t width, stride;  /* the strip's channels, and all */
+    int64_t taps;
+    uint32_t activation;      /* or 0 */
+    const int32_t *positions; /* if rows are packed */
+    const float *x, *weight, *dy;
+    float *y, *dx, *dweight; /* either gradient may be null */
+};
+
+/* One head of the delta rule, in one sequence. Pointers are to its first token. */
+struct delta_head {
+    int64_t length, key_size, value_size;
+    int64_t key_stride, value_stride, gate_stride; /* between tokens */
+    const float *query, *key, *value, *log_decay, *beta;
+    const float *first_state;   /* null for zeros */
+    float *result, *last_state; /* either may be null */
+    const float *dresult;
+    float *dquery, *dkey, *dvalue, *dlog_decay, *dbeta;
+    bool adds; /* to dquery and dkey, which an earlier head of its group has set */
+};
+
 struct row_loss {
     float cross_entropy;
     bool correct;
@@ -143,6 +166,13 @@ struct kernels {
     /* The floats of workspace that any attention kernel needs. */
     int64_t (*attention_workspace)(int64_t keys, int64_t size);
     const struct attention_kernels *attention;
+    /* The workspace is 2 * taps + 1 rows of the strip. */
+    void (*causal_conv)(const struct conv_strip *strip, float *workspace);
+    void (*causal_conv_gradient)(const struct conv_strip *strip, float *workspace);
+    /* In floats, from the sizes alone. */
+    int64_t (*delta_rule_workspace)(const struct delta_head *longest, bool gradient);
+    void (*delta_rule)(const struct delta_head *head, float *workspace);
+    void (*delta_rule_gradient)(const struct delta_head *head, float *workspace);
     /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. `cap` is a soft
      * cap on them, or 0. */
     struct row_loss (*cross_entropy)(float *logits, int64_t count, int32_t label, float weight,

@@ -9,6 +9,8 @@ DOT_SOURCES = $(GEMM_SOURCES) $(ATTENTION_SOURCES) backends/common/kernels/gemm/
 VECTOR_SOURCES = $(DOT_SOURCES) \
 	backends/common/kernels/vector/activation.c \
 	backends/common/kernels/vector/adam.c \
+	backends/common/kernels/vector/causal_conv.c \
+	backends/common/kernels/vector/delta_rule.c \
 	backends/common/kernels/vector/dot.c \
 	backends/common/kernels/vector/dropout.c \
 	backends/common/kernels/vector/map.c \

@@ -6,6 +6,7 @@ backends_common_nodes_libnodes_la_SOURCES = \
 	backends/common/nodes/elementwise.c \
 	backends/common/nodes/experts.c \
 	backends/common/nodes/index.c \
+	backends/common/nodes/linear_attention.c \
 	backends/common/nodes/matmul.c \
 	backends/common/nodes/nodes.c \
 	backends/common/nodes/nodes.h \

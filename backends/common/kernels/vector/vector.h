@@ -21,6 +21,11 @@ void KERNEL(rope)(float *y, const float *x, const float *cos, const float *sin, 
                   int64_t heads, int64_t pairs);
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
 extern const struct attention_kernels KERNEL(attention), KERNEL(bf16_attention);
+void KERNEL(causal_conv)(const struct conv_strip *strip, float *workspace);
+void KERNEL(causal_conv_gradient)(const struct conv_strip *strip, float *workspace);
+int64_t KERNEL(delta_rule_workspace)(const struct delta_head *longest, bool gradient);
+void KERNEL(delta_rule)(const struct delta_head *head, float *workspace);
+void KERNEL(delta_rule_gradient)(const struct delta_head *head, float *workspace);
 struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                       float cap, bool gradient);
 void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);
