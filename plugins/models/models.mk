@@ -16,9 +16,11 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/experts.c \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
+	plugins/models/gpt/layers.c \
 	plugins/models/gpt/params.c \
 	plugins/models/gpt/presets.c \
 	plugins/models/gpt/families/gpt2.c \
+	plugins/models/gpt/families/index.c \
 	plugins/models/gpt/families/llama.c \
 	plugins/models/gpt/families/llama_like.c \
 	plugins/models/gpt/families/mistral.c \

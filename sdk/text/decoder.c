@@ -36,6 +36,7 @@ th_status th_decoder_open(th_decoder *d, const th_learner *learner, const struct
         return th_out_of_memory(error);
     d->host = learner->host;
     d->window = window;
+    d->cache_valid_length = learner->model.info.cache_valid_length;
     TH_TRY(compile(d, learner, error));
     const th_port *logits = th_find_output(job->programs[0], TH_DECODE_LOGITS);
     if (!logits)
@@ -125,6 +126,9 @@ static th_status feed(th_decoder *d, int number, th_error *error)
     memcpy(d->inputs + tokens->offset, d->context.items + d->fed, (size_t)tokens->bytes);
     if (position)
         memcpy(d->inputs + position->offset, &(int32_t){(int32_t)d->fed}, sizeof(int32_t));
+    const th_port *length = th_find_input(program, TH_DECODE_LENGTH);
+    if (length)
+        memcpy(d->inputs + length->offset, &(int32_t){(int32_t)d->context.count}, sizeof(int32_t));
     d->fed += chunks[number];
     return th_device_run(device, number, d->inputs, d->outputs, error);
 }
@@ -141,6 +145,8 @@ th_status th_decoder_logits(th_decoder *d, const float **logits, th_error *error
         context->count = kept;
         TH_TRY(clear_cache(d, error));
     }
+    if (d->fed <= d->cache_valid_length && context->count > d->cache_valid_length)
+        TH_TRY(clear_cache(d, error));
     for (int number = job->program_count - 1; number >= 0; number--)
         while (d->fed + chunks[number] + (number > 0) <= context->count)
             TH_TRY(feed(d, number, error));

@@ -194,9 +194,10 @@ static th_status create_encoder(const th_host *host, const th_config *params, bo
     m.positions.count += m.first_position;
     read_relative(params, &m.relative, error);
     apply_mup(host, params, scales_logits, &m, error);
-    TH_TRY(error->status);
-    if (!(*model = malloc(sizeof m)))
-        return th_out_of_memory(error);
+    if (error->status != TH_OK || !(*model = malloc(sizeof m))) {
+        free(m.positions.factors);
+        return error->status != TH_OK ? error->status : th_out_of_memory(error);
+    }
     **model = m;
     *info = (th_model_info){.max_length = m.positions.count - m.first_position,
                             .vocabulary = m.vocabulary,
@@ -239,6 +240,7 @@ static th_status create_for_pretraining(const th_host *host, const th_config *pa
 
 static void destroy(th_model *model)
 {
+    free(model->positions.factors);
     free(model);
 }
 

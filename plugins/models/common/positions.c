@@ -28,7 +28,7 @@ void positions_read(const th_host *host, const th_config *params, int64_t heads,
            !th_config_is(params, "position_embedding_type", kinds[positions->kind]))
         positions->kind++;
     if (positions->kind == ROTARY)
-        rotary_read(params, head_size, &positions->rotary, error);
+        positions->factors = rotary_read(params, head_size, &positions->rotary, error);
     else if (positions->kind != ALIBI && positions->stretch != 1)
         th_config_fail(error, params, "pos_scaling_factor",
                        "needs position_embedding_type: rotary or alibi");

@@ -13,11 +13,11 @@
     {"rope_theta", FACTOR | TH_KEY_ADJUSTABLE, "10000", \
      .help = "The base of the rotary frequencies."}, \
     {"pos_scaling_type", CHOICE | TH_KEY_ADJUSTABLE, "linear", \
-     "How rotary positions are stretched.", .choices = "linear|llama3|yarn"}, \
+     "How rotary positions are stretched.", .choices = "linear|llama3|yarn|longrope"}, \
     {"pos_scaling_factor", FACTOR | TH_KEY_ADJUSTABLE, "1", \
      .help = "How far rotary positions are stretched. It also divides ALiBi's slopes."}, \
     {"pos_scaling_extra_args", TH_MAP, TH_KEY_IDENTITY | TH_KEY_ADJUSTABLE, \
-     .help = "For llama3 and yarn scaling.", .members = rotary_scaling_keys}
+     .help = "For llama3, yarn and longrope scaling.", .members = rotary_scaling_keys}
 /* clang-format on */
 
 enum position_kind { LEARNED, FIXED, ROTARY, ALIBI, NO_POSITIONS };
@@ -28,6 +28,7 @@ struct positions {
     int64_t heads;
     double stretch;
     th_rotary rotary;
+    double *factors; /* LongRoPE's, or null. Free it, even if reading has failed. */
 };
 
 /* Warns of the rotary keys if positions are of another kind. */

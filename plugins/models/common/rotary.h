@@ -6,9 +6,8 @@
 
 /* The members of pos_scaling_extra_args. */
 extern const th_key rotary_scaling_keys[];
-/* llama3 takes those before LLAMA3_END, and yarn those from YARN_FIRST on. */
-enum { YARN_FIRST = 2, LLAMA3_END = 3 };
 
-void rotary_read(const th_config *params, int64_t head_size, th_rotary *rotary, th_error *error);
+/* Returns the memory of LongRoPE's factors, or null. The caller frees it, even after a failure. */
+double *rotary_read(const th_config *params, int64_t head_size, th_rotary *rotary, th_error *error);
 
 #endif

@@ -16,12 +16,15 @@ static const th_key attention_keys[] = {
 static const th_key keys[] = {
     SHAPE_KEYS("50257", "1024"),
     {"nonlinearity", CHOICE, "gelu",
-     "gelu is the exact form, gelu_new and gelu_fast the tanh form. Those in -glu are gated.",
+     "gelu is the exact form, gelu_new and gelu_fast the tanh form. Those with glu are gated.",
      .choices = TH_PLAIN_ACTIVATIONS "|" TH_GATED_ACTIVATIONS},
     {"norm_type", CHOICE, "layernorm", "The norm before each layer, and at the end.",
      .choices = "layernorm|rmsnorm"},
     {"decay_norm_gains", TH_BOOL, 0, "true",
      .help = "Weight decay applies to rmsnorm's gains. It never does to layernorm's."},
+    {"zero_centered_gamma", SWITCH, "false",
+     .help = "A norm's gain is 1 + its weight, as in Gemma, so weight decay pulls it to 1."},
+    LAYER_KEYS,
     POSITION_KEYS,
     {"use_vsl", TH_BOOL, 0, "false",
      .help = "Each row holds several documents. The input's key of this name sets it."},
@@ -36,6 +39,13 @@ static const th_key keys[] = {
      .choices = "layernorm|rmsnorm"},
     {"attention_qk_norm_eps", TH_NUMBER, TH_KEY_POSITIVE | TH_KEY_CHANGES_OUTPUT, "1e-5",
      .help = "The epsilon of attention_qk_norm_layer."},
+    {"attention_qk_norm_across_heads", SWITCH, "false",
+     .help = "That norm is over all the heads at once, as in OLMo 2."},
+    {"attention_logit_softcapping", FACTOR,
+     .help = "A soft cap: attention's scores become cap * tanh(scores / cap)."},
+    {"final_logit_softcapping", FACTOR, .help = "The same for the logits, after their factors."},
+    {"logits_scaling", FACTOR, "1",
+     .help = "Divides the logits over the vocabulary, as in Granite."},
     {"attention_sliding_window_length", SIZE,
      .help = "A token sees only this many, itself included.", .maximum = MAX_SIZE},
     {"share_embedding_weights", SWITCH | TH_KEY_ADJUSTABLE, "true",
@@ -114,6 +124,9 @@ static void read_attention(const th_host *host, const th_config *params, th_mode
         th_config_fail(error, extra, "num_kv_groups",
                        "%lld does not divide num_heads (%lld); change one of them",
                        (long long)groups, (long long)m->attention.heads);
+    if (m->attention.norm_across_heads && !th_config_get(params, "attention_qk_norm_layer"))
+        th_config_fail(error, params, "attention_qk_norm_across_heads",
+                       "needs attention_qk_norm_layer");
     const char *width =
         th_config_get(params, "attention_inner_dim") ? "attention_inner_dim" : "hidden_size";
     int64_t inner = th_config_integer(params, width);
@@ -131,7 +144,8 @@ static th_norm_spec read_norm(const th_config *params, const char *type, const c
 {
     bool rms = th_config_is(params, type, "rmsnorm");
     return (th_norm_spec){rms, th_config_number(params, epsilon),
-                          rms && th_config_bool(params, "decay_norm_gains")};
+                          rms && th_config_bool(params, "decay_norm_gains"),
+                          .zero_centered = th_config_bool(params, "zero_centered_gamma")};
 }
 
 static void set_rate_groups(th_model *m)
@@ -159,6 +173,8 @@ static th_model read_plain_keys(const th_config *params)
         .padding = (int64_t)th_config_number_or(params, "pad_token_id", -1),
         .documents = th_config_bool(params, "use_vsl"),
         .embedding_dropout = th_config_number_or(params, "embedding_dropout_rate", dropout),
+        .logits_divisor = th_config_number(params, "logits_scaling"),
+        .logits_cap = th_config_number(params, "final_logit_softcapping"),
         .norm = read_norm(params, "norm_type", "layer_norm_epsilon"),
         .attention = {.heads = th_config_integer(params, "num_heads"),
                       .causal = true,
@@ -166,7 +182,10 @@ static th_model read_plain_keys(const th_config *params)
                       .projection_bias = th_config_bool(params, "use_projection_bias_in_attention"),
                       .output_bias = th_config_bool(params, "use_ffn_bias_in_attention"),
                       .dropout = th_config_number_or(params, "attention_dropout_rate", dropout),
-                      .output_dropout = dropout},
+                      .output_dropout = dropout,
+                      .cap = th_config_number(params, "attention_logit_softcapping"),
+                      .norm_across_heads =
+                          th_config_bool(params, "attention_qk_norm_across_heads")},
         .ffn = {.width = th_config_integer(params, "filter_size"),
                 .biased = th_config_bool(params, "use_ffn_bias"),
                 .dropout = dropout},
@@ -178,48 +197,46 @@ static th_model read_plain_keys(const th_config *params)
     return m;
 }
 
-static const th_family *nearest_family(const th_model *m)
-{
-    if (m->positions.kind != ROTARY)
-        return &gpt2_family;
-    if (m->attention.head_norm.epsilon > 0)
-        return &qwen3_family;
-    return m->attention.window ? &mistral_family : &llama_family;
-}
-
 static th_status create(const th_host *host, const th_config *params, th_model **model,
                         th_model_info *info, th_error *error)
 {
     th_model m = read_plain_keys(params);
     read_attention(host, params, &m, error);
+    if (error->status == TH_OK)
+        read_layers(params, &m, error);
     m.mup = mup_read(host, params, m.attention.head_size, true, error);
     m.attention.scale = m.mup.scores;
     read_initializers(params, &m, error);
     read_experts(params, &m, error);
     set_rate_groups(&m);
-    TH_TRY(error->status);
+    if (error->status != TH_OK || !(*model = malloc(sizeof m))) {
+        free(m.positions.factors);
+        return error->status != TH_OK ? error->status : th_out_of_memory(error);
+    }
     if (!th_config_get(params, "attention_qk_norm_layer") &&
         th_config_number(params, "attention_qk_norm_eps") != 1e-5)
         host->log(TH_WARNING,
                   "model.attention_qk_norm_eps has no effect without attention_qk_norm_layer");
-    if (!(*model = malloc(sizeof m)))
-        return th_out_of_memory(error);
     **model = m;
-    *info =
-        (th_model_info){.max_length = m.positions.count,
-                        .vocabulary = m.vocabulary,
-                        .decodes = true,
-                        .packs = !m.documents,
-                        .aliases = gpt_aliases,
-                        .family = nearest_family(&m),
-                        .head_size = m.attention.head_size,
-                        .rate_groups = (*model)->rate_groups,
-                        .output_weight = m.tied ? "model/embedding/tokens" : "model/head/weight"};
+    const th_rotary *rotary = &m.positions.rotary;
+    *info = (th_model_info){
+        .max_length = m.positions.count,
+        .vocabulary = m.vocabulary,
+        .decodes = true,
+        .packs = !m.documents,
+        .aliases = gpt_aliases,
+        .family = nearest_family(&m),
+        .head_size = m.attention.head_size,
+        .rate_groups = (*model)->rate_groups,
+        .output_weight = m.tied ? "model/embedding/tokens" : "model/head/weight",
+        .rotary_size = rotary->turned,
+        .cache_valid_length = rotary->long_factors ? (int64_t)rotary->original_length : 0};
     return TH_OK;
 }
 
 static void destroy(th_model *model)
 {
+    free(model->positions.factors);
     free(model);
 }
 
@@ -233,15 +250,13 @@ const th_plugin *trainhost_plugin(void)
                                     {"embed", .precedence = -4},
                                     {"rerank", .precedence = -4},
                                     {0}};
-    static const th_family *const families[] = {&gpt2_family,  &llama_family, &mistral_family,
-                                                &qwen2_family, &qwen3_family, NULL};
     static const th_model_table table = {
         {TH_PLUGIN_HEADER(th_model_table, TH_PLUGIN_MODEL), .name = "gpt2",
          .summary = "A causal transformer with pre-norm blocks.", .aliases = aliases, .keys = keys},
         .create = create,
         .destroy = destroy,
         .presets = gpt_presets,
-        .families = families,
+        .families = gpt_families,
         .causal = true,
         .tasks = tasks,
         .forward = gpt_forward,

@@ -18,8 +18,7 @@ static void import_scaling(th_arena *arena, const th_config *rope, th_config *pa
     if (!th_config_is(rope, key, "llama3"))
         return;
     th_config *extra = th_config_putf(arena, params, "pos_scaling_extra_args", "{}");
-    for (const th_key *member = rotary_scaling_keys; member < rotary_scaling_keys + LLAMA3_END;
-         member++) {
+    for (const th_key *member = rotary_scaling_keys; member < rotary_scaling_keys + 3; member++) {
         if (!th_config_get(rope, member->name))
             th_config_fail(error, rope, member->name, "missing");
         th_config_put(extra, member->name,

@@ -16,7 +16,8 @@ typedef struct th_decoder {
     int64_t step;       /* that of its weights */
     char *inputs, *outputs;
     th_ids context;
-    int64_t fed; /* how many of those the cache holds */
+    int64_t fed;                /* how many of those the cache holds */
+    int64_t cache_valid_length; /* as in th_model_info */
 } th_decoder;
 
 /* Compiles for its device, which must be open, and loads the weights. */
