@@ -17,6 +17,8 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/gpt.h \
 	plugins/models/gpt/graph.c \
 	plugins/models/gpt/layers.c \
+	plugins/models/gpt/linear_attention.c \
+	plugins/models/gpt/linear_attention.h \
 	plugins/models/gpt/params.c \
 	plugins/models/gpt/presets.c \
 	plugins/models/gpt/families/gpt2.c \

@@ -74,7 +74,14 @@ static th_value project(th_graph *g, const th_attention_spec *spec, const th_tok
     return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), heads, spec->head_size));
 }
 
-/* x: [batch, length, heads, size], in this and the next. */
+/* x: [batch, length, heads, size], in this and the next two. */
+static th_value every_other_head(th_graph *g, th_value x, int64_t first)
+{
+    int64_t size = th_dim(x, 3);
+    x = th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), th_dim(x, 2) / 2, 2 * size));
+    return th_slice(g, x, -1, first * size, size);
+}
+
 static th_value norm_heads(th_graph *g, const th_attention_spec *spec, const char *name, th_value x)
 {
     if (!spec->norm_across_heads)
@@ -132,7 +139,10 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
 {
     int64_t groups = spec->key_groups ? spec->key_groups : spec->heads, hidden = th_dim(x, -1);
     th_enter(g, "attention");
-    th_value query = project(g, spec, tokens, "query", x, spec->heads);
+    th_value query = project(g, spec, tokens, "query", x, spec->heads * (spec->gated ? 2 : 1));
+    th_value gate = spec->gated ? every_other_head(g, query, 1) : NULL;
+    if (gate)
+        query = every_other_head(g, query, 0);
     th_value key = project(g, spec, tokens, "key", x, groups);
     th_value value = project(g, spec, tokens, "value", x, groups);
     if (spec->head_norm.epsilon > 0) {
@@ -163,6 +173,10 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
         disentangle(g, spec, tokens, query, key, &options);
     x = th_reshape(g, th_attention(g, query, key, value, options),
                    TH_SHAPE(th_dim(x, 0), th_dim(x, 1), spec->heads * spec->head_size));
+    if (gate)
+        x = th_mul(
+            g, x,
+            th_activate(g, th_reshape(g, gate, x->shape), th_activation_named("sigmoid", NULL)));
     x = th_linear_layer(g, "output", x, hidden, spec->output_bias, spec->output_first);
     return th_leave(g, th_dropout_layer(g, x, in_training(tokens, spec->output_dropout)));
 }

@@ -15,6 +15,12 @@ const th_alias gpt_aliases[] = {
     {"block/#/attention/query_norm", LAYER "self_attn.q_norm"},
     {"block/#/attention/key_norm", LAYER "self_attn.k_norm"},
     {"block/#/attention/output", LAYER "self_attn.proj_output_dense_layer"},
+    /* The Model Zoo has no linear attention. These put its matrices in attention's rate group. */
+    {"block/#/linear_attention/qkv", LAYER "self_attn.proj_qkv_dense_layer"},
+    {"block/#/linear_attention/step", LAYER "self_attn.proj_step_dense_layer"},
+    {"block/#/linear_attention/beta", LAYER "self_attn.proj_beta_dense_layer"},
+    {"block/#/linear_attention/gate", LAYER "self_attn.proj_gate_dense_layer"},
+    {"block/#/linear_attention/output", LAYER "self_attn.proj_output_dense_layer"},
     {"block/#/attention_post_norm", LAYER "norm1_post"},
     {"block/#/ffn_norm", LAYER "norm3"},
     {"block/#/ffn_post_norm", LAYER "norm3_post"},

@@ -4,10 +4,11 @@
 
 #include "../common/mup.h"
 #include "../common/positions.h"
+#include "linear_attention.h"
 
 #include <trainhost/experts.h>
 
-enum layer_type { FULL_ATTENTION, SLIDING_ATTENTION };
+enum layer_type { FULL_ATTENTION, SLIDING_ATTENTION, LINEAR_ATTENTION };
 
 /* What may differ from layer to layer. */
 struct layer {
@@ -38,6 +39,7 @@ struct th_model {
     double local_theta;                         /* of the sliding layers' RoPE, or 0 */
     th_norm_spec norm;
     th_attention_spec attention;
+    struct linear_attention linear_attention;
     th_feed_forward_spec ffn;
     const th_config *moe; /* moe_params, or null */
     th_experts_spec experts;
@@ -60,7 +62,7 @@ int count_expert_layers(const th_model *m);
 #define LAYER_KEYS \
     {"layer_types", TH_STRING | TH_LIST, TH_KEY_IDENTITY, \
      .help = "Each layer's kind; a shorter list repeats. If unset, a window applies to all.", \
-     .choices = "full_attention|sliding_attention"}, \
+     .choices = "full_attention|sliding_attention|linear_attention"}, \
     {"no_rope_layers", TH_INTEGER | TH_LIST, TH_KEY_IDENTITY | TH_KEY_NOT_NEGATIVE, \
      .help = "As in transformers, 1 for a layer with RoPE and 0 for one without; it repeats.", \
      .maximum = 1}, \
@@ -81,6 +83,7 @@ int count_expert_layers(const th_model *m);
 /* After attention and the positions have been read. */
 void read_layers(const th_config *params, th_model *m, th_error *error);
 struct layer layer_of(const th_model *m, int number);
+bool lists_type(const th_config *layer_types, enum layer_type type);
 /* How many of the layers are of this type, and how many have no RoPE. */
 int count_layers(const th_model *m, enum layer_type type);
 int count_unrotated(const th_model *m);

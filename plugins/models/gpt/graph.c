@@ -25,7 +25,10 @@ static th_value block(th_graph *g, const th_model *m, const th_attention_spec *a
                       const th_tokens *tokens, th_balance *balance, int layer, th_value x)
 {
     th_value input = x, normed = norm_if(g, m, m->wiring.norm_before, "attention_norm", x);
-    x = join(g, m, x, "attention_post_norm", th_attention_layer(g, attention, tokens, normed));
+    th_value mixed = layer_of(m, layer).type == LINEAR_ATTENTION
+                         ? linear_attention_layer(g, &m->linear_attention, tokens, normed)
+                         : th_attention_layer(g, attention, tokens, normed);
+    x = join(g, m, x, "attention_post_norm", mixed);
     if (!m->wiring.one_norm)
         normed = norm_if(g, m, m->wiring.norm_before, "ffn_norm", m->wiring.parallel ? input : x);
     return join(g, m, x, "ffn_post_norm", feed_forward(g, m, tokens, balance, layer, normed));

@@ -14,6 +14,8 @@ static const th_config *item_for(const th_config *list, int number)
 
 static enum layer_type type_named(const char *name)
 {
+    if (strcmp(name, "linear_attention") == 0)
+        return LINEAR_ATTENTION;
     return strcmp(name, "sliding_attention") == 0 ? SLIDING_ATTENTION : FULL_ATTENTION;
 }
 
@@ -59,11 +61,11 @@ static struct wiring read_wiring(const th_config *params, th_error *error)
     return is;
 }
 
-static bool lists_sliding(const th_config *types)
+bool lists_type(const th_config *layer_types, enum layer_type type)
 {
-    const th_config *item = th_config_first(types);
-    while (item && type_named(item->text) != SLIDING_ATTENTION)
-        item = th_config_next(types, item);
+    const th_config *item = th_config_first(layer_types);
+    while (item && type_named(item->text) != type)
+        item = th_config_next(layer_types, item);
     return item;
 }
 
@@ -81,10 +83,10 @@ void read_layers(const th_config *params, th_model *m, th_error *error)
     for (int i = 0; i < TH_COUNT(rotary); i++)
         if (th_config_get(params, rotary[i]) && m->positions.kind != ROTARY)
             th_config_fail(error, params, rotary[i], "needs position_embedding_type: rotary");
-    if (lists_sliding(m->layer_types) && !m->attention.window)
+    if (lists_type(m->layer_types, SLIDING_ATTENTION) && !m->attention.window)
         th_config_fail(error, params, "layer_types",
                        "sliding_attention needs attention_sliding_window_length");
-    else if (th_config_first(m->layer_types) && !lists_sliding(m->layer_types) &&
+    else if (th_config_first(m->layer_types) && !lists_type(m->layer_types, SLIDING_ATTENTION) &&
              m->attention.window)
         th_config_fail(error, params, "layer_types",
                        "has no sliding_attention; add it, or leave out "

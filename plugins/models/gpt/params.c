@@ -25,6 +25,7 @@ static const th_key keys[] = {
     {"zero_centered_gamma", SWITCH, "false",
      .help = "A norm's gain is 1 + its weight, as in Gemma, so weight decay pulls it to 1."},
     LAYER_KEYS,
+    LINEAR_ATTENTION_KEYS,
     POSITION_KEYS,
     {"use_vsl", TH_BOOL, 0, "false",
      .help = "Each row holds several documents. The input's key of this name sets it."},
@@ -41,6 +42,8 @@ static const th_key keys[] = {
      .help = "The epsilon of attention_qk_norm_layer."},
     {"attention_qk_norm_across_heads", SWITCH, "false",
      .help = "That norm is over all the heads at once, as in OLMo 2."},
+    {"attn_output_gate", SWITCH, "false",
+     .help = "Attention's result is multiplied by a sigmoid gate, as in Qwen3.5."},
     {"attention_logit_softcapping", FACTOR,
      .help = "A soft cap: attention's scores become cap * tanh(scores / cap)."},
     {"final_logit_softcapping", FACTOR, .help = "The same for the logits, after their factors."},
@@ -183,6 +186,7 @@ static th_model read_plain_keys(const th_config *params)
                       .output_bias = th_config_bool(params, "use_ffn_bias_in_attention"),
                       .dropout = th_config_number_or(params, "attention_dropout_rate", dropout),
                       .output_dropout = dropout,
+                      .gated = th_config_bool(params, "attn_output_gate"),
                       .cap = th_config_number(params, "attention_logit_softcapping"),
                       .norm_across_heads =
                           th_config_bool(params, "attention_qk_norm_across_heads")},
@@ -207,6 +211,8 @@ static th_status create(const th_host *host, const th_config *params, th_model *
     m.mup = mup_read(host, params, m.attention.head_size, true, error);
     m.attention.scale = m.mup.scores;
     read_initializers(params, &m, error);
+    if (error->status == TH_OK)
+        read_linear_attention(params, &m, error);
     read_experts(params, &m, error);
     set_rate_groups(&m);
     if (error->status != TH_OK || !(*model = malloc(sizeof m))) {
