@@ -26,8 +26,11 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/families/llama.c \
 	plugins/models/gpt/families/llama_like.c \
 	plugins/models/gpt/families/mistral.c \
+	plugins/models/gpt/families/mixtral.c \
+	plugins/models/gpt/families/moe.c \
 	plugins/models/gpt/families/qwen2.c \
 	plugins/models/gpt/families/qwen3.c \
+	plugins/models/gpt/families/qwen3_moe.c \
 	plugins/models/gpt/families/rope.c \
 	plugins/models/gpt/families/shared.c \
 	plugins/models/gpt/families/shared.h

@@ -1,6 +1,7 @@
 /* Whether a checkpoint holds a run's model: by its keys, and by its tensors. */
 #include <trainhost/private/run_start.h>
 
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/lora.h>
 
@@ -14,7 +15,10 @@ bool th_has_identity_members(const th_key *key)
 
 static bool is_default(const th_key *key, const th_config *value)
 {
-    return !value || (key->fallback && value->text && strcmp(key->fallback, value->text) == 0);
+    if (!value || !key->fallback || !value->text)
+        return !value;
+    return key->types & TH_NUMBER ? value->number == strtod(key->fallback, NULL)
+                                  : strcmp(key->fallback, value->text) == 0;
 }
 
 bool th_same_identity(const th_key *key, const th_config *a, const th_config *b)

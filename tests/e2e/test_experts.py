@@ -165,7 +165,7 @@ def test_the_work_follows_the_active_experts(job):
     def flops(**keys):
         params = {"model": with_moe(**keys), "optimizer": {"learning_rate": 1}}
         done = job(params | {"train_input": text()}).run("--max_steps=1")
-        return done.json("performance.json")["model_flops_per_sample"]
+        return done.json("performance/performance.json")["model_flops_per_sample"]
 
     assert flops(num_experts=20) < 1.1 * flops() < flops(top_k=4)
 
@@ -185,3 +185,83 @@ def test_the_work_follows_the_active_experts(job):
 def test_bad_keys_are_refused(job, keys, message):
     params = {"model": with_moe(**keys), "optimizer": {"learning_rate": 1}, "train_input": text()}
     assert message in job(params).refused("--max_steps=1")
+
+
+# ---- Hugging Face's folders
+
+
+@pytest.fixture
+def mixtral(job, tmp_path):
+    done = two_steps(job, MODEL, text())
+    trainhost("export", done.dir, "--to", tmp_path / "mixtral")
+    return done, tmp_path / "mixtral"
+
+
+def tuned(job, folder, **model):
+    params = {"model": {"pretrained": str(folder)} | model, "optimizer": {"learning_rate": 0.1}}
+    run = {"max_steps": 2, "save_initial_checkpoint": True, "checkpoint_steps": 1, "save_stream": 2}
+    return job(params | {"train_input": text(), "runconfig": run})
+
+
+def weights_of(tensors):
+    return {name: value.tobytes() for name, value in tensors.items() if name.startswith("model/")}
+
+
+def test_experts_export_one_by_one_and_import_either_way(job, mixtral):
+    done, folder = mixtral
+    ours, file = done.tensors(), folder / "model.safetensors"
+    theirs = load_file(file)
+    name = "model.layers.1.block_sparse_moe.experts.3.w3.weight"
+    assert (theirs[name] == ours["model/block/1/moe/up/weight"][3]).all()
+    assert weights_of(tuned(job, folder).run().tensors(0)) == weights_of(ours)
+
+    save_file({key: value for key, value in theirs.items() if key != name}, file)
+    assert f"lacks {name}" in tuned(job, folder).refused()
+
+    stacked = {
+        k.replace("block_sparse_moe", "mlp"): v for k, v in theirs.items() if ".w" not in k[:-7]
+    }
+    for layer in range(2):
+        gate, up, down = (
+            ours[f"model/block/{layer}/moe/{n}/weight"] for n in ("gate", "up", "down")
+        )
+        stacked[f"model.layers.{layer}.mlp.experts.gate_up_proj"] = np.concatenate([gate, up], 1)
+        stacked[f"model.layers.{layer}.mlp.experts.down_proj"] = down
+    save_file(stacked, file)
+    again = tuned(job, folder).run()
+    assert weights_of(again.tensors(0)) == weights_of(ours) and again.last.stderr == ""
+
+
+def test_a_fine_tune_may_change_the_balancing_but_not_the_routing(job, mixtral):
+    _, folder = mixtral
+    plain, balanced = (
+        tuned(job, folder, **keys).run().column("loss")[0]
+        for keys in ({}, {"moe_params": {"load_balancing_loss_coef": 1}})
+    )
+    assert balanced - plain > 0.9 * MOE["top_k"]
+    assert "model.moe_params is" in tuned(job, folder, moe_params={"top_k": 3}).refused()
+
+
+def test_lora_reaches_the_experts_and_merges(job, mixtral, tmp_path):
+    _, folder = mixtral
+    lora = {"r": 3, "alpha": 5, "target_modules": ["gate_up_proj", "w2"]}
+    done = tuned(job, folder, lora_params=lora).run()
+    frozen = load_file(next(done.dir.glob("frozen_*")))
+    keys = with_moe(load_balancing_loss_coef=0) | {"lora_params": lora}
+    model, batch = Mixture(keys, frozen | done.tensors(1)), done.batches()[-1]
+    assert abs(model.weights["block/1/moe/up/lora_b"]).max() > 0
+    assert done.column("loss")[1] == approx(model.loss(batch), rel=1e-5)
+
+    trainhost("export", done.checkpoint(1), "--to", tmp_path / "merged")
+    merged = Mixture(keys, tuned(job, tmp_path / "merged").run().tensors(0))
+    assert merged.loss(batch) == approx(model.loss(batch), rel=1e-5)
+    narrow = tuned(job, folder, lora_params=lora, mixed_precision=True).run(
+        "--set=cpu.bf16=emulated"
+    )
+    assert narrow.column("loss") == approx(done.column("loss"), abs=2e-2)
+
+
+def test_an_export_refuses_what_the_family_lacks(job, tmp_path):
+    done = two_steps(job, with_moe(num_shared_experts=1), text())
+    refusal = trainhost("export", done.dir, "--to", tmp_path / "out", status=2).stderr
+    assert "moe_params.num_shared_experts: MixtralForCausalLM cannot express" in refusal

@@ -10,6 +10,7 @@ import transformers as hf
 from chats import VOCABULARY, conversations, save_rows
 from families import installed_families
 from harness import GPT, PRIMITIVES, fixture_plugin, trainhost, with_base
+from packaging.version import Version
 from pytest import approx
 from safetensors.torch import load_file
 from tiny import (
@@ -57,10 +58,25 @@ def training(job, tmp_path, record_property, name, backend):
     assert evaluate(exported, done) == eval_loss(done)
 
 
+def pefts_targets(model, targets):
+    """To PEFT, experts are parameters, and its own all-linear would take the routers too."""
+    experts = [name for name, _ in model.named_parameters() if ".experts." in name]
+    if not experts:
+        return {"target_modules": targets}
+    if Version(peft.__version__) < Version("0.19"):
+        pytest.skip("before 0.19, PEFT swaps the A and B of experts")
+    ends = ("_proj",) if targets == "all-linear" else tuple(targets)
+    return {
+        "target_modules": [name for name, _ in model.named_modules() if name.endswith(ends)],
+        "target_parameters": [name for name in experts if name.endswith(ends)],
+    }
+
+
 def lora(job, tmp_path, record_property, name, backend, targets="all-linear"):
     base = tmp_path / "base"
-    config = peft.LoraConfig(r=LORA["r"], lora_alpha=LORA["alpha"], target_modules=targets)
-    model = peft.get_peft_model(save_model(name, base), config)
+    model = save_model(name, base)
+    config = peft.LoraConfig(r=LORA["r"], lora_alpha=LORA["alpha"], **pefts_targets(model, targets))
+    model = peft.get_peft_model(model, config)
     done = job(params(base, lora_params=LORA | {"target_modules": targets}))
     done.run(*backend, "--save_initial_checkpoint")
     first = export(done.checkpoint(0), tmp_path / "first", "--adapter")
@@ -122,6 +138,8 @@ def test_every_decoder_family_has_a_tiny_config():
     [
         ("gpt2-odd", ["c_attn", "mlp.c_proj"]),
         ("mistral", ["q_proj", "v_proj"]),
+        ("mixtral", ["gate_up_proj"]),
+        ("qwen3-moe", ["q_proj", "down_proj"]),
         ("qwen2", ["k_proj", "layers.1.mlp.up_proj"]),
     ],
 )

@@ -37,6 +37,17 @@ CONFIGS = {
         LLAMA | {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True},
     ),
     "mistral": (hf.MistralConfig, LLAMA | {"sliding_window": 5, "head_dim": 8}),
+    "mixtral": (
+        hf.MixtralConfig,
+        LLAMA | {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 6},
+    ),
+    "qwen3-moe": (
+        hf.Qwen3MoeConfig,
+        LLAMA
+        | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 12, "head_dim": 8}
+        | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]}
+        | {"use_sliding_window": True, "sliding_window": 7, "attention_bias": True},
+    ),
     "qwen2": (
         hf.Qwen2Config,
         LLAMA | {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0}},

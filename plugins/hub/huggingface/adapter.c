@@ -56,13 +56,15 @@ static void list_saved(struct adapter *a, th_config *config)
         th_config_put(config, "modules_to_save", saved);
 }
 
-/* Whether every module whose name ends in this word has an adapter. */
+/* Whether every module whose name ends in this word has an adapter, and PEFT would not take the
+ * word for that of experts. */
 static bool all_adapted(const struct adapter *a, const char *word)
 {
     const th_job *job = a->request->built.job;
     for (const th_module *const *table = a->family->modules; *table; table++)
         for (const th_module *module = *table; module->ours; module++)
-            if (module->flags & TH_MODULE_UNUSED && strcmp(last_word(module), word) == 0)
+            if ((module->flags & TH_MODULE_UNUSED || module->stacked) &&
+                strcmp(last_word(module), word) == 0)
                 return false;
     for (int i = 0; i < job->state_count; i++) {
         struct located at = locate(a->family, job->states[i]);
@@ -73,6 +75,18 @@ static bool all_adapted(const struct adapter *a, const char *word)
     return true;
 }
 
+/* Experts are parameters to PEFT, not modules, and it refuses dropout on those. */
+static void list_parameter(struct adapter *a, struct located at, th_config *config)
+{
+    th_config *targets = th_config_find(config, "target_parameters");
+    if (!targets)
+        targets = th_config_putf(a->arena, config, "target_parameters", "[]");
+    th_module stacked = stacked_module(at.module);
+    th_config_putf(a->arena, targets, NULL, "%s",
+                   their_module(a->family, &stacked, at.number).text);
+    th_config_putf(a->arena, config, "lora_dropout", "0.0");
+}
+
 static void list_targets(struct adapter *a, th_config *config)
 {
     const th_job *job = a->request->built.job;
@@ -81,7 +95,9 @@ static void list_targets(struct adapter *a, th_config *config)
         struct located at = locate(a->family, job->states[i]);
         if (!at.module || strcmp(at.leaf, TH_LORA_A) != 0 || adapter_saves(a, at))
             continue;
-        if (!is_listed(targets, last_word(at.module)))
+        if (at.module->stacked)
+            list_parameter(a, at, config);
+        else if (!is_listed(targets, last_word(at.module)))
             th_config_putf(a->arena, targets, NULL, "%s",
                            all_adapted(a, last_word(at.module))
                                ? last_word(at.module)

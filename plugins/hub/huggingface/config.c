@@ -6,12 +6,12 @@
 #include <trainhost/hub.h>
 
 /* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not.
- * A class leaves out the hyphens of its type, as XLMRobertaModel does. */
+ * A class leaves out the hyphens and underscores of its type, as XLMRobertaModel does. */
 static bool is_class_of(const char *architecture, const char *type)
 {
     static const char *const endings[] = {"For", "Model", "LMHead", "DoubleHeads"};
     for (; *type; type++)
-        if (*type != '-' && strncasecmp(architecture++, type, 1) != 0)
+        if (!strchr("-_", *type) && strncasecmp(architecture++, type, 1) != 0)
             return false;
     for (int i = 0; i < TH_COUNT(endings); i++)
         if (strncmp(architecture, endings[i], strlen(endings[i])) == 0)

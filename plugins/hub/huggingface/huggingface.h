@@ -66,6 +66,13 @@ th_path their_module(const th_family *family, const th_module *module, int numbe
 /* And one of its tensors'. */
 th_path their_name(const th_family *family, const th_module *module, int number, const char *leaf);
 
+/* Whether their files have a tensor for each of a module's experts; and the module of one. Its name
+ * is kept in `name`. */
+bool has_tensor_per_expert(const th_module *module);
+th_module expert_module(const th_module *module, int expert, th_path *name);
+/* The module as transformers 5 has it, with the experts stacked in one parameter. */
+th_module stacked_module(const th_module *module);
+
 struct matrix {
     float *values;
     int64_t rows, columns;

@@ -16,6 +16,7 @@ struct source {
     const th_stored_tensor *tensor; /* null if the weight is new */
     const th_module *module;
     bool renamed; /* it was found by the module's other name */
+    int layer;    /* of experts, which may have a tensor each and are found again when read */
 };
 
 struct th_import {
@@ -76,7 +77,8 @@ static struct source find(const th_import *im, const th_module *module, int numb
         renamed.theirs = module->also;
         source = find_as_theirs(im, &renamed, number, leaf);
         source.module = module;
-        source.renamed = source.tensor;
+        /* transformers loads a block's modules, such as routers, under either name. */
+        source.renamed = source.tensor && !strchr(module->ours, '#');
     }
     return source;
 }
@@ -164,6 +166,43 @@ static bool is_promised(const th_import *im, struct located at, const th_state *
            at.number < th_config_integer(im->published.params, "num_hidden_layers");
 }
 
+/* The tensor that holds one expert: its own, or that of all. */
+static struct source find_expert(const th_import *im, struct located at, int expert)
+{
+    th_path name;
+    th_module own = expert_module(at.module, expert, &name), all = stacked_module(at.module);
+    struct source source = find_as_theirs(im, &own, at.number, "weight");
+    if (!source.tensor)
+        source = find_as_theirs(im, &all, at.number, "weight");
+    source.module = at.module;
+    source.layer = at.number;
+    return source;
+}
+
+static th_status match_experts(const th_import *im, struct located at, const th_state *state,
+                               struct source *source, th_error *error)
+{
+    const int64_t *dims = state->shape.dims;
+    for (int expert = 0; expert < dims[0]; expert++) {
+        *source = find_expert(im, at, expert);
+        if (!source->tensor) {
+            th_path name;
+            th_module own = expert_module(at.module, expert, &name);
+            return th_fail(error, TH_BAD_INPUT, "%s: lacks %s; it is not a whole %s", im->folder,
+                           their_name(im->published.family, &own, at.number, "weight").text,
+                           im->published.family->architecture);
+        }
+        bool is_own = has_tensor_per_expert(at.module) && source->tensor->shape.rank != 3;
+        th_state whole = {.name = state->name, .shape = TH_SHAPE(dims[1], dims[2])};
+        if (!is_own)
+            whole.shape = TH_SHAPE(dims[0], dims[1] * th_max(1, at.module->parts), dims[2]);
+        struct source plain = {source->shard, source->tensor, &(th_module){0}};
+        mark_used(plain);
+        TH_TRY(check_shape(im, plain, &whole, error));
+    }
+    return TH_OK;
+}
+
 static th_status match(th_import *im, int number, struct list *fresh, th_error *error)
 {
     th_state first_copy = *im->built.job->states[number];
@@ -180,6 +219,8 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
         list_add(&im->arena, fresh, state->name);
         return TH_OK;
     }
+    if (at.module->stacked && strcmp(at.leaf, "weight") == 0)
+        return match_experts(im, at, state, source, error);
     *source = find(im, at.module, at.number, at.leaf);
     bool is_weight = strcmp(at.leaf, "weight") == 0;
     if (at.module->twin && is_weight)
@@ -319,6 +360,19 @@ static th_status read_transposed(struct source source, struct matrix to, th_erro
     return status;
 }
 
+static th_status read_experts(const th_import *im, struct located at, th_shape shape, float *values,
+                              th_error *error)
+{
+    int64_t each = shape.dims[1] * shape.dims[2], parts = th_max(1, at.module->parts);
+    for (int expert = 0; expert < shape.dims[0]; expert++, values += each) {
+        struct source from = find_expert(im, at, expert);
+        int64_t before = from.tensor->shape.rank == 3 ? expert * parts + at.module->part : 0;
+        TH_TRY(th_safetensors_read_floats(&from.shard->file, from.tensor, before * each, each,
+                                          values, error));
+    }
+    return TH_OK;
+}
+
 th_status import_read(const th_import *opened, const th_state *state, float *values,
                       int64_t *filled, th_error *error)
 {
@@ -327,6 +381,11 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
     *filled = source.tensor ? th_min(count, th_elements(source.tensor->shape)) : 0;
     if (!source.tensor)
         return TH_OK;
+    if (source.module->stacked) {
+        *filled = count;
+        struct located at = {source.module, source.layer};
+        return read_experts(opened, at, state->shape, values, error);
+    }
     struct matrix to = {values, rows, count / rows};
     TH_TRY(is_transposed(source)
                ? read_transposed(source, to, error)

@@ -35,6 +35,27 @@ th_path their_name(const th_family *family, const th_module *module, int number,
     return module->flags & TH_MODULE_THEIRS_BARE ? name : th_path_of("%s.%s", name.text, leaf);
 }
 
+bool has_tensor_per_expert(const th_module *module)
+{
+    return strchr(module->theirs, '@');
+}
+
+th_module expert_module(const th_module *module, int expert, th_path *name)
+{
+    th_module one = *module;
+    const char *mark = strchr(module->theirs, '@');
+    if (mark) {
+        *name = th_path_of("%.*s%d%s", (int)(mark - one.theirs), one.theirs, expert, mark + 1);
+        one.theirs = name->text;
+    }
+    return one;
+}
+
+th_module stacked_module(const th_module *module)
+{
+    return (th_module){module->ours, module->stacked, TH_MODULE_THEIRS_BARE};
+}
+
 th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_error *error)
 {
     size_t row_bytes = (size_t)m.columns * sizeof(float);

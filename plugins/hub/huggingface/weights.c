@@ -93,6 +93,43 @@ static void list_lacking(struct writer *w)
         }
 }
 
+/* The first expert's target has the values of all, since their tensors lie end to end. */
+static void list_experts(struct writer *w, struct located at, th_shape shape)
+{
+    int64_t experts = shape.dims[0], out = shape.dims[1], in = shape.dims[2];
+    if (!has_tensor_per_expert(at.module)) {
+        out *= th_max(1, at.module->parts);
+        if (at.module->part == 0)
+            add_tensor(w, their_name(w->family, at.module, at.number, at.leaf).text,
+                       TH_SHAPE(experts, out, in), (struct target){at, experts * out, in});
+        return;
+    }
+    for (int expert = 0; expert < experts; expert++) {
+        th_path name;
+        th_module own = expert_module(at.module, expert, &name);
+        add_tensor(w, their_name(w->family, &own, at.number, at.leaf).text, TH_SHAPE(out, in),
+                   (struct target){at, expert == 0 ? experts * out : 0, in});
+    }
+}
+
+/* PEFT wraps the experts' module once for each parameter that it adapts, the last outermost. */
+static void list_experts_adapter(struct writer *w, struct located at, th_shape a)
+{
+    th_module stacked = stacked_module(at.module);
+    th_path wrapper = their_module(w->family, &stacked, at.number);
+    *strrchr(wrapper.text, '.') = '\0';
+    for (int later = (int)th_max(1, at.module->parts); at.module[later].stacked; later++)
+        if (state_of(w, at, later, TH_LORA_A))
+            wrapper = th_path_of("%s.base_layer", wrapper.text);
+    int64_t ranks = a.dims[0] * a.dims[1];
+    int64_t out = state_of(w, at, 0, "weight")->shape.dims[1] * th_max(1, at.module->parts);
+    add_tensor(w, th_path_of("base_model.model.%s.lora_A.weight", wrapper.text).text,
+               TH_SHAPE(ranks, a.dims[2]), (struct target){at, ranks, a.dims[2]});
+    at.leaf = TH_LORA_B;
+    add_tensor(w, th_path_of("base_model.model.%s.lora_B.weight", wrapper.text).text,
+               TH_SHAPE(out, ranks), (struct target){at, out, ranks});
+}
+
 static bool has_bias(const th_module *module, const th_config *config)
 {
     return module->bias && (!*module->bias || th_config_bool(config, module->bias));
@@ -105,6 +142,11 @@ static th_status list_state(struct writer *w, const th_state *state, const th_co
     if (!at.module || (strcmp(at.leaf, "bias") == 0 && !has_bias(at.module, config)))
         return th_fail(error, TH_BAD_INPUT, "%s has no place for %s", w->family->architecture,
                        state->name);
+    if (at.module->stacked) {
+        if (strcmp(at.leaf, w->adapter ? TH_LORA_A : "weight") == 0)
+            (w->adapter ? list_experts_adapter : list_experts)(w, at, state->shape);
+        return TH_OK;
+    }
     th_path module = their_module(w->family, at.module, at.number);
     const char *outer = w->adapter ? "base_model.model." : "";
     int64_t columns = state->shape.rank == 2 ? state->shape.dims[1] : 0;
@@ -160,9 +202,13 @@ static th_status merge_adapter(const struct writer *w, struct located at, int pa
     th_status status = read_state(w, a, values, error);
     if (status == TH_OK)
         status = read_state(w, b, b_values, error);
-    add_product(
-        weight, b_values, values, a->shape.dims[0],
-        (float)th_lora_scale(th_config_get(w->request->built.instance->params, "lora_params")));
+    double scale = th_lora_scale(th_config_get(w->request->built.instance->params, "lora_params"));
+    int64_t rank = b->shape.dims[b->shape.rank - 1];
+    int64_t experts = at.module->stacked ? b->shape.dims[0] : 1, rows = weight.rows / experts;
+    for (int64_t i = 0; i < experts; i++)
+        add_product(
+            (struct matrix){weight.values + i * rows * weight.columns, rows, weight.columns},
+            b_values + i * rows * rank, values + i * rank * weight.columns, rank, (float)scale);
     free(values);
     return status;
 }
@@ -179,6 +225,45 @@ static void apply_fold(struct matrix *m, th_fold fold, int64_t head_size)
                (size_t)each * sizeof(float));
 }
 
+/* m: [experts * out, columns], one of `parts`. Their weight is [experts, parts, out, columns], and
+ * PEFT's B is [parts, out, columns, experts]. */
+static void place_experts(float *to, struct matrix m, int64_t experts, int part, int parts,
+                          bool is_b)
+{
+    int64_t each = m.rows / experts * m.columns;
+    for (int64_t expert = 0; expert < experts && !is_b; expert++)
+        memcpy(to + (expert * parts + part) * each, m.values + expert * each,
+               (size_t)each * sizeof *to);
+    if (is_b)
+        transpose((struct matrix){to + part * each * experts, each, experts}, m.values, each);
+}
+
+static th_status compose_experts(const struct writer *w, const struct target *target, float *values,
+                                 th_error *error)
+{
+    struct located at = target->from;
+    bool is_b = strcmp(at.leaf, TH_LORA_B) == 0;
+    int parts = is_b || !has_tensor_per_expert(at.module) ? (int)th_max(1, at.module->parts) : 1;
+    const int64_t *dims = state_of(w, at, 0, "weight")->shape.dims;
+    struct matrix m = {NULL, dims[0] * dims[1], is_b ? target->columns / dims[0] : dims[2]};
+    if (!(m.values = malloc((size_t)(m.rows * m.columns) * sizeof *values)))
+        return th_out_of_memory(error);
+    struct located first = {at.module - at.module->part, at.number, at.leaf};
+    th_status status = TH_OK;
+    for (int part = 0; part < parts && status == TH_OK; part++) {
+        const th_state *state = state_of(w, at, part, at.leaf);
+        if (!state)
+            continue;
+        status = read_state(w, state, m.values, error);
+        if (status == TH_OK)
+            status = merge_adapter(w, first, at.module->part + part, m, error);
+        if (status == TH_OK)
+            place_experts(values, m, dims[0], part, parts, is_b);
+    }
+    free(m.values);
+    return status;
+}
+
 static th_status compose(const struct writer *w, const struct target *target, float *values,
                          th_error *error)
 {
@@ -186,6 +271,8 @@ static th_status compose(const struct writer *w, const struct target *target, fl
     int64_t head_size = w->request->built.instance->info.head_size;
     if (strcmp(at.leaf, TH_LORA_A) == 0)
         return read_state(w, state_of(w, at, 0, at.leaf), values, error);
+    if (at.module->stacked)
+        return compose_experts(w, target, values, error);
     for (int part = 0; part < th_max(1, at.module->parts); part++) {
         struct matrix m = {values, state_of(w, at, part, "weight")->shape.dims[0], target->columns};
         TH_TRY(read_state(w, state_of(w, at, part, at.leaf), values, error));
@@ -215,6 +302,9 @@ static th_status write_tensor(struct writer *w, int number, th_error *error)
     const struct target *target = &w->targets[number];
     const th_stored_tensor *tensor = &w->content.tensors[number];
     int64_t count = target->rows * target->columns;
+    size_t bytes = (size_t)(count * (tensor->bytes / th_elements(tensor->shape)));
+    if (count == 0)
+        return TH_OK;
     float *values = calloc((size_t)count * (target->transposed ? 2 : 1), sizeof *values);
     if (!values)
         return th_out_of_memory(error);
@@ -224,11 +314,10 @@ static th_status write_tensor(struct writer *w, int number, th_error *error)
         values[i * target->columns + i] = 1;
     if (target->transposed)
         transpose((struct matrix){values, target->columns, target->rows}, ours, target->columns);
-    if (status == TH_OK && tensor->bytes < 4 * count && !narrow(values, count, w->type))
+    if (status == TH_OK && bytes < 4 * (size_t)count && !narrow(values, count, w->type))
         status = th_fail(error, TH_BAD_INPUT,
                          "%s has values too large for float16; use --dtype bfloat16", tensor->name);
-    if (status == TH_OK &&
-        fwrite(values, 1, (size_t)tensor->bytes, w->draft.stream) != (size_t)tensor->bytes)
+    if (status == TH_OK && fwrite(values, 1, bytes, w->draft.stream) != bytes)
         status = th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
     free(values);
     return status;
@@ -240,6 +329,8 @@ static th_status write_all(struct writer *w, const th_config *config, const char
     th_path path = th_path_of("%s/%s", folder, w->adapter ? ADAPTER_FILE : WEIGHTS_FILE);
     const th_job *job = w->request->built.job;
     size_t most = 3 * (size_t)job->state_count; /* each, its bias, and zeros */
+    for (int i = 0; i < job->state_count; i++)  /* and one for each expert */
+        most += job->states[i]->shape.rank == 3 ? (size_t)job->states[i]->shape.dims[0] : 0;
     w->targets = th_arena_alloc(&w->content.arena, most * sizeof *w->targets);
     w->content.tensors = th_arena_alloc(&w->content.arena, most * sizeof *w->content.tensors);
     for (int i = 0; i < job->state_count && !w->content.arena.failed; i++)
