@@ -21,19 +21,27 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/linear_attention.h \
 	plugins/models/gpt/params.c \
 	plugins/models/gpt/presets.c \
+	plugins/models/gpt/families/gemma2.c \
+	plugins/models/gpt/families/gemma3.c \
 	plugins/models/gpt/families/gpt2.c \
+	plugins/models/gpt/families/gpt_neox.c \
+	plugins/models/gpt/families/granite.c \
 	plugins/models/gpt/families/index.c \
 	plugins/models/gpt/families/llama.c \
 	plugins/models/gpt/families/llama_like.c \
 	plugins/models/gpt/families/mistral.c \
 	plugins/models/gpt/families/mixtral.c \
 	plugins/models/gpt/families/moe.c \
+	plugins/models/gpt/families/olmo2.c \
+	plugins/models/gpt/families/phi3.c \
 	plugins/models/gpt/families/qwen2.c \
 	plugins/models/gpt/families/qwen3.c \
 	plugins/models/gpt/families/qwen3_moe.c \
 	plugins/models/gpt/families/rope.c \
 	plugins/models/gpt/families/shared.c \
-	plugins/models/gpt/families/shared.h
+	plugins/models/gpt/families/shared.h \
+	plugins/models/gpt/families/smollm3.c \
+	plugins/models/gpt/families/windows.c
 plugins_model_gpt2_la_LIBADD = plugins/libparts.la $(SDK)
 plugins_model_gpt2_la_LDFLAGS = $(PLUGIN_FLAGS)
 

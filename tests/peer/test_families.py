@@ -89,7 +89,7 @@ def lora(job, tmp_path, record_property, name, backend, targets="all-linear"):
 
     assert evaluate(load(export(done.dir, tmp_path / "merged")), done) == eval_loss(done)
     adapter = export(done.dir, tmp_path / "adapter", "--adapter")
-    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(adapter, attn_implementation="eager")
     assert peft.get_peft_model_state_dict(adapted).keys() == weights.keys()
     assert evaluate(adapted, done) == eval_loss(done)
 

@@ -23,6 +23,17 @@ GPT2 |= {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
 ENDS = {"bos_token_id": None, "eos_token_id": 0}
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0}
 LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
+FULL, SLIDING = "full_attention", "sliding_attention"
+LINEAR = {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0}
+YARN = {"rope_type": "yarn", "rope_theta": 30.0, "factor": 4.0, "beta_fast": 3.0, "beta_slow": 0.5}
+YARN |= {"original_max_position_embeddings": 40}
+LONGROPE = {"rope_type": "longrope", "rope_theta": 50.0, "partial_rotary_factor": 0.75}
+LONGROPE |= {"short_factor": [1.0, 1.3, 1.9], "long_factor": [1.5, 4.0, 9.0]}
+UNUSUAL = LLAMA | {"attention_bias": True, "rms_norm_eps": 1e-3, "pad_token_id": 16}
+GEMMA = UNUSUAL | {"num_hidden_layers": 3, "head_dim": 8, "query_pre_attn_scalar": 5}
+GEMMA |= {"sliding_window": 5, "final_logit_softcapping": 3.0}
+PHI3 = LLAMA | {"hidden_size": 32, "pad_token_id": 16, "rope_parameters": LONGROPE}
+NEOX = {key: value for key, value in LLAMA.items() if key != "num_key_value_heads"}
 CONFIGS = {
     "gpt2": (hf.GPT2Config, GPT2),
     "gpt2-odd": (
@@ -50,9 +61,52 @@ CONFIGS = {
     ),
     "qwen2": (
         hf.Qwen2Config,
-        LLAMA | {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0}},
+        LLAMA | {"rope_parameters": LINEAR},
     ),
     "qwen3": (hf.Qwen3Config, LLAMA | {"head_dim": 10, "rms_norm_eps": 1e-3}),
+    "qwen2-window": (
+        hf.Qwen2Config,
+        LLAMA
+        | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
+        | {"rope_parameters": YARN},
+    ),
+    "gemma2": (hf.Gemma2Config, GEMMA | {"attn_logit_softcapping": 1.5, "rope_parameters": LINEAR}),
+    "gemma3": (
+        hf.Gemma3TextConfig,
+        GEMMA
+        | {"layer_types": [SLIDING, SLIDING, FULL], "tie_word_embeddings": False}
+        | {"rope_parameters": {FULL: LINEAR, SLIDING: {"rope_type": "default", "rope_theta": 9.0}}},
+    ),
+    "phi3": (hf.Phi3Config, PHI3 | {"original_max_position_embeddings": 8, "sliding_window": 5}),
+    "smollm3": (
+        hf.SmolLM3Config,
+        UNUSUAL
+        | {"num_hidden_layers": 3, "no_rope_layers": [1, 0, 1], "mlp_bias": True}
+        | {
+            "use_sliding_window": True,
+            "sliding_window": 5,
+            "rope_parameters": YARN | {"attention_factor": 1.4},
+        },
+    ),
+    "granite": (
+        hf.GraniteConfig,
+        UNUSUAL
+        | {"embedding_multiplier": 3.0, "attention_multiplier": 0.7, "mlp_bias": True}
+        | {"residual_multiplier": 0.4, "logits_scaling": 1.7, "tie_word_embeddings": True},
+    ),
+    "olmo2": (hf.Olmo2Config, UNUSUAL | {"rope_parameters": LLAMA3}),
+    "gpt_neox": (
+        hf.GPTNeoXConfig,
+        NEOX
+        | {"num_attention_heads": 3, "layer_norm_eps": 1e-3, "hidden_act": "gelu_fast"}
+        | {"rope_parameters": LINEAR | {"partial_rotary_factor": 0.5}},
+    ),
+    "gpt_neox-serial": (
+        hf.GPTNeoXConfig,
+        NEOX
+        | {"use_parallel_residual": False, "attention_bias": False, "num_attention_heads": 3}
+        | {"tie_word_embeddings": True},
+    ),
 }
 
 
@@ -69,8 +123,9 @@ def save_model(name, folder, dtype=torch.float32, **options):
 
 
 def load(folder):
+    """Only eager attention applies Gemma 2's soft cap."""
     model, report = hf.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, attn_implementation="eager"
     )
     assert not any(report.values()), report
     return model

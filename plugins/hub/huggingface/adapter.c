@@ -56,11 +56,19 @@ static void list_saved(struct adapter *a, th_config *config)
         th_config_put(config, "modules_to_save", saved);
 }
 
+bool adapter_is_multimodal(const th_host *host, const th_family *family)
+{
+    return family->multimodal_prefix && host->asset(MULTIMODAL_ASSET, &(size_t){0}) &&
+           host->asset(TH_BASE_ASSET, &(size_t){0});
+}
+
 /* Whether every module whose name ends in this word has an adapter, and PEFT would not take the
  * word for that of experts. */
 static bool all_adapted(const struct adapter *a, const char *word)
 {
     const th_job *job = a->request->built.job;
+    if (adapter_is_multimodal(a->host, a->family))
+        return false;
     for (const th_module *const *table = a->family->modules; *table; table++)
         for (const th_module *module = *table; module->ours; module++)
             if ((module->flags & TH_MODULE_UNUSED || module->stacked) &&

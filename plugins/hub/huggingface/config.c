@@ -6,12 +6,14 @@
 #include <trainhost/hub.h>
 
 /* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not.
- * A class leaves out the hyphens and underscores of its type, as XLMRobertaModel does. */
+ * A class may leave out the hyphens and underscores of its type, as GPTNeoXModel does. */
 static bool is_class_of(const char *architecture, const char *type)
 {
     static const char *const endings[] = {"For", "Model", "LMHead", "DoubleHeads"};
     for (; *type; type++)
-        if (!strchr("-_", *type) && strncasecmp(architecture++, type, 1) != 0)
+        if (strncasecmp(architecture, type, 1) == 0)
+            architecture++;
+        else if (*type != '-' && *type != '_')
             return false;
     for (int i = 0; i < TH_COUNT(endings); i++)
         if (strncmp(architecture, endings[i], strlen(endings[i])) == 0)
@@ -45,8 +47,11 @@ struct candidate {
 
 static bool takes(const th_family *family, const char *type, const char *class)
 {
+    if (equal(type, family->multimodal_type))
+        return !class || is_class_of(class, type);
     return (type || class) && (!type || equal(type, family->model_type)) &&
-           (!class || is_class_of(class, family->model_type));
+           (!class || is_class_of(class, family->model_type) ||
+            equal(class, family->classes->architecture));
 }
 
 /* The folder's trunk can go under any class of its family. Its own wins where all else is equal.
@@ -156,6 +161,19 @@ static th_status refuse_adapter(const char *folder, th_error *error)
                    remedy);
 }
 
+/* The language model's part of a multimodal config. The whole says whether its head is tied. */
+static th_status enter_text_config(th_arena *arena, th_config **config, th_error *error)
+{
+    th_config *text = th_config_find(*config, "text_config");
+    const th_config *tied = th_config_get(*config, "tie_word_embeddings");
+    if (!text || text->type != TH_MAP)
+        return th_config_fail(error, *config, "text_config", "expected a map; get the file again");
+    if (tied)
+        th_config_put(text, "tie_word_embeddings", th_config_copy(arena, tied));
+    *config = text;
+    return TH_OK;
+}
+
 th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                         th_published *published, th_config **config, th_error *error)
 {
@@ -177,6 +195,8 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
             error, *config, "quantization_config",
             "quantized weights are not implemented; use the model that they were made from");
     const th_family *family = published->family;
+    if (equal(th_config_string(*config, "model_type"), family->multimodal_type))
+        TH_TRY(enter_text_config(arena, config, error));
     th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
     if (!th_config_get(params, "name"))
         th_config_put(params, "name",
@@ -223,13 +243,18 @@ bool is_label_key(const char *key)
     return equal(key, "num_labels") || equal(key, "problem_type");
 }
 
+/* list: "a|b", or null. */
+static bool is_among(const char *word, const char *list)
+{
+    return list && strstr(th_path_of("|%s|", list).text, th_path_of("|%s|", word).text);
+}
+
 static bool is_carried(const th_family *family, const char *key)
 {
     if (((is_classifier(family) || is_tagger(family)) && is_label_key(key)) ||
         is_sentence_key(family, key) || th_find_setting(family, NULL, key))
         return true;
-    return family->written &&
-           strstr(th_path_of("|%s|", family->written).text, th_path_of("|%s|", key).text);
+    return is_among(key, family->written);
 }
 
 static void check_the_rest(const th_built *built, const th_family *family, th_arena *arena,
@@ -252,6 +277,12 @@ static void check_the_rest(const th_built *built, const th_family *family, th_ar
 th_status config_export(const th_built *built, const th_family *family, th_arena *arena,
                         th_config **config, th_error *error)
 {
+    if (is_among(family->task, family->classless_tasks))
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "transformers has no %s to export this model as; `trainhost predict` runs it, and "
+            "its checkpoint is a safetensors file",
+            family->architecture);
     *config = th_config_putf(arena, NULL, NULL, "{architectures: [%s], model_type: %s}",
                              family->architecture, family->model_type);
     for (const th_setting *const *table = family->settings; *table; table++)

@@ -171,14 +171,18 @@ static th_status choose_family(struct exporter *e, th_error *error)
     return config_export(built, e->family, &e->arena, &e->config, error);
 }
 
-/* An embedder's class is the bare trunk, whose tensors have no prefix. */
-static th_status drop_prefix(struct exporter *e, th_error *error)
+/* An adapter for a multimodal base goes on its language model. An embedder's class is the bare
+ * trunk, whose tensors lack the family's prefix. */
+static th_status choose_prefix(struct exporter *e, th_error *error)
 {
-    th_family *bare = th_arena_copy(&e->arena, e->family, sizeof *bare);
-    if (!bare)
+    th_family *family = th_arena_copy(&e->arena, e->family, sizeof *family);
+    if (!family)
         return th_out_of_memory(error);
-    bare->prefix = "";
-    e->family = bare;
+    if (e->request->adapter && adapter_is_multimodal(e->host, family))
+        family->prefix = family->multimodal_prefix;
+    if (is_embedder(family))
+        family->prefix += strlen(e->family->prefix);
+    e->family = family;
     return TH_OK;
 }
 
@@ -390,8 +394,7 @@ static th_status write_folder(struct exporter *e, th_error *error)
             error, TH_BAD_INPUT,
             "--adapter: the model was trained without model.lora_params; leave the flag out");
     TH_TRY(choose_family(e, error));
-    if (is_embedder(e->family))
-        TH_TRY(drop_prefix(e, error));
+    TH_TRY(choose_prefix(e, error));
     TH_TRY(sentence_export(request, e->family, &e->arena, e->config, &sentence_files, error));
     TH_TRY(check_folder(e, error));
     struct adapter adapter = {e->host, request, e->family, &e->arena};

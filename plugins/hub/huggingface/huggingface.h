@@ -26,7 +26,8 @@ th_status tokenizer_config_read(th_arena *arena, const char *folder, th_config *
 /* Puts the values of these rows in the params, and their defaults in the config. */
 void import_settings(const th_setting *const *tables, th_arena *arena, th_config *config,
                      th_config *params, th_error *error);
-/* Also gives the config itself, with the defaults of the family's rows. */
+/* Also gives the config itself, with the defaults of the family's rows. That of a multimodal
+ * folder is its text_config, which has a parent. */
 th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
                         th_published *published, th_config **config, th_error *error);
 /* Refuses each key that the family cannot express. */
@@ -78,8 +79,11 @@ struct matrix {
     int64_t rows, columns;
 };
 
-/* Reorders each head's rows: from halves to neighbouring pairs, or back. */
-th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_error *error);
+/* Reorders the rows that rotate in each head: from halves to neighbouring pairs, or back. */
+th_status reorder_heads(struct matrix m, const th_model_info *model, bool to_pairs,
+                        th_error *error);
+/* From `parts` matrices, one after the other, to a head of each in turn. */
+th_status interleave_heads(struct matrix m, int parts, int64_t head_size, th_error *error);
 /* to[c, r] = from[r * stride + c], for `to` of that shape. */
 void transpose(struct matrix to, const float *from, int64_t stride);
 
@@ -106,6 +110,8 @@ void shards_close(struct shards *shards);
 /* There if the imported weights had a tensor under a name that transformers does not load: which.
  */
 #define RENAMED_ASSET "renamed_tensor"
+/* There if they were the language model of a multimodal folder: its model_type. */
+#define MULTIMODAL_ASSET "multimodal_type"
 
 th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
                       th_import **opened, uint64_t *fingerprint, th_error *error);
@@ -125,6 +131,8 @@ struct adapter {
 
 /* Sets the base. Refuses params that have changed its architecture. */
 th_status adapter_find_base(struct adapter *adapter, th_error *error);
+/* Whether the base's class has other models beside the family's, under names like its own. */
+bool adapter_is_multimodal(const th_host *host, const th_family *family);
 th_config *adapter_config(struct adapter *adapter);
 /* Whether the adapter has all of a module, with any LoRA merged: PEFT's modules_to_save. */
 bool adapter_saves(const struct adapter *adapter, struct located at);

@@ -9,7 +9,9 @@
 enum { MOST_LISTED = 48 };
 
 /* What transformers saves beside the weights, and computes again when it loads. */
-#define BUFFERS "*.@(attn.bias|attn.masked_bias|inv_freq|position_ids|decoder.bias)"
+#define BUFFERS "*.@(@(attn|attention).?(masked_)bias|inv_freq|position_ids|decoder.bias)"
+/* What a folder may hold beside its language model: vision, and multi-token prediction. */
+#define OTHER_MODELS "?(model.)@(vision_tower|multi_modal_projector|visual|mtp).*"
 
 struct source {
     struct shard *shard;
@@ -17,6 +19,7 @@ struct source {
     const th_module *module;
     bool renamed; /* it was found by the module's other name */
     int layer;    /* of experts, which may have a tensor each and are found again when read */
+    int64_t first_row, rows; /* where the weight starts in the tensor, and all its parts' rows */
 };
 
 struct th_import {
@@ -25,7 +28,8 @@ struct th_import {
     const char *folder;
     th_built built;
     th_published published;
-    bool tied;  /* by its config */
+    bool tied; /* by its config */
+    bool multimodal;
     bool whole; /* nothing may be newly initialised */
     struct shards shards;
     struct shards *dense; /* the file of each of an embedder's dense layers */
@@ -55,12 +59,16 @@ static struct source find_as_theirs(const th_import *im, const th_module *module
     const struct shards *shards = is_dense ? &im->dense[number] : &im->shards;
     /* Norms that came from TensorFlow have its names. */
     const char *leaves[] = {leaf, strcmp(leaf, "weight") == 0 ? "gamma" : "beta"};
-    for (int i = 0; i < 2 * TH_COUNT(leaves); i++) {
-        th_path name = their_name(family, module, number, leaves[i / 2]);
-        size_t skipped =
-            i % 2 && !(module->flags & TH_MODULE_UNPREFIXED) ? strlen(family->prefix) : 0;
+    /* A bare trunk has no prefix, and the rest are those of multimodal folders. */
+    const char *own = module->flags & TH_MODULE_UNPREFIXED ? "" : family->prefix;
+    const char *prefixes[] = {own, "", "model.language_model.", "language_model.model.",
+                              "language_model."};
+    int count = im->multimodal ? TH_COUNT(prefixes) : 2;
+    for (int i = 0; i < count * TH_COUNT(leaves); i++) {
+        th_path usual = their_name(family, module, number, leaves[i / count]);
+        th_path name = th_path_of("%s%s", prefixes[i % count], usual.text + strlen(own));
         for (struct shard *shard = shards->items; shard < shards->items + shards->count; shard++) {
-            const th_stored_tensor *tensor = th_safetensors_find(&shard->file, name.text + skipped);
+            const th_stored_tensor *tensor = th_safetensors_find(&shard->file, name.text);
             if (tensor)
                 return (struct source){shard, tensor, module};
         }
@@ -132,11 +140,26 @@ static bool is_transposed(struct source source)
     return source.module->flags & TH_MODULE_TRANSPOSED && source.tensor->shape.rank == 2;
 }
 
+/* The parts of a fused tensor may differ in size, as queries do from shared keys. */
+static void place_among_parts(const th_import *im, struct located at, const th_state *state,
+                              struct source *source)
+{
+    const th_job *job = im->built.job;
+    for (int part = 0; part < th_max(1, at.module->parts); part++) {
+        const th_module *module = at.module - at.module->part + part;
+        int other = th_find_state(job, our_name(module, at.number, at.leaf).text);
+        if (module == at.module)
+            source->first_row = source->rows;
+        source->rows +=
+            (other < 0 || module == at.module ? state : job->states[other])->shape.dims[0];
+    }
+}
+
 static th_status check_shape(const th_import *im, struct source source, const th_state *state,
                              th_error *error)
 {
     th_shape wanted = state->shape, found = source.tensor->shape;
-    wanted.dims[0] *= th_max(1, source.module->parts);
+    wanted.dims[0] = source.rows;
     if (is_transposed(source) && wanted.rank == 2)
         wanted = TH_SHAPE(wanted.dims[1], wanted.dims[0]);
     int64_t rows = wanted.dims[0];
@@ -196,7 +219,8 @@ static th_status match_experts(const th_import *im, struct located at, const th_
         th_state whole = {.name = state->name, .shape = TH_SHAPE(dims[1], dims[2])};
         if (!is_own)
             whole.shape = TH_SHAPE(dims[0], dims[1] * th_max(1, at.module->parts), dims[2]);
-        struct source plain = {source->shard, source->tensor, &(th_module){0}};
+        struct source plain = {source->shard, source->tensor, &(th_module){0},
+                               .rows = whole.shape.dims[0]};
         mark_used(plain);
         TH_TRY(check_shape(im, plain, &whole, error));
     }
@@ -230,6 +254,7 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
         source->tensor = NULL;
     if (source->tensor) {
         mark_used(*source);
+        place_among_parts(im, at, state, source);
         return check_shape(im, *source, state, error);
     }
     th_path name = their_name(family, at.module, at.number, at.leaf);
@@ -260,25 +285,35 @@ static void pass_over_unused_modules(const th_import *im)
 
 static void log_unused(th_import *im)
 {
-    struct list weights = {0}, buffers = {0};
+    struct list weights = {0}, buffers = {0}, others = {0};
     for (const struct shard *shard = im->shards.items; shard < im->shards.items + im->shards.count;
          shard++)
         for (int i = 0; i < shard->file.tensor_count; i++) {
             const char *name = shard->file.tensors[i].name;
             if (!shard->used[i])
                 list_add(&im->arena,
-                         fnmatch(BUFFERS, name, FNM_EXTMATCH) == 0 ? &buffers : &weights, name);
+                         fnmatch(OTHER_MODELS, name, FNM_EXTMATCH) == 0 ? &others
+                         : fnmatch(BUFFERS, name, FNM_EXTMATCH) == 0    ? &buffers
+                                                                        : &weights,
+                         name);
         }
     if (weights.count)
         im->host->log(TH_WARNING, "%d tensor(s) of %s are unused: %s", weights.count, im->folder,
                       weights.text);
+    if (others.count)
+        im->host->log(TH_INFO,
+                      "Only the language model of %s is imported, so an export will lack its other "
+                      "%d tensor(s)",
+                      im->folder, others.count);
     if (buffers.count)
         im->host->log(TH_VERBOSE, "%d buffer(s) are unused: %s", buffers.count, buffers.text);
 }
 
-static th_status note_renamed(const th_import *im, th_error *error)
+/* What an adapter for these weights depends on. */
+static th_status keep_notes(const th_import *im, th_error *error)
 {
-    const char *name = NULL;
+    const char *name = NULL, *type = im->multimodal ? im->published.family->multimodal_type : NULL;
+    TH_TRY(im->host->keep_asset(MULTIMODAL_ASSET, type, type ? strlen(type) : 0, error));
     for (int i = 0; !name && i < im->built.job->state_count; i++)
         name = im->sources[i].renamed ? im->sources[i].tensor->name : NULL;
     return im->host->keep_asset(RENAMED_ASSET, name, name ? strlen(name) : 0, error);
@@ -301,7 +336,7 @@ static th_status match_all(th_import *im, th_error *error)
                       fresh.count, im->folder, fresh.text);
     pass_over_unused_modules(im);
     log_unused(im);
-    return im->built.instance->name ? TH_OK : note_renamed(im, error);
+    return im->built.instance->name ? TH_OK : keep_notes(im, error);
 }
 
 static th_status open_dense(th_import *im, th_error *error)
@@ -338,6 +373,7 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
                        "%s: holds a %s model, and the params have %s; name it as model.pretrained",
                        folder, im->published.family->architecture,
                        built->instance->table->plugin.name);
+    im->multimodal = config->parent;
     im->tied = th_config_bool(config, "tie_word_embeddings");
     TH_TRY(shards_open(&im->shards, folder, &im->arena, error));
     TH_TRY(shards_fingerprint(&im->shards, fingerprint, error));
@@ -355,7 +391,7 @@ static th_status read_transposed(struct source source, struct matrix to, th_erro
     th_status status =
         th_safetensors_read_floats(&source.shard->file, source.tensor, 0, count, all, error);
     if (status == TH_OK)
-        transpose(to, all + source.module->part * to.rows, source.tensor->shape.dims[1]);
+        transpose(to, all + source.first_row, source.tensor->shape.dims[1]);
     free(all);
     return status;
 }
@@ -373,6 +409,18 @@ static th_status read_experts(const th_import *im, struct located at, th_shape s
     return TH_OK;
 }
 
+static th_status read_interleaved(struct source source, struct matrix to, int64_t head_size,
+                                  th_error *error)
+{
+    int64_t each = head_size * to.columns;
+    for (int64_t head = 0; head < to.rows / head_size; head++)
+        TH_TRY(
+            th_safetensors_read_floats(&source.shard->file, source.tensor,
+                                       (head * source.module->parts + source.module->part) * each,
+                                       each, to.values + head * each, error));
+    return TH_OK;
+}
+
 th_status import_read(const th_import *opened, const th_state *state, float *values,
                       int64_t *filled, th_error *error)
 {
@@ -387,13 +435,15 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
         return read_experts(opened, at, state->shape, values, error);
     }
     struct matrix to = {values, rows, count / rows};
-    TH_TRY(is_transposed(source)
-               ? read_transposed(source, to, error)
-               : th_safetensors_read_floats(&source.shard->file, source.tensor,
-                                            source.module->part * count, *filled, values, error));
-    bool reorders = source.module->flags & TH_MODULE_HALVES;
-    return reorders ? reorder_heads(to, opened->built.instance->info.head_size, true, error)
-                    : TH_OK;
+    const th_model_info *model = &opened->built.instance->info;
+    if (is_transposed(source))
+        TH_TRY(read_transposed(source, to, error));
+    else if (source.module->flags & TH_MODULE_INTERLEAVED)
+        TH_TRY(read_interleaved(source, to, model->head_size, error));
+    else
+        TH_TRY(th_safetensors_read_floats(&source.shard->file, source.tensor,
+                                          source.first_row * to.columns, *filled, values, error));
+    return source.module->flags & TH_MODULE_HALVES ? reorder_heads(to, model, true, error) : TH_OK;
 }
 
 void import_close(th_import *opened)

@@ -56,8 +56,10 @@ th_module stacked_module(const th_module *module)
     return (th_module){module->ours, module->stacked, TH_MODULE_THEIRS_BARE};
 }
 
-th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_error *error)
+th_status reorder_heads(struct matrix m, const th_model_info *model, bool to_pairs, th_error *error)
 {
+    int64_t head_size = model->head_size,
+            turned = model->rotary_size ? model->rotary_size : head_size;
     size_t row_bytes = (size_t)m.columns * sizeof(float);
     float *copy = malloc((size_t)head_size * row_bytes);
     if (!copy)
@@ -65,12 +67,26 @@ th_status reorder_heads(struct matrix m, int64_t head_size, bool to_pairs, th_er
     for (int64_t first = 0; first + head_size <= m.rows; first += head_size) {
         float *head = m.values + first * m.columns;
         memcpy(copy, head, (size_t)head_size * row_bytes);
-        for (int64_t paired = 0; paired < head_size; paired++) {
-            int64_t halved = paired / 2 + paired % 2 * (head_size / 2);
+        for (int64_t paired = 0; paired < turned; paired++) {
+            int64_t halved = paired / 2 + paired % 2 * (turned / 2);
             memcpy(head + (to_pairs ? paired : halved) * m.columns,
                    copy + (to_pairs ? halved : paired) * m.columns, row_bytes);
         }
     }
+    free(copy);
+    return TH_OK;
+}
+
+th_status interleave_heads(struct matrix m, int parts, int64_t head_size, th_error *error)
+{
+    int64_t each = head_size * m.columns, heads = m.rows / head_size / parts;
+    float *copy = malloc((size_t)(m.rows * m.columns) * sizeof *copy);
+    if (!copy)
+        return th_out_of_memory(error);
+    memcpy(copy, m.values, (size_t)(m.rows * m.columns) * sizeof *copy);
+    for (int64_t i = 0; i < heads * parts; i++)
+        memcpy(m.values + i * each, copy + (i % parts * heads + i / parts) * each,
+               (size_t)each * sizeof *copy);
     free(copy);
     return TH_OK;
 }

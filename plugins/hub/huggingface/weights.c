@@ -217,8 +217,8 @@ static th_status merge_adapter(const struct writer *w, struct located at, int pa
 static void apply_fold(struct matrix *m, th_fold fold, int64_t head_size)
 {
     int64_t each = head_size * m->columns;
-    for (int64_t i = 0; fold.scale != 1 && i < m->rows * m->columns; i++)
-        m->values[i] = (float)(m->values[i] * fold.scale);
+    for (int64_t i = 0; (fold.scale != 1 || fold.shift != 0) && i < m->rows * m->columns; i++)
+        m->values[i] = (float)(m->values[i] * fold.scale + fold.shift);
     m->rows *= fold.repeats;
     for (int64_t head = fold.repeats > 1 ? m->rows / head_size - 1 : 0; head > 0; head--)
         memcpy(m->values + head * each, m->values + head / fold.repeats * each,
@@ -268,7 +268,8 @@ static th_status compose(const struct writer *w, const struct target *target, fl
                          th_error *error)
 {
     struct located at = target->from;
-    int64_t head_size = w->request->built.instance->info.head_size;
+    const th_model_info *model = &w->request->built.instance->info;
+    struct matrix whole = {values, target->rows, target->columns};
     if (strcmp(at.leaf, TH_LORA_A) == 0)
         return read_state(w, state_of(w, at, 0, at.leaf), values, error);
     if (at.module->stacked)
@@ -277,12 +278,16 @@ static th_status compose(const struct writer *w, const struct target *target, fl
         struct matrix m = {values, state_of(w, at, part, "weight")->shape.dims[0], target->columns};
         TH_TRY(read_state(w, state_of(w, at, part, at.leaf), values, error));
         TH_TRY(merge_adapter(w, at, part, m, error));
-        apply_fold(&m, fold_of(w, at.module + part), head_size);
+        th_fold fold = fold_of(w, at.module + part);
+        fold.shift = strcmp(at.leaf, "weight") == 0 ? fold.shift : 0;
+        apply_fold(&m, fold, model->head_size);
         if (at.module[part].flags & TH_MODULE_HALVES)
-            TH_TRY(reorder_heads(m, head_size, false, error));
+            TH_TRY(reorder_heads(m, model, false, error));
         values += m.rows * m.columns;
     }
-    return TH_OK;
+    return at.module->flags & TH_MODULE_INTERLEAVED
+               ? interleave_heads(whole, at.module->parts, model->head_size, error)
+               : TH_OK;
 }
 
 /* In place. False if a value is too large for the type. */

@@ -5,6 +5,7 @@
 #include <trainhost/blocks.h>
 
 enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here */
+enum { MAX_LAYERS = 4096 };
 
 /* A row's types and flags. */
 #define SIZE TH_INTEGER, TH_KEY_POSITIVE | TH_KEY_IDENTITY
@@ -20,7 +21,7 @@ enum { MAX_SIZE = 1 << 24 }; /* ids and positions are exact in fp32 up to here *
     {"max_position_embeddings", SIZE | TH_KEY_ADJUSTABLE, positions, "The longest sequence.", \
      .maximum = MAX_SIZE}, \
     {"hidden_size", SIZE, "768", "The width.", .maximum = MAX_SIZE}, \
-    {"num_hidden_layers", SIZE | TH_KEY_MAY_SHRINK, "12", "The blocks.", .maximum = 4096}, \
+    {"num_hidden_layers", SIZE | TH_KEY_MAY_SHRINK, "12", "The blocks.", .maximum = MAX_LAYERS}, \
     {"num_heads", SIZE, "12", "Attention's heads, which must divide its width.", \
      .maximum = MAX_SIZE}, \
     {"filter_size", SIZE, "3072", "The width inside the feed-forward layer.", .maximum = MAX_SIZE}

@@ -84,9 +84,6 @@ int count_expert_layers(const th_model *m);
 void read_layers(const th_config *params, th_model *m, th_error *error);
 struct layer layer_of(const th_model *m, int number);
 bool lists_type(const th_config *layer_types, enum layer_type type);
-/* How many of the layers are of this type, and how many have no RoPE. */
-int count_layers(const th_model *m, enum layer_type type);
-int count_unrotated(const th_model *m);
 
 /* ---- graph.c */
 
@@ -97,7 +94,7 @@ th_output_layer gpt_output_layer(const th_model *m, th_graph *g, th_value hidden
 
 extern const th_family *const gpt_families[];
 /* The one that a model from scratch exports as, if any can express it. */
-const th_family *nearest_family(const th_model *m);
+const th_family *nearest_family(const th_model *m, const th_config *params);
 
 /* ---- presets.c */
 

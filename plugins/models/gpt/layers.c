@@ -27,22 +27,6 @@ struct layer layer_of(const th_model *m, int number)
     return (struct layer){type ? type_named(type->text) : usual, !rope || rope->integer};
 }
 
-int count_layers(const th_model *m, enum layer_type type)
-{
-    int count = 0;
-    for (int i = 0; i < m->layers; i++)
-        count += layer_of(m, i).type == type;
-    return count;
-}
-
-int count_unrotated(const th_model *m)
-{
-    int count = 0;
-    for (int i = 0; i < m->layers; i++)
-        count += !layer_of(m, i).rotates;
-    return count;
-}
-
 static struct wiring read_wiring(const th_config *params, th_error *error)
 {
     bool only_after = th_config_bool(params, "norm_after");

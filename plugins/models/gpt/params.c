@@ -231,7 +231,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
         .decodes = true,
         .packs = !m.documents,
         .aliases = gpt_aliases,
-        .family = nearest_family(&m),
+        .family = nearest_family(&m, params),
         .head_size = m.attention.head_size,
         .rate_groups = (*model)->rate_groups,
         .output_weight = m.tied ? "model/embedding/tokens" : "model/head/weight",

@@ -32,15 +32,6 @@ static const th_module modules[] = {
     {0},
 };
 
-/* A rate that is the same as the others is left unset, so that dropout_rate: 0 turns all off. */
-static void read_rate(th_arena *arena, const th_config *config, const char *theirs,
-                      th_config *params, const char *ours)
-{
-    double rate = th_config_number_or(config, theirs, 0.1);
-    if (rate != th_config_number(params, "dropout_rate"))
-        th_config_putf(arena, params, ours, "%.17g", rate);
-}
-
 static void read_config(const th_family *family, th_arena *arena, const th_config *config,
                         th_config *params, th_error *error)
 {
@@ -48,8 +39,10 @@ static void read_config(const th_family *family, th_arena *arena, const th_confi
     if (!th_config_get(config, "activation_function"))
         th_config_putf(arena, params, "nonlinearity", "gelu_new");
     read_activation(arena, config, "activation_function", false, params, error);
-    read_rate(arena, config, "embd_pdrop", params, "embedding_dropout_rate");
-    read_rate(arena, config, "attn_pdrop", params, "attention_dropout_rate");
+    read_rate(arena, th_config_number_or(config, "embd_pdrop", 0.1), params,
+              "embedding_dropout_rate");
+    read_rate(arena, th_config_number_or(config, "attn_pdrop", 0.1), params,
+              "attention_dropout_rate");
     if (!th_config_get(config, "n_inner"))
         th_config_putf(arena, params, "filter_size", "%.0f",
                        4 * th_config_number(config, "n_embd"));
@@ -64,34 +57,17 @@ static void write_config(const th_family *family, const th_model *is, const th_c
     write_activation(family, params, false, arena, config, "activation_function", error);
     th_config_putf(arena, config, "embd_pdrop", "%.17g", is->embedding_dropout);
     th_config_putf(arena, config, "attn_pdrop", "%.17g", is->attention.dropout);
-    if (is->attention.heads * is->attention.head_size != is->hidden)
-        th_config_fail(error, params, "attention_inner_dim", "%s needs it to be hidden_size",
-                       family->architecture);
+    require_usual_heads(family, is, params, error);
 }
-
-/* Its heads share no keys, so shared ones are repeated. */
-static th_fold fold(const th_family *family, const th_model *is, const th_module *module)
-{
-    th_fold result = fold_factors(family, is, module);
-    if (is_attention(module, "key") || is_attention(module, "value"))
-        result.repeats = is->attention.heads / is->attention.key_groups;
-    return result;
-}
-
-static const th_module classifier_head[] = {
-    {"classifier", "classifier", TH_MODULE_UNPREFIXED | TH_MODULE_TASK, ""},
-    {0},
-};
 
 const th_family gpt2_family = {
     .model_type = "gpt2",
     .prefix = "transformer.",
     .settings = TH_SETTINGS(settings),
     .modules = TH_MODULES(modules),
-    .classes = DECODER_CLASSES_WITH("GPT2", "LMHeadModel", classifier_head),
+    .classes = DECODER_CLASSES_WITH("GPT2", "GPT2LMHeadModel", lm_head, classifier_head),
     .read = read_config,
     .write = write_config,
-    .written =
-        DECODER_WRITTEN "|use_projection_bias_in_attention|use_ffn_bias_in_attention|use_ffn_bias",
-    .fold = fold,
+    .written = DECODER_WRITTEN ATTENTION_BIASES "|use_ffn_bias",
+    .fold = fold_and_repeat,
 };

@@ -14,9 +14,7 @@ static void write_config(const th_family *family, const th_model *is, const th_c
                          th_arena *arena, th_config *config, th_error *error)
 {
     write_llama_like(family, is, params, arena, config, error);
-    if (is->hidden % is->attention.heads != 0)
-        th_config_fail(error, params, "num_heads", "%s needs it to divide hidden_size",
-                       family->architecture);
+    require_dividing_heads(family, is, params, error);
 }
 
 const th_family llama_family = {
@@ -28,6 +26,6 @@ const th_family llama_family = {
     .classes = DECODER_CLASSES("Llama", "ForCausalLM"),
     .read = read_llama_like,
     .write = write_config,
-    .written = DECODER_WRITTEN "|use_projection_bias_in_attention|use_ffn_bias_in_attention",
+    .written = DECODER_WRITTEN ATTENTION_BIASES,
     .fold = fold_factors,
 };

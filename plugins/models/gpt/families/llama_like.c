@@ -11,7 +11,6 @@ const th_setting llama_like_settings[] = {
     {"initializer_range", "initializer_range", "0.02"},
     {"tie_word_embeddings", "share_embedding_weights", "false"},
     {"pad_token_id", "pad_token_id", "null"},
-    {"partial_rotary_factor", NULL, "1"},
     {0},
 };
 
@@ -27,6 +26,18 @@ const th_module llama_like_modules[] = {
     {"block/#/ffn/gate", "layers.#.mlp.gate_proj", 0, "mlp_bias"},
     {"block/#/ffn/down", "layers.#.mlp.down_proj", 0, "mlp_bias"},
     {"final_norm", "norm"},
+    {0},
+};
+
+const th_module head_norm_modules[] = {
+    {"block/#/attention/query_norm", "layers.#.self_attn.q_norm", TH_MODULE_HALVES},
+    {"block/#/attention/key_norm", "layers.#.self_attn.k_norm", TH_MODULE_HALVES},
+    {0},
+};
+
+const th_module post_norm_modules[] = {
+    {"block/#/attention_post_norm", "layers.#.post_attention_layernorm"},
+    {"block/#/ffn_post_norm", "layers.#.post_feedforward_layernorm"},
     {0},
 };
 
@@ -50,21 +61,27 @@ static bool has_attention_bias(const th_family *family)
     return th_find_setting(family, "attention_bias", NULL);
 }
 
+static const char *activation_key(const th_family *family)
+{
+    return th_find_setting(family, "hidden_activation", NULL) ? "hidden_activation" : "hidden_act";
+}
+
 void read_llama_like(const th_family *family, th_arena *arena, const th_config *config,
                      th_config *params, th_error *error)
 {
-    if (!th_config_get(config, "hidden_act"))
+    if (!th_config_get(config, activation_key(family)))
         th_config_putf(arena, params, "nonlinearity", "swiglu");
-    read_activation(arena, config, "hidden_act", true, params, error);
+    read_activation(arena, config, activation_key(family), true, params, error);
     read_heads(arena, config, params);
     if (has_attention_bias(family) && th_config_bool(config, "attention_bias")) {
         th_config_putf(arena, params, "use_projection_bias_in_attention", "true");
         th_config_putf(arena, params, "use_ffn_bias_in_attention", "true");
     }
-    rope_import(arena, config, params, error);
-    if (th_config_number(config, "attention_dropout") != 0)
-        th_config_putf(arena, params, "attention_dropout_rate", "%.17g",
-                       th_config_number(config, "attention_dropout"));
+    rope_import(arena, config, usual_rope(family, config), params, error);
+    read_rate(arena, th_config_number(config, "attention_dropout"), params,
+              "attention_dropout_rate");
+    if (th_find_setting(family, "layer_types", NULL))
+        return;
     const th_config *types = th_config_get(config, "layer_types");
     for (const th_config *type = th_config_first(types); type; type = th_config_next(types, type))
         if (!type->text || strcmp(type->text, "full_attention") != 0) {
@@ -76,13 +93,15 @@ void read_llama_like(const th_family *family, th_arena *arena, const th_config *
 void write_llama_like(const th_family *family, const th_model *is, const th_config *params,
                       th_arena *arena, th_config *config, th_error *error)
 {
-    write_activation(family, params, true, arena, config, "hidden_act", error);
+    write_activation(family, params, true, arena, config, activation_key(family), error);
     th_config_putf(arena, config, "num_key_value_heads", "%lld",
                    (long long)is->attention.key_groups);
     th_config_putf(arena, config, "head_dim", "%lld", (long long)is->attention.head_size);
     th_config_putf(arena, config, "attention_dropout", "%.17g", is->attention.dropout);
+    const th_setting *part = th_find_setting(family, "partial_rotary_factor", NULL);
     if (is->positions.kind == ROTARY)
-        rope_export(&is->positions.rotary, params, arena, config, error);
+        rope_export(&is->positions.rotary, "rope_theta", part ? part->theirs : NULL, params, arena,
+                    config, error);
     bool biased = is->attention.projection_bias || is->attention.output_bias;
     if (has_attention_bias(family))
         th_config_putf(arena, config, "attention_bias", "%s", biased ? "true" : "false");

@@ -25,8 +25,6 @@ static const th_setting settings[] = {
 #define STACKED "layers.#.mlp.experts."
 
 static const th_module modules[] = {
-    {"block/#/attention/query_norm", "layers.#.self_attn.q_norm", TH_MODULE_HALVES},
-    {"block/#/attention/key_norm", "layers.#.self_attn.k_norm", TH_MODULE_HALVES},
     {"block/#/moe/router", "layers.#.mlp.gate"},
     {"block/#/moe/gate", EXPERT "gate_proj", .part = 0, .parts = 2,
      .stacked = STACKED "gate_up_proj"},
@@ -74,7 +72,7 @@ const th_family qwen3_moe_family = {
     .fixed =
         LLAMA_FIXED "use_projection_bias_in_attention: false\nattention_qk_norm_layer: rmsnorm",
     .settings = TH_SETTINGS(settings, moe_settings, llama_like_settings),
-    .modules = TH_MODULES(modules, llama_like_modules),
+    .modules = TH_MODULES(modules, head_norm_modules, llama_like_modules),
     .classes = DECODER_CLASSES("Qwen3Moe", "ForCausalLM"),
     .read = read_config,
     .write = write_config,

@@ -1,6 +1,7 @@
 /* Heads, activations and muP's factors, which all the families of decoders treat alike. */
 #include "shared.h"
 
+#include <math.h>
 #include <string.h>
 
 const th_module lm_head[] = {
@@ -18,6 +19,11 @@ const th_module tag_head[] = {
     {0},
 };
 
+const th_module classifier_head[] = {
+    {"classifier", "classifier", TH_MODULE_UNPREFIXED | TH_MODULE_TASK, ""},
+    {0},
+};
+
 const th_setting tag_settings[] = {
     {"classifier_dropout", "task_dropout", "0.1"},
     {"token_classification_bias", NULL, "true"},
@@ -30,7 +36,8 @@ static const char *const activations[][3] = {
     {"gelu_new", "gelu_new"},
     {"gelu_fast", "gelu_fast"},
     {"relu", "relu", "reglu"},
-    {"gelu_pytorch_tanh", "gelu_new"},
+    {"gelu_pytorch_tanh", "gelu_new", "geglu_tanh"},
+    {"gelu_new", NULL, "geglu_tanh"},
     {"silu", "silu", "swiglu"},
     {"swish", "silu", "swiglu"},
     {"swish", "swish"},
@@ -72,16 +79,58 @@ bool is_attention(const th_module *module, const char *name)
     return strcmp(module->ours, th_path_of("block/#/attention/%s", name).text) == 0;
 }
 
-/* Their classes have no factors of their own. A tied head takes on that of the embeddings. */
-th_fold fold_factors(const th_family *family, const th_model *is, const th_module *module)
+void read_rate(th_arena *arena, double rate, th_config *params, const char *ours)
+{
+    if (rate != th_config_number(params, "dropout_rate"))
+        th_config_putf(arena, params, ours, "%.17g", rate);
+}
+
+void require_dividing_heads(const th_family *family, const th_model *is, const th_config *params,
+                            th_error *error)
+{
+    if (is->hidden % is->attention.heads != 0)
+        th_config_fail(error, params, "num_heads", "%s needs it to divide hidden_size",
+                       family->architecture);
+}
+
+void require_usual_heads(const th_family *family, const th_model *is, const th_config *params,
+                         th_error *error)
+{
+    if (is->attention.heads * is->attention.head_size != is->hidden)
+        th_config_fail(error, params, "attention_inner_dim", "%s needs it to be hidden_size",
+                       family->architecture);
+}
+
+/* A tied head takes on the embeddings' factor, so the final norm makes up for it. */
+th_fold fold_beyond(const th_family *family, const th_model *is, const th_module *module,
+                    double embeddings, double scores)
 {
     bool tied = is->tied && th_find_module(family, "head", &(int){0});
+    const char *last_word = strrchr(module->ours, '_');
     th_fold fold = {.scale = 1, .repeats = 1};
     if (is_attention(module, is->attention.head_norm.epsilon > 0 ? "query_norm" : "query"))
-        fold.scale = query_fold(&is->mup, is->attention.head_size);
+        fold.scale = is->mup.scores / scores;
     else if (strcmp(module->ours, "final_norm") == 0)
-        fold.scale = is->mup.logits / (tied ? is->mup.embeddings : 1);
+        fold.scale = is->mup.logits / (tied ? is->mup.embeddings / embeddings : 1);
     else if (strstr(module->ours, "embedding/"))
-        fold.scale = is->mup.embeddings;
+        fold.scale = is->mup.embeddings / embeddings;
+    if (fabs(fold.scale - 1) < 1e-12) /* the same factor, rounded in another order */
+        fold.scale = 1;
+    if (last_word && strcmp(last_word, "_norm") == 0)
+        fold.shift = (is->norm.zero_centered ? fold.scale : 0) -
+                     (strstr(family->fixed, "zero_centered_gamma: true") ? 1 : 0);
+    return fold;
+}
+
+th_fold fold_factors(const th_family *family, const th_model *is, const th_module *module)
+{
+    return fold_beyond(family, is, module, 1, 1 / sqrt((double)is->attention.head_size));
+}
+
+th_fold fold_and_repeat(const th_family *family, const th_model *is, const th_module *module)
+{
+    th_fold fold = fold_factors(family, is, module);
+    if (is_attention(module, "key") || is_attention(module, "value"))
+        fold.repeats = is->attention.heads / is->attention.key_groups;
     return fold;
 }
