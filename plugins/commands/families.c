@@ -26,6 +26,9 @@ static json_t *describe(const th_model_table *model, const th_family *family)
         add_once(objectives, task->name);
     for (const th_class *which = family->classes; which->architecture; which++) {
         add_once(objectives, which->task);
+        if (family->classless_tasks && strstr(th_path_of("|%s|", family->classless_tasks).text,
+                                              th_path_of("|%s|", which->task).text))
+            continue;
         if (!json_object_get(exports, which->task))
             json_object_set_new(exports, which->task, json_array());
         add_once(json_object_get(exports, which->task), which->architecture);

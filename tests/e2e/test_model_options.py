@@ -401,7 +401,10 @@ def test_an_export_folds_the_factors_into_the_weights(job, tmp_path, keys):
     [
         (GPT | ALIBI, "position_embedding_type"),
         (GPT | GPTS["none"], "position_embedding_type"),
-        (GPT | LLAMA | scaled("yarn", **{ORIGINAL: 8}), "pos_scaling_type"),
+        (
+            GPT | LLAMA | scaled("yarn", extrapolation_factor=0.5, **{ORIGINAL: 8}),
+            "extrapolation_factor",
+        ),
         (GPT | {"nonlinearity": "squared_gelu"}, "nonlinearity"),
         (BERT | FIXED, "position_embedding_type"),
         (BERT | {"encoder_nonlinearity": "squared_relu"}, "encoder_nonlinearity"),

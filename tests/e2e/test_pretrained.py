@@ -144,16 +144,19 @@ def test_tying_does_not_drop_a_published_output_layer(folder):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}, "gemma2"),
+        ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
         ({"architectures": ["LlamaMoeForCausalLM"]}, "LlamaMoeForCausalLM"),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, 'rope_type: "yarn"'),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4, "truncate": False}}, "truncate"),
         ({"rope_parameters": {"type": "dynamic", "factor": 4}}, "dynamic"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 4}}, "low_freq_factor: missing"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "mish"}, "mish"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types.1"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
-        ({"model_type": "qwen2", "architectures": None, "use_sliding_window": True}, "use_slid"),
+        (
+            {"model_type": "gemma2", "architectures": None, "use_bidirectional_attention": True},
+            "use_bidi",
+        ),
     ],
 )
 def test_what_is_not_implemented_is_refused_by_name(folder, keys, cause):

@@ -22,6 +22,11 @@ ACTIVATIONS = {
     "linear": lambda x: x,
 }
 GATES = {"swiglu": "swish", "geglu": "gelu", "reglu": "relu", "liglu": "linear"}
+GATES |= {"geglu_tanh": "gelu_new"}
+
+
+def capped(x, cap):
+    return x if cap is None else cap * np.tanh(x / cap)
 
 
 def log_softmax(x):
@@ -77,7 +82,8 @@ class Transformer:
         if self.get("norm_type") != "rmsnorm":
             x = x - x.mean(-1, keepdims=True)
         x = x / np.sqrt((x**2).mean(-1, keepdims=True) + self.get("layer_norm_epsilon", 1e-5))
-        return x * self.weights[f"{name}/weight"] + self.weights.get(f"{name}/bias", 0)
+        gain = self.weights[f"{name}/weight"] + self.get("zero_centered_gamma", 0)
+        return x * gain + self.weights.get(f"{name}/bias", 0)
 
     def embed(self, ids, places):
         x = self.weights["embedding/tokens"][ids]
@@ -87,8 +93,18 @@ class Transformer:
             return x + np.stack([np.sin(angles), np.cos(angles)], -1).reshape(x.shape)
         return x + self.weights["embedding/positions"][places] if self.kind == "learned" else x
 
-    def waves(self, size):
+    def of_layer(self, name, key, usual):
+        """The item of a list that repeats over the layers."""
+        items = self.get(key, [usual])
+        return items[int(name.split("/")[1]) % len(items)]
+
+    def slides(self, name):
+        return self.of_layer(name, "layer_types", "sliding_attention") == "sliding_attention"
+
+    def waves(self, size, name):
         """The rotary frequencies, and their amplitude."""
+        if self.get("rope_local_base_freq") and self.slides(name):
+            return self.get("rope_local_base_freq") ** -(np.arange(0, size, 2) / size), 1
         theta, factor = self.get("rope_theta", 1e4), self.get("pos_scaling_factor", 1)
         extra = self.get("pos_scaling_extra_args", {}).get
         plain, original = theta ** -(np.arange(0, size, 2) / size), extra(ORIGINAL)
@@ -103,28 +119,40 @@ class Transformer:
             kept = np.interp(np.arange(size // 2), ends, [extra("extrapolation_factor", 1), 0])
             height = extra("mscale_a", 0.1) * np.log(factor) + extra("mscale_b", 1)
             return kept * plain + (1 - kept) * plain / factor, height
+        if self.get("pos_scaling_type") == "longrope":
+            is_long = self.lengths[:, None, None, None] > original
+            factors = np.where(is_long, extra("long_factor"), extra("short_factor"))
+            return plain / factors, (1 + np.log(factor) / np.log(original)) ** 0.5
         return plain / factor, 1
 
-    def rotate(self, x, places):
+    def heads(self, name, x, size):
+        """The projection of this name, as [rows, heads, length, size]."""
+        x, norm = self.linear(name, x), f"{name}_norm"
+        across = self.get("attention_qk_norm_across_heads")
+        y = x if across else x.reshape(*x.shape[:2], -1, size)
+        y = self.norm(norm, y) if f"{norm}/weight" in self.weights else y
+        return y.reshape(*x.shape[:2], -1, size).swapaxes(1, 2)
+
+    def rotate(self, name, x, places):
         size = self.get("rotary_dim", x.shape[-1])
-        frequencies, height = self.waves(size)
+        frequencies, height = self.waves(size, name)
         turn = height * np.exp(1j * places[:, None, :, None] * frequencies)
         pairs = np.ascontiguousarray(x[..., :size]).view(complex) * turn
         return np.concatenate([pairs.view(float), x[..., size:]], -1)
 
     def attention(self, name, x, places, seen):
-        heads, (rows, length, hidden) = self.get("num_heads"), x.shape
+        heads, (_, length, hidden) = self.get("num_heads"), x.shape
         size = hidden // heads
         query, key, value = (
-            self.linear(f"{name}/{part}", x).reshape(rows, length, -1, size).swapaxes(1, 2)
-            for part in ("query", "key", "value")
+            self.heads(f"{name}/{part}", x, size) for part in ("query", "key", "value")
         )
         key, value = (part.repeat(heads // part.shape[1], 1) for part in (key, value))
-        if self.kind == "rotary":
-            query, key = self.rotate(query, places), self.rotate(key, places)
+        if self.kind == "rotary" and self.of_layer(name, "no_rope_layers", 1):
+            query, key = self.rotate(name, query, places), self.rotate(name, key, places)
         scores = query @ key.swapaxes(2, 3) * self.get("attention_logits_alpha", 1)
         if self.get("attention_type") != "dot_product":
             scores /= size if self.get("scale_qk_dot_by_d", self.mup) else size**0.5
+        scores = capped(scores, self.get("attention_logit_softcapping"))
         if self.get("relative_attention"):
             scores = self.with_relative(name, scores, query, key)
         if self.kind == "alibi":
@@ -144,29 +172,46 @@ class Transformer:
     def logits(self, x, head, bias):
         table = self.weights.get(head, self.weights["embedding/tokens"])
         logits = (x @ table.T + self.weights.get(bias, 0)) * self.logit_scale
+        logits = capped(logits / self.get("logits_scaling", 1), self.get("final_logit_softcapping"))
         self.sizes["logits"] = np.sqrt((logits**2).mean())
         return logits
 
 
 class Gpt(Transformer):
-    def __call__(self, ids, places=None):
+    def before(self, name, x):
+        return x if self.get("norm_after") else self.norm(f"{name}_norm", x)
+
+    def after(self, name, y):
+        if self.get("norm_after") or self.get("norm_first_sandwich"):
+            y = self.norm(f"{name}_post_norm", y)
+        return y * self.get("residual_multiplier", 1)
+
+    def __call__(self, ids, places=None, lengths=None):
+        self.lengths = np.array([ids.shape[1]]) if lengths is None else lengths
         index = np.arange(ids.shape[1])
         places = np.broadcast_to(index, ids.shape) if places is None else places
         back = np.subtract.outer(index, index)
         window = self.get("attention_sliding_window_length", np.inf)
-        seen = (back >= 0) & (back < window) & (back <= places[..., None])
+        seen = (back >= 0) & (back <= places[..., None])
         x = self.embed(ids, places)
         x = self.norm("embedding/norm", x) if self.get("embedding_layer_norm") else x
         x = x * self.get("embeddings_scale", 1)
         for block in (f"block/{layer}" for layer in range(self.get("num_hidden_layers"))):
-            normed = self.norm(f"{block}/attention_norm", x)
-            x = x + self.attention(f"{block}/attention", normed, places, seen)
-            normed = self.norm(f"{block}/ffn_norm", x)
-            x = x + self.feed_forward(f"{block}/ffn", normed, self.get("nonlinearity", "gelu"))
+            attention, ffn, first = f"{block}/attention", f"{block}/ffn", x
+            near = seen & (back < window) if self.slides(block) else seen
+            normed = self.before(attention, x)
+            x = x + self.after(attention, self.attention(attention, normed, places, near))
+            if self.get("use_untied_layer_norm", True):
+                normed = self.before(ffn, first if self.get("use_parallel_residual") else x)
+            x = x + self.after(
+                ffn, self.feed_forward(ffn, normed, self.get("nonlinearity", "gelu"))
+            )
         return self.logits(self.norm("final_norm", x), "head/weight", "head/bias")
 
     def loss(self, batch):
-        logits, mask = self(batch["input_ids"], batch.get("position_ids")), batch["attention_mask"]
+        mask = batch["attention_mask"]
+        lengths = mask.shape[1] - (mask[:, ::-1] > 0).argmax(1)
+        logits = self(batch["input_ids"], batch.get("position_ids"), lengths)
         total = (cross_entropy(logits, batch["labels"]) * mask).sum()
         if self.get("loss_scaling") == "batch_size":
             return total / len(mask) * self.get("loss_weight", 1)
