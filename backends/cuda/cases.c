@@ -92,6 +92,14 @@ static void norms(th_graph *g)
     judge(g, th_norm(g, x, gain, NULL, 1e-5, TH_NORM_RMS));
 }
 
+/* Rows longer than a head have another kernel for their gradient. */
+static void wide_norm(th_graph *g)
+{
+    th_shape row = TH_SHAPE(260);
+    th_value x = th_add(g, weight(g, "x", TH_SHAPE(12, 260)), weight(g, "row bias", row));
+    judge(g, th_add(g, x, th_norm(g, x, weight(g, "gain", row), weight(g, "bias", row), 1e-5, 0)));
+}
+
 static void activations(th_graph *g)
 {
     th_value x = th_scale(g, rows(g, "x"), 4);
@@ -360,6 +368,7 @@ const struct check_case check_cases[] = {
     {"matmul", matmuls},
     {"linear", linear, {TH_OP_LINEAR}},
     {"norm", norms, {TH_OP_NORM, TH_OP_NORM_GRADIENT}},
+    {"norm of long rows", wide_norm, {TH_OP_NORM, TH_OP_NORM_GRADIENT}},
     {"activation", activations, {TH_OP_ACTIVATION, TH_OP_ACTIVATION_GRADIENT}},
     {"cuBLASLt's epilogues",
      epilogues,

@@ -77,26 +77,32 @@ void launch_norm(queue q, const norm_rows *n)
     launch_threads(norm_kernel, q, n->rows * WARP, *n);
 }
 
-/* Writes dx for a quad of columns of a strip's rows, and adds those rows to the sums. */
-DEVICE void finish_strip(const norm_rows &n, const moments *strip, int64_t first, int64_t column,
-                         quad *dgain, quad *dbias, quad *dx_sum)
+/* A quad of columns of each of the sums over rows. */
+struct alignas(16) quad_sums {
+    quad dgain, dbias, dx;
+};
+
+/* Writes dx for a quad of one row, and adds the row to the sums. */
+DEVICE void finish_quad(const norm_rows &n, moments m, int64_t at, int count, quad gain,
+                        quad_sums &sums)
 {
-    int count = at_most(4, n.columns - column);
-    quad gain = load_quad(n.gain, column, count);
-    for (int row = 0; row < at_most(WARPS, n.rows - first); row++) {
-        int64_t at = (first + row) * n.columns + column;
-        moments m = strip[row];
-        quad dx = n.addend.data ? load_quad(n.addend, at, count) : quad{};
-        quad x = load_quad(n.x, at, count), dy = load_quad(n.dy, at, count);
-        EACH_OF_FOUR (i) {
-            float unit = (x.v[i] - m.mean) * m.scale;
-            dx.v[i] += (dy.v[i] * gain.v[i] - unit * m.along - m.shift) * m.scale;
-            dgain->v[i] += dy.v[i] * unit;
-            dbias->v[i] += dy.v[i];
-            dx_sum->v[i] += dx.v[i];
-        }
-        store_quad(n.y, at, count, dx);
+    quad dx = n.addend.data ? load_quad(n.addend, at, count) : quad{};
+    quad x = load_quad(n.x, at, count), dy = load_quad(n.dy, at, count);
+    EACH_OF_FOUR (i) {
+        float unit = (x.v[i] - m.mean) * m.scale;
+        dx.v[i] += (dy.v[i] * gain.v[i] - unit * m.along - m.shift) * m.scale;
+        sums.dgain.v[i] += dy.v[i] * unit;
+        sums.dbias.v[i] += dy.v[i];
+        sums.dx.v[i] += dx.v[i];
     }
+    store_quad(n.y, at, count, dx);
+}
+
+DEVICE void store_sums(norm_sums parts, int64_t at, int count, const quad_sums &sums)
+{
+    store_quad({parts.dgain, nullptr}, at, count, sums.dgain);
+    store_quad({parts.dbias, nullptr}, at, count, sums.dbias);
+    store_quad({parts.dx, nullptr}, at, count, sums.dx);
 }
 
 /* A block takes strips of rows. First each warp has a row, and then each thread has some columns.
@@ -117,17 +123,53 @@ static __global__ void __launch_bounds__(BLOCK, 4)
         for (int64_t column = threadIdx.x * 4; column < n.columns; column += BLOCK * 4) {
             int64_t at = blockIdx.x * n.columns + column;
             int count = at_most(4, n.columns - column);
-            quad dgain = load_quad(begun ? parts.dgain : nullptr, at, count);
-            quad dbias = load_quad(begun ? parts.dbias : nullptr, at, count);
-            quad dx_sum = load_quad(begun ? parts.dx : nullptr, at, count);
-            finish_strip(n, strip, first, column, &dgain, &dbias, &dx_sum);
-            store_quad({parts.dgain, nullptr}, at, count, dgain);
-            store_quad({parts.dbias, nullptr}, at, count, dbias);
-            store_quad({parts.dx, nullptr}, at, count, dx_sum);
+            quad_sums sums = {load_quad(begun ? parts.dgain : nullptr, at, count),
+                              load_quad(begun ? parts.dbias : nullptr, at, count),
+                              load_quad(begun ? parts.dx : nullptr, at, count)};
+            quad gain = load_quad(n.gain, column, count);
+            for (int row = 0; row < at_most(WARPS, n.rows - first); row++)
+                finish_quad(n, strip[row], (first + row) * n.columns + column, count, gain, sums);
+            store_sums(parts, at, count, sums);
         }
         __syncthreads();
         begun = true;
     }
+}
+
+/* Rows as short as a head, as in the norm of queries and keys, would leave most of those threads
+ * without columns. Here each warp finishes its own rows, and keeps its own sums until the end. */
+constexpr int NARROW_COLUMNS = 256;
+
+static __global__ void __launch_bounds__(BLOCK, 4)
+    narrow_norm_gradient_kernel(norm_rows n, norm_sums parts)
+{
+    __shared__ quad_sums of_warps[WARPS][NARROW_COLUMNS / 4];
+    int warp = threadIdx.x / WARP, first = threadIdx.x % WARP * 4;
+    for (int column = first; column < n.columns; column += WARP * 4)
+        of_warps[warp][column / 4] = {};
+    for (int64_t row = blockIdx.x * WARPS + warp; row < n.rows; row += gridDim.x * WARPS) {
+        moments m = find_moments<true>(n, row * n.columns);
+        for (int column = first; column < n.columns; column += WARP * 4) {
+            int count = at_most(4, n.columns - column);
+            quad_sums sums = of_warps[warp][column / 4];
+            finish_quad(n, m, row * n.columns + column, count, load_quad(n.gain, column, count),
+                        sums);
+            of_warps[warp][column / 4] = sums;
+        }
+    }
+    __syncthreads();
+    int column = threadIdx.x * 4;
+    if (column >= n.columns)
+        return;
+    quad_sums sums = {};
+    for (const auto &own : of_warps) {
+        EACH_OF_FOUR (i) {
+            sums.dgain.v[i] += own[threadIdx.x].dgain.v[i];
+            sums.dbias.v[i] += own[threadIdx.x].dbias.v[i];
+            sums.dx.v[i] += own[threadIdx.x].dx.v[i];
+        }
+    }
+    store_sums(parts, blockIdx.x * n.columns + column, at_most(4, n.columns - column), sums);
 }
 
 /* Four blocks for each multiprocessor of an H100, and the same on any other GPU. */
@@ -138,7 +180,8 @@ int64_t norm_parts(int64_t rows)
 
 void launch_norm_gradient(queue q, const norm_rows *n, norm_sums parts)
 {
-    launch(norm_gradient_kernel, q, norm_parts(n->rows), BLOCK, *n, parts);
+    launch(n->columns <= NARROW_COLUMNS ? narrow_norm_gradient_kernel : norm_gradient_kernel, q,
+           norm_parts(n->rows), BLOCK, *n, parts);
 }
 
 /* ---- Cross-entropy */
