@@ -55,7 +55,8 @@ static bool suits(const th_device *d, const th_node *node)
     struct shape s = shape_of(node);
     if (node->op == TH_OP_ATTENTION_GRADIENT && score_bytes(d, s) > MOST_SCORE_BYTES)
         return false;
-    return !(node->flags & ~(uint32_t)TH_ATTENTION_CAUSAL) && !node->inputs[TH_ATTENTION_OFFSET] &&
+    uint32_t options = node->flags & ~(uint32_t)TH_JOINED; /* which only places the outputs */
+    return !(options & ~(uint32_t)TH_ATTENTION_CAUSAL) && !node->inputs[TH_ATTENTION_OFFSET] &&
            !node->inputs[TH_ATTENTION_KEY_COUNT] && s.queries == s.keys && s.keys >= FEWEST_KEYS &&
            s.size % 8 == 0 && s.size <= 128;
 }

@@ -48,6 +48,7 @@ MODELS = {
     | {"attention_qk_norm_across_heads": True, "norm_after": True},
     "pythia-2.8b": shape(50304, 2560, 10240, 32, 32, 80) | PYTHIA | {"rotary_dim": 20},
 }
+PASSES = 2 * 2  # through a layer, in a step of two layers and two micro-batches
 
 
 def params_of(name, **more):
@@ -90,13 +91,20 @@ def modelled_costs(job, name):
 @pytest.mark.parametrize("name", MODELS)
 def test_cuda_fuses_gates_and_merges_matmuls_and_moves_little_else(job, name):
     costs = modelled_costs(job, name)
-    keys, passes = MODELS[name], 2 * 2  # layers and micro-batches
+    keys = MODELS[name]
     assert ("activation_gradient+mul" in costs) == (keys.get("nonlinearity") != "gelu")
     merged = 6 if "attention_qk_norm_layer" in keys else 4  # that norm keeps q, k and v apart
     linears = sum(line["launches"] for op, line in costs.items() if op.startswith("linear"))
-    assert linears == merged * passes
+    assert linears == merged * PASSES
     alone = sum(costs[op]["seconds"] for op in ("add", "mul", "copy") if op in costs)
     assert alone < 0.01 * sum(line["seconds"] for line in costs.values())
+
+
+@needs_cuda
+def test_rope_does_not_take_the_backward_pass_away_from_cudnn(job):
+    """RoPE is a kernel of its own in both passes, or in a build without cuDNN in neither."""
+    rope = modelled_costs(job, "llama-3.2-1b").get("rope", {"launches": 0})
+    assert rope["launches"] in (0, 2 * PASSES)
 
 
 def attention_flops(job, length):
