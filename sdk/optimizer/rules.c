@@ -245,11 +245,17 @@ static th_value adafactor(const struct update *u, th_value weight, th_value grad
     return descend(g, weight, plus_decay(u, change, weight), rate);
 }
 
-/* Newton and Schulz's iteration, which takes the singular values of a matrix to about 1. */
+/* Of a matrix, or of each of a stack of them. */
+static th_value matrix_norms(th_graph *g, th_value x)
+{
+    return x->shape.rank == 2 ? norm(g, x) : th_sqrt(g, th_sum(g, th_sum(g, square(g, x), -1), -2));
+}
+
+/* Newton and Schulz's iteration, which takes the singular values of each matrix to about 1. */
 static th_value orthogonalise(th_graph *g, th_value x, int64_t steps)
 {
-    bool tall = th_dim(x, 0) > th_dim(x, 1);
-    x = th_div(g, x, th_shift(g, norm(g, x), 1e-7));
+    bool tall = th_dim(x, -2) > th_dim(x, -1);
+    x = th_div(g, x, th_shift(g, matrix_norms(g, x), 1e-7));
     for (int64_t step = 0; step < steps; step++) {
         th_value turned = th_transpose(g, x);
         th_value gram = tall ? th_matmul(g, turned, x) : th_matmul(g, x, turned);
@@ -273,11 +279,12 @@ static th_value muon(const struct update *u, th_value weight, th_value gradient)
     if (th_config_bool(u->params, "nesterov"))
         change = th_add(g, gradient, th_scale(g, change, momentum));
     int64_t rows = th_dim(weight, 0), columns = th_elements(weight->shape) / rows;
-    change = orthogonalise(g, th_reshape(g, change, TH_SHAPE(rows, columns)),
-                           th_config_integer(u->params, "ns_steps"));
+    if (weight->shape.rank != 3) /* three axes are a matrix for each expert */
+        change = th_reshape(g, change, TH_SHAPE(rows, columns));
+    double side = (double)th_max(th_dim(change, -2), th_dim(change, -1));
+    change = orthogonalise(g, change, th_config_integer(u->params, "ns_steps"));
     change = plus_decay(u, th_reshape(g, change, weight->shape), weight);
-    return descend(g, weight, change,
-                   th_scale(g, u->rate, 0.2 * sqrt((double)th_max(rows, columns))));
+    return descend(g, weight, change, th_scale(g, u->rate, 0.2 * sqrt(side)));
 }
 
 #define MOMENTS "betas: [0.9, 0.999], eps: 1e-6"

@@ -161,6 +161,25 @@ def test_any_threads_and_a_resume_give_the_same_bits(job, bf16):
         assert whole.column("loss") == approx(exact.column("loss"), abs=2e-2)
 
 
+def test_muon_orthogonalises_each_experts_matrix(job):
+    optimizer = {"optimizer_type": "Muon", "learning_rate": 0.1, "weight_decay": 0}
+    params = {"model": MODEL, "optimizer": optimizer, "train_input": text(batch_size=32)}
+    done = job(params).run("--max_steps=1", "--save_initial_checkpoint")
+    before, after = (done.tensors(step)["model/block/0/moe/up/weight"] for step in (0, 1))
+    singular = np.linalg.svd((after - before) / (0.1 * 0.2 * 24**0.5), compute_uv=False)
+    assert np.median(singular, 1) == approx(1, abs=0.35) and singular.max() < 1.25
+
+
+def test_a_classifier_trains_the_same_in_micro_batches(job, tmp_path):
+    rows = [{"text": "so " * (n % 4) + "good bad"[n % 2 * 5 :], "label": n % 2} for n in range(6)]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    params = {"model": MODEL, "objective": {"name": "classify"}, "runconfig": {"max_steps": 2}}
+    params |= {"train_input": {"data_dir": str(tmp_path / "rows.jsonl"), "batch_size": 5}}
+    params |= {"optimizer": {"learning_rate": 0.01}}
+    whole, split = (job(params).run(*flags).column("loss") for flags in ([], [HALVES]))
+    assert split == approx(whole, abs=1e-4)
+
+
 def test_the_work_follows_the_active_experts(job):
     def flops(**keys):
         params = {"model": with_moe(**keys), "optimizer": {"learning_rate": 1}}
