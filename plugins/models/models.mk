@@ -26,6 +26,7 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/families/gpt2.c \
 	plugins/models/gpt/families/gpt_neox.c \
 	plugins/models/gpt/families/granite.c \
+	plugins/models/gpt/families/granitemoe.c \
 	plugins/models/gpt/families/index.c \
 	plugins/models/gpt/families/llama.c \
 	plugins/models/gpt/families/llama_like.c \

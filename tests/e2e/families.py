@@ -13,6 +13,7 @@ REAL_WEIGHTS = {
     "bert": "google-bert/bert-base-uncased",
     "distilbert": "distilbert/distilbert-base-uncased",
     "gpt2": "openai-community/gpt2",
+    "granitemoe": "ibm-granite/granite-3.1-1b-a400m-instruct",
     "llama": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "modernbert": "answerdotai/ModernBERT-base",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",

@@ -163,7 +163,7 @@ def test_any_threads_and_a_resume_give_the_same_bits(job, bf16):
 
 def test_muon_orthogonalises_each_experts_matrix(job):
     optimizer = {"optimizer_type": "Muon", "learning_rate": 0.1, "weight_decay": 0}
-    params = {"model": MODEL, "optimizer": optimizer, "train_input": text(batch_size=32)}
+    params = {"model": MODEL, "optimizer": optimizer, "train_input": text(batch_size=30)}
     done = job(params).run("--max_steps=1", "--save_initial_checkpoint")
     before, after = (done.tensors(step)["model/block/0/moe/up/weight"] for step in (0, 1))
     singular = np.linalg.svd((after - before) / (0.1 * 0.2 * 24**0.5), compute_uv=False)

@@ -202,6 +202,10 @@ GROUPED = {"num_heads": 4, "attention_module": "multiquery_attention"}
 GROUPED |= {"extra_attention_params": {"num_kv_groups": 2}}
 UNBIASED = {"use_ffn_bias": False, "use_ffn_bias_in_attention": False}
 UNSCALED = {"attention_type": "dot_product"}
+MIXTURE = {
+    "moe_params": {"num_experts": 3, "top_k": 2, "expert_filter_size": 8},
+    "use_ffn_bias": False,
+}
 HEAD_NORM = {"attention_qk_norm_layer": "rmsnorm", "use_ffn_bias": False}
 
 
@@ -212,6 +216,12 @@ HEAD_NORM = {"attention_qk_norm_layer": "rmsnorm", "use_ffn_bias": False}
         (GROUPED | UNBIASED | UNSCALED | {"share_embedding_weights": False}, "GPT2LMHeadModel"),
         (GROUPED | {"lora_params": LORA | {"target_modules": "key"}}, "GPT2LMHeadModel"),
         (ROTARY, "LlamaForCausalLM"),
+        (ROTARY | MIXTURE, "GraniteMoeForCausalLM"),
+        (
+            ROTARY | MIXTURE | UNBIASED | {"use_projection_bias_in_attention": False},
+            "MixtralForCausalLM",
+        ),
+        (ROTARY | MIXTURE | HEAD_NORM | {"lora_params": LORA}, "Qwen3MoeForCausalLM"),
         (ROTARY | GROUPED | UNBIASED | UNSCALED | {"nonlinearity": "geglu"}, "LlamaForCausalLM"),
         (ROTARY | HEAD_NORM | UNSCALED | {"attention_inner_dim": 12}, "Qwen3ForCausalLM"),
     ],

@@ -5,6 +5,7 @@ import torch
 from chats import conversations, save_rows
 from pytest import approx
 from tiny import CONFIGS, batches, evaluate, loss_of, params, require_training, save_model, train
+from transformers.models.granitemoe import modeling_granitemoe as granite
 
 NAMES = [name for name, (_, keys) in CONFIGS.items() if "num_experts_per_tok" in keys]
 SPLITS = {
@@ -15,10 +16,21 @@ SPLITS = {
 
 
 def balanced_loss(model, batch):
-    """transformers counts the prompts too, and no padding."""
+    """transformers counts the prompts too, and no padding. In release 5.17, Granite MoE forgets to
+    keep its routers' logits, so hooks do."""
     ids, _, mask = batch
-    real = mask.flip(1).cummax(1).values.flip(1)
+    real, logits = mask.flip(1).cummax(1).values.flip(1), []
+    hooks = [
+        module.register_forward_hook(lambda _, __, outputs: logits.append(outputs[2]))
+        for module in model.modules()
+        if isinstance(module, granite.GraniteMoeTopKRouter)
+    ]
     balance = model(input_ids=ids, attention_mask=real).aux_loss
+    for hook in hooks:
+        hook.remove()
+    if logits:
+        sizes = model.num_experts, model.num_experts_per_tok
+        balance = granite.load_balancing_loss_func(tuple(logits), *sizes, real)
     return loss_of(model, batch) + model.config.router_aux_loss_coef * balance
 
 

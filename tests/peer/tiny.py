@@ -50,11 +50,11 @@ CONFIGS = {
     "mistral": (hf.MistralConfig, LLAMA | {"sliding_window": 5, "head_dim": 8}),
     "mixtral": (
         hf.MixtralConfig,
-        LLAMA | {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 6},
+        UNUSUAL | {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 6},
     ),
     "qwen3-moe": (
         hf.Qwen3MoeConfig,
-        LLAMA
+        UNUSUAL
         | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 12, "head_dim": 8}
         | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]}
         | {"use_sliding_window": True, "sliding_window": 7, "attention_bias": True},
@@ -93,6 +93,13 @@ CONFIGS = {
         UNUSUAL
         | {"embedding_multiplier": 3.0, "attention_multiplier": 0.7, "mlp_bias": True}
         | {"residual_multiplier": 0.4, "logits_scaling": 1.7, "tie_word_embeddings": True},
+    ),
+    "granitemoe": (
+        hf.GraniteMoeConfig,
+        UNUSUAL
+        | {"embedding_multiplier": 3.0, "attention_multiplier": 0.7, "attention_bias": True}
+        | {"residual_multiplier": 0.4, "logits_scaling": 1.7, "tie_word_embeddings": True}
+        | {"num_local_experts": 7, "num_experts_per_tok": 3},
     ),
     "olmo2": (hf.Olmo2Config, UNUSUAL | {"rope_parameters": LLAMA3}),
     "gpt_neox": (

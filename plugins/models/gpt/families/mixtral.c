@@ -26,6 +26,20 @@ static const th_module modules[] = {
     {0},
 };
 
+static void read_config(const th_family *family, th_arena *arena, const th_config *config,
+                        th_config *params, th_error *error)
+{
+    read_llama_like(family, arena, config, params, error);
+    read_moe(family, arena, config, params);
+}
+
+static void write_config(const th_family *family, const th_model *is, const th_config *params,
+                         th_arena *arena, th_config *config, th_error *error)
+{
+    write_llama_like(family, is, params, arena, config, error);
+    write_moe(family, is, params, arena, config, error);
+}
+
 const th_family mixtral_family = {
     .model_type = "mixtral",
     .prefix = "model.",
@@ -33,8 +47,8 @@ const th_family mixtral_family = {
     .settings = TH_SETTINGS(settings, moe_settings, llama_like_settings),
     .modules = TH_MODULES(modules, llama_like_modules),
     .classes = DECODER_CLASSES("Mixtral", "ForCausalLM"),
-    .read = read_moe,
-    .write = write_moe,
+    .read = read_config,
+    .write = write_config,
     .written = DECODER_WRITTEN "|moe_params",
     .fold = fold_factors,
 };

@@ -26,10 +26,8 @@ void copy_moe_key(th_arena *arena, const th_config *config, const char *theirs, 
 
 /* transformers takes the number of experts by either name, and adds the balancing loss only if it
  * outputs the routers' logits. */
-void read_moe(const th_family *family, th_arena *arena, const th_config *config, th_config *params,
-              th_error *error)
+void read_moe(const th_family *family, th_arena *arena, const th_config *config, th_config *params)
 {
-    read_llama_like(family, arena, config, params, error);
     const char *usual = experts_key(family);
     const char *other = strcmp(usual, "num_experts") == 0 ? "num_local_experts" : "num_experts";
     copy_moe_key(arena, config, th_config_get(config, other) ? other : usual, params,
@@ -50,7 +48,6 @@ static void refuse(const th_family *family, const th_model *is, const char *key,
 void write_moe(const th_family *family, const th_model *is, const th_config *params,
                th_arena *arena, th_config *config, th_error *error)
 {
-    write_llama_like(family, is, params, arena, config, error);
     if (!is->moe) {
         th_config_fail(error, params, "moe_params", "%s needs it", family->architecture);
         return;

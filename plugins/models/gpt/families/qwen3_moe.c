@@ -37,7 +37,8 @@ static const th_module modules[] = {
 static void read_config(const th_family *family, th_arena *arena, const th_config *config,
                         th_config *params, th_error *error)
 {
-    read_moe(family, arena, config, params, error);
+    read_llama_like(family, arena, config, params, error);
+    read_moe(family, arena, config, params);
     copy_moe_key(arena, config, "moe_intermediate_size", params, "expert_filter_size");
     copy_moe_key(arena, config, "norm_topk_prob", params, "expert_weighting_normalization");
     copy_moe_key(arena, config, "decoder_sparse_step", params, "decoder_sparse_step");
@@ -51,6 +52,7 @@ static void read_config(const th_family *family, th_arena *arena, const th_confi
 static void write_config(const th_family *family, const th_model *is, const th_config *params,
                          th_arena *arena, th_config *config, th_error *error)
 {
+    write_llama_like(family, is, params, arena, config, error);
     write_moe(family, is, params, arena, config, error);
     th_config_putf(arena, config, "moe_intermediate_size", "%lld",
                    (long long)is->experts.ffn.width);
@@ -76,7 +78,6 @@ const th_family qwen3_moe_family = {
     .classes = DECODER_CLASSES("Qwen3Moe", "ForCausalLM"),
     .read = read_config,
     .write = write_config,
-    .written = DECODER_WRITTEN "|use_projection_bias_in_attention|use_ffn_bias_in_attention|"
-                               "attention_sliding_window_length|moe_params",
+    .written = DECODER_WRITTEN ATTENTION_BIASES "|attention_sliding_window_length|moe_params",
     .fold = fold_factors,
 };

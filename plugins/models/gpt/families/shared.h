@@ -77,9 +77,8 @@ extern const th_setting moe_settings[];
 /* From a key of the config, if it is set, to a member of moe_params. */
 void copy_moe_key(th_arena *arena, const th_config *config, const char *theirs, th_config *params,
                   const char *ours);
-/* They include read_llama_like and write_llama_like. */
-void read_moe(const th_family *family, th_arena *arena, const th_config *config, th_config *params,
-              th_error *error);
+/* For a class without moe_intermediate_size, the second also refuses what only Qwen3-MoE has. */
+void read_moe(const th_family *family, th_arena *arena, const th_config *config, th_config *params);
 void write_moe(const th_family *family, const th_model *is, const th_config *params,
                th_arena *arena, th_config *config, th_error *error);
 
