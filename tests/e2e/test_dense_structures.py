@@ -6,52 +6,13 @@ import json
 import h5py
 import numpy as np
 import pytest
+from dense_structures import BASE, FULL, LONGROPE, MODELS, PARALLEL, SANDWICH, SLIDING, WINDOWS
 from harness import trainhost
 from pytest import approx
 from safetensors.numpy import load_file, save_file
-from test_model_options import (
-    GPT,
-    GROUPED,
-    LENGTH,
-    LLAMA,
-    ROTARY,
-    UNBIASED,
-    chats,
-    check_second_step,
-    checked,
-    scaled,
-    text,
-    two_steps,
-)
-from transformers_in_numpy import ORIGINAL, Gpt
+from test_model_options import LENGTH, chats, check_second_step, checked, text, two_steps
+from transformers_in_numpy import Gpt
 
-FULL, SLIDING = "full_attention", "sliding_attention"
-BASE = GPT | LLAMA | UNBIASED | GROUPED
-WINDOWS = {"num_hidden_layers": 3, "layer_types": [SLIDING, FULL]}
-WINDOWS |= {"attention_sliding_window_length": 4}
-SANDWICH = {"norm_first_sandwich": True, "nonlinearity": "geglu_tanh", "embeddings_scale": 3}
-HEAD_NORM = {"attention_qk_norm_layer": "rmsnorm"}
-CAPS = {"attention_logit_softcapping": 2, "final_logit_softcapping": 3}
-PARALLEL = GPT | ROTARY | {"use_parallel_residual": True, "rotary_dim": 4}
-LONGROPE = scaled("longrope", short_factor=[1, 2, 3], long_factor=[2, 5, 9], **{ORIGINAL: 12})
-LONGROPE |= {"rotary_dim": 6}
-# By the model_type that each exports as.
-MODELS = {
-    "gemma2": BASE | SANDWICH | WINDOWS | CAPS | {"attention_logits_alpha": 1.3},
-    "gemma3_text": BASE
-    | SANDWICH
-    | WINDOWS
-    | HEAD_NORM
-    | scaled("linear")
-    | {"zero_centered_gamma": True, "rope_local_base_freq": 5, "attention_logits_alpha": 1.3},
-    "olmo2": BASE | HEAD_NORM | {"norm_after": True, "attention_qk_norm_across_heads": True},
-    "granite": BASE | {"residual_multiplier": 0.3, "logits_scaling": 2, "embeddings_scale": 4},
-    "smollm3": BASE | WINDOWS | {"no_rope_layers": [1, 1, 0]},
-    "qwen3": BASE | WINDOWS | HEAD_NORM | scaled("yarn", **{ORIGINAL: 60}),
-    "phi3": BASE | LONGROPE,
-    "gpt_neox": PARALLEL | GROUPED,
-    "llama": BASE | {"zero_centered_gamma": True, "embeddings_scale": 2},
-}
 ONE_NORM = PARALLEL | {"use_untied_layer_norm": False}
 
 

@@ -238,7 +238,7 @@ def test_an_address_is_downloaded_only_as_far_as_it_is_needed(folder, tmp_path, 
         ({"attention_sliding_window_length": 4}, "attention_sliding_window_length"),
         (ROTARY | {"norm_type": "layernorm"}, "norm_type"),
         (ROTARY | {"rotary_dim": 4}, "rotary_dim"),
-        (ROTARY | {"attention_sliding_window_length": 4}, "use_ffn_bias"),
+        (ROTARY | {"attention_qk_norm_layer": "rmsnorm"}, "use_ffn_bias"),
         (ROTARY | {"attention_qk_norm_layer": "rmsnorm", "layer_norm_epsilon": 0.1}, "qk_norm_eps"),
     ],
 )

@@ -27,6 +27,8 @@ def save_classifier(name, task, folder):
     kind, keys = CONFIGS[name]
     names = ["score"] if task == "regression" else NAMES
     keys = keys | {"problem_type": PROBLEMS[task], "id2label": dict(enumerate(names))}
+    if name == "phi3":  # in transformers, one long row gives a whole batch LongRoPE's long factors
+        keys["original_max_position_embeddings"] = keys["max_position_embeddings"]
     config = kind(**keys | {"pad_token_id": 0}, **ENDS)
     model = hf.AutoModelForSequenceClassification.from_config(config)
     for parameter in model.parameters():

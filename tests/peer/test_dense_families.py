@@ -6,10 +6,9 @@ import pytest
 import torch
 import transformers as hf
 from chats import save_tokenizer
+from dense_structures import MODELS
 from harness import trainhost
 from pytest import approx
-from test_dense_structures import MODELS
-from test_model_options import text
 from tiny import CONFIGS, ENDS, RATE, batches, evaluate, export, load, loss_of, params, save_model
 
 
@@ -66,8 +65,7 @@ def test_longrope_switches_at_the_same_length(job, tmp_path, length):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_from_scratch_exports_as_its_family(job, tmp_path, name):
-    sections = {"model": MODELS[name], "train_input": text(), "eval_input": text()}
-    done = job(params(tmp_path) | sections).run()
+    done = job(params(tmp_path) | {"model": MODELS[name]}).run()
     trainhost("export", done.dir, "--to", tmp_path / "exported")
     model = load(tmp_path / "exported")
     assert model.config.model_type == name and evaluate(model, done) == eval_loss(done)

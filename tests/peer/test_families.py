@@ -115,6 +115,7 @@ def generation(job, tmp_path, record_property, name, backend):
             max_new_tokens=count,
             do_sample=False,
             eos_token_id=None,
+            use_cache=name != "phi3",  # at LongRoPE's switch, 5.17 drops its cache and the context
         )
         assert [letters.index(letter) for letter in printed.strip()] == ids[0].tolist()
 
