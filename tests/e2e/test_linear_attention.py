@@ -1,8 +1,11 @@
 """Hybrid models: linear attention and gated attention, against their recurrence in NumPy."""
 
+import json
+
 import numpy as np
 import pytest
 from harness import PRIMITIVES, trainhost
+from pytest import approx
 from test_model_options import (
     GPT,
     LLAMA,
@@ -104,6 +107,22 @@ def test_a_chat_whose_template_rewrites_earlier_turns_starts_from_a_clear_state(
     flags += ["--max_tokens", 12]
     first, both = (trainhost(*flags, "--prompt", ask, text=False).stdout for ask in ("ab", "abcd"))
     assert trainhost(*flags, input=b"ab\ncd\n", text=False).stdout == first + both
+
+
+def test_an_export_of_a_model_from_scratch_imports_with_the_same_loss(job, tmp_path):
+    keys = HYBRID | {"attention_qk_norm_layer": "rmsnorm", "rotary_dim": 4}
+    done = two_steps(job, keys, text())
+    trainhost("export", done.checkpoint(1), "--to", tmp_path / "exported")
+    config = json.loads((tmp_path / "exported" / "config.json").read_text())
+    assert config["architectures"] == ["Qwen3_5ForCausalLM"]
+    assert config["layer_types"] == ["linear_attention", "full_attention", "linear_attention"]
+    run = {
+        "eval_input": text(max_sequence_length=19),
+        "runconfig": {"mode": "eval", "eval_steps": 1},
+    }
+    ours = job(run | {"model": keys}).run("--checkpoint_path", done.checkpoint(1))
+    theirs = job(run | {"model": {"pretrained": str(tmp_path / "exported")}}).run()
+    assert theirs.column("loss", "eval") == approx(ours.column("loss", "eval"), abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ GEMMA = UNUSUAL | {"num_hidden_layers": 3, "head_dim": 8, "query_pre_attn_scalar
 GEMMA |= {"sliding_window": 5, "final_logit_softcapping": 3.0}
 PHI3 = LLAMA | {"hidden_size": 32, "pad_token_id": 16, "rope_parameters": LONGROPE}
 NEOX = {key: value for key, value in LLAMA.items() if key != "num_key_value_heads"}
+MROPE = {"rope_type": "default", "rope_theta": 40.0, "partial_rotary_factor": 0.6}
+MROPE |= {"mrope_section": [1, 1, 1], "mrope_interleaved": True}
+HYBRID = UNUSUAL | {"num_hidden_layers": 3, "head_dim": 10, "rope_parameters": MROPE}
+HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_conv_kernel_dim": 3}
+HYBRID |= {"linear_key_head_dim": 8, "linear_value_head_dim": 5, "full_attention_interval": 2}
 CONFIGS = {
     "gpt2": (hf.GPT2Config, GPT2),
     "gpt2-odd": (
@@ -70,6 +75,7 @@ CONFIGS = {
         | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
         | {"rope_parameters": YARN},
     ),
+    "qwen3_5": (hf.Qwen3_5TextConfig, HYBRID | {"tie_word_embeddings": True}),
     "gemma2": (hf.Gemma2Config, GEMMA | {"attn_logit_softcapping": 1.5, "rope_parameters": LINEAR}),
     "gemma3": (
         hf.Gemma3TextConfig,

@@ -80,8 +80,8 @@ struct matrix {
 };
 
 /* Reorders the rows that rotate in each head: from halves to neighbouring pairs, or back. */
-th_status reorder_heads(struct matrix m, const th_model_info *model, bool to_pairs,
-                        th_error *error);
+th_status reorder_heads(struct matrix m, const th_module *module, const th_model_info *model,
+                        bool to_pairs, th_error *error);
 /* From `parts` matrices, one after the other, to a head of each in turn. */
 th_status interleave_heads(struct matrix m, int parts, int64_t head_size, th_error *error);
 /* to[c, r] = from[r * stride + c], for `to` of that shape. */

@@ -443,7 +443,9 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
     else
         TH_TRY(th_safetensors_read_floats(&source.shard->file, source.tensor,
                                           source.first_row * to.columns, *filled, values, error));
-    return source.module->flags & TH_MODULE_HALVES ? reorder_heads(to, model, true, error) : TH_OK;
+    return source.module->flags & TH_MODULE_HALVES
+               ? reorder_heads(to, source.module, model, true, error)
+               : TH_OK;
 }
 
 void import_close(th_import *opened)

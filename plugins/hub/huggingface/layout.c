@@ -56,15 +56,17 @@ th_module stacked_module(const th_module *module)
     return (th_module){module->ours, module->stacked, TH_MODULE_THEIRS_BARE};
 }
 
-th_status reorder_heads(struct matrix m, const th_model_info *model, bool to_pairs, th_error *error)
+th_status reorder_heads(struct matrix m, const th_module *module, const th_model_info *model,
+                        bool to_pairs, th_error *error)
 {
     int64_t head_size = model->head_size,
             turned = model->rotary_size ? model->rotary_size : head_size;
+    int64_t step = module->flags & TH_MODULE_GATED ? 2 * head_size : head_size;
     size_t row_bytes = (size_t)m.columns * sizeof(float);
     float *copy = malloc((size_t)head_size * row_bytes);
     if (!copy)
         return th_out_of_memory(error);
-    for (int64_t first = 0; first + head_size <= m.rows; first += head_size) {
+    for (int64_t first = 0; first + head_size <= m.rows; first += step) {
         float *head = m.values + first * m.columns;
         memcpy(copy, head, (size_t)head_size * row_bytes);
         for (int64_t paired = 0; paired < turned; paired++) {

@@ -66,6 +66,9 @@ static void add_target(struct writer *w, struct located at, const char *name, in
         target.rows = state_of(w, at, 0, TH_LORA_A)->shape.dims[0];
     th_shape shape =
         target.transposed ? TH_SHAPE(columns, target.rows) : TH_SHAPE(target.rows, columns);
+    const th_state *own = state_of(w, at, 0, at.leaf);
+    if (own && own->shape.rank > 2) /* a convolution's */
+        shape = own->shape;
     add_tensor(w, name, columns ? shape : TH_SHAPE(target.rows), target);
 }
 
@@ -149,7 +152,7 @@ static th_status list_state(struct writer *w, const th_state *state, const th_co
     }
     th_path module = their_module(w->family, at.module, at.number);
     const char *outer = w->adapter ? "base_model.model." : "";
-    int64_t columns = state->shape.rank == 2 ? state->shape.dims[1] : 0;
+    int64_t columns = state->shape.rank > 1 ? th_elements(state->shape) / state->shape.dims[0] : 0;
     bool whole = !w->adapter || adapter_saves(w->adapter, at);
     if (!whole && strcmp(at.leaf, TH_LORA_A) == 0) {
         add_target(w, at, th_path_of("%s%s.lora_A.weight", outer, module.text).text, columns);
@@ -282,7 +285,7 @@ static th_status compose(const struct writer *w, const struct target *target, fl
         fold.shift = strcmp(at.leaf, "weight") == 0 ? fold.shift : 0;
         apply_fold(&m, fold, model->head_size);
         if (at.module[part].flags & TH_MODULE_HALVES)
-            TH_TRY(reorder_heads(m, model, false, error));
+            TH_TRY(reorder_heads(m, at.module + part, model, false, error));
         values += m.rows * m.columns;
     }
     return at.module->flags & TH_MODULE_INTERLEAVED

@@ -89,6 +89,25 @@ extern const th_setting qwen_settings[], qwen_window_settings[];
 void read_qwen(const th_family *family, th_arena *arena, const th_config *config, th_config *params,
                th_error *error);
 
+/* ---- qwen3_5.c */
+
+#define QWEN3_5_FIXED                                                                              \
+    LLAMA_FIXED "use_projection_bias_in_attention: false\nattention_qk_norm_layer: rmsnorm\n"      \
+                "attn_output_gate: true\nzero_centered_gamma: true\n"
+#define QWEN3_5_WRITTEN                                                                            \
+    DECODER_WRITTEN ATTENTION_BIASES                                                               \
+        "|layer_types|linear_num_key_heads|linear_num_value_heads|"                                \
+        "linear_key_head_dim|linear_value_head_dim|linear_conv_kernel_dim"
+
+extern const th_setting qwen3_5_settings[];
+extern const th_module qwen3_5_modules[];
+
+/* Both come after those of the Llama-like keys. */
+void read_hybrid_layers(th_arena *arena, const th_config *config, th_config *params,
+                        th_error *error);
+void write_hybrid_layers(const th_family *family, const th_model *is, const th_config *params,
+                         th_arena *arena, th_config *config, th_error *error);
+
 /* ---- gemma2.c */
 
 #define GEMMA_FIXED                                                                                \
