@@ -38,6 +38,7 @@ plugins_model_gpt2_la_SOURCES = \
 	plugins/models/gpt/families/qwen2.c \
 	plugins/models/gpt/families/qwen3.c \
 	plugins/models/gpt/families/qwen3_5.c \
+	plugins/models/gpt/families/qwen3_5_moe.c \
 	plugins/models/gpt/families/qwen3_moe.c \
 	plugins/models/gpt/families/rope.c \
 	plugins/models/gpt/families/shared.c \

@@ -80,6 +80,19 @@ static th_value run_experts(th_graph *g, const struct experts *e, th_value x, th
     return th_mul(g, linear(g, e, "down", x, hidden, ffn->output_first), weights);
 }
 
+static th_value shared_expert(th_graph *g, const th_experts_spec *spec, const th_tokens *tokens,
+                              th_value x)
+{
+    th_feed_forward_spec ffn = spec->ffn;
+    ffn.width = spec->shared_width ? spec->shared_width : ffn.width;
+    ffn.dropout = ffn.inner_dropout = 0;
+    th_value y = th_feed_forward_layer(g, &ffn, tokens, x);
+    if (!spec->shared_gate)
+        return y;
+    th_value gate = th_linear_layer(g, "gate", x, 1, false, spec->router_first);
+    return th_mul(g, y, th_activate(g, gate, th_activation_named("sigmoid", NULL)));
+}
+
 th_value th_experts_layer(th_graph *g, const th_experts_spec *spec, const th_tokens *tokens,
                           th_value x, th_balance *balance, int64_t layer)
 {
@@ -91,11 +104,9 @@ th_value th_experts_layer(th_graph *g, const th_experts_spec *spec, const th_tok
     y = run_experts(g, &e, th_dispatch(g, e.routes, y), weights);
     y = th_reshape(g, th_combine(g, e.routes, y), x->shape);
 
-    th_feed_forward_spec shared = spec->ffn;
-    shared.dropout = shared.inner_dropout = 0;
     for (int number = 0; number < spec->shared; number++) {
         th_enter(g, "shared/%d", number);
-        y = th_leave(g, th_add(g, y, th_feed_forward_layer(g, &shared, tokens, x)));
+        y = th_leave(g, th_add(g, y, shared_expert(g, spec, tokens, x)));
     }
     bool training = tokens->request.purpose == TH_TRAIN;
     return th_leave(g, th_dropout_layer(g, y, training ? spec->ffn.dropout : 0));

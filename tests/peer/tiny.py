@@ -76,6 +76,12 @@ CONFIGS = {
         | {"rope_parameters": YARN},
     ),
     "qwen3_5": (hf.Qwen3_5TextConfig, HYBRID | {"tie_word_embeddings": True}),
+    "qwen3_5-moe": (
+        hf.Qwen3_5MoeTextConfig,
+        {key: value for key, value in HYBRID.items() if key != "intermediate_size"}
+        | {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 12}
+        | {"shared_expert_intermediate_size": 14},
+    ),
     "gemma2": (hf.Gemma2Config, GEMMA | {"attn_logit_softcapping": 1.5, "rope_parameters": LINEAR}),
     "gemma3": (
         hf.Gemma3TextConfig,

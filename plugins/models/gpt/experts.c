@@ -14,6 +14,10 @@ const th_key moe_keys[] = {
      .help = "Is added to that sum."},
     {"num_shared_experts", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY, "0",
      .help = "Further experts, which every token goes through.", .maximum = 64},
+    {"shared_expert_filter_size", SIZE, .help = "Their width; that of the others if unset.",
+     .maximum = MAX_SIZE},
+    {"shared_expert_gate", SWITCH, "false",
+     .help = "Their output is multiplied by a sigmoid gate, as in Qwen3.5-MoE."},
     {"decoder_sparse_step", SIZE, "1",
      .help = "Only one layer in so many has experts: the last of them."},
     {"mlp_only_layers", TH_INTEGER | TH_LIST, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY,
@@ -56,6 +60,10 @@ static void check_experts(const th_model *m, th_error *error)
     if (e->null_bias > 0 && !e->normalized)
         th_config_fail(error, m->moe, "null_expert_bias",
                        "needs expert_weighting_normalization: true");
+    if (!e->shared && (e->shared_width || e->shared_gate))
+        th_config_fail(error, m->moe,
+                       e->shared_gate ? "shared_expert_gate" : "shared_expert_filter_size",
+                       "needs num_shared_experts");
     if (count_expert_layers(m) == 0)
         th_config_fail(error, m->moe, NULL,
                        "none of the %lld layers has experts; change decoder_sparse_step or "
@@ -72,6 +80,8 @@ void read_experts(const th_config *params, th_model *m, th_error *error)
         .experts = th_config_integer(moe, "num_experts"),
         .active = th_config_integer(moe, "top_k"),
         .shared = th_config_integer(moe, "num_shared_experts"),
+        .shared_width = th_config_integer(moe, "shared_expert_filter_size"),
+        .shared_gate = th_config_bool(moe, "shared_expert_gate"),
         .ffn = m->ffn,
         .normalized = th_config_bool(moe, "expert_weighting_normalization"),
         .null_bias = th_config_number(moe, "null_expert_bias"),

@@ -53,6 +53,8 @@ typedef struct th_experts_spec {
     bool normalized;
     double null_bias;
     th_initializer router_first;
+    int64_t shared_width; /* 0 for that of the others */
+    bool shared_gate;     /* a shared expert's weight is not 1, but a sigmoid of the token */
     TH_RESERVED(8);
 } th_experts_spec;
 

@@ -5,26 +5,15 @@ extern const th_family gpt2_family, llama_family, mistral_family, qwen2_family, 
 extern const th_family granitemoe_family, mixtral_family, qwen3_moe_family;
 extern const th_family gemma2_family, gemma3_family, gpt_neox_family, granite_family, olmo2_family,
     phi3_family, smollm3_family;
-extern const th_family qwen3_5_family;
+extern const th_family qwen3_5_family, qwen3_5_moe_family;
 
 const th_family *const gpt_families[] = {
-    &gpt2_family,
-    &llama_family,
-    &mistral_family,
-    &qwen2_family,
-    &qwen3_family,
-    &gemma2_family,
-    &gemma3_family,
-    &gpt_neox_family,
-    &granite_family,
-    &olmo2_family,
-    &phi3_family,
-    &smollm3_family,
-    &mixtral_family,
-    &qwen3_moe_family,
-    &granitemoe_family,
-    &qwen3_5_family,
-    NULL,
+    &gpt2_family,    &llama_family,       &mistral_family,
+    &qwen2_family,   &qwen3_family,       &gemma2_family,
+    &gemma3_family,  &gpt_neox_family,    &granite_family,
+    &olmo2_family,   &phi3_family,        &smollm3_family,
+    &mixtral_family, &qwen3_moe_family,   &granitemoe_family,
+    &qwen3_5_family, &qwen3_5_moe_family, NULL,
 };
 
 /* Of the families that are Llama but for their positions and windows. */
@@ -54,7 +43,7 @@ const th_family *nearest_family(const th_model *m, const th_config *params)
      * RoPE or LayerNorm keep Llama's adapters, which their checkpoints hold. */
     bool may_fuse = !th_config_get(params, "lora_params");
     if (m->attention.gated || lists_type(m->layer_types, LINEAR_ATTENTION))
-        return &qwen3_5_family;
+        return m->moe ? &qwen3_5_moe_family : &qwen3_5_family;
     if (m->moe)
         return nearest_mixture(m);
     if (m->positions.kind != ROTARY)

@@ -44,6 +44,20 @@ static void refuse(const th_family *family, const th_model *is, const char *key,
                    needed);
 }
 
+static void write_shared_expert(const th_family *family, const th_model *is, th_arena *arena,
+                                th_config *config, th_error *error)
+{
+    const th_experts_spec *e = &is->experts;
+    const th_setting *width = th_find_setting(family, "shared_expert_intermediate_size", NULL);
+    if (e->shared != (width ? 1 : 0))
+        refuse(family, is, "num_shared_experts", width ? "1" : "0", error);
+    else if (width && !e->shared_gate)
+        refuse(family, is, "shared_expert_gate", "true", error);
+    else if (width)
+        th_config_putf(arena, config, width->theirs, "%lld",
+                       (long long)(e->shared_width ? e->shared_width : e->ffn.width));
+}
+
 /* output_router_logits stays off, as generating with it on fails in some releases. */
 void write_moe(const th_family *family, const th_model *is, const th_config *params,
                th_arena *arena, th_config *config, th_error *error)
@@ -57,13 +71,14 @@ void write_moe(const th_family *family, const th_model *is, const th_config *par
     th_config_putf(arena, config, "num_experts_per_tok", "%lld", (long long)e->active);
     if (is->balance.weight > 0)
         th_config_putf(arena, config, "router_aux_loss_coef", "%#.17g", is->balance.weight);
-    if (e->shared)
-        refuse(family, is, "num_shared_experts", "0", error);
+    write_shared_expert(family, is, arena, config, error);
     if (e->null_bias > 0)
         refuse(family, is, "null_expert_bias", "0", error);
-    if (th_find_setting(family, "moe_intermediate_size", NULL))
+    bool own_width = th_find_setting(family, "moe_intermediate_size", NULL);
+    th_config_putf(arena, config, own_width ? "moe_intermediate_size" : "intermediate_size", "%lld",
+                   (long long)e->ffn.width);
+    if (th_find_setting(family, "norm_topk_prob", NULL))
         return;
-    th_config_putf(arena, config, "intermediate_size", "%lld", (long long)e->ffn.width);
     if (!e->normalized)
         refuse(family, is, "expert_weighting_normalization", "true", error);
     if (count_expert_layers(is) < is->layers)

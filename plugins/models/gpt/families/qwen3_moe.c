@@ -24,7 +24,7 @@ static const th_setting settings[] = {
 #define EXPERT "layers.#.mlp.experts.@."
 #define STACKED "layers.#.mlp.experts."
 
-static const th_module modules[] = {
+const th_module qwen_expert_modules[] = {
     {"block/#/moe/router", "layers.#.mlp.gate"},
     {"block/#/moe/gate", EXPERT "gate_proj", .part = 0, .parts = 2,
      .stacked = STACKED "gate_up_proj"},
@@ -54,8 +54,6 @@ static void write_config(const th_family *family, const th_model *is, const th_c
 {
     write_llama_like(family, is, params, arena, config, error);
     write_moe(family, is, params, arena, config, error);
-    th_config_putf(arena, config, "moe_intermediate_size", "%lld",
-                   (long long)is->experts.ffn.width);
     th_config_putf(arena, config, "norm_topk_prob", is->experts.normalized ? "true" : "false");
     th_config_put(config, "decoder_sparse_step",
                   th_config_copy(arena, th_config_get(is->moe, "decoder_sparse_step")));
@@ -74,7 +72,7 @@ const th_family qwen3_moe_family = {
     .fixed =
         LLAMA_FIXED "use_projection_bias_in_attention: false\nattention_qk_norm_layer: rmsnorm",
     .settings = TH_SETTINGS(settings, moe_settings, llama_like_settings),
-    .modules = TH_MODULES(modules, head_norm_modules, llama_like_modules),
+    .modules = TH_MODULES(qwen_expert_modules, head_norm_modules, llama_like_modules),
     .classes = DECODER_CLASSES("Qwen3Moe", "ForCausalLM"),
     .read = read_config,
     .write = write_config,

@@ -77,7 +77,7 @@ extern const th_setting moe_settings[];
 /* From a key of the config, if it is set, to a member of moe_params. */
 void copy_moe_key(th_arena *arena, const th_config *config, const char *theirs, th_config *params,
                   const char *ours);
-/* For a class without moe_intermediate_size, the second also refuses what only Qwen3-MoE has. */
+/* The second also refuses what the family has no row for. */
 void read_moe(const th_family *family, th_arena *arena, const th_config *config, th_config *params);
 void write_moe(const th_family *family, const th_model *is, const th_config *params,
                th_arena *arena, th_config *config, th_error *error);
@@ -88,6 +88,10 @@ extern const th_setting qwen_settings[], qwen_window_settings[];
 
 void read_qwen(const th_family *family, th_arena *arena, const th_config *config, th_config *params,
                th_error *error);
+
+/* ---- qwen3_moe.c */
+
+extern const th_module qwen_expert_modules[];
 
 /* ---- qwen3_5.c */
 
