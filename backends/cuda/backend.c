@@ -35,6 +35,14 @@ static const th_claim claims[] = {
     {TH_OP_ROPE, 0},
     {TH_OP_SLICE, 0},
     {TH_OP_CONCATENATE, 0},
+    {TH_OP_CAUSAL_CONV, TH_SILU},
+    {TH_OP_CAUSAL_CONV_GRADIENT, TH_SILU},
+    {TH_OP_DELTA_RULE, 0},
+    {TH_OP_DELTA_RULE_GRADIENT, 0},
+    {TH_OP_ROUTE, 0},
+    {TH_OP_GATHER_SUM, 0},
+    {TH_OP_GROUPED_LINEAR, TH_LINEAR_TRANSPOSED},
+    {TH_OP_GROUPED_LINEAR_GRADIENT, 0},
     {TH_OP_ALL_REDUCE, 0},
     {TH_OP_REDUCE_SCATTER, 0},
     {TH_OP_ALL_GATHER, 0},
@@ -143,8 +151,9 @@ static bool accepts(th_device *d, const th_node *node)
     /* Kernels and cuDNN need operands that start at a multiple of 16 bytes, in bf16 too. */
     if (node->op == TH_OP_SLICE && node->inputs[0]->offset % 8 != 0)
         return false;
-    d->fallbacks.declined[node->op] += d->choices.lowered[node->op];
-    return !d->choices.lowered[node->op];
+    bool lowered = d->choices.lowered[node->op] || (is_delta_rule(node) && !has_delta_kernel(node));
+    d->fallbacks.declined[node->op] += lowered;
+    return !lowered;
 }
 
 static void describe(th_device *d, th_traits *traits)

@@ -98,12 +98,19 @@ static bool works_in_place(const struct routine *r, int number)
                                        r->plan.offsets[x->buffer] == r->plan.offsets[y->buffer]);
 }
 
+/* Our own kernels have no TF32. */
+static bool lacks_tensor_cores(const th_device *d, const th_node *node)
+{
+    return (is_attention(node) && !attention_has_tensor_cores(d, node)) ||
+           (is_grouped(node) && !grouped_has_tensor_cores(d, node)) ||
+           (is_delta_rule(node) && !delta_has_tensor_cores(d, node));
+}
+
 static void count_routine(const th_device *d, const struct routine *r, struct costs *costs)
 {
     for (int n = 0; n < r->program->node_count; n++) {
         const th_node *node = r->program->nodes[n];
-        bool is_slow = is_attention(node) && !attention_has_tensor_cores(d, node);
-        costs->flops_a_second = is_slow ? FP32_FLOPS : matmul_rate(d);
+        costs->flops_a_second = lacks_tensor_cores(d, node) ? FP32_FLOPS : matmul_rate(d);
         count_node(node, works_in_place(r, n), costs);
     }
 }

@@ -12,6 +12,7 @@ CUDA_HOST_SOURCES = \
 	backends/cuda/cudnn_graph.c \
 	backends/cuda/cudnn_graph.h \
 	backends/cuda/device.h \
+	backends/cuda/experts.c \
 	backends/cuda/fallbacks.c \
 	backends/cuda/flash.c \
 	backends/cuda/fuse_rope.c \
@@ -20,6 +21,7 @@ CUDA_HOST_SOURCES = \
 	backends/cuda/fusion.c \
 	backends/cuda/gemm.c \
 	backends/cuda/gpus.c \
+	backends/cuda/hybrid.c \
 	backends/cuda/libraries.c \
 	backends/cuda/libraries.h \
 	backends/cuda/memory.c \
@@ -38,14 +40,19 @@ CUDA_HOST_SOURCES = \
 CUDA_KERNELS = \
 	backends/cuda/kernels/attention.cu \
 	backends/cuda/kernels/attention_plan.cu \
+	backends/cuda/kernels/causal_conv.cu \
+	backends/cuda/kernels/delta_chunked.cu \
+	backends/cuda/kernels/delta_recurrent.cu \
 	backends/cuda/kernels/elementwise.cu \
 	backends/cuda/kernels/flash_backward.cu \
 	backends/cuda/kernels/flash_forward.cu \
 	backends/cuda/kernels/gemm.cu \
+	backends/cuda/kernels/grouped_linear.cu \
 	backends/cuda/kernels/index.cu \
 	backends/cuda/kernels/optimizer.cu \
 	backends/cuda/kernels/probes.cu \
 	backends/cuda/kernels/reduce.cu \
+	backends/cuda/kernels/route.cu \
 	backends/cuda/kernels/rows.cu
 CUDA_KERNEL_INCLUDES = \
 	backends/cuda/kernels/attention.h \
@@ -54,10 +61,15 @@ CUDA_KERNEL_INCLUDES = \
 	backends/cuda/kernels/attention_plan.cuh \
 	backends/cuda/kernels/columns.cuh \
 	backends/cuda/kernels/common.cuh \
+	backends/cuda/kernels/delta.cuh \
+	backends/cuda/kernels/experts.h \
 	backends/cuda/kernels/flash.cuh \
 	backends/cuda/kernels/fragments.cuh \
+	backends/cuda/kernels/hybrid.h \
 	backends/cuda/kernels/kernels.h \
 	backends/cuda/kernels/ptx.cuh \
+	backends/cuda/kernels/sort.cuh \
+	backends/cuda/kernels/tensor_matmul.cuh \
 	backends/cuda/kernels/tiles.cuh
 EXTRA_DIST += $(CUDA_KERNELS) $(CUDA_KERNEL_INCLUDES) backends/cuda/Makefile backends/cuda/toolkit
 

@@ -158,6 +158,16 @@ static inline bool is_attention(const th_node *node)
     return node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT;
 }
 
+static inline bool is_grouped(const th_node *node)
+{
+    return node->op == TH_OP_GROUPED_LINEAR || node->op == TH_OP_GROUPED_LINEAR_GRADIENT;
+}
+
+static inline bool is_delta_rule(const th_node *node)
+{
+    return node->op == TH_OP_DELTA_RULE || node->op == TH_OP_DELTA_RULE_GRADIENT;
+}
+
 /* ---- gpus.c */
 
 th_status list_gpus(th_device_info *devices, int capacity, int *count, th_error *error);
@@ -328,6 +338,31 @@ th_status queue_output_loss(const struct call *call, th_error *error);
 int64_t output_loss_workspace(const th_node *node);
 int64_t padded_output_weight_bytes(const th_node *node);
 void count_output_loss(const th_node *node, struct costs *costs);
+
+/* ---- experts.c */
+
+void queue_route(const struct call *call);
+int64_t route_workspace(const th_node *node);
+struct cost route_cost(const th_node *node);
+void queue_gather_sum(const struct call *call);
+void queue_grouped_linear(const struct call *call);
+bool grouped_has_tensor_cores(const th_device *d, const th_node *node);
+/* Under mixed precision; null if it is not. */
+const char *why_grouped_is_slow(const th_device *d, const th_node *node);
+struct cost grouped_linear_cost(const th_node *node);
+
+/* ---- hybrid.c */
+
+void queue_causal_conv(const struct call *call);
+void queue_delta_rule(const struct call *call);
+/* False for heads that are too large for a thread's registers. */
+bool has_delta_kernel(const th_node *node);
+bool delta_has_tensor_cores(const th_device *d, const th_node *node);
+/* Under mixed precision; null if it is not. */
+const char *why_delta_is_slow(const th_node *node);
+/* Of either op, or of its gradient. */
+int64_t hybrid_workspace(const th_node *node);
+struct cost hybrid_cost(const th_node *node);
 
 /* ---- flash.c: our own attention kernels */
 

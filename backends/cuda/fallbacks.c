@@ -19,6 +19,20 @@ void count_fallback(th_device *d, th_op op, const char *cause)
         snprintf(f->causes[i].text, sizeof f->causes[i].text, "%s", cause);
 }
 
+static void count_slow_layers(th_device *d)
+{
+    for (const struct routine *r = d->routines; r < d->routines + d->routine_count; r++) {
+        for (int n = 0; n < r->program->node_count; n++) {
+            const th_node *node = r->program->nodes[n];
+            const char *cause = is_grouped(node)      ? why_grouped_is_slow(d, node)
+                                : is_delta_rule(node) ? why_delta_is_slow(node)
+                                                      : NULL;
+            if (cause)
+                count_fallback(d, node->op, cause);
+        }
+    }
+}
+
 /* They need no cause: the params asked for the lowering, or the self-test has warned of it. */
 void list_fallbacks(th_device *d)
 {
@@ -28,6 +42,8 @@ void list_fallbacks(th_device *d)
             fresh.list[entry_of(&fresh, op)].nodes = d->fallbacks.declined[op];
     d->fallbacks = fresh;
     count_slow_attention(d);
+    if (d->job->mixed_precision)
+        count_slow_layers(d);
 }
 
 void log_fallbacks(th_device *d)

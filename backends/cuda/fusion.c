@@ -25,7 +25,7 @@ bool has_fused_kernel(void *device, const th_node *node)
     if (is_matmul(node))
         return (!TH_FUSED_ACTIVATION(node) && !node->outputs[TH_FUSED_ROW_SUMS]) ||
                has_epilogue(device, node);
-    return node->op == TH_OP_OUTPUT_LOSS || !node->inputs[TH_FUSED_CONDITION];
+    return node->op == TH_OP_OUTPUT_LOSS || is_grouped(node) || !node->inputs[TH_FUSED_CONDITION];
 }
 
 /* ---- th_merge_matmuls */

@@ -250,7 +250,7 @@ static void queue_kernels(const struct call *call)
     cudaStream_t stream = call->device->stream;
     struct source x = source_of(call, 0);
     struct target y = target_of(call, 0);
-    th_shape shape = node->outputs[0]->shape;
+    th_shape shape = node->outputs[0] ? node->outputs[0]->shape : (th_shape){0};
     switch (node->op) {
     case TH_OP_GATHER:
         queue_gather(call);
@@ -294,6 +294,24 @@ static void queue_kernels(const struct call *call)
     case TH_OP_ADAM:
         queue_adam(call);
         break;
+    case TH_OP_ROUTE:
+        queue_route(call);
+        break;
+    case TH_OP_GATHER_SUM:
+        queue_gather_sum(call);
+        break;
+    case TH_OP_GROUPED_LINEAR:
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
+        queue_grouped_linear(call);
+        break;
+    case TH_OP_CAUSAL_CONV:
+    case TH_OP_CAUSAL_CONV_GRADIENT:
+        queue_causal_conv(call);
+        break;
+    case TH_OP_DELTA_RULE:
+    case TH_OP_DELTA_RULE_GRADIENT:
+        queue_delta_rule(call);
+        break;
     default:
         queue_elementwise(call);
     }
@@ -332,6 +350,13 @@ int64_t node_workspace(const th_device *d, const th_node *node)
         return th_max(own_attention_workspace(node), fused_attention_workspace(d, node));
     case TH_OP_OUTPUT_LOSS:
         return output_loss_workspace(node);
+    case TH_OP_ROUTE:
+        return route_workspace(node);
+    case TH_OP_CAUSAL_CONV:
+    case TH_OP_CAUSAL_CONV_GRADIENT:
+    case TH_OP_DELTA_RULE:
+    case TH_OP_DELTA_RULE_GRADIENT:
+        return hybrid_workspace(node);
     default:
         return each * parts_workspace(node);
     }
@@ -404,6 +429,19 @@ void count_node(const th_node *node, bool in_place, struct costs *costs)
     case TH_OP_CONCATENATE:
         for (int i = 1; node->inputs[i]; i++)
             cost.launches++;
+        break;
+    case TH_OP_ROUTE:
+        cost = route_cost(node);
+        break;
+    case TH_OP_GROUPED_LINEAR:
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
+        cost = grouped_linear_cost(node);
+        break;
+    case TH_OP_CAUSAL_CONV:
+    case TH_OP_CAUSAL_CONV_GRADIENT:
+    case TH_OP_DELTA_RULE:
+    case TH_OP_DELTA_RULE_GRADIENT:
+        cost = hybrid_cost(node);
         break;
     default:
         if (node->inputs[TH_FUSED_CONDITION])

@@ -56,6 +56,23 @@ static th_bf16_operands streaming(uint32_t inputs, uint32_t outputs)
     return (th_bf16_operands){.may_read = inputs, .may_write = outputs, .bf16_copy = BF16_COPY};
 }
 
+static th_bf16_operands grouped_operands(const th_device *d, const th_node *node)
+{
+    th_bf16_operands can = streaming(FIRST | SECOND | ADDEND, FIRST);
+    if (grouped_has_tensor_cores(d, node))
+        can.must_read = FIRST | SECOND;
+    return can;
+}
+
+/* The gradients of queries and keys are summed over the heads that share them, and so are fp32. */
+static th_bf16_operands chunked_delta_operands(const th_node *node)
+{
+    return (th_bf16_operands){
+        .must_read = TH_OPERAND(TH_DELTA_QUERY) | TH_OPERAND(TH_DELTA_KEY) |
+                     TH_OPERAND(TH_DELTA_VALUE) | TH_OPERAND(TH_DELTA_RESULT_GRADIENT),
+        .must_write = node->op == TH_OP_DELTA_RULE ? FIRST : TH_OPERAND(TH_DELTA_VALUE)};
+}
+
 th_bf16_operands bf16_operands(void *device, const th_node *node)
 {
     switch (node->op) {
@@ -67,6 +84,16 @@ th_bf16_operands bf16_operands(void *device, const th_node *node)
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
         return uses_tensor_cores(device, node) ? attention_operands(node) : (th_bf16_operands){0};
+    case TH_OP_GROUPED_LINEAR:
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
+        return grouped_operands(device, node);
+    case TH_OP_DELTA_RULE:
+    case TH_OP_DELTA_RULE_GRADIENT:
+        return delta_has_tensor_cores(device, node) ? chunked_delta_operands(node)
+                                                    : (th_bf16_operands){0};
+    case TH_OP_CAUSAL_CONV:
+    case TH_OP_CAUSAL_CONV_GRADIENT:
+        return streaming(FIRST | TH_OPERAND(3), FIRST);
     case TH_OP_ADD:
     case TH_OP_MUL:
         return streaming(FIRST | SECOND, FIRST);
@@ -77,6 +104,7 @@ th_bf16_operands bf16_operands(void *device, const th_node *node)
     case TH_OP_COPY:
         return node->inputs[0]->type == TH_F32 ? streaming(FIRST, FIRST) : (th_bf16_operands){0};
     case TH_OP_GATHER:
+    case TH_OP_GATHER_SUM:
     case TH_OP_DROPOUT:
     case TH_OP_ROPE:
         return streaming(FIRST, FIRST);

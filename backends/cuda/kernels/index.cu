@@ -1,5 +1,5 @@
 /* Embeddings, their gradient, and concatenation. */
-#include "common.cuh"
+#include "sort.cuh"
 
 DEVICE quad load_row(const lookup &l, int64_t row, int64_t column, int count)
 {
@@ -24,19 +24,8 @@ void launch_gather(queue q, const lookup *l)
 /* ---- The gradient. The rows are sorted by id, and then summed in chunks of a fixed size, so the
  * sums need no atomics, and an id that fills the batch takes no longer than any other. */
 
-constexpr int MERGED_RUNS = 8, CHUNK = 32;
+constexpr int CHUNK = 32;
 constexpr uint32_t NO_ID = UINT32_MAX;
-
-/* A key holds an id above the number of a row, so no two are equal. */
-DEVICE uint64_t make_key(uint32_t id, int64_t row)
-{
-    return (uint64_t)id << 32 | (uint64_t)row;
-}
-
-DEVICE uint32_t id_of(uint64_t key)
-{
-    return (uint32_t)(key >> 32);
-}
 
 static __global__ void make_keys_kernel(lookup l, uint64_t *keys)
 {
@@ -45,34 +34,6 @@ static __global__ void make_keys_kernel(lookup l, uint64_t *keys)
         return;
     int id = l.ids[row * l.id_stride];
     keys[row] = make_key(id >= 0 && id < l.table_rows ? (uint32_t)id : NO_ID, row);
-}
-
-DEVICE int count_below(const uint64_t *sorted, int count, uint64_t key)
-{
-    int low = 0, high = count;
-    while (low < high) {
-        int middle = low + (high - low) / 2;
-        if (sorted[middle] < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/* Merges sorted runs of `length` keys. A key's place is the number of smaller keys in those runs.
- */
-static __global__ void merge_keys_kernel(const uint64_t *from, uint64_t *to, int64_t count,
-                                         int length)
-{
-    int64_t own = thread_number(), merged = (int64_t)length * MERGED_RUNS;
-    if (own >= count)
-        return;
-    uint64_t key = from[own];
-    int64_t first = own - own % merged, place = first;
-    for (int64_t run = first; run < first + merged && run < count; run += length)
-        place += count_below(from + run, at_most(length, count - run), key);
-    to[place] = key;
 }
 
 /* Adding it changes no number, not even the sign of a zero. */
@@ -138,11 +99,6 @@ static int64_t carried_rows(int64_t count)
     return count > CHUNK ? 2 * th_divide_up(count, CHUNK) : 0;
 }
 
-static int64_t keys_bytes(int64_t count)
-{
-    return th_round_up(count * (int64_t)sizeof(uint64_t), sizeof(quad));
-}
-
 static int64_t rows_bytes(int64_t count, int64_t columns)
 {
     return th_round_up(count * columns * (int64_t)sizeof(float), sizeof(quad));
@@ -159,9 +115,7 @@ int64_t scatter_add_scratch(int64_t count, int64_t columns)
 
 int scatter_add_launches(int64_t count)
 {
-    int launches = 1;
-    for (int64_t length = 1; length < count; length *= MERGED_RUNS)
-        launches++;
+    int launches = 1 + sort_launches(count);
     for (; count > 0; count = carried_rows(count))
         launches++;
     return launches;
@@ -172,11 +126,8 @@ void launch_scatter_add(queue q, const lookup *given, void *scratch)
     lookup l = *given;
     char *rows = (char *)scratch + 2 * keys_bytes(l.count);
     uint64_t *keys[] = {(uint64_t *)scratch, (uint64_t *)(rows - keys_bytes(l.count))};
-    int now = 0;
-    launch_threads(make_keys_kernel, q, l.count, l, keys[now]);
-    for (int64_t length = 1; length < l.count; length *= MERGED_RUNS, now = !now)
-        launch_threads(merge_keys_kernel, q, l.count, keys[now], keys[!now], l.count, (int)length);
-    for (; l.count > 0; now = !now) {
+    launch_threads(make_keys_kernel, q, l.count, l, keys[0]);
+    for (int now = launch_sort(q, keys, l.count); l.count > 0; now = !now) {
         int64_t carried = carried_rows(l.count);
         launch_threads(scatter_add_kernel, q,
                        th_divide_up(l.count, CHUNK) * th_divide_up(l.columns, 4), l, keys[now],
