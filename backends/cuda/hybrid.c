@@ -45,7 +45,7 @@ static struct conv_scratch take_for_conv(struct scratch *s, const th_node *node)
 {
     struct conv_scratch c = {0};
     th_value dy = node->inputs[CONV_DY];
-    if (dy && node->flags & TH_SILU)
+    if (dy && node->flags & TH_CONV_SILU)
         c.dsums = take_like(s, dy, th_elements(dy->shape));
     if (dy && node->outputs[1]) {
         c.parts = take(s, 4 * th_elements(conv_parts_layout(node).shape));
@@ -69,7 +69,7 @@ void queue_causal_conv(const struct call *call)
                                .length = th_dim(node->inputs[0], 1),
                                .channels = th_dim(node->inputs[1], 0),
                                .taps = th_dim(node->inputs[1], 1),
-                               .silu = node->flags & TH_SILU};
+                               .silu = node->flags & TH_CONV_SILU};
     if (forward || conv.silu)
         launch_causal_conv(stream, &conv);
     if (forward)
@@ -198,7 +198,7 @@ static int count_launches(const th_node *node)
     case TH_OP_DELTA_RULE_GRADIENT:
         return 4;
     case TH_OP_CAUSAL_CONV_GRADIENT:
-        return (node->flags & TH_SILU ? 1 : 0) + (node->outputs[0] ? 1 : 0) +
+        return (node->flags & TH_CONV_SILU ? 1 : 0) + (node->outputs[0] ? 1 : 0) +
                (node->outputs[1] ? 1 + reduce_launches(conv_parts_layout(node)) : 0);
     default:
         return 1;

@@ -156,14 +156,15 @@ static bool add_rows_member(struct drafter *d, int8_t m, bool sliced)
                             .down = NONE,
                             .across = cut ? 0 : NONE};
         member->axes[i][0] = (int8_t)(sliced ? d->facts[m].axes[i] : NONE);
-        if ((member->slots[i] = slot_for(d, slot, node->op == TH_OP_GATHER && i == 0)) == NONE)
+        if ((member->slots[i] = slot_for(d, slot, samples_table(node) && i == 0)) == NONE)
             return false;
     }
     if (th_is_collective(node->op) || !assign_stage(d, m))
         return false;
-    if (node->op == TH_OP_GATHER)
+    d->draft->reads_ahead = is_grouped(node) || is_convolution(node) || is_delta_rule(node);
+    if (samples_table(node))
         d->draft->sampled_bytes[member->stage] +=
-            (double)th_elements(node->outputs[0]->shape) *
+            (double)th_elements(node->inputs[1]->shape) * (double)th_dim(node->inputs[0], 1) *
             d->survey->buffers[node->inputs[0]->buffer].element_bytes;
     return true;
 }

@@ -1,6 +1,8 @@
 /* The engines' costs. */
 #include "chip.h"
 
+#include "../common/sim/kinds.h"
+
 #include <math.h>
 
 enum { MOST_BLOCKS = 1 << 12 };
@@ -93,12 +95,21 @@ double vector_instructions(const th_node *node)
         [TH_OP_SUM_SQUARES] = 2,
         [TH_OP_ADAM] = 20,
         [TH_OP_ROPE] = 4,
+        [TH_OP_DELTA_RULE] = 12,
+        [TH_OP_DELTA_RULE_GRADIENT] = 36,
     };
     bool activates = node->op == TH_OP_ACTIVATION || node->op == TH_OP_ACTIVATION_GRADIENT;
-    bool attends = node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT;
     if (activates && node->flags == TH_RELU)
         return 1;
-    bool drops = attends && node->flags & TH_ATTENTION_DROPOUT;
-    bool caps = attends && node->flags & TH_ATTENTION_SOFT_CAP;
+    if (node->op == TH_OP_ROUTE) /* a pass over the scores for each choice, and a few to sort */
+        return 2 * (double)th_dim(node->outputs[TH_ROUTE_EXPERTS], 1) + 8;
+    if (node->op == TH_OP_GATHER_SUM)
+        return (double)th_dim(node->inputs[1], 1);
+    if (is_convolution(node))
+        return (node->op == TH_OP_CAUSAL_CONV ? 1 : 3) *
+               ((double)th_dim(node->inputs[1], 1) +
+                (node->flags & TH_CONV_SILU ? by_op[TH_OP_ACTIVATION] : 0));
+    bool drops = is_attention(node) && node->flags & TH_ATTENTION_DROPOUT;
+    bool caps = is_attention(node) && node->flags & TH_ATTENTION_SOFT_CAP;
     return fmax(1, by_op[node->op]) + (drops ? DRAW : 0) + (caps ? by_op[TH_OP_ACTIVATION] : 0);
 }

@@ -38,6 +38,12 @@ struct survey {
     struct buffer_facts *buffers;
 };
 
+/* It reads only some rows of its first input: one for each of its ids. */
+static inline bool samples_table(const th_node *node)
+{
+    return node->op == TH_OP_GATHER || node->op == TH_OP_GATHER_SUM;
+}
+
 /* False if memory has run out. */
 bool survey_program(struct survey *survey, int64_t rows, th_arena *arena);
 
@@ -59,6 +65,8 @@ struct draft {
     double vector_bytes[STAGES], sampled_bytes[STAGES];
     struct matmul_work matmuls[2 * MAX_MEMBERS];
     int matmul_count;
+    /* Its node goes through experts or tokens in order, and fetches the next from HBM as it works. */
+    bool reads_ahead;
 };
 
 /* False if the nodes cannot be one bundle. With `sliced`, false too if they cannot be cut alike. */

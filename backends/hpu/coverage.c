@@ -1,4 +1,5 @@
 /* Whether a job is like the published runs that the model was checked against. */
+#include "../common/sim/kinds.h"
 #include "model.h"
 
 #include <string.h>
@@ -15,15 +16,6 @@ static const struct coverage {
 };
 
 enum { HEAD_SIZE = 64, NARROWEST = 768, WIDEST = 1600 };
-
-static bool uses_adam(const th_job *job)
-{
-    for (int i = 0; i < job->program_count; i++)
-        for (int n = 0; n < job->programs[i]->node_count; n++)
-            if (job->programs[i]->nodes[n]->op == TH_OP_ADAM)
-                return true;
-    return false;
-}
 
 /* The first attention that the workload runs; null if there is none, or if it is not like BERT's or
  * GPT-2's. */
@@ -55,7 +47,9 @@ const char *why_unvalidated(const struct model *m)
         return "the published runs all train, in mixed precision";
     if (m->cluster->boxes > 1 || m->cluster->switched || m->sharding == WEIGHTS_SHARDED)
         return "the published runs all use one box with no switch, and whole weights on each card";
-    if (!uses_adam(job))
+    if (has_experts_or_linear_attention(job))
+        return "no published run has experts or linear attention";
+    if (!uses_op(job, TH_OP_ADAM))
         return "the published runs all use Adam";
     const th_node *attention = plain_attention(job);
     if (!attention || th_job_trained_parameters(job) < th_job_parameters(job))

@@ -12,6 +12,7 @@
 
 #include "../common/sim/clock.h"
 #include "../common/sim/division.h"
+#include "../common/sim/kinds.h"
 #include "chip.h"
 
 #include <trainhost/program.h>

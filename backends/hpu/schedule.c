@@ -60,7 +60,7 @@ static double multiply_seconds(const struct draft *d, int64_t slice)
     return seconds;
 }
 
-/* An engine stands still while it reads or writes HBM itself. */
+/* An engine stands still while it reads or writes HBM itself, unless it reads ahead. */
 static double run_seconds(const struct draft *d, int stage, int64_t slice)
 {
     const struct bundle *b = &d->bundle;
@@ -79,7 +79,8 @@ static double run_seconds(const struct draft *d, int stage, int64_t slice)
     double working = stage == MULTIPLY ? multiply_seconds(d, slice)
                                        : later(share * d->vector_bytes[stage] / d->chip->tpc_bytes,
                                                touched / d->chip->sram_rate);
-    return d->chip->slice_start + stalls + working;
+    bool overlaps = d->reads_ahead && b->member_count == 1;
+    return d->chip->slice_start + (overlaps ? later(stalls, working) : stalls + working);
 }
 
 /* Slices differ only in which loops are at a short last step: a bit for each. */

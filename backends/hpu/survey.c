@@ -60,6 +60,38 @@ static double survey_attention(const th_node *node, int64_t packed_rows, struct 
     return (double)heads * (double)queries * (double)keys;
 }
 
+/* The groups are taken to be of one size. */
+static void survey_grouped(const th_node *node, struct node_facts *f)
+{
+    th_value x = node->inputs[0];
+    int64_t groups = th_min(th_dim(node->inputs[2], 0), th_dim(x, 0));
+    int64_t each = th_divide_up(th_dim(x, 0), groups), width = th_dim(x, 1);
+    bool sums_rows = node->op == TH_OP_GROUPED_LINEAR_GRADIENT;
+    f->matmuls[0] = (struct matmul_work){
+        {groups, sums_rows ? width : each, th_dim(node->outputs[0], -1), sums_rows ? each : width},
+        {NONE, NONE, NONE, NONE},
+        1};
+    f->matmul_count = 1;
+}
+
+/* In chunks, each with three matmuls with the state and four between its tokens. The gradient
+ * computes those again, and then two for each. Returns the elements of its scores and states. */
+static double survey_delta_rule(const th_node *node, struct node_facts *f)
+{
+    enum { CHUNK = 64 };
+    th_value value = node->inputs[TH_DELTA_VALUE];
+    int64_t chunks = th_dim(value, 0) * th_dim(value, 2) * th_divide_up(th_dim(value, 1), CHUNK);
+    int64_t key_size = th_dim(node->inputs[TH_DELTA_KEY], 3);
+    int passes = node->op == TH_OP_DELTA_RULE ? 1 : 3;
+    int8_t loop = f->rows > 1 ? 0 : NONE;
+    f->matmuls[0] = (struct matmul_work){
+        {chunks, CHUNK, th_dim(value, 3), key_size}, {loop, NONE, NONE, NONE}, 3 * passes};
+    f->matmuls[1] = (struct matmul_work){
+        {chunks, CHUNK, CHUNK, key_size}, {loop, NONE, NONE, NONE}, 4 * passes};
+    f->matmul_count = 2;
+    return (double)chunks * (double)(CHUNK * CHUNK + key_size * th_dim(value, 3));
+}
+
 static void survey_work(const struct survey *s, const th_node *node, int64_t rows,
                         struct node_facts *f)
 {
@@ -67,10 +99,13 @@ static void survey_work(const struct survey *s, const th_node *node, int64_t row
         survey_matmul(node, f);
         return;
     }
-    bool picks = node->op == TH_OP_GATHER || node->op == TH_OP_RANDOM;
+    if (is_grouped(node)) {
+        survey_grouped(node, f);
+        return;
+    }
+    bool picks = samples_table(node) || node->op == TH_OP_RANDOM;
     th_value x = picks ? node->outputs[0] : node->inputs[0];
-    bool attends = node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT;
-    double elements = attends ? survey_attention(node, rows, f) : (double)th_elements(x->shape);
+    double elements = is_attention(node) ? survey_attention(node, rows, f) : is_delta_rule(node) ? survey_delta_rule(node, f) : (double)th_elements(x->shape);
     f->vector_bytes = vector_instructions(node) * elements * s->buffers[x->buffer].element_bytes;
 }
 

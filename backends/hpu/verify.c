@@ -103,14 +103,13 @@ static const char *store(struct player *p, int i)
     return p->stored[i] == p->tasks[p->now].slice + 1 ? read_slot(p, i) : "a slice is not stored";
 }
 
-/* The MME reads attention's operands too. */
+/* The MME reads the operands of attention and of the delta rule too. */
 static const char *run(struct player *p, int stage)
 {
     const char *found = p->ran[stage]++ == p->tasks[p->now].slice ? NULL : "a slice is skipped";
     for (int m = 0; m < p->bundle->member_count; m++) {
         const struct member *member = &p->bundle->members[m];
-        th_op op = p->nodes[m]->op;
-        bool helps = stage == MULTIPLY && (op == TH_OP_ATTENTION || op == TH_OP_ATTENTION_GRADIENT);
+        bool helps = stage == MULTIPLY && (is_attention(p->nodes[m]) || is_delta_rule(p->nodes[m]));
         int operands = member->stage == stage ? OPERANDS : helps ? TH_MAX_INPUTS : 0;
         for (int i = 0; i < operands && !found; i++)
             if (member->slots[i] != NONE)

@@ -1,6 +1,8 @@
 /* The compile report, and the figures that the log and the pictures share with it. */
 #include "report.h"
 
+#include "../common/sim/kinds.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
@@ -98,6 +100,8 @@ const char *why_unvalidated(struct account a)
         return "the published runs all train in mixed precision";
     if (plan->layout.copies > 2)
         return "no published run that the model was fitted to has more than two systems";
+    if (has_experts_or_linear_attention(plan->layout.flows->job))
+        return "no published run has experts or linear attention";
     int64_t parameters = th_job_trained_parameters(plan->layout.flows->job);
     if (parameters < 100000000 || parameters > 14000000000)
         return "the published runs train 0.1 to 13 billion parameters";

@@ -1,6 +1,8 @@
 /* Matmuls run on a PE's lanes, at a share of their peak. All else is paid for by the element. */
 #include "wafer.h"
 
+#include "../common/sim/kinds.h"
+
 #include <math.h>
 #include <trainhost/trace.h>
 
@@ -26,8 +28,7 @@ struct wafer wafer_of(const th_config *figures)
 
 bool has_matmuls(const th_node *node)
 {
-    return node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL || node->op == TH_OP_ATTENTION ||
-           node->op == TH_OP_ATTENTION_GRADIENT || node->op == TH_OP_OUTPUT_LOSS;
+    return node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL || is_attention(node) || node->op == TH_OP_OUTPUT_LOSS || is_grouped(node) || is_delta_rule(node);
 }
 
 static double elements(th_value x)
@@ -50,7 +51,7 @@ double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_pr
     th_value x = node->inputs[0];
     th_cost cost = th_node_cost(node);
     double matmuls = cost.flops / 2, touched = has_matmuls(node) ? 0 : cost.bytes / 4;
-    if (node->op == TH_OP_ATTENTION || node->op == TH_OP_ATTENTION_GRADIENT) {
+    if (is_attention(node)) {
         double scores = scores_of(node, samples);
         bool drops = node->inputs[TH_ATTENTION_RANDOM_KEY] != NULL;
         matmuls = scores * (double)th_dim(x, -1) * (node->op == TH_OP_ATTENTION ? 2 : 4);
@@ -59,6 +60,8 @@ double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_pr
         double logits = (double)th_dim(x, 0) * (double)th_dim(node->inputs[1], 0);
         touched = logits * (node->outputs[TH_LOSS_DX] ? 4 : 2);
         touched *= node->flags & TH_LOSS_SOFT_CAP ? 2 : 1;
+    } else if (is_delta_rule(node)) {
+        touched = cost.bytes / 4;
     }
     double lanes = mixed_precision ? wafer->lanes_16 : wafer->lanes_32;
     return (matmuls / wafer->product_efficiency + touched * wafer->element_cycles) / lanes;
@@ -66,7 +69,7 @@ double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_pr
 
 double column_fill(const struct wafer *wafer, const th_node *node)
 {
-    if (node->op != TH_OP_LINEAR && node->op != TH_OP_MATMUL && node->op != TH_OP_OUTPUT_LOSS)
+    if (!has_matmuls(node) || is_attention(node) || is_delta_rule(node))
         return 1;
     double width = (double)th_dim(node->inputs[0], -1);
     if (node->op != TH_OP_OUTPUT_LOSS) {

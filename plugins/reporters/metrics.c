@@ -1,4 +1,6 @@
 /* metrics.jsonl: a line for each logged step and each evaluation. */
+#include "expert_load.h"
+
 #include <fcntl.h>
 #include <libgen.h>
 #include <math.h>
@@ -187,12 +189,14 @@ static th_status add_line(th_reporter *r, int64_t step, const char *start,
 
 static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 {
-    th_named_number numbers[] = {{"loss", p->loss},
+    enum { ALWAYS = 4 };
+    th_named_number numbers[ALWAYS + LOAD_NUMBERS] = {{"loss", p->loss},
                                  {"lr", p->learning_rate},
                                  {"grad_norm", p->grad_norm},
                                  {"samples_per_sec", p->samples_per_sec}};
     th_path start = th_path_of("{\"mode\": \"train\", \"step\": %lld", (long long)p->step);
-    return add_line(r, p->step, start.text, numbers, TH_COUNT(numbers), error);
+    int count = ALWAYS + summarize_load(p->expert_load, numbers + ALWAYS);
+    return add_line(r, p->step, start.text, numbers, count, error);
 }
 
 static th_status on_evaluation(th_reporter *r, const th_evaluation *result, th_error *error)

@@ -151,6 +151,7 @@ static void find_axes(struct division *d)
         cut_first_axis(d, 1 | 1 << 2, 1);
         break;
     case TH_OP_GATHER:
+    case TH_OP_GATHER_SUM:
     case TH_OP_RANDOM:
         cut_first_axis(d, 1 << 1, 1);
         break;
@@ -162,7 +163,19 @@ static void find_axes(struct division *d)
         if (!(d->all.node.flags & TH_ATTENTION_PACKED))
             cut_first_axis(d, ((1U << OUT) - 1) & ~attention_shares, (1U << TH_MAX_OUTPUTS) - 1);
         break;
+    case TH_OP_CAUSAL_CONV: /* packed rows are one sample, and so do not divide */
+    case TH_OP_CAUSAL_CONV_GRADIENT:
+        cut_first_axis(d, 1 | 1 << 3, 1);
+        break;
+    case TH_OP_DELTA_RULE:
+    case TH_OP_DELTA_RULE_GRADIENT:
+        cut_all(d, 0);
+        d->axes[TH_DELTA_POSITIONS] = WHOLE;
+        break;
     case TH_OP_SCATTER_ADD:
+    case TH_OP_ROUTE:
+    case TH_OP_GROUPED_LINEAR: /* only the data says where its groups end */
+    case TH_OP_GROUPED_LINEAR_GRADIENT:
         break;
     default:
         if (!th_is_collective(d->all.node.op))

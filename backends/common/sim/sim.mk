@@ -12,6 +12,7 @@ backends_common_sim_libsim_la_SOURCES = \
 	backends/common/sim/division.h \
 	backends/common/sim/extents.c \
 	backends/common/sim/extents.h \
+	backends/common/sim/kinds.h \
 	backends/common/sim/pictures.c \
 	backends/common/sim/pictures.h
 backends_common_sim_libsim_la_LIBADD = backends/common/libdrawing.la \

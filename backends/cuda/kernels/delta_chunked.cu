@@ -179,25 +179,30 @@ struct value_part {
     {
     }
 
-    __device__ __forceinline__ bool has(unsigned e) const
+    /* Calls `use` with each element of a fragment that is the scan's, and its place in x. A pointer
+     * that moves on takes fewer registers than an offset for each. */
+    template <typename Use> __device__ __forceinline__ void visit(uint16_t *x, Use use) const
     {
-        return (int)row_of(e) < elements && tokens.has(column_of(e));
+        x += start + column_of(0) * stride + row_of(0);
+        UNROLLED (e, fragment<CHUNK>::COUNT) {
+            if ((int)row_of(e) < elements && tokens.has(column_of(e)))
+                use(e, x[e % 2 * stride + half_of(e) * 8]);
+            x += e % 4 == 3 ? 8 * stride : 0;
+        }
     }
 
     __device__ __forceinline__ fragment<CHUNK> read(source x) const
     {
-        source own = {(const uint16_t *)x.data + start, true};
-        fragment<CHUNK> result;
-        UNROLLED (e, result.COUNT)
-            result.v[e] = has(e) ? load(own, column_of(e) * stride + row_of(e)) : 0;
+        fragment<CHUNK> result = {};
+        visit((uint16_t *)x.data, [&](unsigned e, uint16_t &bits) {
+            result.v[e] = __uint_as_float((uint32_t)bits << 16);
+        });
         return result;
     }
 
     __device__ __forceinline__ void write(uint16_t *y, const fragment<CHUNK> &x) const
     {
-        UNROLLED (e, x.COUNT)
-            if (has(e))
-                (y + start)[column_of(e) * stride + row_of(e)] = (uint16_t)bf16_pair(x.v[e], 0);
+        visit(y, [&](unsigned e, uint16_t &bits) { bits = (uint16_t)bf16_pair(x.v[e], 0); });
     }
 };
 

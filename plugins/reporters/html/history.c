@@ -1,6 +1,8 @@
 /* Sorting the lines of metrics.jsonl into curves. */
 #include "history.h"
 
+#include "../expert_load.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/safetensors.h>
@@ -115,6 +117,8 @@ static void take_step(struct history *h, json_t *line)
     plot(&h->loss, line, "loss");
     plot(&h->speed, line, "samples_per_sec");
     plot(&h->rate, line, "lr");
+    plot(&h->busiest_expert, line, BUSIEST_EXPERT);
+    plot(&h->idlest_expert, line, IDLEST_EXPERT);
     keep(&h->last_step, line);
 }
 

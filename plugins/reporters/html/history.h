@@ -17,7 +17,7 @@ struct series {
 
 /* A line is null if there is none. */
 struct history {
-    struct curve loss, speed, rate;
+    struct curve loss, speed, rate, busiest_expert, idlest_expert;
     struct series series[MOST_SERIES];
     struct series *validation; /* that of the training's latest evaluation, or null */
     json_t *last_step, *baseline, *best;

@@ -1,5 +1,6 @@
 /* report.html: one page, with no scripts and nothing fetched. Its curves come from metrics.jsonl,
  * so they cover earlier runs in the folder too. */
+#include "load_map.h"
 #include "tables.h"
 
 #include <stdlib.h>
@@ -10,11 +11,13 @@
 
 /* A page takes longer as metrics.jsonl grows, so the pause grows with it. */
 enum { SECONDS_BETWEEN_PAGES = 60, PAUSE_PER_SECOND_OF_WORK = 100 };
+enum { LOAD_PERIODS = 10 }; /* in a run */
 
 struct th_reporter {
     const th_run_info *run;
     double due; /* when the next page is */
     struct history history;
+    struct load_map load;
 };
 
 static const char page_start[] =
@@ -33,6 +36,7 @@ static const char page_start[] =
     ".figures th[colspan]{text-align:center;white-space:normal;overflow-wrap:anywhere}\n"
     ".legend{font-size:13px;margin:.2em 0}.legend>span{margin-right:1.2em;overflow-wrap:anywhere}\n"
     "pre{overflow-x:auto;font-size:13px}svg{width:100%}svg text{font-size:12px;fill:currentColor}\n"
+    ".map rect{stroke:#8883;stroke-width:.5}\n"
     ".grid{stroke:#8884}.best{stroke:#888;stroke-dasharray:3 3}\n"
     "polyline{fill:none;stroke-width:1.5;stroke:var(--c)}circle.train,circle.eval,circle.other{"
     "fill:var(--c)}\n"
@@ -142,6 +146,10 @@ static void write_charts(FILE *html, const struct history *h)
         write_metric_chart(html, h, i, steps);
     chart_write(html, "Samples a second", &(struct trace){&h->speed, "train"}, 1, steps, true);
     chart_write(html, "Learning rate", &(struct trace){&h->rate, "train"}, 1, steps, true);
+    struct trace load[] = {{&h->busiest_expert, "c2", "busiest expert of any layer"},
+                           {&h->idlest_expert, "train", "idlest"}};
+    chart_write(html, "Experts' load, as a multiple of an even share", load, TH_COUNT(load), steps,
+                true);
 }
 
 static void write_figure(FILE *html, const th_attachment *figure)
@@ -168,13 +176,15 @@ static void write_params(FILE *html, const th_config *params)
     free(text);
 }
 
-static void write_page(FILE *html, const th_run_info *run, const struct history *h)
+static void write_page(FILE *html, const th_run_info *run, const struct history *h,
+ const struct load_map *load)
 {
     fprintf(html, "%s<h1>", page_start);
     write_escaped(html, run->model_dir);
     fputs("</h1>\n", html);
     write_summary(html, run, h);
     write_charts(html, h);
+    load_map_write(html, load);
     write_class_table(html, h);
     for (const th_attachment *figure = run->attachments; figure; figure = figure->next)
         write_figure(html, figure);
@@ -188,7 +198,7 @@ static th_status write_report(th_reporter *r, th_error *error)
     double started = th_seconds();
     TH_TRY(th_draft_open(&page, th_path_of("%s/report.html", r->run->model_dir).text, error));
     history_read(&r->history, r->run->model_dir);
-    write_page(page.stream, r->run, &r->history);
+    write_page(page.stream, r->run, &r->history, &r->load);
     history_free(&r->history);
     double now = th_seconds();
     r->due = now + SECONDS_BETWEEN_PAGES + PAUSE_PER_SECOND_OF_WORK * (now - started);
@@ -202,6 +212,7 @@ static th_status open_reporter(const th_host *host, const th_run_info *run, th_r
     if (!(*reporter = calloc(1, sizeof **reporter)))
         return th_out_of_memory(error);
     (*reporter)->run = run;
+    (*reporter)->load.period = th_max(1, (run->end_step - run->first_step) / LOAD_PERIODS);
     (*reporter)->due = th_seconds() + SECONDS_BETWEEN_PAGES;
     return TH_OK;
 }
@@ -209,8 +220,15 @@ static th_status open_reporter(const th_host *host, const th_run_info *run, th_r
 static th_status close_reporter(th_reporter *r, th_error *error)
 {
     th_status status = write_report(r, error);
+    load_map_free(&r->load);
     free(r);
     return status;
+}
+
+static void on_progress(th_reporter *r, const th_progress *progress)
+{
+    if (progress->expert_load)
+        load_map_add(&r->load, progress->step, progress->expert_load);
 }
 
 /* So that a long run has a page before it ends. */
@@ -228,6 +246,7 @@ const th_plugin *trainhost_plugin(void)
         .open = open_reporter,
         .close = close_reporter,
         .checkpoint = on_checkpoint,
+        .progress = on_progress,
         .describes_whole_run = true,
     };
     return &table.plugin;

@@ -1,4 +1,5 @@
 /* The train/ and eval/ folders: TensorBoard events, and the params as resolved. */
+#include "../expert_load.h"
 #include "events.h"
 
 #include <stdlib.h>
@@ -69,13 +70,15 @@ static th_status open_reporter(const th_host *host, const th_run_info *run, th_r
 
 static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 {
-    th_named_number scalars[] = {{"loss", p->loss},
+    enum { ALWAYS = 6 };
+    th_named_number scalars[ALWAYS + LOAD_NUMBERS] = {{"loss", p->loss},
                                  {"lr", p->learning_rate},
                                  {"grad_norm", p->grad_norm},
                                  {"local_samples_per_sec", p->samples_per_sec},
                                  {"avg_samples_per_sec", p->mean_samples_per_sec},
                                  {"avg_steps_per_sec", p->mean_steps_per_sec}};
-    return events_scalars(&r->train, p->step, scalars, TH_COUNT(scalars), error);
+    int count = ALWAYS + summarize_load(p->expert_load, scalars + ALWAYS);
+    return events_scalars(&r->train, p->step, scalars, count, error);
 }
 
 /* A set's plain tags belong to one series, which a hidden file names. The first to come takes them,
