@@ -2,6 +2,8 @@
  * runs them too, an element at a time, so none is larger than it must be to span two tiles. */
 #include "cases.h"
 
+#include <math.h>
+#include <trainhost/experts.h>
 #include <trainhost/layers.h>
 #include <trainhost/model.h>
 #include <trainhost/passes.h>
@@ -320,6 +322,88 @@ static void slices(th_graph *g)
     judge(g, th_concatenate(g, parts, 2, 1));
 }
 
+/* The first expert gets every token, and the third none. */
+static void route_through(th_graph *g, int64_t tokens)
+{
+    enum { EXPERTS = 4, IN = 24, OUT = 136 };
+    th_value favour = th_constant(g, TH_F32, TH_SHAPE(EXPERTS), (float[]){3, 0, -3, 0});
+    th_value scores = th_add(g, th_input(g, "scores", TH_F32, TH_SHAPE(tokens, EXPERTS)), favour);
+    th_routes routes = th_route(g, scores, 2);
+    th_value x = th_dispatch(g, routes, weight(g, "x", TH_SHAPE(tokens, IN)));
+    x = th_add(g, weight(g, "addend", TH_SHAPE(2 * tokens, OUT)),
+               th_grouped_linear(g, routes, x, weight(g, "experts", TH_SHAPE(EXPERTS, OUT, IN))));
+    judge(g, th_combine(g, routes, x));
+}
+
+static void experts(th_graph *g)
+{
+    route_through(g, 132);
+}
+
+static void experts_in_decoding(th_graph *g)
+{
+    route_through(g, 1);
+}
+
+/* Packed rows, of which the second starts in the middle of a chunk and goes on into the next. */
+static th_value two_rows(th_graph *g)
+{
+    enum { FIRST_ROW = 21 };
+    int32_t positions[ROWS];
+    for (int32_t i = 0; i < ROWS; i++)
+        positions[i] = i < FIRST_ROW ? i : i - FIRST_ROW;
+    return th_constant(g, TH_I32, TH_SHAPE(ROWS), positions);
+}
+
+static void causal_conv(th_graph *g)
+{
+    judge(g, th_causal_conv(g, weight(g, "x", TH_SHAPE(1, ROWS, WIDTH)),
+                            weight(g, "taps", TH_SHAPE(WIDTH, 4)), two_rows(g), TH_CONV_SILU));
+}
+
+/* Two heads share their keys, which are no longer than 1. */
+static void fill_delta_inputs(th_graph *g, int64_t length, int64_t size, th_value *in)
+{
+    th_shape keys = TH_SHAPE(1, length, 1, size), gates = TH_SHAPE(1, length, 2);
+    in[TH_DELTA_QUERY] = weight(g, "query", keys);
+    in[TH_DELTA_KEY] = th_scale(g, weight(g, "key", keys), 1 / sqrt((double)size));
+    in[TH_DELTA_VALUE] = weight(g, "value", TH_SHAPE(1, length, 2, size));
+    in[TH_DELTA_LOG_DECAY] = th_scale(g, th_shift(g, weight(g, "decay", gates), 1), -0.02);
+    in[TH_DELTA_BETA] = th_scale(g, th_shift(g, weight(g, "beta", gates), 1), 0.5);
+}
+
+static void delta_rule(th_graph *g, int64_t length, int64_t size, th_value positions)
+{
+    th_value in[TH_DELTA_STATE + 1] = {[TH_DELTA_POSITIONS] = positions};
+    fill_delta_inputs(g, length, size, in);
+    judge(g, th_delta_rule(g, in, NULL));
+}
+
+static void delta_rule_32(th_graph *g)
+{
+    delta_rule(g, ROWS, 16, two_rows(g));
+}
+
+static void delta_rule_128(th_graph *g)
+{
+    delta_rule(g, 5, 72, NULL);
+}
+
+static void delta_rule_256(th_graph *g)
+{
+    delta_rule(g, 2, 132, NULL);
+}
+
+static void delta_rule_in_decoding(th_graph *g)
+{
+    enum { SIZE = 40 };
+    th_value in[TH_DELTA_STATE + 1] = {0}, last;
+    fill_delta_inputs(g, 2, SIZE, in);
+    in[TH_DELTA_STATE] = weight(g, "state", TH_SHAPE(1, 2, SIZE, SIZE));
+    th_output(g, "y", th_delta_rule(g, in, &last));
+    th_assign(g, in[TH_DELTA_STATE], last);
+}
+
 static void squares(th_graph *g)
 {
     th_value total = th_scalar(g, 100);
@@ -356,6 +440,10 @@ static void adam(th_graph *g)
     {TH_OP_LINEAR, TH_OP_ACTIVATION, TH_OP_ACTIVATION_GRADIENT,                                    \
      TH_OP_ROPE,   TH_OP_ATTENTION,  TH_OP_ATTENTION_GRADIENT},                                    \
         .uses_merges = true
+
+#define EXPERT_OPS TH_OP_ROUTE, TH_OP_GATHER_SUM, TH_OP_GROUPED_LINEAR, TH_OP_GROUPED_LINEAR_GRADIENT
+
+#define DELTA_OPS TH_OP_DELTA_RULE, TH_OP_DELTA_RULE_GRADIENT
 
 const struct check_case check_cases[] = {
     {"cp.async", FLASH, .probe = probe_copy_async},
@@ -394,6 +482,13 @@ const struct check_case check_cases[] = {
     {"RoPE in flash attention", flash_with_rope_64, ROPE_IN_FLASH},
     {"RoPE in flash attention for wide heads", flash_with_rope_136, ROPE_IN_FLASH},
     {"concatenate", slices, {TH_OP_CONCATENATE}},
+    {"experts", experts, {EXPERT_OPS}},
+    {"experts in decoding", experts_in_decoding, {EXPERT_OPS}},
+    {"causal_conv", causal_conv, {TH_OP_CAUSAL_CONV, TH_OP_CAUSAL_CONV_GRADIENT}},
+    {"delta_rule for heads of 32", delta_rule_32, {DELTA_OPS}},
+    {"delta_rule for heads of 128", delta_rule_128, {DELTA_OPS}},
+    {"delta_rule for heads of 256", delta_rule_256, {DELTA_OPS}},
+    {"delta_rule in decoding", delta_rule_in_decoding, {TH_OP_DELTA_RULE}},
     {"sum_squares", squares, {TH_OP_SUM_SQUARES}},
     {"adam", adam, {TH_OP_ADAM}},
     {"merging matmuls", merged_matmuls, MERGED},

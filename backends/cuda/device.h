@@ -349,7 +349,6 @@ void queue_grouped_linear(const struct call *call);
 bool grouped_has_tensor_cores(const th_device *d, const th_node *node);
 /* Under mixed precision; null if it is not. */
 const char *why_grouped_is_slow(const th_device *d, const th_node *node);
-struct cost grouped_linear_cost(const th_node *node);
 
 /* ---- hybrid.c */
 

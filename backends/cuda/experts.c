@@ -88,13 +88,3 @@ struct cost route_cost(const th_node *node)
                          th_node_cost(node).bytes +
                              (double)((launches - 1) * route_workspace(node))};
 }
-
-/* No more experts are read than there are rows. */
-struct cost grouped_linear_cost(const th_node *node)
-{
-    struct grouped_matmul p = shape_of(node);
-    th_cost cost = th_node_cost(node);
-    int64_t idle = p.form == GROUPED_DWEIGHT ? 0 : th_max(0, p.groups - p.rows);
-    int64_t unread = th_bytes_of(node->inputs[1]->type, idle * p.depth * p.columns);
-    return (struct cost){1, cost.flops, cost.bytes - (double)unread};
-}

@@ -435,7 +435,7 @@ void count_node(const th_node *node, bool in_place, struct costs *costs)
         break;
     case TH_OP_GROUPED_LINEAR:
     case TH_OP_GROUPED_LINEAR_GRADIENT:
-        cost = grouped_linear_cost(node);
+        /* it reads the condition itself, and so needs no clearing */
         break;
     case TH_OP_CAUSAL_CONV:
     case TH_OP_CAUSAL_CONV_GRADIENT:
