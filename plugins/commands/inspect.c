@@ -1,5 +1,6 @@
 /* trainhost inspect CHECKPOINT */
 #include <string.h>
+#include <trainhost/experts.h>
 #include <trainhost/command.h>
 #include <trainhost/runtime.h>
 
@@ -86,7 +87,10 @@ static th_status inspect_published(const th_host *host, th_checkpoint *checkpoin
         printf("checkpoint:   %s\n", plain(checkpoint->folder).text);
         printf("checksums:    none: trainhost did not write it\n");
         printf("model:        %s\n", checkpoint->published.family->architecture);
-        printf("parameters:   %s\n\n", th_count_text(th_job_parameters(job)).text);
+        printf("parameters:   %s\n", th_count_text(th_job_parameters(job)).text);
+        if (th_job_active_parameters(job) < th_job_parameters(job))
+            printf("active:       %s\n", th_count_text(th_job_active_parameters(job)).text);
+        putchar('\n');
         for (int i = 0; i < job->state_count; i++)
             printf("%-56s %s\n", job->states[i]->name, th_shape_text(job->states[i]->shape).text);
         putchar('\n');

@@ -72,10 +72,10 @@ static th_status write_compile_report(const th_host *host, const th_run_info *ru
     const th_compilation *c = run->compilation;
     const th_compile_report *report = c->report;
     json_t *content = json_pack(
-        "{s:s, s:s, s:I, s:I, s:b, s:I, s:I, s:I, s:I, s:b, s:i, s:o, s:o, s:b, s:I, s:o, s:s?, "
-        "s:o*, s:o*}",
+        "{s:s, s:s, s:I, s:I, s:I, s:b, s:I, s:I, s:I, s:I, s:b, s:i, s:o, s:o, s:b, s:I, s:o, "
+        "s:s?, s:o*, s:o*}",
         "backend", run->backend, "device", report->device, "parameters",
-        (json_int_t)run->parameters, "trained_parameters",
+        (json_int_t)run->parameters, "active_parameters", (json_int_t)run->active_parameters, "trained_parameters",
         (json_int_t)th_job_trained_parameters(c->job), "fits", !c->misfit, "peak_bytes",
         (json_int_t)report->peak_bytes, "state_bytes", (json_int_t)th_job_state_bytes(c->job),
         "limit_bytes", (json_int_t)report->limit_bytes, "micro_batch_size",

@@ -107,6 +107,8 @@ bool job_add_program(th_job *public, const th_program *program);
 th_arena *job_arena(th_job *job);
 /* Sets the partition of the job's states from number `first` on. */
 void job_partition_states(th_job *job, int first, th_partition partition);
+/* For a weight of a job with a part for each expert, of which a token uses `active`. */
+void job_note_experts(const th_state *weight, int64_t active);
 /* Records a state that another rank owns, for th_whole_states. False if memory has run out. */
 bool job_add_remote_state(th_job *public, const th_state *state);
 

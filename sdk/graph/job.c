@@ -3,7 +3,14 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/experts.h>
 #include <trainhost/random.h>
+
+/* Each th_state of a job is one of these. */
+struct state {
+    th_state public;
+    int64_t idle; /* the elements that any one token does not use */
+};
 
 struct job {
     th_job public;
@@ -81,7 +88,7 @@ int job_add_state(th_job *public, const th_state *state)
     int number = th_find_state(public, state->name);
     if (number >= 0)
         return number;
-    th_state *copy = th_arena_alloc(&job->arena, sizeof *copy);
+    th_state *copy = th_arena_alloc(&job->arena, sizeof(struct state));
     if (!copy || !make_room(job))
         return -1;
     *copy = *state;
@@ -107,15 +114,25 @@ bool job_add_remote_state(th_job *public, const th_state *state)
     return job_add_state(job->remote, state) >= 0;
 }
 
+static struct state *own_state(const th_state *shown)
+{
+    union {
+        const th_state *shown;
+        struct state *own;
+    } state = {shown};
+    return state.own;
+}
+
 void job_partition_states(th_job *job, int first, th_partition partition)
 {
-    for (int i = first; i < job->state_count; i++) {
-        union {
-            const th_state *shown;
-            th_state *own;
-        } state = {job->states[i]};
-        state.own->partition = partition;
-    }
+    for (int i = first; i < job->state_count; i++)
+        own_state(job->states[i])->public.partition = partition;
+}
+
+void job_note_experts(const th_state *weight, int64_t active)
+{
+    int64_t count = th_elements(weight->shape);
+    own_state(weight)->idle = count - count / weight->shape.dims[0] * active;
 }
 
 static bool add_whole_state(th_job *whole, th_state state)
@@ -224,6 +241,24 @@ int64_t th_job_trained_parameters(const th_job *job)
 int64_t th_job_parameters(const th_job *job)
 {
     return count_elements(job, TH_STATE_WEIGHT) + count_elements(job, TH_STATE_FROZEN);
+}
+
+int64_t th_job_active_parameters(const th_job *job)
+{
+    int64_t count = th_job_parameters(job);
+    for (int i = 0; i < job->state_count; i++)
+        count -= th_is_own_weight(job->states[i]) ? own_state(job->states[i])->idle : 0;
+    return count;
+}
+
+th_text th_parameters_text(int64_t all, int64_t active)
+{
+    th_text text;
+    int length = snprintf(text.text, sizeof text.text, "%.26s parameters", th_count_text(all).text);
+    if (active < all)
+        snprintf(text.text + length, sizeof text.text - (size_t)length, " (%.26s active)",
+                 th_count_text(active).text);
+    return text;
 }
 
 int64_t th_job_state_bytes(const th_job *job)

@@ -12,6 +12,9 @@ th_value th_grouped_linear(th_graph *g, th_routes routes, th_value x, th_value w
                                    TH_SHAPE(th_dim(routes.ends, 0), out, in));
     node.inputs[2] = routes.ends;
     node.outputs[0] = graph_temporary(g, TH_SHAPE(rows, out));
+    const th_state *state = graph_failed(g) ? NULL : th_weight_behind(g, weight);
+    if (state)
+        job_note_experts(state, th_dim(routes.rows, 1));
     return mark_layer(g, graph_node(g, node), x);
 }
 

@@ -2,6 +2,7 @@
 #include "../base/log.h"
 #include "compile.h"
 
+#include <trainhost/experts.h>
 #include <trainhost/lora.h>
 
 static bool has_adapters(const th_job *job)
@@ -16,9 +17,10 @@ static void log_job(const struct compiler *compiler)
 {
     const struct input *input = main_input(compiler->inputs);
     int64_t rows = device_rows(compiler, input->micro_batch_size);
+    int64_t all = th_job_parameters(compiler->job);
     log_line(TH_INFO,
-             "Compiled for %s: %s parameters, batch %lld in micro-batches of %lld%s%s, %s of %s",
-             compiler->report.device, th_count_text(th_job_parameters(compiler->job)).text,
+             "Compiled for %s: %s, batch %lld in micro-batches of %lld%s%s, %s of %s",
+             compiler->report.device, th_parameters_text(all, th_job_active_parameters(compiler->job)).text,
              (long long)input->batch_size, (long long)rows,
              rows < input->micro_batch_size ? " a device" : "",
              compiler->recomputes ? " with recompute" : "",
@@ -28,8 +30,7 @@ static void log_job(const struct compiler *compiler)
         log_line(TH_INFO, "Each of %d processes takes up to %lld rows of the batch%s",
                  compiler->sharing.count, (long long)input->share,
                  compiler->sharing.sharding ? ", and its part of the optimizer" : "");
-    int64_t trained = th_job_trained_parameters(compiler->job),
-            all = th_job_parameters(compiler->job);
+    int64_t trained = th_job_trained_parameters(compiler->job);
     if (trained < all && compiler->settings->trains)
         log_line(TH_INFO, "%s trains %s of them (%.2f%%)",
                  has_adapters(compiler->job) ? "LoRA" : "The run", th_count_text(trained).text,

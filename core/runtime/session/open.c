@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <stdlib.h>
+#include <trainhost/experts.h>
 
 /* ---- The params */
 
@@ -176,9 +177,9 @@ static th_status prepare_run(th_session *s, th_error *error)
     TH_TRY(compile(s, error));
     TH_TRY(find_starting_point(s, error));
     if (s->settings.validate_only) {
-        log_line(TH_INFO, "The params are valid: %s with %s parameters",
+        log_line(TH_INFO, "The params are valid: %s with %s",
                  th_learner_name(&s->learner),
-                 th_count_text(th_job_parameters(s->compiler.job)).text);
+                 th_parameters_text(th_job_parameters(s->compiler.job), th_job_active_parameters(s->compiler.job)).text);
         return TH_OK;
     }
     if (s->settings.dry)

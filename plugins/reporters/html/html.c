@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/experts.h>
 #include <trainhost/files.h>
 #include <trainhost/reporter.h>
 #include <trainhost/system.h>
@@ -79,7 +80,7 @@ static void write_summary(FILE *html, const th_run_info *run, const struct histo
     fputs("<table>\n", html);
     write_row(
         html, "Model",
-        th_path_of("%s, %s parameters", run->model, th_count_text(run->parameters).text).text);
+        th_path_of("%s, %s", run->model, th_parameters_text(run->parameters, run->active_parameters).text).text);
     write_row(html, "Backend",
               th_path_of("%s, %s", run->backend, run->device ? run->device : "").text);
     if (*h->best_metric.text)

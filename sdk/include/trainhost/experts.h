@@ -4,6 +4,7 @@
 #define TRAINHOST_EXPERTS_H
 
 #include <trainhost/blocks.h>
+#include <trainhost/text.h>
 
 /* ---- Ops */
 
@@ -20,6 +21,13 @@ TH_API th_value th_dispatch(th_graph *g, th_routes routes, th_value x);
 TH_API th_value th_combine(th_graph *g, th_routes routes, th_value x);
 /* x: [rows, in]; weight: [experts, out, in]. LoRA may adapt it, as it does th_linear. */
 TH_API th_value th_grouped_linear(th_graph *g, th_routes routes, th_value x, th_value weight);
+
+/* ---- Counting parameters */
+
+/* th_job_parameters, less the weight matrices of the experts that a token does not go through. */
+TH_API int64_t th_job_active_parameters(const th_job *job);
+/* "1,200 parameters", and then " (300 active)" if those are fewer. */
+TH_API th_text th_parameters_text(int64_t all, int64_t active);
 
 /* ---- The load-balancing loss, and the count of each expert's tokens */
 
