@@ -441,7 +441,8 @@ static void adam(th_graph *g)
      TH_OP_ROPE,   TH_OP_ATTENTION,  TH_OP_ATTENTION_GRADIENT},                                    \
         .uses_merges = true
 
-#define EXPERT_OPS TH_OP_ROUTE, TH_OP_GATHER_SUM, TH_OP_GROUPED_LINEAR, TH_OP_GROUPED_LINEAR_GRADIENT
+#define EXPERT_OPS                                                                                 \
+    TH_OP_ROUTE, TH_OP_GATHER_SUM, TH_OP_GROUPED_LINEAR, TH_OP_GROUPED_LINEAR_GRADIENT
 
 #define DELTA_OPS TH_OP_DELTA_RULE, TH_OP_DELTA_RULE_GRADIENT
 

@@ -1,6 +1,6 @@
 /* The nodes of a mixture of experts: routing, and the grouped linear layers. */
-#include "device.h"
 #include "kernels/experts.h"
+#include "device.h"
 
 /* With more rows for each expert, reading its weight once for each row costs more than a tile. */
 enum { MOST_ROWS_BY_ROWS = 2 };
@@ -8,13 +8,12 @@ enum { MOST_ROWS_BY_ROWS = 2 };
 static struct grouped_matmul shape_of(const th_node *node)
 {
     bool gradient = node->op == TH_OP_GROUPED_LINEAR_GRADIENT;
-    return (struct grouped_matmul){gradient                             ? GROUPED_DWEIGHT
-                                   : node->flags & TH_LINEAR_TRANSPOSED ? GROUPED_DX
-                                                                        : GROUPED_FORWARD,
-                                   .rows = (int)th_dim(node->inputs[0], 0),
-                                   .groups = (int)th_dim(node->inputs[2], 0),
-                                   .depth = (int)th_dim(node->inputs[0], 1),
-                                   .columns = (int)th_dim(node->outputs[0], -1)};
+    return (struct grouped_matmul){
+        gradient                             ? GROUPED_DWEIGHT
+        : node->flags & TH_LINEAR_TRANSPOSED ? GROUPED_DX
+                                             : GROUPED_FORWARD,
+        .rows = (int)th_dim(node->inputs[0], 0), .groups = (int)th_dim(node->inputs[2], 0),
+        .depth = (int)th_dim(node->inputs[0], 1), .columns = (int)th_dim(node->outputs[0], -1)};
 }
 
 static enum grouped_kernel kernel_for(const th_device *d, const th_node *node)
@@ -59,10 +58,11 @@ void queue_route(const struct call *call)
 {
     void *const *out = call->at.outputs;
     th_value scores = call->node->inputs[0];
-    struct route route = {call->at.inputs[0],     out[TH_ROUTE_EXPERTS],
-                          out[TH_ROUTE_ROWS],     out[TH_ROUTE_TOKENS],
-                          out[TH_ROUTE_ENDS],     th_dim(scores, 0),
-                          (int)th_dim(scores, 1), (int)(choices_of(call->node) / th_dim(scores, 0))};
+    struct route route = {
+        call->at.inputs[0],     out[TH_ROUTE_EXPERTS],
+        out[TH_ROUTE_ROWS],     out[TH_ROUTE_TOKENS],
+        out[TH_ROUTE_ENDS],     th_dim(scores, 0),
+        (int)th_dim(scores, 1), (int)(choices_of(call->node) / th_dim(scores, 0))};
     launch_route(call->device->stream, &route, call->device->workspace);
 }
 
@@ -84,7 +84,6 @@ void queue_gather_sum(const struct call *call)
 struct cost route_cost(const th_node *node)
 {
     int launches = route_launches(choices_of(node));
-    return (struct cost){launches, 0,
-                         th_node_cost(node).bytes +
-                             (double)((launches - 1) * route_workspace(node))};
+    return (struct cost){
+        launches, 0, th_node_cost(node).bytes + (double)((launches - 1) * route_workspace(node))};
 }

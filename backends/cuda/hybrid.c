@@ -175,7 +175,8 @@ void queue_delta_rule(const struct call *call)
     p.dvalue = target_of(call, TH_DELTA_VALUE);
     p.dlog_decay = call->at.outputs[TH_DELTA_LOG_DECAY];
     p.dbeta = call->at.outputs[TH_DELTA_BETA];
-    (is_chunked(node) ? launch_chunked_delta_gradient : launch_recurrent_delta_gradient)(stream, &p);
+    (is_chunked(node) ? launch_chunked_delta_gradient : launch_recurrent_delta_gradient)(stream,
+                                                                                         &p);
 }
 
 /* ---- Both */

@@ -65,7 +65,8 @@ struct draft {
     double vector_bytes[STAGES], sampled_bytes[STAGES];
     struct matmul_work matmuls[2 * MAX_MEMBERS];
     int matmul_count;
-    /* Its node goes through experts or tokens in order, and fetches the next from HBM as it works. */
+    /* Its node goes through experts or tokens in order, and fetches the next from HBM as it works.
+     */
     bool reads_ahead;
 };
 

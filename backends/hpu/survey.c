@@ -105,7 +105,9 @@ static void survey_work(const struct survey *s, const th_node *node, int64_t row
     }
     bool picks = samples_table(node) || node->op == TH_OP_RANDOM;
     th_value x = picks ? node->outputs[0] : node->inputs[0];
-    double elements = is_attention(node) ? survey_attention(node, rows, f) : is_delta_rule(node) ? survey_delta_rule(node, f) : (double)th_elements(x->shape);
+    double elements = is_attention(node)    ? survey_attention(node, rows, f)
+                      : is_delta_rule(node) ? survey_delta_rule(node, f)
+                                            : (double)th_elements(x->shape);
     f->vector_bytes = vector_instructions(node) * elements * s->buffers[x->buffer].element_bytes;
 }
 

@@ -28,7 +28,8 @@ struct wafer wafer_of(const th_config *figures)
 
 bool has_matmuls(const th_node *node)
 {
-    return node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL || is_attention(node) || node->op == TH_OP_OUTPUT_LOSS || is_grouped(node) || is_delta_rule(node);
+    return node->op == TH_OP_LINEAR || node->op == TH_OP_MATMUL || is_attention(node) ||
+           node->op == TH_OP_OUTPUT_LOSS || is_grouped(node) || is_delta_rule(node);
 }
 
 static double elements(th_value x)

@@ -1,7 +1,7 @@
 /* trainhost inspect CHECKPOINT */
 #include <string.h>
-#include <trainhost/experts.h>
 #include <trainhost/command.h>
+#include <trainhost/experts.h>
 #include <trainhost/runtime.h>
 
 /* A file's own text must not steer the terminal. */

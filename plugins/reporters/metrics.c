@@ -191,9 +191,9 @@ static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 {
     enum { ALWAYS = 4 };
     th_named_number numbers[ALWAYS + LOAD_NUMBERS] = {{"loss", p->loss},
-                                 {"lr", p->learning_rate},
-                                 {"grad_norm", p->grad_norm},
-                                 {"samples_per_sec", p->samples_per_sec}};
+                                                      {"lr", p->learning_rate},
+                                                      {"grad_norm", p->grad_norm},
+                                                      {"samples_per_sec", p->samples_per_sec}};
     th_path start = th_path_of("{\"mode\": \"train\", \"step\": %lld", (long long)p->step);
     int count = ALWAYS + summarize_load(p->expert_load, numbers + ALWAYS);
     return add_line(r, p->step, start.text, numbers, count, error);

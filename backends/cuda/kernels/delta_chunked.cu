@@ -174,8 +174,9 @@ struct value_part {
 
     __device__ __forceinline__ value_part(const delta_rule &p, site at, int chunk, token_range all)
         : start(value_at(p, at, chunk * CHUNK) + at.part * OWN_ROWS),
-          stride(p.heads * p.value_size), elements(p.value_size - at.part * OWN_ROWS),
-          tokens{all.first - chunk * CHUNK, all.end - chunk * CHUNK}
+          stride(p.heads * p.value_size),
+          elements(p.value_size - at.part * OWN_ROWS), tokens{all.first - chunk * CHUNK,
+                                                              all.end - chunk * CHUNK}
     {
     }
 
@@ -486,7 +487,8 @@ static __global__ void __launch_bounds__(THREADS) chunked_dkey_kernel(delta_rule
 
 static void launch_preparation(queue q, const delta_rule &p)
 {
-    launch_tiled<prepare_memory>(prepare_chunks_kernel, q, (int64_t)p.batch * p.chunks * p.heads, p);
+    launch_tiled<prepare_memory>(prepare_chunks_kernel, q, (int64_t)p.batch * p.chunks * p.heads,
+                                 p);
 }
 
 static void launch_scan(void (*kernel)(delta_rule), queue q, const delta_rule &p)

@@ -203,9 +203,9 @@ static __global__ void recurrent_dgates_kernel(delta_rule p)
     site at = own_site(p.chunks, p.heads, 1);
     token_range tokens = chunk_tokens(p, at.chunk);
     int e = p.value_size;
-    float dlog_decay = dot_by_warp(p.states.fp32, p.dstates.fp32, state_at(p, at, at.chunk + 1),
-                                   state_at(p, at, at.chunk),
-                                   tokens.end < p.length ? e * p.key_size : 0);
+    float dlog_decay =
+        dot_by_warp(p.states.fp32, p.dstates.fp32, state_at(p, at, at.chunk + 1),
+                    state_at(p, at, at.chunk), tokens.end < p.length ? e * p.key_size : 0);
     for (int t = tokens.end - 1; t >= tokens.first; t--) {
         int64_t own = value_at(p, at, t);
         dlog_decay += dot_by_warp(p.y.fp32, p.dy.data, own, own, e) -

@@ -141,7 +141,8 @@ template <summed LEFT, summed RIGHT> union grouped_memory {
     float4 results[OWN_ROWS][WIDE_TILE / 4 + 2];
 };
 
-template <summed AXIS> DEVICE bf16_rows factor(source x, int64_t at, int stride, int kept, int terms)
+template <summed AXIS>
+DEVICE bf16_rows factor(source x, int64_t at, int stride, int kept, int terms)
 {
     return {(uint16_t *)x.data + at, stride, AXIS == OVER_ROWS ? terms : kept,
             AXIS == OVER_ROWS ? kept : terms};
@@ -164,7 +165,8 @@ static __global__ void __launch_bounds__(THREADS, 2) grouped_mma_kernel(grouped_
             ((float2 *)shared.results[row_of(2 * pair)])[column_of(2 * pair) / 2] =
                 float2{sum[band].v[2 * pair], sum[band].v[2 * pair + 1]};
         __syncthreads();
-        int rows = (int)lane() * 4 < w.columns ? at_most(OWN_ROWS, w.rows - (int)band * OWN_ROWS) : 0;
+        int rows =
+            (int)lane() * 4 < w.columns ? at_most(OWN_ROWS, w.rows - (int)band * OWN_ROWS) : 0;
         for (int row = threadIdx.x / WARP; row < rows; row += THREADS / WARP) {
             int64_t at = w.y + (int64_t)(band * OWN_ROWS + row) * p.columns + lane() * 4;
             float4 x = shared.results[row][lane()];

@@ -85,8 +85,8 @@ DEVICE void add_dots(fragment<ROWS> &sum, const fragment<SIZE> &x, bf16_tile<ROW
 constexpr int STAGE_TERMS = 64;
 
 template <summed AXIS, int KEPT>
-using factor_tile = bf16_tile<AXIS == OVER_ROWS ? STAGE_TERMS : KEPT,
-                              AXIS == OVER_ROWS ? KEPT : STAGE_TERMS>;
+using factor_tile =
+    bf16_tile<AXIS == OVER_ROWS ? STAGE_TERMS : KEPT, AXIS == OVER_ROWS ? KEPT : STAGE_TERMS>;
 
 template <summed LEFT, summed RIGHT, int BANDS, int COLUMNS> struct matmul_stages {
     factor_tile<LEFT, BANDS * OWN_ROWS> left[2];

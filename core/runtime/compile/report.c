@@ -18,9 +18,9 @@ static void log_job(const struct compiler *compiler)
     const struct input *input = main_input(compiler->inputs);
     int64_t rows = device_rows(compiler, input->micro_batch_size);
     int64_t all = th_job_parameters(compiler->job);
-    log_line(TH_INFO,
-             "Compiled for %s: %s, batch %lld in micro-batches of %lld%s%s, %s of %s",
-             compiler->report.device, th_parameters_text(all, th_job_active_parameters(compiler->job)).text,
+    log_line(TH_INFO, "Compiled for %s: %s, batch %lld in micro-batches of %lld%s%s, %s of %s",
+             compiler->report.device,
+             th_parameters_text(all, th_job_active_parameters(compiler->job)).text,
              (long long)input->batch_size, (long long)rows,
              rows < input->micro_batch_size ? " a device" : "",
              compiler->recomputes ? " with recompute" : "",

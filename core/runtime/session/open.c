@@ -177,9 +177,10 @@ static th_status prepare_run(th_session *s, th_error *error)
     TH_TRY(compile(s, error));
     TH_TRY(find_starting_point(s, error));
     if (s->settings.validate_only) {
-        log_line(TH_INFO, "The params are valid: %s with %s",
-                 th_learner_name(&s->learner),
-                 th_parameters_text(th_job_parameters(s->compiler.job), th_job_active_parameters(s->compiler.job)).text);
+        log_line(TH_INFO, "The params are valid: %s with %s", th_learner_name(&s->learner),
+                 th_parameters_text(th_job_parameters(s->compiler.job),
+                                    th_job_active_parameters(s->compiler.job))
+                     .text);
         return TH_OK;
     }
     if (s->settings.dry)

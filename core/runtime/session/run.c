@@ -31,7 +31,7 @@ static th_status open_outputs(th_session *s, th_error *error)
                         .device = s->compiler.report.device,
                         .target = backend->aliases[0] ? backend->aliases[0] : backend->name,
                         .parameters = th_job_parameters(s->compiler.job),
-.active_parameters = th_job_active_parameters(s->compiler.job),
+                        .active_parameters = th_job_active_parameters(s->compiler.job),
                         .trains = settings->trains && !settings->dry,
                         .evaluates = settings->evaluates && !settings->dry,
                         .first_step = s->progress.position.step,

@@ -78,9 +78,10 @@ static void write_last_step(FILE *html, json_t *line)
 static void write_summary(FILE *html, const th_run_info *run, const struct history *h)
 {
     fputs("<table>\n", html);
-    write_row(
-        html, "Model",
-        th_path_of("%s, %s", run->model, th_parameters_text(run->parameters, run->active_parameters).text).text);
+    write_row(html, "Model",
+              th_path_of("%s, %s", run->model,
+                         th_parameters_text(run->parameters, run->active_parameters).text)
+                  .text);
     write_row(html, "Backend",
               th_path_of("%s, %s", run->backend, run->device ? run->device : "").text);
     if (*h->best_metric.text)
@@ -178,7 +179,7 @@ static void write_params(FILE *html, const th_config *params)
 }
 
 static void write_page(FILE *html, const th_run_info *run, const struct history *h,
- const struct load_map *load)
+                       const struct load_map *load)
 {
     fprintf(html, "%s<h1>", page_start);
     write_escaped(html, run->model_dir);

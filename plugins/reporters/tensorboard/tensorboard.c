@@ -71,12 +71,13 @@ static th_status open_reporter(const th_host *host, const th_run_info *run, th_r
 static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 {
     enum { ALWAYS = 6 };
-    th_named_number scalars[ALWAYS + LOAD_NUMBERS] = {{"loss", p->loss},
-                                 {"lr", p->learning_rate},
-                                 {"grad_norm", p->grad_norm},
-                                 {"local_samples_per_sec", p->samples_per_sec},
-                                 {"avg_samples_per_sec", p->mean_samples_per_sec},
-                                 {"avg_steps_per_sec", p->mean_steps_per_sec}};
+    th_named_number scalars[ALWAYS + LOAD_NUMBERS] = {
+        {"loss", p->loss},
+        {"lr", p->learning_rate},
+        {"grad_norm", p->grad_norm},
+        {"local_samples_per_sec", p->samples_per_sec},
+        {"avg_samples_per_sec", p->mean_samples_per_sec},
+        {"avg_steps_per_sec", p->mean_steps_per_sec}};
     int count = ALWAYS + summarize_load(p->expert_load, scalars + ALWAYS);
     return events_scalars(&r->train, p->step, scalars, count, error);
 }

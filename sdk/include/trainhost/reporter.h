@@ -54,7 +54,7 @@ typedef struct th_run_info {
      * logs/. This path leads there even if model_dir is renamed. */
     const char *reports;
     const th_compilation *compilation; /* null if the training's report of that is to stay */
-    int64_t active_parameters; /* those that a token uses: fewer, in a mixture of experts */
+    int64_t active_parameters;         /* those that a token uses: fewer, in a mixture of experts */
 } th_run_info;
 
 /* How many of a step's tokens went to each expert, over the global batch and without padding. */
