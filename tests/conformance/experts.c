@@ -83,6 +83,8 @@ void grouped_linear(struct check *c)
     add_trial(c, grouped_node(c, TH_SHAPE(14, 0, 33, 1, 2, 70), 19, 17));
     add_trial(c, grouped_node(c, TH_SHAPE(0, 0, 140, 0), 33, 5));
     add_trial(c, grouped_node(c, TH_SHAPE(32, 64, 32), 64, 32));
+    add_trial(c, grouped_node(c, TH_SHAPE(129, 0, 3, 140), 136, 72)); /* for tensor cores */
+    add_trial(c, grouped_node(c, TH_SHAPE(1, 2, 0, 300, 1, 64), 8, 264));
     add_trial(c, grouped_node(c, TH_SHAPE(3, 40), 130, 131));
     add_trial(c, grouped_node(c, TH_SHAPE(5, 1, 9), 1, 24));
     add_trial(c, grouped_node(c, TH_SHAPE(5, 1, 9), 24, 1));

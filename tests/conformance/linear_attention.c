@@ -76,6 +76,17 @@ static void add_decoding(struct check *c, th_shape sizes, bool has_result)
     add_trial(c, node);
 }
 
+/* Sizes that tensor cores take, over several chunks. */
+static void add_aligned_delta(struct check *c)
+{
+    add_trial(c, delta_node(c, TH_SHAPE(1, 70, 1, 1, 128, 128), -0.02));
+    add_trial(c, delta_node(c, TH_SHAPE(2, 130, 2, 4, 24, 8), -0.02));
+    add_trial(c, delta_node(c, TH_SHAPE(1, 66, 1, 1, 8, 136), -30));
+    th_node packed = delta_node(c, TH_SHAPE(1, 290, 1, 2, 16, 16), -0.02);
+    packed.inputs[TH_DELTA_POSITIONS] = packed_positions(c, 290);
+    add_trial(c, packed);
+}
+
 void delta_rule(struct check *c)
 {
     static const th_shape sizes[] = {{6, {1, 1, 1, 1, 1, 1}},     {6, {1, 1, 2, 4, 128, 128}},
@@ -92,6 +103,7 @@ void delta_rule(struct check *c)
     mixed.inputs[TH_DELTA_LOG_DECAY] = cycle(c, TH_F32, mixed.inputs[TH_DELTA_BETA]->shape,
                                              (double[]){-1e4, -0.01, 0, -0.3, -1e30}, 5, 1);
     add_trial(c, mixed);
+    add_aligned_delta(c);
     for (int i = 1; i < 4 && c->which->op == TH_OP_DELTA_RULE; i++)
         add_decoding(c, sizes[i], i < 3);
     judge_trials(c);
