@@ -32,15 +32,27 @@ struct prepared_chunk {
 };
 static_assert(sizeof(prepared_chunk) == DELTA_CHUNK_BYTES);
 
-DEVICE prepared_chunk &prepared_at(const delta_rule &p, site at, int chunk)
+DEVICE prepared_chunk &prepared_at(const delta_rule &p, site at)
 {
-    return ((prepared_chunk *)p.prepared)[chunk_number(p, at, chunk)];
+    return ((prepared_chunk *)p.prepared)[chunk_number(p, at, at.chunk)];
 }
 
-DEVICE bf16_rows key_rows(const delta_rule &p, source x, site at, int chunk)
+DEVICE bf16_rows key_rows(const delta_rule &p, source x, site at)
 {
-    return {(uint16_t *)x.data + key_at(p, at, chunk * CHUNK), p.groups * p.key_size,
-            p.length - chunk * CHUNK, p.key_size};
+    return {(uint16_t *)x.data + key_at(p, at, at.chunk * CHUNK), p.groups * p.key_size,
+            p.length - at.chunk * CHUNK, p.key_size};
+}
+
+DEVICE bf16_rows value_rows(const delta_rule &p, const void *x, site at)
+{
+    return {(uint16_t *)x + value_at(p, at, at.chunk * CHUNK), p.heads * p.value_size,
+            p.length - at.chunk * CHUNK, p.value_size};
+}
+
+/* Element e of a fragment, from the pair of bf16 that has it. */
+DEVICE float widened(uint32_t pair, unsigned e)
+{
+    return __uint_as_float(e % 2 ? pair & 0xFFFF0000 : pair << 16);
 }
 
 /* ---- Decays */
@@ -116,9 +128,9 @@ static __global__ void __launch_bounds__(THREADS) prepare_chunks_kernel(delta_ru
 {
     auto &shared = dynamic_shared<prepare_memory>();
     site at = own_site(p.chunks, p.heads, 1);
-    prepared_chunk &chunk = prepared_at(p, at, at.chunk);
-    fetch(shared.queries, key_rows(p, p.query, at, at.chunk));
-    fetch(shared.keys, key_rows(p, p.key, at, at.chunk));
+    prepared_chunk &chunk = prepared_at(p, at);
+    fetch(shared.queries, key_rows(p, p.query, at));
+    fetch(shared.keys, key_rows(p, p.key, at));
     find_decays(shared.d, p, at);
 
     own_rows<SIZE, false> queries(shared.queries), keys(shared.keys);
@@ -139,14 +151,10 @@ static __global__ void __launch_bounds__(THREADS) prepare_chunks_kernel(delta_ru
 /* ---- The scans. A fragment's rows are a value's elements, and its columns are tokens, or a key's
  * elements. A chunk may hold tokens of other scans: their decay to ours is 0. */
 
-struct scan_stage {
-    head_tile queries, keys;
-    square_tile inverse, scores;
-    gates g;
-};
-
 struct scan_memory {
-    scan_stage stages[2];
+    head_tile queries, keys;
+    square_tile inverse, scores, values, results; /* the last two by token */
+    gates g;
 };
 
 static __host__ __device__ inline int parts_of(const delta_rule &p)
@@ -154,68 +162,64 @@ static __host__ __device__ inline int parts_of(const delta_rule &p)
     return (p.value_size + OWN_ROWS - 1) / OWN_ROWS;
 }
 
-DEVICE void fetch_chunk(scan_stage &stage, const delta_rule &p, site at, int number, bool forward)
+DEVICE bf16_rows value_part(const delta_rule &p, const void *x, site at)
 {
-    prepared_chunk &chunk = prepared_at(p, at, number);
-    fetch(stage.queries, key_rows(p, p.query, at, number));
-    fetch(stage.keys, key_rows(p, p.key, at, number));
-    fetch(stage.inverse,
-          {forward ? chunk.forward_inverse[0] : chunk.backward_inverse[0], CHUNK, CHUNK, CHUNK});
-    fetch(stage.scores, {chunk.scores[0], CHUNK, CHUNK, CHUNK});
-    if (threadIdx.x < sizeof(gates) / sizeof(uint4))
-        copy_async((uint4 *)&stage.g + threadIdx.x, (uint4 *)&chunk.g + threadIdx.x, true);
+    return terms_from<OVER_COLUMNS>(value_rows(p, x, at), at.part * OWN_ROWS);
 }
 
-/* The block's part of one chunk, in anything that is shaped like the values. */
-struct value_part {
-    int64_t start;
-    int stride, elements;
-    token_range tokens; /* the scan's, counted from the chunk's start */
-
-    __device__ __forceinline__ value_part(const delta_rule &p, site at, int chunk, token_range all)
-        : start(value_at(p, at, chunk * CHUNK) + at.part * OWN_ROWS),
-          stride(p.heads * p.value_size),
-          elements(p.value_size - at.part * OWN_ROWS), tokens{all.first - chunk * CHUNK,
-                                                              all.end - chunk * CHUNK}
-    {
-    }
-
-    /* Calls `use` with each element of a fragment that is the scan's, and its place in x. A pointer
-     * that moves on takes fewer registers than an offset for each. */
-    template <typename Use> __device__ __forceinline__ void visit(uint16_t *x, Use use) const
-    {
-        x += start + column_of(0) * stride + row_of(0);
-        UNROLLED (e, fragment<CHUNK>::COUNT) {
-            if ((int)row_of(e) < elements && tokens.has(column_of(e)))
-                use(e, x[e % 2 * stride + half_of(e) * 8]);
-            x += e % 4 == 3 ? 8 * stride : 0;
-        }
-    }
-
-    __device__ __forceinline__ fragment<CHUNK> read(source x) const
-    {
-        fragment<CHUNK> result = {};
-        visit((uint16_t *)x.data, [&](unsigned e, uint16_t &bits) {
-            result.v[e] = __uint_as_float((uint32_t)bits << 16);
-        });
-        return result;
-    }
-
-    __device__ __forceinline__ void write(uint16_t *y, const fragment<CHUNK> &x) const
-    {
-        visit(y, [&](unsigned e, uint16_t &bits) { bits = (uint16_t)bf16_pair(x.v[e], 0); });
-    }
-};
-
-DEVICE void store_state(uint16_t *states, const delta_rule &p, site at, int chunk,
-                        const fragment<SIZE> &state)
+/* Call it when the last chunk's tiles are free. The values are dy's in a scan backwards. */
+DEVICE void fetch_chunk(scan_memory &shared, const delta_rule &p, site at, bool forward)
 {
-    states += state_at(p, at, chunk) + at.part * OWN_ROWS * p.key_size;
-    UNROLLED (pair, state.COUNT / 2) {
-        int e = 2 * pair, row = row_of(e), column = column_of(e);
-        if (at.part * OWN_ROWS + row < p.value_size && column < p.key_size)
-            *(uint32_t *)(states + row * p.key_size + column) =
-                bf16_pair(state.v[e], state.v[e + 1]);
+    prepared_chunk &chunk = prepared_at(p, at);
+    fetch(shared.queries, key_rows(p, p.query, at));
+    fetch(shared.keys, key_rows(p, p.key, at));
+    fetch(shared.values, value_part(p, forward ? p.value.data : p.dy.data, at));
+    fetch(shared.inverse,
+          {forward ? chunk.forward_inverse[0] : chunk.backward_inverse[0], CHUNK, CHUNK, CHUNK});
+    fetch(shared.scores, {chunk.scores[0], CHUNK, CHUNK, CHUNK});
+    if (threadIdx.x < sizeof(gates) / sizeof(uint4))
+        copy_async((uint4 *)&shared.g + threadIdx.x, (uint4 *)&chunk.g + threadIdx.x, true);
+    wait_for_copies();
+    __syncthreads();
+}
+
+DEVICE fragment<CHUNK> read_values(scan_memory &shared)
+{
+    fragment<CHUNK> x;
+    UNROLLED (k, CHUNK / 16) {
+        uint32_t pairs[4];
+        load_left<OVER_ROWS>(pairs, shared.values, warp_row(), k);
+        UNROLLED (e, 8)
+            x.v[8 * k + e] = widened(pairs[e / 2], e);
+    }
+    return x;
+}
+
+/* Writes only the scan's own tokens. A barrier must come before the next call. */
+DEVICE void write_values(scan_memory &shared, bf16_rows y, token_range own,
+                         const fragment<CHUNK> &x)
+{
+    UNROLLED (e, x.COUNT)
+        ((uint16_t *)shared.results.at(column_of(e), row_of(e) / 8))[row_of(e) % 8] =
+            (uint16_t)bf16_pair(x.v[e], 0);
+    __syncthreads();
+    constexpr int PIECES = square_tile::CHUNKS;
+    int piece = threadIdx.x % PIECES;
+#pragma unroll 1
+    for (int token = threadIdx.x / PIECES; token < CHUNK; token += THREADS / PIECES)
+        if (own.has(token) && 8 * piece < y.columns)
+            *(uint4 *)(y.first + token * y.stride + 8 * piece) = *shared.results.at(token, piece);
+}
+
+DEVICE void store_state(uint16_t *states, const delta_rule &p, site at, const fragment<SIZE> &state)
+{
+    UNROLLED (half, 2) {
+        int row = at.part * OWN_ROWS + row_of(2 * half);
+        uint16_t *own = states + state_at(p, at, at.chunk) + row * p.key_size + column_of(0);
+        UNROLLED (n, SIZE / 8)
+            if (row < p.value_size && 8 * (int)n < p.key_size)
+                *(uint32_t *)(own + 8 * n) =
+                    bf16_pair(state.v[4 * n + 2 * half], state.v[4 * n + 2 * half + 1]);
     }
 }
 
@@ -225,6 +229,11 @@ DEVICE void scale_tokens(fragment<CHUNK> &x, const float (&factors)[CHUNK], floa
         x.v[e] *= sign * factors[column_of(e)];
 }
 
+DEVICE token_range within(token_range tokens, int chunk)
+{
+    return {tokens.first - chunk * CHUNK, tokens.end - chunk * CHUNK};
+}
+
 /* For the gradient, it keeps the residuals and the chunks' first states, and makes no y. */
 template <bool FOR_GRADIENT>
 static __global__ void __launch_bounds__(THREADS) chunked_delta_kernel(delta_rule p)
@@ -232,40 +241,34 @@ static __global__ void __launch_bounds__(THREADS) chunked_delta_kernel(delta_rul
     auto &shared = dynamic_shared<scan_memory>();
     site at = own_site(scans_of(p), p.heads, parts_of(p));
     token_range tokens = scanned_tokens(p, at);
-    if (tokens.end == 0)
-        return;
     fragment<SIZE> state = {};
-    int first = tokens.first / CHUNK, last = (tokens.end - 1) / CHUNK;
-    fetch_chunk(shared.stages[first % 2], p, at, first, true);
-    for (int chunk = first; chunk <= last; chunk++) {
-        wait_for_copies();
-        __syncthreads();
-        if (chunk < last)
-            fetch_chunk(shared.stages[(chunk + 1) % 2], p, at, chunk + 1, true);
-        scan_stage &stage = shared.stages[chunk % 2];
-        value_part part(p, at, chunk, tokens);
-        if (FOR_GRADIENT && tokens.has(chunk * CHUNK))
-            store_state(p.states.bf16, p, at, chunk, state);
+    for (; at.chunk * CHUNK < tokens.end; at.chunk++) {
+        token_range own = within(tokens, at.chunk);
+        if (FOR_GRADIENT && own.has(0))
+            store_state(p.states.bf16, p, at, state);
+        fetch_chunk(shared, p, at, true);
 
-        fragment<CHUNK> recalled = {}, writes = {};
-        add_dots(recalled, state, stage.keys);
-        fragment<CHUNK> errors = part.read(p.value);
+        fragment<CHUNK> y = {}, recalled = {}, writes = {};
+        if (!FOR_GRADIENT)
+            add_dots(y, state, shared.queries);
+        add_dots(recalled, state, shared.keys);
+        scale_tokens(recalled, shared.g.before);
+        fragment<CHUNK> errors = read_values(shared);
         UNROLLED (e, errors.COUNT)
-            errors.v[e] -= stage.g.before[column_of(e)] * recalled.v[e];
-        add_dots(writes, errors, stage.inverse);
+            errors.v[e] -= recalled.v[e];
+        add_dots(writes, errors, shared.inverse);
         if (FOR_GRADIENT)
-            part.write(p.residuals.bf16, writes);
-        scale_tokens(writes, stage.g.beta);
+            write_values(shared, value_part(p, p.residuals.bf16, at), own, writes);
+        scale_tokens(writes, shared.g.beta);
         if (!FOR_GRADIENT) {
-            fragment<CHUNK> y = {};
-            add_dots(y, state, stage.queries);
-            scale_tokens(y, stage.g.before);
-            add_dots(y, writes, stage.scores);
-            part.write(p.y.bf16, y);
+            scale_tokens(y, shared.g.before);
+            add_dots(y, writes, shared.scores);
+            write_values(shared, value_part(p, p.y.bf16, at), own, y);
         }
-        scale_tokens(writes, stage.g.after);
-        multiply_by(state, stage.g.before[CHUNK - 1]);
-        add_weighted(state, writes, stage.keys);
+        scale_tokens(writes, shared.g.after);
+        multiply_by(state, shared.g.before[CHUNK - 1]);
+        add_weighted(state, writes, shared.keys);
+        __syncthreads();
     }
 }
 
@@ -274,35 +277,30 @@ static __global__ void __launch_bounds__(THREADS) chunked_dvalue_kernel(delta_ru
     auto &shared = dynamic_shared<scan_memory>();
     site at = own_site(scans_of(p), p.heads, parts_of(p));
     token_range tokens = scanned_tokens(p, at);
-    if (tokens.end == 0)
-        return;
     fragment<SIZE> dstate = {};
-    int first = tokens.first / CHUNK, last = (tokens.end - 1) / CHUNK;
-    fetch_chunk(shared.stages[last % 2], p, at, last, false);
-    for (int chunk = last; chunk >= first; chunk--) {
-        wait_for_copies();
-        __syncthreads();
-        if (chunk > first)
-            fetch_chunk(shared.stages[(chunk - 1) % 2], p, at, chunk - 1, false);
-        scan_stage &stage = shared.stages[chunk % 2];
-        value_part part(p, at, chunk, tokens);
-        if (tokens.has(chunk_tokens(p, chunk).end - 1))
-            store_state(p.dstates.bf16, p, at, chunk, dstate);
+    int first = at.chunk;
+    for (at.chunk = (tokens.end + CHUNK - 1) / CHUNK - 1; at.chunk >= first; at.chunk--) {
+        token_range own = within(tokens, at.chunk);
+        if (tokens.has(chunk_tokens(p, at.chunk).end - 1))
+            store_state(p.dstates.bf16, p, at, dstate);
+        fetch_chunk(shared, p, at, false);
 
         fragment<CHUNK> direct = {}, dwrites = {}; /* without and with what later writes add */
-        add_dots(direct, dstate, stage.keys);
-        scale_tokens(direct, stage.g.after);
-        fragment<CHUNK> dy = part.read(p.dy);
-        add_weighted(direct, dy, stage.scores);
-        scale_tokens(dy, stage.g.before);
-        multiply_by(dstate, stage.g.before[CHUNK - 1]);
-        add_weighted(dstate, dy, stage.queries);
-        add_weighted(dwrites, direct, stage.inverse);
-        part.write(p.dwrites.bf16, dwrites);
-        scale_tokens(dwrites, stage.g.beta);
-        part.write(p.dvalue.bf16, dwrites);
-        scale_tokens(dwrites, stage.g.before, -1);
-        add_weighted(dstate, dwrites, stage.keys);
+        add_dots(direct, dstate, shared.keys);
+        scale_tokens(direct, shared.g.after);
+        fragment<CHUNK> dy = read_values(shared);
+        add_weighted(direct, dy, shared.scores);
+        scale_tokens(dy, shared.g.before);
+        multiply_by(dstate, shared.g.before[CHUNK - 1]);
+        add_weighted(dstate, dy, shared.queries);
+        add_weighted(dwrites, direct, shared.inverse);
+        write_values(shared, value_part(p, p.dwrites.bf16, at), own, dwrites);
+        scale_tokens(dwrites, shared.g.beta);
+        __syncthreads();
+        write_values(shared, value_part(p, p.dvalue.bf16, at), own, dwrites);
+        scale_tokens(dwrites, shared.g.before, -1);
+        add_weighted(dstate, dwrites, shared.keys);
+        __syncthreads();
     }
 }
 
@@ -319,12 +317,6 @@ struct gradient_memory {
     decays d;
     float dbefore[CHUNK], dafter[CHUNK], dwhole[THREADS / WARP]; /* of their logs */
 };
-
-DEVICE bf16_rows value_rows(const delta_rule &p, const void *x, site at)
-{
-    return {(uint16_t *)x + value_at(p, at, at.chunk * CHUNK), p.heads * p.value_size,
-            p.length - at.chunk * CHUNK, p.value_size};
-}
 
 /* The gradient of D * (x K'), where x is Q or K, comes from `dx` times the writes. This stores that
  * of x K', and adds to that of log D. */
@@ -382,9 +374,8 @@ DEVICE void through_state(fragment<SIZE> (&y)[1], gradient_memory &shared, const
                   {states + state_at(p, at, at.chunk), p.key_size, p.value_size, p.key_size});
     float factors[2] = {factor(row_of(0)), factor(row_of(2))}, sums[2] = {};
     UNROLLED (e, y[0].COUNT) {
-        uint32_t pair = pair_at(like, e);
         y[0].v[e] *= factors[half_of(e)];
-        sums[half_of(e)] += y[0].v[e] * __uint_as_float(e % 2 ? pair & 0xFFFF0000 : pair << 16);
+        sums[half_of(e)] += y[0].v[e] * widened(pair_at(like, e), e);
     }
     UNROLLED (half, 2) {
         float sum = sum_of_lanes(sums[half], LANES_PER_ROW);
@@ -476,8 +467,8 @@ static __global__ void __launch_bounds__(THREADS) chunked_dkey_kernel(delta_rule
     site at = own_site(p.chunks, p.groups, 1);
     int sharers = p.heads / p.groups;
     at.head *= sharers;
-    fetch(shared.queries, key_rows(p, p.query, at, at.chunk));
-    fetch(shared.keys, key_rows(p, p.key, at, at.chunk));
+    fetch(shared.queries, key_rows(p, p.query, at));
+    fetch(shared.keys, key_rows(p, p.key, at));
 #pragma unroll 1
     for (int i = 0; i < sharers; i++, at.head++)
         differentiate_chunk(shared, p, at, i == 0);
