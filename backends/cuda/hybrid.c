@@ -143,7 +143,7 @@ static struct delta_rule take_for_delta(struct scratch *s, const th_node *node)
     if (node->op == TH_OP_DELTA_RULE)
         return p;
     if (!is_chunked(node))
-        p.y = take_like(s, value, values);
+        p.dlog_decay_by_row = take(s, 4 * (values / p.value_size) * p.key_size);
     p.residuals = take_like(s, value, values);
     p.dwrites = take_like(s, value, values);
     p.states = take_like(s, value, chunks * p.key_size * p.value_size);

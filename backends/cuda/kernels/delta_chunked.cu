@@ -199,9 +199,13 @@ DEVICE fragment<CHUNK> read_values(scan_memory &shared)
 DEVICE void write_values(scan_memory &shared, bf16_rows y, token_range own,
                          const fragment<CHUNK> &x)
 {
-    UNROLLED (e, x.COUNT)
-        ((uint16_t *)shared.results.at(column_of(e), row_of(e) / 8))[row_of(e) % 8] =
-            (uint16_t)bf16_pair(x.v[e], 0);
+    bool odd = row_of(0) % 2; /* two rows trade halves, so that each thread has one token's pair */
+    UNROLLED (pair, x.COUNT / 2) {
+        unsigned e = 2 * pair, row = row_of(e);
+        float traded = __shfl_xor_sync(ALL_LANES, odd ? x.v[e] : x.v[e + 1], LANES_PER_ROW);
+        ((uint32_t *)shared.results.at(column_of(e) + odd, row / 8))[row % 8 / 2] =
+            odd ? bf16_pair(traded, x.v[e + 1]) : bf16_pair(x.v[e], traded);
+    }
     __syncthreads();
     constexpr int PIECES = square_tile::CHUNKS;
     int piece = threadIdx.x % PIECES;

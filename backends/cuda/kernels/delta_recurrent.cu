@@ -2,7 +2,7 @@
  *
  * The columns of the state S do not depend on each other, so a few lanes keep each in registers.
  * The gradient scans them forwards and then backwards. That gives each token's residual and the
- * gradient of its write, with which the rows of S are independent too, and give dquery and dkey. */
+ * gradient of its write, with which the rows of S are independent too, and give the rest. */
 #include "delta.cuh"
 
 #include <type_traits>
@@ -107,7 +107,7 @@ static __global__ void __launch_bounds__(THREADS) recurrent_delta_kernel(delta_r
         scale(state, decay_of(p, at, t));
         float residual = load(p.value, own) - dot(state, key);
         add(state, p.beta[gate_at(p, at, t)] * residual, key);
-        float y = dot(state, load_line<QUADS>(p.query.data, key_at(p, at, t), d));
+        float y = p.y.fp32 ? dot(state, load_line<QUADS>(p.query.data, key_at(p, at, t), d)) : 0;
         if (column.is_real && leads_line()) {
             store(p.y, own, y);
             store(p.residuals, own, residual);
@@ -144,36 +144,57 @@ static __global__ void __launch_bounds__(THREADS) recurrent_dvalue_kernel(delta_
     }
 }
 
-/* One chunk of one head. The first head of a group sets the sums, and the others add to them. */
+/* A row of S after these tokens. */
+template <int QUADS>
+DEVICE line<QUADS> advance(line<QUADS> state, const delta_rule &p, site at, int row,
+                           token_range tokens)
+{
+#pragma unroll 1
+    for (int t = tokens.first; t < tokens.end; t++) {
+        scale(state, decay_of(p, at, t));
+        add(state, p.beta[gate_at(p, at, t)] * load(p.key, key_at(p, at, t) + row),
+            load_line<QUADS>(p.residuals.fp32, value_at(p, at, t), p.value_size));
+    }
+    return state;
+}
+
+/* One chunk of one head. The first head of a group sets the sums, and the others add to them.
+ *
+ * A decay's gradient needs S on the way back. Undoing a token would divide by its decay, so S is
+ * computed again, from a state that is kept for each STRIDE tokens. */
 template <int QUADS>
 DEVICE void add_dquery_and_dkey(const delta_rule &p, site at, own_line row, bool sets)
 {
+    constexpr int STRIDE = 8;
     int d = p.key_size, e = p.value_size;
     bool writes = row.is_real && leads_line();
     token_range tokens = chunk_tokens(p, at.chunk);
-    auto state = load_line<QUADS>(p.states.fp32, state_at(p, at, at.chunk) + row.number, e, d);
-    for (int t = tokens.first; t < tokens.end; t++) {
+    int64_t stored = state_at(p, at, at.chunk) + row.number;
+    line<QUADS> dstate = load_line<QUADS>(p.dstates.fp32, stored, e, d), kept = {};
+    for (int t = tokens.end - 1; t >= tokens.first; t--) {
+        if (t + 1 == tokens.end || (t + 1) % STRIDE == 0)
+            kept = advance(load_line<QUADS>(p.states.fp32, stored, e, d), p, at, row.number,
+                           {tokens.first, t - t % STRIDE});
+        auto state = advance(kept, p, at, row.number, {t - t % STRIDE, t});
         int64_t own = key_at(p, at, t) + row.number, values = value_at(p, at, t);
-        float beta = p.beta[gate_at(p, at, t)];
-        scale(state, decay_of(p, at, t));
-        float dkey = -beta * dot(state, load_line<QUADS>(p.dwrites.fp32, values, e));
-        add(state, beta * load(p.key, own), load_line<QUADS>(p.residuals.fp32, values, e));
-        float dquery = dot(state, load_line<QUADS>(p.dy.data, values, e));
+        float beta = p.beta[gate_at(p, at, t)], key = load(p.key, own), decay = decay_of(p, at, t);
+        scale(state, decay);
+
+        auto dy = load_line<QUADS>(p.dy.data, values, e);
+        auto residuals = load_line<QUADS>(p.residuals.fp32, values, e);
+        float dquery = dot(state, dy) + beta * key * dot(residuals, dy);
+        add(dstate, load(p.query, own), dy);
+        float dkey = beta * dot(dstate, residuals);
+        auto dwrites = load_line<QUADS>(p.dwrites.fp32, values, e);
+        dkey -= beta * dot(state, dwrites);
+        add(dstate, -beta * key, dwrites);
+        float dlog_decay = dot(dstate, state);
+        scale(dstate, decay);
         if (writes) {
             p.dquery[own] = sets ? dquery : p.dquery[own] + dquery;
             p.dkey[own] = sets ? dkey : p.dkey[own] + dkey;
+            p.dlog_decay_by_row[gate_at(p, at, t) * d + row.number] = dlog_decay;
         }
-    }
-    auto dstate = load_line<QUADS>(p.dstates.fp32, state_at(p, at, at.chunk) + row.number, e, d);
-    for (int t = tokens.end - 1; t >= tokens.first; t--) {
-        int64_t own = key_at(p, at, t) + row.number, values = value_at(p, at, t);
-        float beta = p.beta[gate_at(p, at, t)];
-        add(dstate, load(p.query, own), load_line<QUADS>(p.dy.data, values, e));
-        float dkey = beta * dot(dstate, load_line<QUADS>(p.residuals.fp32, values, e));
-        add(dstate, -beta * load(p.key, own), load_line<QUADS>(p.dwrites.fp32, values, e));
-        scale(dstate, decay_of(p, at, t));
-        if (writes)
-            p.dkey[own] += dkey;
     }
 }
 
@@ -187,35 +208,22 @@ static __global__ void __launch_bounds__(THREADS) recurrent_dkey_kernel(delta_ru
         add_dquery_and_dkey<QUADS>(p, {at.batch, at.chunk, at.head * sharers + i}, row, i == 0);
 }
 
-DEVICE float dot_by_warp(const void *x, const void *y, int64_t x_at, int64_t y_at, int size)
-{
-    float sum = 0;
-    for (int i = threadIdx.x; i < size; i += WARP)
-        sum += ((const float *)x)[x_at + i] * ((const float *)y)[y_at + i];
-    return sum_of_lanes(sum);
-}
-
-/* A token's dlog_decay is <S, dS> after its decay, and so the next token's plus y dy - value
- * dvalue. Those terms may cancel, so each chunk starts anew from its stored states, and a decay
- * that is below their rounding gives 0. A warp takes one chunk of one head. */
+/* A warp takes one token of one head. */
 static __global__ void recurrent_dgates_kernel(delta_rule p)
 {
-    site at = own_site(p.chunks, p.heads, 1);
-    token_range tokens = chunk_tokens(p, at.chunk);
-    int e = p.value_size;
-    float dlog_decay =
-        dot_by_warp(p.states.fp32, p.dstates.fp32, state_at(p, at, at.chunk + 1),
-                    state_at(p, at, at.chunk), tokens.end < p.length ? e * p.key_size : 0);
-    for (int t = tokens.end - 1; t >= tokens.first; t--) {
-        int64_t own = value_at(p, at, t);
-        dlog_decay += dot_by_warp(p.y.fp32, p.dy.data, own, own, e) -
-                      dot_by_warp(p.value.data, p.dvalue.fp32, own, own, e);
-        dlog_decay = decay_of(p, at, t) < FLT_EPSILON ? 0 : dlog_decay;
-        float dbeta = dot_by_warp(p.residuals.fp32, p.dwrites.fp32, own, own, e);
-        if (threadIdx.x == 0) {
-            p.dlog_decay[gate_at(p, at, t)] = dlog_decay;
-            p.dbeta[gate_at(p, at, t)] = dbeta;
-        }
+    int64_t own = thread_number() / WARP;
+    if (own >= (int64_t)p.batch * p.length * p.heads)
+        return;
+    float dlog_decay = 0, dbeta = 0;
+    for (int i = threadIdx.x % WARP; i < p.key_size; i += WARP)
+        dlog_decay += p.dlog_decay_by_row[own * p.key_size + i];
+    for (int i = threadIdx.x % WARP; i < p.value_size; i += WARP)
+        dbeta += p.residuals.fp32[own * p.value_size + i] * p.dwrites.fp32[own * p.value_size + i];
+    dlog_decay = sum_of_lanes(dlog_decay);
+    dbeta = sum_of_lanes(dbeta);
+    if (threadIdx.x % WARP == 0) {
+        p.dlog_decay[own] = dlog_decay;
+        p.dbeta[own] = dbeta;
     }
 }
 
@@ -254,5 +262,5 @@ void launch_recurrent_delta_gradient(queue q, const delta_rule *p)
         launch(recurrent_dkey_kernel<quads>, q, chunks * p->groups * parts_of(p->key_size), THREADS,
                *p);
     });
-    launch(recurrent_dgates_kernel, q, chunks * p->heads, WARP, *p);
+    launch_threads(recurrent_dgates_kernel, q, (int64_t)p->batch * p->length * p->heads * WARP, *p);
 }

@@ -45,10 +45,11 @@ struct delta_rule {
      * others are [batch, chunks, heads, value_size, key_size]: S' at each chunk's start, and its
      * gradient at each chunk's end. */
     struct target residuals, dwrites, states, dstates;
+    float *dlog_decay_by_row; /* for the recurrent kernels: [batch, length, heads, key_size] */
     void *prepared; /* for the chunked kernels: DELTA_CHUNK_BYTES for each chunk of each head */
 };
 
-/* delta_recurrent.cu: token by token, in fp32. The gradient needs a y, as scratch. */
+/* delta_recurrent.cu: token by token, in fp32. */
 void launch_recurrent_delta(queue q, const struct delta_rule *rule);
 void launch_recurrent_delta_gradient(queue q, const struct delta_rule *rule);
 
