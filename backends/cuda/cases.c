@@ -379,7 +379,7 @@ static void delta_rule(th_graph *g, int64_t length, int64_t size, th_value posit
     judge(g, th_delta_rule(g, in, NULL));
 }
 
-static void delta_rule_32(th_graph *g)
+static void delta_rule_64(th_graph *g)
 {
     delta_rule(g, ROWS, 16, two_rows(g));
 }
@@ -486,7 +486,7 @@ const struct check_case check_cases[] = {
     {"experts", experts, {EXPERT_OPS}},
     {"experts in decoding", experts_in_decoding, {EXPERT_OPS}},
     {"causal_conv", causal_conv, {TH_OP_CAUSAL_CONV, TH_OP_CAUSAL_CONV_GRADIENT}},
-    {"delta_rule for heads of 32", delta_rule_32, {DELTA_OPS}},
+    {"delta_rule for heads of 64", delta_rule_64, {DELTA_OPS}},
     {"delta_rule for heads of 128", delta_rule_128, {DELTA_OPS}},
     {"delta_rule for heads of 256", delta_rule_256, {DELTA_OPS}},
     {"delta_rule in decoding", delta_rule_in_decoding, {TH_OP_DELTA_RULE}},

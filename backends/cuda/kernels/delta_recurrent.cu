@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-constexpr int LANES = 8, THREADS = 128, LINES = THREADS / LANES;
+constexpr int LANES = 16, THREADS = 128, LINES = THREADS / LANES;
 
 DEVICE bool leads_line()
 {
@@ -230,13 +230,13 @@ static __global__ void recurrent_dgates_kernel(delta_rule p)
 /* Calls `use` with the number of quads that a lane holds of a vector of this size. */
 template <typename Use> static void with_quads(int size, Use use)
 {
-    static_assert(MOST_RECURRENT_SIZE == 8 * LANES * 4);
+    static_assert(MOST_RECURRENT_SIZE == 4 * LANES * 4);
     if (size <= LANES * 4)
         use(std::integral_constant<int, 1>());
-    else if (size <= 4 * LANES * 4)
-        use(std::integral_constant<int, 4>());
+    else if (size <= 2 * LANES * 4)
+        use(std::integral_constant<int, 2>());
     else
-        use(std::integral_constant<int, 8>());
+        use(std::integral_constant<int, 4>());
 }
 
 static int64_t scan_blocks(const delta_rule &p)
