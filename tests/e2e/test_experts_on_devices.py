@@ -22,6 +22,22 @@ LORA = SMALL | {"model": SMALL["model"] | {"lora_params": {"r": 8, "alpha": 32}}
 HIDDEN, WIDTH, TOKENS = 2048, 8192, 16 * 2048
 OPS = ["*/route", "*/gather_sum", "*/grouped_linear*"]
 
+SIMULATORS = pytest.mark.parametrize(
+    "flags",
+    [["--backend=hpu"], ["--backend=wse", "--set=wse.execution_strategy=weight_streaming"]],
+    ids=["hpu", "wse"],
+)
+DIVIDED = pytest.mark.parametrize(
+    "flags",
+    [
+        ["--backend=hpu", "--set=hpu.sram_mib=0.01"],
+        ["--backend=wse", "--set=wse.execution_strategy=weight_streaming", "--set=wse.num_csx=2"],
+        ["--backend=wse", "--set=wse.execution_strategy=pipeline", "--set=wse.parcel_tokens=8"],
+        ["--backend=wse", "--num_replicas=2"],
+    ],
+    ids=["hpu-slices", "wse-systems", "wse-parcels", "wse-replicas"],
+)
+
 
 def sized(job, experts):
     """Wide enough for a simulator, with so many tokens that every expert has whole tiles."""
@@ -122,14 +138,14 @@ def test_the_measured_flops_count_the_active_experts_and_the_router(job):
 def computing_seconds(modelled):
     if "engine_utilisation" in modelled:
         return modelled["engine_utilisation"]["mme"] * modelled["batch_seconds"]
-    return 16 / modelled["compute_samples_per_sec"]
+    return (
+        modelled["batch_seconds"]
+        * modelled["samples_per_sec"]
+        / modelled["compute_samples_per_sec"]
+    )
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [["--backend=hpu"], ["--backend=wse", "--set=wse.execution_strategy=weight_streaming"]],
-    ids=["hpu", "wse"],
-)
+@SIMULATORS
 def test_ten_times_the_experts_take_their_memory_but_no_more_compute(job, flags):
     few, many = (sized(job, experts).compiled(*flags) for experts in (4, 40))
     seconds = computing_seconds(few["modelled"])
@@ -141,16 +157,7 @@ def test_ten_times_the_experts_take_their_memory_but_no_more_compute(job, flags)
     assert computing_seconds(busier["modelled"]) > 1.3 * seconds
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        ["--backend=hpu", "--set=hpu.sram_mib=0.01"],
-        ["--backend=wse", "--set=wse.execution_strategy=weight_streaming", "--set=wse.num_csx=2"],
-        ["--backend=wse", "--set=wse.execution_strategy=pipeline", "--set=wse.parcel_tokens=8"],
-        ["--backend=wse", "--num_replicas=2"],
-    ],
-    ids=["hpu-slices", "wse-systems", "wse-parcels", "wse-replicas"],
-)
+@DIVIDED
 def test_a_simulator_that_divides_the_batch_trains_as_cpu_does(job, flags):
     done, expected = job(SMALL).run(*flags), job(SMALL).run()
     assert done.column("loss") == approx(expected.column("loss"), abs=1e-4)
