@@ -17,11 +17,15 @@ STEPS = 10
 PTX_WRAPPERS = ("cp.async", "ldmatrix", "ldmatrix.trans", "mma.sync", "ex2.approx")
 NO_DROPOUT = {"dropout_rate": 0, "attention_dropout_rate": 0}
 GROUPS = {"num_heads": 4, "extra_attention_params": {"num_kv_groups": 2}}
+HYBRID = {"layer_types": ["linear_attention", "full_attention"], "attn_output_gate": True}
+HYBRID |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
 MODELS: dict[str, dict[str, Any]] = {
     "gpt2": {"name": "gpt2"} | NO_DROPOUT,
     "gpt2-dropout": {"name": "gpt2", "dropout_rate": 0.1, "attention_dropout_rate": 0.1},
     "llama": {"preset": "llama-135m"} | GROUPS,
     "bert": {"name": "bert"} | NO_DROPOUT,
+    "experts": {"preset": "llama-135m", "moe_params": {"num_experts": 6, "top_k": 2}} | GROUPS,
+    "hybrid": {"preset": "llama-135m"} | GROUPS | HYBRID,
 }
 
 
@@ -166,7 +170,11 @@ def details(machine: Machine) -> dict[str, Proof]:
         ("memcheck", "gpt2-dropout", "fp32"),
         ("memcheck", "llama", "bf16"),
         ("memcheck", "lora", "bf16"),
+        ("memcheck", "experts", "bf16"),
+        ("memcheck", "hybrid", "bf16"),
         ("racecheck", "gpt2-dropout", "bf16"),
+        ("racecheck", "experts", "bf16"),
+        ("racecheck", "hybrid", "bf16"),
     ):
         proofs[f"sanitizer/{tool}/{name}"] = partial(sanitizer, machine, tool, name, precision)
     slots = ["program", "state", "tickets", "device", "errors", "replicas/plans"]
@@ -180,7 +188,7 @@ def details(machine: Machine) -> dict[str, Proof]:
     )
     proofs |= parities(machine, "fp32")
     for precision in ("fp32", "bf16"):
-        for name in ("gpt2-dropout", "llama", "lora"):
+        for name in ("gpt2-dropout", "llama", "lora", "experts", "hybrid"):
             proofs[f"resume/{name}/{precision}"] = partial(resume, machine, name, precision)
     proofs["resume/from-cpu"] = partial(resume_from_cpu, machine)
     proofs["replicas/plain"] = partial(replicas, machine, False)

@@ -19,6 +19,19 @@ H100_TOKENS_PER_SECOND = 500_000
 LEAD_OVER_COMPILE = 1.1
 HOPPER_LEAD_OVER_TRANSFORMERS = 2  # in speed, and in memory
 LOSS_ALLOWED = 2e-2
+COST_OF_TENFOLD_EXPERTS = 1.5
+
+DECODER = {"preset": "llama-135m", "hidden_size": 1024, "num_hidden_layers": 4, "num_heads": 16}
+DECODER |= {"extra_attention_params": {"num_kv_groups": 8}, "vocab_size": 4096}
+LAYERS: dict[str, dict[str, Any]] = {
+    "experts": {"filter_size": 512, "moe_params": {"num_experts": 16, "top_k": 8}},
+    "hybrid": {
+        "filter_size": 3584,
+        "layer_types": 3 * ["linear_attention"] + ["full_attention"],
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
+    },
+}
 
 
 def require_modules(*names: str) -> None:
@@ -156,6 +169,42 @@ class Pretraining(Benchmark):
         return found
 
 
+class Layers(Benchmark):
+    """A few layers with experts or with linear attention, and a small vocabulary."""
+
+    def __init__(self, machine: Machine, name: str) -> None:
+        super().__init__(machine)
+        self.params = params_of(machine, name, "bf16")
+        if not machine.rehearsal:
+            self.params["model"] = DECODER | LAYERS[name] | {"max_position_embeddings": 2048}
+            self.params["train_input"] |= {"num_samples": 128, "batch_size": 128}
+            self.params["train_input"]["micro_batch_size"] = 16
+        self.one_micro_batch = (f"--batch_size={self.params['train_input']['micro_batch_size']}",)
+
+    def job(self) -> Job:
+        return Job(self.machine, self.params)
+
+    def tokens(self) -> int:
+        rows = self.params["train_input"]["batch_size"]
+        return int(rows * self.params["model"]["max_position_embeddings"])
+
+    def ours(self) -> str:
+        self.measure()
+        return self.rate_line()
+
+    def tenfold_experts(self) -> str:
+        """With as many active. The batch is large enough that the update counts for little."""
+        if not self.seconds:
+            self.measure()
+        experts = 10 * self.params["model"]["moe_params"]["num_experts"]
+        job = self.run("--max_steps=4", f"--set=model.moe_params.num_experts={experts}")
+        cost = step_seconds(job) / self.seconds
+        found = f"{experts} experts take {cost:.2f} times as long as a tenth of them"
+        if cost > COST_OF_TENFOLD_EXPERTS and not self.machine.rehearsal:
+            raise Failed(f"{found}; allowed {COST_OF_TENFOLD_EXPERTS}")
+        return found
+
+
 class FineTune(Benchmark):
     """PyTorch gets the very tokens of our first batch, and for LoRA the same weights."""
 
@@ -221,10 +270,17 @@ def benchmarks(machine: Machine) -> tuple[dict[str, Proof], dict[str, Proof]]:
         FineTune(machine, "lora"),
         FineTune(machine, "classifier"),
     )
-    jobs: dict[str, Pretraining | FineTune] = {"gpt2": gpt2, "lora": lora, "classifier": bert}
+    experts = Layers(machine, "experts")
+    jobs: dict[str, Pretraining | FineTune | Layers] = {
+        "gpt2": gpt2,
+        "lora": lora,
+        "classifier": bert,
+    }
+    jobs |= {"experts": experts, "hybrid": Layers(machine, "hybrid")}
     first: dict[str, Proof] = {f"speed/{name}/ours": job.ours for name, job in jobs.items()}
     first |= {f"profile/{name}/ops": job.ops for name, job in jobs.items()}
     last: dict[str, Proof] = {
+        "speed/experts/tenfold": experts.tenfold_experts,
         "speed/lora/sdpa": partial(lora.transformers, "sdpa", "peft"),
         "speed/classifier/sdpa": partial(bert.transformers, "sdpa"),
         "speed/lora/flash": partial(lora.transformers, "flash_attention_2", "peft", "flash_attn"),
