@@ -25,7 +25,7 @@ from compare import BENCH, output_of, threads_of
 Keys = dict[str, Any]
 
 BATCH, LENGTH, WINDOW = 2, 512, 256
-STEPS = 3  # timed in each round
+STEPS = 2  # timed in each round
 SHAPE: Keys = {
     "vocab_size": 8192,
     "hidden_size": 512,
@@ -145,7 +145,7 @@ def choose_fastest(model: Any, step: Callable[[], float]) -> str:
         seconds = {}
         for name in names:
             use(name)
-            seconds[name] = min(step(), step())
+            seconds[name] = min(step(), step()) if len(names) > 1 else 0
         chosen.append(min(names, key=seconds.__getitem__))
         use(chosen[-1])
     return ", ".join(chosen)
