@@ -212,6 +212,8 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
     if (family->read && !arena->failed)
         family->read(family, arena, *config, params, error);
     if (error->status == TH_OK && !arena->failed)
+        check_imported_config(host, published, arena, *config, error);
+    if (error->status == TH_OK && !arena->failed)
         TH_TRY(sentence_import(&sentence, *config, arena, published, error));
     return arena->failed ? th_out_of_memory(error) : error->status;
 }

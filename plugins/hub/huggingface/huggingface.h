@@ -21,6 +21,11 @@ th_status config_read(th_arena *arena, const char *path, th_config **config, th_
 th_status tokenizer_config_read(th_arena *arena, const char *folder, th_config **config,
                                 th_error *error);
 
+/* ---- checks.c */
+
+void check_imported_config(const th_host *host, const th_published *published, th_arena *arena,
+                           const th_config *config, th_error *error);
+
 /* ---- config.c */
 
 /* Puts the values of these rows in the params, and their defaults in the config. */
