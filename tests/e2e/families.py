@@ -8,12 +8,13 @@ from typing import Any
 
 from harness import trainhost
 
-# tests/peer/test_published.py runs each of these against transformers, and checks its model_type.
+# tests/peer/test_real_weights.py runs each against transformers, and checks its model_type.
 REAL_WEIGHTS = {
     "bert": "google-bert/bert-base-uncased",
     "distilbert": "distilbert/distilbert-base-uncased",
     "gpt2": "openai-community/gpt2",
     "granitemoe": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "gpt_neox": "EleutherAI/pythia-70m",
     "llama": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "modernbert": "answerdotai/ModernBERT-base",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",
@@ -29,9 +30,9 @@ trained in full or with LoRA; decoders also generate. `trainhost families` print
 columns from the families' own tables, and `tests/e2e/families.py` writes this page.
 
 `scripts/test-peer` compares every family with transformers in fp32, on tiny random models. Where
-the last column names a published model, its real weights must also give transformers' loss, and for
-a decoder its first 32 greedy tokens. An objective for which no class is listed trains, but
-transformers has no class to export it as.
+the last column names a published model, its real weights must also give transformers' loss or
+embeddings, and for a decoder its first 32 greedy tokens. An objective for which no class is listed
+trains, but transformers has no class to export it as.
 """
 
 

@@ -31,16 +31,15 @@ def address(name):
     return f"hf://{name}"
 
 
-@pytest.mark.parametrize(
-    ("name", "system"), [(GPT2, None), (SMOL, None), (SMOL, ""), (SMOL, "Answer in French.")]
-)
-def test_greedy_generation_gives_the_same_32_tokens(name, system):
+@pytest.mark.parametrize("system", ["", "Answer in French."])
+def test_a_greedy_chat_gives_the_same_32_tokens(system):
     prompt = "Tell me about the history of Rome, which"
-    flags = ["--prompt", prompt, "--max_tokens", 32, "--temperature", 0]
-    flags += [] if system is None else ["--chat", *(["--system", system] if system else [])]
-    chat = None if system is None else [{"role": "system", "content": system}] * bool(system)
-    printed = trainhost("generate", address(name), *flags).stdout
-    assert printed == greedy(name, prompt, 32, chat)
+    flags = ["--prompt", prompt, "--max_tokens", 32, "--temperature", 0, "--chat"]
+    flags += ["--system", system] if system else []
+    printed = trainhost("generate", address(SMOL), *flags).stdout
+    assert printed == greedy(
+        SMOL, prompt, 32, [{"role": "system", "content": system}] * bool(system)
+    )
 
 
 def test_a_tuned_gpt2_has_our_loss_in_transformers(job, tmp_path):
