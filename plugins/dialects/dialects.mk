@@ -3,6 +3,7 @@
 plugin_LTLIBRARIES += plugins/dialect-modelzoo.la
 plugins_dialect_modelzoo_la_SOURCES = \
 	plugins/dialects/modelzoo/checkpoints.c \
+	plugins/dialects/modelzoo/decoders.c \
 	plugins/dialects/modelzoo/describe.c \
 	plugins/dialects/modelzoo/dpr.c \
 	plugins/dialects/modelzoo/identify.c \

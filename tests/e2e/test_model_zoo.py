@@ -164,8 +164,7 @@ def test_the_trainers_parts_become_their_keys(job):
         (trainer(init__optimizer__AdamW__eps="x"), "trainer.init.optimizer.AdamW.eps", "expected"),
         (trainer(init__callbacks=[{"Mine": {}}]), "trainer.init.callbacks.0.Mine", "unknown key"),
         (trainer(init__sparsity={"level": 0.5}), "trainer.init.sparsity", "sparse training"),
-        (trainer(init__model__name="falcon"), "trainer.init.model.name", "Falcon is not"),
-        (trainer(init__model__moe={"num_experts": 8}), "trainer.init.model.moe", "experts"),
+        (trainer(init__model__name="t5"), "trainer.init.model.name", "T5 is not"),
         (GPT | {"optimizer": {"weight_decay_rate": -1}}, "optimizer.weight_decay_rate", "expected"),
         (
             GPT | {"optimizer": {"weight_decay": 0, "weight_decay_rate": 1}},
@@ -174,7 +173,7 @@ def test_the_trainers_parts_become_their_keys(job):
         ),
         (GPT | {"model": {"d_model": 8}}, "model.d_model", "Transformer is not supported"),
         (GPT | {"model": {"use_cls_bias": True}}, "model.use_cls_bias", "summarization is not"),
-        (GPT | {"model": {"norm_first_sandwich": True}}, "model.norm_first_sandwich", "not supp"),
+        (GPT | {"model": {"use_sink_token": True}}, "model.use_sink_token", "not supp"),
         (GPT | {"runconfig": {"tf_random_seed": 1}}, "runconfig.tf_random_seed", "TensorFlow"),
         (GPT | {"runconfig": {"init_method": "file:///x"}}, "runconfig.init_method", "tcp://"),
     ],

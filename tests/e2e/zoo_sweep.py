@@ -21,7 +21,8 @@ import yaml
 from harness import TRAINHOST
 
 RELEASE = re.compile(r"(?:R|Rel|Release)[_ ](\d+\.\d+)", re.IGNORECASE)
-BUILT = re.compile(r"/(fc_mnist|gpt2|gpt3|llama|bert|dpr|tutorials)/")
+DECODERS = "gpt2|gpt3|gptj|llama|bloom|btlm|falcon|gemma2|jais|mistral|mixtral|santacoder|starcoder"
+BUILT = re.compile(rf"/({DECODERS}|fc_mnist|bert|dpr|tutorials)/")
 NOT_BUILT = re.compile(r"/tf/|/sparsity/|summarization|embedding_generation|eeh_config")
 ON_PURPOSE = re.compile(r'status 2: .*(not supported|expected [\w|]+, not ")', re.DOTALL)
 
@@ -51,6 +52,7 @@ def shrink(params: Any) -> list[str]:
     model = params["model"]
     small = {"hidden_size": 32, "num_hidden_layers": 1, "num_heads": 2, "filter_size": 32}
     small |= {"vocab_size": 64, "max_position_embeddings": 16, "rotary_dim": 8}
+    small |= {"attention_inner_dim": 32}
     changes = {f"model.{key}": value for key, value in small.items() if key in model}
     if "num_kv_groups" in model.get("extra_attention_params", {}):
         changes["model.extra_attention_params.num_kv_groups"] = 1

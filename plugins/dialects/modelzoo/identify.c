@@ -4,11 +4,7 @@
 #include <string.h>
 
 #define BUILT                                                                                      \
-    "fc_mnist, gpt2, gpt3, llama, dpr, bert, bert/classifier, bert/qa and bert/token_classifier"
-
-/* Those that the Model Zoo builds from its gpt2, and that run here under that name if their keys
- * do. */
-#define LIKE_GPT "bloom btlm jais mistral mpt santacoder starcoder gpt_backbone"
+    "the decoders, fc_mnist, dpr, bert, bert/classifier, bert/qa and bert/token_classifier"
 
 const struct stranger strangers[] = {
     {"T5", "t5", "extra_ids", "T5*"},
@@ -18,10 +14,7 @@ const struct stranger strangers[] = {
     {"a vision transformer", "vision_transformer dino generic_image_encoders",
      "patch_size image_model_trunks"},
     {"a multimodal model", "llava multimodal_simple", "text_model"},
-    {"GPT-J, GPT-NeoX or Falcon", "gptj gpt-neox falcon",
-     "residual_dropout_rate use_untied_layer_norm"},
-    {"Gemma 2", "gemma2"},
-    {"Mixtral's mixture of experts", "mixtral"},
+    {"a GPT as a backbone", "gpt_backbone"},
     {"ESM-2", "esm2 esm2/*", "token_dropout"},
     {"DPO", "dpo", "dpo", "Dpo*"},
     {"DPR's generation of embeddings", "dpr/*", NULL, DPR_GENERATORS},
@@ -94,14 +87,6 @@ bool has_other_task(const struct zoo *z)
     return z->task && z->task != ((const th_model_table *)z->model)->tasks;
 }
 
-static const th_config *key_among(const th_config *map, const char *patterns)
-{
-    const th_config *value = map && map->type == TH_MAP ? map->first : NULL;
-    while (value && !is_among(patterns, value->key))
-        value = value->next;
-    return value;
-}
-
 static const th_config *tensorflow_mark(const struct zoo *z, const th_config *processor)
 {
     const th_config *marks[] = {
@@ -117,11 +102,6 @@ static const th_config *tensorflow_mark(const struct zoo *z, const th_config *pr
 static th_status refuse_stranger(const struct zoo *z, const th_config *name,
                                  const th_config *processor)
 {
-    if (name && is_among(LIKE_GPT, name->text))
-        return th_config_fail(z->error, name, NULL,
-                              "the family %s is not supported. The Model Zoo builds it from its "
-                              "gpt2, so --model gpt2 runs the file, or names the keys in the way",
-                              name->text);
     for (const struct stranger *other = strangers; other->what; other++) {
         const th_config *mark = key_among(th_config_get(z->root, "model"), other->model_keys);
         if (name)
@@ -156,14 +136,19 @@ static const char *guess_model(struct zoo *z, th_config *model, const char *proc
     return name;
 }
 
+static th_config *name_in(const th_config *model)
+{
+    const char *key = th_config_get(model, "name") ? "name" : "model_name";
+    return th_config_get(model, key) ? th_config_find(model, key) : NULL;
+}
+
 th_status identify(struct zoo *z)
 {
     th_config *model = th_config_find(z->root, "model");
     const th_config *input = th_config_get(z->root, "train_input");
     input = input ? input : th_config_first(th_config_get(z->root, "eval_input"));
     const th_config *processor = th_config_get(input, "data_processor");
-    const th_config *name = th_config_get(model, "name");
-    name = name ? name : th_config_get(model, "model_name");
+    th_config *name = name_in(model);
     const th_config *tensorflow = tensorflow_mark(z, processor);
     if (tensorflow)
         return th_config_fail(z->error, tensorflow, NULL,
@@ -171,8 +156,11 @@ th_status identify(struct zoo *z)
                               "not supported; start from the same model's PyTorch file");
     z->has_zoo_data = processor && is_zoo_processor(processor->text);
     z->model = installed_plugin(z, TH_PLUGIN_MODEL, name ? name->text : NULL);
-    if (!z->model)
+    if (!z->model) {
         TH_TRY(refuse_stranger(z, name, processor));
+        TH_TRY(identify_decoder(z, model, name));
+        name = name_in(model);
+    }
     const char *meant =
         name ? name->text : guess_model(z, model, processor ? processor->text : NULL);
     const char *objective = th_config_string(th_config_get(z->root, "objective"), "name");

@@ -50,6 +50,10 @@ static void convert_keys(struct zoo *z)
     static const char *const sections[] = {"model", "optimizer", "train_input", "eval_input",
                                            "runconfig"};
     apply_rules(z, z->root, "/");
+    apply_rules(z, th_config_find(th_config_get(z->root, "model"), "moe"), "moe");
+    apply_rules(z, th_config_find(th_config_get(z->root, "model"), "moe_params"), "moe");
+    if (z->is_gptj)
+        apply_rules(z, th_config_find(z->root, "model"), "model(gptj)");
     if (z->task)
         apply_rules(z, th_config_find(z->root, "model"),
                     th_arena_printf(z->arena, "model(%s)", z->task->name));
@@ -129,6 +133,7 @@ static th_status settle(th_translation *run, th_error *error)
     refuse_trainer_flag(&z);
     settle_fit(&z);
     check_fake_data(&z);
+    convert_decoder(&z);
     convert_keys(&z);
     convert_values(&z);
     add_release_defaults(&z);

@@ -83,6 +83,46 @@ static const char *narrow_normal(const struct zoo *z, const th_config *model)
     return normal(z, model, 2 * fmax(1, th_config_number_or(model, "num_hidden_layers", 12)));
 }
 
+/* From release 2.4, GPT-J's muP scales only the initializers that the params leave unset. So that
+ * has to happen here, and mup_scales_initializers is false. */
+static const char *gptj_normal(const struct zoo *z, const th_config *model, bool by_filter,
+                               bool by_depth)
+{
+    double base =
+        th_config_number(model, by_filter ? "mup_base_filter_size" : "mup_base_hidden_size");
+    double width = by_filter ? th_config_number_or(model, "filter_size", 3072)
+                             : th_config_number_or(model, "hidden_size", 768);
+    double depth = by_depth ? 2 * th_config_number_or(model, "num_hidden_layers", 12) : 1;
+    double deviation = th_config_number_or(model, "initializer_range", 0.02);
+    if (base > 0 && width * depth > 0 && z->release >= 204)
+        deviation /= sqrt(width / base * depth);
+    return th_arena_printf(z->arena, "{name: truncated_normal, std: %s, a: %s, b: %s}",
+                           th_number_text(deviation).text, th_number_text(-2 * deviation).text,
+                           th_number_text(2 * deviation).text);
+}
+
+static const char *gptj_attention_input(const struct zoo *z, const th_config *model)
+{
+    return gptj_normal(z, model, false, false);
+}
+
+static const char *gptj_attention_output(const struct zoo *z, const th_config *model)
+{
+    return gptj_normal(z, model, false, true);
+}
+
+static const char *gptj_ffn_input(const struct zoo *z, const th_config *model)
+{
+    const th_config *output = th_config_get(model, "output_layer_initializer");
+    return output ? th_config_json(z->arena, output) : gptj_normal(z, model, false, false);
+}
+
+static const char *gptj_ffn_output(const struct zoo *z, const th_config *model)
+{
+    const th_config *output = th_config_get(model, "output_layer_initializer");
+    return output ? th_config_json(z->arena, output) : gptj_normal(z, model, true, true);
+}
+
 /* Releases are 100 times the major number, plus the minor. */
 enum { FIRST = 106, LAST = 210 };
 
@@ -95,6 +135,21 @@ static const struct release_default {
     const char *otherwise;      /* null if the log need not say it */
 } defaults[] = {
     {NULL, "correct_bias", FIRST, 108, "false", uncorrected, "true"},
+    /* A gptj takes gpt2's rows too, after these. Later rows see what earlier ones have added. */
+    {"gptj", "use_parallel_residual", FIRST, LAST, "true"},
+    {"gptj", "use_untied_layer_norm", FIRST, LAST, "false"},
+    {"gptj", "position_embedding_type", FIRST, LAST, "rotary"},
+    {"gptj", "rotary_dim", FIRST, LAST, "a quarter of a head", quarter_of_a_head},
+    {"gptj", "use_ffn_bias", FIRST, LAST, "false"},
+    {"gptj", "embedding_dropout_rate", FIRST, LAST, "0.1"},
+    {"gptj", "attention_dropout_rate", FIRST, LAST, "0.1"},
+    {"gptj", "scale_qk_dot_by_d", 204, LAST, "false", false_under_mup},
+    {"gptj", "mup_scales_initializers", 204, LAST, "false", false_under_mup, "true"},
+    {"gptj", "initializer", FIRST, LAST, "a truncated normal", gptj_attention_input},
+    {"gptj", "ffn_initializer", FIRST, LAST, "`output_layer_initializer`", gptj_ffn_input},
+    {"gptj", "ffn_output_layer_initializer", FIRST, LAST, "the same", gptj_ffn_output},
+    {"gptj", "output_layer_initializer", FIRST, LAST, "a truncated normal, whatever the depth",
+     gptj_attention_output},
     {"gpt2", "loss_scaling", FIRST, 107, "batch_size", NULL, "num_tokens"},
     {"gpt2", "embedding_initializer", FIRST, FIRST, "a plain normal", plain_normal},
     {"gpt2", "ffn_initializer", FIRST, FIRST, "a plain normal", plain_normal},
@@ -127,6 +182,8 @@ static th_config *section_for(const struct zoo *z, const struct release_default 
     if (!row->model)
         return section;
     bool has_shape = th_config_get(section, "preset") || th_config_get(section, "pretrained");
+    if (strcmp(row->model, "gptj") == 0)
+        return z->is_gptj && !has_shape ? section : NULL;
     bool is_constant = row->from == FIRST && row->to == LAST; /* so only the data tells */
     const char *name = has_other_task(z) ? z->task->alias : z->model ? z->model->name : NULL;
     bool is_its_model = name && strcmp(name, row->model) == 0;
@@ -163,9 +220,9 @@ void add_release_defaults(struct zoo *z)
     if (z->has_old_keys && run && run->type == TH_MAP && !th_config_get(run, "modelzoo_release"))
         th_config_putf(z->arena, run, "modelzoo_release", "'1.9'");
     const char *name = th_config_string(run, "modelzoo_release"), *all = "";
-    if (!name && !z->has_zoo_data)
+    if (!name && !z->has_zoo_data && !z->is_gptj)
         return;
-    int release = release_number(name = name ? name : "2.3");
+    int release = z->release = release_number(name = name ? name : "2.3");
     z->run->takes_repeats |= z->has_zoo_data && release <= 203; /* as PyYAML does */
     for (int i = 0; release && i < TH_COUNT(defaults); i++) {
         const char *value = add_default(z, &defaults[i], release);
@@ -177,7 +234,8 @@ void add_release_defaults(struct zoo *z)
     if (*all)
         remark(z, TH_INFO,
                th_arena_printf(z->arena, "By the defaults of modelzoo_release %s, %s", name, all));
-    if (z->has_zoo_data && (release == 202 || release == 203) && strstr(all, "rotary_dim"))
+    if (z->has_zoo_data && !z->is_gptj && (release == 202 || release == 203) &&
+        strstr(all, "rotary_dim"))
         remark(z, TH_WARNING,
                "model.rotary_dim is unset, so whole heads rotate, but the run.py of releases 2.2 "
                "and 2.3 rotates a quarter; set it");

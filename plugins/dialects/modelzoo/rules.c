@@ -21,6 +21,14 @@ bool is_among(const char *patterns, const char *name)
     return fits(patterns, name, FNM_CASEFOLD);
 }
 
+const th_config *key_among(const th_config *map, const char *patterns)
+{
+    const th_config *value = map && map->type == TH_MAP ? map->first : NULL;
+    while (value && !is_among(patterns, value->key))
+        value = value->next;
+    return value;
+}
+
 static const struct rule *next_rule(const struct rule *rule, const char *place, const char *key)
 {
     while (rule->place && !(is_among(rule->place, place) && fits(rule->keys, key, 0)))

@@ -20,20 +20,6 @@ static void expand_root(struct zoo *z, th_config *value)
         warn_of(z, value, "set the variable MODELZOO_ROOT to a checkout's src/cerebras/modelzoo");
 }
 
-static void convert_experts(struct zoo *z, th_config *model)
-{
-    static const char *const names[] = {"moe", "moe_params"};
-    for (int i = 0; i < TH_COUNT(names); i++) {
-        const th_config *mixture = th_config_get(model, names[i]);
-        if (model_declares(z, names[i]))
-            continue;
-        if (mixture && (mixture->type != TH_MAP || th_config_number(mixture, "num_experts") > 1))
-            th_config_fail(z->error, mixture, NULL, "mixtures of experts are not supported");
-        if (th_config_find(model, names[i]))
-            th_config_put(model, names[i], NULL);
-    }
-}
-
 static void convert_init_method(struct zoo *z, th_config *run)
 {
     const th_config *method = th_config_find(run, "init_method");
@@ -86,7 +72,6 @@ void convert_values(struct zoo *z)
 {
     th_config *optimizer = th_config_find(z->root, "optimizer");
     th_config *run = th_config_find(z->root, "runconfig");
-    convert_experts(z, th_config_find(z->root, "model"));
     join_pairs(z, optimizer);
     drop_zero(optimizer, "max_gradient_norm");
     drop_zero(optimizer, "max_gradient_value");

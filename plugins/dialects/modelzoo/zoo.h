@@ -35,6 +35,8 @@ struct zoo {
     const th_task *task;    /* null unless the params name one */
     bool has_zoo_data;      /* it names one of the Model Zoo's data processors */
     bool has_old_keys;
+    bool is_gptj; /* the Model Zoo builds it from its GPT-J class, which has other defaults */
+    int release;  /* 100 times the major number, plus the minor; 0 until it is known */
 };
 
 /* ---- rules.c */
@@ -42,6 +44,8 @@ struct zoo {
 bool is_flag(const th_config *value);
 /* Whether the name fits one of some patterns, in any case. */
 bool is_among(const char *patterns, const char *name);
+/* The first member of a map whose key fits one of some patterns, or null. */
+const th_config *key_among(const th_config *map, const char *patterns);
 bool has_rule(const struct rule *rules, const char *place, const char *key);
 /* Takes `value` out of its map, unless the rule is to CONVERT it or there is none. */
 void apply_rule(struct zoo *z, const struct rule *rules, const char *place, th_config *value);
@@ -78,6 +82,13 @@ extern const th_key zoo_flags[];
 /* ---- values.c */
 
 void convert_values(struct zoo *z);
+
+/* ---- decoders.c */
+
+/* Renames a decoder that is gpt2 here, and sets `is_gptj`. `name` may be null. */
+th_status identify_decoder(struct zoo *z, th_config *model, th_config *name);
+/* Alternating windows, and experts. */
+void convert_decoder(struct zoo *z);
 
 /* ---- dpr.c */
 

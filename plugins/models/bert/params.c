@@ -22,8 +22,6 @@ static const th_key keys[] = {
      .help = "Distances from about this one on share a bucket; 128 if unset.",
      .maximum = MAX_SIZE / 2},
     MUP_KEYS,
-    {"mup_scales_initializers", TH_BOOL, 0, "true",
-     .help = "False leaves the first weights as without muP, as the Model Zoo does from 2.4."},
     {"num_segments", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY | TH_KEY_FINE_TUNABLE,
      .help = "Token types; 2 if unset, or none with disable_nsp.", .maximum = MAX_SIZE},
     {"pad_token_id", TH_INTEGER, TH_KEY_NOT_NEGATIVE, "0",

@@ -20,7 +20,9 @@
     {"attention_logits_alpha", FACTOR, "1", .help = "Multiplies attention's scores."}, \
     {"output_logits_alpha", FACTOR, "1", .help = "With muP, multiplies the logits."}, \
     {"scale_output_logits_by_d", SWITCH, "true", \
-     .help = "With muP, logits are divided by hidden_size over its base; if false, by the root."}
+     .help = "With muP, logits are divided by hidden_size over its base; if false, by the root."}, \
+    {"mup_scales_initializers", TH_BOOL, 0, "true", \
+     .help = "If false, muP leaves the initializers as they are."}
 /* clang-format on */
 
 /* Those that an export folds into the weights. */

@@ -109,7 +109,7 @@ static void read_initializers(const th_config *params, th_model *m, th_error *er
                  : m->attention.output_first;
     m->ffn.output_first = read_block_initializer(params, "ffn_output_layer_initializer", m,
                                                  m->mup.on ? usual : output, error);
-    if (m->mup.on)
+    if (m->mup.on && th_config_bool(params, "mup_scales_initializers"))
         mup_narrow(&m->mup, m->layers, &m->attention, &m->ffn);
 }
 
