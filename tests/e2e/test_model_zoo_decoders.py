@@ -9,6 +9,7 @@ from pytest import approx
 
 SHAPE = {key: value for key, value in GPT["model"].items() if key != "name"} | {"vocab_size": 40}
 DATA = {"data_processor": "GptHDF5DataProcessor", "data_dir": "none", "batch_size": 2}
+DATA |= {"shuffle": False}
 WINDOWS = {"attention_sliding_window_length": 3, "sliding_window_every_other_decoder_layer": True}
 LIKE_GPT2 = ["bloom", "btlm", "gemma2", "jais", "mistral", "mixtral", "santacoder", "starcoder"]
 MUP = {"mup_base_hidden_size": 4, "mup_base_filter_size": 6}

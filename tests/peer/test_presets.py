@@ -53,6 +53,7 @@ PRESETS = {
     "qwen3-8b": hf.Qwen3Config(**shape(4096, 36, 32, 8, 12288), **QWEN3),
     "qwen3-30b-a3b": hf.Qwen3MoeConfig(num_hidden_layers=48, norm_topk_prob=True, **QWEN3),
     "qwen3.5-9b": hf.Qwen3_5TextConfig(max_position_embeddings=262144, rope_theta=1e7),
+    "qwen3.5-35b-a3b": hf.Qwen3_5MoeTextConfig(max_position_embeddings=262144, rope_theta=1e7),
     "gemma2-2b": hf.Gemma2Config(),
     "gemma2-9b": hf.Gemma2Config(**shape(3584, 42, 16, 8, 14336)),
     "gemma3-270m": hf.Gemma3TextConfig(**shape(640, 18, 4, 1, 2048), **GEMMA3),
@@ -67,7 +68,7 @@ PRESETS = {
     "pythia-70m": hf.GPTNeoXConfig(**shape(512, 6, 8, 8, 2048, vocab_size=50304)),
     "pythia-6.9b": hf.GPTNeoXConfig(**shape(4096, 32, 32, 32, 16384)),
 }
-# They belong to a tokenizer or a folder. GPT-2's presets have the Model Zoo's exact GELU.
+# These belong to a tokenizer or a folder.
 UNCOMPARED = {"name", "preset", "pretrained", "pad_token_id"}
 
 
@@ -93,6 +94,7 @@ def test_a_preset_has_transformers_parameter_count_and_the_keys_of_an_import(job
     preset.run("--validate_only", "--synthetic", env={"HF_HUB_OFFLINE": 1})
     assert f"with {count:,} parameters" in preset.last.stdout
     written = config.to_diff_dict()
+    # GPT-2's presets have the Model Zoo's exact GELU.
     written |= {"activation_function": "gelu"} if config.model_type == "gpt2" else {}
     (tmp_path / "config.json").write_text(json.dumps(written))
     assert architecture(preset) == architecture(sized(job, pretrained=str(tmp_path)))

@@ -15,6 +15,12 @@
 #define LLAMA ROTARY_KEYS "nonlinearity: swiglu, use_projection_bias_in_attention: false, "
 #define HEAD_NORM "attention_qk_norm_layer: rmsnorm, attention_qk_norm_eps: 1e-6, "
 #define QWEN3 LLAMA HEAD_NORM "layer_norm_epsilon: 1e-6, rope_theta: 1000000, "
+#define QWEN3_5 \
+    LLAMA HEAD_NORM UNTIED "layer_norm_epsilon: 1e-6, rope_theta: 10000000, rotary_dim: 64, " \
+    "zero_centered_gamma: true, attn_output_gate: true, " \
+    "layer_types: [linear_attention, linear_attention, linear_attention, full_attention], " \
+    "linear_num_key_heads: 16, linear_num_value_heads: 32, linear_key_head_dim: 128, " \
+    "linear_value_head_dim: 128, linear_conv_kernel_dim: 4, "
 #define OLMO2 \
     LLAMA HEAD_NORM UNTIED "attention_qk_norm_across_heads: true, norm_after: true, " \
     "layer_norm_epsilon: 1e-6, rope_theta: 500000, "
@@ -66,6 +72,10 @@ const th_preset gpt_presets[] = {
     {"qwen3-30b-a3b", "{" QWEN3 SHAPE(151936, 40960, 2048, 48, 32, 6144) GROUPS(4) UNTIED
      "attention_inner_dim: 4096, "
      "moe_params: {num_experts: 128, top_k: 8, expert_filter_size: 768}}"},
+    {"qwen3.5-9b", "{" QWEN3_5 SHAPE(248320, 262144, 4096, 32, 16, 12288) GROUPS(4) "}"},
+    {"qwen3.5-35b-a3b", "{" QWEN3_5 SHAPE(248320, 262144, 2048, 40, 16, 512) GROUPS(2)
+     "attention_inner_dim: 4096, moe_params: {num_experts: 256, top_k: 8, "
+     "num_shared_experts: 1, shared_expert_filter_size: 512, shared_expert_gate: true}}"},
 
     {"gemma2-2b", "{" GEMMA2(48) SHAPE(256000, 8192, 2304, 26, 8, 9216) GROUPS(4)
      "attention_inner_dim: 2048}"},
