@@ -119,3 +119,27 @@ def test_a_classifier_that_transformers_has_no_class_for_trains_but_does_not_exp
 )
 def test_keys_at_odds_are_refused_by_name(job, keys, message):
     assert message in checked(job, BASE | keys, status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gemma3_text", "phi3"])
+def test_a_resumed_run_on_other_threads_has_the_same_bits(job, tmp_path, name):
+    params = {"model": MODELS[name] | {"dropout_rate": 0.1}, "train_input": chats(tmp_path)}
+    params |= {"optimizer": {"learning_rate": 0.01}, "runconfig": {"max_steps": 4}}
+    stopped = job(params).run("--max_steps=2", "--cpu.threads=1")
+    assert stopped.run("--cpu.threads=3").bits() == job(params).run().bits()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gemma3_text", "granite", "gpt_neox"])
+def test_an_embedder_exports_as_the_bare_trunk_and_comes_back(job, tmp_path, name):
+    exported(two_steps(job, MODELS[name], text()), tmp_path / "base")
+    rows = tmp_path / "rows.csv"
+    rows.write_text("query,positive\n" + "".join(f"is {n},it is {n * n}\n" for n in range(4)))
+    data = {"data_dir": str(rows), "batch_size": 4}
+    params = {"train_input": data, "eval_input": data, "objective": {"name": "embed"}}
+    params |= {"optimizer": {"learning_rate": 0.01}, "runconfig": {"max_steps": 1}}
+    done = job(params | {"model": {"pretrained": str(tmp_path / "base")}}).run()
+    assert exported(done, tmp_path / "tuned")["architectures"][0].endswith("Model")
+    again = job(params | {"model": {"pretrained": str(tmp_path / "tuned")}}).run("--mode=eval")
+    assert again.column("loss", "eval") == approx(done.column("loss", "eval"), rel=1e-5)

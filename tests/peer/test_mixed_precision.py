@@ -28,13 +28,13 @@ def assert_near_pytorch(model, done, record_property):
         assert done.column("loss") == approx(losses, abs=2e-2)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama3", "qwen3"])
+@pytest.mark.parametrize("name", ["gpt2", "llama3", "qwen3", "gemma2", "olmo2", "gpt_neox"])
 def test_training_in_bf16_stays_near_transformers(job, tmp_path, record_property, name):
     model = save_model(name, tmp_path / "base")
     assert_near_pytorch(model, job(params(tmp_path / "base")).run(*FLAGS), record_property)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama3"])
+@pytest.mark.parametrize("name", ["gpt2", "llama3", "gemma3", "phi3"])
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 def test_lora_in_bf16_stays_near_peft(job, tmp_path, record_property, name):
     config = peft.LoraConfig(r=3, lora_alpha=5, target_modules="all-linear")

@@ -18,7 +18,7 @@ from tiny import RATE, export, require_training, train
 
 AUTO, IGNORED = hf.AutoModelForTokenClassification, -100
 ENCODERS = ["bert", "roberta", "distilbert"]
-DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3"]
+DECODERS = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "smollm3", "gpt_neox"]
 TEXTS = [
     "My name is Wolfgang and I live in Berlin.",
     "Zoë O'Neill (CEO of Hewlett-Packard) flew from São Paulo to 北京 😀 on Monday,  via the U.S.",
