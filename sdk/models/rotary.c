@@ -57,7 +57,7 @@ static th_value table(th_graph *g, const th_rotary *r, int64_t length, double (*
 {
     int64_t pairs = r->head_size / 2, long_rows = may_be_long(r, length) ? length : 0;
     int64_t rows = long_rows ? (int64_t)r->original_length : length;
-    float *values = malloc((size_t)((rows + long_rows) * pairs) * sizeof *values);
+    float *values = malloc((size_t)th_max(1, (rows + long_rows) * pairs) * sizeof *values);
     if (!values)
         return th_graph_fail(g, "no memory for the angles of %lld positions", (long long)length);
     fill(values, r, r->short_factors, rows, wave);

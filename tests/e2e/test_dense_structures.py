@@ -126,8 +126,8 @@ def test_keys_at_odds_are_refused_by_name(job, keys, message):
 def test_a_resumed_run_on_other_threads_has_the_same_bits(job, tmp_path, name):
     params = {"model": MODELS[name] | {"dropout_rate": 0.1}, "train_input": chats(tmp_path)}
     params |= {"optimizer": {"learning_rate": 0.01}, "runconfig": {"max_steps": 4}}
-    stopped = job(params).run("--max_steps=2", "--cpu.threads=1")
-    assert stopped.run("--cpu.threads=3").bits() == job(params).run().bits()
+    stopped = job(params).run("--max_steps=2", env={"OMP_NUM_THREADS": 1})
+    assert stopped.run(env={"OMP_NUM_THREADS": 3}).bits() == job(params).run().bits()
 
 
 @pytest.mark.slow
@@ -142,4 +142,4 @@ def test_an_embedder_exports_as_the_bare_trunk_and_comes_back(job, tmp_path, nam
     done = job(params | {"model": {"pretrained": str(tmp_path / "base")}}).run()
     assert exported(done, tmp_path / "tuned")["architectures"][0].endswith("Model")
     again = job(params | {"model": {"pretrained": str(tmp_path / "tuned")}}).run("--mode=eval")
-    assert again.column("loss", "eval") == approx(done.column("loss", "eval"), rel=1e-5)
+    assert again.column("loss", "eval") == approx(done.column("loss", "eval")[-1:], rel=1e-5)

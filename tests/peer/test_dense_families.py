@@ -1,6 +1,8 @@
 """What test_families.py leaves out of the dense families: Gemma 3's multimodal folders, weight
 decay on 1 + w, LongRoPE's short factors, and models from scratch."""
 
+import json
+
 import peft
 import pytest
 import torch
@@ -16,19 +18,42 @@ def eval_loss(done):
     return approx(done.column("loss", "eval")[-1], abs=1e-4)
 
 
-def test_a_multimodal_gemma_trains_its_language_model_and_takes_the_adapter(job, tmp_path):
+def save_multimodal(kind, folder, **keys):
     torch.manual_seed(0)
     language = CONFIGS["gemma3"][1] | ENDS | {"final_logit_softcapping": None}
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     vision |= {"num_attention_heads": 1, "image_size": 8, "patch_size": 4}
     config = hf.Gemma3Config(
-        text_config=language, vision_config=vision, mm_tokens_per_image=4, tie_word_embeddings=False
+        text_config=language,
+        vision_config=vision,
+        mm_tokens_per_image=4,
+        tie_word_embeddings=False,
+        **keys,
     )
-    model = hf.Gemma3ForConditionalGeneration(config)
+    model = kind(config)
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
-    model.save_pretrained(tmp_path / "base")
-    save_tokenizer(tmp_path / "base")
+    model.save_pretrained(folder)
+    save_tokenizer(folder)
+    return model
+
+
+def test_a_multimodal_gemma_classifies_with_its_own_labels(tmp_path):
+    names = ["no", "maybe", "yes"]
+    model = save_multimodal(
+        hf.Gemma3ForSequenceClassification, tmp_path, id2label=dict(enumerate(names))
+    )
+    (tmp_path / "rows.csv").write_text("text\n3 and 4 make 7\n")
+    ours = json.loads(trainhost("predict", tmp_path, tmp_path / "rows.csv").stdout)
+    ids = hf.AutoTokenizer.from_pretrained(tmp_path)(
+        "3 and 4 make 7", return_tensors="pt"
+    ).input_ids
+    theirs = model(input_ids=ids).logits[0].softmax(-1).tolist()
+    assert ours["probabilities"] == approx(dict(zip(names, theirs, strict=True)), abs=1e-4)
+
+
+def test_a_multimodal_gemma_trains_its_language_model_and_takes_the_adapter(job, tmp_path):
+    model = save_multimodal(hf.Gemma3ForConditionalGeneration, tmp_path / "base")
     done = job(params(tmp_path / "base", lora_params={"r": 2})).run()
     assert done.last.stderr == ""
     assert done.column("loss")[0] == approx(loss_of(model, next(batches(done))).item(), abs=1e-4)

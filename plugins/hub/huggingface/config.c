@@ -54,6 +54,16 @@ static bool takes(const th_family *family, const char *type, const char *class)
             equal(class, family->classes->architecture));
 }
 
+/* Whether a folder's class is this one of the family's, or its multimodal form: as
+ * Gemma3ForSequenceClassification is of Gemma3TextForSequenceClassification. */
+static bool is_form_of(const th_family *family, const char *own_class, const char *architecture)
+{
+    return equal(own_class, architecture) ||
+           (own_class && family->multimodal_type &&
+            is_class_of(own_class, family->multimodal_type) &&
+            equal(strstr(own_class, "For"), strstr(architecture, "For")));
+}
+
 /* The folder's trunk can go under any class of its family. Its own wins where all else is equal.
  * That is the first of its name, unless the wish has the task from other files. A bare trunk has
  * no head, and so no task. An embedder's modules give way to generation, and in a run to the data.
@@ -65,13 +75,14 @@ static void consider(const th_host *host, struct candidate next, const char *own
     if (equal(wish.published_task, "embed") && (wish.generates || data_decides))
         wish.published_task = next.model->tasks->name;
     for (const th_class *class = next.family->classes; class->architecture; class ++)
-        if (!wish.published_task && equal(own_class, class->architecture) &&
+        if (!wish.published_task && is_form_of(next.family, own_class, class->architecture) &&
             !equal(class->task, "embed"))
             wish.published_task = class->task;
     for (next.class = next.family->classes; next.class->architecture; next.class ++) {
         const th_task *task = th_find_task(next.model, next.class->task);
-        next.score = 2 * th_fitness(host, next.model, task, wish) +
-                     (wish.published_task && equal(own_class, next.class->architecture));
+        next.score =
+            2 * th_fitness(host, next.model, task, wish) +
+            (wish.published_task && is_form_of(next.family, own_class, next.class->architecture));
         if (!best->model || next.score > best->score)
             *best = next;
     }
@@ -195,6 +206,9 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
             error, *config, "quantization_config",
             "quantized weights are not implemented; use the model that they were made from");
     const th_family *family = published->family;
+    if ((is_classifier(family) || is_tagger(family)) &&
+        is_form_of(family, class_of(*config), family->architecture))
+        import_labels(*config, arena, &published->labels);
     if (equal(th_config_string(*config, "model_type"), family->multimodal_type))
         TH_TRY(enter_text_config(arena, config, error));
     th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
@@ -202,9 +216,6 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
         th_config_put(params, "name",
                       th_config_new(arena, TH_STRING, published->model->plugin.name, NULL));
     import_settings(family->settings, arena, *config, params, error);
-    if ((is_classifier(family) || is_tagger(family)) &&
-        equal(class_of(*config), family->architecture))
-        import_labels(*config, arena, &published->labels);
     if (is_tagger(family))
         published->labels.problem_type = TH_TAGGING;
     if (is_embedder(family) && wish.params && !th_config_get(wish.params, "pooling"))
