@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers as hf
 from chats import save_tokenizer
+from packaging.version import Version
 from pytest import approx
 from safetensors.torch import load_file, save_file
 from tiny import (
@@ -55,6 +56,8 @@ def test_the_language_model_of_a_multimodal_folder_trains_and_exports(job, tmp_p
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_an_adapter_for_a_multimodal_folder_loads_on_it(job, tmp_path, name):
+    if "moe" in name and Version(peft.__version__) < Version("0.19"):
+        pytest.skip("before 0.19, PEFT swaps the A and B of experts")
     model = save_multimodal(name, tmp_path / "base")
     done = job(params(tmp_path / "base", lora_params={"r": 3, "alpha": 30})).run()
     adapter = export(done.dir, tmp_path / "adapter", "--adapter")
