@@ -98,7 +98,7 @@ def assert_same_scores(model, source, rows, file):
     np.testing.assert_allclose(ours, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["bert", "distilbert", "gpt2", "qwen3"])
+@pytest.mark.parametrize("name", ["bert", "distilbert", "gpt2", "qwen3", "qwen3_5"])
 def test_each_family_trains_as_a_cross_encoder_does_and_exports(job, tmp_path, name):
     linear = {"activation_fn": torch.nn.Identity()} if name in ("bert", "gpt2") else {}
     model = save_cross_encoder(name, tmp_path / "base", max_length=12, **linear)

@@ -56,6 +56,7 @@ def assert_same_predictions(folder, source, rows_file):
 
 CASES = [(name, "single", "cpu") for name in ("gpt2", "llama", "mistral", "qwen2", "qwen3")]
 CASES += [(name, "single", "cpu") for name in ("gemma3", "phi3", "smollm3", "olmo2", "gpt_neox")]
+CASES += [("qwen3_5", "single", "cpu")]
 CASES += [("llama3", "multi", PRIMITIVES), ("gpt2-odd", "regression", PRIMITIVES)]
 
 

@@ -65,7 +65,8 @@ def pefts_targets(model, targets):
         return {"target_modules": targets}
     if Version(peft.__version__) < Version("0.19"):
         pytest.skip("before 0.19, PEFT swaps the A and B of experts")
-    ends = ("_proj",) if targets == "all-linear" else tuple(targets)
+    linear = ("_proj", "_qkv", "_proj_a", "_proj_b", "_proj_z", "expert_gate")
+    ends = linear if targets == "all-linear" else tuple(targets)
     return {
         "target_modules": [name for name, _ in model.named_modules() if name.endswith(ends)],
         "target_parameters": [name for name in experts if name.endswith(ends)],

@@ -58,6 +58,7 @@ def tuned(job, source, tmp_path, **model):
         ("distilbert", "mean_sqrt_len_tokens", None),
         ("gpt2", "weightedmean", None),
         ("qwen3", "lasttoken", {"r": 2}),
+        ("qwen3_5", "lasttoken", None),
     ],
 )
 def test_a_saved_model_imports_trains_and_exports(job, tmp_path, name, pooling, lora):
