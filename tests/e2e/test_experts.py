@@ -28,6 +28,10 @@ def with_moe(model=MODEL, **keys):
     return model | {"moe_params": MOE | keys}
 
 
+def unpadded(batch):
+    return np.maximum.accumulate(batch["attention_mask"][:, ::-1], 1)[:, ::-1]
+
+
 class Mixture(Gpt):
     """Every expert takes every token, and those that were not chosen weigh nothing."""
 
@@ -65,7 +69,7 @@ class Mixture(Gpt):
 
     def loss(self, batch):
         loss, moe, mask = super().loss(batch), self.get("moe_params"), batch["attention_mask"]
-        counted, axes = np.maximum.accumulate(mask[:, ::-1], 1)[:, ::-1], (0, 1)
+        counted, axes = unpadded(batch), (0, 1)
         if moe.get("load_balancing_scope") == "sequence":
             counted, axes = mask, 1
         counted = counted[..., None] / counted[..., None].sum(axes, keepdims=True)
@@ -86,7 +90,12 @@ HALVES = "--set=train_input.micro_batch_size=2"
 @pytest.mark.parametrize("name", VARIANTS)
 def test_the_loss_and_gradients_are_the_references(job, tmp_path, name, flags):
     """The chats have prompts and padding. cpu packs them, and the other backend does not."""
-    check_second_step(two_steps(job, VARIANTS[name], chats(tmp_path), *flags), Mixture)
+    done = two_steps(job, VARIANTS[name], chats(tmp_path), *flags)
+    model, batch = check_second_step(done, Mixture), done.batches()[-1]
+    load = np.array(
+        [(chosen * unpadded(batch)[..., None]).sum((0, 1)) for _, chosen in model.routed]
+    )
+    assert done.column("expert_load_max")[1] == approx(load.max() / load.mean())
 
 
 def test_cached_generation_is_the_references(job):
@@ -114,8 +123,17 @@ def test_a_run_with_dropout_is_the_same_however_it_is_split(job, tmp_path, split
         pytest.skip("no CUDA toolkit")
     keys = MODEL | {"dropout_rate": 0.1}
     whole, other = (two_steps(job, keys, chats(tmp_path), *flags) for flags in ([], SPLITS[split]))
-    for name in ("loss", "grad_norm"):
+    for name in ("loss", "grad_norm", "expert_load_max", "expert_load_min"):
         assert other.column(name) == approx(whole.column(name), abs=1e-4)
+
+
+def test_a_sharded_optimizer_gives_the_same_losses(job):
+    params = {"model": MODEL, "optimizer": {"learning_rate": 0.01}, "train_input": text()}
+    whole, sharded = (
+        job(params).run("--max_steps=3", *flags).column("loss")
+        for flags in ([], ["--num_replicas=2", "--shard_optimizer=true"])
+    )
+    assert sharded == approx(whole, abs=1e-4)
 
 
 def test_an_objective_with_passes_of_its_own_balances_over_the_whole_batch(job, tmp_path):
