@@ -292,7 +292,7 @@ const struct test_case composite_cases[] = {
      TH_ATTENTION_SOFT_CAP},
     {"composite/attention_gradient/mixed", mixed_attention, TH_OP_ATTENTION_GRADIENT},
     {"composite/output_loss", output_loss, TH_OP_OUTPUT_LOSS},
-    {"composite/output_loss/soft_cap", output_loss, TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP},
+    {"composite/capped_output_loss", output_loss, TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP},
     {"composite/causal_conv/plain", causal_conv, TH_OP_CAUSAL_CONV},
     {"composite/causal_conv/silu", causal_conv, TH_OP_CAUSAL_CONV, TH_CONV_SILU},
     {"composite/causal_conv_gradient/plain", causal_conv, TH_OP_CAUSAL_CONV_GRADIENT},

@@ -62,6 +62,8 @@ FAULTS = {
     "gradient_usual_scale": ("composite/attention_gradient/plain", "numbers 9"),
     "attention_1024_keys": ("composite/attention/plain", "(key): fp32 [1, 4201, 1, 4]"),
     "attention_max_from_zero": ("composite/attention/plain", "numbers 64"),
+    "gradient_cap_ignored": ("composite/attention_gradient/soft_cap", "flags 0x100"),
+    "loss_cap_ignored": ("composite/capped_output_loss", "flags 0x1"),
     "loss_max_from_zero": ("composite/output_loss", "output 0 (loss) at"),
     "loss_16_bit_labels": ("composite/output_loss", "input 3 (labels): int32 [2]"),
     "loss_weights_as_mask": ("composite/output_loss", "allowed"),
@@ -136,7 +138,7 @@ def test_each_instruction_set_of_cpu_passes(kernels):
 def test_cpu_passes_in_mixed_precision():
     """On bf16 hardware, or else with its rounding emulated."""
     choice = "auto" if "bf16 products" in trainhost("backends").stdout else "emulated"
-    only = ["*/matmul", "*/linear", "*/attention*", "*/output_loss", "state", "training"]
+    only = ["*/matmul", "*/linear", "*/attention*", "*output_loss", "state", "training"]
     kit("cpu", "--mixed_precision", f"--set=cpu.bf16={choice}", only=only)
 
 
