@@ -81,6 +81,13 @@ static bool shortens(const char *name, const char *key)
     return false;
 }
 
+/* A key with a default goes before one without, so "layers" means num_hidden_layers, and not
+ * no_rope_layers. */
+static int commonness(const th_key *key)
+{
+    return key && (key->fallback || key->flags & TH_KEY_REQUIRED);
+}
+
 const th_key *th_key_near(const th_key *const *tables, const char *name, bool *mistyped)
 {
     const th_key *spelt = NULL, *shortened = NULL;
@@ -93,8 +100,9 @@ const th_key *th_key_near(const th_key *const *tables, const char *name, bool *m
                 fewest = edits;
                 spelt = key;
             }
-            if (shortens(name, key->name)) {
-                ambiguous |= shortened && strcmp(shortened->name, key->name) != 0;
+            if (shortens(name, key->name) && commonness(key) >= commonness(shortened)) {
+                ambiguous = shortened && commonness(key) == commonness(shortened) &&
+                            (ambiguous || strcmp(shortened->name, key->name) != 0);
                 shortened = key;
             }
         }
