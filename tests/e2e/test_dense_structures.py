@@ -66,8 +66,11 @@ def padded(tmp_path):
 @pytest.mark.parametrize("micro_batch", [1, 9])
 @pytest.mark.parametrize("rows", [padded, chats])
 def test_longrope_chooses_by_each_sequences_own_length(job, tmp_path, rows, micro_batch):
+    """Beside the Model Zoo's data, the key would mean the Zoo's longrope, so it is imported."""
+    exported(two_steps(job, MODELS["phi3"], text()), tmp_path / "base")
     data = rows(tmp_path) | {"batch_size": 9, "micro_batch_size": micro_batch}
-    lengths = check_second_step(two_steps(job, MODELS["phi3"], data), Gpt).lengths
+    done = two_steps(job, {"pretrained": str(tmp_path / "base")}, data)
+    lengths = check_second_step(done, lambda _, weights: Gpt(MODELS["phi3"], weights)).lengths
     assert {12, 13} <= set(lengths)
 
 
