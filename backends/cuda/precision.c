@@ -108,6 +108,8 @@ th_bf16_operands bf16_operands(void *device, const th_node *node)
     case TH_OP_DROPOUT:
     case TH_OP_ROPE:
         return streaming(FIRST, FIRST);
+    case TH_OP_CONCATENATE:
+        return streaming(~0U, FIRST);
     case TH_OP_NORM:
         return streaming(FIRST | ADDEND, FIRST | TH_OPERAND(TH_FUSED_SUM));
     case TH_OP_NORM_GRADIENT:

@@ -10,7 +10,6 @@ from test_cuda import STANDIN, on_standin, passes_kit, traced
 from test_cuda_fusion import cost_table
 
 emulated = pytest.mark.skipif(not STANDIN.exists(), reason="no CUDA toolkit")
-slow = pytest.mark.slow
 
 SPARSE = {"name": "llama", "nonlinearity": "swiglu", "moe_params": {"num_experts": 4, "top_k": 2}}
 SMALL = GPT | {
@@ -58,8 +57,16 @@ def test_the_kit_passes(flags):
 
 
 @emulated
-@pytest.mark.parametrize("params", [SMALL, LORA], ids=["whole", "lora"])
-@pytest.mark.parametrize("mixed", [False, True], ids=["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("params", "mixed"),
+    [
+        (SMALL, False),
+        (SMALL, True),
+        (LORA, False),
+        pytest.param(LORA, True, marks=pytest.mark.full),
+    ],
+    ids=["fp32", "bf16", "lora-fp32", "lora-bf16"],
+)
 def test_cuda_trains_as_cpu_does(job, params, mixed):
     params = with_base(job, params)
     done = on_standin(job(params, model__mixed_precision=mixed))
@@ -94,7 +101,7 @@ def test_a_rank_that_tensor_cores_cannot_take_is_a_counted_fallback(job):
 
 
 @emulated
-@slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("kernel", "first"),
     [("grouped_mma_kernel", "experts"), ("grouped_rows_kernel", "experts in decoding")],
@@ -162,6 +169,22 @@ def test_a_simulator_that_divides_the_batch_trains_as_cpu_does(job, flags):
     done, expected = job(SMALL).run(*flags), job(SMALL).run()
     assert done.column("loss") == approx(expected.column("loss"), abs=1e-4)
     assert done.column("grad_norm") == approx(expected.column("grad_norm"), rel=1e-4)
+
+
+def test_mixtral_s_plans_hold_all_its_experts_and_run_at_a_likely_rate(job):
+    """Between a tenth of the devices' peak and all of it, counting the active experts alone."""
+    data = {"data_processor": "SyntheticDataProcessor", "max_sequence_length": 4096}
+    model = {"name": "llama", "preset": "llama3-8b", "vocab_size": 32000, "mixed_precision": True}
+    model |= {"moe_params": {"num_experts": 8, "top_k": 2}}
+    params = SMALL | {"model": model, "train_input": data | {"batch_size": 256}}
+    cards = ["--backend=hpu", "--num_replicas=32", "--shard_optimizer", "--set=hpu.shard=weights"]
+    wafer = ["--backend=wse", "--set=wse.execution_strategy=weight_streaming"]
+    for flags, peak in ((cards, 32 * 432e12), (wafer, 7.5e15)):
+        report = job(params).compiled(*flags)
+        counts = report["parameters"], report["active_parameters"]
+        assert report["fits"] and counts == (46_702_792_704, 12_879_925_248)
+        assert 0.1 < 6 * counts[1] * 4096 * report["modelled"]["samples_per_sec"] / peak < 1
+    assert not job(params).compiled("--backend=hpu", "--num_replicas=8")["fits"]
 
 
 # ---- Reports

@@ -9,7 +9,6 @@ from test_cuda import STANDIN, on_standin, passes_kit, traced
 from test_cuda_fusion import cost_table
 from test_experts_on_devices import DIVIDED, SIMULATORS, computing_seconds, emulated
 
-slow = pytest.mark.slow
 
 HYBRID = {"name": "llama", "layer_types": ["linear_attention"], "num_hidden_layers": 1}
 HEADS = {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
@@ -32,7 +31,7 @@ def test_the_kit_passes(flags, max_axis):
 
 
 @emulated
-@pytest.mark.parametrize("mixed", [False, True], ids=["fp32", "bf16"])
+@pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_cuda_trains_as_cpu_does_and_resumes_to_the_same_bits(job, mixed):
     whole, halves = (job(SMALL, model__mixed_precision=mixed) for _ in range(2))
     on_standin(halves, "--max_steps=1", "--set=standin.graphs=false", STANDIN_SEED=1)
@@ -61,7 +60,7 @@ def test_a_head_that_misses_the_fast_kernels_is_a_counted_fallback(job, size, mi
 
 
 @emulated
-@slow
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("kernel", "first"),
     [("chunked_dkey_kernel", "delta_rule for heads of 64"), ("conv_dx_kernel", "causal_conv")],

@@ -62,6 +62,8 @@ static void write_layer(FILE *html, const th_expert_load *load, int64_t layer, d
     if (layer % label_interval(height, LABEL_HEIGHT) == 0)
         fprintf(html, "<text x='%d' y='%.1f' text-anchor='end'>layer %lld</text>", LEFT - 8,
                 top + height / 2 + 4, (long long)layer);
+    if (even == 0 && height >= LABEL_HEIGHT)
+        fprintf(html, "<text x='%d' y='%.1f'>no experts</text>", LEFT, top + height / 2 + 4);
     for (int64_t expert = 0; even > 0 && expert < load->experts; expert++) {
         double share = load->tokens[layer * load->experts + expert] / even;
         fprintf(html, "<rect x='%.1f' y='%.1f' width='%.1f' height='%.1f'",
