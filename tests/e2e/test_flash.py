@@ -18,6 +18,12 @@ slow = pytest.mark.slow
 
 KERNELS = ("flash_forward_kernel", "flash_dquery_kernel", "flash_dkey_kernel")
 HEAD_SIZES = [(32, 64, 96, 128, 256), (64, 128), (64, 128, 256)]  # plain, biased and capped
+OTHER_KERNELS = [  # of experts and of the delta rule, which use the same instructions
+    "_Z18grouped_mma_kernelIL6summed0ELS0_1EEv14grouped_matmul",
+    "_Z20chunked_delta_kernelILb0EEv10delta_rule",
+    "_Z21chunked_dvalue_kernel10delta_rule",
+    "_Z19chunked_dkey_kernel10delta_rule",
+]
 
 
 def wheel_file(wheel, ending):
@@ -114,7 +120,7 @@ def test_the_machine_code_uses_tensor_cores_and_has_no_spills_or_atomics(archite
         for k in KERNELS
         for variant, sizes in enumerate(HEAD_SIZES)
         for size in sizes
-    ]
+    ] + OTHER_KERNELS
     cuobjdump = wheel_file("nvidia-cuda-cuobjdump", "bin/cuobjdump")
     nvdisasm = wheel_file("nvidia-cuda-nvdisasm", "bin/nvdisasm")
     command = [cuobjdump, "-sass", "-arch", architecture, "-fun", ",".join(names), REAL]

@@ -9,7 +9,6 @@ from test_cuda import STANDIN, on_standin, passes_kit, traced
 from test_cuda_fusion import cost_table
 from test_experts_on_devices import DIVIDED, SIMULATORS, computing_seconds, emulated
 
-
 HYBRID = {"name": "llama", "layer_types": ["linear_attention"], "num_hidden_layers": 1}
 HEADS = {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
 HEADS |= {"linear_key_head_dim": 8, "linear_value_head_dim": 16}
