@@ -14,11 +14,12 @@ void load_map_add(struct load_map *map, int64_t step, const th_expert_load *load
 {
     size_t count = (size_t)(load->layers * load->experts);
     if (!map->shown) {
-        double *sums = calloc(2 * count, sizeof *sums);
-        if (!sums)
+        if (!(map->shown = calloc(2 * count, sizeof *map->shown)))
             return;
-        *map = (struct load_map){map->period,  load->layers, load->experts, sums,
-                                 sums + count, step,         step};
+        map->newer = map->shown + count;
+        map->layers = load->layers;
+        map->experts = load->experts;
+        map->first_step = map->newer_step = step;
     }
     if (step - map->newer_step >= map->period) {
         memcpy(map->shown, map->newer, count * sizeof *map->shown);
