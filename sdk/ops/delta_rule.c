@@ -145,7 +145,7 @@ static th_value unit_triangle_inverse(th_graph *g, th_value m)
     for (int64_t block = 1; block < size; block *= 2) {
         float joins[CHUNK * CHUNK];
         for (int64_t i = 0; i < size * size; i++)
-            joins[i] = (i / size / block ^ i % size / block) == 1;
+            joins[i] = ((i / size / block) ^ (i % size / block)) == 1 ? 1.0F : 0.0F;
         th_value between = th_mul(g, m, th_constant(g, TH_F32, TH_SHAPE(size, size), joins));
         inverse = th_sub(g, inverse, th_matmul(g, th_matmul(g, inverse, between), inverse));
     }
