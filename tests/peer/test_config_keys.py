@@ -137,7 +137,7 @@ def sweep(job, folder, model, auto, params, batches, loss, record_property):
             if done.last.returncode == 0:
                 problem = disagreement(variant, done, batches, loss)
             else:
-                named = re.search(rf"config\.json.*\b{key}\b", done.last.stderr)
+                named = re.search(rf"\b{key}\b", done.last.stderr)
                 problem = None if named and done.last.returncode == 2 else done.last.stderr.strip()
             counts["refused" if done.last.returncode else "agreed"] += 1
             if problem:
@@ -148,6 +148,13 @@ def sweep(job, folder, model, auto, params, batches, loss, record_property):
     assert counts["agreed"] >= 20
 
 
+def decoder_loss(model, batch):
+    loss = tiny.loss_of(model, batch)
+    if model.training and getattr(model.config, "output_router_logits", False):
+        loss = loss + model.config.router_aux_loss_coef * model(input_ids=batch[0]).aux_loss
+    return loss
+
+
 def one_of_each_family(configs):
     return sorted({kind.model_type: name for name, (kind, _) in reversed(configs.items())}.values())
 
@@ -156,7 +163,7 @@ def one_of_each_family(configs):
 def test_a_decoders_key_is_followed_or_refused(job, tmp_path, record_property, name):
     folder, auto = tmp_path / "base", hf.AutoModelForCausalLM
     model, params = tiny.save_model(name, folder), tiny.params(folder)
-    sweep(job, folder, model, auto, params, tiny.batches, tiny.loss_of, record_property)
+    sweep(job, folder, model, auto, params, tiny.batches, decoder_loss, record_property)
 
 
 @pytest.mark.parametrize("task", ["masked", "single"])

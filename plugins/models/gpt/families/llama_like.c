@@ -1,6 +1,7 @@
 /* The tables and config keys that Llama shares with the families derived from it. */
 #include "shared.h"
 
+#include <math.h>
 #include <string.h>
 
 const th_setting llama_like_settings[] = {
@@ -42,11 +43,14 @@ const th_module post_norm_modules[] = {
 };
 
 /* Where the family's rows give no default, both follow from the heads. */
-static void read_heads(th_arena *arena, const th_config *config, th_config *params)
+static void read_heads(th_arena *arena, const th_config *config, th_config *params, th_error *error)
 {
     double heads = th_config_number(config, "num_attention_heads");
     double groups = th_config_number_or(config, "num_key_value_heads", heads);
     double size = th_config_number_or(config, "head_dim", 0);
+    if (size == 0 && heads >= 1 && fmod(th_config_number(config, "hidden_size"), heads) != 0)
+        th_config_fail(error, config, "num_attention_heads",
+                       "does not divide hidden_size; add head_dim");
     if (groups != heads) {
         th_config_putf(arena, params, "attention_module", "multiquery_attention");
         th_config_putf(arena, params, "extra_attention_params", "{num_kv_groups: %g}", groups);
@@ -72,7 +76,7 @@ void read_llama_like(const th_family *family, th_arena *arena, const th_config *
     if (!th_config_get(config, activation_key(family)))
         th_config_putf(arena, params, "nonlinearity", "swiglu");
     read_activation(arena, config, activation_key(family), true, params, error);
-    read_heads(arena, config, params);
+    read_heads(arena, config, params, error);
     if (has_attention_bias(family) && th_config_bool(config, "attention_bias")) {
         th_config_putf(arena, params, "use_projection_bias_in_attention", "true");
         th_config_putf(arena, params, "use_ffn_bias_in_attention", "true");

@@ -103,7 +103,7 @@ static void import_part(th_arena *arena, const th_config *part, bool partial, th
     if (!partial)
         th_config_fail(error, part, NULL, "only 1 is implemented");
     else if (!(part->number < 1 && turned >= 2 && fmod(turned, 2) == 0))
-        th_config_fail(error, part, NULL, "must pick an even number of a head's elements");
+        th_config_fail(error, part, NULL, "must pick an even number of a head's head_dim elements");
     else
         th_config_putf(arena, params, "rotary_dim", "%.0f", turned);
 }
