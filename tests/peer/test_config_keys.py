@@ -11,6 +11,7 @@ from functools import partial
 
 import pytest
 import test_encoders
+import test_mixtures
 import test_modern_encoders
 import test_relative_encoders
 import tiny
@@ -149,10 +150,8 @@ def sweep(job, folder, model, auto, params, batches, loss, record_property):
 
 
 def decoder_loss(model, batch):
-    loss = tiny.loss_of(model, batch)
-    if model.training and getattr(model.config, "output_router_logits", False):
-        loss = loss + model.config.router_aux_loss_coef * model(input_ids=batch[0]).aux_loss
-    return loss
+    balances = model.training and getattr(model.config, "output_router_logits", False)
+    return (test_mixtures.balanced_loss if balances else tiny.loss_of)(model, batch)
 
 
 def one_of_each_family(configs):
