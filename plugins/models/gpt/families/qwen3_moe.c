@@ -33,6 +33,16 @@ const th_module qwen_expert_modules[] = {
     {0},
 };
 
+static void require_experts(const th_config *config, const th_config *params, th_error *error)
+{
+    th_model model = {.layers = imported_layers(params),
+                      .moe = th_config_get(params, "moe_params")};
+    if (th_config_integer(model.moe, "decoder_sparse_step") > 0 && count_expert_layers(&model) == 0)
+        th_config_fail(
+            error, config, "decoder_sparse_step",
+            "with mlp_only_layers, it leaves no layer with experts; set model_type to qwen3");
+}
+
 /* Unlike Qwen3's, its window is for all the layers. */
 static void read_config(const th_family *family, th_arena *arena, const th_config *config,
                         th_config *params, th_error *error)
@@ -44,6 +54,7 @@ static void read_config(const th_family *family, th_arena *arena, const th_confi
     copy_moe_key(arena, config, "decoder_sparse_step", params, "decoder_sparse_step");
     if (th_config_first(th_config_get(config, "mlp_only_layers")))
         copy_moe_key(arena, config, "mlp_only_layers", params, "mlp_only_layers");
+    require_experts(config, params, error);
     if (th_config_bool(config, "use_sliding_window"))
         th_config_put(params, "attention_sliding_window_length",
                       th_config_copy(arena, th_config_get(config, "sliding_window")));
