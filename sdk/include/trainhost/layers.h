@@ -74,7 +74,8 @@ typedef struct th_output_sums {
 TH_API th_output_sums th_output_loss(th_graph *g, th_value x, th_value weight, th_value bias,
                                      th_value labels, th_value weights);
 
-/* Assigns both moments, and returns the new weight. `inputs` is in the order of th_adam_input. */
+/* Assigns both moments, and returns the new weight. `inputs` is in the order of th_adam_input. It
+ * ends before TH_ADAM_DITHER, unless the moments are TH_Q8. */
 TH_API th_value th_adam(th_graph *g, const th_value *inputs, double beta1, double beta2);
 
 #endif

@@ -134,6 +134,11 @@ enum {
     /* A scaled dot product s becomes c * tanh(s / c), where c is numbers[3]. Never with a bias. */
     TH_ATTENTION_SOFT_CAP = 1 << 8,
 
+    /* The moments are TH_Q8, in whole blocks: the mean's signed square root, and the variance's
+     * fourth root. A new code is floor(127 * |root| / scale + dither), and at least 1 for a
+     * variance above 0. The weight's step uses the moments before they are rounded. */
+    TH_ADAM_8BIT = 1 << 0,
+
     TH_CONV_SILU = 1 << 0, /* y goes through SiLU */
 
     TH_LOSS_SOFT_CAP = 1 << 0 /* the same on the logits, where c is numbers[0] */
@@ -198,7 +203,8 @@ enum th_adam_input {
     TH_ADAM_STEP_SIZE,
     TH_ADAM_EPSILON,
     TH_ADAM_DECAY,
-    TH_ADAM_L2
+    TH_ADAM_L2,
+    TH_ADAM_DITHER /* with TH_ADAM_8BIT: from 0 to 1 - 2^-13 */
 };
 
 typedef enum th_phase { TH_FORWARD, TH_BACKWARD, TH_UPDATE } th_phase;

@@ -47,7 +47,8 @@ typedef struct th_partition {
     int owner; /* TH_OWNED: the member that has it */
     /* TH_SPLIT: the shape of the whole tensor. Its `axis_count` axes from `axis` on are flattened
      * into one, which is cut into equal shards, in the order of the members. If it does not divide
-     * evenly, the last shards are padded with zeros. */
+     * evenly, the last shards are padded with zeros. If all axes of a matrix are flattened, a shard
+     * is rounded up to whole quantised blocks. */
     th_shape whole;
     int axis, axis_count;
     TH_RESERVED(4); /* room for a second split, as sharding within tensor parallelism needs */

@@ -7,7 +7,8 @@
 #define TH_MAX_RANK 6
 
 /* Arithmetic is on TH_F32. TH_I32 holds indices. A copy converts between any two of the first
- * three. The others are quantised: a copy expands them to TH_F32, or leaves them as they are. */
+ * three. The others are quantised: a copy expands them to TH_F32, or leaves them as they are. A
+ * copy also quantises TH_F32 to TH_Q8. */
 typedef enum th_type { TH_F32, TH_BF16, TH_I32, TH_Q8, TH_NF4 } th_type;
 
 /* A quantised tensor is a row of blocks, each for this many elements in row-major order. The last

@@ -14,6 +14,7 @@ typedef enum th_sharding {
 typedef struct th_sharing {
     int rank, count;
     th_sharding sharding;
+    bool keeps_blocks; /* shards of rows start at quantised blocks, in weights of whole blocks */
 } th_sharing;
 
 #define TH_ALONE ((th_sharing){0, 1, TH_UNSHARDED})
