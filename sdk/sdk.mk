@@ -32,6 +32,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/data.h \
 	sdk/include/trainhost/devices.h \
 	sdk/include/trainhost/dialect.h \
+	sdk/include/trainhost/drafts.h \
 	sdk/include/trainhost/experts.h \
 	sdk/include/trainhost/family.h \
 	sdk/include/trainhost/fields.h \

@@ -75,22 +75,9 @@ static const th_key keys[] = {
 
 static th_status read_memory(const th_config *params, int64_t *bytes, th_error *error)
 {
-    static const struct {
-        const char *name;
-        double bytes;
-    } units[] = {{"MB", 1e6}, {"MiB", 0x1p20}, {"GB", 1e9}, {"GiB", 0x1p30}};
     const char *text = th_config_string(params, "memory");
-    if (!text)
+    if (!text || (*bytes = th_parse_bytes(text)) > 0)
         return TH_OK;
-    char *unit;
-    double number = strtod(text, &unit);
-    for (int i = 0; i < TH_COUNT(units); i++) {
-        double size = number * units[i].bytes;
-        if (strcasecmp(unit + (*unit == ' '), units[i].name) == 0 && size >= 1 && size < 0x1p60) {
-            *bytes = (int64_t)size;
-            return TH_OK;
-        }
-    }
     return th_config_fail(error, params, "memory",
                           "expected a size in MB, MiB, GB or GiB, such as 80GB, not %s", text);
 }

@@ -4,9 +4,11 @@
 #include <trainhost/runtime.h>
 
 static const th_key keys[] = {
-    {"to", TH_STRING, TH_KEY_REQUIRED, .help = "The folder to write."},
-    {"dtype", TH_STRING, 0, "float32", "Of the weights.",
-     .choices = "float32|float16|bfloat16|fp32|fp16|bf16"},
+    {"to", TH_STRING, TH_KEY_REQUIRED,
+     .help = "The folder to write, or a file whose extension names its format."},
+    {"dtype", TH_STRING,
+     .help = "Of the weights: float32 (a folder's default), float16, bfloat16, or another that the "
+             "format has."},
     {"adapter", TH_BOOL, 0, "false",
      .help = "Write LoRA as a PEFT adapter, not merged into the weights."},
     {"overwrite", TH_BOOL, 0, "false", .help = "Replace a model that trainhost did not export."},
@@ -17,7 +19,8 @@ static const th_key keys[] = {
 
 static const char *full_dtype(const char *dtype)
 {
-    return strcmp(dtype, "fp32") == 0   ? "float32"
+    return !dtype                       ? NULL
+           : strcmp(dtype, "fp32") == 0 ? "float32"
            : strcmp(dtype, "fp16") == 0 ? "float16"
            : strcmp(dtype, "bf16") == 0 ? "bfloat16"
                                         : dtype;

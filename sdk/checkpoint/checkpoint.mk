@@ -7,6 +7,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/checkpoint/initialize.c \
 	sdk/checkpoint/internal.h \
 	sdk/checkpoint/lock.c \
+	sdk/checkpoint/merged.c \
 	sdk/checkpoint/pending.c \
 	sdk/checkpoint/prune.c \
 	sdk/checkpoint/read.c \

@@ -1,5 +1,8 @@
-/* What an export must not be asked for, whatever its format. */
+/* Choosing an export's format, and what it must not be asked for, whatever that is. */
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/checkpoint.h>
 #include <trainhost/files.h>
@@ -26,14 +29,78 @@ static th_status check_target(const th_host *host, const char *to, const th_conf
                    "%s: is the model that %s; choose another folder, or add --overwrite", to, role);
 }
 
-th_status th_check_export(const th_host *host, const th_export *request, const th_config *params,
-                          const char *exported, th_error *error)
+/* Whether the path, which need not exist yet, is part of a repository in the hub's cache. */
+static bool is_in_download_cache(const char *target)
 {
-    if (!request->folder || !*request->folder)
+    th_path path = th_path_of("%s", target), real;
+    const char *existing = path.text;
+    while (!realpath(existing, real.text)) {
+        if (strlen(existing) <= 1)
+            return false;
+        existing = dirname(path.text);
+    }
+    return fnmatch("*/@(models|datasets)--*/@(snapshots|blobs)?(/*)", real.text, FNM_EXTMATCH) == 0;
+}
+
+/* A plugin that cannot load may be the one that was meant, if its name is the extension. */
+static th_status find_format(const th_host *host, const char *path, const th_format_table **found,
+                             th_error *error)
+{
+    const char *dot = strrchr(path, '.');
+    for (const th_plugin_file *file = dot ? host->files(TH_PLUGIN_FORMAT) : NULL; file;
+         file = file->next) {
+        *found = (const th_format_table *)file->table;
+        if (!*found && strcasecmp(dot + 1, file->name) == 0)
+            return th_fail(error, TH_BAD_INPUT, "cannot load format plugin %s: %s", file->name,
+                           file->problem);
+        if (*found && (*found)->extension && strcasecmp(dot, (*found)->extension) == 0)
+            return TH_OK;
+    }
+    const th_plugin *usual;
+    TH_TRY(host->find(TH_PLUGIN_FORMAT, "default", &usual, error));
+    *found = (const th_format_table *)usual;
+    return TH_OK;
+}
+
+static th_status choose_dtype(const th_format_table *format, th_export *request, th_arena *arena,
+                              th_error *error)
+{
+    const char *rest = format->dtypes ? format->dtypes : "float32|float16|bfloat16", *list = "";
+    while (*rest) {
+        const char *dtype = th_arena_printf(arena, "%.*s", (int)strcspn(rest, "|"), rest);
+        if (arena->failed)
+            return th_out_of_memory(error);
+        if (!request->dtype || strcasecmp(request->dtype, dtype) == 0) {
+            request->dtype = dtype;
+            return TH_OK;
+        }
+        rest += strlen(dtype) + (rest[strlen(dtype)] == '|');
+        list = th_arena_printf(arena, "%s%s%s", list, !*list ? "" : *rest ? ", " : " or ", dtype);
+    }
+    return th_fail(error, TH_BAD_INPUT, "dtype: expected %s for a %s %s, not %s", list,
+                   format->plugin.name, format->extension ? "file" : "folder", request->dtype);
+}
+
+th_status th_plan_export(const th_host *host, th_export *request, const th_config *params,
+                         const char *exported, th_arena *arena, const th_format_table **format,
+                         th_error *error)
+{
+    const char *path = request->path;
+    if (!path || !*path)
         return th_fail(error, TH_BAD_INPUT, "an export needs the name of a folder");
-    if (!strstr("|float32|float16|bfloat16|", th_path_of("|%s|", request->dtype).text))
-        return th_fail(error, TH_BAD_INPUT, "dtype: expected float32, float16 or bfloat16, not %s",
-                       request->dtype);
-    return request->overwrite ? TH_OK
-                              : check_target(host, request->folder, params, exported, error);
+    TH_TRY(find_format(host, path, format, error));
+    TH_TRY(choose_dtype(*format, request, arena, error));
+    if ((*format)->extension && th_is_folder(path))
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: is a folder, and a %s export is a file; choose another name", path,
+                       (*format)->plugin.name);
+    if ((*format)->extension && request->shard_bytes)
+        return th_fail(error, TH_BAD_INPUT, "max_shard_size: a %s export is one file; leave it out",
+                       (*format)->plugin.name);
+    if (is_in_download_cache(path))
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: is in the download cache, where it would pass for the hub's model; "
+                       "choose another folder",
+                       path);
+    return request->overwrite ? TH_OK : check_target(host, path, params, exported, error);
 }

@@ -80,10 +80,11 @@ void th_checkpoint_peek(const th_host *host, th_checkpoint *checkpoint, const ch
 const th_format_table *th_format_of(const th_host *host, const char *folder)
 {
     for (const th_plugin_file *file = host->files(TH_PLUGIN_FORMAT); file; file = file->next) {
-        if (!file->table)
+        const th_format_table *format = (const th_format_table *)file->table;
+        if (!format)
             host->log(TH_WARNING, "cannot load format plugin %s: %s", file->name, file->problem);
-        else if (((const th_format_table *)file->table)->holds(folder))
-            return (const th_format_table *)file->table;
+        else if (format->holds && format->holds(folder))
+            return format;
     }
     return NULL;
 }

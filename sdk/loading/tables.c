@@ -67,6 +67,9 @@ const char *th_plugin_kind_name(th_plugin_kind kind)
 
 static const char *missing_slot(const th_plugin *table)
 {
+    const th_format_table *format = (const th_format_table *)table;
+    if (table->kind == TH_PLUGIN_FORMAT && format->extension && !format->holds)
+        return format->write ? NULL : "write";
     const char *slots = (const char *)(table + 1);
     for (const char *const *name = kinds[table->kind].required; *name; name++) {
         void (*slot)(void);

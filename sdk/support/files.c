@@ -158,7 +158,7 @@ th_status th_read_file(th_arena *arena, const char *path, const char **text, int
     return status;
 }
 
-static th_path temporary_path(const th_draft *draft)
+th_path draft_temporary_path(const th_draft *draft)
 {
     return th_path_of("%s.tmp", draft->path.text);
 }
@@ -192,14 +192,14 @@ static int open_privately(const char *path)
 static th_status open_draft(th_draft *draft, const char *path, bool is_private, th_error *error)
 {
     draft->path = th_path_of("%s", path);
-    th_path temporary = temporary_path(draft);
+    th_path temporary = draft_temporary_path(draft);
     int file = is_private ? open_privately(temporary.text) : open_exclusively(temporary.text, 0666);
     draft->stream = file >= 0 && ftruncate(file, 0) == 0 ? fdopen(file, "wb") : NULL;
     if (draft->stream)
         return TH_OK;
     th_fail_errno(error, TH_FAILED, path, "create");
     if (file >= 0) {
-        unlink(temporary_path(draft).text);
+        unlink(draft_temporary_path(draft).text);
         close(file);
     }
     return TH_FAILED;
@@ -215,8 +215,7 @@ th_status draft_open_private(th_draft *draft, const char *path, th_error *error)
     return open_draft(draft, path, true, error);
 }
 
-/* A rename survives a power cut only once its folder is synced. */
-static bool sync_folder_of(th_path path)
+bool sync_folder_of(th_path path)
 {
     int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
@@ -232,7 +231,7 @@ th_status th_draft_commit(th_draft *draft, th_error *error)
 {
     FILE *stream = draft->stream;
     if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0 ||
-        rename(temporary_path(draft).text, draft->path.text) != 0) {
+        rename(draft_temporary_path(draft).text, draft->path.text) != 0) {
         th_fail_errno(error, TH_FAILED, draft->path.text, "write");
         th_draft_discard(draft);
         return TH_FAILED;
@@ -243,6 +242,6 @@ th_status th_draft_commit(th_draft *draft, th_error *error)
 
 void th_draft_discard(th_draft *draft)
 {
-    unlink(temporary_path(draft).text);
+    unlink(draft_temporary_path(draft).text);
     fclose(draft->stream);
 }

@@ -1,6 +1,7 @@
 sdk_libtrainhost_la_SOURCES += \
 	sdk/support/arena.c \
 	sdk/support/draft.h \
+	sdk/support/drafts.c \
 	sdk/support/error.c \
 	sdk/support/fetch.c \
 	sdk/support/files.c \

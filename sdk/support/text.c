@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <trainhost/system.h>
 #include <trainhost/text.h>
 
@@ -17,6 +18,24 @@ th_text th_bytes_text(int64_t bytes)
     th_text result;
     snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0, size, units[unit]);
     return result;
+}
+
+int64_t th_parse_bytes(const char *text)
+{
+    TH_IN_C_LOCALE();
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"KB", 1e3},     {"KiB", 0x1p10}, {"MB", 1e6},
+                 {"MiB", 0x1p20}, {"GB", 1e9},     {"GiB", 0x1p30}};
+    char *unit;
+    double number = strtod(text, &unit);
+    for (int i = 0; i < TH_COUNT(units); i++) {
+        double size = number * units[i].bytes;
+        if (strcasecmp(unit + (*unit == ' '), units[i].name) == 0 && size >= 1 && size < 0x1p60)
+            return (int64_t)size;
+    }
+    return 0;
 }
 
 th_text th_count_text(int64_t count)

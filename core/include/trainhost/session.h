@@ -104,11 +104,12 @@ TH_API th_status th_session_predict(th_session *session, const char *input, cons
                                     th_error *error);
 
 typedef struct th_export_options {
-    const char *folder;
-    const char *dtype; /* float32 if null, float16 or bfloat16 */
-    bool adapter;      /* write LoRA's adapters alone, not merged */
-    bool overwrite;    /* even a model that an export did not write */
-    TH_RESERVED(8);
+    const char *folder;  /* or a file, if its extension is a format's */
+    const char *dtype;   /* as --dtype; the format's default if null */
+    bool adapter;        /* write LoRA's adapters alone, not merged */
+    bool overwrite;      /* even a model that an export did not write */
+    int64_t shard_bytes; /* as --max_shard_size; the format's default if 0 */
+    TH_RESERVED(7);
 } th_export_options;
 
 /* As `trainhost export`. */

@@ -136,25 +136,26 @@ static th_status export(th_session *s, const void *arguments, th_error *error)
 {
     const th_export_options *options = arguments;
     const th_checkpoint *saved = s->origin.source;
-    const th_plugin *format;
+    const th_format_table *format;
     const th_config *params = s->is_saved ? saved->facts.params : s->settings.root;
     const th_config *length = th_trained_length(params);
     struct weights weights;
-    th_export request = {.folder = options->folder,
-                         .dtype = options->dtype ? options->dtype : "float32",
+    th_export request = {.path = options->folder,
+                         .dtype = options->dtype,
                          .adapter = options->adapter,
                          .overwrite = options->overwrite,
                          .read = read_weight,
                          .context = &weights,
-                         .length = length ? length->integer : 0};
+                         .length = length ? length->integer : 0,
+                         .shard_bytes = options->shard_bytes};
     TH_TRY(session_check_alone("export", error));
     TH_TRY(session_model(s, error));
     TH_TRY(session_own_tokenizer(s, &request.tokenizer, error));
-    TH_TRY(host()->find(TH_PLUGIN_FORMAT, "default", &format, error));
-    TH_TRY(th_check_export(host(), &request, params, s->is_saved ? saved->folder : NULL, error));
+    TH_TRY(th_plan_export(host(), &request, params, s->is_saved ? saved->folder : NULL, &s->arena,
+                          &format, error));
     TH_TRY(sketch(s, &weights, &request.built, error));
     request.family = s->learner.origin;
-    return ((const th_format_table *)format)->write(host(), &request, error);
+    return format->write(host(), &request, error);
 }
 
 th_status th_session_export(th_session *session, const th_export_options *options, th_error *error)

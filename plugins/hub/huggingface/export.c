@@ -42,7 +42,7 @@ static th_path path_of(struct exporter *e, const char *file)
 {
     for (int i = 0; i < TH_COUNT(model_files); i++)
         e->written[i] |= strcmp(model_files[i], file) == 0;
-    return th_path_of("%s/%s", e->request->folder, file);
+    return th_path_of("%s/%s", e->request->path, file);
 }
 
 static th_status write_text(struct exporter *e, const char *file, const char *text, th_error *error)
@@ -88,7 +88,7 @@ static th_status holds_ancestor(struct exporter *e, bool *holds, th_error *error
     struct shards shards;
     uint64_t fingerprint = 0;
     th_error problem = {0};
-    if (shards_open(&shards, e->request->folder, &e->arena, &problem) == TH_OK)
+    if (shards_open(&shards, e->request->path, &e->arena, &problem) == TH_OK)
         shards_fingerprint(&shards, &fingerprint, &problem);
     shards_close(&shards);
     *holds = false;
@@ -98,19 +98,6 @@ static th_status holds_ancestor(struct exporter *e, bool *holds, th_error *error
             known && strstr(known, th_path_of("%016llx", (unsigned long long)fingerprint).text);
     }
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
-}
-
-/* Whether the folder, which need not exist yet, is part of a repository in the hub's cache. */
-static bool is_in_download_cache(const char *folder)
-{
-    th_path path = th_path_of("%s", folder), real;
-    const char *existing = path.text;
-    while (!realpath(existing, real.text)) {
-        if (strlen(existing) <= 1)
-            return false;
-        existing = dirname(path.text);
-    }
-    return fnmatch("*/@(models|datasets)--*/@(snapshots|blobs)?(/*)", real.text, FNM_EXTMATCH) == 0;
 }
 
 bool is_exported(const char *folder, const char *weights)
@@ -126,15 +113,10 @@ bool is_exported(const char *folder, const char *weights)
 /* Another export of the same kind is replaced; anything else might be someone's only copy. */
 static th_status check_folder(struct exporter *e, th_error *error)
 {
-    const char *folder = e->request->folder;
+    const char *folder = e->request->path;
     bool adapter = e->request->adapter, is_base;
     if (th_path_exists(folder) && !th_is_folder(folder))
         return th_fail(error, TH_BAD_INPUT, "%s: is a file; give --to a folder", folder);
-    if (is_in_download_cache(folder))
-        return th_fail(error, TH_BAD_INPUT,
-                       "%s: is in the download cache, where it would pass for the hub's model; "
-                       "choose another folder",
-                       folder);
     if (e->request->overwrite)
         return TH_OK;
     TH_TRY(holds_ancestor(e, &is_base, error));
@@ -401,7 +383,7 @@ static th_status write_folder(struct exporter *e, th_error *error)
     if (request->adapter)
         TH_TRY(adapter_find_base(&adapter, error));
     struct weights_file weights = {e->family, e->config, request->adapter ? &adapter : NULL, -1};
-    TH_TRY(weights_write(request, weights, request->folder, error));
+    TH_TRY(weights_write(request, weights, request->path, error));
     TH_TRY(write_sentence_files(e, sentence_files, error));
     TH_TRY(remove_named_templates(e, error));
     if (request->tokenizer)
@@ -415,11 +397,11 @@ static th_status write_folder(struct exporter *e, th_error *error)
                             : write_config(e, error));
     for (int i = 0; i < TH_COUNT(model_files); i++)
         if (!e->written[i])
-            unlink(th_path_of("%s/%s", request->folder, model_files[i]).text);
+            unlink(th_path_of("%s/%s", request->path, model_files[i]).text);
     e->host->log(TH_INFO, "Exported %s%s in %s%s to %s",
                  request->adapter ? "a PEFT adapter for " : "", e->family->architecture,
                  request->dtype, adapted && !request->adapter ? ", with LoRA merged," : "",
-                 request->folder);
+                 request->path);
     return TH_OK;
 }
 

@@ -178,42 +178,7 @@ static th_status list_state(struct writer *w, const th_state *state, const th_co
 static th_status read_state(const struct writer *w, const th_state *state, float *values,
                             th_error *error)
 {
-    return state ? w->request->read(w->request->context, state, values, error) : TH_OK;
-}
-
-static void add_product(struct matrix sum, const float *restrict b, const float *restrict a,
-                        int64_t rank, float scale)
-{
-    for (int64_t row = 0; row < sum.rows; row++)
-        for (int64_t k = 0; k < rank; k++) {
-            float factor = scale * b[row * rank + k], *restrict to = sum.values + row * sum.columns;
-            for (int64_t column = 0; column < sum.columns; column++)
-                to[column] += factor * a[k * sum.columns + column];
-        }
-}
-
-static th_status merge_adapter(const struct writer *w, struct located at, int part,
-                               struct matrix weight, th_error *error)
-{
-    const th_state *a = state_of(w, at, 0, TH_LORA_A), *b = state_of(w, at, part, TH_LORA_B);
-    if (!b || strcmp(at.leaf, "weight") != 0)
-        return TH_OK;
-    float *values = calloc((size_t)(th_elements(a->shape) + th_elements(b->shape)), sizeof *values);
-    if (!values)
-        return th_out_of_memory(error);
-    float *b_values = values + th_elements(a->shape);
-    th_status status = read_state(w, a, values, error);
-    if (status == TH_OK)
-        status = read_state(w, b, b_values, error);
-    double scale = th_lora_scale(th_config_get(w->request->built.instance->params, "lora_params"));
-    int64_t rank = b->shape.dims[b->shape.rank - 1];
-    int64_t experts = at.module->stacked ? b->shape.dims[0] : 1, rows = weight.rows / experts;
-    for (int64_t i = 0; i < experts; i++)
-        add_product(
-            (struct matrix){weight.values + i * rows * weight.columns, rows, weight.columns},
-            b_values + i * rows * rank, values + i * rank * weight.columns, rank, (float)scale);
-    free(values);
-    return status;
+    return state ? th_read_merged(w->request, state, values, error) : TH_OK;
 }
 
 /* `m` has room for the repeats, which spread from the back. */
@@ -251,15 +216,12 @@ static th_status compose_experts(const struct writer *w, const struct target *ta
     struct matrix m = {NULL, dims[0] * dims[1], is_b ? target->columns / dims[0] : dims[2]};
     if (!(m.values = malloc((size_t)(m.rows * m.columns) * sizeof *values)))
         return th_out_of_memory(error);
-    struct located first = {at.module - at.module->part, at.number, at.leaf};
     th_status status = TH_OK;
     for (int part = 0; part < parts && status == TH_OK; part++) {
         const th_state *state = state_of(w, at, part, at.leaf);
         if (!state)
             continue;
         status = read_state(w, state, m.values, error);
-        if (status == TH_OK)
-            status = merge_adapter(w, first, at.module->part + part, m, error);
         if (status == TH_OK)
             place_experts(values, m, dims[0], part, parts, is_b);
     }
@@ -280,7 +242,6 @@ static th_status compose(const struct writer *w, const struct target *target, fl
     for (int part = 0; part < th_max(1, at.module->parts); part++) {
         struct matrix m = {values, state_of(w, at, part, "weight")->shape.dims[0], target->columns};
         TH_TRY(read_state(w, state_of(w, at, part, at.leaf), values, error));
-        TH_TRY(merge_adapter(w, at, part, m, error));
         th_fold fold = fold_of(w, at.module + part);
         fold.shift = strcmp(at.leaf, "weight") == 0 ? fold.shift : 0;
         apply_fold(&m, fold, model->head_size);

@@ -2,10 +2,9 @@
  * the model's families, and knows no model itself.
  *
  * Order:   to import: holds, describe, and if the weights are wanted, open, read for each, and
- *          close. Several imports may be open. To export: write alone, of the format whose alias is
- *          "default".
- * Threads: all calls come from the main thread.
- * Errors and memory are as plugin.h says. */
+ *          close. Several imports may be open. To export: write alone, of the format whose
+ * extension ends the name given, or else of the one whose alias is "default". Threads: all calls
+ * come from the main thread. Errors and memory are as plugin.h says. */
 #ifndef TRAINHOST_FORMAT_H
 #define TRAINHOST_FORMAT_H
 
@@ -55,15 +54,20 @@ typedef struct th_export {
     th_built built;
     const th_family *family;            /* the one that it was imported from, or null */
     const th_open_tokenizer *tokenizer; /* or null */
-    const char *folder;
-    const char *dtype; /* float32, float16 or bfloat16 */
-    bool adapter;      /* write LoRA's adapters alone, not merged */
-    bool overwrite;    /* even a model that an export did not write */
-    /* Gives all of a weight's elements. */
+    const char *path;                   /* a folder; or a file, if the format has an extension */
+    const char *dtype;                  /* one of the format's */
+    bool adapter;                       /* write LoRA's adapters alone, not merged */
+    bool overwrite;                     /* even a model that an export did not write */
+    /* Gives all of a weight's elements as training saw them, with no adapter merged. */
     th_status (*read)(void *context, const th_state *state, float *values, th_error *error);
     void *context;
     int64_t length; /* the max_sequence_length at which predictions cut its texts, or 0 if unset */
+    int64_t shard_bytes; /* the most for one file of weights; 0 for the format's own choice */
 } th_export;
+
+/* As the request's `read`, with the weight's adapter merged in if it has one. */
+TH_API th_status th_read_merged(const th_export *request, const th_state *state, float *values,
+                                th_error *error);
 
 typedef struct th_format_table {
     th_plugin plugin;
@@ -84,8 +88,14 @@ typedef struct th_format_table {
     th_status (*read)(const th_import *opened, const th_state *state, float *values,
                       int64_t *filled, th_error *error);
     void (*close)(th_import *opened);
-    /* Refuses what the format cannot express before it writes anything. */
+    /* Refuses what the format cannot express before it writes anything. Holds about one tensor in
+     * memory at a time, and writes through drafts.h, so that a failure changes no file. */
     th_status (*write)(const th_host *host, const th_export *request, th_error *error);
+
+    /* These may be null. A format with an extension, such as ".onnx", exports to one file, and
+     * needs none of the functions above but `write`. */
+    const char *extension;
+    const char *dtypes; /* "a|b", the default first; "float32|float16|bfloat16" if null */
 } th_format_table;
 
 #endif

@@ -144,7 +144,7 @@ th_status sentence_write_dense(const th_export *request, th_arena *arena, th_err
         return th_out_of_memory(error);
     for (int i = 0; dense_weight(request, i); i++) {
         th_path folder =
-            th_path_of("%s/%s", request->folder, module_folder(MODULES_BEFORE + i, "Dense").text);
+            th_path_of("%s/%s", request->path, module_folder(MODULES_BEFORE + i, "Dense").text);
         TH_TRY(weights_write(request, (struct weights_file){&dense_family, config, .dense = i},
                              folder.text, error));
     }
