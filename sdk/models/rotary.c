@@ -22,8 +22,7 @@ static double kept_by_yarn(const th_rotary *r, int64_t pair)
     return (1 - ramp((double)pair, fast, slow == fast ? slow + 0.001 : slow)) * r->extrapolation;
 }
 
-/* Radians for each position. `factors` are LongRoPE's, or null. */
-static double frequency(const th_rotary *r, const double *factors, int64_t pair)
+double th_rotary_frequency(const th_rotary *r, const double *factors, int64_t pair)
 {
     double plain = pow(r->theta, -2 * (double)pair / (double)r->turned), kept = 0;
     if (factors)
@@ -41,7 +40,8 @@ static void fill(float *values, const th_rotary *r, const double *factors, int64
     int64_t pairs = r->head_size / 2;
     for (int64_t pair = 0; pair < pairs; pair++) {
         bool turns = 2 * pair < r->turned;
-        double step = turns ? frequency(r, factors, pair) : 0, amplitude = turns ? r->amplitude : 1;
+        double step = turns ? th_rotary_frequency(r, factors, pair) : 0;
+        double amplitude = turns ? r->amplitude : 1;
         for (int64_t position = 0; position < positions; position++)
             values[position * pairs + pair] = (float)(amplitude * wave((double)position * step));
     }

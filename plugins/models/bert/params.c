@@ -205,7 +205,10 @@ static th_status create_encoder(const th_host *host, const th_config *params, bo
                             .family = nearest_family(&m),
                             .head_size = m.attention.head_size,
                             .aliases = task_aliases,
-                            .rate_groups = (*model)->rate_groups};
+                            .rate_groups = (*model)->rate_groups,
+                            .embedding_factor = m.mup.embeddings,
+                            .score_factor = m.attention.scale,
+                            .hidden_factor = 1};
     return TH_OK;
 }
 

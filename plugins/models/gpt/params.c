@@ -236,7 +236,11 @@ static th_status create(const th_host *host, const th_config *params, th_model *
         .rate_groups = (*model)->rate_groups,
         .output_weight = m.tied ? "model/embedding/tokens" : "model/head/weight",
         .rotary_size = rotary->turned,
-        .cache_valid_length = rotary->long_factors ? (int64_t)rotary->original_length : 0};
+        .cache_valid_length = rotary->long_factors ? (int64_t)rotary->original_length : 0,
+        .embedding_factor = m.mup.embeddings,
+        .score_factor = m.mup.scores,
+        .hidden_factor = m.mup.logits,
+        .rotary = m.positions.kind == ROTARY ? &(*model)->positions.rotary : NULL};
     return TH_OK;
 }
 

@@ -73,6 +73,10 @@ typedef struct th_rotary {
     TH_RESERVED(6);
 } th_rotary;
 
+/* The radians that a pair turns by at each position. `turned` and `factor` must be set. `factors`
+ * are LongRoPE's short or long ones, or null. */
+TH_API double th_rotary_frequency(const th_rotary *r, const double *factors, int64_t pair);
+
 typedef struct th_angles {
     th_value cos, sin; /* [positions, head_size / 2]: those of one row, or of all the tokens */
 } th_angles;

@@ -60,7 +60,12 @@ typedef struct th_model_info {
     int64_t rotary_size; /* how much of each head TH_MODULE_HALVES applies to; 0 for all */
     /* If not 0, a context that grows past this length is fed again from its start. */
     int64_t cache_valid_length;
-    TH_RESERVED(14);
+    /* What multiplies the summed embeddings, attention's scores and the last hidden states. A
+     * format whose readers have other factors folds the difference into the weights. 0 if the model
+     * does not say. */
+    double embedding_factor, score_factor, hidden_factor;
+    const struct th_rotary *rotary; /* of blocks.h, with its `turned` and factors set; or null */
+    TH_RESERVED(10);
 } th_model_info;
 
 typedef struct th_preset {
