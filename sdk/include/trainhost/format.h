@@ -26,6 +26,8 @@ typedef struct th_import th_import; /* each plugin defines its own */
 /* The frozen weights that were newly initialised, so that no base has them: each name between two
  * line breaks. Release 0.1 did not keep it. */
 #define TH_FRESH_ASSET "fresh"
+/* The first id that new_tokens added to the tokenizer, a space, and how many it added. */
+#define TH_NEW_TOKENS_ASSET "new_tokens"
 
 /* A map such as moe_params marks the members that are TH_KEY_IDENTITY, and the rest may change. The
  * first says whether a model key is such a map; the second, whether two values mean one model. */
@@ -96,6 +98,9 @@ typedef struct th_format_table {
      * needs none of the functions above but `write`. */
     const char *extension;
     const char *dtypes; /* "a|b", the default first; "float32|float16|bfloat16" if null */
+    /* For a folder that holds only an adapter, gives its base model's path or address, and for any
+     * other "". It may be null. */
+    th_status (*find_base)(const char *folder, th_path *base, th_error *error);
 } th_format_table;
 
 #endif

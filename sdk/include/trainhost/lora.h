@@ -12,10 +12,23 @@
  * Those of a grouped linear layer have a first axis of experts. */
 #define TH_LORA_A "lora_a"
 #define TH_LORA_B "lora_b"
+/* With use_dora, [out]: the length of each row of the merged weight. */
+#define TH_LORA_MAGNITUDE "lora_magnitude"
+/* [tokens, hidden]: what is added to the rows of the trainable tokens. */
+#define TH_LORA_ROWS "lora_rows"
+
+/* The layers that have a row for each token. The embedding's adapters are those of a linear layer
+ * with its weight, [vocabulary, hidden], so its B is the transpose of PEFT's lora_embedding_A. Its
+ * magnitudes are those of the columns. Where the two are tied, each still has its own adapters, but
+ * the embedding's TH_LORA_ROWS serve both. */
+#define TH_EMBEDDING_LAYER "embedding/tokens"
+#define TH_OUTPUT_LAYER "head"
+#define TH_EMBEDDING_WEIGHT "model/" TH_EMBEDDING_LAYER
+#define TH_OUTPUT_WEIGHT "model/" TH_OUTPUT_LAYER "/weight"
 
 TH_API bool th_is_adapter(const th_state *state);
 
-/* alpha / r, from model.lora_params. */
+/* alpha / r, or with use_rslora alpha / sqrt(r), from model.lora_params. */
 TH_API double th_lora_scale(const th_config *params);
 
 /* The members of model.lora_params. */
@@ -27,7 +40,9 @@ typedef struct th_lora {
     bool training;           /* there is dropout */
     const char *scope;       /* where the model was built; null or "" for the whole graph */
     const char *head;        /* one more scope that is trained whole; or null */
-    TH_RESERVED(8);
+    /* The model's output_weight, if its task has an output layer over the vocabulary; or null. */
+    const char *output_weight;
+    TH_RESERVED(7);
 } th_lora;
 
 /* Freezes the scope's weights, but for task heads, and adds adapters to the th_linear layers that

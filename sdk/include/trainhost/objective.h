@@ -78,7 +78,9 @@ typedef struct th_start {
     const th_dataset *dataset;
     int64_t samples;
     const th_open_tokenizer *tokenizer; /* or null */
-    TH_RESERVED(8);
+    /* Takes the tokens whose rows LoRA is to train as well. Null if no more can be trained. */
+    th_ids *trainable_tokens;
+    TH_RESERVED(7);
 } th_start;
 
 typedef struct th_objective_table {

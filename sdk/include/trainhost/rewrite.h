@@ -125,7 +125,10 @@ TH_API th_graph *th_build_before(th_rewriter *r, const th_node *node, const char
 typedef struct th_layer {
     th_value input;     /* before its leading axes became rows; null if the node is not a layer */
     bool takes_adapter; /* false after th_freeze, and under th_use_adapters(g, false) */
-    TH_RESERVED(4);
+    /* In place of `input`: the x of th_logits and th_output_loss, or the ids of th_embed. */
+    th_value table_input;
+    int64_t padding; /* th_embed's */
+    TH_RESERVED(2);
 } th_layer;
 
 TH_API th_layer th_layer_of(const th_rewriter *r, const th_node *node);
