@@ -22,10 +22,13 @@ static void differentiate(const struct backward *b, const th_node *node, th_valu
 {
     th_graph *g = b->g;
     const th_value *x = node->inputs;
-    th_node dweight = {TH_OP_GROUPED_LINEAR_GRADIENT, .inputs = {dy, x[0], x[2]},
-                       .outputs = {graph_temporary(g, x[1]->shape)}, .numbers = {node->numbers[0]}};
-    add_gradient(b, x[1], graph_node(g, dweight));
-    th_node dx = {TH_OP_GROUPED_LINEAR, TH_LINEAR_TRANSPOSED,
+    if (!(node->flags & TH_LINEAR_QUANTIZED)) {
+        th_node dweight = {TH_OP_GROUPED_LINEAR_GRADIENT, .inputs = {dy, x[0], x[2]},
+                           .outputs = {graph_temporary(g, x[1]->shape)},
+                           .numbers = {node->numbers[0]}};
+        add_gradient(b, x[1], graph_node(g, dweight));
+    }
+    th_node dx = {TH_OP_GROUPED_LINEAR, node->flags | TH_LINEAR_TRANSPOSED,
                   .inputs = {dy, widened_again(g, x[1]), x[2]},
                   .outputs = {graph_temporary(g, x[0]->shape)}, .numbers = {node->numbers[0]}};
     add_gradient(b, x[0], graph_node(g, dx));
@@ -66,6 +69,8 @@ static void lower_grouped_linear(th_graph *g, const th_node *node, th_value *res
     th_value x = node->inputs[0], weight = node->inputs[1];
     int64_t out = th_dim(weight, 1), in = th_dim(weight, 2);
     struct blocks blocks = cut_into_blocks(g, node->inputs[2], th_dim(x, 0));
+    if (node->flags & TH_LINEAR_QUANTIZED)
+        weight = th_copy(g, weight, TH_F32);
     weight = th_reshape(g, weight, TH_SHAPE(th_dim(weight, 0), out * in));
     weight = th_reshape(g, th_gather(g, weight, blocks.groups),
                         TH_SHAPE(th_dim(blocks.groups, 0), out, in));
@@ -108,7 +113,9 @@ static double bytes_read(const th_node *node)
 }
 
 static const th_flag_info grouped_flags[] = {
-    {"TH_LINEAR_QUANTIZED", "quantized", "Reserved: no node has it yet."},
+    {"TH_LINEAR_QUANTIZED", "quantized",
+     "The weight is `TH_Q8` or `TH_NF4`, as in `linear`. Its blocks run on from one group to the "
+     "next."},
     {"TH_LINEAR_TRANSPOSED", "transposed",
      "x is `[m,out]`, and a group gives `x weight[g]`. This is the gradient of x."},
     {0},

@@ -5,12 +5,11 @@
 struct request {
     th_graph *g;
     const char *scope;
-    th_type type;
 };
 
-static bool is_chosen(const struct request *request, const th_state *state)
+static bool is_in_scope(const void *scope, const th_state *state)
 {
-    return th_is_weight(state) && th_within_scope(th_scope_of(state), request->scope);
+    return th_is_weight(state) && th_within_scope(th_scope_of(state), scope);
 }
 
 static th_status freeze(th_rewriter *r, void *context, th_error *error)
@@ -20,7 +19,7 @@ static th_status freeze(th_rewriter *r, void *context, th_error *error)
     const th_job *job = th_graph_job(request->g);
     bool found = false;
     for (int i = 0; i < job->state_count; i++) {
-        if (is_chosen(request, job->states[i])) {
+        if (is_in_scope(request->scope, job->states[i])) {
             th_freeze_weight(r, i, false);
             found = true;
         }
@@ -39,6 +38,13 @@ void th_freeze(th_graph *g, const char *scope)
 }
 
 /* ---- Narrow storage */
+
+struct narrowing {
+    th_graph *g;
+    th_type type;
+    th_state_filter *chosen;
+    const void *context;
+};
 
 static bool is_layer_weight(const th_rewriter *r, th_value x)
 {
@@ -62,7 +68,8 @@ static void widen_inputs(th_rewriter *r, const th_node *node, const bool *narrow
         th_graph *g = th_build_before(r, node, NULL);
         th_value stored = th_state_value(g, (int)buffer->position);
         th_node with = *node;
-        if (node->op == TH_OP_LINEAR && i == 1 && x == stored && th_is_quantized(x->type))
+        bool is_linear = node->op == TH_OP_LINEAR || node->op == TH_OP_GROUPED_LINEAR;
+        if (is_linear && i == 1 && x == stored && th_is_quantized(x->type))
             with.flags |= TH_LINEAR_QUANTIZED;
         else
             with.inputs[i] = th_same_view(r, x, th_copy(g, stored, TH_F32));
@@ -72,7 +79,7 @@ static void widen_inputs(th_rewriter *r, const th_node *node, const bool *narrow
 
 static th_status store_frozen(th_rewriter *r, void *context, th_error *error)
 {
-    const struct request *request = context;
+    const struct narrowing *request = context;
     const th_job *job = th_graph_job(request->g);
     bool *narrowed = th_arena_alloc(th_pass_arena(r), (size_t)job->state_count * sizeof *narrowed);
     if (!narrowed)
@@ -81,7 +88,7 @@ static th_status store_frozen(th_rewriter *r, void *context, th_error *error)
         const th_state *state = job->states[i];
         th_value x = th_state_value(request->g, i);
         narrowed[i] = x && x->type == TH_F32 && x->shape.rank >= 2 &&
-                      state->kind == TH_STATE_FROZEN && is_chosen(request, state) &&
+                      state->kind == TH_STATE_FROZEN && request->chosen(request->context, state) &&
                       (!th_is_quantized(request->type) || state->type == request->type ||
                        is_layer_weight(r, x));
         if (narrowed[i])
@@ -92,10 +99,15 @@ static th_status store_frozen(th_rewriter *r, void *context, th_error *error)
     return TH_OK;
 }
 
-void th_store_frozen(th_graph *g, const char *scope, th_type type)
+void th_store_frozen_where(th_graph *g, th_type type, th_state_filter *chosen, const void *context)
 {
     if (type == TH_BF16 || type == TH_Q8 || type == TH_NF4)
-        th_rewrite_graph(g, store_frozen, &(struct request){g, scope, type});
+        th_rewrite_graph(g, store_frozen, &(struct narrowing){g, type, chosen, context});
     else if (type != TH_F32)
         th_graph_fail(g, "frozen weights can be stored as TH_F32, TH_BF16, TH_Q8 or TH_NF4");
+}
+
+void th_store_frozen(th_graph *g, const char *scope, th_type type)
+{
+    th_store_frozen_where(g, type, is_in_scope, scope);
 }

@@ -14,9 +14,13 @@
 TH_API void th_freeze(th_graph *g, const char *scope);
 
 /* Stores the scope's frozen fp32 matrices in a narrower type. TH_BF16 takes them all. TH_Q8 and
- * TH_NF4 take those of th_linear layers, as bitsandbytes does, so TH_BF16 may follow for the rest.
+ * TH_NF4 take those of th_linear layers and of experts, so TH_BF16 may follow for the rest.
  * TH_F32 changes nothing. It comes last: those weights' values may not be used again. */
 TH_API void th_store_frozen(th_graph *g, const char *scope, th_type type);
+/* The same for the weights that `chosen` picks, in any scope. */
+typedef bool th_state_filter(const void *context, const th_state *state);
+TH_API void th_store_frozen_where(th_graph *g, th_type type, th_state_filter *chosen,
+                                  const void *context);
 
 /* ---- The backward pass */
 
