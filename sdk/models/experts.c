@@ -31,13 +31,17 @@ static th_value linear(th_graph *g, const struct experts *e, const char *name, t
                        int64_t out, th_initializer first)
 {
     th_enter(g, "%s", name);
+    if (first.distribution == TH_IDENTITY)
+        th_graph_fail(g, "experts cannot start from the initializer eye; choose a random one");
     first.fan_in /= (double)out; /* the graph takes the first axis for the rows */
     first.fan_out *= (double)out / (double)e->spec->experts;
     th_value weight = th_weight(g, "weight", TH_SHAPE(e->spec->experts, out, th_dim(x, -1)), first);
     th_value y = th_grouped_linear(g, e->routes, x, weight);
     if (!e->spec->ffn.biased)
         return th_leave(g, y);
-    th_value bias = th_undecayed_weight(g, "bias", TH_SHAPE(e->spec->experts, out), th_filled(0));
+    /* One vector, or Muon and Adafactor would take the experts' biases for a matrix. */
+    th_value bias =
+        th_reshape(g, th_bias(g, true, e->spec->experts * out), TH_SHAPE(e->spec->experts, out));
     return th_leave(g, th_add(g, y, th_gather(g, bias, experts_of_rows(g, e->routes))));
 }
 

@@ -46,7 +46,8 @@ class Mixture(Gpt):
             lora, owner = self.get("lora_params"), name.replace("/up", "/gate")
             change = self.weights[f"{name}/lora_b"] @ self.weights[f"{owner}/lora_a"]
             weight = weight + lora["alpha"] / lora["r"] * change
-        return (weight @ x[..., None])[..., 0] + self.weights.get(f"{name}/bias", 0)
+        bias = self.weights.get(f"{name}/bias", np.zeros(len(weight)))
+        return (weight @ x[..., None])[..., 0] + bias.reshape(len(weight), -1)
 
     def feed_forward(self, name, x, activation):
         scope, moe = name.removesuffix("ffn") + "moe", self.get("moe_params")
@@ -188,6 +189,28 @@ def test_muon_orthogonalises_each_experts_matrix(job):
     assert np.median(singular, 1) == approx(1, abs=0.35) and singular.max() < 1.25
 
 
+def test_muon_gives_the_experts_biases_adamws_step(job):
+    def biases(rule):
+        optimizer = {"optimizer_type": rule, "learning_rate": 0.1}
+        params = {"model": MODEL | {"use_ffn_bias": True}, "optimizer": optimizer}
+        done = job(params | {"train_input": text()}).run("--max_steps=1")
+        return done.tensors()["model/block/0/moe/up/bias"]
+
+    assert biases("Muon") == approx(biases("AdamW"))
+
+
+def test_the_router_learns_under_the_default_keys(job):
+    done = two_steps(job, MODEL | {"moe_params": {"num_experts": 3}}, text())
+    before, after = (done.tensors(step)["model/block/0/moe/router/weight"] for step in (1, 2))
+    assert abs(after - before).max() > 1e-3
+
+
+def test_experts_refuse_to_start_from_the_identity(job):
+    params = {"model": MODEL | {"ffn_initializer": "eye"}, "optimizer": {"learning_rate": 1}}
+    refusal = job(params | {"train_input": text()}).refused("--max_steps=1")
+    assert "cannot start from the initializer eye" in refusal
+
+
 def test_a_classifier_trains_the_same_in_micro_batches(job, tmp_path):
     rows = [{"text": "so " * (n % 4) + "good bad"[n % 2 * 5 :], "label": n % 2} for n in range(6)]
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -267,6 +290,14 @@ def test_experts_export_one_by_one_and_import_either_way(job, mixtral):
     save_file(stacked, file)
     again = tuned(job, folder).run()
     assert weights_of(again.tensors(0)) == weights_of(ours) and again.last.stderr == ""
+
+
+def test_mixtral_normalises_the_weight_of_a_lone_expert(job, tmp_path):
+    keys = with_moe(top_k=1, expert_weighting_normalization=True, load_balancing_loss_coef=0)
+    trainhost("export", two_steps(job, keys, text()).dir, "--to", tmp_path / "mixtral")
+    done = tuned(job, tmp_path / "mixtral").run()
+    loss = Mixture(keys, done.tensors(1)).loss(done.batches()[-1])
+    assert done.column("loss")[1] == approx(loss, rel=1e-5)
 
 
 def test_a_fine_tune_may_change_the_balancing_but_not_the_routing(job, mixtral):

@@ -78,6 +78,7 @@ def test_experts_are_balanced_within_each_sequence_and_one_is_no_mixture(job):
     experts = {"num_experts": 4, "router_fp32": True, "routing_algorithm": "learned"}
     found = model_of(job, zoo("mixtral", moe=experts))["moe_params"]
     assert (found["num_experts"], found["load_balancing_scope"]) == (4, "sequence")
+    assert found["expert_weighting_normalization"] is True
     assert "moe_params" not in model_of(job, zoo("mixtral", moe={"num_experts": 1}))
 
 

@@ -108,7 +108,10 @@ def our_tensor(tensors: dict[str, Any], name: str) -> torch.Tensor:
     for theirs, ours in NAMES:
         name = re.sub(theirs, ours, name)
     expert = re.search(r"<(\d+)>/", name)
-    tensor = torch.from_numpy(tensors["model/" + re.sub(r"<\d+>/", "", name)])
+    name = "model/" + re.sub(r"<\d+>/", "", name)
+    tensor = torch.from_numpy(tensors[name])
+    if expert and name.endswith("/bias"):
+        tensor = tensor.reshape(len(tensors[name.removesuffix("bias") + "weight"]), -1)
     return tensor[int(expert[1])] if expert else tensor
 
 

@@ -67,7 +67,7 @@ static bool is_mixture(const th_config *experts)
                                           1;
 }
 
-/* The Model Zoo balances the experts within each sequence. */
+/* The Model Zoo balances the experts within each sequence, and normalises even a lone weight. */
 static void convert_experts(struct zoo *z, th_config *model, const char *key)
 {
     th_config *experts = th_config_find(model, key);
@@ -90,6 +90,8 @@ static void convert_experts(struct zoo *z, th_config *model, const char *key)
                        "the Model Zoo starts the router from initializer instead; remove it");
     if (experts->type == TH_MAP && !th_config_get(experts, "load_balancing_scope"))
         th_config_putf(z->arena, experts, "load_balancing_scope", "sequence");
+    if (experts->type == TH_MAP && !th_config_get(experts, "expert_weighting_normalization"))
+        th_config_putf(z->arena, experts, "expert_weighting_normalization", "true");
 }
 
 void convert_decoder(struct zoo *z)

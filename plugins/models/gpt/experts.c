@@ -8,8 +8,9 @@ const th_key moe_keys[] = {
     {"top_k", SIZE, "1", .help = "How many of them each token goes through."},
     {"expert_filter_size", SIZE, .help = "An expert's width; filter_size if unset.",
      .maximum = MAX_SIZE},
-    {"expert_weighting_normalization", SWITCH, "true",
-     .help = "The chosen experts' probabilities are divided by their sum."},
+    {"expert_weighting_normalization", SWITCH,
+     .help = "The chosen experts' probabilities are divided by their sum. True if unset, unless "
+             "top_k is 1 with no null_expert_bias."},
     {"null_expert_bias", TH_NUMBER, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY, "0",
      .help = "Is added to that sum."},
     {"num_shared_experts", TH_INTEGER, TH_KEY_NOT_NEGATIVE | TH_KEY_IDENTITY, "0",
@@ -51,6 +52,14 @@ int count_expert_layers(const th_model *m)
     return count;
 }
 
+/* A lone probability divided by itself is always 1, which gives the router no gradient. */
+static bool is_normalized(const th_config *moe)
+{
+    if (th_config_get(moe, "expert_weighting_normalization"))
+        return th_config_bool(moe, "expert_weighting_normalization");
+    return th_config_integer(moe, "top_k") > 1 || th_config_number(moe, "null_expert_bias") > 0;
+}
+
 static void check_experts(const th_model *m, th_error *error)
 {
     const th_experts_spec *e = &m->experts;
@@ -83,7 +92,7 @@ void read_experts(const th_config *params, th_model *m, th_error *error)
         .shared_width = th_config_integer(moe, "shared_expert_filter_size"),
         .shared_gate = th_config_bool(moe, "shared_expert_gate"),
         .ffn = m->ffn,
-        .normalized = th_config_bool(moe, "expert_weighting_normalization"),
+        .normalized = is_normalized(moe),
         .null_bias = th_config_number(moe, "null_expert_bias"),
         .router_first = th_truncated_normal(th_config_number(params, "initializer_range"))};
     if (th_config_get(moe, "expert_filter_size"))

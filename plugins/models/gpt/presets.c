@@ -71,7 +71,8 @@ const th_preset gpt_presets[] = {
     {"qwen3-8b", "{" QWEN3 SHAPE(151936, 40960, 4096, 36, 32, 12288) GROUPS(8) UNTIED "}"},
     {"qwen3-30b-a3b", "{" QWEN3 SHAPE(151936, 40960, 2048, 48, 32, 6144) GROUPS(4) UNTIED
      "attention_inner_dim: 4096, "
-     "moe_params: {num_experts: 128, top_k: 8, expert_filter_size: 768}}"},
+     "moe_params: {num_experts: 128, top_k: 8, expert_filter_size: 768, "
+     "expert_weighting_normalization: true}}"},
     {"qwen3.5-9b", "{" QWEN3_5 SHAPE(248320, 262144, 4096, 32, 16, 12288) GROUPS(4) "}"},
     {"qwen3.5-35b-a3b", "{" QWEN3_5 SHAPE(248320, 262144, 2048, 40, 16, 512) GROUPS(2)
      "attention_inner_dim: 4096, moe_params: {num_experts: 256, top_k: 8, "

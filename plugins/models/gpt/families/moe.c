@@ -33,6 +33,9 @@ void read_moe(const th_family *family, th_arena *arena, const th_config *config,
     copy_moe_key(arena, config, th_config_get(config, other) ? other : usual, params,
                  "num_experts");
     copy_moe_key(arena, config, "num_experts_per_tok", params, "top_k");
+    if (th_config_integer(config, "num_experts_per_tok") == 1) /* it normalises even then */
+        th_config_putf(arena, th_config_find(params, "moe_params"),
+                       "expert_weighting_normalization", "true");
     if (th_config_bool(config, "output_router_logits"))
         copy_moe_key(arena, config, "router_aux_loss_coef", params, "load_balancing_loss_coef");
 }
