@@ -138,6 +138,9 @@ TEST(the_end_falls_back_to_the_config_and_then_to_the_usual_names)
     assert_info(
         FROM_FILES("tokenizer.json", "{" MODEL "}", "config.json", "{'eos_token_id':[3,4]}"),
         "9 ids, begin -1, end 3, stops 3 4, - a -");
+    assert_info(FROM_FILES("tokenizer.json", "{" MODEL "}", "config.json",
+                           "{'text_config':{'eos_token_id':[3,4]}}"),
+                "9 ids, begin -1, end 3, stops 3 4, - a -");
     assert_info(FROM_FILES("tokenizer.json", "{" MODEL "}"),
                 "9 ids, begin -1, end 1, stops 1, - </s> -");
     assert_info(FROM_FILES("tokenizer.json", "{'model':{'vocab':{'a':5},'merges':[]}}"),

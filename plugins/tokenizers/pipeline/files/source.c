@@ -78,10 +78,12 @@ static int take_stops(json_t *config, json_t *file)
     return json_is_array(ids) ? json_array_extend(stops, ids) : json_array_append(stops, ids);
 }
 
+/* A multimodal model may have its stop tokens only in its language model's config. */
 static int take_model(json_t *config, json_t *file)
 {
     json_t *type = member(file, "model_type");
-    return take_stops(config, file) || (type && json_object_set(config, "model_type", type));
+    json_t *stopping = member(file, "eos_token_id") ? file : member(file, "text_config");
+    return take_stops(config, stopping) || (type && json_object_set(config, "model_type", type));
 }
 
 /* Some models have their template only in the file that transformers' processors read. */
