@@ -30,6 +30,7 @@ struct update {
     th_value gradient_scale; /* null if the norm is not clipped */
     th_value rate, corrected_rate;
     th_value decay, shrink; /* the weight decay, and that times the rate; null for none */
+    bool has_experts;       /* the weight in hand is a stack of matrices, one for each expert */
 };
 
 struct rule {

@@ -104,6 +104,13 @@ static void declare_remote_states(th_graph *g, const th_config *optimizer, const
     th_job_destroy(job);
 }
 
+/* th_experts_layer's scope tells its stacks from other weights of three axes, such as a
+ * convolution's. */
+static bool has_experts(const th_state *weight)
+{
+    return weight->shape.rank == 3 && strstr(weight->name, "/moe/");
+}
+
 static void add_update(th_graph *g, const th_config *optimizer, const struct group *groups,
                        struct update *updates, th_gradients gradients, th_sharing sharing)
 {
@@ -119,6 +126,7 @@ static void add_update(th_graph *g, const th_config *optimizer, const struct gro
             continue;
         }
         int first_state = g->job->state_count;
+        updates[i].has_experts = has_experts(item->state);
         th_enter(g, "%s", th_scope_of(item->state));
         th_value gradient =
             clip_values(g, item->gradient, th_config_number(optimizer, "max_gradient_value"));

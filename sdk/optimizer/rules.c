@@ -279,7 +279,7 @@ static th_value muon(const struct update *u, th_value weight, th_value gradient)
     if (th_config_bool(u->params, "nesterov"))
         change = th_add(g, gradient, th_scale(g, change, momentum));
     int64_t rows = th_dim(weight, 0), columns = th_elements(weight->shape) / rows;
-    if (weight->shape.rank != 3) /* three axes are a matrix for each expert */
+    if (!u->has_experts)
         change = th_reshape(g, change, TH_SHAPE(rows, columns));
     double side = (double)th_max(th_dim(change, -2), th_dim(change, -1));
     change = orthogonalise(g, change, th_config_integer(u->params, "ns_steps"));

@@ -135,3 +135,16 @@ def test_an_export_of_a_model_from_scratch_imports_with_the_same_loss(job, tmp_p
 def test_keys_that_do_not_fit_are_refused(job, keys, message):
     params = {"model": HYBRID | keys, "optimizer": {"learning_rate": 1}, "train_input": text()}
     assert message in job(params).refused("--max_steps=1")
+
+
+def test_muon_orthogonalises_a_convolution_as_one_matrix(job):
+    """It has three axes, as a stack of experts has."""
+    optimizer = {"optimizer_type": "Muon", "learning_rate": 0.1, "weight_decay": 0}
+    params = {"model": HYBRID, "optimizer": optimizer, "train_input": text()}
+    done = job(params).run("--max_steps=1", "--save_initial_checkpoint")
+    name = "model/block/0/linear_attention/conv/weight"
+    change = (done.tensors(1)[name] - done.tensors(0)[name])[:, 0]
+    lengths = np.linalg.norm(change, axis=1)
+    assert lengths.max() > 3 * lengths.min()  # each channel on its own would move as far
+    singular = np.linalg.svd(change / (0.1 * 0.2 * len(change) ** 0.5), compute_uv=False)
+    assert singular == approx(1, abs=0.35)
