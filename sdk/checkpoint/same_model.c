@@ -17,8 +17,10 @@ static bool is_default(const th_key *key, const th_config *value)
 {
     if (!value || !key->fallback || !value->text)
         return !value;
-    return key->types & TH_NUMBER ? value->number == strtod(key->fallback, NULL)
-                                  : strcmp(key->fallback, value->text) == 0;
+    if (value->type == TH_BOOL)
+        return strcmp(key->fallback, value->integer ? "true" : "false") == 0;
+    return value->type & (TH_INTEGER | TH_NUMBER) ? value->number == strtod(key->fallback, NULL)
+                                                  : strcmp(key->fallback, value->text) == 0;
 }
 
 bool th_same_identity(const th_key *key, const th_config *a, const th_config *b)
@@ -34,13 +36,13 @@ bool th_same_identity(const th_key *key, const th_config *a, const th_config *b)
     return true;
 }
 
-/* A key with a default that the checkpoint lacks was not known to its writer. A published config,
- * or a model for another task, may leave out what the params spell out. */
+/* A key that the checkpoint lacks was not known to its writer, so it had its default. A published
+ * config, or a model for another task, may leave out what the params spell out. */
 static bool differs(const th_key *key, const th_config *was, const th_config *is, bool is_partial)
 {
     if (was)
         return !th_same_identity(key, was, is);
-    return is && is->file && !key->fallback && !is_partial;
+    return is && is->file && !is_default(key, is) && !is_partial;
 }
 
 /* A default in place of the checkpoint's value is more likely an oversight. So is turning on a

@@ -226,6 +226,15 @@ def test_the_old_checkpoints_resume_on_the_old_caches(release, tmp_path):
     assert len(cached()) == len(before) + 1  # chats have had a correction, and so another name
 
 
+def test_a_key_that_an_old_checkpoint_lacks_must_keep_its_default(tmp_path):
+    run = shutil.copytree(FIRST / "text", tmp_path / "run")
+    for key in ("zero_centered_gamma=true", "residual_multiplier=0.5"):
+        done = train("text", run, f"--model.{key}", status=2)
+        assert f"model.{key.split('=')[0]} is" in done.stderr
+    flags = ["--model.zero_centered_gamma=False", "--model.residual_multiplier=1.0"]
+    assert "at step 2" in train("text", run, *flags).stdout
+
+
 def fields_of(value, path=()):
     if isinstance(value, list):
         return set().union(*(fields_of(item, path) for item in value))
