@@ -8,7 +8,7 @@ import pytest
 import torch
 from pytest import approx
 from safetensors.torch import load_file
-from tiny import batches, export, loss_of, params, save_model, train
+from tiny import RATE, batches, export, loss_of, params, save_model, train
 
 STEPS = 50
 FLAGS = ["--mixed_precision", "--cpu.bf16=emulated", f"--max_steps={STEPS}"]
@@ -20,9 +20,9 @@ def autocast_loss(model, batch):
         return loss_of(model, batch)
 
 
-def assert_near_pytorch(model, done, record_property):
+def assert_near_pytorch(model, done, record_property, rate=RATE):
     for name, loss in (("fp32", loss_of), ("autocast", autocast_loss)):
-        losses, _ = train(copy.deepcopy(model), batches(done), loss)
+        losses, _ = train(copy.deepcopy(model), batches(done), loss, rate)
         assert len(losses) == STEPS
         record_property(name, np.abs(np.subtract(losses, done.column("loss"))).max())
         assert done.column("loss") == approx(losses, abs=2e-2)
@@ -32,6 +32,14 @@ def assert_near_pytorch(model, done, record_property):
 def test_training_in_bf16_stays_near_transformers(job, tmp_path, record_property, name):
     model = save_model(name, tmp_path / "base")
     assert_near_pytorch(model, job(params(tmp_path / "base")).run(*FLAGS), record_property)
+
+
+def test_a_hybrid_in_bf16_stays_near_transformers(job, tmp_path, record_property):
+    """At RATE, this model magnifies any error: PyTorch in fp32 ends 0.046 from itself if its first
+    weights are rounded to bf16, and 0.008 at a tenth of the rate."""
+    model, rate = save_model("qwen3_5", tmp_path / "base"), RATE / 10
+    done = job(params(tmp_path / "base"), optimizer__learning_rate=rate).run(*FLAGS)
+    assert_near_pytorch(model, done, record_property, rate)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama3", "gemma3", "phi3"])

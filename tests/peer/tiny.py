@@ -181,10 +181,10 @@ def evaluate(model, done):
         return loss_of(model.eval(), next(batches(done, "eval"))).item()
 
 
-def train(model, steps, loss):
+def train(model, steps, loss, rate=RATE):
     """The losses and gradient norms of AdamW, with a batch for each step."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer, losses, norms = torch.optim.AdamW(trained, RATE, weight_decay=0), [], []
+    optimizer, losses, norms = torch.optim.AdamW(trained, rate, weight_decay=0), [], []
     for batch in steps:
         optimizer.zero_grad()
         value = loss(model, batch)
