@@ -250,7 +250,6 @@ static void queue_kernels(const struct call *call)
     cudaStream_t stream = call->device->stream;
     struct source x = source_of(call, 0);
     struct target y = target_of(call, 0);
-    th_shape shape = node->outputs[0] ? node->outputs[0]->shape : (th_shape){0};
     switch (node->op) {
     case TH_OP_GATHER:
         queue_gather(call);
@@ -266,10 +265,11 @@ static void queue_kernels(const struct call *call)
         queue_sum_squares(call);
         break;
     case TH_OP_RANDOM:
-        launch_dropout(stream, draw_of(call, 0, 0), (struct source){0}, y, shape, NULL);
+        launch_dropout(stream, draw_of(call, 0, 0), (struct source){0}, y, node->outputs[0]->shape,
+                       NULL);
         break;
     case TH_OP_DROPOUT:
-        launch_dropout(stream, draw_of(call, 1, node->numbers[0]), x, y, shape,
+        launch_dropout(stream, draw_of(call, 1, node->numbers[0]), x, y, node->outputs[0]->shape,
                        parts_of(call, COLUMN_SUMS));
         break;
     case TH_OP_NORM:
@@ -285,8 +285,8 @@ static void queue_kernels(const struct call *call)
         queue_own_attention(call);
         break;
     case TH_OP_ROPE:
-        launch_rope(stream, x, call->at.inputs[1], call->at.inputs[2], node->numbers[0], y, shape,
-                    (int64_t)node->numbers[TH_UNTURNED_HEADS]);
+        launch_rope(stream, x, call->at.inputs[1], call->at.inputs[2], node->numbers[0], y,
+                    node->outputs[0]->shape, (int64_t)node->numbers[TH_UNTURNED_HEADS]);
         break;
     case TH_OP_CONCATENATE:
         queue_concatenate(call);

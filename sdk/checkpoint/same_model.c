@@ -23,16 +23,20 @@ static bool is_default(const th_key *key, const th_config *value)
                                                   : strcmp(key->fallback, value->text) == 0;
 }
 
+static bool member_differs(const th_key *member, const th_config *a, const th_config *b)
+{
+    const th_config *x = th_config_get(a, member->name), *y = th_config_get(b, member->name);
+    return member->flags & TH_KEY_IDENTITY && !th_config_equal(x, y) &&
+           !(is_default(member, x) && is_default(member, y));
+}
+
 bool th_same_identity(const th_key *key, const th_config *a, const th_config *b)
 {
     if (!a || !b || a->type != TH_MAP || b->type != TH_MAP || !th_has_identity_members(key))
         return th_config_equal(a, b);
-    for (const th_key *member = key->members; member->name; member++) {
-        const th_config *x = th_config_get(a, member->name), *y = th_config_get(b, member->name);
-        if (member->flags & TH_KEY_IDENTITY && !th_config_equal(x, y) &&
-            !(is_default(member, x) && is_default(member, y)))
+    for (const th_key *member = key->members; member->name; member++)
+        if (member_differs(member, a, b))
             return false;
-    }
     return true;
 }
 
@@ -82,6 +86,22 @@ static bool must_match(const th_run_start *run, const th_key *key, const th_conf
            (key->flags & TH_KEY_CHANGES_OUTPUT && !run->trains && is && is->file);
 }
 
+/* Adds a key's two values to the list `all`. Of two maps, it adds only the members that differ. */
+static const char *add_difference(th_arena *arena, const char *all, const char *section,
+                                  const th_key *key, const th_config *was, const th_config *is)
+{
+    const char *path = th_arena_printf(arena, "%s.%s", section, key->name);
+    if (!was || !is || was->type != TH_MAP || is->type != TH_MAP || !th_has_identity_members(key))
+        return th_arena_printf(arena, "%s%s%s is %s there and %s here", all ? all : "",
+                               all ? ", " : "", path, th_config_json(arena, was),
+                               th_config_json(arena, is));
+    for (const th_key *member = key->members; member->name; member++)
+        if (member_differs(member, was, is))
+            all = add_difference(arena, all, path, member, th_config_get(was, member->name),
+                                 th_config_get(is, member->name));
+    return all;
+}
+
 /* The model's keys that differ, in words; or null. An adjustable one may, unless the run `resumes`.
  */
 static const char *key_differences(const th_run_start *run, const th_checkpoint_facts *facts,
@@ -96,9 +116,7 @@ static const char *key_differences(const th_run_start *run, const th_checkpoint_
         const th_config *is = th_config_find(run->learner->params, key->name);
         bool adjusted = !resumes && (is_adjusted(run, key, is) || is_fine_tuned(run, key, was, is));
         if (must_match(run, key, is) && !adjusted && differs(key, was, is, is_partial))
-            all = th_arena_printf(run->arena, "%s%smodel.%s is %s there and %s here",
-                                  all ? all : "", all ? ", " : "", key->name,
-                                  th_config_json(run->arena, was), th_config_json(run->arena, is));
+            all = add_difference(run->arena, all, "model", key, was, is);
     }
     return all;
 }

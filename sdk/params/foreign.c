@@ -21,6 +21,12 @@ static const struct counterpart {
     {"intermediate_size", "model.filter_size"},
     {"num_key_value_heads", "model.extra_attention_params.num_kv_groups"},
     {"tie_word_embeddings", "model.share_embedding_weights"},
+    {"sliding_window", "model.attention_sliding_window_length"},
+    {"num_?(local_)experts", "model.moe_params.num_experts"},
+    {"num_experts_per_tok", "model.moe_params.top_k"},
+    {"moe_intermediate_size", "model.moe_params.expert_filter_size"},
+    {"norm_topk_prob", "model.moe_params.expert_weighting_normalization"},
+    {"router_aux_loss_coef|output_router_logits", "model.moe_params.load_balancing_loss_coef"},
 
     /* LoRA */
     {"use_peft|peft_config|lora_config|peft|lora", "model.lora_params", "as in {r: 16, alpha: 32}"},

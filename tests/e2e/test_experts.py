@@ -240,6 +240,7 @@ def test_the_work_follows_the_active_experts(job):
             "null_expert_bias: need",
         ),
         ({"num_experts": None}, "moe_params.num_experts"),
+        ({"num_experts_per_tok": 2}, "use model.moe_params.top_k"),
     ],
 )
 def test_bad_keys_are_refused(job, keys, message):
@@ -307,7 +308,8 @@ def test_a_fine_tune_may_change_the_balancing_but_not_the_routing(job, mixtral):
         for keys in ({}, {"moe_params": {"load_balancing_loss_coef": 1}})
     )
     assert balanced - plain > 0.9 * MOE["top_k"]
-    assert "model.moe_params is" in tuned(job, folder, moe_params={"top_k": 3}).refused()
+    refusal = tuned(job, folder, moe_params={"top_k": 3}).refused()
+    assert "model.moe_params.top_k is 2 there and 3 here;" in refusal
 
 
 def test_lora_reaches_the_experts_and_merges(job, mixtral, tmp_path):
