@@ -25,6 +25,7 @@ include plugins/commands/commands.mk
 include plugins/data/containers/containers.mk
 include plugins/data/data.mk
 include plugins/dialects/dialects.mk
+include plugins/formats/gguf/gguf.mk
 include plugins/hub/hub.mk
 include plugins/init/init.mk
 include plugins/launch/launch.mk
