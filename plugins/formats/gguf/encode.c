@@ -53,8 +53,7 @@ static bool to_float16(const float *values, int64_t count, uint8_t *bytes)
 
 static bool to_bfloat16(const float *values, int64_t count, uint8_t *bytes)
 {
-    for (int64_t i = 0; i < count; i++)
-        memcpy(bytes + 2 * i, &(uint16_t){th_float_to_bf16(values[i])}, 2);
+    th_from_floats(TH_BF16, values, count, bytes);
     return largest_bits(values, count) < INFINITE;
 }
 
