@@ -107,7 +107,7 @@ def test_a_value_that_a_type_cannot_hold_leaves_the_earlier_file(job):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_llama_cpp_would_compute_otherwise_is_refused_by_its_key(job, model, key):
-    (line,) = refusal(trained(job, model)).splitlines()
+    (line,) = refusal(trained(job, model), "--logging=error").splitlines()
     assert f"{key}: llama.cpp's " in line
 
 
@@ -116,7 +116,8 @@ def test_a_model_without_an_architecture_is_refused_by_name(job):
 
 
 def test_the_context_ends_within_a_window_that_llama_cpp_lacks(job):
-    done = trained(job, LLAMA | LONG | {"attention_sliding_window_length": 700})
+    mistral = {"attention_sliding_window_length": 700, "use_projection_bias_in_attention": False}
+    done = trained(job, LLAMA | LONG | mistral)
     assert read_gguf(export(done))[0]["llama.context_length"] == 512
     assert "context length is 512, not 1024" in done.log()
 
@@ -147,6 +148,26 @@ def test_an_adapter_on_its_base_is_the_merged_model(job):
         assert np.allclose(before[name].values() + 3 * b @ a, merged[name].values(), atol=1e-5)
     assert "add --overwrite" in refusal(done, "--adapter")  # onto the merged model
     assert "trained without model.lora_params" in refusal(base, "--adapter")
+
+
+@pytest.mark.parametrize(
+    ("lora", "cause"),
+    [
+        ({"use_dora": True}, "does not apply DoRA"),
+        ({"modules_to_save": ["norm"]}, "cannot take a whole weight"),
+        ({"target_modules": ["embed_tokens"]}, "apart from a tied output layer"),
+    ],
+    ids=["dora", "whole", "tied"],
+)
+def test_an_adapter_that_is_more_than_lora_exports_only_merged(job, lora, cause):
+    base = trained(job, LLAMA)
+    done = job(base.params | {"model": LLAMA | {"lora_params": {"r": 2} | lora}})
+    done.run("--checkpoint_path", base.checkpoint(), "--load_checkpoint_states=model")
+    assert cause in refusal(done, "--adapter")
+    before, merged = read_gguf(export(base))[1], read_gguf(export(done))[1]
+    assert merged != before
+    if "target_modules" in lora:
+        assert merged["output.weight"] == before["token_embd.weight"] != merged["token_embd.weight"]
 
 
 def test_only_an_earlier_export_is_replaced_unasked(job):

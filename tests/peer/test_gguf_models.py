@@ -68,16 +68,20 @@ RMS = {"norm_type": "rmsnorm", "position_embedding_type": "rotary", "nonlinearit
 RMS |= {"use_ffn_bias": False, "use_ffn_bias_in_attention": False}
 QK_NORM = RMS | {"attention_qk_norm_layer": "rmsnorm"}
 GEMMA = RMS | {"nonlinearity": "geglu_tanh", "norm_first_sandwich": True}
-GEMMA |= {"attention_inner_dim": 12, "attention_sliding_window_length": 5}
+GEMMA |= {"attention_inner_dim": 12}
 CAPS = {"attention_logit_softcapping": 2, "final_logit_softcapping": 4}
 FROM_SCRATCH = {
     "gpt2": FACTORS | {"attention_module": "multiquery_attention", "use_ffn_bias": False},
     "gptneox": FACTORS | {"position_embedding_type": "rotary", "rotary_dim": 4},
     "llama": RMS | FACTORS | {"zero_centered_gamma": True},
     "qwen3": QK_NORM | FACTORS,
-    "gemma2": GEMMA | CAPS | FACTORS | {"num_hidden_layers": 46},  # as the 27B, with its scores
-    "gemma3": QK_NORM | GEMMA | {"rope_local_base_freq": 7, "pos_scaling_factor": 2},
+    "gemma2-27b": GEMMA | CAPS | FACTORS | {"num_hidden_layers": 46},  # its scores have a rule
+    "gemma2-sliding": GEMMA | CAPS | {WINDOW: 5},
+    "gemma3-sliding": QK_NORM | GEMMA | {WINDOW: 5, "rope_local_base_freq": 7},
+    "gemma3-full": QK_NORM | GEMMA | FACTORS | {"pos_scaling_factor": 2},
 }
+MORE_LORA = {"llama3": {"use_rslora": True}}
+MORE_LORA["gemma3"] = {"target_modules": ["embed_tokens", "lm_head", "q_proj"]}
 
 
 @pytest.fixture(scope="module")
@@ -147,9 +151,10 @@ def test_a_familys_greedy_tokens_are_those_of_generate(llama, save_mended, tmp_p
 def test_a_model_from_scratch_has_its_factors_folded(llama, job, tmp_path, name):
     save_tokenizer(tmp_path / "tokenizer")
     keys = GPT | {"model": SMALL | FROM_SCRATCH[name]}
+    keys["train_input"] = GPT["train_input"] | {"batch_size": 2}
     done = job(keys, train_input__tokenizer=str(tmp_path / "tokenizer")).run("--max_steps=2")
     file = tiny.export(done.dir, tmp_path / "model.gguf")
-    assert architecture_of(file) == name
+    assert architecture_of(file) == name.partition("-")[0]
     require_same_answer(llama, done.dir, tiny.export(done.dir, tmp_path / "folder"), file)
 
 
@@ -159,7 +164,7 @@ def test_a_model_from_scratch_has_its_factors_folded(llama, job, tmp_path, name)
 def test_an_adapter_answers_the_same_merged_or_on_its_base(llama, save_mended, job, tmp_path, name):
     base = tmp_path / "base"
     save_mended(name, base)
-    keys = tiny.params(base, lora_params={"r": 3, "alpha": 7})
+    keys = tiny.params(base, lora_params={"r": 3, "alpha": 7} | MORE_LORA.get(name, {}))
     done = job(keys, optimizer__learning_rate=0.03).run("--max_steps=3")
     folder = tiny.export(done.dir, tmp_path / "folder")
     require_same_answer(llama, done.dir, folder, tiny.export(done.dir, tmp_path / "merged.gguf"))

@@ -28,7 +28,8 @@ enum {
     EXPERTS = 1 << 16, /* in every layer, with normalised weights */
     SHARED_EXPERT = 1 << 17,
     LINEAR_ATTENTION = 1 << 18,
-    ENCODER = 1 << 19
+    ENCODER = 1 << 19,
+    NEEDS_WINDOW = 1 << 20 /* so a model without one gets one as long as its context */
 };
 
 /* How a module's weight and bias become theirs. */

@@ -15,7 +15,7 @@ static double their_score_factor(const struct network *n)
 {
     if (has(n, MULTIPLIERS))
         return n->info->score_factor;
-    int64_t size = n->layers == n->is->large_layers ? n->hidden / n->heads : n->info->head_size;
+    int64_t size = n->blocks == n->is->large_layers ? n->hidden / n->heads : n->info->head_size;
     return 1 / sqrt((double)size);
 }
 

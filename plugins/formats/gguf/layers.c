@@ -63,11 +63,17 @@ static void describe_windows(struct network *n)
         limit_context(n, window, key, "it has no sliding window");
         return;
     }
-    int period = period_of(n, slides);
+    if (!n->has_sliding_layers && !has(n, NEEDS_WINDOW))
+        return;
+    int period = n->is->window_period;
+    if (n->has_sliding_layers && !has_period(n, slides, period))
+        period = period_of(n, slides);
     if (period < 0)
         refuse(n, n->params, "layer_types", "full attention at even intervals, after the others");
+    if (period > n->layers) /* llama.cpp crashes unless some layer has full attention */
+        n->blocks = period = (int)n->layers + 1;
     put_uint32(&n->metadata, key_of(n, "attention.sliding_window"), window);
-    if (!has_period(n, slides, n->is->window_period))
+    if (period != n->is->window_period)
         put_uint32(&n->metadata, key_of(n, "attention.sliding_window_pattern"), period);
 }
 
@@ -142,7 +148,9 @@ static void describe_feed_forward(struct network *n)
 
 void describe_layers(struct network *n)
 {
+    n->blocks = n->layers;
     describe_windows(n);
+    put_uint32(&n->metadata, key_of(n, "block_count"), n->blocks);
     if (!has_period(n, rotates, n->is->no_rope_period))
         refuse(n, n->params, "no_rope_layers", "RoPE in %s",
                n->is->no_rope_period ? "all but every fourth layer" : "every layer");

@@ -105,12 +105,11 @@ static void describe_shape(struct network *n)
     struct metadata *m = &n->metadata;
     const th_config *groups = th_config_get(n->params, "extra_attention_params");
     bool shared = th_config_is(n->params, "attention_module", "multiquery_attention");
-    if (n->layers > MAX_LAYERS)
-        refuse(n, n->params, "num_hidden_layers", "at most %d", MAX_LAYERS);
+    if (n->layers >= MAX_LAYERS)
+        refuse(n, n->params, "num_hidden_layers", "fewer than %d", MAX_LAYERS);
     if (n->heads * n->info->head_size != n->hidden && !has(n, FREE_HEAD_SIZE))
         refuse(n, n->params, "attention_inner_dim", "it to be hidden_size");
     put_uint32(m, key_of(n, "vocab_size"), n->info->vocabulary);
-    put_uint32(m, key_of(n, "block_count"), n->layers);
     put_uint32(m, key_of(n, "embedding_length"), n->hidden);
     put_uint32(m, key_of(n, "attention.head_count"), n->heads);
     put_uint32(m, key_of(n, "attention.head_count_kv"),

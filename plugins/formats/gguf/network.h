@@ -39,6 +39,7 @@ struct network {
     int64_t hidden, layers, heads;
     bool generates; /* otherwise it gives embeddings */
     bool has_sliding_layers;
+    int64_t blocks; /* the layers, and any block of zeros after them, which changes nothing */
 
     int64_t context;       /* up to which llama.cpp computes what we do */
     const char *shortened; /* why that is less than the model's, or null */

@@ -34,6 +34,14 @@ struct tensor *add_tensor(struct network *n, const char *name, th_shape shape)
     return &tensors[n->tensor_count++];
 }
 
+static struct tensor *add_zeros(struct network *n, const char *name, th_shape shape)
+{
+    struct tensor *tensor = add_tensor(n, name, shape);
+    if (tensor)
+        tensor->parts[tensor->part_count++] = (struct part){.rows = shape.dims[0]};
+    return tensor;
+}
+
 static const th_state *member(const struct lister *l, struct group g, int part, const char *leaf)
 {
     const struct module *module = &g.modules[part];
@@ -142,12 +150,10 @@ static void list_adapter(const struct lister *l, struct group g)
 static void list_token_types(struct network *n, const th_state *weight)
 {
     put_uint32(&n->metadata, "tokenizer.ggml.token_type_count", weight ? weight->shape.dims[0] : 1);
-    struct tensor *tensor =
-        weight ? NULL : add_tensor(n, "token_types.weight", TH_SHAPE(1, n->hidden));
-    if (!tensor)
-        return;
-    tensor->exact = true;
-    tensor->parts[tensor->part_count++] = (struct part){.rows = 1, .scale = 1};
+    struct tensor *zeros =
+        weight ? NULL : add_zeros(n, "token_types.weight", TH_SHAPE(1, n->hidden));
+    if (zeros)
+        zeros->exact = true;
 }
 
 static void list_group(const struct lister *l, struct group g)
@@ -204,6 +210,19 @@ static void copy_head(struct network *n)
             (struct part){table, .rows = table->shape.dims[0], .scale = 1};
 }
 
+/* With the shapes of the last layer. */
+static void list_empty_block(struct network *n)
+{
+    th_path last = th_path_of("blk.%lld.", (long long)n->layers - 1);
+    size_t length = strlen(last.text);
+    for (int i = 0, count = n->tensor_count; i < count; i++) {
+        struct tensor like = n->tensors[i];
+        if (strncmp(like.name, last.text, length) == 0)
+            add_zeros(n, th_path_of("blk.%lld.%s", (long long)n->layers, like.name + length).text,
+                      like.shape);
+    }
+}
+
 void list_tensors(struct network *n)
 {
     const th_job *job = n->request->built.job;
@@ -214,6 +233,8 @@ void list_tensors(struct network *n)
     plan_head(n);
     for (int layer = -1; layer < n->layers && n->error->status == TH_OK; layer++)
         list_layer(&l, layer);
+    if (n->blocks > n->layers && !adapter)
+        list_empty_block(n);
     if (!n->ties_head && !state_of(n, TH_OUTPUT_LAYER, "weight") && !adapter)
         copy_head(n);
     for (int i = 0; i < job->state_count && n->error->status == TH_OK && !n->arena->failed; i++)
