@@ -34,6 +34,24 @@ static void linear(struct check *c)
     judge_trials(c);
 }
 
+/* Rows of whole blocks, and rows that share them; one row, as in decoding, and many. */
+static void quantized_linear(struct check *c)
+{
+    static const int64_t sizes[][3] = {{1, 1, 1},     {1, 192, 27},    {1, 1100, 9},  {1, 64, 2050},
+                                       {7, 37, 11},   {3, 1, 70},      {3, 70, 1},    {33, 128, 64},
+                                       {50, 832, 80}, {130, 200, 790}, {64, 256, 384}};
+    for (int i = 0; i < 2 * TH_COUNT(sizes); i++) {
+        int64_t rows = sizes[i / 2][0], in = sizes[i / 2][1], out = sizes[i / 2][2];
+        bool transposed = c->which->option & TH_LINEAR_TRANSPOSED;
+        th_node node = linear_node(c, rows, in, out, !transposed && i % 4 < 2);
+        node.flags = c->which->option;
+        node.inputs[1] = quantized(c, transposed ? noise(c, TH_SHAPE(in, out), 2) : node.inputs[1],
+                                   i % 2 ? TH_Q8 : TH_NF4);
+        add_trial(c, node);
+    }
+    judge_trials(c);
+}
+
 static th_node norm_node(struct check *c, th_op op, uint32_t flags, th_value x, bool biased)
 {
     th_shape row = TH_SHAPE(th_dim(x, 1));
@@ -210,8 +228,12 @@ th_node realistic_composite(struct check *c)
         skip(c, "the other cases time each flag");
     if (c->which->run == causal_conv || c->which->run == delta_rule)
         return realistic_linear_attention(c);
-    if (op == TH_OP_LINEAR)
-        return linear_node(c, 1024, 768, 768, true);
+    if (op == TH_OP_LINEAR) {
+        th_node node = linear_node(c, 1024, 768, 768, !(flags & TH_LINEAR_TRANSPOSED));
+        node.flags = flags;
+        node.inputs[1] = flags ? quantized(c, node.inputs[1], TH_NF4) : node.inputs[1];
+        return node;
+    }
     if (op == TH_OP_NORM || op == TH_OP_NORM_GRADIENT)
         return norm_node(c, op, flags, noise(c, hidden, 2), true);
     if (op == TH_OP_ACTIVATION || op == TH_OP_ACTIVATION_GRADIENT)
@@ -235,6 +257,9 @@ th_node realistic_composite(struct check *c)
 
 const struct test_case composite_cases[] = {
     {"composite/linear", linear, TH_OP_LINEAR},
+    {"composite/quantized_linear/plain", quantized_linear, TH_OP_LINEAR, TH_LINEAR_QUANTIZED},
+    {"composite/quantized_linear/transposed", quantized_linear, TH_OP_LINEAR,
+     TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED},
     {"composite/norm/layer", norm, TH_OP_NORM},
     {"composite/norm/rms", norm, TH_OP_NORM, TH_NORM_RMS},
     {"composite/norm_gradient/layer", norm, TH_OP_NORM_GRADIENT},
@@ -258,6 +283,10 @@ const struct test_case composite_cases[] = {
     {"composite/grouped_linear/plain", grouped_linear, TH_OP_GROUPED_LINEAR},
     {"composite/grouped_linear/transposed", grouped_linear, TH_OP_GROUPED_LINEAR,
      TH_LINEAR_TRANSPOSED},
+    {"composite/quantized_grouped_linear/plain", grouped_linear, TH_OP_GROUPED_LINEAR,
+     TH_LINEAR_QUANTIZED},
+    {"composite/quantized_grouped_linear/transposed", grouped_linear, TH_OP_GROUPED_LINEAR,
+     TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED},
     {"composite/grouped_linear_gradient", grouped_linear, TH_OP_GROUPED_LINEAR_GRADIENT},
     {"composite/attention/plain", attention, TH_OP_ATTENTION},
     {"composite/attention/causal", attention, TH_OP_ATTENTION, TH_ATTENTION_CAUSAL},

@@ -62,10 +62,12 @@ static th_node grouped_node(struct check *c, th_shape counts, int64_t out, int64
     for (int group = 0; group < counts.rank; group++)
         set_element(ends, group, (double)(m += counts.dims[group]));
     th_node node = {c->which->op, c->which->option, {NULL, NULL, ends}, .numbers = {1}};
-    bool forward = node.op == TH_OP_GROUPED_LINEAR && !node.flags;
+    bool forward = node.op == TH_OP_GROUPED_LINEAR && !(node.flags & TH_LINEAR_TRANSPOSED);
     node.inputs[0] = noise(c, TH_SHAPE(m, forward ? in : out), 2);
     if (node.op == TH_OP_GROUPED_LINEAR) {
         node.inputs[1] = noise(c, weights, 2);
+        if (node.flags & TH_LINEAR_QUANTIZED)
+            node.inputs[1] = quantized(c, node.inputs[1], m % 3 == 1 ? TH_Q8 : TH_NF4);
         node.outputs[0] = result(c, TH_F32, TH_SHAPE(m, forward ? out : in));
     } else {
         node.inputs[1] = noise(c, TH_SHAPE(m, in), 2);

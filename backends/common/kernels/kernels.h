@@ -38,6 +38,19 @@ static inline struct sink sink_at(struct sink y, int64_t index)
     return (struct sink){y.data ? (char *)y.data + index * element_bytes(y.type) : NULL, y.type};
 }
 
+/* The elements of a TH_Q8 or TH_NF4 tensor from `first` on, which may lie inside a block. */
+struct quantized {
+    const void *blocks;
+    th_type type;
+    int64_t first;
+};
+
+static inline struct quantized quantized_at(struct quantized x, int64_t index)
+{
+    x.first += index;
+    return x;
+}
+
 /* Rows of a norm. The gradient adds to dgain and dbias. */
 struct norm_rows {
     int64_t rows, width;
@@ -181,6 +194,11 @@ struct kernels {
     /* y[i] = x . rows[i] + bias[i] + addend[i], where the last two may be null. */
     void (*dot_rows)(float *y, const float *x, struct source rows, int64_t count, int64_t stride,
                      int64_t width, const float *bias, const float *addend);
+    /* The same for quantised rows that lie end to end. */
+    void (*dot_quantized)(float *y, const float *x, struct quantized rows, int64_t count,
+                          int64_t width, const float *bias, const float *addend);
+    /* Gives the bits that th_to_floats does. */
+    void (*dequantize)(float *y, struct quantized x, int64_t count);
     /* Matmuls in fp32; and of operands rounded to bf16, as bf16 hardware would give them. */
     const struct multiplier *multiplier, *rounding;
 };

@@ -1,7 +1,8 @@
 GEMM_SOURCES = \
 	backends/common/kernels/gemm/blocks.h \
 	backends/common/kernels/gemm/driver.c \
-	backends/common/kernels/gemm/pack.c
+	backends/common/kernels/gemm/pack.c \
+	backends/common/kernels/vector/quantized.h
 ATTENTION_SOURCES = \
 	backends/common/kernels/vector/attention.c \
 	backends/common/kernels/vector/small_gemm.c
@@ -15,6 +16,7 @@ VECTOR_SOURCES = $(DOT_SOURCES) \
 	backends/common/kernels/vector/dropout.c \
 	backends/common/kernels/vector/map.c \
 	backends/common/kernels/vector/norm.c \
+	backends/common/kernels/vector/quantized.c \
 	backends/common/kernels/vector/reduce.c \
 	backends/common/kernels/vector/rope.c \
 	backends/common/kernels/vector/simd.h \

@@ -98,8 +98,9 @@ static void expand_task(const void *context, int64_t task)
     const struct call *call = context;
     th_value x = call->node->inputs[0];
     struct span span = span_of(task, TASK_ELEMENTS, th_elements(x->shape));
-    th_to_floats(x->type, (const char *)call->at.inputs[0] + th_bytes_of(x->type, span.first),
-                 span.count, (float *)call->at.outputs[0] + span.first);
+    call->kernels->dequantize((float *)call->at.outputs[0] + span.first,
+                              (struct quantized){call->at.inputs[0], x->type, span.first},
+                              span.count);
 }
 
 static bool is_float(th_value x)

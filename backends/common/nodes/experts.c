@@ -152,10 +152,8 @@ static struct gemm group_gemm(const struct call *call, int64_t group, struct spa
                          .packs_one_row = true};
         return with_result(call, p, group * width * n);
     }
-    struct source weight = input_at(call, 1, group * width * n);
     struct gemm p = {rows.count, n, width, matrix_from(first, width, 1),
-                     node->flags & TH_LINEAR_TRANSPOSED ? matrix_from(weight, n, 1)
-                                                        : matrix_from(weight, 1, width)};
+                     weight_matrix(call, group)};
     p.packs_one_row = !is_one_token(node);
     return with_result(call, p, rows.first * n);
 }

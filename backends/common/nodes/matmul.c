@@ -110,11 +110,23 @@ void run_matmul(const struct call *call)
                  batch_task, &batch);
 }
 
+struct matrix weight_matrix(const struct call *call, int64_t group)
+{
+    th_value weight = call->node->inputs[1];
+    int64_t in = th_dim(weight, -1), first = group * th_dim(weight, -2) * in;
+    bool transposed = call->node->flags & TH_LINEAR_TRANSPOSED;
+    struct matrix b = {call->at.inputs[1], transposed ? in : 1, transposed ? 1 : in, weight->type};
+    if (th_is_quantized(weight->type))
+        b.first = first;
+    else
+        b.data = input_at(call, 1, first).data;
+    return b;
+}
+
 void run_linear(const struct call *call)
 {
-    th_value x = call->node->inputs[0], weight = call->node->inputs[1];
-    int64_t in = th_dim(weight, 1);
-    struct gemm gemm = gemm_of(call, (struct matrix){call->at.inputs[0], in, 1, x->type},
-                               (struct matrix){call->at.inputs[1], 1, in, weight->type});
+    th_value x = call->node->inputs[0];
+    struct gemm gemm = gemm_of(call, (struct matrix){call->at.inputs[0], th_dim(x, 1), 1, x->type},
+                               weight_matrix(call, 0));
     gemm_run(call->team, &gemm);
 }

@@ -32,6 +32,10 @@ enum { TASK_ELEMENTS = 16384 };
     {TH_OP_DELTA_RULE, 0}, {TH_OP_DELTA_RULE_GRADIENT, 0}, \
     {TH_OP_SUM_SQUARES, 0}, {TH_OP_ADAM, 0}, {TH_OP_ROPE, 0}, {TH_OP_SLICE, 0}, \
     {TH_OP_CONCATENATE, 0}
+/* More of them, for a backend that holds TH_Q8 and TH_NF4. */
+#define QUANTIZED_CLAIMS \
+    {TH_OP_LINEAR, TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED}, \
+    {TH_OP_GROUPED_LINEAR, TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED}
 #define COLLECTIVE_CLAIMS \
     {TH_OP_ALL_REDUCE, 0}, {TH_OP_REDUCE_SCATTER, 0}, {TH_OP_ALL_GATHER, 0}, {TH_OP_BROADCAST, 0}
 // clang-format on
@@ -71,6 +75,9 @@ static inline bool is_one_token(const th_node *node)
 {
     return (float)th_dim(node->inputs[0], 0) == node->numbers[0];
 }
+
+/* The weight of a linear node, or of one group of a grouped one, as its matmul's b. */
+struct matrix weight_matrix(const struct call *call, int64_t group);
 
 /* Gives a matmul the node's output from element `at` on, with whatever has been fused into it. */
 struct gemm with_result(const struct call *call, struct gemm p, int64_t at);

@@ -25,6 +25,8 @@ enum {
 void KERNEL(pack_strip)(float *to, struct lines a, int64_t words);
 /* To panels of [words][COLUMNS]. */
 void KERNEL(pack_block)(float *to, struct lines b, int64_t words);
+/* The same for quantised lines, which are at `from`. */
+void KERNEL(pack_quantized)(float *to, struct lines b, struct quantized from, int64_t words);
 
 /* Cache lines for the kernel to ask for as it goes, so that they are there when they are needed. */
 struct ahead {

@@ -116,6 +116,22 @@ static int64_t block_depth(int64_t k)
     return th_round_up(th_divide_up(k, th_divide_up(k, DEPTH * PER_WORD) * PER_WORD), LINE);
 }
 
+static void pack_b(const struct pass *pass, int64_t k)
+{
+    struct matrix from = pass->p->b;
+    struct lines b = {.count = pass->p->n,
+                      .depth = pass->a.depth,
+                      .stride = from.column_stride,
+                      .k_stride = pass->a.depth > 1 ? from.row_stride : 1,
+                      .rounds = pass->a.rounds};
+    if (th_is_quantized(from.type)) {
+        KERNEL(pack_quantized)(pass->block, b, quantized_matrix_at(from, k, 0), pass->words);
+        return;
+    }
+    b.from = matrix_at(from, k, 0);
+    KERNEL(pack_block)(pass->block, b, pass->words);
+}
+
 static void run_gemm(const struct gemm *p, float *packed, bool rounds)
 {
     int64_t each = block_depth(p->k) * PER_WORD;
@@ -132,9 +148,7 @@ static void run_gemm(const struct gemm *p, float *packed, bool rounds)
                             k ? p->c : p->addend,
                             k == 0,
                             k + depth == p->k};
-        struct lines b = {matrix_at(p->b, k, 0),           p->n,  depth, p->b.column_stride,
-                          depth > 1 ? p->b.row_stride : 1, rounds};
-        KERNEL(pack_block)(pass.block, b, pass.words);
+        pack_b(&pass, k);
         for (int64_t top = 0; top < p->m; top += STRIP)
             run_strip(&pass, top);
     }

@@ -130,9 +130,9 @@ static struct tiling fit_scratch(const struct gemm *p, struct tiling t, int64_t 
 
 struct tiling gemm_tiling(const struct team *team, const struct gemm *p, int64_t batch)
 {
-    enum { STREAMED_FLOATS = 1 << 15 };
+    int64_t streamed = th_is_quantized(p->b.type) ? 1 << 17 : 1 << 15; /* elements for a task */
     if (is_one_row(p))
-        return tiles_of(p, 1, th_round_up(th_divide_up(STREAMED_FLOATS, p->k), 16));
+        return tiles_of(p, 1, th_round_up(th_divide_up(streamed, p->k), 16));
     if (!team->multiplier->unit_rows)
         return tiles_by_shape(p, batch);
     struct tiling t =
@@ -184,6 +184,17 @@ static struct epilogue epilogue_at(struct epilogue e, int64_t top, int64_t left)
     return e;
 }
 
+static void run_one_row(const struct gemm *p)
+{
+    if (th_is_quantized(p->b.type))
+        p->kernels->dot_quantized(p->c, p->a.data, quantized_matrix_at(p->b, 0, 0), p->n, p->k,
+                                  p->bias, p->addend);
+    else
+        p->kernels->dot_rows(p->c, p->a.data, matrix_at(p->b, 0, 0), p->n, p->b.column_stride, p->k,
+                             p->bias, p->addend);
+    run_epilogue(p, p->c, 0, 1);
+}
+
 void gemm_tile(const struct team *team, const struct gemm *p, struct tiling tiling, int64_t tile)
 {
     int64_t top = tile % tiling.down * tiling.rows, left = tile / tiling.down * tiling.columns;
@@ -192,7 +203,10 @@ void gemm_tile(const struct team *team, const struct gemm *p, struct tiling tili
     part.m = th_min(tiling.rows, p->m - top);
     part.n = th_min(tiling.columns, p->n - left);
     part.a.data = matrix_at(p->a, top, 0).data;
-    part.b.data = matrix_at(p->b, 0, left).data;
+    if (th_is_quantized(p->b.type))
+        part.b.first = quantized_matrix_at(p->b, 0, left).first;
+    else
+        part.b.data = matrix_at(p->b, 0, left).data;
     part.bias = moved(p->bias, left);
     part.addend = moved(p->addend, at);
     part.epilogue = epilogue_at(p->epilogue, top, left);
@@ -203,13 +217,11 @@ void gemm_tile(const struct team *team, const struct gemm *p, struct tiling tili
     } else {
         part.c += at;
     }
-    if (is_one_row(p)) {
-        team->kernels->dot_rows(part.c, part.a.data, matrix_at(part.b, 0, 0), part.n,
-                                p->b.column_stride, p->k, part.bias, part.addend);
-        run_epilogue(&part, part.c, 0, 1);
-        return;
-    }
-    team->multiplier->run(&part, team->packed + parallel_thread() * gemm_room(team->multiplier));
+    if (is_one_row(p))
+        run_one_row(&part);
+    else
+        team->multiplier->run(&part,
+                              team->packed + parallel_thread() * gemm_room(team->multiplier));
 }
 
 struct tiled {

@@ -5,11 +5,12 @@
 
 #include "../kernels.h"
 
-/* One of the strides is 1. */
+/* One of the strides is 1. A matmul's b may be quantised, and is then dense. */
 struct matrix {
     const void *data;
     int64_t row_stride, column_stride;
     th_type type;
+    int64_t first; /* if it is quantised: the elements of the blocks that come before it */
 };
 
 /* What is done to finished rows of c while they are still in cache, in this order. Each operand has
@@ -65,6 +66,12 @@ static inline struct source matrix_at(struct matrix x, int64_t row, int64_t colu
 {
     return source_at((struct source){x.data, x.type},
                      row * x.row_stride + column * x.column_stride);
+}
+
+static inline struct quantized quantized_matrix_at(struct matrix x, int64_t row, int64_t column)
+{
+    return (struct quantized){x.data, x.type,
+                              x.first + row * x.row_stride + column * x.column_stride};
 }
 
 static inline bool has_epilogue(const struct gemm *p)

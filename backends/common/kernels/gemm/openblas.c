@@ -111,14 +111,45 @@ static void start_row(const struct gemm *p, int64_t row)
         memcpy(c, only, (size_t)p->n * sizeof *c);
 }
 
+/* c += a b, where b is `depth` by `width`, and is that part of the matmul's from (k, left) on. */
+static void add_product(const struct gemm *p, struct matrix b, int64_t k, int64_t left,
+                        int64_t depth, int64_t width)
+{
+    struct layout of_a = layout_of(p->a, p->m, p->k), of_b = layout_of(b, depth, width);
+    blas.sgemm(CblasRowMajor, of_a.order, of_b.order, (int)p->m, (int)width, (int)depth, 1,
+               matrix_at(p->a, 0, k).data, of_a.stride, b.data, of_b.stride, 1, p->c + left,
+               (int)p->c_stride);
+}
+
+/* OpenBLAS gets a square at a time, expanded. */
+static void add_quantized_product(const struct gemm *p)
+{
+    enum { SIDE = 2 * TH_QUANTIZED_BLOCK };
+    _Alignas(64) float square[SIDE * SIDE];
+    bool along_k = p->b.row_stride == 1;
+    struct matrix b = {square, along_k ? 1 : SIDE, along_k ? SIDE : 1};
+    for (int64_t left = 0; left < p->n; left += SIDE) {
+        for (int64_t k = 0; k < p->k; k += SIDE) {
+            int64_t width = th_min(SIDE, p->n - left), depth = th_min(SIDE, p->k - k);
+            for (int64_t i = 0; i < (along_k ? width : depth); i++)
+                p->kernels->dequantize(square + i * SIDE,
+                                       along_k ? quantized_matrix_at(p->b, k, left + i)
+                                               : quantized_matrix_at(p->b, k + i, left),
+                                       along_k ? depth : width);
+            add_product(p, b, k, left, depth, width);
+        }
+    }
+}
+
 static void run(const struct gemm *p, float *packed)
 {
     (void)packed;
     for (int64_t row = 0; row < p->m; row++)
         start_row(p, row);
-    struct layout a = layout_of(p->a, p->m, p->k), b = layout_of(p->b, p->k, p->n);
-    blas.sgemm(CblasRowMajor, a.order, b.order, (int)p->m, (int)p->n, (int)p->k, 1, p->a.data,
-               a.stride, p->b.data, b.stride, 1, p->c, (int)p->c_stride);
+    if (th_is_quantized(p->b.type))
+        add_quantized_product(p);
+    else
+        add_product(p, p->b, 0, 0, p->k, p->n);
     run_epilogue(p, p->c, 0, p->m);
 }
 

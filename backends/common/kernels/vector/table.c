@@ -25,6 +25,8 @@ const struct kernels KERNEL(kernels) = {
     .cross_entropy = KERNEL(cross_entropy),
     .adam = KERNEL(adam),
     .dot_rows = KERNEL(dot_rows),
+    .dot_quantized = KERNEL(dot_quantized),
+    .dequantize = KERNEL(dequantize),
     .multiplier = &KERNEL(multiplier),
     .rounding = &KERNEL(rounding),
 };

@@ -32,6 +32,9 @@ void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);
 
 void KERNEL(dot_rows)(float *y, const float *x, struct source rows, int64_t count, int64_t stride,
                       int64_t width, const float *bias, const float *addend);
+void KERNEL(dot_quantized)(float *y, const float *x, struct quantized rows, int64_t count,
+                           int64_t width, const float *bias, const float *addend);
+void KERNEL(dequantize)(float *y, struct quantized x, int64_t count);
 extern const struct multiplier KERNEL(multiplier), KERNEL(rounding);
 
 /* x = e^(x - shift), and the sum of that. */
