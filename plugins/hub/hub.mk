@@ -1,6 +1,7 @@
 plugin_LTLIBRARIES += plugins/format-huggingface.la
 plugins_format_huggingface_la_SOURCES = \
 	plugins/hub/huggingface/adapter.c \
+	plugins/hub/huggingface/bitsandbytes.c \
 	plugins/hub/huggingface/checks.c \
 	plugins/hub/huggingface/config.c \
 	plugins/hub/huggingface/export.c \

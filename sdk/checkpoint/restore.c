@@ -172,6 +172,7 @@ struct restorer {
     uint64_t seed;
     float *piece;
     bool *to_draw; /* by state */
+    const th_job *job;
 };
 
 /* An adapter must carry a frozen weight that its base lacks, so checkpoints name those. */
@@ -194,13 +195,12 @@ static th_status restore_whole(const struct restorer *r, const th_state *state, 
                                th_error *error)
 {
     int64_t count = th_elements(state->shape), filled;
-    float *values = calloc((size_t)th_round_up(count, TH_QUANTIZED_BLOCK), sizeof *values);
+    float *values = calloc((size_t)count, sizeof *values);
     if (!values)
         return th_out_of_memory(error);
     th_status status = read_weight(r->checkpoint, state, r->seed, values, &filled, error);
-    th_from_floats(state->type, values, count, values);
     if (status == TH_OK)
-        status = th_device_write(r->device, number, 0, state->bytes, values, error);
+        status = write_as_stored(r->device, r->job, number, values, error);
     free(values);
     return status == TH_OK && filled == 0 ? note_fresh(r, state, error) : status;
 }
@@ -236,7 +236,8 @@ th_status th_checkpoint_restore(const th_host *host, const th_checkpoint *checkp
                          device,
                          seed,
                          malloc(PIECE_BYTES),
-                         calloc((size_t)job->state_count + 1, sizeof(bool))};
+                         calloc((size_t)job->state_count + 1, sizeof(bool)),
+                         job};
     th_status status = r.piece && r.to_draw ? TH_OK : th_out_of_memory(error);
     for (int i = 0; status == TH_OK && i < job->state_count; i++) {
         r.checkpoint = is_picked(job->states[i]->name, states) ? checkpoint : &none;

@@ -144,6 +144,11 @@ static const char *name_of_saved(const th_run_start *run, const th_checkpoint *s
     return name ? name : saved->facts.model;
 }
 
+static const char *quantize_key(const th_config *model)
+{
+    return th_config_string(model, "quantize") ? th_config_string(model, "quantize") : "none";
+}
+
 /* What makes the saved model another than the run's, or null. */
 static const char *model_difference(const th_run_start *run, const th_checkpoint *saved,
                                     bool resumes)
@@ -162,6 +167,10 @@ static const char *model_difference(const th_run_start *run, const th_checkpoint
                                objective ? objective : "another", learner->objective->plugin.name);
     if (keys)
         return keys;
+    const char *had = quantize_key(th_config_get(facts->params, "model")),
+               *has = quantize_key(learner->params);
+    if (resumes && strcmp(had, has) != 0)
+        return th_arena_printf(run->arena, "model.quantize is %s there and %s here", had, has);
     const th_config *was = th_config_get(th_saved_key(saved, "model", "lora_params"), "alpha");
     const th_config *is =
         th_config_get(th_config_get(run->learner->params, "lora_params"), "alpha");

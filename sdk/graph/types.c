@@ -93,11 +93,13 @@ const float th_nf4_values[16] = {-1.0F,         -0.696192801F, -0.525073051F,  -
 /* NaN if any value is, so that a broken weight stays visibly broken. */
 static float largest_magnitude(const float values[BLOCK])
 {
-    float largest = 0;
+    int32_t bits[BLOCK], largest = 0; /* without its sign, a float orders as its bits do */
+    memcpy(bits, values, sizeof bits);
     for (int i = 0; i < BLOCK; i++)
-        if (fabsf(values[i]) > largest || isnan(values[i]))
-            largest = fabsf(values[i]);
-    return largest;
+        largest = (bits[i] & INT32_MAX) > largest ? bits[i] & INT32_MAX : largest;
+    float result;
+    memcpy(&result, &largest, sizeof result);
+    return result;
 }
 
 static th_q8_block quantize_q8(const float values[BLOCK])
@@ -108,24 +110,25 @@ static th_q8_block quantize_q8(const float values[BLOCK])
     return block;
 }
 
-/* The nearest value, or the lower of two that are as near. */
-static unsigned nf4_code(float x)
+/* The nearest value, or the lower of two that are as near. A branch here could not be predicted. */
+static inline unsigned nf4_code(const float midpoints[15], float x)
 {
-    unsigned code = 0;
-    for (unsigned step = 8; step > 0; step /= 2)
-        if (x > (th_nf4_values[code + step - 1] + th_nf4_values[code + step]) / 2)
-            code += step;
-    return code;
+    unsigned code = 8U * (x > midpoints[7]);
+    code += 4U * (x > midpoints[code + 3]);
+    code += 2U * (x > midpoints[code + 1]);
+    return code + (x > midpoints[code]);
 }
 
 static th_nf4_block quantize_nf4(const float values[BLOCK])
 {
     th_nf4_block block = {largest_magnitude(values)};
     /* As in bitsandbytes, whose codes would differ a little from those of a division. */
-    float inverse = 1 / fmaxf(block.scale, 1e-38F);
+    float inverse = 1 / fmaxf(block.scale, 1e-38F), midpoints[15];
+    for (int i = 0; i < TH_COUNT(midpoints); i++)
+        midpoints[i] = (th_nf4_values[i] + th_nf4_values[i + 1]) / 2;
     for (int i = 0; i < BLOCK; i += 2)
-        block.codes[i / 2] =
-            (uint8_t)(nf4_code(values[i] * inverse) << 4 | nf4_code(values[i + 1] * inverse));
+        block.codes[i / 2] = (uint8_t)(nf4_code(midpoints, values[i] * inverse) << 4 |
+                                       nf4_code(midpoints, values[i + 1] * inverse));
     return block;
 }
 

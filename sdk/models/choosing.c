@@ -414,6 +414,7 @@ bool th_choose_learner(th_learner *l, const th_config *published, th_error *erro
     if (l->introducer)
         move_head_keys(l, error);
     add_defaults(l, published);
+    fill_map(l->arena, l->params, l->common_keys, published);
     th_labels_get(l->host, l->arena, &l->first_labels, error);
     return published || apply_preset(l, error);
 }

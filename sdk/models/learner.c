@@ -19,7 +19,7 @@ static bool is_of_family(const th_learner *l, const th_family *family)
     return true;
 }
 
-static const th_family *family_of(const th_learner *l)
+const th_family *family_of(const th_learner *l)
 {
     return l->origin ? l->origin : l->model.info.family;
 }
@@ -240,8 +240,11 @@ th_status th_build_learner(const th_learner *l, th_graph *g, th_build request, t
         TH_TRY(th_add_adapters(g, lora, error));
     if (request.purpose == TH_TRAIN && request.pass == 0 && !trains_anything(g->job))
         th_graph_fail(g, "every weight is frozen, so there is nothing to train");
-    /* Widening every weight for each token would make decoding several times as slow. */
-    if (th_config_bool(l->params, "mixed_precision") && request.purpose != TH_DECODE)
+    TH_TRY(quantize_weights(l, g, request, error));
+    /* Widening every weight for each token would make decoding several times as slow. A quantised
+     * model has only its embeddings and output layer left, and memory is what it lacks. */
+    if (th_config_bool(l->params, "mixed_precision") &&
+        (request.purpose != TH_DECODE || quantized_type(l->params) != TH_F32))
         th_store_frozen(g, "", TH_BF16);
     return th_graph_status(g, error);
 }

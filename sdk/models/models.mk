@@ -12,6 +12,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/models/origin.c \
 	sdk/models/other_keys.c \
 	sdk/models/others.c \
+	sdk/models/quantize.c \
 	sdk/models/rotary.c \
 	sdk/models/running.c \
 	sdk/models/shared_task.c \

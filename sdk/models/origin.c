@@ -76,6 +76,8 @@ static th_config *saved_model_keys(th_arena *arena, const th_checkpoint *source)
     th_config_put(keys, "name", th_config_new(arena, TH_STRING, source->facts.model, NULL));
     th_config_put(keys, "pretrained", NULL);
     th_config_put(keys, "preset", NULL);
+    if (!source->format && !th_config_get(keys, "lora_params")) /* it was for a teacher */
+        th_config_put(keys, "quantize", NULL);
     if (labels->count)
         th_config_putf(arena, keys, "num_labels", "%d", labels->count);
     if (labels->count && !are_tags(labels))

@@ -141,16 +141,14 @@ struct loading {
 static th_status load_weight(const th_learner *other, const th_state *state, int number,
                              struct loading *loading, th_error *error)
 {
-    const th_state *stored = loading->job->states[number];
     int64_t count = th_elements(state->shape);
-    float *values = calloc((size_t)th_round_up(count, TH_QUANTIZED_BLOCK), sizeof *values);
+    float *values = calloc((size_t)count, sizeof *values);
     th_status status =
         values ? read_weight(other->source, state, values, error) : th_out_of_memory(error);
     if (status == TH_OK) {
         loading->fingerprint += XXH3_64bits_withSeed(values, (size_t)count * sizeof *values,
                                                      XXH3_64bits(state->name, strlen(state->name)));
-        th_from_floats(stored->type, values, count, values);
-        status = th_device_write(loading->device, number, 0, stored->bytes, values, error);
+        status = write_as_stored(loading->device, loading->job, number, values, error);
     }
     free(values);
     return status;

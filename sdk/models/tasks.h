@@ -23,6 +23,13 @@ int data_evidence(const th_host *host, const th_model_table *model, const th_tas
 const th_family *class_for(const th_learner *l, const th_family *family);
 /* The same for the family that the model was imported from. */
 const th_family *imported_class(const th_learner *l);
+/* The latter, or else the one that the model is nearest to; or null. */
+const th_family *family_of(const th_learner *l);
+
+/* What a `model` section's `quantize` asks for; TH_F32 for none. */
+th_type quantized_type(const th_config *params);
+/* Applies that key, once the graph's weights are frozen. Refuses it if it has no effect. */
+th_status quantize_weights(const th_learner *l, th_graph *g, th_build request, th_error *error);
 
 bool create_model(th_learner *l, th_error *error);
 /* Unknown data has not given the main model its real tokenizer and labels, so the others are then

@@ -71,6 +71,12 @@ TH_API th_status th_find_tokenizer(const th_host *host, const char *name,
 #define TH_HOST_OPS_FLAG                                                                           \
     "allow_host_ops", TH_BOOL, 0, "false",                                                         \
         .help = "Run the primitives that the backend declines on the host, slowly."
+#define TH_QUANTIZE_CHOICES "nf4|int8|none"
+#define TH_QUANTIZE_FLAG                                                                           \
+    "quantize", TH_STRING,                                                                         \
+        .help =                                                                                    \
+            "Hold the linear layers in 4 or 8 bits. If unset, as the model was trained or saved.", \
+        .choices = TH_QUANTIZE_CHOICES
 #define TH_TOKENIZER_FLAG "tokenizer", TH_STRING, .help = "For a checkpoint that has none."
 
 /* ---- Runs of a params file */

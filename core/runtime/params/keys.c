@@ -7,6 +7,7 @@
 #include <trainhost/lora.h>
 #include <trainhost/private/learner.h>
 #include <trainhost/private/optimizer.h>
+#include <trainhost/runtime.h>
 
 #define MAX_STEPS (INT64_C(1) << 40)
 
@@ -112,6 +113,13 @@ const th_key model_keys[] = {
              "weights and tokenizer; other keys override it."},
     {"lora_params", TH_MAP, .help = "Freeze the model, and train low-rank adapters.",
      .members = th_lora_keys},
+    {"quantize", TH_STRING,
+     .help = "Hold the frozen linear layers in 4 or 8 bits; with lora_params, nf4 is QLoRA. A "
+             "bitsandbytes folder sets it.",
+     .choices = TH_QUANTIZE_CHOICES},
+    {"quantize_skip_modules", TH_STRING | TH_LIST,
+     .help = "Layers that quantize leaves alone, as transformers' llm_int8_skip_modules. It never "
+             "takes embeddings, routers or the output layer."},
     {"mixed_precision", TH_BOOL, 0, "false",
      .help = "Matrix products in bf16, where the backend has it, over fp32 weights and sums. "
              "Frozen weights are held in bf16."},

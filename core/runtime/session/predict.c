@@ -60,12 +60,14 @@ static void keep_backend(const th_session *s, th_arena *arena, th_config *root)
 static void apply_flags(th_arena *arena, const th_override *flag, th_config *root, th_error *error)
 {
     for (; flag; flag = flag->next) {
-        bool of_the_run = th_key_find((const th_key *[]){run_keys, NULL}, flag->path);
+        const char *section = th_key_find((const th_key *[]){run_keys, NULL}, flag->path)
+                                  ? "runconfig"
+                              : strcmp(flag->path, "quantize") == 0 ? "model"
+                                                                    : "eval_input";
         if (strncmp(flag->path, "set.", strlen("set.")) == 0)
             th_config_set(arena, root, flag->path + strlen("set."), flag->value, error);
         else
-            th_config_put(th_config_find(root, of_the_run ? "runconfig" : "eval_input"), flag->path,
-                          flag->value);
+            th_config_put(th_config_find(root, section), flag->path, flag->value);
     }
 }
 
@@ -83,6 +85,9 @@ static th_status make_params(const th_session *s, const struct request *request,
     root->file = "trainhost predict";
     TH_TRY(add_model_sections(s, arena, root, error));
     keep_backend(s, arena, root);
+    if (th_config_get(s->options, "quantize"))
+        put_text(arena, th_config_find(root, "model"), "quantize",
+                 th_config_string(s->options, "quantize"));
     apply_flags(arena, request->flags, root, error);
     TH_TRY(error->status);
     th_config *input = th_config_find(root, "eval_input");

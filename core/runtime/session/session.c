@@ -91,6 +91,7 @@ static th_status open_model(th_session *session, const void *opening, th_error *
         {TH_BACKEND_FLAG},
         {TH_BACKEND_SETTINGS_FLAG},
         {TH_HOST_OPS_FLAG},
+        {TH_QUANTIZE_FLAG},
         {TH_TOKENIZER_FLAG},
         {TH_LOGGING_FLAG("INFO")},
         {"generate", TH_BOOL,

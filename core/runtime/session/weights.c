@@ -36,7 +36,11 @@ th_status session_model(th_session *s, th_error *error)
     TH_TRY(saved->format ? th_keep_published(host(), &saved->published, &s->arena, error)
                          : th_checkpoint_restore_assets(host(), saved, error));
     s->learner = (th_learner){host(), &s->arena, .common_keys = model_keys};
-    return th_saved_learner(&s->learner, saved, error);
+    TH_TRY(th_saved_learner(&s->learner, saved, error));
+    const th_config *quantize = th_config_get(s->options, "quantize");
+    if (quantize)
+        th_config_put(s->learner.params, quantize->key, th_config_copy(&s->arena, quantize));
+    return s->arena.failed ? th_out_of_memory(error) : TH_OK;
 }
 
 th_status session_own_tokenizer(th_session *s, const th_open_tokenizer **tokenizer, th_error *error)

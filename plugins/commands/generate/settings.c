@@ -32,6 +32,7 @@ const th_key generate_keys[] = {
     {"repetition_penalty", TH_NUMBER, TH_KEY_POSITIVE, "1",
      .help = "Above 1, the tokens that the text has already, the prompt's too, are less likely."},
     {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
+    {TH_QUANTIZE_FLAG},
     {TH_BACKEND_FLAG},
     {TH_BACKEND_SETTINGS_FLAG},
     {TH_HOST_OPS_FLAG},

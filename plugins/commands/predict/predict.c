@@ -15,6 +15,7 @@ static const th_key keys[] = {
     {"batch_size", TH_INTEGER, TH_KEY_POSITIVE, "32", .help = "Rows computed at once."},
     {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "The training's if unset. Any key of the data processor is a flag too."},
+    {TH_QUANTIZE_FLAG},
     {TH_BACKEND_FLAG},
     {TH_BACKEND_SETTINGS_FLAG},
     {TH_HOST_OPS_FLAG},

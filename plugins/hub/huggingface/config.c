@@ -201,17 +201,14 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
         return th_fail(error, TH_BAD_INPUT, "%s: expected a JSON object; get the file again", path);
     wish.published_task = sentence_task(&sentence, *config);
     TH_TRY(find_family(host, *config, wish, arena, published, error));
-    if (th_config_get(*config, "quantization_config"))
-        return th_config_fail(
-            error, *config, "quantization_config",
-            "quantized weights are not implemented; use the model that they were made from");
     const th_family *family = published->family;
     if ((is_classifier(family) || is_tagger(family)) &&
         is_form_of(family, class_of(*config), family->architecture))
         import_labels(*config, arena, &published->labels);
+    th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
+    import_quantization(*config, family, arena, params, error);
     if (equal(th_config_string(*config, "model_type"), family->multimodal_type))
         TH_TRY(enter_text_config(arena, config, error));
-    th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
     if (!th_config_get(params, "name"))
         th_config_put(params, "name",
                       th_config_new(arena, TH_STRING, published->model->plugin.name, NULL));

@@ -96,7 +96,8 @@ void transpose(struct matrix to, const float *from, int64_t stride);
 
 struct shard {
     th_safetensors file;
-    bool *used; /* by tensor */
+    bool *used;             /* by tensor */
+    struct packed **packed; /* by tensor, for those in 4 bits; or null if there are none */
 };
 
 struct shards {
@@ -109,6 +110,18 @@ th_status shards_open(struct shards *shards, const char *folder, th_arena *arena
 /* Of the start of every tensor, since reading them all could take minutes. */
 th_status shards_fingerprint(const struct shards *shards, uint64_t *fingerprint, th_error *error);
 void shards_close(struct shards *shards);
+
+/* ---- bitsandbytes.c */
+
+/* Turns any quantization_config into model keys, or refuses it by name. */
+void import_quantization(const th_config *config, const th_family *family, th_arena *arena,
+                         th_config *params, th_error *error);
+/* Finds the tensors that are in 4 bits, and gives each its real shape, [out, in]. */
+th_status shards_find_packed(const struct shards *shards, th_arena *arena, th_error *error);
+bool is_packed(const struct shard *shard, const th_stored_tensor *tensor);
+/* As th_safetensors_read_floats, for those too. */
+th_status shard_read(const struct shard *shard, const th_stored_tensor *tensor, int64_t first,
+                     int64_t count, float *values, th_error *error);
 
 /* ---- import.c */
 

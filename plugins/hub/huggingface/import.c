@@ -104,8 +104,8 @@ static th_status compare(struct source a, struct source b, bool *same, th_error 
     *same = th_same_shape(a.tensor->shape, b.tensor->shape);
     for (int64_t done = 0; *same && done < count; done += RUN) {
         int64_t some = th_min(RUN, count - done);
-        TH_TRY(th_safetensors_read_floats(&a.shard->file, a.tensor, done, some, these, error));
-        TH_TRY(th_safetensors_read_floats(&b.shard->file, b.tensor, done, some, those, error));
+        TH_TRY(shard_read(a.shard, a.tensor, done, some, these, error));
+        TH_TRY(shard_read(b.shard, b.tensor, done, some, those, error));
         for (int64_t i = 0; i < some; i++)
             *same &= these[i] == those[i];
     }
@@ -137,7 +137,8 @@ static th_status consider_twin(th_import *im, struct source *own, th_error *erro
 
 static bool is_transposed(struct source source)
 {
-    return source.module->flags & TH_MODULE_TRANSPOSED && source.tensor->shape.rank == 2;
+    return source.module->flags & TH_MODULE_TRANSPOSED && source.tensor->shape.rank == 2 &&
+           !is_packed(source.shard, source.tensor);
 }
 
 /* The parts of a fused tensor may differ in size, as queries do from shared keys. */
@@ -179,7 +180,38 @@ static th_status check_shape(const th_import *im, struct source source, const th
         im->host->log(TH_WARNING, "%s has %lld rows, and %s has %lld: the rest are %s",
                       source.tensor->name, (long long)found.dims[0], state->name, (long long)rows,
                       rows > found.dims[0] ? "newly initialised" : "unused");
-    return th_safetensors_read_floats(&source.shard->file, source.tensor, 0, 0, &(float){0}, error);
+    return shard_read(source.shard, source.tensor, 0, 0, &(float){0}, error);
+}
+
+/* Whether a folder in 4 bits gives a quantised weight unchanged. Splitting a tensor, joining
+ * experts or reordering heads moves rows, and their blocks survive that only if each lies in one
+ * row. */
+static th_status check_blocks(const th_import *im, struct source source, const th_state *state,
+                              th_error *error)
+{
+    const th_module *module = source.module;
+    const th_config *params = im->built.instance->params;
+    if (state->type != TH_NF4)
+        return TH_OK;
+    bool is_asked = !th_config_get(im->published.params, "quantize") ||
+                    th_config_written(params, "quantize") ||
+                    th_config_written(params, "quantize_skip_modules");
+    if (!is_packed(source.shard, source.tensor))
+        return is_asked
+                   ? TH_OK
+                   : th_fail(error, TH_BAD_INPUT,
+                             "%s: %s is not in 4 bits, though the quantization_config says so; set "
+                             "quantize to nf4 to quantise it too, or to none to expand the rest",
+                             source.shard->file.path, source.tensor->name);
+    int64_t width = state->shape.dims[state->shape.rank - 1];
+    bool moves_rows = module->parts > 1 || module->stacked || module->flags & TH_MODULE_HALVES;
+    if (!moves_rows || width % TH_QUANTIZED_BLOCK == 0)
+        return TH_OK;
+    return th_fail(
+        error, TH_BAD_INPUT,
+        "%s: %s has a width of %lld, which its blocks of %d do not divide; set "
+        "model.quantize: none, which expands them, or use the model that it was made from",
+        source.shard->file.path, source.tensor->name, (long long)width, TH_QUANTIZED_BLOCK);
 }
 
 /* No task adds a matrix to a layer that the config has, so one that is missing there is lost. */
@@ -223,6 +255,7 @@ static th_status match_experts(const th_import *im, struct located at, const th_
                                .rows = whole.shape.dims[0]};
         mark_used(plain);
         TH_TRY(check_shape(im, plain, &whole, error));
+        TH_TRY(check_blocks(im, *source, state, error));
     }
     return TH_OK;
 }
@@ -255,7 +288,8 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
     if (source->tensor) {
         mark_used(*source);
         place_among_parts(im, at, state, source);
-        return check_shape(im, *source, state, error);
+        TH_TRY(check_shape(im, *source, state, error));
+        return check_blocks(im, *source, state, error);
     }
     th_path name = their_name(family, at.module, at.number, at.leaf);
     if (is_dense && is_weight)
@@ -376,6 +410,7 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
     im->multimodal = config->parent;
     im->tied = th_config_bool(config, "tie_word_embeddings");
     TH_TRY(shards_open(&im->shards, folder, &im->arena, error));
+    TH_TRY(shards_find_packed(&im->shards, &im->arena, error));
     TH_TRY(shards_fingerprint(&im->shards, fingerprint, error));
     if (is_embedder(im->published.family))
         TH_TRY(open_dense(im, error));
@@ -388,8 +423,7 @@ static th_status read_transposed(struct source source, struct matrix to, th_erro
     float *all = malloc((size_t)count * sizeof *all);
     if (!all)
         return th_out_of_memory(error);
-    th_status status =
-        th_safetensors_read_floats(&source.shard->file, source.tensor, 0, count, all, error);
+    th_status status = shard_read(source.shard, source.tensor, 0, count, all, error);
     if (status == TH_OK)
         transpose(to, all + source.first_row, source.tensor->shape.dims[1]);
     free(all);
@@ -403,8 +437,7 @@ static th_status read_experts(const th_import *im, struct located at, th_shape s
     for (int expert = 0; expert < shape.dims[0]; expert++, values += each) {
         struct source from = find_expert(im, at, expert);
         int64_t before = from.tensor->shape.rank == 3 ? expert * parts + at.module->part : 0;
-        TH_TRY(th_safetensors_read_floats(&from.shard->file, from.tensor, before * each, each,
-                                          values, error));
+        TH_TRY(shard_read(from.shard, from.tensor, before * each, each, values, error));
     }
     return TH_OK;
 }
@@ -414,10 +447,9 @@ static th_status read_interleaved(struct source source, struct matrix to, int64_
 {
     int64_t each = head_size * to.columns;
     for (int64_t head = 0; head < to.rows / head_size; head++)
-        TH_TRY(
-            th_safetensors_read_floats(&source.shard->file, source.tensor,
-                                       (head * source.module->parts + source.module->part) * each,
-                                       each, to.values + head * each, error));
+        TH_TRY(shard_read(source.shard, source.tensor,
+                          (head * source.module->parts + source.module->part) * each, each,
+                          to.values + head * each, error));
     return TH_OK;
 }
 
@@ -441,8 +473,8 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
     else if (source.module->flags & TH_MODULE_INTERLEAVED)
         TH_TRY(read_interleaved(source, to, model->head_size, error));
     else
-        TH_TRY(th_safetensors_read_floats(&source.shard->file, source.tensor,
-                                          source.first_row * to.columns, *filled, values, error));
+        TH_TRY(shard_read(source.shard, source.tensor, source.first_row * to.columns, *filled,
+                          values, error));
     return source.module->flags & TH_MODULE_HALVES
                ? reorder_heads(to, source.module, model, true, error)
                : TH_OK;

@@ -51,6 +51,10 @@ TH_API th_status th_checkpoint_restore(const th_host *host, const th_checkpoint 
 /* Adds a published model to TH_ANCESTORS_ASSET, the list of those that the weights descend from. */
 TH_API th_status th_add_ancestor(const th_host *host, uint64_t fingerprint, th_error *error);
 
+/* Gives a state all its values, which are converted to its type on all the cores. */
+th_status write_as_stored(const struct device *device, const th_job *job, int state,
+                          const float *values, th_error *error);
+
 /* ---- A model's weights, wherever they are: in a checkpoint, or on the device of a run */
 
 struct weights {
