@@ -34,7 +34,7 @@ class ModernBert(Transformer):
             x = x + self.feed_forward(f"{block}/ffn", self.norm(f"{block}/ffn_norm", x), "geglu")
         return self.norm("final_norm", x)
 
-    def waves(self, size):
+    def waves(self, size, name):
         return self.theta ** -(np.arange(0, size, 2) / size), 1
 
     def head(self, x):
