@@ -192,8 +192,11 @@ static void write_month(struct go *go)
                                         "May",       "June",     "July",     "August",
                                         "September", "October",  "November", "December"};
     action(go, "$month := slice currentDate 5 7");
-    for (int i = 0; i < TH_COUNT(names); i++)
-        action(go, "%s eq $month \"%02d\" }}{{ $month = \"%s\" }}{{ end", "if", i + 1, names[i]);
+    for (int i = 0; i < TH_COUNT(names); i++) {
+        start_action(go);
+        fprintf(go->out, "if eq $month \"%02d\" }}{{ $month = \"%s\" }}{{ end", i + 1, names[i]);
+        end_action(go);
+    }
 }
 
 /* Ollama joins all system messages into .System. `$last` is the place of the last question. */
