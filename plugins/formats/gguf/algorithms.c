@@ -51,11 +51,6 @@ static th_status refuse_rest(const struct vocabulary *v, const struct pipeline *
                             string_of(p->steps[p->taken], "type"));
 }
 
-static void tell_of_difference(const struct vocabulary *v, const char *difference)
-{
-    v->model->host->log(TH_INFO, "llama.cpp's token ids can differ for %s", difference);
-}
-
 /* ---- Byte-level BPE */
 
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"

@@ -63,18 +63,29 @@ static const char *spacing_difference(const struct writer *w, const struct token
     return adds != w->adds_space ? "prepend_scheme" : NULL;
 }
 
+/* Only a text that spells an added token, or starts with a space, shows these. */
+static void tell_of_spacing(const struct writer *w)
+{
+    const struct vocabulary *v = &w->v;
+    bool strips = false;
+    for (int64_t id = 0; id < v->count; id++)
+        strips |= flag_of(v->tokens[id].added, "lstrip", false) ||
+                  (flag_of(v->tokens[id].added, "rstrip", false) && !w->strips_after);
+    if (v->prefix == PREFIX_AT_START && !w->adds_space)
+        tell_of_difference(v, "a prompt that is not a chat, unless it starts with a space");
+    else if (v->prefix != PREFIX_NEVER && v->prefix != PREFIX_ALWAYS && !v->joins_spaces)
+        tell_of_difference(v, "a space at the start of a text, or after an added token");
+    if (strips)
+        tell_of_difference(v, "white space beside an added token that has lstrip or rstrip");
+}
+
 /* A difference that shows in the chat template's own text would show in every conversation. */
 static th_status choose_spacing(struct writer *w, th_error *error)
 {
     const struct vocabulary *v = &w->v;
     const char *prompt = w->turns.sample ? w->turns.sample : "";
     w->strips_after = strips_as_phi3(v);
-    w->adds_space = v->prefix != PREFIX_NEVER;
-    if (v->prefix == PREFIX_AT_START && added_at(v, prompt)) {
-        w->adds_space = false;
-        v->model->host->log(TH_INFO, "For the tokenizer's ids in llama.cpp, start a prompt that is "
-                                     "not a chat with a space");
-    }
+    w->adds_space = v->prefix == PREFIX_AT_START ? !added_at(v, prompt) : v->prefix != PREFIX_NEVER;
     for (const char *at = prompt; *at;) {
         const struct token *token = added_at(v, at);
         const char *after = at + (token ? strlen(token->text) : 1);
@@ -87,6 +98,7 @@ static th_status choose_spacing(struct writer *w, th_error *error)
                                     setting, token->text);
         at = after;
     }
+    tell_of_spacing(w);
     return TH_OK;
 }
 

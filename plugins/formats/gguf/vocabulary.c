@@ -17,6 +17,11 @@ th_status refuse_tokenizer(const struct vocabulary *v, th_error *error, const ch
                    v->tokenizer->origin, cause);
 }
 
+void tell_of_difference(const struct vocabulary *v, const char *difference)
+{
+    v->model->host->log(TH_INFO, "llama.cpp's token ids can differ for %s", difference);
+}
+
 int32_t id_of(const struct vocabulary *v, const char *text)
 {
     const json_t *id = text ? json_object_get(v->ids, text) : NULL;

@@ -55,6 +55,8 @@ void vocabulary_free(struct vocabulary *v);
 int32_t id_of(const struct vocabulary *v, const char *text);
 th_status refuse_tokenizer(const struct vocabulary *v, th_error *error, const char *format, ...)
     TH_PRINTF(3, 4);
+/* For what only unusual text shows, and published models could not do without. */
+void tell_of_difference(const struct vocabulary *v, const char *difference);
 
 /* algorithms.c: finds the one that gives the tokenizer's ids, and spells the tokens for it. */
 th_status choose_algorithm(struct vocabulary *v, th_error *error);
