@@ -20,7 +20,7 @@ AWKWARD = [
     "Hello, world! It's 1234567 o'CLOCK; THEY'RE camelCase.",
     "  two spaces  before  42,\tand a tab   ",
     "lines\n\n  \n indented\r\nend.\n\n/path/to\n",
-    "Café naïve Straße ½ ² ٣٤ 你好，世界 😀👍🏽 Привет",
+    "Café naïve Straße ½ ² ٣٤ 你好\uff0c世界 😀👍🏽 Привет",
     'a\u00a0b\u3000c \u00ad "quoted" {{ x }} \\n <tag> $5+3=8',
     "नमस्ते ภาษาไทย",
     "x" * 70 + " " * 40 + "." * 30,
@@ -52,7 +52,9 @@ def byte_level(regex=None, digits=False, ignore_merges=False, inverted=False, pr
     tokenizer.train_from_iterator(AWKWARD + pairs * 3, trainer)
     steps = [pre_tokenizers.Digits(individual_digits=True)] if digits else []
     if regex:
-        steps += [pre_tokenizers.Split(Regex(regex), "removed" if inverted else "isolated", inverted)]
+        steps += [
+            pre_tokenizers.Split(Regex(regex), "removed" if inverted else "isolated", inverted)
+        ]
     steps += [pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=not regex)]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     tokenizer.add_tokens(["<tag>", "two words"])

@@ -2,10 +2,10 @@
 the results in llama.cpp and Ollama."""
 
 import json
-import struct
 
 import gguf_tokenizers as kinds
 import pytest
+from gguf_file import read_gguf
 from gguf_tokenizers import TEMPLATES, byte_level, exported, saved, sentencepiece, trained
 from harness import Job, trainhost
 from tokenizers import AddedToken, Tokenizer, normalizers
@@ -14,20 +14,7 @@ NORMAL, CONTROL, USER_DEFINED, UNUSED, BYTE = 1, 3, 4, 5, 6
 
 
 def tokenizer_keys(file):
-    def take(code):
-        return struct.unpack("<" + code, stream.read(struct.calcsize("<" + code)))[0]
-
-    def value(kind):
-        if kind == 8:
-            return stream.read(take("Q")).decode()
-        if kind == 9:
-            item = take("I")
-            return [value(item) for _ in range(take("Q"))]
-        return take("BbHhIif?--Qqd"[kind])
-
-    with file.open("rb") as stream:
-        stream.seek(16)
-        pairs = [(value(8), value(take("I"))) for _ in range(take("Q"))]
+    pairs = read_gguf(file)[0].items()
     return {key.split(".")[-1]: item for key, item in pairs if key.startswith("tokenizer.")}
 
 
@@ -82,7 +69,9 @@ def test_each_row_of_the_model_has_a_token_of_its_own(model):
     assert len(set(keys["tokens"])) == 2048
     own = [CONTROL] * 3 + [NORMAL] * (size - 6) + [USER_DEFINED] * 3
     assert keys["token_type"] == own + [UNUSED] * (2048 - size)
-    assert keys["merges"] == [" ".join(m) for m in json.loads(tokenizer.to_str())["model"]["merges"]]
+    assert keys["merges"] == [
+        " ".join(m) for m in json.loads(tokenizer.to_str())["model"]["merges"]
+    ]
 
 
 def test_bytes_are_a_bpe_without_merges_and_a_base_model_gets_the_bare_prompt(job):

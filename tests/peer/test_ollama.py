@@ -82,6 +82,15 @@ def test_llama_cpp_gives_the_ids_of_published_tokenizers(job, name, differing):
     assert_same_ids(exported(job, f"hf://{name}"), f"hf://{name}", texts)
 
 
+@pytest.mark.slow
+def test_an_encoders_text_has_its_special_tokens(tmp_path):
+    source, file = "hf://sentence-transformers/all-MiniLM-L6-v2", tmp_path / "model.gguf"
+    trainhost("export", source, "--to", file)
+    with llama_server(file, "--embeddings") as server:
+        theirs = server.ask("/tokenize", {"content": AWKWARD[0], "add_special": True})["tokens"]
+    assert theirs == ids_of(source, f"[CLS]{AWKWARD[0]}[SEP]")
+
+
 @pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
     with ollama_server(tmp_path_factory.mktemp("ollama")) as server:
@@ -107,12 +116,22 @@ def chat_model(job, tmp_path, template, **variables):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_ollama_and_llama_cpp_render_the_chat_template(job, tmp_path, ollama, name):
+def test_ollama_renders_the_chat_template(job, tmp_path, ollama, name):
     file = chat_model(job, tmp_path, TEMPLATES[name], enable_thinking=False)
     model = ollama.create(file.with_suffix(".Modelfile"))
     variables = {"eos_token": "<|im_end|>", "enable_thinking": False}
     for messages in CONVERSATIONS:
-        assert prompt_of(ollama, model, messages) == rendered(TEMPLATES[name], messages, **variables)
+        assert prompt_of(ollama, model, messages) == rendered(
+            TEMPLATES[name], messages, **variables
+        )
+
+
+def test_llama_cpp_renders_the_template_with_the_variables_of_training(job, tmp_path):
+    template = "{{ persona.name }} {{ count + 1 }}\n" + kinds.TEMPLATE
+    variables = {"persona": {"name": 'Zoë "Z"'}, "count": 2}
+    with llama_server(chat_model(job, tmp_path, template, **variables)) as server:
+        theirs = server.ask("/apply-template", {"messages": TALK[:1]})["prompt"]
+    assert theirs == rendered(template, TALK[:1], **variables)
 
 
 def test_ollama_refuses_a_chat_that_it_would_prompt_wrongly(job, tmp_path, ollama):
@@ -167,7 +186,10 @@ def test_the_tuned_chat_example_answers_the_same_in_ollama(job, tmp_path, ollama
     params["train_input"] = {"data_dir": str(ROOT / "examples" / "calendar.jsonl"), "batch_size": 2}
     params["runconfig"] = {"max_steps": 8}
     run = job(params, model__mixed_precision=False).run().dir
-    questions = ["Put the school play down for Friday at 18:30.", 'And "gym" {legs} on Monday, 7am.']
+    questions = [
+        "Put the school play down for Friday at 18:30.",
+        'And "gym" {legs} on Monday, 7am.',
+    ]
     ours = greedy(run, "--chat", "--max_tokens=80", input="\n".join(questions))
     assert '"title"' in ours
     base = params["model"]["pretrained"]

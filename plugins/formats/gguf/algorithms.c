@@ -1,5 +1,5 @@
-/* Which of llama.cpp's algorithms gives a tokenizer's ids. Each takes the steps of the pipeline that
- * it performs itself, and a step that is left over is refused. */
+/* Which of llama.cpp's algorithms gives a tokenizer's ids. Each takes the steps of the pipeline
+ * that it performs itself, and a step that is left over is refused. */
 #include "vocabulary.h"
 
 #include <stdlib.h>
@@ -87,7 +87,7 @@ static const struct splitting {
 /* GPT-2 gives the bytes that do not print the code points from 256 on. */
 static const char *spelled_byte(th_arena *arena, int byte)
 {
-    int point = byte <= ' '                   ? 256 + byte
+    int point = byte <= ' '                    ? 256 + byte
                 : byte >= 0x7F && byte <= 0xA0 ? 256 + 33 + byte - 0x7F
                 : byte == 0xAD                 ? 256 + 67
                                                : byte;
@@ -99,8 +99,8 @@ static const char *spelled_byte(th_arena *arena, int byte)
 static const char *take_regex(struct pipeline *p)
 {
     bool inverted = flag_of(p->steps[p->taken], "invert", false);
-    bool isolates = next_says(p, "behavior", "Isolated") ||
-                    (inverted && next_says(p, "behavior", "Removed"));
+    bool isolates =
+        next_says(p, "behavior", "Isolated") || (inverted && next_says(p, "behavior", "Removed"));
     const json_t *pattern = json_object_get(p->steps[p->taken], "pattern");
     return take_if(p, "Split", isolates && *string_of(pattern, "Regex"))
                ? string_of(pattern, "Regex")
@@ -127,7 +127,8 @@ static th_status choose_byte_level(struct vocabulary *v, struct pipeline *p, th_
 {
     bool composes = take(p, "NFC");
     struct splitting own = {.ignore_merges = flag_of(p->model, "ignore_merges", false)};
-    own.digits_apart = take_if(p, "Digits", flag_of(p->steps[p->taken], "individual_digits", false));
+    own.digits_apart =
+        take_if(p, "Digits", flag_of(p->steps[p->taken], "individual_digits", false));
     own.regex = take_regex(p);
     const json_t *bytes = take(p, "ByteLevel");
     TH_TRY(refuse_rest(v, p, "byte-level BPE", error));
@@ -194,13 +195,15 @@ static th_status mark_byte_tokens(struct vocabulary *v, th_error *error)
     return TH_OK;
 }
 
-/* llama.cpp has no list of merges here, but joins the neighbours that make the best-scored token. */
+/* llama.cpp has no list of merges here, but joins the neighbours that make the best-scored token.
+ */
 static void score_by_merges(struct vocabulary *v, const json_t *merges)
 {
     th_arena scratch = {0};
     for (size_t rank = json_array_size(merges); rank-- > 0;) {
         const json_t *merge = json_array_get(merges, rank);
-        const char *left = json_string_value(json_is_array(merge) ? json_array_get(merge, 0) : merge);
+        const char *left =
+            json_string_value(json_is_array(merge) ? json_array_get(merge, 0) : merge);
         const char *right = json_string_value(json_array_get(merge, 1));
         int bytes = (int)(right ? strlen(left) : strcspn(left, " "));
         right = right ? right : left + bytes + (left[bytes] != 0);
@@ -221,8 +224,9 @@ static th_status check_joins(const struct vocabulary *v, th_error *error)
         if (t->type != NORMAL || t->added || strchr(t->text, ' '))
             continue;
         ids.count = 0;
-        status = v->tokenizer->table->encode(v->tokenizer->handle, t->text, (int64_t)strlen(t->text),
-                                             TH_TEXT_CONTINUES, &ids, error);
+        status =
+            v->tokenizer->table->encode(v->tokenizer->handle, t->text, (int64_t)strlen(t->text),
+                                        TH_TEXT_CONTINUES, &ids, error);
         bool parted = status == TH_OK && ids.count == 2;
         for (int i = 0; parted && i < 2; i++)
             parted = ids.items[i] < v->count && v->tokens[ids.items[i]].type == NORMAL &&
@@ -267,9 +271,10 @@ static th_status choose_unigram(struct vocabulary *v, struct pipeline *p, th_err
 {
     const json_t *charsmap = take(p, "Precompiled");
     bool strips = charsmap && take_if(p, "Strip", flag_of(p->steps[p->taken], "strip_right", true));
-    bool shortens = take_if(p, "Replace",
-                            next_matches(p, "Regex", " {2,}") &&
-                                (next_says(p, "content", " ") || next_says(p, "content", SPACE_MARK)));
+    bool shortens =
+        take_if(p, "Replace",
+                next_matches(p, "Regex", " {2,}") &&
+                    (next_says(p, "content", " ") || next_says(p, "content", SPACE_MARK)));
     /* llama.cpp splits only at spaces, which the charsmap makes of other white space. */
     bool splits = charsmap && take(p, "WhitespaceSplit");
     const json_t *metaspace = take_metaspace(v, p);

@@ -73,12 +73,9 @@ static void fail(struct go *go, const char *message)
 
 static void write_text(struct go *go, const char *text)
 {
-    static const char *const fields[FIELDS] = {"$system",
-                                               "slice currentDate 0 4",
-                                               "$month",
-                                               "slice $month 0 3",
-                                               "slice currentDate 5 7",
-                                               "slice currentDate 8 10"};
+    static const char *const fields[FIELDS] = {
+        "$system",          "slice currentDate 0 4", "$month",
+        "slice $month 0 3", "slice currentDate 5 7", "slice currentDate 8 10"};
     while (*text) {
         size_t bytes = strcspn(text, (char[]){FIELD_MARK, 0});
         if (bytes == 0) {
@@ -167,8 +164,8 @@ static void write_dropping_of_reasoning(struct go *go)
     size_t bytes = strlen(END_OF_REASONING);
     action(go, "range $at := len $m.Content");
     action(go, "$rest := slice $m.Content $at");
-    action(go, "if and (ge (len $rest) %zu) (eq (slice $rest 0 %zu) \"" END_OF_REASONING "\")", bytes,
-           bytes);
+    action(go, "if and (ge (len $rest) %zu) (eq (slice $rest 0 %zu) \"" END_OF_REASONING "\")",
+           bytes, bytes);
     action(go, "$text = slice $rest %zu", bytes);
     write_strip(go, "$text", "\n", true);
     action(go, "end");

@@ -41,7 +41,8 @@ static th_status write_files(struct modelfile *f, th_error *error)
         return th_out_of_memory(error);
     if (!can_quote(file))
         return th_fail(error, TH_BAD_INPUT,
-                       "%s: a Modelfile cannot spell this name; choose a plainer one", request->path);
+                       "%s: a Modelfile cannot spell this name; choose a plainer one",
+                       request->path);
     if (!request->adapter) {
         write_quoted(f, "FROM", file);
         return TH_OK;
@@ -114,9 +115,9 @@ static void write_stop(struct modelfile *f, const char *text)
     if (can_quote(text))
         write_quoted(f, "PARAMETER stop", text);
     else
-        f->model->host->log(TH_WARNING, "A Modelfile cannot spell the stop string %s, so it has none",
-                            th_config_json(f->model->arena,
-                                           th_config_new(f->model->arena, TH_STRING, text, NULL)));
+        f->model->host->log(
+            TH_WARNING, "A Modelfile cannot spell the stop string %s, so it has none",
+            th_config_json(f->model->arena, th_config_new(f->model->arena, TH_STRING, text, NULL)));
 }
 
 /* The stop tokens are spelled too, as an adapter's base may not know them, and llama.cpp takes only
@@ -143,9 +144,9 @@ static th_status write_all(struct modelfile *f, th_error *error)
     TH_TRY(write_files(f, error));
     if (!f->model->generates) {
         fprintf(f->out, "PARAMETER num_ctx %lld\n",
-                (long long)th_min(f->model->context_length,
-                                  f->model->request->length ? f->model->request->length
-                                                            : USUAL_CONTEXT));
+                (long long)th_min(f->model->context_length, f->model->request->length
+                                                                ? f->model->request->length
+                                                                : USUAL_CONTEXT));
         return TH_OK;
     }
     TH_TRY(find_turns(f->model, &f->turns, error));

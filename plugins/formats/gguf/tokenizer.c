@@ -45,8 +45,8 @@ static const struct token *added_at(const struct vocabulary *v, const char *text
 }
 
 /* The setting of an added token for which llama.cpp would space its neighbours otherwise. */
-static const char *spacing_difference(const struct writer *w, const struct token *token, char before,
-                                      const char *after)
+static const char *spacing_difference(const struct writer *w, const struct token *token,
+                                      char before, const char *after)
 {
     bool strips = flag_of(token->added, "rstrip", false);
     enum prefix prefix = w->v.prefix;
@@ -58,8 +58,8 @@ static const char *spacing_difference(const struct writer *w, const struct token
         return "normalized";
     if (!*after || added_at(&w->v, after) || w->v.joins_spaces)
         return NULL;
-    bool adds = prefix == PREFIX_ALWAYS ||
-                (prefix == PREFIX_UNLESS_PRESENT && (*after != ' ' || strips));
+    bool adds =
+        prefix == PREFIX_ALWAYS || (prefix == PREFIX_UNLESS_PRESENT && (*after != ' ' || strips));
     return adds != w->adds_space ? "prepend_scheme" : NULL;
 }
 
@@ -249,7 +249,8 @@ static th_status put_all(struct writer *w, th_error *error)
     TH_TRY(choose_spacing(w, error));
     TH_TRY(vocabulary_complete(v, error));
 
-    /* llama.cpp strips if the name has "phi3" in it, so the user's own name for the file won't do. */
+    /* llama.cpp strips if the name has "phi3" in it, so the user's own name for the file won't do.
+     */
     put_string(w->m, "general.name", w->strips_after ? "trainhost phi3" : "trainhost");
     put_string(w->m, KEY "model", v->algorithm);
     put_string(w->m, KEY "pre", v->splitting ? v->splitting : "default");
@@ -272,8 +273,9 @@ th_status put_tokenizer(const struct exported *model, struct metadata *m, th_err
 {
     struct writer w = {{model, model->request->tokenizer}, m};
     if (!w.v.tokenizer) {
-        model->host->log(TH_WARNING, "The checkpoint has no tokenizer, so the file takes only token "
-                                     "ids, and has no Modelfile; --tokenizer adds one");
+        model->host->log(TH_WARNING,
+                         "The checkpoint has no tokenizer, so the file takes only token "
+                         "ids, and has no Modelfile; --tokenizer adds one");
         put_string(m, KEY "model", "none");
         return TH_OK;
     }

@@ -52,8 +52,8 @@ static bool starts_with(const char *text, const char *start)
 static void note_refusal(struct prober *p, const th_error *problem)
 {
     p->arena->failed |= problem->status == TH_FAILED;
-    p->refusal = th_arena_printf(p->arena, "%.*s", (int)strcspn(problem->message, "\n"),
-                                 problem->message);
+    p->refusal =
+        th_arena_printf(p->arena, "%.*s", (int)strcspn(problem->message, "\n"), problem->message);
 }
 
 /* The prompt, or null if the template refuses the conversation. */
@@ -69,8 +69,8 @@ static const char *render(struct prober *p, int day, const struct conversation *
             arena, "%s%s{\"role\": \"%s\", \"content\": %s}", messages, i ? ", " : "",
             names[role_at(c, i)],
             th_config_json(arena, th_config_new(arena, TH_STRING, c->contents[i], NULL)));
-    if (th_chat_render(p->chats[day], th_arena_printf(arena, "{\"messages\": [%s]}", messages), true,
-                       arena, &rendered, &problem) == TH_OK)
+    if (th_chat_render(p->chats[day], th_arena_printf(arena, "{\"messages\": [%s]}", messages),
+                       true, arena, &rendered, &problem) == TH_OK)
         return rendered.text;
     note_refusal(p, &problem);
     return NULL;
@@ -233,8 +233,8 @@ static bool agrees(struct prober *p, const struct conversation *c)
 
 static bool agrees_on_all(struct prober *p, const char *padding)
 {
-    static const char *const shapes[] = {"su",  "suau", "suauau", "suauauau",
-                                         "u", "uau",  "uauau",  "uauauau"};
+    static const char *const shapes[] = {"su", "suau", "suauau", "suauauau",
+                                         "u",  "uau",  "uauau",  "uauauau"};
     for (int shape = 0; shape < TH_COUNT(shapes); shape++) {
         struct conversation c = {shapes[shape]};
         for (int i = 0; c.roles[i]; i++)
@@ -259,8 +259,9 @@ static void find_sample(struct prober *p, const th_open_tokenizer *tokenizer)
     const char *begin = tokenizer->info.bos_token;
     th_ids ids = {0};
     if (turns->sample && begin && starts_with(turns->sample, begin)) {
-        p->arena->failed |= tokenizer->table->encode(tokenizer->handle, begin, (int64_t)strlen(begin),
-                                                     0, &ids, &(th_error){0}) != TH_OK;
+        p->arena->failed |=
+            tokenizer->table->encode(tokenizer->handle, begin, (int64_t)strlen(begin), 0, &ids,
+                                     &(th_error){0}) != TH_OK;
         if (ids.count == 1 && ids.items[0] == tokenizer->info.begin)
             turns->begin_bytes = strlen(begin);
     }
@@ -302,9 +303,12 @@ static const char *probe(struct prober *p)
 
 static int64_t time_on(int day)
 {
-    return mktime(&(struct tm){.tm_year = days[day].year - 1900, .tm_mon = days[day].month - 1,
-                               .tm_mday = days[day].day, .tm_hour = day == SOME_DAY ? 9 : 15,
-                               .tm_min = day, .tm_sec = day});
+    return mktime(&(struct tm){.tm_year = days[day].year - 1900,
+                               .tm_mon = days[day].month - 1,
+                               .tm_mday = days[day].day,
+                               .tm_hour = day == SOME_DAY ? 9 : 15,
+                               .tm_min = day,
+                               .tm_sec = day});
 }
 
 th_status find_turns(const struct exported *model, struct turns *turns, th_error *error)
