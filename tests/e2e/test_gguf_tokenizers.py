@@ -78,14 +78,14 @@ def test_bytes_are_a_bpe_without_merges_and_a_base_model_gets_the_bare_prompt(jo
     file = exported(job, "bytes")
     keys = tokenizer_keys(file)
     assert (keys["tokens"][32], keys["tokens"][65], keys["merges"]) == ("Ġ", "A", [])
-    assert (keys["eos_token_id"], keys["add_bos_token"]) == (0, False)
+    assert (keys["eos_token_id"], keys["add_bos_token"]) == (0xFF, False)  # it never stops
     assert file.with_suffix(".Modelfile").read_text().splitlines() == [
         'FROM "./a model.gguf"',
-        "PARAMETER temperature 1",
+        "PARAMETER temperature 1.0",
         "PARAMETER top_k 0",
-        "PARAMETER top_p 1",
+        "PARAMETER top_p 1.0",
         "PARAMETER min_p 0",
-        "PARAMETER repeat_penalty 1",
+        "PARAMETER repeat_penalty 1.0",
         "PARAMETER repeat_last_n 512",
         "PARAMETER num_ctx 512",
         'TEMPLATE "{{ .Prompt }}"',

@@ -17,7 +17,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def program(name):
     """In $TRAINHOST_LLAMA_BIN, where scripts/peer-env puts it, or on PATH. Skips if in none."""
-    folders = [os.environ.get("TRAINHOST_LLAMA_BIN"), ROOT / "build/peer/runners/bin"]
+    folders = [os.environ.get("TRAINHOST_LLAMA_BIN"), *ROOT.glob("build/peer/*/bin")]
     path = os.pathsep.join(str(folder) for folder in [*folders, os.environ["PATH"]] if folder)
     return shutil.which(name, path=path) or pytest.skip(
         f"needs {name}; scripts/peer-env installs it with micromamba"
