@@ -127,7 +127,7 @@ def test_ollama_renders_the_chat_template(job, tmp_path, ollama, name):
 
 
 def test_llama_cpp_renders_the_template_with_the_variables_of_training(job, tmp_path):
-    template = "{{ persona.name }} {{ count + 1 }}\n" + kinds.TEMPLATE
+    template = "{{ persona.name }} {{ count }}\n" + kinds.TEMPLATE
     variables = {"persona": {"name": 'Zoë "Z"'}, "count": 2}
     with llama_server(chat_model(job, tmp_path, template, **variables)) as server:
         theirs = server.ask("/apply-template", {"messages": TALK[:1]})["prompt"]
