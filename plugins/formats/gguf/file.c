@@ -6,7 +6,7 @@
 #include <string.h>
 #include <trainhost/progress.h>
 
-enum { VERSION = 3, ALIGNMENT = 32, CHUNK = 1 << 20 /* values that are encoded at once */ };
+enum { GGUF_VERSION = 3, ALIGNMENT = 32, CHUNK = 1 << 20 /* values that are encoded at once */ };
 
 struct output {
     FILE *stream;
@@ -51,7 +51,7 @@ static th_status write_header(struct output *out, const struct network *n, const
                               th_error *error)
 {
     TH_TRY(emit(out, "GGUF", 4, error));
-    TH_TRY(emit(out, &(int32_t){VERSION}, 4, error));
+    TH_TRY(emit(out, &(int32_t){GGUF_VERSION}, 4, error));
     TH_TRY(emit(out, &(int64_t){n->tensor_count}, 8, error));
     TH_TRY(emit(out, &m->count, 8, error));
     TH_TRY(emit(out, m->bytes, (int64_t)m->size, error));
