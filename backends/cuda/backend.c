@@ -21,7 +21,7 @@ enum {
 };
 
 static const th_claim claims[] = {
-    {TH_OP_LINEAR, 0},
+    {TH_OP_LINEAR, TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED},
     {TH_OP_NORM, TH_NORM_RMS},
     {TH_OP_NORM_GRADIENT, TH_NORM_RMS},
     {TH_OP_ACTIVATION, TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH},
@@ -31,7 +31,7 @@ static const th_claim claims[] = {
     {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS},
     {TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP},
     {TH_OP_SUM_SQUARES, 0},
-    {TH_OP_ADAM, 0},
+    {TH_OP_ADAM, TH_ADAM_8BIT},
     {TH_OP_ROPE, 0},
     {TH_OP_SLICE, 0},
     {TH_OP_CONCATENATE, 0},
@@ -41,7 +41,7 @@ static const th_claim claims[] = {
     {TH_OP_DELTA_RULE_GRADIENT, 0},
     {TH_OP_ROUTE, 0},
     {TH_OP_GATHER_SUM, 0},
-    {TH_OP_GROUPED_LINEAR, TH_LINEAR_TRANSPOSED},
+    {TH_OP_GROUPED_LINEAR, TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED},
     {TH_OP_GROUPED_LINEAR_GRADIENT, 0},
     {TH_OP_ALL_REDUCE, 0},
     {TH_OP_REDUCE_SCATTER, 0},
@@ -145,7 +145,7 @@ static bool accepts(th_device *d, const th_node *node)
 
 static void describe(th_device *d, th_traits *traits)
 {
-    traits->types |= TH_TYPE_BIT(TH_BF16);
+    traits->types |= TH_TYPE_BIT(TH_BF16) | TH_TYPE_BIT(TH_Q8) | TH_TYPE_BIT(TH_NF4);
     traits->product_bits = d->choices.tf32 ? 11 : 24;
     traits->mixed_product_bits = 8;
     traits->traces = true;

@@ -322,27 +322,82 @@ static void slices(th_graph *g)
     judge(g, th_concatenate(g, parts, 2, 1));
 }
 
+static th_value stored(th_graph *g, const char *name, th_shape shape, th_type type)
+{
+    return th_stored_weight(g, name, shape, type, (th_initializer){0});
+}
+
+/* The last block is not whole. */
+static void quantized_copies(th_graph *g)
+{
+    th_shape shape = TH_SHAPE(9, 37);
+    th_value rounded = th_copy(g, th_copy(g, weight(g, "x", shape), TH_Q8), TH_Q8);
+    th_output(g, "y", th_add(g, th_copy(g, rounded, TH_F32), stored(g, "nf4", shape, TH_NF4)));
+}
+
+/* Blocks run on from row to row, and a warp goes twice along the first layer's. */
+static th_value quantized_layers(th_graph *g, th_value x)
+{
+    th_value y = th_linear(g, x, stored(g, "up", TH_SHAPE(24, th_dim(x, 1)), TH_NF4),
+                           weight(g, "bias", TH_SHAPE(24)));
+    return th_add(g, th_linear(g, y, stored(g, "down", TH_SHAPE(th_dim(x, 1), 24), TH_Q8), NULL),
+                  x);
+}
+
+static void quantized_linear(th_graph *g)
+{
+    judge(g, quantized_layers(g, weight(g, "x", TH_SHAPE(9, 40))));
+}
+
+static void quantized_linear_in_decoding(th_graph *g)
+{
+    th_output(g, "one", quantized_layers(g, weight(g, "row", TH_SHAPE(1, 264))));
+    th_output(g, "three", quantized_layers(g, weight(g, "rows", TH_SHAPE(3, 264))));
+}
+
+static void merged_quantized_matmuls(th_graph *g)
+{
+    th_value x = weight(g, "x", TH_SHAPE(9, WIDTH));
+    th_value up = th_linear(g, x, stored(g, "up", TH_SHAPE(24, WIDTH), TH_NF4), NULL);
+    th_value gate = th_linear(g, x, stored(g, "gate", TH_SHAPE(24, WIDTH), TH_NF4), NULL);
+    judge(g, th_linear(g, th_mul(g, up, th_activation(g, gate, TH_SILU)),
+                       stored(g, "down", TH_SHAPE(WIDTH, 24), TH_NF4), NULL));
+}
+
 /* The first expert gets every token, and the third none. */
-static void route_through(th_graph *g, int64_t tokens)
+static void route_through(th_graph *g, int64_t tokens, th_type type)
 {
     enum { EXPERTS = 4, IN = 24, OUT = 136 };
     th_value favour = th_constant(g, TH_F32, TH_SHAPE(EXPERTS), (float[]){3, 0, -3, 0});
     th_value scores = th_add(g, th_input(g, "scores", TH_F32, TH_SHAPE(tokens, EXPERTS)), favour);
     th_routes routes = th_route(g, scores, 2);
     th_value x = th_dispatch(g, routes, weight(g, "x", TH_SHAPE(tokens, IN)));
+    th_shape shape = TH_SHAPE(EXPERTS, OUT, IN);
+    th_value matrices =
+        type == TH_F32 ? weight(g, "experts", shape) : stored(g, "experts", shape, type);
     x = th_add(g, weight(g, "addend", TH_SHAPE(2 * tokens, OUT)),
-               th_grouped_linear(g, routes, x, weight(g, "experts", TH_SHAPE(EXPERTS, OUT, IN))));
+               th_grouped_linear(g, routes, x, matrices));
     judge(g, th_combine(g, routes, x));
 }
 
 static void experts(th_graph *g)
 {
-    route_through(g, 132);
+    route_through(g, 132, TH_F32);
 }
 
 static void experts_in_decoding(th_graph *g)
 {
-    route_through(g, 1);
+    route_through(g, 1, TH_F32);
+}
+
+static void quantized_experts(th_graph *g)
+{
+    route_through(g, 5, TH_Q8);
+}
+
+static void quantized_experts_in_decoding(th_graph *g)
+{
+    route_through(g, 1, TH_NF4);
 }
 
 /* Packed rows, of which the second starts in the middle of a chunk and goes on into the next. */
@@ -430,6 +485,28 @@ static void adam(th_graph *g)
         th_assign(g, in[w][TH_ADAM_WEIGHT], th_adam(g, in[w], 0.9, 0.5));
 }
 
+/* Any state can stand for a moment. A frozen one is the only quantised kind that a plugin can ask
+ * for, and comes as a copy of it. */
+static th_value moment_in_8_bits(th_graph *g, const char *name, th_shape shape)
+{
+    stored(g, name, shape, TH_Q8);
+    return th_state_value(g, th_graph_job(g)->state_count - 1);
+}
+
+/* An odd number of blocks leaves half a warp idle. */
+static void adam_in_8_bits(th_graph *g)
+{
+    th_shape shape = TH_SHAPE(19, TH_QUANTIZED_BLOCK);
+    th_value in[TH_ADAM_DITHER + 1] = {weight(g, "weight", shape)};
+    in[TH_ADAM_GRADIENT] = weight(g, "gradient", shape);
+    in[TH_ADAM_MEAN] = moment_in_8_bits(g, "mean", shape);
+    in[TH_ADAM_VARIANCE] = moment_in_8_bits(g, "variance", shape);
+    for (int i = TH_ADAM_GRADIENT_SCALE; i <= TH_ADAM_DITHER; i++)
+        in[i] = th_scalar(g, 1.0 / i);
+    th_output(g, "y", th_sum_all(g, th_exp(g, in[TH_ADAM_GRADIENT])));
+    th_assign(g, in[TH_ADAM_WEIGHT], th_adam(g, in, 0.9, 0.5));
+}
+
 #define FLASH .ops = {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}, .uses_flash = true
 
 #define ROPE_IN_FLASH                                                                              \
@@ -455,7 +532,10 @@ const struct check_case check_cases[] = {
     {"arithmetic", arithmetic},
     {"gather and scatter_add", embedding},
     {"matmul", matmuls},
+    {"copy of quantised blocks", quantized_copies},
     {"linear", linear, {TH_OP_LINEAR}},
+    {"quantised linear", quantized_linear, {TH_OP_LINEAR}},
+    {"quantised linear in decoding", quantized_linear_in_decoding, {TH_OP_LINEAR}},
     {"norm", norms, {TH_OP_NORM, TH_OP_NORM_GRADIENT}},
     {"norm of long rows", wide_norm, {TH_OP_NORM, TH_OP_NORM_GRADIENT}},
     {"activation", activations, {TH_OP_ACTIVATION, TH_OP_ACTIVATION_GRADIENT}},
@@ -485,6 +565,8 @@ const struct check_case check_cases[] = {
     {"concatenate", slices, {TH_OP_CONCATENATE}},
     {"experts", experts, {EXPERT_OPS}},
     {"experts in decoding", experts_in_decoding, {EXPERT_OPS}},
+    {"quantised experts", quantized_experts, {EXPERT_OPS}},
+    {"quantised experts in decoding", quantized_experts_in_decoding, {EXPERT_OPS}},
     {"causal_conv", causal_conv, {TH_OP_CAUSAL_CONV, TH_OP_CAUSAL_CONV_GRADIENT}},
     {"delta_rule for heads of 64", delta_rule_64, {DELTA_OPS}},
     {"delta_rule for heads of 128", delta_rule_128, {DELTA_OPS}},
@@ -492,7 +574,9 @@ const struct check_case check_cases[] = {
     {"delta_rule in decoding", delta_rule_in_decoding, {TH_OP_DELTA_RULE}},
     {"sum_squares", squares, {TH_OP_SUM_SQUARES}},
     {"adam", adam, {TH_OP_ADAM}},
+    {"adam in 8 bits", adam_in_8_bits, {TH_OP_ADAM}},
     {"merging matmuls", merged_matmuls, MERGED},
+    {"merging quantised matmuls", merged_quantized_matmuls, MERGED},
     {"cuDNN's attention", fused_attention, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}, true},
     {"merging matmuls for cuDNN", merged_matmuls, MERGED, .uses_cudnn = true},
     {0},

@@ -56,16 +56,26 @@ static void fill(void *data, th_type type, th_shape shape, const char *name)
     }
 }
 
+/* A quantised state is drawn in fp32, so it needs more room than it keeps. */
+static void *first_value(struct comparison *m, const th_state *state)
+{
+    int64_t count = th_elements(state->shape);
+    float *values =
+        th_arena_alloc(&m->arena, (size_t)th_round_up(count, TH_QUANTIZED_BLOCK) * sizeof *values);
+    if (values) {
+        fill(values, TH_F32, state->shape, state->name);
+        th_from_floats(state->type, values, count, values);
+    }
+    return values;
+}
+
 /* The states have their first values. */
 static th_status make_results(struct comparison *m, struct results *r, th_error *error)
 {
     r->outputs = th_arena_alloc(&m->arena, (size_t)m->job->programs[0]->output_bytes);
     r->states = th_arena_alloc(&m->arena, (size_t)m->job->state_count * sizeof(void *));
-    for (int i = 0; r->states && i < m->job->state_count; i++) {
-        const th_state *state = m->job->states[i];
-        if ((r->states[i] = th_arena_alloc(&m->arena, (size_t)state->bytes)))
-            fill(r->states[i], TH_F32, state->shape, state->name);
-    }
+    for (int i = 0; r->states && i < m->job->state_count; i++)
+        r->states[i] = first_value(m, m->job->states[i]);
     return m->arena.failed ? th_out_of_memory(error) : TH_OK;
 }
 
@@ -134,13 +144,18 @@ static th_status run_twice(struct comparison *m, th_device *d, const struct resu
     return TH_OK;
 }
 
-/* The largest error, as a part of the largest value. */
-static double deviation(const float *got, const float *expected, int64_t first, th_shape shape)
+/* The largest error, as a part of the largest value. Rounding may tip an int8 code either way, so
+ * that much is not counted, if it is rare. */
+static double deviation(th_type type, th_shape shape, const void *got, const void *expected)
 {
     double largest = 0, worst = 0;
-    for (int64_t i = first; i < first + th_elements(shape); i++) {
-        largest = fmax(largest, fabsf(expected[i]));
-        worst = isfinite(got[i]) ? fmax(worst, fabsf(got[i] - expected[i])) : INFINITY;
+    int64_t count = th_elements(shape), tipped = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double a = th_read_element(type, got, i), b = th_read_element(type, expected, i);
+        bool tips = type == TH_Q8 && fabs(a - b) > 1e-4 * fabs(b) && tipped++ <= count / 256;
+        double step = tips ? ((const th_q8_block *)got)[i / TH_QUANTIZED_BLOCK].scale / 127 : 0;
+        largest = fmax(largest, fabs(b));
+        worst = isfinite(a) ? fmax(worst, fabs(a - b) - step) : INFINITY;
     }
     return worst / largest;
 }
@@ -153,12 +168,14 @@ static double worst_deviation(const struct comparison *m, struct results got)
     for (int i = 0; i < program->output_count; i++) {
         const th_port *port = program->outputs[i];
         if (port->role != TH_ROLE_LOSS)
-            worst = fmax(worst, deviation(got.outputs, m->expected.outputs,
-                                          port->offset / (int64_t)sizeof(float), port->shape));
+            worst = fmax(worst, deviation(TH_F32, port->shape, (char *)got.outputs + port->offset,
+                                          (char *)m->expected.outputs + port->offset));
     }
-    for (int i = 0; i < m->job->state_count; i++)
-        worst = fmax(worst,
-                     deviation(got.states[i], m->expected.states[i], 0, m->job->states[i]->shape));
+    for (int i = 0; i < m->job->state_count; i++) {
+        const th_state *state = m->job->states[i];
+        worst =
+            fmax(worst, deviation(state->type, state->shape, got.states[i], m->expected.states[i]));
+    }
     return worst;
 }
 

@@ -7,6 +7,7 @@ enum { PIECE_BYTES = 16 << 20 };
 static th_status add_routine(th_device *d, const th_program *program, th_error *error)
 {
     TH_TRY(th_fuse_program(program, has_fused_kernel, d, &d->compiled, &program, error));
+    TH_TRY(th_rewrite_program(program, expand_quantized_weights, d, &d->compiled, &program, error));
     th_precision precision = {d->job, d->job->mixed_precision, bf16_operands, d};
     TH_TRY(th_apply_precision(program, precision, &d->compiled, &program, error));
     if (d->job->mixed_precision && d->choices.merges)

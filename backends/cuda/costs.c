@@ -101,7 +101,8 @@ static bool works_in_place(const struct routine *r, int number)
 /* Our own kernels have no TF32. */
 static bool lacks_tensor_cores(const th_device *d, const th_node *node)
 {
-    return (is_attention(node) && !attention_has_tensor_cores(d, node)) ||
+    return is_quantized_layer(node) ||
+           (is_attention(node) && !attention_has_tensor_cores(d, node)) ||
            (is_grouped(node) && !grouped_has_tensor_cores(d, node)) ||
            (is_delta_rule(node) && !delta_has_tensor_cores(d, node));
 }

@@ -31,6 +31,7 @@ CUDA_HOST_SOURCES = \
 	backends/cuda/output.c \
 	backends/cuda/precision.c \
 	backends/cuda/probe.c \
+	backends/cuda/quantized.c \
 	backends/cuda/replicas.c \
 	backends/cuda/stages.c \
 	backends/cuda/steps.c \
@@ -51,6 +52,7 @@ CUDA_KERNELS = \
 	backends/cuda/kernels/index.cu \
 	backends/cuda/kernels/optimizer.cu \
 	backends/cuda/kernels/probes.cu \
+	backends/cuda/kernels/quantized.cu \
 	backends/cuda/kernels/reduce.cu \
 	backends/cuda/kernels/route.cu \
 	backends/cuda/kernels/rows.cu
@@ -68,6 +70,8 @@ CUDA_KERNEL_INCLUDES = \
 	backends/cuda/kernels/hybrid.h \
 	backends/cuda/kernels/kernels.h \
 	backends/cuda/kernels/ptx.cuh \
+	backends/cuda/kernels/quantized.cuh \
+	backends/cuda/kernels/quantized.h \
 	backends/cuda/kernels/sort.cuh \
 	backends/cuda/kernels/tensor_matmul.cuh \
 	backends/cuda/kernels/tiles.cuh

@@ -163,6 +163,13 @@ static inline bool is_grouped(const th_node *node)
     return node->op == TH_OP_GROUPED_LINEAR || node->op == TH_OP_GROUPED_LINEAR_GRADIENT;
 }
 
+/* In a routine, it is one that reads the blocks directly. */
+static inline bool is_quantized_layer(const th_node *node)
+{
+    return (node->op == TH_OP_LINEAR || node->op == TH_OP_GROUPED_LINEAR) &&
+           node->flags & TH_LINEAR_QUANTIZED;
+}
+
 static inline bool is_delta_rule(const th_node *node)
 {
     return node->op == TH_OP_DELTA_RULE || node->op == TH_OP_DELTA_RULE_GRADIENT;
@@ -346,9 +353,21 @@ int64_t route_workspace(const th_node *node);
 struct cost route_cost(const th_node *node);
 void queue_gather_sum(const struct call *call);
 void queue_grouped_linear(const struct call *call);
+bool grouped_has_few_rows(const th_node *node);
 bool grouped_has_tensor_cores(const th_device *d, const th_node *node);
 /* Under mixed precision; null if it is not. */
 const char *why_grouped_is_slow(const th_device *d, const th_node *node);
+
+/* ---- quantized.c */
+
+/* Gives each quantised layer that does not read the blocks directly a copy of its weight, in bf16
+ * if it uses tensor cores. It follows fusion, and its context is the device. */
+th_pass expand_quantized_weights;
+void queue_quantized_layer(const struct call *call);
+/* From or to a quantised type. */
+void queue_quantized_copy(const struct call *call);
+/* Writes a quantised input into the first output, from that one's element `first` on. */
+void queue_expansion(const struct call *call, int input, int64_t first);
 
 /* ---- hybrid.c */
 

@@ -16,10 +16,15 @@ static struct grouped_matmul shape_of(const th_node *node)
         .depth = (int)th_dim(node->inputs[0], 1), .columns = (int)th_dim(node->outputs[0], -1)};
 }
 
+bool grouped_has_few_rows(const th_node *node)
+{
+    return th_dim(node->inputs[0], 0) <= MOST_ROWS_BY_ROWS * th_dim(node->inputs[2], 0);
+}
+
 static enum grouped_kernel kernel_for(const th_device *d, const th_node *node)
 {
     struct grouped_matmul p = shape_of(node);
-    if (p.form == GROUPED_FORWARD && p.rows <= (int64_t)MOST_ROWS_BY_ROWS * p.groups)
+    if (p.form == GROUPED_FORWARD && grouped_has_few_rows(node))
         return GROUPED_BY_ROWS;
     bool aligned = p.depth % 8 == 0 && p.columns % 8 == 0;
     return d->job->mixed_precision && aligned ? GROUPED_ON_TENSOR_CORES : GROUPED_IN_TILES;

@@ -26,6 +26,10 @@ static void queue_elementwise(const struct call *call)
 {
     const th_node *node = call->node;
     th_tensor x = *node->inputs[0];
+    if (th_is_quantized(x.type) || th_is_quantized(node->outputs[0]->type)) {
+        queue_quantized_copy(call);
+        return;
+    }
     if (x.type != TH_I32 && node->outputs[0]->type != TH_I32) {
         queue_map(call, node->op, node->inputs[2] ? 3 : node->inputs[1] ? 2 : 1);
         return;
@@ -210,9 +214,13 @@ static void queue_norm(const struct call *call)
 static void queue_concatenate(const struct call *call)
 {
     const th_value *parts = call->node->inputs;
-    for (int64_t i = 0, first = 0; parts[i]; first += th_dim(parts[i++], 1))
-        launch_place_columns(call->device->stream, source_of(call, (int)i), parts[i]->shape,
-                             target_of(call, 0), first, th_dim(call->node->outputs[0], 1));
+    for (int64_t i = 0, first = 0; parts[i]; first += th_dim(parts[i++], 1)) {
+        if (th_is_quantized(parts[i]->type)) /* a merged matmul's weights, as one row */
+            queue_expansion(call, (int)i, first);
+        else
+            launch_place_columns(call->device->stream, source_of(call, (int)i), parts[i]->shape,
+                                 target_of(call, 0), first, th_dim(call->node->outputs[0], 1));
+    }
 }
 
 /* Operands may be columns of a merged matmul's. If none is, and no sums are wanted, all is one row.
@@ -321,7 +329,9 @@ static void queue_kernels(const struct call *call)
 th_status queue_node(const struct call *call, th_error *error)
 {
     const th_node *node = call->node;
-    if (is_matmul(node))
+    if (is_quantized_layer(node))
+        queue_quantized_layer(call);
+    else if (is_matmul(node))
         TH_TRY(queue_matmul(call, error));
     else if (node->op == TH_OP_OUTPUT_LOSS)
         TH_TRY(queue_output_loss(call, error));
@@ -366,6 +376,9 @@ int64_t node_workspace(const th_device *d, const th_node *node)
 
 static const char *cost_name(const th_node *node)
 {
+    bool copies = node->op == TH_OP_COPY || node->op == TH_OP_CONCATENATE;
+    if (copies && th_is_quantized(node->inputs[0]->type))
+        return "dequantize";
     return th_fused_name(node) ? th_fused_name(node) : th_op_name(node->op);
 }
 

@@ -102,7 +102,9 @@ th_bf16_operands bf16_operands(void *device, const th_node *node)
         return streaming(FIRST | SECOND | TH_OPERAND(TH_FUSED_FACTOR),
                          FIRST | TH_OPERAND(TH_FUSED_DFACTOR));
     case TH_OP_COPY:
-        return node->inputs[0]->type == TH_F32 ? streaming(FIRST, FIRST) : (th_bf16_operands){0};
+        return node->inputs[0]->type == TH_F32 && !th_is_quantized(node->outputs[0]->type)
+                   ? streaming(FIRST, FIRST)
+                   : (th_bf16_operands){0};
     case TH_OP_GATHER:
     case TH_OP_GATHER_SUM:
     case TH_OP_DROPOUT:

@@ -4,6 +4,9 @@
 
 #include <math.h>
 
+/* For a set of savings. */
+#define WITH(saving) (1U << (saving))
+
 /* A variant on its way to fitting. */
 struct search {
     const th_misfit *job;
@@ -57,8 +60,12 @@ static void relax_saving(struct search *s, int saving)
  * can, the costliest first. False if they are not enough. */
 static bool search_levels(struct search *s, unsigned costly)
 {
+    struct levels most = highest_levels(s->job);
     for (int saving = MORE_REPLICAS; saving < SAVINGS; saving++)
-        if (costly & 1U << saving && !take_saving(s, saving))
+        if (costly & WITH(saving) && most.of[saving] == 0)
+            return false;
+    for (int saving = MORE_REPLICAS; saving < SAVINGS; saving++)
+        if (costly & WITH(saving) && !take_saving(s, saving))
             return false;
     for (int saving = 0; saving < MORE_REPLICAS && (costly || s->fullness > 1); saving++)
         take_saving(s, saving);
@@ -93,26 +100,46 @@ static const char *find_way(th_arena *arena, const th_misfit *job, unsigned cost
                                          : NULL;
 }
 
+/* Each of the ways that fits, in words; or null. One that only adds to an earlier one is not tried.
+ */
+static const char *find_ways(th_arena *arena, const th_misfit *job, const unsigned *ways, int count)
+{
+    const char *words = NULL;
+    unsigned found = 0; /* a bit for each of `ways` */
+    for (int i = 0; i < count; i++) {
+        bool is_needless = false;
+        for (int earlier = 0; earlier < i; earlier++)
+            is_needless |= found & 1U << earlier && !(ways[earlier] & ~ways[i]);
+        const char *way = is_needless ? NULL : find_way(arena, job, ways[i]);
+        if (!way)
+            continue;
+        found |= 1U << i;
+        words = words ? th_arena_printf(arena, "%s, or %s", words, way)
+                      : th_arena_printf(arena, "it fits if you set %s", way);
+    }
+    return words;
+}
+
 const char *th_find_remedy(th_arena *arena, const th_misfit *job)
 {
     /* The user is offered the ways of the first round that has any. */
     static const struct {
         int count;
-        unsigned costly[3];
+        unsigned costly[6];
     } rounds[] = {
         {1, {0}},
-        {3, {1U << MORE_REPLICAS, 1U << SHORTER_SEQUENCES, 1U << LORA}},
-        {2, {1U << SHORTER_SEQUENCES | 1U << MORE_REPLICAS, 1U << SHORTER_SEQUENCES | 1U << LORA}},
+        {6,
+         {WITH(MORE_REPLICAS), WITH(STATE_BITS), WITH(SHORTER_SEQUENCES), WITH(LORA),
+          WITH(QUANTIZE), WITH(LORA) | WITH(QUANTIZE)}},
+        {6,
+         {WITH(SHORTER_SEQUENCES) | WITH(MORE_REPLICAS), WITH(SHORTER_SEQUENCES) | WITH(STATE_BITS),
+          WITH(SHORTER_SEQUENCES) | WITH(LORA), WITH(SHORTER_SEQUENCES) | WITH(QUANTIZE),
+          WITH(STATE_BITS) | WITH(QUANTIZE),
+          WITH(SHORTER_SEQUENCES) | WITH(LORA) | WITH(QUANTIZE)}},
     };
     const char *remedy = NULL, *advice = job->report->modelled.remedy;
-    for (int round = 0; round < TH_COUNT(rounds) && !remedy; round++) {
-        for (int i = 0; i < rounds[round].count; i++) {
-            const char *way = find_way(arena, job, rounds[round].costly[i]);
-            if (way)
-                remedy = remedy ? th_arena_printf(arena, "%s, or %s", remedy, way)
-                                : th_arena_printf(arena, "it fits if you set %s", way);
-        }
-    }
+    for (int round = 0; round < TH_COUNT(rounds) && !remedy; round++)
+        remedy = find_ways(arena, job, rounds[round].costly, rounds[round].count);
     if (remedy)
         return remedy;
     return th_arena_printf(arena, "no setting that was tried makes it fit, so %s%s",

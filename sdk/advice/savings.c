@@ -70,6 +70,22 @@ static const char *backend_line(const th_misfit *job, int number)
     return line && *line ? line : NULL;
 }
 
+/* Only frozen weights are quantised. Trying shows whether the job has any. */
+static int quantize_levels(const th_misfit *job)
+{
+    const th_config *model = th_config_get(job->root, "model");
+    return !job->may_quantize || th_config_is(model, "quantize", "nf4") ? 0 : 2;
+}
+
+static bool may_take_8_bits(const th_misfit *job)
+{
+    const th_config *optimizer = th_config_get(job->root, "optimizer");
+    return job->may_change_state_bits && th_config_integer(optimizer, "state_bits") != 8 &&
+           !th_config_bool(optimizer, "amsgrad") &&
+           (th_config_is(optimizer, "optimizer_type", "AdamW") ||
+            th_config_is(optimizer, "optimizer_type", "Adam"));
+}
+
 struct levels highest_levels(const th_misfit *job)
 {
     struct levels most = {0};
@@ -81,6 +97,7 @@ struct levels highest_levels(const th_misfit *job)
     most.of[MIXED_PRECISION] =
         !th_config_bool(th_config_get(job->root, "model"), "mixed_precision");
     most.of[SHORTER_SEQUENCES] = job->may_shorten ? length_levels(job) : 0;
+    most.of[QUANTIZE] = quantize_levels(job);
     if (!job->trains)
         return most;
     most.of[SMALLER_TRAINING_BATCH] = halvings_to_one(fixed_rows(job, true));
@@ -89,6 +106,7 @@ struct levels highest_levels(const th_misfit *job)
     most.of[SHARD_OPTIMIZER] = job->sharing.count > 1 && !job->sharing.sharding;
     most.of[MORE_REPLICAS] =
         job->may_add_replicas ? halvings_to_one(MOST_REPLICAS / job->sharing.count) : 0;
+    most.of[STATE_BITS] = may_take_8_bits(job);
     most.of[LORA] = job->may_add_lora;
     return most;
 }
@@ -138,6 +156,10 @@ static void set_keys(struct changes *c, const th_misfit *job, const int *level, 
     if (level[LORA])
         set_key(c, "model.lora_params.r",
                 th_key_find((const th_key *[]){th_lora_keys, NULL}, "r")->fallback);
+    if (level[QUANTIZE])
+        set_key(c, "model.quantize", level[QUANTIZE] == 1 ? "int8" : "nf4");
+    if (level[STATE_BITS])
+        set_key(c, "optimizer.state_bits", "8");
     if (level[MORE_REPLICAS])
         set_key(c, "runconfig.num_replicas",
                 th_arena_printf(c->arena, "%d", job->sharing.count << level[MORE_REPLICAS]));

@@ -16,8 +16,10 @@ enum saving {
     MIXED_PRECISION = BACKEND_SAVING + MOST_BACKEND_SAVINGS,
     /* The rest take other hardware, or change what is learned. */
     MORE_REPLICAS,
+    STATE_BITS,
     SHORTER_SEQUENCES,
     LORA,
+    QUANTIZE, /* int8, then nf4 */
     SAVINGS
 };
 

@@ -216,5 +216,6 @@ th_status th_device_check_against(const th_host *host, struct device *device,
     TH_TRY(th_device_open(host, &d->other, other, params, error));
     d->other.allow_host_ops = device->allow_host_ops;
     /* Taps are outputs, and those cannot be widened. */
-    return add_widening_layer(device, device->traits.types & d->other.traits.types, error);
+    device->traits.types &= d->other.traits.types;
+    return add_widening_layer(device, device->traits.types, error);
 }

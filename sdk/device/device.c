@@ -106,11 +106,24 @@ void free_jobs(struct rewritten *rewritten)
     th_job_destroy(rewritten->previous);
 }
 
+/* Such an operand is widened to fp32, which the kernel for it would not expect. */
+static bool reads_lacking_blocks(const struct device *device, const th_node *node)
+{
+    for (int i = 0; i < TH_MAX_INPUTS; i++) {
+        th_value x = node->inputs[i];
+        if (x && th_is_quantized(x->type) && !(device->traits.types & TH_TYPE_BIT(x->type)))
+            return true;
+    }
+    return false;
+}
+
 bool th_device_claims(void *context, const th_node *node)
 {
     const struct device *device = context;
     const th_backend *backend = device->backend;
     bool listed = th_is_primitive(node->op);
+    if (!listed && reads_lacking_blocks(device, node))
+        return false;
     for (const th_claim *claim = backend->claims; claim && claim->op; claim++)
         listed |= claim->op == node->op && (node->flags & ~claim->flags) == 0;
     return listed && (!backend->accepts || backend->accepts(device->handle, node));

@@ -123,6 +123,8 @@ struct difference compare_output(const th_node *node, const void *const *inputs,
     th_value y = node->outputs[output];
     int64_t count = th_elements(y->shape);
     struct terms terms = terms_of(node, output);
+    if (node->op == TH_OP_ADAM && y->type == TH_Q8) /* rounding may tip a code either way */
+        return compare_dense(y->type, count, got, expected, 1.0 / 127 + ROUNDING, 0);
     if (th_is_primitive(node->op) && terms.count == 0 && node->op != TH_OP_SCATTER_ADD) {
         double near_one = node->op == TH_OP_LOG ? 1e-6 : 0;
         return compare(y->type, count, got, expected, near_one, y->type == TH_I32 ? 0 : 1e-5);

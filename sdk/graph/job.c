@@ -139,7 +139,7 @@ static bool add_whole_state(th_job *whole, th_state state)
 {
     if (state.partition.kind == TH_SPLIT) {
         state.shape = state.partition.whole;
-        state.bytes = th_elements(state.shape) * th_type_bytes(state.type);
+        state.bytes = th_bytes_of(state.type, th_elements(state.shape));
     }
     return job_add_state(whole, &state) >= 0;
 }

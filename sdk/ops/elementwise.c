@@ -26,6 +26,8 @@ static th_value elementwise(th_graph *g, th_op op, int count, const th_value *op
 
 th_value th_copy(th_graph *g, th_value x, th_type type)
 {
+    if (x->type == TH_F32 && type == TH_Q8)
+        return graph_copy(g, th_dense(g, x), type);
     if (type != x->type && (th_is_quantized(type) || (th_is_quantized(x->type) && type != TH_F32)))
         return th_graph_fail(g, "copy: %s does not convert to %s", th_type_name(x->type),
                              th_type_name(type));
@@ -233,7 +235,9 @@ static void run_elementwise(const th_node *node, const th_operands *at)
 static void run_copy(const th_node *node, const th_operands *at)
 {
     th_value y = node->outputs[0];
-    if (th_is_quantized(y->type))
+    if (th_is_quantized(y->type) && node->inputs[0]->type == TH_F32)
+        th_from_floats(y->type, at->inputs[0], th_elements(y->shape), at->outputs[0]);
+    else if (th_is_quantized(y->type))
         memcpy(at->outputs[0], at->inputs[0], (size_t)th_bytes_of(y->type, th_elements(y->shape)));
     else
         run_elementwise(node, at);
@@ -247,7 +251,8 @@ const struct op copy_op = {
              "bf16 it rounds to the nearest, ties to even, and a NaN stays one. To int32 it "
              "rounds towards 0 and clamps; a NaN may give any value. From int32 to int32 it "
              "is exact. A quantised x (`TH_Q8` or `TH_NF4`, as `tensor.h` lays them out) is dense, "
-             "and y is then fp32 or of the same type."},
+             "and y is then fp32 or of the same type. A dense fp32 x may be quantised to `TH_Q8`, "
+             "as `th_from_floats` does it."},
     .gradient = differentiate_copy,
     .reference = run_copy,
     .only_converts = true,

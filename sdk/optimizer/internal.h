@@ -22,6 +22,7 @@ static inline int count_of(const th_config *list)
 #define CORRECTION_INPUT "optimizer/correction" /* a factor of the rate */
 #define EPSILON_INPUT "optimizer/epsilon"
 #define INFLOW_INPUT "optimizer/inflow" /* Adafactor's share of a new square in the average */
+#define DITHER_INPUT "optimizer/dither" /* for rounding 8-bit moments */
 
 /* What a rule has to update one group of weights. The values are scalars. */
 struct update {
@@ -31,6 +32,7 @@ struct update {
     th_value rate, corrected_rate;
     th_value decay, shrink; /* the weight decay, and that times the rate; null for none */
     bool has_experts;       /* the weight in hand is a stack of matrices, one for each expert */
+    bool is_8bit;           /* this weight's moments */
 };
 
 struct rule {

@@ -111,10 +111,32 @@ static bool has_experts(const th_state *weight)
     return weight->shape.rank == 3 && strstr(weight->name, "/moe/");
 }
 
+static bool is_embedding(const th_graph *g, th_value weight)
+{
+    for (int n = 0; n < g->node_count; n++) {
+        const th_node *node = g->nodes[n];
+        if (node->op == TH_OP_GATHER && node->phase == TH_FORWARD &&
+            node->inputs[0]->buffer == weight->buffer)
+            return true;
+    }
+    return false;
+}
+
+/* As bitsandbytes advises, small tensors keep fp32 moments, which cost little, and so do
+ * embeddings, whose gradients differ vastly between common and rare tokens. */
+static bool takes_8_bits(const th_graph *g, th_value weight)
+{
+    enum { FEWEST_ELEMENTS = 4096 };
+    int64_t count = th_elements(weight->shape);
+    return count >= FEWEST_ELEMENTS && count % TH_QUANTIZED_BLOCK == 0 && !is_embedding(g, weight);
+}
+
 static void add_update(th_graph *g, const th_config *optimizer, const struct group *groups,
                        struct update *updates, th_gradients gradients, th_sharing sharing)
 {
     const struct rule *rule = rule_of(optimizer);
+    bool has_8_bits = th_config_integer(optimizer, "state_bits") == 8;
+    sharing.keeps_blocks = has_8_bits;
     th_shards shards = shard_gradients(g, gradients, sharing);
     th_value scale =
         clip_norm(g, shards.own, sharing, th_config_number(optimizer, "max_gradient_norm"));
@@ -125,6 +147,7 @@ static void add_update(th_graph *g, const th_config *optimizer, const struct gro
             declare_remote_states(g, optimizer, item->state, shards.partitions[i]);
             continue;
         }
+        updates[i].is_8bit = has_8_bits && takes_8_bits(g, gradients.items[i].weight);
         int first_state = g->job->state_count;
         updates[i].has_experts = has_experts(item->state);
         th_enter(g, "%s", th_scope_of(item->state));
@@ -158,6 +181,13 @@ static void feed(const th_program *program, void *inputs, const char *name, doub
         memcpy((char *)inputs + port->offset, &(float){(float)value}, sizeof(float));
 }
 
+/* Multiples of the golden ratio cover 0 to 1 more evenly than random numbers do. 2531 / 4096 is its
+ * fraction, and sums of such a dither and a code are exact in fp32. */
+static double dither(int64_t updates_done)
+{
+    return ((double)((2048 + updates_done * 2531) % 4096) + 0.5) / 4096;
+}
+
 void th_optimizer_feed(const th_schedule *schedule, const th_program *program, void *inputs,
                        th_update_time when)
 {
@@ -178,5 +208,6 @@ void th_optimizer_feed(const th_schedule *schedule, const th_program *program, v
     feed(program, inputs, CORRECTION_INPUT, second / first);
     feed(program, inputs, EPSILON_INPUT,
          th_config_bool(optimizer, "eps_after_correction") ? epsilon * second : epsilon);
+    feed(program, inputs, DITHER_INPUT, dither(when.updates_done));
     feed(program, inputs, INFLOW_INPUT, pow(number, th_config_number(optimizer, "decay_rate")));
 }

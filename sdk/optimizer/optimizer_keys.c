@@ -28,6 +28,9 @@ const th_key th_optimizer_keys[] = {
     {"params", TH_MAP | TH_LIST, .help = "Tags weights for the schedulers.", .members = tag_keys},
     {"adjust_learning_rate", TH_MAP,
      .help = "Factors of the rate for the model's groups of weights, such as {embedding: 0.1}."},
+    {"state_bits", TH_INTEGER,
+     .help = "Adam, AdamW: 8 keeps the moments in 8-bit blocks, but for embeddings and small "
+             "tensors. 32 if unset."},
 
     {FIRST_RULE_KEY, TH_NUMBER, TH_KEY_NOT_NEGATIVE,
      .help = "Spares biases and layer norms. 0 if unset, but 0.01 for Muon."},
@@ -114,6 +117,23 @@ static void check_adafactor(const th_config *optimizer, th_error *error)
                            "not supported; give learning_rate an InverseSquareRootDecay phase");
 }
 
+static void check_state_bits(const th_config *optimizer, th_error *error)
+{
+    int64_t bits = th_config_integer(optimizer, "state_bits");
+    if (!th_config_get(optimizer, "state_bits") || bits == 32)
+        return;
+    if (bits != 8)
+        th_config_fail(error, optimizer, "state_bits", "expected 32 or 8, not %lld",
+                       (long long)bits);
+    else if (!is_rule(optimizer, "AdamW") && !is_rule(optimizer, "Adam"))
+        th_config_fail(error, optimizer, "state_bits",
+                       "%s has no 8-bit state; remove the key, or set optimizer_type to AdamW",
+                       rule_of(optimizer)->name);
+    else if (th_config_bool(optimizer, "amsgrad"))
+        th_config_fail(error, optimizer, "state_bits",
+                       "amsgrad has no 8-bit state; remove one of the two keys");
+}
+
 static void check_rule(const th_config *optimizer, th_error *error)
 {
     const th_config *betas = th_config_get(optimizer, "betas");
@@ -146,6 +166,7 @@ th_status th_optimizer_check(th_arena *arena, th_config *optimizer, const th_mod
     if (th_config_check(arena, optimizer, tables, error)) {
         fit_to_rule(arena, optimizer, host);
         check_rule(optimizer, error);
+        check_state_bits(optimizer, error);
         if (check_schedules(arena, optimizer, host, error))
             check_groups(arena, optimizer, model, host, error);
     }

@@ -1,5 +1,6 @@
 /* The update rules, as the Model Zoo has them. Each assigns its state and returns the new weight.
  * One that is sharded by rows must leave a row of zeros so. */
+#include "../graph/internal.h"
 #include "internal.h"
 
 #include <math.h>
@@ -35,6 +36,11 @@ static th_value scalar_input(th_graph *g, const char *name)
 static th_value moment(th_graph *g, const char *name, th_value like)
 {
     return th_zero_state(g, TH_STATE_OPTIMIZER, name, like->shape);
+}
+
+static th_value moment_in_8_bits(th_graph *g, const char *name, th_value like)
+{
+    return graph_state(g, name, (th_state){.kind = TH_STATE_OPTIMIZER, TH_Q8, like->shape});
 }
 
 static th_value assigned(th_graph *g, th_value state, th_value next)
@@ -129,9 +135,15 @@ static th_value adam(const struct update *u, th_value weight, th_value gradient)
 {
     th_graph *g = u->g;
     bool coupled = is_rule(u->params, "Adam");
-    th_value in[TH_ADAM_L2 + 1] = {weight, gradient}, zero = th_scalar(g, 0);
-    in[TH_ADAM_MEAN] = moment(g, "mean", weight);
-    in[TH_ADAM_VARIANCE] = moment(g, "variance", weight);
+    th_value in[TH_ADAM_DITHER + 1] = {weight, gradient}, zero = th_scalar(g, 0);
+    if (u->is_8bit) {
+        in[TH_ADAM_MEAN] = moment_in_8_bits(g, "mean_root", weight);
+        in[TH_ADAM_VARIANCE] = moment_in_8_bits(g, "variance_root", weight);
+        in[TH_ADAM_DITHER] = scalar_input(g, DITHER_INPUT);
+    } else {
+        in[TH_ADAM_MEAN] = moment(g, "mean", weight);
+        in[TH_ADAM_VARIANCE] = moment(g, "variance", weight);
+    }
     in[TH_ADAM_GRADIENT_SCALE] = u->gradient_scale ? u->gradient_scale : th_scalar(g, 1);
     in[TH_ADAM_STEP_SIZE] = u->corrected_rate;
     in[TH_ADAM_EPSILON] = scalar_input(g, EPSILON_INPUT);

@@ -14,13 +14,16 @@ static int output_count(const th_node *node)
 
 /* ---- Gathering the parts */
 
+/* Only a backend's own pass expands a quantised weight to bf16, so only one that can is asked to
+ * do the same in a concatenate. */
 th_value state_behind(const struct merger *m, th_value x)
 {
     const th_node *cast = th_writer_of(m->f.r, x);
+    bool is_bf16 = x->type == TH_BF16;
     if (cast && cast->op == TH_OP_COPY && is_whole(m, x, TH_TEMPORARY))
         x = cast->inputs[0];
-    return is_whole(m, x, TH_STATE) && !th_writer_of(m->f.r, x) && !th_is_quantized(x->type) ? x
-                                                                                             : NULL;
+    bool can_stack = is_bf16 || !th_is_quantized(x->type);
+    return is_whole(m, x, TH_STATE) && !th_writer_of(m->f.r, x) && can_stack ? x : NULL;
 }
 
 static int64_t state_number(const struct merger *m, th_value x)

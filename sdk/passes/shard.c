@@ -18,15 +18,23 @@ static int end_of_bucket(th_gradients gradients, int first)
     return end;
 }
 
-static th_shape as_rows(th_shape shape)
+/* Whether its rows would cut through blocks, so that each block is taken as a row instead. */
+static bool is_split_by_blocks(th_shape shape, th_sharing sharing)
+{
+    return sharing.keeps_blocks && th_elements(shape) % TH_QUANTIZED_BLOCK == 0 &&
+           (shape.rank < 2 || shape.dims[shape.rank - 1] % TH_QUANTIZED_BLOCK != 0);
+}
+
+static th_shape as_rows(th_shape shape, th_sharing sharing)
 {
     int64_t columns = shape.rank > 1 ? shape.dims[shape.rank - 1] : 1;
+    columns = is_split_by_blocks(shape, sharing) ? TH_QUANTIZED_BLOCK : columns;
     return TH_SHAPE(th_elements(shape) / columns, columns);
 }
 
 static th_shape shard_of(th_shape shape, th_sharing sharing)
 {
-    th_shape rows = as_rows(shape);
+    th_shape rows = as_rows(shape, sharing);
     return TH_SHAPE(th_divide_up(rows.dims[0], sharing.count), rows.dims[1]);
 }
 
@@ -40,7 +48,7 @@ static th_value sum_gradient(th_graph *g, th_value gradient, th_sharing sharing)
 {
     if (sharing.sharding == TH_SHARD_ROWS)
         return collective(g, TH_OP_REDUCE_SCATTER,
-                          th_reshape(g, gradient, as_rows(gradient->shape)),
+                          th_reshape(g, gradient, as_rows(gradient->shape, sharing)),
                           shard_of(gradient->shape, sharing), 0);
     th_value sum = collective(g, TH_OP_ALL_REDUCE, gradient, gradient->shape, 0);
     /* A sum over micro-batches has a state of its own, which can hold this one as well. */
@@ -87,7 +95,7 @@ static void sum_in_buckets(th_graph *g, th_gradients shards, th_sharing sharing)
 static th_value own_rows(th_graph *g, th_value weight, th_sharing sharing)
 {
     int64_t count = shard_of(weight->shape, sharing).dims[0], first = sharing.rank * count;
-    th_value matrix = th_reshape(g, weight, as_rows(weight->shape));
+    th_value matrix = th_reshape(g, weight, as_rows(weight->shape, sharing));
     if (first + count <= th_dim(matrix, 0))
         return th_slice(g, matrix, 0, first, count);
     int32_t *rows = th_arena_alloc(&g->arena, (size_t)count * sizeof *rows);
@@ -118,9 +126,10 @@ static void choose_owners(th_graph *g, th_gradients gradients, int processes,
 }
 
 /* The axes that as_rows flattens. */
-static th_partition split_by_rows(th_shape whole)
+static th_partition split_by_rows(th_shape whole, th_sharing sharing)
 {
-    return (th_partition){TH_SPLIT, .whole = whole, .axis_count = whole.rank - (whole.rank > 1)};
+    bool keeps_last = whole.rank > 1 && !is_split_by_blocks(whole, sharing);
+    return (th_partition){TH_SPLIT, .whole = whole, .axis_count = whole.rank - keeps_last};
 }
 
 th_shards shard_gradients(th_graph *g, th_gradients gradients, th_sharing sharing)
@@ -137,7 +146,7 @@ th_shards shard_gradients(th_graph *g, th_gradients gradients, th_sharing sharin
         th_weight_gradient *item = &own.items[i];
         g->context = (struct context){th_scope_of(item->state), TH_UPDATE, -1};
         if (sharing.sharding == TH_SHARD_ROWS) {
-            partitions[i] = split_by_rows(item->weight->shape);
+            partitions[i] = split_by_rows(item->weight->shape, sharing);
             item->weight = own_rows(g, item->weight, sharing);
         } else if (partitions[i].kind == TH_OWNED && partitions[i].owner != sharing.rank) {
             item->weight = NULL;
@@ -179,7 +188,8 @@ static void delay_own_rows(th_graph *g)
     }
 }
 
-static void gather_rows(th_graph *g, th_gradients gradients, th_gradients shards)
+static void gather_rows(th_graph *g, th_gradients gradients, th_gradients shards,
+                        th_sharing sharing)
 {
     for (int first = 0, end; first < shards.count; first = end) {
         int32_t source = g->sources++;
@@ -187,8 +197,8 @@ static void gather_rows(th_graph *g, th_gradients gradients, th_gradients shards
         for (int i = first; i < end; i++) {
             th_value weight = gradients.items[i].weight;
             g->context = (struct context){th_scope_of(shards.items[i].state), TH_UPDATE, source};
-            th_value rows =
-                collective(g, TH_OP_ALL_GATHER, shards.items[i].weight, as_rows(weight->shape), 0);
+            th_value rows = collective(g, TH_OP_ALL_GATHER, shards.items[i].weight,
+                                       as_rows(weight->shape, sharing), 0);
             th_assign(g, weight, th_reshape(g, rows, weight->shape));
         }
     }
@@ -220,7 +230,7 @@ static void broadcast_owned(th_graph *g, th_gradients gradients, th_shards shard
 void assign_shards(th_graph *g, th_gradients gradients, th_shards shards, th_sharing sharing)
 {
     if (sharing.sharding == TH_SHARD_ROWS)
-        gather_rows(g, gradients, shards.own);
+        gather_rows(g, gradients, shards.own, sharing);
     else if (sharing.sharding == TH_SHARD_TENSORS)
         broadcast_owned(g, gradients, shards, sharing.count);
     for (int i = 0; sharing.sharding == TH_UNSHARDED && i < shards.own.count; i++)

@@ -201,6 +201,28 @@ static void adam(struct check *c)
     judge_trials(c);
 }
 
+/* The moments' roots are of about `size`. */
+static void add_8bit_adam(struct check *c, th_shape shape, double size, double dither)
+{
+    th_node node = adam_node(c, shape, size * size);
+    node.flags = TH_ADAM_8BIT;
+    node.inputs[TH_ADAM_MEAN] = quantized(c, noise(c, shape, size), TH_Q8);
+    node.inputs[TH_ADAM_VARIANCE] = quantized(c, draw(c, TH_F32, shape, DENSE, 0, size), TH_Q8);
+    node.inputs[TH_ADAM_DITHER] = cycle(c, TH_F32, TH_SCALAR, &dither, 1, 1);
+    node.outputs[1] = result(c, TH_Q8, shape);
+    node.outputs[2] = result(c, TH_Q8, shape);
+    add_trial(c, node);
+}
+
+static void adam_in_8_bits(struct check *c)
+{
+    add_8bit_adam(c, TH_SHAPE(64), 1.5, 0.5);
+    add_8bit_adam(c, TH_SHAPE(24, 40), 0, 0.25);
+    add_8bit_adam(c, TH_SHAPE(67, 64), 1e-4, 1 - 0x1p-13);
+    add_8bit_adam(c, TH_SHAPE(1101, 64), 1.5, 0);
+    judge_trials(c);
+}
+
 /* Long runs of primitives, as a backend that fuses or reorders nodes meets them. */
 static void lowerings(struct check *c)
 {
@@ -330,6 +352,7 @@ const struct test_case composite_cases[] = {
     {"composite/delta_rule_gradient", delta_rule, TH_OP_DELTA_RULE_GRADIENT},
     {"composite/sum_squares", sum_squares, TH_OP_SUM_SQUARES},
     {"composite/adam", adam, TH_OP_ADAM},
+    {"composite/adam/int8", adam_in_8_bits, TH_OP_ADAM, TH_ADAM_8BIT},
     {0},
 };
 

@@ -163,6 +163,8 @@ void expansions(struct check *c)
             quantized(c, noise(c, i < ODD_SHAPES ? odd_shapes[i] : TH_SHAPE(70001), 3), type);
         add_copy(c, x, TH_F32);
         add_copy(c, x, type);
+        if (type == TH_Q8)
+            add_copy(c, noise(c, x->shape, 3), type);
     }
     judge_trials(c);
 }

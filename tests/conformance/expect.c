@@ -245,6 +245,14 @@ static double activation_floor(const th_node *node, int64_t index)
     return (gradient ? 32 : 4) * ULP * size;
 }
 
+/* A lowering's bounds do not carry through the rounding to codes. */
+static void allow_for_scales(const struct operand *y)
+{
+    const th_q8_block *blocks = y->data;
+    for (int64_t at = 0; at < y->count; at++)
+        y->allowed[at] = 1e-5F * blocks[at / TH_QUANTIZED_BLOCK].scale;
+}
+
 static void keep_results(const th_node *node, const th_program *program, const char *values,
                          const char *errors)
 {
@@ -254,6 +262,10 @@ static void keep_results(const th_node *node, const th_program *program, const c
             continue;
         int64_t offset = program->outputs[port++]->offset;
         memcpy(y->data, values + offset, (size_t)bytes_of(&y->tensor));
+        if (y->tensor.type == TH_Q8) {
+            allow_for_scales(y);
+            continue;
+        }
         for (int64_t at = 0; at < y->count; at++)
             y->allowed[at] =
                 (float)(COMPOSITE_MARGIN * th_read_element(TH_F32, errors + offset, at) +

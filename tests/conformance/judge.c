@@ -142,17 +142,30 @@ static bool is_within(double got, double expected, double allowed)
     return fabs(got - expected) <= allowed;
 }
 
+/* A composite's rounding may tip a few of its int8 codes to the next. */
+static bool is_next_code(const struct operand *y, const void *found, int64_t index)
+{
+    const th_q8_block *blocks = y->data;
+    return is_within(th_read_element(TH_Q8, found, index), th_read_element(TH_Q8, blocks, index),
+                     y->allowed[index] + blocks[index / TH_QUANTIZED_BLOCK].scale / 127);
+}
+
 static void compare_output(struct check *c, const th_node *node, int number, const void *found)
 {
     const struct operand *y = operand_of(node->outputs[number]);
     th_type type = y->tensor.type;
     int64_t wrong = 0, first = 0;
+    int64_t may_tip = type == TH_Q8 && !th_is_primitive(node->op) ? 1 + y->count / 1024 : 0;
     for (int64_t i = y->count - 1; i >= 0; i--) {
-        if (!is_within(th_read_element(type, found, i), th_read_element(type, y->data, i),
-                       y->allowed[i])) {
-            wrong++;
-            first = i;
+        if (is_within(th_read_element(type, found, i), th_read_element(type, y->data, i),
+                      y->allowed[i]))
+            continue;
+        if (may_tip > 0 && is_next_code(y, found, i)) {
+            may_tip--;
+            continue;
         }
+        wrong++;
+        first = i;
     }
     if (wrong)
         fail(c, "%s at %s: got %.10g, expected %.10g, allowed %.3g; %lld of %lld are wrong",

@@ -47,8 +47,7 @@ def listed(name, **env):
 
 def passes_kit(only, *flags, **env):
     done = kit(STANDIN, "--set=standin.check=never", *flags, only=only, **env)
-    unclaimed = ("/int8", "/nf4")
-    claimed = {word for name, word in verdicts(done).items() if not name.endswith(unclaimed)}
+    claimed = set(verdicts(done).values())
     assert claimed == {"ok"} and "stand-in:" not in done.stderr, done.stdout
 
 

@@ -1,6 +1,7 @@
 """A job that does not fit: the least that it needs, and remedies that work when followed."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -90,6 +91,33 @@ def test_more_replicas_and_lora_are_offered_only_when_nothing_cheaper_will_do(jo
     assert followed(done, *tight, "--num_replicas=2") == [sharded]
     lora = {"model.lora_params.r": "8"}
     assert followed(done, *tight) == [{"runconfig.num_replicas": "2"} | sharded, lora]
+
+
+def test_8_bit_moments_are_offered_but_never_chosen(job):
+    done = job(WIDE, train_input__micro_batch_size=1, model__mixed_precision=True)
+    tight = limit(0.8 * compiled(done)["peak_bytes"])
+    assert {"optimizer.state_bits": "8"} in followed(done, *tight)
+    assert "state_bits" not in str(followed(done, *tight, "--optimizer_type=Lamb"))
+
+
+def test_quantising_is_offered_no_further_than_it_must_go_and_never_chosen(job):
+    short = {"train_input__max_sequence_length": 4, "model__mixed_precision": True}
+    short |= {"train_input__batch_size": 1, "runconfig__recompute": True}
+    lora = job(WIDE, model__lora_params={"r": 8}, **short)
+    for kind in ("int8", "nf4"):
+        tight = limit(compiled(lora, f"--model.quantize={kind}")["peak_bytes"])
+        assert followed(lora, *tight) == [{"model.quantize": kind}]
+    base = job(WIDE).run("--max_steps=1").dir
+    full = job(WIDE, runconfig__checkpoint_path=str(base), **short)
+    assert followed(full, *tight) == [{"model.lora_params.r": "8", "model.quantize": "nf4"}]
+
+
+def test_a_backend_that_holds_blocks_in_fp32_is_offered_neither(job):
+    done = job(WIDE, hpu__hbm_reserved_mib=1, train_input__micro_batch_size=1)
+    for flags in ([], ["--set=model.lora_params.r=2", "--mixed_precision"]):
+        flags = ["--backend=hpu", *flags]
+        flags.append(f"--hpu.hbm_gib={0.8 * compiled(done, *flags)['peak_bytes'] / 2**30}")
+        assert not re.search("quantize|state_bits", compiled(done, *flags)["misfit"])
 
 
 def test_lora_is_not_offered_to_a_training_from_random_weights(job):

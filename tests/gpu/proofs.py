@@ -120,6 +120,15 @@ def resume(machine: Machine, name: str, precision: str) -> str:
     return "the same checkpoint, to the bit"
 
 
+def state_bits(machine: Machine) -> str:
+    """Rounding tips a few codes, so two backends agree only as they do in bf16."""
+    params = params_of(machine, "llama", "fp32")
+    params["model"]["filter_size"] = 256  # large enough for 8 bits in a rehearsal too
+    params["optimizer"]["state_bits"] = 8
+    standard = Job(machine, params).run("--backend=cpu")
+    return agreement(Job(machine, params).run_fast(), standard, "bf16")
+
+
 def resume_from_cpu(machine: Machine) -> str:
     standard, moved = (Job(machine, params_of(machine, "gpt2-dropout", "fp32")) for _ in range(2))
     moved.run("--backend=cpu", "--max_steps=4").run(*machine.flags())
@@ -170,6 +179,7 @@ def details(machine: Machine) -> dict[str, Proof]:
         ("memcheck", "gpt2-dropout", "fp32"),
         ("memcheck", "llama", "bf16"),
         ("memcheck", "lora", "bf16"),
+        ("memcheck", "qlora", "bf16"),
         ("memcheck", "experts", "bf16"),
         ("memcheck", "hybrid", "bf16"),
         ("racecheck", "gpt2-dropout", "bf16"),
@@ -188,8 +198,9 @@ def details(machine: Machine) -> dict[str, Proof]:
     )
     proofs |= parities(machine, "fp32")
     for precision in ("fp32", "bf16"):
-        for name in ("gpt2-dropout", "llama", "lora", "experts", "hybrid"):
+        for name in ("gpt2-dropout", "llama", "lora", "qlora", "experts", "hybrid"):
             proofs[f"resume/{name}/{precision}"] = partial(resume, machine, name, precision)
+    proofs["parity/8-bit-moments"] = partial(state_bits, machine)
     proofs["resume/from-cpu"] = partial(resume_from_cpu, machine)
     proofs["replicas/plain"] = partial(replicas, machine, False)
     proofs["replicas/sharded"] = partial(replicas, machine, True)

@@ -281,6 +281,7 @@ def benchmarks(machine: Machine) -> tuple[dict[str, Proof], dict[str, Proof]]:
     first |= {f"profile/{name}/ops": job.ops for name, job in jobs.items()}
     last: dict[str, Proof] = {
         "speed/experts/tenfold": experts.tenfold_experts,
+        "speed/qlora/ours": FineTune(machine, "qlora").ours,
         "speed/lora/sdpa": partial(lora.transformers, "sdpa", "peft"),
         "speed/classifier/sdpa": partial(bert.transformers, "sdpa"),
         "speed/lora/flash": partial(lora.transformers, "flash_attention_2", "peft", "flash_attn"),

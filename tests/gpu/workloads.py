@@ -122,6 +122,12 @@ def lora(folder: Path, scale: str) -> Params:
     return params_for(model, data, size)
 
 
+def qlora(folder: Path, scale: str) -> Params:
+    """The same on NF4 weights."""
+    params = lora(folder, scale)
+    return params | {"model": params["model"] | {"quantize": "nf4"}}
+
+
 def classifier(folder: Path, scale: str) -> Params:
     """A BERT with its usual dropout of 0.1, on texts of uneven length."""
     size = BERT[scale]
@@ -134,4 +140,4 @@ def classifier(folder: Path, scale: str) -> Params:
     return params_for(model, data | {"text_columns": "text", "label_column": "label"}, size)
 
 
-FINE_TUNES = {"lora": lora, "classifier": classifier}
+FINE_TUNES = {"lora": lora, "qlora": qlora, "classifier": classifier}

@@ -150,8 +150,12 @@ struct row_loss {
 struct adam_step {
     float beta1, beta2, rest1, rest2; /* rest = 1 - beta */
     float gradient_scale, step_size, epsilon, decay, l2;
-    const float *weight, *gradient, *mean, *variance;
-    float *new_weight, *new_mean, *new_variance;
+    const float *weight, *gradient;
+    float *new_weight;
+    /* With a dither, the moments are th_q8_block, and a kernel takes whole blocks. Else floats. */
+    const float *dither;
+    const void *mean, *variance;
+    void *new_mean, *new_variance;
 };
 
 /* An elementwise kernel's output may be one of its inputs. */

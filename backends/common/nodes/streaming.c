@@ -258,6 +258,7 @@ static void adam_task(const void *context, int64_t task)
         .l2 = *fp32_input(call, TH_ADAM_L2),
         .weight = call->at.inputs[TH_ADAM_WEIGHT],
         .gradient = call->at.inputs[TH_ADAM_GRADIENT],
+        .dither = call->at.inputs[TH_ADAM_DITHER],
         .mean = call->at.inputs[TH_ADAM_MEAN],
         .variance = call->at.inputs[TH_ADAM_VARIANCE],
         .new_weight = call->at.outputs[0],

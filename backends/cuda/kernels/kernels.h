@@ -77,9 +77,9 @@ enum { MOST_ADAM_TENSORS = 32, MOST_SQUARED_TENSORS = 128, MOST_SQUARES_PARTS = 
 enum { SQUARES_SCRATCH = MOST_SQUARED_TENSORS * MOST_SQUARES_PARTS }; /* in floats */
 
 struct adam {
-    const float *inputs[TH_ADAM_L2 + 1];
+    const float *inputs[TH_ADAM_DITHER + 1];
     struct target weight;
-    float *mean, *variance;
+    void *mean, *variance; /* with a dither, these and the old moments are th_q8_block */
     int64_t count;
 };
 

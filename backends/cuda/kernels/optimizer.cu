@@ -1,6 +1,6 @@
 /* The optimizer's kernels. Each takes many tensors at once, whose table travels in the kernel's
  * arguments. A block works on one of them. */
-#include "common.cuh"
+#include "quantized.cuh"
 
 /* Which tensor a block works on, and its place among that tensor's blocks. */
 struct share {
@@ -25,34 +25,109 @@ template <int MOST> struct division {
 
 constexpr int ADAM_BLOCK_ELEMENTS = 16 * BLOCK;
 
+struct moments {
+    quad mean, variance;
+};
+
+struct adam_step {
+    const adam &a;
+    const float *beta, *rest;
+    float scale, step, epsilon, decay, l2;
+};
+
+/* Updates a quad of weights, and gives their new moments. */
+DEVICE moments update(const adam_step &s, int64_t at, int count, moments m)
+{
+    quad weight = load_quad(s.a.inputs[TH_ADAM_WEIGHT], at, count);
+    quad gradient = load_quad(s.a.inputs[TH_ADAM_GRADIENT], at, count);
+    EACH_OF_FOUR (i) {
+        float g = gradient.v[i] * s.scale + weight.v[i] * s.l2;
+        m.mean.v[i] = s.beta[0] * m.mean.v[i] + s.rest[0] * g;
+        m.variance.v[i] = s.beta[1] * m.variance.v[i] + s.rest[1] * (g * g);
+        weight.v[i] -=
+            s.step * (m.mean.v[i] / (sqrtf(m.variance.v[i]) + s.epsilon)) + s.decay * weight.v[i];
+    }
+    store_quad(s.a.weight, at, count, weight);
+    return m;
+}
+
+DEVICE void update_in_fp32(const adam_step &s, int64_t first, int64_t end)
+{
+    for (int64_t at = first + threadIdx.x * 4; at < end; at += BLOCK * 4) {
+        int count = at_most(4, end - at);
+        moments m = update(s, at, count,
+                           {load_quad(s.a.inputs[TH_ADAM_MEAN], at, count),
+                            load_quad(s.a.inputs[TH_ADAM_VARIANCE], at, count)});
+        store_quad({(float *)s.a.mean, nullptr}, at, count, m.mean);
+        store_quad({(float *)s.a.variance, nullptr}, at, count, m.variance);
+    }
+}
+
+/* As TH_ADAM_8BIT defines them. */
+DEVICE moments update_roots(const adam_step &s, int64_t at)
+{
+    moments m = {load_q8_quad((const th_q8_block *)s.a.inputs[TH_ADAM_MEAN], at),
+                 load_q8_quad((const th_q8_block *)s.a.inputs[TH_ADAM_VARIANCE], at)};
+    EACH_OF_FOUR (i) {
+        float square = m.variance.v[i] * m.variance.v[i];
+        m.mean.v[i] *= fabsf(m.mean.v[i]);
+        m.variance.v[i] = square * square;
+    }
+    m = update(s, at, 4, m);
+    EACH_OF_FOUR (i) {
+        m.mean.v[i] = copysignf(sqrtf(fabsf(m.mean.v[i])), m.mean.v[i]);
+        m.variance.v[i] = sqrtf(sqrtf(m.variance.v[i]));
+    }
+    return m;
+}
+
+DEVICE void store_roots(void *blocks, int64_t at, quad roots, float scale, float dither,
+                        bool keeps_above_zero)
+{
+    int codes[4];
+    EACH_OF_FOUR (i) {
+        int code = scale > 0 ? __float2int_rz(fabsf(roots.v[i]) / scale * 127 + dither) : 0;
+        code += keeps_above_zero && code == 0 && roots.v[i] > 0;
+        codes[i] = roots.v[i] < 0 ? -code : code;
+    }
+    store_q8_quad((th_q8_block *)blocks, at, scale, codes);
+}
+
+/* Threads past the end go round too, as whole warps look for the scales. */
+DEVICE void update_in_8_bits(const adam_step &s, int64_t first, int64_t end)
+{
+    float dither = *s.a.inputs[TH_ADAM_DITHER];
+    for (; first < end; first += BLOCK * 4) {
+        int64_t at = first + threadIdx.x * 4;
+        moments roots = at < end ? update_roots(s, at) : moments{};
+        float mean_scale = block_scale(roots.mean), variance_scale = block_scale(roots.variance);
+        if (at < end) {
+            store_roots(s.a.mean, at, roots.mean, mean_scale, dither, false);
+            store_roots(s.a.variance, at, roots.variance, variance_scale, dither, true);
+        }
+    }
+}
+
 static __global__ void adam_kernel(const __grid_constant__ adam_batch batch,
                                    const __grid_constant__ division<MOST_ADAM_TENSORS> blocks)
 {
-    share s = blocks.own();
-    const adam &a = batch.tensors[s.tensor];
-    const float *beta = batch.numbers, *rest = batch.numbers + 2;
-    float scale = *a.inputs[TH_ADAM_GRADIENT_SCALE], step = *a.inputs[TH_ADAM_STEP_SIZE];
-    float epsilon = *a.inputs[TH_ADAM_EPSILON], decay = *a.inputs[TH_ADAM_DECAY];
-    float l2 = *a.inputs[TH_ADAM_L2];
-    int64_t first = s.block * ADAM_BLOCK_ELEMENTS;
+    static_assert(sizeof batch + sizeof blocks <= 4096, "the limit of a kernel's arguments");
+    share own = blocks.own();
+    const adam &a = batch.tensors[own.tensor];
+    adam_step s = {a,
+                   batch.numbers,
+                   batch.numbers + 2,
+                   *a.inputs[TH_ADAM_GRADIENT_SCALE],
+                   *a.inputs[TH_ADAM_STEP_SIZE],
+                   *a.inputs[TH_ADAM_EPSILON],
+                   *a.inputs[TH_ADAM_DECAY],
+                   *a.inputs[TH_ADAM_L2]};
+    int64_t first = own.block * ADAM_BLOCK_ELEMENTS;
     int64_t end = first + at_most(ADAM_BLOCK_ELEMENTS, a.count - first);
-    for (int64_t at = first + threadIdx.x * 4; at < end; at += BLOCK * 4) {
-        int count = at_most(4, end - at);
-        quad weight = load_quad(a.inputs[TH_ADAM_WEIGHT], at, count);
-        quad gradient = load_quad(a.inputs[TH_ADAM_GRADIENT], at, count);
-        quad mean = load_quad(a.inputs[TH_ADAM_MEAN], at, count);
-        quad variance = load_quad(a.inputs[TH_ADAM_VARIANCE], at, count);
-        EACH_OF_FOUR (i) {
-            float g = gradient.v[i] * scale + weight.v[i] * l2;
-            mean.v[i] = beta[0] * mean.v[i] + rest[0] * g;
-            variance.v[i] = beta[1] * variance.v[i] + rest[1] * (g * g);
-            weight.v[i] -=
-                step * (mean.v[i] / (sqrtf(variance.v[i]) + epsilon)) + decay * weight.v[i];
-        }
-        store_quad(a.weight, at, count, weight);
-        store_quad({a.mean, nullptr}, at, count, mean);
-        store_quad({a.variance, nullptr}, at, count, variance);
-    }
+    if (a.inputs[TH_ADAM_DITHER])
+        update_in_8_bits(s, first, end);
+    else
+        update_in_fp32(s, first, end);
 }
 
 void launch_adam(queue q, const adam_batch *batch)

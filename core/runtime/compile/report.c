@@ -70,12 +70,33 @@ static void log_precision(const struct compiler *compiler)
                  th_config_string(model, "fp16_type"));
 }
 
+/* The plan counts them as the backend holds them, so the user would look for the saving in vain. */
+static void log_widened_states(const struct compiler *compiler)
+{
+    int64_t stored = 0, held = 0;
+    for (int i = 0; i < compiler->job->state_count; i++) {
+        const th_state *state = compiler->job->states[i];
+        if (!th_is_quantized(state->type) ||
+            compiler->device.traits.types & TH_TYPE_BIT(state->type))
+            continue;
+        stored += state->bytes;
+        held += th_bytes_of(TH_F32, th_elements(state->shape));
+    }
+    if (held > 0)
+        log_line(TH_INFO,
+                 "Backend %s holds quantised tensors in fp32, with the same values: they take %s "
+                 "there, and %s in checkpoints",
+                 compiler->device.backend->plugin.name, th_bytes_text(held).text,
+                 th_bytes_text(stored).text);
+}
+
 th_status log_compilation(const struct compiler *compiler, th_error *error)
 {
     if (th_config_bool(compiler->learner->params, "mixed_precision"))
         log_precision(compiler);
     if (!compiler->settings->validate_only)
         log_job(compiler);
+    log_widened_states(compiler);
     return report_host_ops(compiler, error);
 }
 

@@ -24,6 +24,7 @@ static void copy_compiler(struct variant *v, const struct compiler *from)
     copy->root = th_config_copy(&v->arena, copy->root);
     copy->run = th_config_find(copy->root, "runconfig");
     th_config_put(copy->run, "dump_graph", NULL);
+    copy->optimizer = th_config_find(copy->root, "optimizer");
     v->learner = *from->learner;
     v->learner.arena = &v->arena;
     v->learner.root = copy->root;
@@ -142,6 +143,8 @@ th_status find_remedy(struct compiler *compiler, th_error *error)
     }
     bool has_weights = compiler->origin->source->open || settings->checkpoint_path ||
                        th_config_get(model, "pretrained");
+    bool loads_moments = compiler->origin->source->open && !compiler->origin->source->foreign &&
+                         settings->states_to_load & STATE_OPTIMIZER;
     th_misfit job = {&compiler->report, settings->root, sizes, count, compiler->sharing,
                      settings->trains, compiler->recomputes, .has_params_file = !settings->predicts,
                      .may_shorten = compiler->learner->model.info.max_length > 0,
@@ -151,6 +154,8 @@ th_status find_remedy(struct compiler *compiler, th_error *error)
                      /* A training that has begun cannot gain adapters. */
                      .may_add_lora = has_weights && !th_config_get(model, "lora_params") &&
                                      !compiler->origin->resumed,
+                     .may_quantize = !compiler->origin->resumed,
+                     .may_change_state_bits = !compiler->origin->resumed && !loads_moments,
                      .fullness = variant_fullness, .context = compiler};
     compiler->remedy = th_find_remedy(settings->arena, &job);
     return settings->arena->failed ? th_out_of_memory(error) : TH_OK;

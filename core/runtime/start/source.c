@@ -57,6 +57,24 @@ th_status fetch_source(const struct start *start, th_error *error)
                : TH_OK;
 }
 
+/* The two widths store other numbers, under other names. */
+static th_status check_state_bits(const struct start *start, th_error *error)
+{
+    const th_checkpoint *source = start->origin->source;
+    if (!source->open || !(start->states & STATE_OPTIMIZER))
+        return TH_OK;
+    const th_config *saved = th_saved_key(source, "optimizer", "state_bits");
+    int was = saved && saved->integer == 8 ? 8 : 32;
+    int is = th_config_integer(start->settings->optimizer, "state_bits") == 8 ? 8 : 32;
+    if (was == is)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "optimizer.state_bits is %d, but the moments of %s have %d bits; set it to %d, "
+                   "or start them afresh in a new model_dir, with that file as --checkpoint_path "
+                   "and --load_checkpoint_states model,dataloader,global_step,lr_scheduler",
+                   is, source->path, was, was);
+}
+
 static th_status take_given(struct start *start, const char *path, th_error *error)
 {
     const struct settings *settings = start->settings;
@@ -79,6 +97,7 @@ static th_status take_given(struct start *start, const char *path, th_error *err
                               "leaves nothing to evaluate; add model");
     if (!settings->trains)
         start->states &= STATE_MODEL | STATE_STEP;
+    TH_TRY(check_state_bits(start, error));
     return check_evaluated_model(start, error);
 }
 
@@ -184,6 +203,7 @@ th_status open_source(struct start *start, th_error *error)
     TH_TRY(check_still_newest(start, error));
     if (start->origin->resumed) {
         start->states = settings->trains ? STATE_ALL : STATE_MODEL | STATE_STEP;
+        TH_TRY(check_state_bits(start, error));
         th_run_start run = describe_start(start);
         return th_check_same_model(&run, run.source, error);
     }

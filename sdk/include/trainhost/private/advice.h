@@ -54,7 +54,7 @@ typedef struct th_misfit {
     bool trains, recomputes;
     bool has_params_file; /* without one, only the backend's settings are offered */
     bool may_shorten, may_add_replicas, may_add_lora;
-    bool is_resumed; /* so its weights and optimizer state keep their types */
+    bool may_quantize, may_change_state_bits;
     /* Compiles a variant, and gives its th_job_fullness; or HUGE_VAL if it cannot be compiled. */
     double (*fullness)(const struct th_misfit *job, const th_variant *variant);
     const void *context;
