@@ -122,6 +122,16 @@ def test_the_context_ends_within_a_window_that_llama_cpp_lacks(job):
     assert "context length is 512, not 1024" in done.log()
 
 
+def test_a_gemma_whose_layers_all_slide_gets_an_empty_block(job):
+    done = trained(job, GEMMA | {"attention_sliding_window_length": 4, "num_hidden_layers": 6})
+    metadata, tensors = read_gguf(export(done))
+    assert (
+        metadata["gemma3.block_count"] == metadata["gemma3.attention.sliding_window_pattern"] == 7
+    )
+    assert not tensors["blk.6.post_ffw_norm.weight"].values().any()
+    assert "Ollama's own code for gemma3 does not follow this model.layer_types" in done.log()
+
+
 def test_longrope_has_both_tensors_and_the_short_context(job):
     factors = {"short_factor": [1.5, 2], "long_factor": [3, 4]}
     scaling = factors | {"original_max_position_embeddings": 256}

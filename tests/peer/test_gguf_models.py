@@ -13,10 +13,11 @@ import test_encoders
 import tiny
 import torch
 import transformers as hf
-from chats import save_tokenizer
+from chats import SPECIAL, save_tokenizer
 from families import GGUF_ARCHITECTURES
 from harness import GPT, trainhost
-from runners import program
+from pytest import approx
+from runners import ollama_server, program
 from safetensors.torch import load_file, save_file
 
 PROMPT, STEPS = "Once upon a time there was a window", 24
@@ -145,6 +146,48 @@ def test_a_familys_greedy_tokens_are_those_of_generate(llama, save_mended, tmp_p
     tiny.export(base, file)
     assert architecture_of(file) == ("llama" if name in AS_LLAMA else GGUF_ARCHITECTURES[family])
     require_same_answer(llama, base, base, file)
+
+
+@pytest.fixture(scope="module")
+def ollama(tmp_path_factory):
+    with ollama_server(tmp_path_factory.mktemp("ollama")) as server:
+        yield server
+
+
+@pytest.mark.parametrize("name", tiny.CONFIGS)
+def test_ollama_gives_a_familys_probabilities(ollama, save_mended, tmp_path, name):
+    """It reports them only for a whole character, and its KV cache is float16."""
+    base, usual = tmp_path / "base", [tiny.SLIDING] * 5 + [tiny.FULL]
+    changes = {"num_hidden_layers": 6, "layer_types": usual} if name == "gemma3" else {}
+    model, tokenizer = save_mended(name, base, **changes), hf.AutoTokenizer.from_pretrained(base)
+    if name == "gemma3":  # Ollama's own code lets a window see one token more
+        model = save_mended(name, tmp_path / "wider", **changes, sliding_window=6)
+    for length in range(len(PROMPT), 10, -1):
+        logits = model(torch.tensor([tokenizer.encode(PROMPT[:length])])).logits[0, -1]
+        if logits.argmax() >= len(SPECIAL) and tokenizer.decode(logits.argmax()).isascii():
+            break
+    created = ollama.create(tiny.export(base, tmp_path / "model.gguf").with_suffix(".Modelfile"))
+    request = {"model": created, "prompt": PROMPT[:length], "raw": True, "stream": False}
+    request |= {"options": {"temperature": 0, "num_predict": 1, "num_thread": 1}}
+    (first,) = ollama.ask("/api/generate", request | {"logprobs": True, "top_logprobs": 3})[
+        "logprobs"
+    ]
+    expected = logits.log_softmax(0).topk(3).values.tolist()
+    assert [top["logprob"] for top in first["top_logprobs"]] == approx(expected, abs=3e-2)
+
+
+def test_ollama_gives_an_embedders_vectors(ollama, job, tmp_path):
+    base, rows = tmp_path / "base", tmp_path / "rows.jsonl"
+    test_embeddings.save_bert(base)
+    text = test_embeddings.write_rows(rows, test_embeddings.PAIRS, 4)[0]["anchor"]
+    keys = {"model": {"pretrained": str(base), "normalize": True}, "objective": {"name": "embed"}}
+    keys |= {"train_input": {"data_dir": str(rows), "batch_size": 4}}
+    done = job(keys, optimizer__learning_rate=0.01, runconfig__max_steps=1).run()
+    rows.write_text(json.dumps({"text": text}) + "\n")
+    expected = json.loads(trainhost("predict", done.dir, rows).stdout)["embedding"]
+    created = ollama.create(tiny.export(done.dir, tmp_path / "m.gguf").with_suffix(".Modelfile"))
+    (vector,) = ollama.ask("/api/embed", {"model": created, "input": text})["embeddings"]
+    assert vector == approx(expected, abs=3e-3)
 
 
 @pytest.mark.parametrize("name", FROM_SCRATCH)

@@ -19,7 +19,8 @@ static th_status check_base(const th_instance *model, const char *keys, th_arena
             theirs = th_config_putf(arena, NULL, NULL, "%s", key->fallback);
         bool shorter = strcmp(key->name, "max_position_embeddings") == 0 && ours && theirs &&
                        ours->number <= theirs->number;
-        if (key->flags & TH_KEY_IDENTITY && !th_same_identity(key, ours, theirs) && !shorter)
+        if (key->flags & (TH_KEY_IDENTITY | TH_KEY_CHANGES_OUTPUT) &&
+            !th_same_identity(key, ours, theirs) && !shorter)
             th_config_fail(error, model->params, key->name,
                            "%s has %s, and an adapter cannot change that; leave out --adapter",
                            base, th_config_json(arena, theirs));

@@ -82,7 +82,8 @@ static const struct module encoder[] = {
 
 #define LIKE_LLAMA (QKV_BIAS | OUTPUT_BIAS | FREE_HEAD_SIZE | ROPE_FREQS | LONGROPE)
 #define LIKE_QWEN3 (QKV_BIAS | FREE_HEAD_SIZE | ROPE_HALVES)
-#define LIKE_QWEN3_5 (FREE_HEAD_SIZE | ROPE_HALVES | PARTIAL_ROPE | LINEAR_ATTENTION)
+#define LIKE_QWEN3_5                                                                               \
+    (FREE_HEAD_SIZE | ROPE_HALVES | PARTIAL_ROPE | LINEAR_ATTENTION | OLLAMA_ENGINE)
 
 #define LINEAR_KEYS                                                                                \
     "linear_num_key_heads|linear_num_value_heads|linear_key_head_dim|linear_value_head_dim|"       \
@@ -99,17 +100,18 @@ const struct architecture architectures[] = {
     {"smollm3", "smollm3", QKV_BIAS | FREE_HEAD_SIZE, LLAMA, "", MODULES(usual),
      .no_rope_period = 4},
     {"qwen2", "qwen2", QKV_BIAS | ROPE_HALVES, LLAMA, "", MODULES(usual)},
-    {"qwen3", "qwen3", LIKE_QWEN3, LLAMA QK_NORM, "", MODULES(usual)},
-    {"qwen3moe", "qwen3_moe", LIKE_QWEN3 | EXPERTS, LLAMA QK_NORM, "moe_params", MODULES(usual)},
+    {"qwen3", "qwen3", LIKE_QWEN3 | OLLAMA_ENGINE, LLAMA QK_NORM, "", MODULES(usual)},
+    {"qwen3moe", "qwen3_moe", LIKE_QWEN3 | EXPERTS | OLLAMA_ENGINE, LLAMA QK_NORM, "moe_params",
+     MODULES(usual)},
     {"qwen35", "qwen3_5_text", LIKE_QWEN3_5, QWEN3_5, LINEAR_KEYS, MODULES(hybrid, usual)},
     {"qwen35moe", "qwen3_5_moe_text", LIKE_QWEN3_5 | EXPERTS | SHARED_EXPERT, QWEN3_5,
      LINEAR_KEYS "|moe_params", MODULES(hybrid, usual)},
     {"gemma2", "gemma2", LIKE_QWEN3 | SCALED_EMBEDDINGS | ATTENTION_CAP | TIED_HEAD | NEEDS_WINDOW,
      GEMMA, "attention_logit_softcapping|final_logit_softcapping", MODULES(usual),
      .window_period = 2, .large_layers = 46},
-    {"gemma3", "gemma3_text", LIKE_QWEN3 | SCALED_EMBEDDINGS | LOCAL_ROPE, GEMMA QK_NORM,
-     "final_logit_softcapping|rope_local_base_freq", MODULES(usual), .window_period = 6,
-     .large_layers = 62},
+    {"gemma3", "gemma3_text", LIKE_QWEN3 | SCALED_EMBEDDINGS | LOCAL_ROPE | OLLAMA_ENGINE,
+     GEMMA QK_NORM, "final_logit_softcapping|rope_local_base_freq", MODULES(usual),
+     .window_period = 6, .large_layers = 62},
     {"olmo2", "olmo2", ROPE_HALVES | NEEDS_HEAD,
      LLAMA QK_NORM "attention_qk_norm_across_heads: true\nnorm_after: true", "", MODULES(usual)},
     {"phi3", "phi3", QKV_BIAS | ROPE_HALVES | PARTIAL_ROPE | LONGROPE, LLAMA, "",

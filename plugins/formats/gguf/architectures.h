@@ -29,7 +29,8 @@ enum {
     SHARED_EXPERT = 1 << 17,
     LINEAR_ATTENTION = 1 << 18,
     ENCODER = 1 << 19,
-    NEEDS_WINDOW = 1 << 20 /* so a model without one gets one as long as its context */
+    OLLAMA_ENGINE = 1 << 20, /* Ollama runs it with code of its own, not with llama.cpp */
+    NEEDS_WINDOW = 1 << 21   /* so a model without one gets one as long as its context */
 };
 
 /* How a module's weight and bias become theirs. */

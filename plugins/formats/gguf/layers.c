@@ -63,6 +63,8 @@ static void describe_windows(struct network *n)
         limit_context(n, window, key, "it has no sliding window");
         return;
     }
+    if (has(n, OLLAMA_ENGINE) && !has_period(n, slides, n->is->window_period))
+        n->unlike_in_ollama = "layer_types";
     if (!n->has_sliding_layers && !has(n, NEEDS_WINDOW))
         return;
     int period = n->is->window_period;

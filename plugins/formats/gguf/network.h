@@ -41,9 +41,10 @@ struct network {
     bool has_sliding_layers;
     int64_t blocks; /* the layers, and any block of zeros after them, which changes nothing */
 
-    int64_t context;       /* up to which llama.cpp computes what we do */
-    const char *shortened; /* why that is less than the model's, or null */
-    bool ties_head;        /* the file has no output layer but the token table */
+    int64_t context;              /* up to which llama.cpp computes what we do */
+    const char *shortened;        /* why that is less than the model's, or null */
+    const char *unlike_in_ollama; /* a key that only llama.cpp follows, or null */
+    bool ties_head;               /* the file has no output layer but the token table */
     int64_t key_heads, value_heads, value_size; /* of linear attention */
 
     struct metadata metadata;

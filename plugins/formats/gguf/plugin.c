@@ -98,6 +98,11 @@ static void report(const struct exporter *e, int uneven)
                      "differs from this model, since %s",
                      (long long)n->context, (long long)n->info->max_length, n->is->name,
                      n->shortened);
+    if (n->unlike_in_ollama)
+        e->host->log(TH_WARNING,
+                     "Ollama's own code for %s does not follow this model.%s; run the file with "
+                     "llama.cpp",
+                     n->is->name, n->unlike_in_ollama);
     if (th_config_get(n->params, "default_prompt"))
         e->host->log(TH_WARNING, "GGUF has no model.default_prompt, so put it before each text");
     bool merged = th_config_get(n->params, "lora_params") && !request->adapter;

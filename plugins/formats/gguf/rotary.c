@@ -63,6 +63,8 @@ static double describe_scaling(struct network *n, const th_rotary *r)
             put_scaling(n, "linear", r->factor, 0);
     } else if (is_usual_yarn(r)) {
         put_scaling(n, "yarn", r->factor, r->original_length);
+        if (has(n, OLLAMA_ENGINE)) /* it leaves out YaRN's attention factor */
+            n->unlike_in_ollama = "pos_scaling_type";
         return 1 + 0.1 * log(fmax(1, r->factor));
     } else if (has(n, ROPE_FREQS) && !r->long_factors) {
         add_stretches(n, "rope_freqs.weight", NULL);
@@ -83,8 +85,9 @@ static void describe_local(struct network *n, const th_rotary *r, bool heightene
         refuse(n, n->params, key, "it, as it stretches only the positions of full attention");
     if (heightened)
         refuse(n, n->params, "pos_scaling_extra_args", "YaRN's usual attention_factor");
-    put_float32(&n->metadata, key_of(n, "rope.freq_base_swa"),
-                th_config_number_or(n->params, key, r->theta));
+    double theta = th_config_number_or(n->params, key, r->theta);
+    put_float32(&n->metadata, key_of(n, "rope.freq_base_swa"), theta);
+    put_float32(&n->metadata, key_of(n, "rope.local.freq_base"), theta); /* as Ollama has it */
 }
 
 /* Multimodal RoPE deals the pairs to three axes in turn. A text has one position on all three. */
