@@ -69,7 +69,7 @@ struct module {
 struct architecture {
     const char *name;
     const char *families; /* "a|b": the model_types that it is meant for */
-    unsigned features;
+    uint64_t features;
     /* Lines of YAML: the model keys that it has no choice in, with a list where several values
      * serve. */
     const char *fixed;

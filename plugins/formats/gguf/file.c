@@ -92,7 +92,7 @@ th_status write_file(const th_host *host, const struct network *n, struct metada
         for (int i = 0; i < t->part_count; i++)
             room = th_max(room, room_for(t, &t->parts[i]));
     struct output out = {stream, n->request->path, malloc((size_t)room * sizeof(float)),
-                         malloc(CHUNK * sizeof(float)),
+                         malloc((size_t)encoded_bytes(&encodings[FLOAT32], CHUNK)),
                          .bar = th_bar_start(host, "Exporting", 0, (int64_t)m->size + data_bytes)};
     th_status status = out.values && out.bytes && !m->failed ? write_header(&out, n, m, error)
                                                              : th_out_of_memory(error);
