@@ -127,8 +127,8 @@ def test_ollama_renders_the_chat_template(job, tmp_path, ollama, name):
 
 
 def test_llama_cpp_renders_the_template_with_the_variables_of_training(job, tmp_path):
-    template = "{{ persona.name }} {{ count }}\n" + kinds.TEMPLATE
-    variables = {"persona": {"name": 'Zoë "Z"'}, "count": 2}
+    template = "{{ persona.name }} {{ formal }}\n" + kinds.TEMPLATE
+    variables = {"persona": {"name": 'Zoë "Z"'}, "formal": True}
     with llama_server(chat_model(job, tmp_path, template, **variables)) as server:
         theirs = server.ask("/apply-template", {"messages": TALK[:1]})["prompt"]
     assert theirs == rendered(template, TALK[:1], **variables)
@@ -184,13 +184,13 @@ def test_a_chat_has_our_ids_with_the_bos_token_as_the_template_has_it(job, tmp_p
 def test_the_tuned_chat_example_answers_the_same_in_ollama(job, tmp_path, ollama):
     params = yaml.safe_load((ROOT / "examples" / "chat.yaml").read_text())
     params["train_input"] = {"data_dir": str(ROOT / "examples" / "calendar.jsonl"), "batch_size": 2}
-    params["runconfig"] = {"max_steps": 8}
+    params["runconfig"] = {"max_steps": 24}
     run = job(params, model__mixed_precision=False).run().dir
     questions = [
         "Put the school play down for Friday at 18:30.",
         'And "gym" {legs} on Monday, 7am.',
     ]
-    ours = greedy(run, "--chat", "--max_tokens=80", input="\n".join(questions))
+    ours = greedy(run, "--chat", "--max_tokens=60", input="\n".join(questions))
     assert '"title"' in ours
     base = params["model"]["pretrained"]
     trainhost("export", run, "--to", tmp_path / "merged.gguf")
@@ -200,7 +200,9 @@ def test_the_tuned_chat_example_answers_the_same_in_ollama(job, tmp_path, ollama
         model, messages = ollama.create(tmp_path / f"{name}.Modelfile"), []
         for question in questions:
             messages.append(user(question))
-            reply = ollama.chat(model, messages, options={"temperature": 0, "num_predict": 80})
+            reply = ollama.chat(
+                model, messages, options={"temperature": 0, "num_predict": 60, "num_thread": 1}
+            )
             assert reply["done_reason"] == "stop", json.dumps(reply)
             messages.append(reply["message"])
         assert "".join(message["content"] + "\n" for message in messages[1::2]) == ours
