@@ -31,8 +31,8 @@ static bool strips_as_phi3(const struct vocabulary *v)
     return alike;
 }
 
-/* The longest added token that a text starts with, or null. */
-static const struct token *added_at(const struct vocabulary *v, const char *text)
+/* The longest added token that a text starts with, or -1. */
+static int32_t added_at(const struct vocabulary *v, const char *text)
 {
     const json_t *list = json_object_get(v->definition, "added_tokens");
     const char *longest = "";
@@ -41,22 +41,22 @@ static const struct token *added_at(const struct vocabulary *v, const char *text
         if (strlen(content) > strlen(longest) && strncmp(text, content, strlen(content)) == 0)
             longest = content;
     }
-    return *longest && id_of(v, longest) >= 0 ? &v->tokens[id_of(v, longest)] : NULL;
+    return *longest ? id_of(v, longest) : -1;
 }
 
 /* The setting of an added token for which llama.cpp would space its neighbours otherwise. */
 static const char *spacing_difference(const struct writer *w, const struct token *token,
-                                      char before, const char *after)
+                                      bool follows_space, const char *after)
 {
     bool strips = flag_of(token->added, "rstrip", false);
     enum prefix prefix = w->v.prefix;
-    if (flag_of(token->added, "lstrip", false) && isspace((unsigned char)before))
+    if (flag_of(token->added, "lstrip", false) && follows_space)
         return "lstrip";
     if (strips && !w->strips_after && isspace((unsigned char)*after))
         return "rstrip";
     if (prefix == PREFIX_ALWAYS && flag_of(token->added, "normalized", token->type != CONTROL))
         return "normalized";
-    if (!*after || added_at(&w->v, after) || w->v.joins_spaces)
+    if (!*after || added_at(&w->v, after) >= 0 || w->v.joins_spaces)
         return NULL;
     bool adds =
         prefix == PREFIX_ALWAYS || (prefix == PREFIX_UNLESS_PRESENT && (*after != ' ' || strips));
@@ -85,12 +85,18 @@ static th_status choose_spacing(struct writer *w, th_error *error)
     const struct vocabulary *v = &w->v;
     const char *prompt = w->turns.sample ? w->turns.sample : "";
     w->strips_after = strips_as_phi3(v);
-    w->adds_space = v->prefix == PREFIX_AT_START ? !added_at(v, prompt) : v->prefix != PREFIX_NEVER;
+    w->adds_space =
+        v->prefix == PREFIX_AT_START ? added_at(v, prompt) < 0 : v->prefix != PREFIX_NEVER;
     for (const char *at = prompt; *at;) {
-        const struct token *token = added_at(v, at);
-        const char *after = at + (token ? strlen(token->text) : 1);
+        int32_t id = added_at(v, at);
+        if (id < 0) {
+            at++;
+            continue;
+        }
+        const struct token *token = &v->tokens[id];
+        const char *after = at + strlen(token->text);
         const char *setting =
-            token ? spacing_difference(w, token, at > prompt ? at[-1] : '\0', after) : NULL;
+            spacing_difference(w, token, at > prompt && isspace((unsigned char)at[-1]), after);
         if (setting)
             return refuse_tokenizer(v, error,
                                     "it lacks %s, which changes the white space beside \"%s\" in "
