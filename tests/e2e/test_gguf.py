@@ -13,6 +13,7 @@ QWEN3 = LLAMA | {"attention_qk_norm_layer": "rmsnorm"}
 GEMMA = QWEN3 | {"nonlinearity": "geglu_tanh", "norm_first_sandwich": True}
 LONG = {"max_position_embeddings": 1024}
 LLAMA3 = {"pos_scaling_type": "llama3", "pos_scaling_factor": 8}
+EXPERTS = {"num_experts": 3, "top_k": 2}
 FULL, SLIDING = "full_attention", "sliding_attention"
 
 
@@ -94,7 +95,8 @@ def test_a_value_that_a_type_cannot_hold_leaves_the_earlier_file(job):
         (LLAMA | {"attention_sliding_window_length": 4}, "attention_sliding_window_length"),
         (LLAMA | {"no_rope_layers": [0, 1]}, "no_rope_layers"),
         (LLAMA | {"final_logit_softcapping": 5}, "final_logit_softcapping"),
-        (LLAMA | {"moe_params": {"num_experts": 2, "num_shared_experts": 1}}, "num_shared_experts"),
+        (LLAMA | {"moe_params": EXPERTS | {"num_shared_experts": 1}}, "num_shared_experts"),
+        (LLAMA | {"moe_params": EXPERTS | {"top_k": 1}}, "expert_weighting_normalization"),
         (QWEN3 | {"use_ffn_bias_in_attention": True}, "use_ffn_bias_in_attention"),
         (QWEN3 | {"attention_qk_norm_eps": 0.1}, "attention_qk_norm_eps"),
         (QWEN3 | {"rotary_dim": 8}, "rotary_dim"),
@@ -130,6 +132,15 @@ def test_a_gemma_whose_layers_all_slide_gets_an_empty_block(job):
     )
     assert not tensors["blk.6.post_ffw_norm.weight"].values().any()
     assert "Ollama's own code for gemma3 does not follow this model.layer_types" in done.log()
+
+
+def test_experts_are_stacked_and_their_router_stays_exact(job):
+    done = trained(job, LLAMA | {"moe_params": EXPERTS})
+    tensors, ours = read_gguf(export(done, "--dtype=q8_0"))[1], done.tensors()
+    router, up = tensors["blk.1.ffn_gate_inp.weight"], tensors["blk.1.ffn_up_exps.weight"]
+    assert np.array_equal(router.values(), ours["model/block/1/moe/router/weight"])
+    assert up.type == "q8_0"
+    assert np.allclose(up.values(), ours["model/block/1/moe/up/weight"], atol=0.005)
 
 
 def test_longrope_has_both_tensors_and_the_short_context(job):

@@ -117,7 +117,9 @@ static void check_experts(const struct network *n, const th_config *moe)
                "experts in every layer");
     if (th_config_integer(moe, "num_experts") > MAX_EXPERTS)
         refuse(n, moe, "num_experts", "at most %d", MAX_EXPERTS);
-    if (!th_config_bool(moe, "expert_weighting_normalization"))
+    if (th_config_get(moe, "expert_weighting_normalization")
+            ? !th_config_bool(moe, "expert_weighting_normalization")
+            : th_config_integer(moe, "top_k") == 1)
         refuse(n, moe, "expert_weighting_normalization", "true");
     if (th_config_number(moe, "null_expert_bias") != 0)
         refuse(n, moe, "null_expert_bias", "0");
