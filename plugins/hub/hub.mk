@@ -10,6 +10,8 @@ plugins_format_huggingface_la_SOURCES = \
 	plugins/hub/huggingface/import.c \
 	plugins/hub/huggingface/json.c \
 	plugins/hub/huggingface/layout.c \
+	plugins/hub/huggingface/peft_folder.c \
+	plugins/hub/huggingface/peft_tensors.c \
 	plugins/hub/huggingface/plugin.c \
 	plugins/hub/huggingface/sentence/names.c \
 	plugins/hub/huggingface/sentence/read.c \

@@ -64,5 +64,8 @@ th_status write_staged(struct writer *writer, const char *path, th_error *error)
 /* Gives the states that `wanted` marks their initial values. Only this thread calls the device. */
 th_status initialize_states(const struct device *device, const th_job *job, const bool *wanted,
                             uint64_t seed, th_error *error);
+/* Sets each of DoRA's magnitudes that is still all zeros to the lengths of its weight, as the
+ * device holds that. */
+th_status start_magnitudes(const struct device *device, const th_job *job, th_error *error);
 
 #endif

@@ -246,6 +246,8 @@ th_status th_checkpoint_restore(const th_host *host, const th_checkpoint *checkp
     }
     if (status == TH_OK)
         status = initialize_states(device, job, r.to_draw, seed, error);
+    if (status == TH_OK)
+        status = start_magnitudes(device, job, error);
     free(r.to_draw);
     free(r.piece);
     return status;

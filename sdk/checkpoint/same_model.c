@@ -149,6 +149,25 @@ static const char *quantize_key(const th_config *model)
     return th_config_string(model, "quantize") ? th_config_string(model, "quantize") : "none";
 }
 
+/* Those that change what the adapters compute, and not their tensors' names or shapes. */
+static const char *adapter_difference(const th_run_start *run, const th_checkpoint *saved)
+{
+    static const char *const keys[] = {"alpha", "use_rslora", "trainable_token_indices",
+                                       "trainable_output_indices"};
+    const th_config *there = th_saved_key(saved, "model", "lora_params");
+    const th_config *here = th_config_get(run->learner->params, "lora_params");
+    for (int i = 0; there && here && i < TH_COUNT(keys); i++) {
+        const th_config *was = th_config_get(there, keys[i]), *is = th_config_get(here, keys[i]);
+        bool is_switch = strcmp(keys[i], "use_rslora") == 0;
+        if (is_switch ? th_config_bool(there, keys[i]) != th_config_bool(here, keys[i])
+                      : was && is && !th_config_equal(was, is))
+            return th_arena_printf(run->arena, "model.lora_params.%s is %s there and %s here",
+                                   keys[i], was ? th_config_json(run->arena, was) : "false",
+                                   is ? th_config_json(run->arena, is) : "false");
+    }
+    return NULL;
+}
+
 /* What makes the saved model another than the run's, or null. */
 static const char *model_difference(const th_run_start *run, const th_checkpoint *saved,
                                     bool resumes)
@@ -171,13 +190,7 @@ static const char *model_difference(const th_run_start *run, const th_checkpoint
                *has = quantize_key(learner->params);
     if (resumes && strcmp(had, has) != 0)
         return th_arena_printf(run->arena, "model.quantize is %s there and %s here", had, has);
-    const th_config *was = th_config_get(th_saved_key(saved, "model", "lora_params"), "alpha");
-    const th_config *is =
-        th_config_get(th_config_get(run->learner->params, "lora_params"), "alpha");
-    if (was && is && !th_config_equal(was, is))
-        return th_arena_printf(run->arena, "model.lora_params.alpha is %s there and %s here",
-                               was->text, is->text);
-    return NULL;
+    return adapter_difference(run, saved);
 }
 
 th_status th_check_same_model(const th_run_start *run, const th_checkpoint *own, th_error *error)
@@ -234,6 +247,29 @@ static th_status check_adapters_kept(const th_checkpoint *source, const th_job *
                            source->path, layer.text);
     }
     return TH_OK;
+}
+
+static bool holds(const th_safetensors *file, const char *name)
+{
+    return file->tensors && th_safetensors_find(file, name);
+}
+
+/* A published model gives its one table to both of two layers that modules_to_save has untied. A
+ * checkpoint would leave the output layer random. */
+static th_status check_untied_table(const th_run_start *run, th_error *error)
+{
+    const th_checkpoint *source = run->source;
+    const char *output = run->learner->model.info.output_weight;
+    if (!source->open || source->format || run->resumed || !output ||
+        strcmp(output, TH_EMBEDDING_WEIGHT) != 0 || th_find_state(run->job, TH_OUTPUT_WEIGHT) < 0 ||
+        holds(&source->file, TH_OUTPUT_WEIGHT) || holds(&source->frozen, TH_OUTPUT_WEIGHT))
+        return TH_OK;
+    return th_config_fail(error, th_config_get(run->learner->params, "lora_params"),
+                          "modules_to_save",
+                          "unties the embedding and the output layer, and %s has one table for "
+                          "both; give the folder that trainhost export makes of it as "
+                          "model.pretrained",
+                          source->path);
 }
 
 /* Loose loading never evaluates random weights. */
@@ -297,6 +333,7 @@ th_status th_match_source(const th_run_start *run, th_error *error)
         run->host->log(TH_INFO, "%s has other labels than the training data, so %s* starts afresh",
                        run->source->path, run->source->unwanted);
     }
+    TH_TRY(check_untied_table(run, error));
     if (match == MATCH_SUBSET || (run->new_head && !run->loose))
         TH_TRY(check_adapters_kept(run->source, built.job, error));
     th_status status = run->source->open ? th_checkpoint_match(run->host, run->source, &built,

@@ -53,7 +53,7 @@ static th_status hash_imported(const th_checkpoint *source, const th_job *job, u
     th_status status = values ? TH_OK : th_out_of_memory(error);
     for (int i = 0; status == TH_OK && i < job->state_count; i++) {
         const th_state *state = job->states[i];
-        if (!th_is_own_weight(state) || th_is_adapter(state))
+        if (!th_is_own_weight(state))
             continue;
         status = source->format->read(source->import, state, values, &filled, error);
         if (status == TH_OK && filled > 0)
@@ -136,7 +136,7 @@ th_status th_record_start(const th_run_start *run, th_error *error)
     TH_TRY(keep_start(run, from_base ? "pretrained" : "checkpoint_path", error));
     if (source->format)
         TH_TRY(th_keep_generation(run->host, &source->published, error));
-    if (!th_has_adapters(source)) /* checkpoint_restore adds the names */
+    if (source->format || !th_has_adapters(source)) /* checkpoint_restore adds the names */
         TH_TRY(run->host->keep_asset(TH_FRESH_ASSET,
                                      th_config_get(model, "lora_params") ? "\n" : NULL, 1, error));
     if (th_has_adapters(source) &&

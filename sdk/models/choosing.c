@@ -2,6 +2,7 @@
 #include "tasks.h"
 
 #include <string.h>
+#include <trainhost/lora.h>
 
 const th_key th_objective_keys[] = {
     {"name", TH_STRING,
@@ -270,6 +271,17 @@ static void add_defaults(const th_learner *l, const th_config *defaults)
     fill_map(l->arena, l->params, l->model.keys, defaults);
 }
 
+/* The user may give one of an adapter's settings, such as its dropout, and keep the others. */
+static void add_published_adapter(const th_learner *l, const th_config *published)
+{
+    const th_config *adapter = th_config_get(published, "lora_params");
+    if (adapter && !th_config_get(l->params, "lora_params"))
+        th_config_putf(l->arena, l->params, "lora_params", "{}");
+    th_config *given = th_config_find(l->params, "lora_params");
+    if (adapter && given && given->type == TH_MAP)
+        fill_map(l->arena, given, th_lora_keys, adapter);
+}
+
 void th_add_model_defaults(th_learner *l, const char *yaml, const char *origin, th_error *error)
 {
     th_config *defaults = NULL;
@@ -414,6 +426,7 @@ bool th_choose_learner(th_learner *l, const th_config *published, th_error *erro
     if (l->introducer)
         move_head_keys(l, error);
     add_defaults(l, published);
+    add_published_adapter(l, published);
     fill_map(l->arena, l->params, l->common_keys, published);
     th_labels_get(l->host, l->arena, &l->first_labels, error);
     return published || apply_preset(l, error);

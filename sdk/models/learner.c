@@ -37,6 +37,7 @@ const char *th_learner_name(const th_learner *l)
 bool create_model(th_learner *l, th_error *error)
 {
     th_instance *model = &l->model;
+    inherit_trainable_tokens(l);
     if (!th_config_check(l->arena, l->params, (const th_key *[]){l->common_keys, model->keys, NULL},
                          error))
         return false;
@@ -235,7 +236,8 @@ th_status th_build_learner(const th_learner *l, th_graph *g, th_build request, t
     th_lora lora = {.params = th_config_get(l->params, "lora_params"),
                     .family = family_of(l),
                     .training = request.purpose == TH_TRAIN,
-                    .head = l->info.head};
+                    .head = l->info.head,
+                    .output_weight = output_weight_of(l)};
     if (lora.params && (request.pass == 0 || has_weights(g, NULL)))
         TH_TRY(th_add_adapters(g, lora, error));
     if (request.purpose == TH_TRAIN && request.pass == 0 && !trains_anything(g->job))

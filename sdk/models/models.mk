@@ -17,4 +17,5 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/models/running.c \
 	sdk/models/shared_task.c \
 	sdk/models/tasks.c \
-	sdk/models/tasks.h
+	sdk/models/tasks.h \
+	sdk/models/trainable_tokens.c

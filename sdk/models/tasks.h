@@ -41,4 +41,9 @@ th_status check_agreement(const th_learner *l, const th_learner *other, th_error
  * none. */
 bool check_shared_task(th_learner *l, th_error *error);
 
+/* trainable_tokens.c. The model's output_weight, if its task runs that layer; else null. */
+const char *output_weight_of(const th_learner *l);
+/* Gives lora_params the tokens that the starting checkpoint trains, unless they list their own. */
+void inherit_trainable_tokens(const th_learner *l);
+
 #endif

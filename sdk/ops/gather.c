@@ -46,7 +46,8 @@ th_value th_scatter_add(th_graph *g, th_value base, th_value ids, th_value rows)
 
 th_value th_embed(th_graph *g, th_value table, th_value ids, int64_t padding)
 {
-    th_value x = th_gather(g, table, ids);
+    th_layer layer = {.table_input = ids, .padding = padding};
+    th_value x = mark_layer(g, th_gather(g, table, ids), layer);
     if (padding < 0 || !value_of(x)->differentiable)
         return x;
     th_shape column = x->shape;

@@ -15,7 +15,7 @@ th_value th_grouped_linear(th_graph *g, th_routes routes, th_value x, th_value w
     const th_state *state = graph_failed(g) ? NULL : th_weight_behind(g, weight);
     if (state)
         job_note_experts(state, th_dim(routes.rows, 1));
-    return mark_layer(g, graph_node(g, node), x);
+    return mark_layer(g, graph_node(g, node), (th_layer){x});
 }
 
 static void differentiate(const struct backward *b, const th_node *node, th_value dy)

@@ -45,23 +45,23 @@ void th_cap_logits(th_graph *g, th_value weight, double cap)
 
 th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bias)
 {
-    th_value y = linear(g, x, weight, bias);
+    th_value y = mark_layer(g, linear(g, x, weight, bias), (th_layer){.table_input = x});
     double cap = logit_cap(g, weight);
     return cap == 0 ? y : th_scale(g, th_activation(g, th_scale(g, y, 1 / cap), TH_TANH), cap);
 }
 
-th_value mark_layer(th_graph *g, th_value y, th_value x)
+th_value mark_layer(th_graph *g, th_value y, th_layer layer)
 {
+    layer.takes_adapter = !g->adapters_off;
     if (!graph_failed(g))
-        g->values[value_of(g->buffers[y->buffer].whole)->id]->layer =
-            (th_layer){x, !g->adapters_off};
+        g->values[value_of(g->buffers[y->buffer].whole)->id]->layer = layer;
     return y;
 }
 
 th_value th_linear(th_graph *g, th_value x, th_value weight, th_value bias)
 {
     th_value y = linear(g, x, weight, bias);
-    return expect_no_logit_cap(g, "linear", weight) ? mark_layer(g, y, x) : y;
+    return expect_no_logit_cap(g, "linear", weight) ? mark_layer(g, y, (th_layer){x}) : y;
 }
 
 void th_use_adapters(th_graph *g, bool on)

@@ -8,6 +8,10 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/passes/gaps.c \
 	sdk/passes/gradients.c \
 	sdk/passes/lora.c \
+	sdk/passes/lora_layers.c \
+	sdk/passes/lora_layers.h \
+	sdk/passes/lora_loss.c \
+	sdk/passes/lora_names.h \
 	sdk/passes/lower.c \
 	sdk/passes/lower.h \
 	sdk/passes/merge.c \

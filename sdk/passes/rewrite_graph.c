@@ -67,9 +67,12 @@ th_graph *th_build_before(th_rewriter *r, const th_node *node, const char *scope
 th_layer th_layer_of(const th_rewriter *r, const th_node *node)
 {
     const th_graph *g = r->graph;
-    bool is_linear = node->op == TH_OP_LINEAR || node->op == TH_OP_GROUPED_LINEAR;
-    th_layer layer = is_linear ? value_of(node->outputs[0])->layer : (th_layer){0};
-    const th_state *weight = layer.input ? th_weight_behind(g, node->inputs[1]) : NULL;
+    bool is_linear = node->op == TH_OP_LINEAR || node->op == TH_OP_GROUPED_LINEAR ||
+                     node->op == TH_OP_OUTPUT_LOSS;
+    th_layer layer =
+        is_linear || node->op == TH_OP_GATHER ? value_of(node->outputs[0])->layer : (th_layer){0};
+    const th_state *weight =
+        layer.takes_adapter ? th_weight_behind(g, node->inputs[is_linear ? 1 : 0]) : NULL;
     if (weight && g->states[th_find_state(g->job, weight->name)].takes_no_adapter)
         layer.takes_adapter = false;
     return layer;

@@ -12,8 +12,8 @@ struct opened_tokenizer {
     struct opened_tokenizer *next;
 };
 
-static th_status create(th_tokenizers *all, const th_plugin *plugin, th_tokenizer_source source,
-                        const char *origin, const th_open_tokenizer **tokenizer, th_error *error)
+th_status tokenizer_create(th_tokenizers *all, const th_plugin *plugin, th_tokenizer_source source,
+                           const char *origin, const th_open_tokenizer **tokenizer, th_error *error)
 {
     struct opened_tokenizer *known = all->first;
     while (known && strcmp(known->tokenizer.origin, origin) != 0)
@@ -43,20 +43,32 @@ static const th_plugin *reader_of(const th_tokenizers *all, const char *path)
     return NULL;
 }
 
-th_status th_tokenizer_of_model(th_tokenizers *all, const char *address,
-                                const th_open_tokenizer **tokenizer, th_error *error)
+static th_status open_folder(th_tokenizers *all, const char *address, th_path *path,
+                             const th_open_tokenizer **tokenizer, th_error *error)
 {
-    th_path path;
     *tokenizer = NULL;
-    TH_TRY(th_fetch(all->host, address, TH_PART_TOKENIZER, &path, error));
-    if (!th_path_exists(path.text))
+    TH_TRY(th_fetch(all->host, address, TH_PART_TOKENIZER, path, error));
+    if (!th_path_exists(path->text))
         return th_fail(error, TH_NOT_FOUND,
                        "%s: no such tokenizer; give bytes, a tokenizer.json, a model's folder or "
                        "hf://owner/name",
                        address);
-    const th_plugin *plugin = reader_of(all, path.text);
-    return plugin ? create(all, plugin, (th_tokenizer_source){path.text}, address, tokenizer, error)
+    const th_plugin *plugin = reader_of(all, path->text);
+    return plugin ? tokenizer_create(all, plugin, (th_tokenizer_source){path->text}, address,
+                                     tokenizer, error)
                   : TH_OK;
+}
+
+/* An adapter without a tokenizer has its base's. */
+th_status th_tokenizer_of_model(th_tokenizers *all, const char *address,
+                                const th_open_tokenizer **tokenizer, th_error *error)
+{
+    th_path path, base = {""};
+    TH_TRY(open_folder(all, address, &path, tokenizer, error));
+    const th_format_table *format = *tokenizer ? NULL : th_format_of(all->host, path.text);
+    if (format && format->find_base)
+        TH_TRY(format->find_base(path.text, &base, error));
+    return *base.text ? open_folder(all, base.text, &path, tokenizer, error) : TH_OK;
 }
 
 th_status th_tokenizer_open(th_tokenizers *all, const char *name,
@@ -66,7 +78,7 @@ th_status th_tokenizer_open(th_tokenizers *all, const char *name,
     if (!strpbrk(name, "/.") &&
         all->host->find(TH_PLUGIN_TOKENIZER, name, &plugin, &(th_error){0}) == TH_OK &&
         !((const th_tokenizer_table *)plugin)->reads)
-        return create(all, plugin, (th_tokenizer_source){0}, name, tokenizer, error);
+        return tokenizer_create(all, plugin, (th_tokenizer_source){0}, name, tokenizer, error);
     TH_TRY(th_tokenizer_of_model(all, name, tokenizer, error));
     for (const th_plugin_file *file = all->host->files(TH_PLUGIN_TOKENIZER); !*tokenizer && file;
          file = file->next)
@@ -91,8 +103,8 @@ th_status th_tokenizer_of_vocabulary(th_tokenizers *all, const char *path,
     const char *value = lowercase->integer ? "true" : "false";
     th_tokenizer_source source = {path, NULL,
                                   th_arena_printf(&all->arena, "{\"do_lower_case\": %s}", value)};
-    return create(all, plugin, source, th_path_of("%s with do_lower %s", path, value).text,
-                  tokenizer, error);
+    return tokenizer_create(all, plugin, source,
+                            th_path_of("%s with do_lower %s", path, value).text, tokenizer, error);
 }
 
 /* `name` is the plugin's, or null if the checkpoint has no tokenizer. */
@@ -104,7 +116,7 @@ static th_status create_kept(th_tokenizers *all, const char *name, th_tokenizer_
     if (!name)
         return TH_OK;
     TH_TRY(th_find_installed(all->host, TH_PLUGIN_TOKENIZER, name, source.path, &plugin, error));
-    return create(all, plugin, source, source.path, tokenizer, error);
+    return tokenizer_create(all, plugin, source, source.path, tokenizer, error);
 }
 
 th_status th_tokenizer_of_assets(th_tokenizers *all, const char *origin,
@@ -134,7 +146,7 @@ th_status th_tokenizer_assumed(th_tokenizers *all, const th_open_tokenizer **tok
 {
     const th_plugin *plugin;
     TH_TRY(all->host->find(TH_PLUGIN_TOKENIZER, "default", &plugin, error));
-    return create(all, plugin, (th_tokenizer_source){0}, "", tokenizer, error);
+    return tokenizer_create(all, plugin, (th_tokenizer_source){0}, "", tokenizer, error);
 }
 
 bool th_tokenizers_alike(const th_open_tokenizer *a, const th_open_tokenizer *b)

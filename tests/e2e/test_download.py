@@ -217,6 +217,12 @@ def test_all_named_templates_come_with_the_tokenizer(user, hub):
     assert user.fetch(ADDRESS, TOKENIZER) == files and len(hub.requests) == 1
 
 
+def test_an_adapter_brings_its_tensors_with_its_config(user, hub):
+    files = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"tensors"}
+    user.publish(files | {"optimizer.pt": b"pickle"})
+    assert user.fetch(ADDRESS, CONFIG) == user.fetch(ADDRESS, ALL) == files
+
+
 def test_an_index_brings_its_shards(user, hub):
     shards = {"a #1.safetensors": b"first", "deep/b.safetensors": b"second"}
     files = shards | {INDEX: index_of(*shards, *shards)}
@@ -229,7 +235,6 @@ def test_an_index_brings_its_shards(user, hub):
     [
         ({"pytorch_model.bin": b"."}, WEIGHTS, BAD_INPUT, "only pytorch_model.bin, and a pickle"),
         ({"pytorch_model.bin.index.json": b"."}, WEIGHTS, BAD_INPUT, "index.json, and a pickle"),
-        ({"adapter_config.json": b"{}"}, ALL, BAD_INPUT, "PEFT adapter"),
         ({"other": b""}, CONFIG, NOT_FOUND, "has no config.json"),
         ({"other": b""}, WEIGHTS, NOT_FOUND, f"has no {BIG}"),
         ({INDEX: index_of("a.safetensors")}, WEIGHTS, NOT_FOUND, "has no a.safetensors"),

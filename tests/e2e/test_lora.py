@@ -82,7 +82,14 @@ def test_checkpoints_that_are_set_aside_keep_their_frozen_weights(tune):
 def test_an_unknown_target_lists_the_choices(tune):
     _, done = tune(lora={"target_modules": ["c_fc", "q_proj"]})
     message = done.refused()
-    assert "called q_proj" in message and "all-linear, c_attn, c_proj, c_fc\n" in message
+    assert (
+        "called q_proj" in message and "all-linear, wte, lm_head, c_attn, c_proj, c_fc\n" in message
+    )
+
+
+def test_a_checkpoints_tied_table_is_not_saved_apart(tune):
+    _, done = tune(lora={"modules_to_save": "lm_head"})
+    assert "has one table for both" in done.refused("--disable_strict_checkpoint_loading")
 
 
 def test_freezing_random_weights_is_a_warning(job):

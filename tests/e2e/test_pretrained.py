@@ -315,8 +315,6 @@ def test_an_adapter_names_only_the_base_that_it_fits(folder, tmp_path):
     first, full = folder.job(lora_params={}).run(), folder.job().run()
     second = folder.job(lora_params={}).run("--checkpoint_path", first.dir, "--max_steps=7")
     assert base(first) == base(second) == str(folder.path)
-    refusal = folder.job().refused("--pretrained", tmp_path / "a")
-    assert "is a PEFT adapter" in refusal and "trainhost export MODEL_DIR --to" in refusal
     assert base(folder.job(lora_params={}).run("--checkpoint_path", full.dir)) is None
     assert "rope_theta" in export(folder.job(lora_params={}, rope_theta=50).run(), 2).stderr
     assert "tuned from" in trainhost("export", first.dir, "--to", folder.path, status=2).stderr

@@ -1,8 +1,10 @@
-"""LoRA on a base whose chat markers were never trained."""
+"""LoRA on a base whose chat markers were never trained, or are new."""
+
+import json
 
 import numpy as np
 import pytest
-from chats import CLOSE, END, START, save_rows, save_tokenizer
+from chats import CLOSE, END, START, TEMPLATE, VOCABULARY, save_rows, save_tokenizer
 from harness import GPT, trainhost
 from safetensors.numpy import load_file, save_file
 
@@ -31,9 +33,11 @@ class Base:
         self.tensors = load_file(self.path / "model.safetensors")
         self.table = self.tensors["model.embed_tokens.weight" if tied else "lm_head.weight"]
 
-    def tuning(self, lora=True, **changes):
+    def tuning(self, lora=(), **changes):
         save_file(self.tensors, self.path / "model.safetensors")
-        model = {"pretrained": str(self.path)} | ({"lora_params": {}} if lora else {})
+        model = {"pretrained": str(self.path)} | (
+            {} if lora is None else {"lora_params": dict(lora)}
+        )
         return self.job(GPT | {"model": model, "train_input": self.data}, **changes)
 
 
@@ -42,45 +46,101 @@ def base(job, tmp_path, request):
     return Base(job, tmp_path, request.param)
 
 
+def trained_tokens(done):
+    """Those whose rows differ from the base's, in the embedding and in the output layer."""
+    merged = done.dir.with_name(done.dir.name + "-merged")
+    trainhost("export", done.dir, "--to", merged)
+    base = load_file(done.dir.parent.parent / "base" / "model.safetensors")
+    tables = {
+        name: np.flatnonzero((table[:VOCABULARY] != base[name]).any(1)).tolist()
+        for name, table in load_file(merged / "model.safetensors").items()
+        if name in ("model.embed_tokens.weight", "lm_head.weight")
+    }
+    return list(tables.values())
+
+
+def answer(source):
+    flags = ["--prompt", "n3", "--chat", "--temperature=0", "--max_tokens=9"]
+    return trainhost("generate", source, *flags).stdout
+
+
+LEARN = ["--max_steps=60", "--optimizer.learning_rate=0.02"]
+
+
+def test_a_model_learns_to_stop_with_markers_that_its_base_never_trained(base, tmp_path):
+    base.table[[START, CLOSE]] = base.table.mean(0)
+    done = base.tuning().run(*LEARN)
+    assert f'trained too: "<|im_start|>" (id {START}), "<|im_end|>" (id {CLOSE})' in done.log()
+    assert all(rows == [START, CLOSE] for rows in trained_tokens(done))
+    trainhost("export", done.dir, "--to", tmp_path / "adapter", "--adapter")
+    assert answer(done.dir) == answer(tmp_path / "adapter") == "yes\n"
+
+
 @pytest.mark.parametrize("like", ["the mean of all rows", "zero", f"that of id {START}"])
-def test_an_end_token_that_cannot_be_learned_is_refused(base, like):
+def test_an_end_token_that_is_kept_from_being_learned_is_refused(base, like):
     base.table += 0.02  # so that the mean is not zero
     row = {"the": base.table.mean(0), "zer": 0, "tha": base.table[START]}[like[:3]]
     base.table[CLOSE] = row + np.random.default_rng(0).normal(0, 1e-5, base.table.shape[1])
-    done = base.tuning()
+    done = base.tuning({"trainable_token_indices": []})
     message = done.refused()
     assert f'"<|im_end|>" (id {CLOSE})' in message and f"equal to {like}" in message
-    assert "learn to stop" in message and "instruct model" in message and not done.saved_steps()
+    assert "learn to stop" in message and not done.saved_steps()
+    assert all(CLOSE in rows for rows in trained_tokens(base.tuning().run()))
 
 
-def test_the_remedies_work_and_a_run_that_has_begun_goes_on(base):
-    begun = base.tuning().run("--max_steps=2")
+def test_a_run_keeps_the_rows_that_it_began_with(base):
+    without = base.tuning().run("--max_steps=2")
     base.table[[START, CLOSE]] = base.table.mean(0)
-    base.tuning().refused()
-    base.tuning(lora=False).run()
-    base.tuning(train_input__chat_template="plain").run()
+    whole, broken = base.tuning().run(), base.tuning().run("--max_steps=2")
+    replicas = base.tuning().run("--num_replicas=2")
+    assert replicas.column("loss") == pytest.approx(whole.column("loss"), abs=1e-4)
     (base.path / "model.safetensors").unlink()
-    assert begun.run().saved_steps() == [2, 6]
+    assert broken.run().bits() == whole.bits() and "complete" in whole.run().log()
+    assert not any("lora_rows" in name for name in without.run().tensors())
+
+
+@pytest.mark.parametrize("key", ["modules_to_save", "target_modules"])
+@pytest.mark.parametrize("layer", ["embed_tokens", "lm_head"])
+def test_a_table_that_learns_anyway_gets_no_rows(base, key, layer):
+    base.table[[START, CLOSE]] = base.table.mean(0)
+    tensors = base.tuning({key: layer}).run("--max_steps=1").tensors()
+    assert ("model/head/lora_rows" in tensors) == (layer == "embed_tokens")
 
 
 def test_an_end_token_may_be_a_copy_of_another(base):
     base.table[CLOSE] = base.table[END]
-    base.tuning().run()
+    assert not any(trained_tokens(base.tuning().run()))
 
 
-def test_an_end_token_that_barely_stands_out_is_a_warning(base):
+def test_an_end_token_that_barely_stands_out_is_trained(base):
     base.table[CLOSE] = 0.97 * base.table[START]
-    assert "only at temperature 0" in base.tuning().run().last.stderr
+    assert all(CLOSE in rows for rows in trained_tokens(base.tuning().run()))
 
 
-def test_other_tokens_count_only_if_they_are_often_taught(base, tmp_path):
-    def teach(count):
-        texts = ["one <|im_start|> two"] * count + ["one, and then two"] * (40 - count)
-        save_rows(tmp_path / "rows.jsonl", [{"text": text} for text in texts])
-        return base.tuning(
-            train_input__data_processor="TextDataProcessor", train_input__max_sequence_length=8
-        )
+def test_a_token_that_the_data_lacks_stays_as_it_is(base):
+    base.table[[START, CLOSE]] = 0
+    done = base.tuning(train_input__chat_template="plain").run()
+    assert not any(trained_tokens(done))
 
-    base.table[START] = 0
-    teach(1).run()
-    assert f"(id {START})" in teach(40).refused()
+
+@pytest.mark.parametrize("lora", [{}, None], ids=["lora", "whole"])
+def test_new_markers_are_added_learned_and_exported(base, tmp_path, lora):
+    def tuning():
+        template = TEMPLATE.replace("<|im_start|>", "<turn>").replace("<|im_end|>", "<end>")
+        markers = ["<turn>", "<end>"]
+        return base.tuning(lora, model__new_tokens=markers, train_input__chat_template=template)
+
+    first = tuning().run("--max_steps=1", "--optimizer.learning_rate=1e-30")
+    trainhost("export", first.dir, "--to", tmp_path / "first")
+    table = load_file(tmp_path / "first" / "model.safetensors")["model.embed_tokens.weight"]
+    assert table[VOCABULARY:] == pytest.approx(np.stack([table[:VOCABULARY].mean(0)] * 2), abs=1e-7)
+
+    done = tuning().run(*LEARN, "--max_steps=30").run(*LEARN)
+    trainhost("export", done.dir, "--to", tmp_path / "merged")
+    assert answer(done.dir) == answer(tmp_path / "merged") == "yes\n"
+    added = json.loads((tmp_path / "merged" / "tokenizer.json").read_text())["added_tokens"]
+    assert (added[-1]["content"], added[-1]["id"]) == ("<end>", VOCABULARY + 1)
+
+
+def test_raw_bytes_take_no_new_tokens(job):
+    assert "new_tokens: the tokenizer bytes takes none" in job(model__new_tokens="<a>").refused()

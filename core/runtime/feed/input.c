@@ -204,6 +204,7 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     if (!input->training && inputs->train.table && !inputs->train.created)
         return false; /* it would only repeat train_input's errors */
 
+    input_grow_vocabulary(inputs, input);
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
     th_data_request request = request_of(inputs, input);
     th_error problem = {0};

@@ -131,6 +131,8 @@ int64_t evaluation_batches(const struct settings *settings, const struct input *
 
 /* Sets the input's tokenizer. */
 bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *error);
+/* Raises the vocab_size that model.pretrained gave, if model.new_tokens need more rows. */
+void input_grow_vocabulary(const struct inputs *inputs, const struct input *input);
 
 /* ---- held_out.c */
 

@@ -80,7 +80,7 @@ static const char *vocabulary_file(const struct input *input)
     return NULL;
 }
 
-bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *error)
+static bool open_tokenizer(struct inputs *inputs, struct input *input, th_error *error)
 {
     const char *name = th_config_string(input->params, "tokenizer");
     const char *vocabulary = name ? NULL : vocabulary_file(input);
@@ -110,4 +110,27 @@ bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *
                   error);
     return inputs->settings->dry && problem.status == TH_NOT_FOUND &&
            th_tokenizer_assumed(tokenizers(), &input->tokenizer, error) == TH_OK;
+}
+
+bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *error)
+{
+    const th_config *tokens = th_config_get(inputs->learner->params, "new_tokens");
+    if (!open_tokenizer(inputs, input, error))
+        return false;
+    return !tokens || inputs->origin->missing ||
+           th_tokenizer_with_tokens(tokenizers(), tokens, &input->tokenizer, error) == TH_OK;
+}
+
+void input_grow_vocabulary(const struct inputs *inputs, const struct input *input)
+{
+    th_config *params = inputs->learner->params;
+    const th_config *tokens = th_config_get(params, "new_tokens");
+    const th_config *size = th_config_get(params, "vocab_size");
+    if (!tokens || !size || size->file || !input->tokenizer ||
+        size->integer >= input->tokenizer->info.vocab_size)
+        return;
+    th_config *grown = th_config_putf(inputs->settings->arena, params, "vocab_size", "%lld",
+                                      (long long)input->tokenizer->info.vocab_size);
+    if (grown) /* it counts as the user's choice, and not as a default */
+        grown->file = "model.new_tokens";
 }

@@ -120,6 +120,9 @@ const th_key model_keys[] = {
     {"quantize_skip_modules", TH_STRING | TH_LIST,
      .help = "Layers that quantize leaves alone, as transformers' llm_int8_skip_modules. It never "
              "takes embeddings, routers or the output layer."},
+    {"new_tokens", TH_STRING | TH_LIST,
+     .help = "Special tokens to add to the tokenizer, such as a chat's markers. A published "
+             "model's tables grow by the mean of their rows."},
     {"mixed_precision", TH_BOOL, 0, "false",
      .help = "Matrix products in bf16, where the backend has it, over fp32 weights and sums. "
              "Frozen weights are held in bf16."},

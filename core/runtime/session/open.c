@@ -174,6 +174,7 @@ static th_status prepare_run(th_session *s, th_error *error)
         TH_TRY(warn_if_dry(s, open_source(&s->start, error), TH_NOT_FOUND, error));
     TH_TRY(load_data_and_weights(s, error));
     TH_TRY(agree_on_data(s, error));
+    TH_TRY(check_starting_weights(&s->start, error));
     TH_TRY(compile(s, error));
     TH_TRY(find_starting_point(s, error));
     if (s->settings.validate_only) {

@@ -1,7 +1,9 @@
 /* A session's model and its present weights, whether it has loaded a saved model or is a run. */
 #include "internal.h"
 
+#include <string.h>
 #include <trainhost/hub.h>
+#include <trainhost/lora.h>
 
 th_status th_session_open_saved(th_session **session, const th_host *of, th_checkpoint *checkpoint,
                                 const th_config *options, th_error *error)
@@ -136,6 +138,15 @@ static th_status read_weight(void *weights, const th_state *state, float *values
     return th_weights_read(weights, state, values, error);
 }
 
+/* For an output layer that only merging has untied. */
+static th_status read_as_tied(void *weights, const th_state *state, float *values, th_error *error)
+{
+    th_state tied = *state;
+    if (strcmp(state->name, TH_OUTPUT_WEIGHT) == 0)
+        tied.name = TH_EMBEDDING_WEIGHT;
+    return read_weight(weights, &tied, values, error);
+}
+
 static th_status export(th_session *s, const void *arguments, th_error *error)
 {
     const th_export_options *options = arguments;
@@ -158,6 +169,10 @@ static th_status export(th_session *s, const void *arguments, th_error *error)
     TH_TRY(th_plan_export(host(), &request, params, s->is_saved ? saved->folder : NULL, &s->arena,
                           &format, error));
     TH_TRY(sketch(s, &weights, &request.built, error));
+    bool untied = false;
+    if (!request.adapter)
+        TH_TRY(th_untie_for_merging(&s->learner, s->weights, &untied, error));
+    request.read = untied ? read_as_tied : request.read;
     request.family = s->learner.origin;
     return format->write(host(), &request, error);
 }

@@ -178,7 +178,6 @@ th_status plan_start(struct start *start, th_error *error)
         log_source(start);
     if (!settings->trains)
         return TH_OK;
-    TH_TRY(check_starting_weights(start, error));
     progress->position.end_step = end_step(start);
     progress->weights_moved = has_moved_weights(start);
     progress->position.epoch_samples = start->inputs->train.info.samples;

@@ -222,32 +222,6 @@ th_status open_source(struct start *start, th_error *error)
     return check_random_start(start, error);
 }
 
-struct starting_weights {
-    th_start public;
-    const struct start *start;
-};
-
-static th_status read_starting_weight(const th_start *weights, const th_state *state, float *values,
-                                      th_error *error)
-{
-    const struct start *start = ((const struct starting_weights *)weights)->start;
-    return th_checkpoint_read_weight(start->origin->source, state, start->settings->seed, values,
-                                     error);
-}
-
-th_status check_starting_weights(const struct start *start, th_error *error)
-{
-    const th_objective_table *objective = start->learner->introducer;
-    const th_checkpoint *source = start->origin->source;
-    const struct input *train = &start->inputs->train;
-    if (!objective || !objective->check_start || start->origin->resumed || !source->open)
-        return TH_OK;
-    th_start weights = {&start->learner->model, start->compiler->whole, source->path,
-                        read_starting_weight,   train->table,           train->dataset,
-                        train->info.samples,    train->tokenizer};
-    return objective->check_start(host(), &(struct starting_weights){weights, start}.public, error);
-}
-
 void log_source(const struct start *start)
 {
     const struct settings *settings = start->settings;

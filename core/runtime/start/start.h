@@ -50,13 +50,17 @@ th_run_start describe_start(const struct start *start);
 th_status open_source(struct start *start, th_error *error);
 /* Downloads a published source's weights. That takes long, so the data is checked first. */
 th_status fetch_source(const struct start *start, th_error *error);
-/* Lets the task's objective refuse the weights that a new training starts from. */
-th_status check_starting_weights(const struct start *start, th_error *error);
 /* Gives the loaded device its state. */
 th_status load_source(struct start *start, th_error *error);
 void log_source(const struct start *start);
 /* Moves aside the checkpoints that this training is about to replace. */
 th_status set_old_checkpoints_aside(const struct start *start, th_error *error);
+
+/* ---- starting_weights.c */
+
+/* Lets the task's objective look at the weights that a new training with LoRA starts from. It may
+ * refuse them, or have more rows trained, so this comes before compiling. All ranks call it. */
+th_status check_starting_weights(const struct start *start, th_error *error);
 
 /* ---- position.c */
 

@@ -15,6 +15,8 @@
 #define WEIGHTS "model.safetensors"
 #define INDEX WEIGHTS ".index.json"
 #define MODULES "modules.json"
+#define ADAPTER_CONFIG "adapter_config.json"
+#define ADAPTER "adapter_model.safetensors"
 
 /* From a plain server, nothing but 404 is the only sign of a wrong name. */
 static bool is_known_to_exist(const struct repo *repo, const char *absent_file)
@@ -62,8 +64,10 @@ static th_status get_of_modules(struct repo *repo, const char *class, const char
 
 static th_status has_sequence_head(const struct repo *repo, bool *has, th_error *error)
 {
-    json_t *config;
-    TH_TRY(th_json_read(cache_file(&repo->cache, CONFIG).text, &config, error));
+    json_t *config = NULL;
+    th_path path = cache_file(&repo->cache, CONFIG);
+    if (th_path_exists(path.text)) /* an adapter has none */
+        TH_TRY(th_json_read(path.text, &config, error));
     const char *class =
         json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
     *has = class && strstr(class, "ForSequenceClassification");
@@ -115,13 +119,13 @@ static th_status get_config(struct repo *repo, th_error *error)
         TH_TRY(get_module_configs(repo, error));
         return repo_get(repo, GENERATION, &(enum presence){0}, error);
     }
-    TH_TRY(repo_has(repo, "adapter_config.json", &adapter, error));
-    if (adapter == PRESENT)
-        return th_fail(error, TH_BAD_INPUT,
-                       "%s: is a PEFT adapter, not a whole model; give its base model, or merge "
-                       "the two first",
-                       repo->address);
-    return fail_missing(repo, CONFIG, config, error);
+    TH_TRY(repo_get(repo, ADAPTER_CONFIG, &adapter, error));
+    if (adapter != PRESENT)
+        return fail_missing(repo, CONFIG, config, error);
+    /* An adapter's tensors are part of its description: they say which layers it adapts. */
+    TH_TRY(get_module_configs(repo, error));
+    TH_TRY(repo_get(repo, ADAPTER, &adapter, error));
+    return adapter == PRESENT ? TH_OK : fail_missing(repo, ADAPTER, adapter, error);
 }
 
 /* Gives UNKNOWN if no form is there and the cache cannot rule one out. */
@@ -224,6 +228,9 @@ static th_status refuse_pickles(struct repo *repo, th_error *error)
 static th_status get_weights(struct repo *repo, th_error *error)
 {
     enum presence whole, sharded;
+    if (!th_path_exists(cache_file(&repo->cache, CONFIG).text) &&
+        th_path_exists(cache_file(&repo->cache, ADAPTER).text))
+        return TH_OK; /* an adapter's came with its config */
     TH_TRY(repo_get(repo, WEIGHTS, &whole, error));
     if (whole == PRESENT)
         return TH_OK;

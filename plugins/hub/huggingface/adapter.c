@@ -2,6 +2,7 @@
  * that it holds whole. */
 #include "sentence/sentence.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/lora.h>
 
@@ -30,10 +31,10 @@ bool adapter_saves(const struct adapter *a, struct located at)
            !strchr(at.module->ours, '#');
 }
 
-static bool is_listed(const th_config *list, const char *text)
+bool is_listed(const th_config *list, const char *text)
 {
     const th_config *item = list->first;
-    while (item && strcmp(item->text, text) != 0)
+    while (item && !(item->text && strcmp(item->text, text) == 0))
         item = item->next;
     return item;
 }
@@ -132,6 +133,9 @@ th_status adapter_find_base(struct adapter *a, th_error *error)
     a->base = keys && a->host->asset(TH_BASE_ASSET, &bytes)
                   ? th_config_string(built->instance->params, "pretrained")
                   : NULL;
+    const char *of_adapter = a->host->asset(ADAPTER_BASE_ASSET, &bytes);
+    if (keys && of_adapter)
+        a->base = of_adapter;
     if (!a->base) {
         a->host->log(TH_WARNING,
                      "The frozen weights are not those of a model.pretrained, so the adapter names "
@@ -150,7 +154,9 @@ th_status adapter_find_base(struct adapter *a, th_error *error)
                         *theirs = th_config_get(published, key->name);
         if (!theirs && key->fallback)
             theirs = th_config_putf(a->arena, NULL, NULL, "%s", key->fallback);
-        if (key->flags & TH_KEY_IDENTITY && !th_same_identity(key, ours, theirs) &&
+        bool has_grown =
+            strcmp(key->name, "vocab_size") == 0 && a->host->asset(TH_NEW_TOKENS_ASSET, &bytes);
+        if (key->flags & TH_KEY_IDENTITY && !has_grown && !th_same_identity(key, ours, theirs) &&
             !may_differ(key->name, ours, theirs) && !is_sentence_key(a->family, key->name))
             th_config_fail(error, built->instance->params, key->name,
                            "%s has %s, and an adapter cannot change that; leave out --adapter",
@@ -172,15 +178,49 @@ static void put_base_model(struct adapter *a, th_config *config)
         th_config_put(config, "revision", th_config_new(a->arena, TH_STRING, revision + 1, NULL));
 }
 
-static const char *peft_task(const th_family *family)
+static const char *task_type(const th_family *family)
 {
-    static const char *const tasks[][2] = {
-        {"causal_lm", "CAUSAL_LM"}, {TH_CLASSIFY_TASK, "SEQ_CLS"},   {"qa", "QUESTION_ANS"},
-        {TH_TAG_TASK, "TOKEN_CLS"}, {"embed", "FEATURE_EXTRACTION"}, {"rerank", "SEQ_CLS"}};
-    for (int i = 0; i < TH_COUNT(tasks); i++)
-        if (strcmp(family->task, tasks[i][0]) == 0)
-            return tasks[i][1];
+    for (const struct peft_task *each = peft_tasks; each->ours; each++)
+        if (strcmp(family->task, each->ours) == 0)
+            return each->theirs;
     return "null";
+}
+
+const th_config *trainable_tokens(const th_built *built, const th_module *module)
+{
+    bool is_embedding = strcmp(module->ours, TH_EMBEDDING_LAYER) == 0;
+    return th_config_get(th_config_get(built->instance->params, "lora_params"),
+                         is_embedding ? "trainable_token_indices" : "trainable_output_indices");
+}
+
+bool adapter_carries_table(const struct adapter *a, const th_module *module)
+{
+    const char *added = a->host->asset(TH_NEW_TOKENS_ASSET, &(size_t){0});
+    const th_config *ids = trainable_tokens(&a->request->built, module);
+    char *rest = NULL;
+    int64_t first = added ? strtoll(added, &rest, 10) : 0;
+    int64_t count = added ? strtoll(rest, NULL, 10) : 0, trained = 0;
+    for (const th_config *id = th_config_first(ids); id; id = th_config_next(ids, id))
+        trained += id->integer >= first && id->integer < first + count;
+    return trained < count || a->host->asset(OWN_TABLES_ASSET, &(size_t){0});
+}
+
+static void list_trainable_tokens(struct adapter *a, th_config *config)
+{
+    const th_job *job = a->request->built.job;
+    th_config *layers = th_config_putf(a->arena, NULL, NULL, "{}");
+    for (int i = 0; layers && i < job->state_count; i++) {
+        struct located at = locate(a->family, job->states[i]);
+        if (!at.module || strcmp(at.leaf, TH_LORA_ROWS) != 0)
+            continue;
+        const th_config *ids = trainable_tokens(&a->request->built, at.module);
+        const char *name =
+            th_arena_printf(a->arena, "%s", their_module(a->family, at.module, 0).text);
+        th_config_putf(a->arena, layers, name, ids->type == TH_LIST ? "%s" : "[%s]",
+                       th_config_json(a->arena, ids));
+    }
+    if (layers && layers->first)
+        th_config_put(config, "trainable_token_indices", layers);
 }
 
 th_config *adapter_config(struct adapter *a)
@@ -191,8 +231,13 @@ th_config *adapter_config(struct adapter *a)
                        "{peft_type: LORA, task_type: %s, r: %lld, lora_alpha: %.17g, "
                        "lora_dropout: %#.17g, bias: none, "
                        "fan_in_fan_out: false, inference_mode: true}",
-                       peft_task(a->family), (long long)th_config_integer(lora, "r"),
+                       task_type(a->family), (long long)th_config_integer(lora, "r"),
                        th_config_number(lora, "alpha"), th_config_number(lora, "dropout"));
+    static const char *const switches[] = {"use_dora", "use_rslora"};
+    for (int i = 0; i < TH_COUNT(switches); i++)
+        if (th_config_bool(lora, switches[i]))
+            th_config_putf(a->arena, config, switches[i], "true");
+    list_trainable_tokens(a, config);
     if (a->base)
         put_base_model(a, config);
     list_targets(a, config);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/hub.h>
+#include <trainhost/lora.h>
 
 /* LlamaForCausalLM and LlamaModel are classes of the type llama; LlamaMoeForCausalLM is not.
  * A class may leave out the hyphens and underscores of its type, as GPTNeoXModel does. */
@@ -160,16 +161,14 @@ static void import_labels(const th_config *config, th_arena *arena, th_labels *l
             labels->names[labels->count] = th_arena_printf(arena, "LABEL_%d", labels->count);
 }
 
-static th_status refuse_adapter(const char *folder, th_error *error)
+/* An adapter's head stands in for the base's, and only its tensors say how wide it is. */
+static void import_adapter_labels(const struct peft_folder *peft, th_arena *arena,
+                                  th_published *published)
 {
-    const char *remedy =
-        is_exported(folder, ADAPTER_FILE)
-            ? "give the merged model that `trainhost export MODEL_DIR --to FOLDER` writes without "
-              "--adapter; or to train the adapter further, give its params file and "
-              "--checkpoint_path MODEL_DIR"
-            : "merge it into its base model first, with PEFT's merge_and_unload()";
-    return th_fail(error, TH_BAD_INPUT, "%s: is a PEFT adapter, not a whole model; %s", folder,
-                   remedy);
+    int64_t count = peft_label_count(peft, published->family);
+    if (count > 0 && count != published->labels.count)
+        import_labels(th_config_putf(arena, NULL, NULL, "{num_labels: %lld}", (long long)count),
+                      arena, &published->labels);
 }
 
 /* The language model's part of a multimodal config. The whole says whether its head is tied. */
@@ -185,26 +184,29 @@ static th_status enter_text_config(th_arena *arena, th_config **config, th_error
     return TH_OK;
 }
 
-th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
-                        th_published *published, th_config **config, th_error *error)
+th_status config_import(const th_host *host, const struct peft_folder *folder, th_wish wish,
+                        th_arena *arena, th_published *published, th_config **config,
+                        th_error *error)
 {
-    const char *path = th_arena_printf(arena, "%s/" CONFIG_FILE, folder);
+    const char *path = th_arena_printf(arena, "%s/" CONFIG_FILE, folder->base_folder);
     struct sentence_files sentence;
-    TH_TRY(sentence_open(folder, arena, &sentence, error));
+    TH_TRY(sentence_open(folder->sentence_folder, arena, &sentence, error));
     if (!th_path_exists(path))
-        return sentence.modules &&
-                       !th_path_exists(th_path_of("%s/" ADAPTER_CONFIG_FILE, folder).text)
-                   ? sentence_refuse(&sentence, error)
-                   : refuse_adapter(folder, error);
+        return sentence.modules ? sentence_refuse(&sentence, error)
+                                : th_fail(error, TH_NOT_FOUND, "%s: is not there", path);
     TH_TRY(config_read(arena, path, config, error));
     if ((*config)->type != TH_MAP)
         return th_fail(error, TH_BAD_INPUT, "%s: expected a JSON object; get the file again", path);
     wish.published_task = sentence_task(&sentence, *config);
+    if (!wish.published_task)
+        wish.published_task = peft_task(folder);
     TH_TRY(find_family(host, *config, wish, arena, published, error));
     const th_family *family = published->family;
     if ((is_classifier(family) || is_tagger(family)) &&
         is_form_of(family, class_of(*config), family->architecture))
         import_labels(*config, arena, &published->labels);
+    if (folder->config && (is_classifier(family) || is_tagger(family)))
+        import_adapter_labels(folder, arena, published);
     th_config *params = published->params = th_config_putf(arena, NULL, NULL, "%s", family->fixed);
     import_quantization(*config, family, arena, params, error);
     if (equal(th_config_string(*config, "model_type"), family->multimodal_type))
@@ -223,6 +225,8 @@ th_status config_import(const th_host *host, const char *folder, th_wish wish, t
         check_imported_config(host, published, arena, *config, error);
     if (error->status == TH_OK && !arena->failed)
         TH_TRY(sentence_import(&sentence, *config, arena, published, error));
+    if (folder->config && error->status == TH_OK && !arena->failed)
+        TH_TRY(peft_import_config(folder, *config, arena, published, error));
     return arena->failed ? th_out_of_memory(error) : error->status;
 }
 
@@ -302,6 +306,9 @@ th_status config_export(const th_built *built, const th_family *family, th_arena
     if (family->write)
         family->write(family, built->instance->model, built->instance->params, arena, *config,
                       error);
+    if (th_find_state(built->job, TH_OUTPUT_WEIGHT) >= 0 &&
+        th_config_bool(*config, "tie_word_embeddings")) /* LoRA has made the two differ */
+        th_config_putf(arena, *config, "tie_word_embeddings", "false");
     check_the_rest(built, family, arena, error);
     return arena->failed ? th_out_of_memory(error) : error->status;
 }

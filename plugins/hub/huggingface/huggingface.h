@@ -28,13 +28,16 @@ void check_imported_config(const th_host *host, const th_published *published, t
 
 /* ---- config.c */
 
+struct peft_folder;
+
 /* Puts the values of these rows in the params, and their defaults in the config. */
 void import_settings(const th_setting *const *tables, th_arena *arena, th_config *config,
                      th_config *params, th_error *error);
 /* Also gives the config itself, with the defaults of the family's rows. That of a multimodal
  * folder is its text_config, which has a parent. */
-th_status config_import(const th_host *host, const char *folder, th_wish wish, th_arena *arena,
-                        th_published *published, th_config **config, th_error *error);
+th_status config_import(const th_host *host, const struct peft_folder *folder, th_wish wish,
+                        th_arena *arena, th_published *published, th_config **config,
+                        th_error *error);
 /* Refuses each key that the family cannot express. */
 th_status config_export(const th_built *built, const th_family *family, th_arena *arena,
                         th_config **config, th_error *error);
@@ -79,6 +82,27 @@ th_module expert_module(const th_module *module, int expert, th_path *name);
 /* The module as transformers 5 has it, with the experts stacked in one parameter. */
 th_module stacked_module(const th_module *module);
 
+/* The module that holds that parameter, without the prefix; and PEFT's wrapper of it for `at`. */
+th_path experts_holder(const th_module *module, int number);
+th_path experts_wrapper(const th_job *job, struct located at);
+
+/* The embedding or the output layer. */
+bool is_token_table(const th_module *module);
+
+#define PEFT_PREFIX "base_model.model."
+/* What follows the name of an adapted table, for its weight. */
+#define PEFT_BASE_TABLE ".base_layer.weight"
+#define PEFT_ROWS_BASE_TABLE ".token_adapter" PEFT_BASE_TABLE
+/* What follows their module's name, for one of our adapters. */
+const char *peft_ending(struct located at);
+/* Whether PEFT has that adapter transposed. */
+bool peft_transposes(struct located at);
+
+/* PEFT's task_type for each of our tasks. The table ends with nulls. */
+extern const struct peft_task {
+    const char *ours, *theirs;
+} peft_tasks[];
+
 struct matrix {
     float *values;
     int64_t rows, columns;
@@ -107,6 +131,8 @@ struct shards {
 
 /* Close even after a failure. */
 th_status shards_open(struct shards *shards, const char *folder, th_arena *arena, th_error *error);
+/* One more file, for shards that are open or zeroed. */
+th_status shards_add(struct shards *shards, const char *path, th_arena *arena, th_error *error);
 /* Of the start of every tensor, since reading them all could take minutes. */
 th_status shards_fingerprint(const struct shards *shards, uint64_t *fingerprint, th_error *error);
 void shards_close(struct shards *shards);
@@ -123,8 +149,53 @@ bool is_packed(const struct shard *shard, const th_stored_tensor *tensor);
 th_status shard_read(const struct shard *shard, const th_stored_tensor *tensor, int64_t first,
                      int64_t count, float *values, th_error *error);
 
+/* ---- peft_folder.c */
+
+/* A folder to import: a whole model, or a PEFT adapter with its base. */
+struct peft_folder {
+    th_config *config;       /* the adapter's; null for a whole model */
+    struct shards weights;   /* the adapter's */
+    const char *base;        /* its base's path or address */
+    const char *base_folder; /* the one with the config.json */
+    const char *sentence_folder;
+};
+
+bool is_peft_folder(const char *folder);
+th_status peft_find_base(const char *folder, th_path *base, th_error *error);
+/* Refuses each key that is not implemented. Close its weights even after a failure. */
+th_status peft_open(const th_host *host, const char *folder, th_arena *arena,
+                    struct peft_folder *peft, th_error *error);
+/* Null if it names none. */
+const char *peft_task(const struct peft_folder *peft);
+/* The outputs of the head that it has saved, or 0. */
+int64_t peft_label_count(const struct peft_folder *peft, const th_family *family);
+/* Adds lora_params to the base's params, and the rows of any new tokens. */
+th_status peft_import_config(const struct peft_folder *peft, const th_config *base_config,
+                             th_arena *arena, th_published *published, th_error *error);
+/* Null if there is none. `module` is their name without the prefix. */
+const th_stored_tensor *peft_find(const struct peft_folder *peft, const th_family *family,
+                                  const char *module, const char *ending);
+const th_stored_tensor *peft_find_table(const struct peft_folder *peft, const th_family *family,
+                                        const th_module *module);
+
+/* ---- peft_tensors.c */
+
+/* The tensor that has the weight or adapter, or null. */
+const th_stored_tensor *peft_find_state(const struct peft_folder *peft, const th_family *family,
+                                        const th_job *job, const th_state *state);
+/* Refuses a tensor that no weight has taken, as leaving it out would change the model. */
+th_status peft_check_all_used(const struct peft_folder *peft, const th_family *family,
+                              const th_job *job, th_error *error);
+th_shape peft_experts_shape(struct located at, th_shape ours);
+th_status peft_read_experts(const th_safetensors *file, const th_stored_tensor *tensor,
+                            struct located at, th_shape shape, float *values, th_error *error);
+
 /* ---- import.c */
 
+/* There if they were an adapter's: its base's path or address. */
+#define ADAPTER_BASE_ASSET "adapter_base"
+/* There if that adapter had its own copy of a frozen embedding or output layer. */
+#define OWN_TABLES_ASSET "own_tables"
 /* There if the imported weights had a tensor under a name that transformers does not load: which.
  */
 #define RENAMED_ASSET "renamed_tensor"
@@ -147,6 +218,11 @@ struct adapter {
     const char *base; /* model.pretrained, if the frozen weights are that one's */
 };
 
+bool is_listed(const th_config *list, const char *text);
+/* The tokens of a table's TH_LORA_ROWS. */
+const th_config *trainable_tokens(const th_built *built, const th_module *module);
+/* Whether the adapter must carry a frozen table, as the base lacks some of its rows. */
+bool adapter_carries_table(const struct adapter *adapter, const th_module *module);
 /* Sets the base. Refuses params that have changed its architecture. */
 th_status adapter_find_base(struct adapter *adapter, th_error *error);
 /* Whether the base's class has other models beside the family's, under names like its own. */

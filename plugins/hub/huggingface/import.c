@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/group.h>
+#include <trainhost/hub.h>
 #include <trainhost/lora.h>
 
 enum { MOST_LISTED = 48 };
@@ -31,6 +33,8 @@ struct th_import {
     bool tied; /* by its config */
     bool multimodal;
     bool whole; /* nothing may be newly initialised */
+    struct peft_folder peft;
+    int64_t first_new, new_tokens; /* the ids that the folder's tokenizer lacks */
     struct shards shards;
     struct shards *dense; /* the file of each of an embedder's dense layers */
     int dense_count;
@@ -173,6 +177,8 @@ static th_status check_shape(const th_import *im, struct source source, const th
             "keys that change its shape",
             source.shard->file.path, source.tensor->name, th_shape_text(found).text,
             th_shape_text(wanted).text);
+    if (rows == im->first_new + im->new_tokens && is_token_table(source.module))
+        rows = found.dims[0]; /* import_read adds the rest */
     if (rows > found.dims[0] && im->whole)
         return th_fail(error, TH_BAD_INPUT, "%s: %s has %lld rows, not %lld; train the rest first",
                        im->folder, source.tensor->name, (long long)found.dims[0], (long long)rows);
@@ -251,7 +257,7 @@ static th_status match_experts(const th_import *im, struct located at, const th_
         th_state whole = {.name = state->name, .shape = TH_SHAPE(dims[1], dims[2])};
         if (!is_own)
             whole.shape = TH_SHAPE(dims[0], dims[1] * th_max(1, at.module->parts), dims[2]);
-        struct source plain = {source->shard, source->tensor, &(th_module){0},
+        struct source plain = {source->shard, source->tensor, &(th_module){""},
                                .rows = whole.shape.dims[0]};
         mark_used(plain);
         TH_TRY(check_shape(im, plain, &whole, error));
@@ -305,6 +311,79 @@ static th_status match(th_import *im, int number, struct list *fresh, th_error *
     return TH_OK;
 }
 
+/* ---- A PEFT adapter's tensors, which come before its base's */
+
+/* A module that says how PEFT has laid that tensor out. */
+static const th_module *layout_in_adapter(th_import *im, struct located at, const th_state *state)
+{
+    th_module layout = *at.module;
+    layout.flags &= ~(unsigned)TH_MODULE_TABLE;
+    if (th_is_adapter(state))
+        layout.flags &= ~(unsigned)TH_MODULE_TRANSPOSED;
+    if (strcmp(at.leaf, TH_LORA_A) == 0)
+        layout.flags = 0;
+    layout.flags |= peft_transposes(at) ? TH_MODULE_TRANSPOSED : 0;
+    layout.ours = ""; /* a table that is given whole gets no new rows */
+    return th_arena_copy(&im->arena, &layout, sizeof layout);
+}
+
+static th_status match_in_adapter(th_import *im, int number, const th_stored_tensor *tensor,
+                                  th_error *error)
+{
+    th_state state = *im->built.job->states[number];
+    struct located at = locate(im->published.family, &state);
+    struct source *source = &im->sources[number];
+    struct source replaced = th_is_adapter(&state) || at.module->stacked
+                                 ? (struct source){0}
+                                 : find(im, at.module, at.number, at.leaf);
+    if (replaced.tensor)
+        mark_used(replaced);
+    *source = (struct source){im->peft.weights.items, tensor, layout_in_adapter(im, at, &state)};
+    if (!source->module)
+        return th_out_of_memory(error);
+    mark_used(*source);
+    if (at.module->stacked)
+        state.shape = peft_experts_shape(at, state.shape);
+    if (at.module->stacked || strcmp(at.leaf, TH_LORA_A) == 0)
+        source->rows = state.shape.dims[0];
+    else
+        place_among_parts(im, at, &state, source);
+    return check_shape(im, *source, &state, error);
+}
+
+/* Trainable rows may be new, as they start by changing nothing. */
+static th_status match_state(th_import *im, int number, struct list *fresh, th_error *error)
+{
+    const th_state *state = im->built.job->states[number];
+    const th_stored_tensor *tensor =
+        im->peft.config ? peft_find_state(&im->peft, im->published.family, im->built.job, state)
+                        : NULL;
+    if (tensor)
+        return match_in_adapter(im, number, tensor, error);
+    if (!th_is_adapter(state))
+        return match(im, number, fresh, error);
+    if (!im->peft.config || strcmp(strrchr(state->name, '/') + 1, TH_LORA_ROWS) == 0)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: has nothing for %s; leave out any model.lora_params, or merge the adapter "
+                   "first with trainhost export",
+                   im->peft.weights.items->file.path, state->name);
+}
+
+static bool has_own_tables(const th_import *im)
+{
+    static const char *const tables[] = {TH_EMBEDDING_WEIGHT, TH_OUTPUT_WEIGHT};
+    for (int i = 0; im->peft.config && i < TH_COUNT(tables); i++) {
+        int number = th_find_state(im->built.job, tables[i]);
+        if (number >= 0 && im->built.job->states[number]->kind == TH_STATE_FROZEN &&
+            im->sources[number].shard == im->peft.weights.items)
+            return true;
+    }
+    return false;
+}
+
+/* ---- All together */
+
 static void pass_over_unused_modules(const th_import *im)
 {
     static const char *const leaves[] = {"weight", "bias"};
@@ -343,14 +422,23 @@ static void log_unused(th_import *im)
         im->host->log(TH_VERBOSE, "%d buffer(s) are unused: %s", buffers.count, buffers.text);
 }
 
+static th_status keep_text(const th_import *im, const char *name, const char *text, th_error *error)
+{
+    return im->host->keep_asset(name, text, text ? strlen(text) : 0, error);
+}
+
 /* What an adapter for these weights depends on. */
 static th_status keep_notes(const th_import *im, th_error *error)
 {
     const char *name = NULL, *type = im->multimodal ? im->published.family->multimodal_type : NULL;
-    TH_TRY(im->host->keep_asset(MULTIMODAL_ASSET, type, type ? strlen(type) : 0, error));
+    th_path added = th_path_of("%lld %lld", (long long)im->first_new, (long long)im->new_tokens);
+    TH_TRY(keep_text(im, MULTIMODAL_ASSET, type, error));
+    TH_TRY(keep_text(im, ADAPTER_BASE_ASSET, im->peft.base, error));
+    TH_TRY(keep_text(im, OWN_TABLES_ASSET, has_own_tables(im) ? "1" : NULL, error));
+    TH_TRY(keep_text(im, TH_NEW_TOKENS_ASSET, im->new_tokens ? added.text : NULL, error));
     for (int i = 0; !name && i < im->built.job->state_count; i++)
         name = im->sources[i].renamed ? im->sources[i].tensor->name : NULL;
-    return im->host->keep_asset(RENAMED_ASSET, name, name ? strlen(name) : 0, error);
+    return keep_text(im, RENAMED_ASSET, name, error);
 }
 
 static th_status match_all(th_import *im, th_error *error)
@@ -360,8 +448,10 @@ static th_status match_all(th_import *im, th_error *error)
     if (!(im->sources = th_arena_alloc(&im->arena, (size_t)job->state_count * sizeof *im->sources)))
         return th_out_of_memory(error);
     for (int i = 0; i < job->state_count; i++)
-        if (th_is_own_weight(job->states[i]) && !th_is_adapter(job->states[i]))
-            TH_TRY(match(im, i, &fresh, error));
+        if (th_is_own_weight(job->states[i]))
+            TH_TRY(match_state(im, i, &fresh, error));
+    if (im->peft.config)
+        TH_TRY(peft_check_all_used(&im->peft, im->published.family, job, error));
     if (fresh.count && im->whole)
         return th_fail(error, TH_BAD_INPUT, "%s: lacks %d tensor(s): %s; train it first",
                        im->folder, fresh.count, fresh.text);
@@ -376,7 +466,7 @@ static th_status match_all(th_import *im, th_error *error)
 static th_status open_dense(th_import *im, th_error *error)
 {
     struct sentence_files files;
-    TH_TRY(sentence_open(im->folder, &im->arena, &files, error));
+    TH_TRY(sentence_open(im->peft.sentence_folder, &im->arena, &files, error));
     if (!files.modules)
         im->host->log(TH_INFO, "%s has no " MODULES_FILE ", so the params say how it is pooled",
                       im->folder);
@@ -391,6 +481,35 @@ static th_status open_dense(th_import *im, th_error *error)
     return TH_OK;
 }
 
+static th_status open_base(th_import *im, th_error *error)
+{
+    const char *base = im->peft.base;
+    if (base && th_is_address(base) && im->host->group()->dry)
+        return th_fail(error, TH_NOT_FOUND, "%s: a dry run does not download the weights of %s",
+                       im->folder, base);
+    if (base)
+        TH_TRY(th_fetch(im->host, base, TH_PART_WEIGHTS, &(th_path){""}, error));
+    return shards_open(&im->shards, im->peft.base_folder, &im->arena, error);
+}
+
+/* Those of model.new_tokens, and those for which an adapter has rows beyond its base's. */
+static void find_new_tokens(th_import *im, const th_config *config)
+{
+    const char *added =
+        im->built.instance->name ? NULL : im->host->asset(TH_NEW_TOKENS_ASSET, &(size_t){0});
+    char *rest = NULL;
+    int64_t first = added ? strtoll(added, &rest, 10) : INT64_MAX;
+    int64_t end = added ? first + strtoll(rest, NULL, 10) : 0;
+    int64_t base_rows = th_config_integer(config, "vocab_size");
+    int64_t rows = th_config_integer(im->published.params, "vocab_size");
+    if (im->peft.config && base_rows > 0 && rows > base_rows) {
+        first = th_min(first, base_rows);
+        end = th_max(end, rows);
+    }
+    im->first_new = end > first ? first : 0;
+    im->new_tokens = end > first ? end - first : 0;
+}
+
 th_status import_open(const th_host *host, const char *folder, const th_built *built, bool whole,
                       th_import **opened, uint64_t *fingerprint, th_error *error)
 {
@@ -401,7 +520,8 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
     th_config *config;
     const th_task *task = built->instance->task;
     th_wish wish = {built->instance->table->plugin.name, task ? task->name : NULL};
-    TH_TRY(config_import(host, folder, wish, &im->arena, &im->published, &config, error));
+    TH_TRY(peft_open(host, folder, &im->arena, &im->peft, error));
+    TH_TRY(config_import(host, &im->peft, wish, &im->arena, &im->published, &config, error));
     if (strcmp(im->published.model->plugin.name, built->instance->table->plugin.name) != 0)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: holds a %s model, and the params have %s; name it as model.pretrained",
@@ -409,7 +529,8 @@ th_status import_open(const th_host *host, const char *folder, const th_built *b
                        built->instance->table->plugin.name);
     im->multimodal = config->parent;
     im->tied = th_config_bool(config, "tie_word_embeddings");
-    TH_TRY(shards_open(&im->shards, folder, &im->arena, error));
+    find_new_tokens(im, config);
+    TH_TRY(open_base(im, error));
     TH_TRY(shards_find_packed(&im->shards, &im->arena, error));
     TH_TRY(shards_fingerprint(&im->shards, fingerprint, error));
     if (is_embedder(im->published.family))
@@ -453,8 +574,8 @@ static th_status read_interleaved(struct source source, struct matrix to, int64_
     return TH_OK;
 }
 
-th_status import_read(const th_import *opened, const th_state *state, float *values,
-                      int64_t *filled, th_error *error)
+static th_status read_source(const th_import *opened, const th_state *state, float *values,
+                             int64_t *filled, th_error *error)
 {
     struct source source = opened->sources[th_find_state(opened->built.job, state->name)];
     int64_t count = th_elements(state->shape), rows = state->shape.dims[0];
@@ -463,6 +584,10 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
         return TH_OK;
     if (source.module->stacked) {
         *filled = count;
+        if (th_is_adapter(state))
+            return peft_read_experts(&source.shard->file, source.tensor,
+                                     locate(opened->published.family, state), state->shape, values,
+                                     error);
         struct located at = {source.module, source.layer};
         return read_experts(opened, at, state->shape, values, error);
     }
@@ -480,8 +605,67 @@ th_status import_read(const th_import *opened, const th_state *state, float *val
                : TH_OK;
 }
 
+/* A new token starts from the mean of the old rows, and so has the mean of their logits. */
+static void add_new_rows(const th_import *im, const th_state *state, float *values, int64_t *filled)
+{
+    int64_t rows = state->shape.dims[0], width = th_elements(state->shape) / rows;
+    int64_t old = th_min(im->first_new, *filled / width);
+    int64_t end = th_min(rows, im->first_new + im->new_tokens);
+    if (old == 0 || old >= end)
+        return;
+    float *mean = values + old * width;
+    memset(mean, 0, (size_t)width * sizeof *mean);
+    for (int64_t row = 0; row < old; row++)
+        for (int64_t i = 0; i < width; i++)
+            mean[i] += values[row * width + i] / (float)old;
+    for (int64_t row = old + 1; row < end; row++)
+        memcpy(values + row * width, mean, (size_t)width * sizeof *mean);
+    *filled = th_max(*filled, end * width);
+}
+
+static th_status read_with_new_rows(const th_import *im, const th_state *state, float *values,
+                                    int64_t *filled, th_error *error)
+{
+    const th_module *module = im->sources[th_find_state(im->built.job, state->name)].module;
+    TH_TRY(read_source(im, state, values, filled, error));
+    if (*filled > 0 && is_token_table(module))
+        add_new_rows(im, state, values, filled);
+    return TH_OK;
+}
+
+/* PEFT keeps the trainable rows themselves, and we what is added to the table's. */
+static th_status subtract_base_rows(const th_import *im, const th_module *module, float *values,
+                                    th_error *error)
+{
+    const th_job *job = im->built.job;
+    int own = th_find_state(job, our_name(module, 0, "weight").text);
+    const th_state *table = job->states[own < 0 ? th_find_state(job, TH_EMBEDDING_WEIGHT) : own];
+    int64_t width = table->shape.dims[1];
+    float *base = calloc((size_t)th_elements(table->shape), sizeof *base);
+    if (!base)
+        return th_out_of_memory(error);
+    th_status status = read_with_new_rows(im, table, base, &(int64_t){0}, error);
+    const th_config *ids = trainable_tokens(&im->built, module);
+    for (const th_config *id = th_config_first(ids); id; id = th_config_next(ids, id))
+        for (int64_t i = 0; i < width; i++)
+            *values++ -= base[id->integer * width + i];
+    free(base);
+    return status;
+}
+
+th_status import_read(const th_import *opened, const th_state *state, float *values,
+                      int64_t *filled, th_error *error)
+{
+    TH_TRY(read_with_new_rows(opened, state, values, filled, error));
+    struct located at = locate(opened->published.family, state);
+    return *filled > 0 && at.module && strcmp(at.leaf, TH_LORA_ROWS) == 0
+               ? subtract_base_rows(opened, at.module, values, error)
+               : TH_OK;
+}
+
 void import_close(th_import *opened)
 {
+    shards_close(&opened->peft.weights);
     shards_close(&opened->shards);
     for (int i = 0; i < opened->dense_count; i++)
         shards_close(&opened->dense[i]);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/lora.h>
 
 struct located locate(const th_family *family, const th_state *state)
 {
@@ -55,6 +56,59 @@ th_module stacked_module(const th_module *module)
 {
     return (th_module){module->ours, module->stacked, TH_MODULE_THEIRS_BARE};
 }
+
+th_path experts_holder(const th_module *module, int number)
+{
+    th_path name = th_module_name(module->stacked, number);
+    *strrchr(name.text, '.') = '\0';
+    return name;
+}
+
+/* PEFT wraps the experts' module once for each parameter that it adapts, the last outermost. */
+th_path experts_wrapper(const th_job *job, struct located at)
+{
+    const th_module *first = at.module - at.module->part;
+    th_path wrapper = experts_holder(first, at.number);
+    for (const th_module *later = first + th_max(1, first->parts); later->stacked; later++)
+        if (th_find_state(job, our_name(later, at.number, TH_LORA_A).text) >= 0)
+            wrapper = th_path_of("%s.base_layer", wrapper.text);
+    return wrapper;
+}
+
+static bool is_embedding(const th_module *module)
+{
+    return strcmp(module->ours, TH_EMBEDDING_LAYER) == 0;
+}
+
+bool is_token_table(const th_module *module)
+{
+    return is_embedding(module) ||
+           (strcmp(module->ours, TH_OUTPUT_LAYER) == 0 && module->flags & TH_MODULE_TABLE);
+}
+
+bool peft_transposes(struct located at)
+{
+    return is_embedding(at.module) &&
+           (strcmp(at.leaf, TH_LORA_A) == 0 || strcmp(at.leaf, TH_LORA_B) == 0);
+}
+
+const char *peft_ending(struct located at)
+{
+    if (strcmp(at.leaf, TH_LORA_A) == 0)
+        return is_embedding(at.module) ? ".lora_embedding_B" : ".lora_A.weight";
+    if (strcmp(at.leaf, TH_LORA_B) == 0)
+        return is_embedding(at.module) ? ".lora_embedding_A" : ".lora_B.weight";
+    return strcmp(at.leaf, TH_LORA_ROWS) == 0 ? ".token_adapter.trainable_tokens_delta"
+                                              : ".lora_magnitude_vector";
+}
+
+const struct peft_task peft_tasks[] = {{"causal_lm", "CAUSAL_LM"},
+                                       {TH_CLASSIFY_TASK, "SEQ_CLS"},
+                                       {"qa", "QUESTION_ANS"},
+                                       {TH_TAG_TASK, "TOKEN_CLS"},
+                                       {"embed", "FEATURE_EXTRACTION"},
+                                       {"rerank", "SEQ_CLS"},
+                                       {0}};
 
 th_status reorder_heads(struct matrix m, const th_module *module, const th_model_info *model,
                         bool to_pairs, th_error *error)

@@ -12,7 +12,14 @@ static th_status describe(const th_host *host, const char *folder, th_wish wish,
                           th_published *published, th_error *error)
 {
     th_config *config;
-    TH_TRY(config_import(host, folder, wish, arena, published, &config, error));
+    struct peft_folder peft;
+    th_status status = peft_open(host, folder, arena, &peft, error);
+    if (status == TH_OK)
+        status = config_import(host, &peft, wish, arena, published, &config, error);
+    shards_close(&peft.weights);
+    TH_TRY(status);
+    if (!th_path_exists(th_path_of("%s/" GENERATION_FILE, folder).text))
+        folder = peft.base_folder;
     return generation_import(folder, arena, &published->generation, error);
 }
 
@@ -29,6 +36,7 @@ const th_plugin *trainhost_plugin(void)
         .read = import_read,
         .close = import_close,
         .write = export_write,
+        .find_base = peft_find_base,
     };
     return &table.plugin;
 }

@@ -9,7 +9,7 @@
 
 #define INDEX_FILE WEIGHTS_FILE ".index.json"
 
-static th_status add(struct shards *shards, const char *path, th_arena *arena, th_error *error)
+th_status shards_add(struct shards *shards, const char *path, th_arena *arena, th_error *error)
 {
     for (int i = 0; i < shards->count; i++)
         if (strcmp(shards->items[i].file.path, path) == 0)
@@ -46,8 +46,8 @@ static th_status add_listed(struct shards *shards, const char *folder, const cha
                 th_fail(error, TH_BAD_INPUT, "%s: %s is outside the folder; get the file again",
                         index, json_string_value(file));
         if (status == TH_OK)
-            status = add(shards, th_path_of("%s/%s", folder, json_string_value(file)).text, arena,
-                         error);
+            status = shards_add(shards, th_path_of("%s/%s", folder, json_string_value(file)).text,
+                                arena, error);
     }
     json_decref(root);
     return status;
@@ -75,7 +75,7 @@ th_status shards_open(struct shards *shards, const char *folder, th_arena *arena
             index = th_path_of("%s/" INDEX_FILE, folder);
     *shards = (struct shards){0};
     if (th_path_exists(single.text))
-        return add(shards, single.text, arena, error);
+        return shards_add(shards, single.text, arena, error);
     return th_path_exists(index.text) ? add_listed(shards, folder, index.text, arena, error)
                                       : refuse(folder, arena, error);
 }

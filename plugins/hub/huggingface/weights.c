@@ -115,22 +115,63 @@ static void list_experts(struct writer *w, struct located at, th_shape shape)
     }
 }
 
-/* PEFT wraps the experts' module once for each parameter that it adapts, the last outermost. */
-static void list_experts_adapter(struct writer *w, struct located at, th_shape a)
+static void list_experts_adapter(struct writer *w, struct located at)
 {
-    th_module stacked = stacked_module(at.module);
-    th_path wrapper = their_module(w->family, &stacked, at.number);
-    *strrchr(wrapper.text, '.') = '\0';
-    for (int later = (int)th_max(1, at.module->parts); at.module[later].stacked; later++)
-        if (state_of(w, at, later, TH_LORA_A))
-            wrapper = th_path_of("%s.base_layer", wrapper.text);
-    int64_t ranks = a.dims[0] * a.dims[1];
-    int64_t out = state_of(w, at, 0, "weight")->shape.dims[1] * th_max(1, at.module->parts);
-    add_tensor(w, th_path_of("base_model.model.%s.lora_A.weight", wrapper.text).text,
-               TH_SHAPE(ranks, a.dims[2]), (struct target){at, ranks, a.dims[2]});
-    at.leaf = TH_LORA_B;
-    add_tensor(w, th_path_of("base_model.model.%s.lora_B.weight", wrapper.text).text,
-               TH_SHAPE(out, ranks), (struct target){at, out, ranks});
+    static const char *const leaves[] = {TH_LORA_A, TH_LORA_B};
+    th_path wrapper = experts_wrapper(w->request->built.job, at);
+    const int64_t *dims = state_of(w, at, 0, "weight")->shape.dims;
+    th_shape a = state_of(w, at, 0, TH_LORA_A)->shape;
+    for (int i = 0; i < TH_COUNT(leaves); i++) {
+        at.leaf = leaves[i];
+        th_shape shape = peft_experts_shape(at, i == 0 ? a : TH_SHAPE(dims[0], dims[1], a.dims[1]));
+        add_tensor(
+            w,
+            th_path_of(PEFT_PREFIX "%s%s%s", w->family->prefix, wrapper.text, peft_ending(at)).text,
+            shape, (struct target){at, shape.dims[0], shape.dims[1]});
+    }
+}
+
+/* The leaf of a frozen table that is written as it is, with no adapter merged. */
+#define UNMERGED "unmerged"
+
+/* A state of the embedding or the output layer, for an adapter that does not hold that whole. */
+static void list_of_table(struct writer *w, struct located at, const th_state *state)
+{
+    const char *ending = ".weight";
+    if (th_is_adapter(state))
+        ending = peft_ending(at);
+    else if (strcmp(at.leaf, "weight") != 0 || !adapter_carries_table(w->adapter, at.module))
+        return;
+    else if (state_of(w, at, 0, TH_LORA_B))
+        ending = PEFT_BASE_TABLE;
+    else if (state_of(w, at, 0, TH_LORA_ROWS))
+        ending = PEFT_ROWS_BASE_TABLE;
+    at.leaf = th_is_adapter(state) ? at.leaf : UNMERGED;
+    int64_t rows = state->shape.dims[0], columns = th_elements(state->shape) / rows;
+    add_tensor(
+        w, th_path_of(PEFT_PREFIX "%s%s", their_module(w->family, at.module, 0).text, ending).text,
+        peft_transposes(at) ? TH_SHAPE(columns, rows) : state->shape,
+        (struct target){at, rows, columns, peft_transposes(at)});
+}
+
+static th_status list_adapter(struct writer *w, struct located at, th_shape a, th_error *error)
+{
+    static const char *const leaves[] = {TH_LORA_A, TH_LORA_B, TH_LORA_MAGNITUDE};
+    const th_config *params = th_config_get(w->request->built.instance->params, "lora_params");
+    bool has_magnitudes = th_config_bool(params, "use_dora");
+    th_path module = their_module(w->family, at.module, at.number);
+    int64_t columns[] = {a.dims[1], a.dims[0], 0};
+    for (int part = 0; has_magnitudes && part < at.module->parts; part++)
+        if (!state_of(w, at, part, TH_LORA_MAGNITUDE))
+            return th_fail(error, TH_BAD_INPUT,
+                           "PEFT cannot put DoRA on only a part of %s; leave out --adapter",
+                           module.text);
+    for (int i = 0; i < 2 + has_magnitudes; i++) {
+        at.leaf = leaves[i];
+        add_target(w, at, th_path_of(PEFT_PREFIX "%s%s", module.text, peft_ending(at)).text,
+                   columns[i]);
+    }
+    return TH_OK;
 }
 
 static bool has_bias(const th_module *module, const th_config *config)
@@ -146,20 +187,20 @@ static th_status list_state(struct writer *w, const th_state *state, const th_co
         return th_fail(error, TH_BAD_INPUT, "%s has no place for %s", w->family->architecture,
                        state->name);
     if (at.module->stacked) {
-        if (strcmp(at.leaf, w->adapter ? TH_LORA_A : "weight") == 0)
-            (w->adapter ? list_experts_adapter : list_experts)(w, at, state->shape);
+        if (w->adapter && strcmp(at.leaf, TH_LORA_A) == 0)
+            list_experts_adapter(w, at);
+        else if (!w->adapter && strcmp(at.leaf, "weight") == 0)
+            list_experts(w, at, state->shape);
         return TH_OK;
     }
     th_path module = their_module(w->family, at.module, at.number);
-    const char *outer = w->adapter ? "base_model.model." : "";
+    const char *outer = w->adapter ? PEFT_PREFIX : "";
     int64_t columns = state->shape.rank > 1 ? th_elements(state->shape) / state->shape.dims[0] : 0;
     bool whole = !w->adapter || adapter_saves(w->adapter, at);
-    if (!whole && strcmp(at.leaf, TH_LORA_A) == 0) {
-        add_target(w, at, th_path_of("%s%s.lora_A.weight", outer, module.text).text, columns);
-        at.leaf = TH_LORA_B;
-        add_target(w, at, th_path_of("%s%s.lora_B.weight", outer, module.text).text,
-                   state->shape.dims[0]);
-    }
+    if (!whole && is_token_table(at.module))
+        list_of_table(w, at, state);
+    else if (!whole && strcmp(at.leaf, TH_LORA_A) == 0)
+        return list_adapter(w, at, state->shape, error);
     if (at.module->part > 0 || strcmp(at.leaf, "weight") != 0 || !whole)
         return TH_OK;
     add_target(
@@ -229,6 +270,37 @@ static th_status compose_experts(const struct writer *w, const struct target *ta
     return status;
 }
 
+/* PEFT keeps the trainable rows themselves, and we what is added to them. */
+static th_status compose_rows(const struct writer *w, const th_module *module, float *values,
+                              th_error *error)
+{
+    const th_job *job = w->request->built.job;
+    const th_state *own = state_of(w, (struct located){module}, 0, "weight");
+    th_state table = own ? *own : *job->states[th_find_state(job, TH_EMBEDDING_WEIGHT)];
+    int64_t width = table.shape.dims[1];
+    float *base = malloc((size_t)th_elements(table.shape) * sizeof *base);
+    th_status status =
+        base ? w->request->read(w->request->context, &table, base, error) : th_out_of_memory(error);
+    const th_config *ids = trainable_tokens(&w->request->built, module);
+    for (const th_config *id = th_config_first(ids); base && status == TH_OK && id;
+         id = th_config_next(ids, id))
+        for (int64_t i = 0; i < width; i++)
+            *values++ += base[id->integer * width + i];
+    free(base);
+    return status;
+}
+
+static th_status compose_of_table(const struct writer *w, struct located at, struct matrix m,
+                                  th_error *error)
+{
+    const char *leaf = strcmp(at.leaf, UNMERGED) == 0 ? "weight" : at.leaf;
+    TH_TRY(w->request->read(w->request->context, state_of(w, at, 0, leaf), m.values, error));
+    if (strcmp(leaf, TH_LORA_ROWS) == 0)
+        TH_TRY(compose_rows(w, at.module, m.values, error));
+    apply_fold(&m, (th_fold){fold_of(w, at.module).scale, 1}, 1);
+    return TH_OK;
+}
+
 static th_status compose(const struct writer *w, const struct target *target, float *values,
                          th_error *error)
 {
@@ -237,6 +309,8 @@ static th_status compose(const struct writer *w, const struct target *target, fl
     struct matrix whole = {values, target->rows, target->columns};
     if (strcmp(at.leaf, TH_LORA_A) == 0)
         return read_state(w, state_of(w, at, 0, at.leaf), values, error);
+    if (is_token_table(at.module) && strcmp(at.leaf, "weight") != 0 && strcmp(at.leaf, "bias") != 0)
+        return compose_of_table(w, at, whole, error);
     if (at.module->stacked)
         return compose_experts(w, target, values, error);
     for (int part = 0; part < th_max(1, at.module->parts); part++) {

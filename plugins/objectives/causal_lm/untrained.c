@@ -1,22 +1,25 @@
-/* Refusing a training that must teach a token which the model cannot learn to give.
+/* Finding the tokens of the data that the base model never trained, so that LoRA trains their rows.
  *
  * A base model often has tokens that its training never saw, such as a chat's markers. Their rows
  * in the output layer lie at the centre of all rows, or on top of each other, so no hidden state
- * makes one of them the likeliest. If that layer is frozen, the loss falls and all looks well, but
- * the model never stops. */
+ * makes one of them the likeliest. If those rows stayed frozen, the loss would fall and all would
+ * look well, but the model would never stop. */
 #include "untrained.h"
 
 #include <jansson.h>
+#include <stdlib.h>
+#include <trainhost/format.h>
+#include <trainhost/lora.h>
 
 /* Distances, as shares of a typical row's distance from the mean row. The markers of
  * SmolLM2-135M-Instruct are 0.7 from the centre and over 0.15 from any other row. Those of its base
- * are 0.02 from others, and after LoRA it stops under greedy decoding, but often not when sampled.
+ * are 0.02 from others, and with those frozen it often does not stop when sampled.
  */
 #define NEAR_CENTRE 0.1
 #define NEAR_TWIN 0.01
 #define NEAR_NEIGHBOUR 0.05
 
-enum { PROBED_SAMPLES = 64 };
+enum { PROBED_SAMPLES = 1024, MOST_NAMED = 8 };
 
 struct table {
     float *values;
@@ -34,8 +37,9 @@ struct check {
     int stop_count;
     int probed;
     struct lesson {
-        int samples, last_sample;
-    } * lessons; /* by token: in how many of the probed samples it is learned */
+        int samples, last_sample; /* in how many of the probed samples it is learned */
+        bool used;                /* one of them has it, learned or not */
+    } * lessons;                  /* by token */
 };
 
 static const float *row_of(const struct table *table, int64_t token)
@@ -75,7 +79,7 @@ static bool is_stop(const struct check *c, int64_t token)
 }
 
 /* What shows that a token's row was never trained, or null. One stop token may be a copy of
- * another, since either ends the text. */
+ * another, since either ends the text. With `near_other` 0, other rows are not searched. */
 static const char *symptom(struct check *c, int32_t token, double near_other)
 {
     const struct table *table = &c->table;
@@ -84,7 +88,7 @@ static const char *symptom(struct check *c, int32_t token, double near_other)
         return "the mean of all rows";
     if (are_near(table, row, table->zeros, NEAR_CENTRE))
         return "zero";
-    for (int64_t other = 0; other < table->rows; other++)
+    for (int64_t other = 0; near_other > 0 && other < table->rows; other++)
         if (other != token && are_near(table, row, row_of(table, other), near_other) &&
             !(is_stop(c, token) && is_stop(c, other)))
             return th_arena_printf(&c->arena, "that of id %lld", (long long)other);
@@ -111,14 +115,20 @@ static th_status probe_samples(struct check *c, th_error *error)
     c->probed = start->data->view ? (int)th_min(PROBED_SAMPLES, start->samples) : 0;
     for (int sample = 1; sample <= c->probed; sample++) {
         th_sample_view view = {0};
-        TH_TRY(start->data->view(start->dataset, (sample - 1) * start->samples / c->probed,
-                                 &c->arena, &view, error));
-        for (int64_t i = 0; view.learned && i < view.count; i++) {
-            if (!view.learned[i] || view.ids[i] < 0 || view.ids[i] >= c->table.rows)
+        th_arena arena = {0};
+        th_status status = start->data->view(
+            start->dataset, (sample - 1) * start->samples / c->probed, &arena, &view, error);
+        for (int64_t i = 0; status == TH_OK && view.ids && i < view.count; i++) {
+            if (view.ids[i] < 0 || view.ids[i] >= c->table.rows)
                 continue;
             struct lesson *lesson = &c->lessons[view.ids[i]];
-            *lesson = (struct lesson){lesson->samples + (lesson->last_sample != sample), sample};
+            lesson->used = true;
+            if (view.learned && view.learned[i])
+                *lesson = (struct lesson){lesson->samples + (lesson->last_sample != sample), sample,
+                                          true};
         }
+        th_arena_free(&arena);
+        TH_TRY(status);
     }
     return TH_OK;
 }
@@ -136,41 +146,110 @@ static bool matters(const struct check *c, int32_t token)
     return ends_texts(c, token) ? samples > 0 || c->probed == 0 : 4 * samples > c->probed;
 }
 
-static th_status explain(struct check *c, int32_t token, const char *like, const char *outcome,
-                         th_error *error)
+static const char *text_of(const struct check *c, int32_t token, int64_t *bytes)
 {
     const th_open_tokenizer *tokenizer = c->start->tokenizer;
-    int64_t bytes;
-    const char *text = tokenizer->table->decode(tokenizer->handle, token, &bytes);
-    th_config *name = th_config_new(&c->arena, TH_STRING,
-                                    th_path_of("%.*s", (int)bytes, text ? text : "").text, NULL);
-    return th_config_fail(
-        error, c->start->model->params, "lora_params",
-        "the training data teaches the token %s (id %d), which %s never trained: its row in the "
-        "output layer is all but equal to %s. LoRA leaves that layer frozen, so the model %s. "
-        "Start from the instruct model, or give a chat_template whose markers "
-        "this one knows, such as plain, or train without lora_params",
-        th_config_json(&c->arena, name), token, c->start->path, like, outcome);
+    const char *text = tokenizer->table->decode(tokenizer->handle, token, bytes);
+    *bytes = text ? *bytes : 0;
+    return text ? text : "";
 }
 
-static th_status check_token(struct check *c, int32_t token, th_error *error)
+static const char *name_of(struct check *c, int32_t token)
 {
-    if (token < 0 || token >= c->table.rows || !matters(c, token))
-        return TH_OK;
-    bool ends = ends_texts(c, token);
-    const char *like = symptom(c, token, NEAR_TWIN);
-    if (like)
-        return explain(c, token, like, ends ? "cannot learn to stop" : "cannot learn to give it",
-                       error);
-    if (ends && (like = symptom(c, token, NEAR_NEIGHBOUR))) {
-        th_error warning = {0};
-        explain(c, token, like, "may stop reliably only at temperature 0", &warning);
-        c->host->log(TH_WARNING, "%s", warning.message);
+    int64_t bytes = 0;
+    const char *text = text_of(c, token, &bytes);
+    th_config *name =
+        th_config_new(&c->arena, TH_STRING, th_path_of("%.*s", (int)bytes, text).text, NULL);
+    return th_arena_printf(&c->arena, "%s (id %d)", th_config_json(&c->arena, name), token);
+}
+
+/* Such as <|im_start|> and [INST]. */
+static bool is_marker(const struct check *c, int32_t token)
+{
+    int64_t bytes = 0;
+    const char *text = text_of(c, token, &bytes);
+    return bytes > 3 && ((text[0] == '<' && text[bytes - 1] == '>') ||
+                         (text[0] == '[' && text[bytes - 1] == ']'));
+}
+
+static bool is_new(const struct check *c, int32_t token)
+{
+    const char *added = c->host->asset(TH_NEW_TOKENS_ASSET, &(size_t){0});
+    char *rest = NULL;
+    int64_t first = added ? strtoll(added, &rest, 10) : 0;
+    return added && token >= first && token < first + strtoll(rest, NULL, 10);
+}
+
+/* Searching all rows for a twin is slow, so it is done only for markers and frequent tokens. */
+static bool is_untrained(struct check *c, int32_t token)
+{
+    if (!c->lessons[token].used && !matters(c, token))
+        return false;
+    double near_other = ends_texts(c, token) || is_marker(c, token) ? NEAR_NEIGHBOUR
+                        : matters(c, token)                         ? NEAR_TWIN
+                                                                    : 0;
+    return symptom(c, token, near_other) != NULL;
+}
+
+static th_status train_rows(struct check *c, th_ids *tokens, th_error *error)
+{
+    const char *names = "";
+    for (int32_t token = 0; token < c->table.rows; token++) {
+        if (!is_new(c, token) && !is_untrained(c, token))
+            continue;
+        if (!th_ids_reserve(tokens, 1))
+            return th_out_of_memory(error);
+        if (tokens->count < MOST_NAMED)
+            names =
+                th_arena_printf(&c->arena, "%s%s%s", names, *names ? ", " : "", name_of(c, token));
+        tokens->items[tokens->count++] = token;
     }
+    if (tokens->count > 0)
+        c->host->log(TH_INFO, "%s never trained %lld token(s), so their rows are trained too: %s%s",
+                     c->start->path, (long long)tokens->count, names,
+                     tokens->count > MOST_NAMED ? " and more" : "");
     return TH_OK;
 }
 
-static th_status check_table(struct check *c, const th_state *state, th_error *error)
+static bool is_listed(const th_config *ids, int32_t token)
+{
+    for (const th_config *id = th_config_first(ids); id; id = th_config_next(ids, id))
+        if (id->integer == token)
+            return true;
+    return false;
+}
+
+/* For when the params or the starting adapter have settled which rows are trained. */
+static th_status check_token(struct check *c, int32_t token, bool tied, th_error *error)
+{
+    const th_config *params = c->start->model->params, *lora = th_config_get(params, "lora_params");
+    if (token < 0 || token >= c->table.rows || !matters(c, token) ||
+        is_listed(th_config_get(lora, "trainable_output_indices"), token) ||
+        (tied && is_listed(th_config_get(lora, "trainable_token_indices"), token)))
+        return TH_OK;
+    const char *like = symptom(c, token, NEAR_TWIN);
+    if (!like)
+        return TH_OK;
+    return th_config_fail(
+        error, params, "lora_params",
+        "the training data teaches the token %s, which %s never trained: its row in the output "
+        "layer is all but equal to %s. That row is not among the trainable ones, so the model "
+        "cannot learn to %s. Start from a whole model, merging any adapter first, and leave "
+        "trainable_token_indices and trainable_output_indices unset",
+        name_of(c, token), c->start->path, like, ends_texts(c, token) ? "stop" : "give it");
+}
+
+static th_status check_tokens(struct check *c, bool tied, th_error *error)
+{
+    if (c->stop_count > 0) /* of several such tokens, this is the one to name */
+        TH_TRY(check_token(c, c->stops[0], tied, error));
+    for (int32_t token = 0; token < c->table.rows; token++)
+        if (!ends_texts(c, token))
+            TH_TRY(check_token(c, token, tied, error));
+    return TH_OK;
+}
+
+static th_status read_table(struct check *c, const th_state *state, th_error *error)
 {
     struct table *table = &c->table;
     *table = (struct table){.rows = state->shape.dims[0], .width = state->shape.dims[1]};
@@ -185,22 +264,33 @@ static th_status check_table(struct check *c, const th_state *state, th_error *e
     TH_TRY(probe_samples(c, error));
     TH_TRY(c->start->read(c->start, state, table->values, error));
     measure(table);
-    if (c->stop_count > 0) /* of several such tokens, this is the one to name */
-        TH_TRY(check_token(c, c->stops[0], error));
-    for (int32_t token = 0; token < table->rows; token++)
-        if (!ends_texts(c, token))
-            TH_TRY(check_token(c, token, error));
     return TH_OK;
+}
+
+static const th_state *state_named(const th_job *job, const char *name)
+{
+    int number = name ? th_find_state(job, name) : -1;
+    return number < 0 ? NULL : job->states[number];
 }
 
 th_status check_taught_tokens(const th_host *host, const th_start *start, th_error *error)
 {
-    const char *name = start->model->info.output_weight;
-    int number = name ? th_find_state(start->job, name) : -1;
-    if (number < 0 || start->job->states[number]->kind != TH_STATE_FROZEN || !start->tokenizer)
+    const th_state *embedding = state_named(start->job, TH_EMBEDDING_WEIGHT);
+    const th_state *output = state_named(start->job, TH_OUTPUT_WEIGHT);
+    if (!output || !start->model->info.output_weight)
+        output = state_named(start->job, start->model->info.output_weight);
+    if (!output || !start->tokenizer)
+        return TH_OK;
+    bool is_frozen = output->kind == TH_STATE_FROZEN &&
+                     !state_named(start->job, "model/" TH_OUTPUT_LAYER "/" TH_LORA_B);
+    bool adds_rows = start->trainable_tokens && embedding;
+    if (!is_frozen && !adds_rows)
         return TH_OK;
     struct check c = {host, start};
-    th_status status = check_table(&c, start->job->states[number], error);
+    th_status status = read_table(&c, output, error);
+    if (status == TH_OK)
+        status = adds_rows ? train_rows(&c, start->trainable_tokens, error)
+                           : check_tokens(&c, output == embedding, error);
     th_arena_free(&c.arena);
     return status;
 }

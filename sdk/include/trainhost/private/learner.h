@@ -105,6 +105,16 @@ TH_API th_status th_saved_params(const th_host *host, th_arena *arena, const th_
 /* Whether the training data has other labels than the starting model. */
 TH_API bool th_has_other_labels(const th_learner *l, th_error *error);
 
+/* ---- trainable_tokens.c. The job has the learner's weights. */
+
+TH_API bool th_has_trainable_tokens(const th_learner *l);
+/* Has lora_params train these tokens' rows, in each table that does not learn already. */
+TH_API void th_train_tokens(const th_learner *l, const th_job *job, const th_ids *tokens);
+/* If merging the adapters would make a tied output layer differ from the embedding, gives the job a
+ * weight for it. Its base values are the embedding's. */
+TH_API th_status th_untie_for_merging(const th_learner *l, th_job *job, bool *untied,
+                                      th_error *error);
+
 /* ---- other_keys.c */
 
 /* For a learner that has been chosen: reports each key that only another objective has, and removes

@@ -27,6 +27,14 @@ TH_API th_status th_tokenizer_of_assets(th_tokenizers *all, const char *origin,
 /* That of an open checkpoint or published model, or null if it has none. */
 th_status th_tokenizer_of_checkpoint(th_tokenizers *all, const th_checkpoint *source,
                                      const th_open_tokenizer **tokenizer, th_error *error);
+/* Replaces a tokenizer by one that also has the special tokens of a list, unless it has them all.
+ * It then keeps TH_NEW_TOKENS_ASSET. */
+TH_API th_status th_tokenizer_with_tokens(th_tokenizers *all, const th_config *tokens,
+                                          const th_open_tokenizer **tokenizer, th_error *error);
+/* Gives the one that has this origin already, if there is one. */
+th_status tokenizer_create(th_tokenizers *all, const th_plugin *plugin, th_tokenizer_source source,
+                           const char *origin, const th_open_tokenizer **tokenizer,
+                           th_error *error);
 /* For when nothing names one. */
 TH_API th_status th_tokenizer_assumed(th_tokenizers *all, const th_open_tokenizer **tokenizer,
                                       th_error *error);

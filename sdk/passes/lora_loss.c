@@ -1,0 +1,117 @@
+/* The loss of an output layer that has an adapter.
+ *
+ * The output_loss op would need a merged copy of the table, and would give a gradient as large. So
+ * the loss is built from other ops, for a chunk of the rows at a time. As in that op, a chunk's
+ * gradients are computed along with its loss, and its logits are then no longer needed. */
+#include "../ops/op.h"
+#include "lora_layers.h"
+
+enum { MOST_CHUNKS = 16, LEAST_CHUNK_ROWS = 128 };
+
+/* The operands that may be learned. The first three have a row for each token. */
+enum { X, DROPPED, T, BY_TOKEN, U = BY_TOKEN, EXTRA, OPERANDS };
+
+/* logits = x W' + bias + t u' + extra (dropped W') */
+struct loss {
+    th_graph *g;
+    const th_node *node;
+    th_value operands[OPERANDS]; /* null for those that the adapter lacks */
+    th_value value, correct;
+    int chunks;
+    th_value parts[BY_TOKEN][MOST_CHUNKS]; /* of the gradients with a row for each token */
+    th_value sums[OPERANDS];               /* of the others */
+};
+
+static void accumulate(th_graph *g, th_value *sum, th_value term)
+{
+    *sum = *sum ? th_add(g, *sum, term) : term;
+}
+
+/* `scaled` is the product that `extra` multiplies. */
+static void add_gradients(struct loss *l, const th_value *in, th_value scaled, th_value dlogits)
+{
+    th_graph *g = l->g;
+    th_value table = l->node->inputs[1], direct = dlogits;
+    if (in[EXTRA]) {
+        th_value extra = th_mul(g, dlogits, in[EXTRA]);
+        accumulate(g, &l->sums[EXTRA], th_sum(g, th_mul(g, dlogits, scaled), 0));
+        if (in[DROPPED])
+            l->parts[DROPPED][l->chunks] = th_matmul(g, extra, table);
+        else
+            direct = th_add(g, dlogits, extra);
+    }
+    l->parts[X][l->chunks] = th_matmul(g, direct, table);
+    l->parts[T][l->chunks] = th_matmul(g, dlogits, in[U]);
+    accumulate(g, &l->sums[U], th_matmul(g, th_transpose(g, dlogits), in[T]));
+}
+
+static void add_chunk(struct loss *l, int64_t first, int64_t rows)
+{
+    th_graph *g = l->g;
+    const th_node *node = l->node;
+    th_value in[OPERANDS], table = node->inputs[1], bias = node->inputs[2];
+    for (int i = 0; i < OPERANDS; i++)
+        in[i] = l->operands[i] && i < BY_TOKEN ? th_slice(g, l->operands[i], 0, first, rows)
+                                               : l->operands[i];
+    th_value unadapted = th_logits(g, in[X], table, NULL);
+    th_value scaled = in[DROPPED] ? th_logits(g, in[DROPPED], table, NULL) : unadapted;
+    th_value logits = th_add(g, unadapted, th_logits(g, in[T], in[U], bias));
+    if (in[EXTRA])
+        logits = th_add(g, logits, th_mul(g, scaled, in[EXTRA]));
+    th_value labels = th_slice(g, th_copy(g, node->inputs[3], TH_F32), 0, first, rows);
+    th_value results[TH_MAX_OUTPUTS];
+    th_value dlogits =
+        cross_entropy_in_primitives(g, node, logits, th_copy(g, labels, TH_I32),
+                                    th_slice(g, node->inputs[4], 0, first, rows), results);
+    accumulate(g, &l->value, results[TH_LOSS_SUM]);
+    accumulate(g, &l->correct, results[TH_LOSS_CORRECT]);
+    add_gradients(l, in, scaled, dlogits);
+    l->chunks++;
+}
+
+/* Zero, with the gradients that the chunks have computed: s - s, where s is the sum of each operand
+ * times its gradient, and only the first s is differentiated. */
+static th_value carrier_of_gradients(const struct loss *l)
+{
+    th_graph *g = l->g;
+    th_value sum = NULL;
+    for (int i = 0; i < OPERANDS; i++) {
+        if (!l->operands[i] || (i == U && !l->sums[U]))
+            continue;
+        th_value gradient =
+            i < BY_TOKEN ? th_concatenate(g, l->parts[i], l->chunks, 0) : l->sums[i];
+        gradient = th_detach(g, th_reshape(g, gradient, l->operands[i]->shape));
+        accumulate(g, &sum, th_sum_all(g, th_mul(g, l->operands[i], gradient)));
+    }
+    return th_sub(g, sum, th_detach(g, sum));
+}
+
+void adapt_output_loss(const struct site *site)
+{
+    const th_node *node = site->node;
+    struct change change = build_change(site, th_layer_of(site->r, node).table_input);
+    th_graph *g = th_build_before(site->r, node, NULL);
+    struct loss l = {g, node, {node->inputs[0], [T] = operand_as_rows(g, node->op, change.t)}};
+    l.operands[U] = change.u;
+    if (change.gain) {
+        th_value column = th_reshape(g, change.gain, TH_SHAPE(th_dim(change.u, 0), 1));
+        l.operands[U] = th_mul(g, change.u, column);
+        l.operands[EXTRA] = th_shift(g, change.gain, -1);
+    }
+    if (change.dropped)
+        l.operands[DROPPED] = operand_as_rows(g, node->op, change.dropped);
+    int64_t rows = th_dim(node->inputs[0], 0);
+    int64_t each = th_max(LEAST_CHUNK_ROWS, th_divide_up(rows, MOST_CHUNKS));
+    for (int64_t first = 0; first < rows; first += each)
+        add_chunk(&l, first, th_min(each, rows - first));
+    if (site->by_rows) /* its u is not learned */
+        l.sums[U] = NULL;
+
+    th_value carrier = site->lora->training ? carrier_of_gradients(&l) : th_scalar(g, 0);
+    th_node value = {TH_OP_ADD, .inputs = {th_detach(g, l.value), carrier},
+                     .outputs = {node->outputs[TH_LOSS_SUM]}};
+    th_node correct = {TH_OP_COPY, .inputs = {th_detach(g, l.correct)},
+                       .outputs = {node->outputs[TH_LOSS_CORRECT]}};
+    th_replace_node(site->r, node, value);
+    th_insert_after(site->r, node, correct);
+}
