@@ -34,7 +34,7 @@ struct drawing {
 
 static int64_t elements_to_draw(const struct drawing *d, int state)
 {
-    bool wanted = d->given ? state == d->state : d->wanted[state];
+    bool wanted = d->wanted ? d->wanted[state] : state == d->state;
     return wanted ? th_elements(d->job->states[state]->shape) : 0;
 }
 

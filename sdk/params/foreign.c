@@ -34,10 +34,13 @@ static const struct counterpart {
     {"lora_alpha", "model.lora_params.alpha"},
     {"lora_dropout", "model.lora_params.dropout"},
     {"target_modules|lora_target_modules", "model.lora_params.target_modules"},
+    {"load_in_[48]bit|bnb_4bit_*|quantization_config|use_bnb_nested_quant", "model.quantize",
+     "nf4 or int8"},
+    {"llm_int8_skip_modules", "model.quantize_skip_modules"},
     {"task_type|lora_task_type|peft_type|inference_mode", NULL,
      "it follows from the model; remove it"},
     {"use_dora|use_rslora|?(lora_)modules_to_save|init_lora_weights|rank_pattern|alpha_pattern|"
-     "layers_to_transform|load_in_[48]bit|bnb_4bit_*|quantization_config|neftune_noise_alpha",
+     "layers_to_transform|neftune_noise_alpha",
      NULL, "it is not supported; remove it"},
 
     /* The optimizer */

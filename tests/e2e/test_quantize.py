@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from built import example_plugins
 from chats import save_tokenizer
 from harness import EVALUATED, GPT, PRIMITIVES, Job, trainhost
 from pytest import approx
@@ -173,6 +174,25 @@ def test_quantize_without_anything_frozen_is_refused(tune, bases):
     message = done.refused()
     assert "params.yaml:" in message and "model.quantize" in message and "lora_params" in message
     assert not done.saved_steps()
+
+
+def test_transformers_name_for_the_key_leads_to_ours(tune, bases):
+    assert "model.quantize" in tune(bases / "llama", load_in_4bit=True).refused()
+
+
+def test_a_teacher_is_quantised_and_its_student_never(tune, bases, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINHOST_PLUGIN_PATH", str(example_plugins()))
+
+    def distil(teacher, **model):
+        objective = json.dumps({"name": "distill", "teacher": teacher})
+        return tune(bases / "llama", lora=None, **model).run(f"--set=objective={objective}")
+
+    expected = distil(str(rounded(bases / "llama", tmp_path / "rounded")))
+    text = trainhost("generate", expected.dir, *GREEDY).stdout
+    by_own_key = distil({"pretrained": str(bases / "llama"), "quantize": "nf4"})
+    for done in by_own_key, distil(str(bases / "llama"), quantize="nf4"):
+        assert losses(done) == approx(losses(expected), abs=1e-4)
+        assert trainhost("generate", done.dir, *GREEDY).stdout == text
 
 
 @pytest.mark.parametrize("name", ["llama", "experts"])

@@ -49,10 +49,11 @@ INLINE void dot_some(float *sums, const float *x, const char *blocks, th_type ty
 /* A row that shares blocks with its neighbours. */
 static float dot_expanded(const float *x, struct quantized row, int64_t width)
 {
-    _Alignas(64) float values[BUFFER_FLOATS];
+    enum { RUN = 4 * BLOCK };
+    _Alignas(64) float values[RUN] = {0};
     vec sum = {0};
-    for (int64_t done = 0; done < width; done += BUFFER_FLOATS) {
-        int64_t some = th_min(BUFFER_FLOATS, width - done);
+    for (int64_t done = 0; done < width; done += RUN) {
+        int64_t some = th_min(RUN, width - done);
         KERNEL(dequantize)(values, quantized_at(row, done), some);
         EACH_VECTOR(some, sum += load(values + i, n) * load(x + done + i, n));
     }
