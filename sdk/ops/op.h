@@ -111,10 +111,6 @@ th_value affine_in_primitives(th_graph *g, const th_value *inputs);
 th_value mark_layer(th_graph *g, th_value y, th_layer layer);
 /* The weight for a backward pass: if it is stored as bf16, a new copy in fp32. */
 th_value widened_again(th_graph *g, th_value weight);
-/* output_loss.c. Gives `results` that node's first two outputs for these logits, which are not yet
- * capped, and returns their gradient. */
-th_value cross_entropy_in_primitives(th_graph *g, const th_node *node, th_value logits,
-                                     th_value labels, th_value weights, th_value *results);
 /* activation.c */
 th_value activation_in_primitives(th_graph *g, th_value x, uint32_t kind);
 th_value activation_gradient_in_primitives(th_graph *g, th_value x, th_value dy, uint32_t kind);

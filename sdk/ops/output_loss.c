@@ -45,13 +45,13 @@ static th_value is_correct(th_graph *g, th_value shifted, th_value target)
     return one_minus(g, th_less(g, labelled, th_largest(g, ranks, -1)));
 }
 
-th_value cross_entropy_in_primitives(th_graph *g, const th_node *node, th_value logits,
-                                     th_value labels, th_value weights, th_value *results)
+static void lower_output_loss(th_graph *g, const th_node *node, th_value *results)
 {
-    th_value target = th_one_hot(g, labels, th_dim(logits, 1));
+    const th_value *in = node->inputs;
+    th_value logits = affine_in_primitives(g, in), target = th_one_hot(g, in[3], th_dim(logits, 1));
     if (node->flags & TH_LOSS_SOFT_CAP)
         logits = soft_capped(g, logits, node->numbers[0]);
-    weights = th_reshape(g, weights, TH_SHAPE(th_dim(logits, 0), 1));
+    th_value weights = th_reshape(g, in[4], TH_SHAPE(th_dim(logits, 0), 1));
     th_value shifted = th_sub(g, logits, th_largest(g, logits, -1));
     th_value picked = th_sum(g, zero_unless(g, target, shifted), -1);
     results[TH_LOSS_CORRECT] = th_sum_all(g, th_mul(g, weights, is_correct(g, shifted, target)));
@@ -61,14 +61,6 @@ th_value cross_entropy_in_primitives(th_graph *g, const th_node *node, th_value 
     th_value dlogits = th_mul(g, th_sub(g, th_div(g, e, sum), target), weights);
     if (node->flags & TH_LOSS_SOFT_CAP)
         dlogits = th_mul(g, dlogits, soft_cap_slope(g, logits, node->numbers[0]));
-    return dlogits;
-}
-
-static void lower_output_loss(th_graph *g, const th_node *node, th_value *results)
-{
-    const th_value *in = node->inputs;
-    th_value dlogits =
-        cross_entropy_in_primitives(g, node, affine_in_primitives(g, in), in[3], in[4], results);
     results[TH_LOSS_DX] = th_matmul(g, dlogits, in[1]);
     results[TH_LOSS_DWEIGHT] = th_matmul(g, th_transpose(g, dlogits), in[0]);
     results[TH_LOSS_DBIAS] = th_sum(g, dlogits, 0);

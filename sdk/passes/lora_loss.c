@@ -2,9 +2,11 @@
  *
  * The output_loss op would need a merged copy of the table, and would give a gradient as large. So
  * the loss is built from other ops, for a chunk of the rows at a time. As in that op, a chunk's
- * gradients are computed along with its loss, and its logits are then no longer needed. */
-#include "../ops/op.h"
+ * gradients are computed along with its loss, and its logits are then no longer needed. It uses
+ * the installed SDK alone. */
 #include "lora_layers.h"
+
+#include <trainhost/layers.h>
 
 enum { MOST_CHUNKS = 16, LEAST_CHUNK_ROWS = 128 };
 
@@ -25,6 +27,45 @@ struct loss {
 static void accumulate(th_graph *g, th_value *sum, th_value term)
 {
     *sum = *sum ? th_add(g, *sum, term) : term;
+}
+
+/* 1 for each row whose first largest logit is the label's. `shifted` has 0 for the largest. */
+static th_value is_correct(th_graph *g, th_value shifted, th_value target)
+{
+    int64_t classes = th_dim(shifted, 1);
+    th_value zero = th_scalar(g, 0), one = th_scalar(g, 1);
+    th_value rank = th_shift(g, th_scale(g, th_iota(g, classes), -1), (double)classes);
+    th_value ranks = th_select(g, th_less(g, shifted, zero), zero, rank);
+    th_value labelled = th_sum(g, th_mul(g, target, ranks), 1);
+    return th_select(g, th_less(g, labelled, th_largest(g, ranks, 1)), zero, one);
+}
+
+/* Adds the chunk's terms to the sums, and returns the gradient of its logits. */
+static th_value add_cross_entropy(struct loss *l, th_value logits, int64_t first)
+{
+    th_graph *g = l->g;
+    const th_node *node = l->node;
+    int64_t rows = th_dim(logits, 0);
+    double cap = node->flags & TH_LOSS_SOFT_CAP ? node->numbers[0] : 0;
+    th_value bent = cap != 0 ? th_activation(g, th_scale(g, logits, 1 / cap), TH_TANH) : NULL;
+    logits = bent ? th_scale(g, bent, cap) : logits;
+    th_value labels = th_slice(g, th_copy(g, node->inputs[3], TH_F32), 0, first, rows);
+    th_value target = th_one_hot(g, th_copy(g, labels, TH_I32), th_dim(logits, 1));
+    th_value weights =
+        th_reshape(g, th_slice(g, node->inputs[4], 0, first, rows), TH_SHAPE(rows, 1));
+    th_value shifted = th_sub(g, logits, th_largest(g, logits, 1));
+    th_value picked = th_sum(g, th_select(g, target, shifted, th_scalar(g, 0)), 1);
+    accumulate(g, &l->correct, th_sum_all(g, th_mul(g, weights, is_correct(g, shifted, target))));
+
+    th_value e = th_exp(g, shifted), sum = th_sum(g, e, 1);
+    accumulate(g, &l->value, th_sum_all(g, th_mul(g, weights, th_sub(g, th_log(g, sum), picked))));
+    th_value dlogits = th_mul(g, th_sub(g, th_div(g, e, sum), target), weights);
+    return bent ? th_mul(g, dlogits, th_sub(g, th_scalar(g, 1), th_mul(g, bent, bent))) : dlogits;
+}
+
+static th_value as_rows(th_graph *g, th_value x)
+{
+    return th_reshape(g, x, TH_SHAPE(th_elements(x->shape) / th_dim(x, -1), th_dim(x, -1)));
 }
 
 /* `scaled` is the product that `extra` multiplies. */
@@ -58,14 +99,7 @@ static void add_chunk(struct loss *l, int64_t first, int64_t rows)
     th_value logits = th_add(g, unadapted, th_logits(g, in[T], in[U], bias));
     if (in[EXTRA])
         logits = th_add(g, logits, th_mul(g, scaled, in[EXTRA]));
-    th_value labels = th_slice(g, th_copy(g, node->inputs[3], TH_F32), 0, first, rows);
-    th_value results[TH_MAX_OUTPUTS];
-    th_value dlogits =
-        cross_entropy_in_primitives(g, node, logits, th_copy(g, labels, TH_I32),
-                                    th_slice(g, node->inputs[4], 0, first, rows), results);
-    accumulate(g, &l->value, results[TH_LOSS_SUM]);
-    accumulate(g, &l->correct, results[TH_LOSS_CORRECT]);
-    add_gradients(l, in, scaled, dlogits);
+    add_gradients(l, in, scaled, add_cross_entropy(l, logits, first));
     l->chunks++;
 }
 
@@ -91,7 +125,7 @@ void adapt_output_loss(const struct site *site)
     const th_node *node = site->node;
     struct change change = build_change(site, th_layer_of(site->r, node).table_input);
     th_graph *g = th_build_before(site->r, node, NULL);
-    struct loss l = {g, node, {node->inputs[0], [T] = operand_as_rows(g, node->op, change.t)}};
+    struct loss l = {g, node, {node->inputs[0], [T] = as_rows(g, change.t)}};
     l.operands[U] = change.u;
     if (change.gain) {
         th_value column = th_reshape(g, change.gain, TH_SHAPE(th_dim(change.u, 0), 1));
@@ -99,7 +133,7 @@ void adapt_output_loss(const struct site *site)
         l.operands[EXTRA] = th_shift(g, change.gain, -1);
     }
     if (change.dropped)
-        l.operands[DROPPED] = operand_as_rows(g, node->op, change.dropped);
+        l.operands[DROPPED] = as_rows(g, change.dropped);
     int64_t rows = th_dim(node->inputs[0], 0);
     int64_t each = th_max(LEAST_CHUNK_ROWS, th_divide_up(rows, MOST_CHUNKS));
     for (int64_t first = 0; first < rows; first += each)

@@ -66,6 +66,8 @@ def test_the_merged_model_and_the_adapter_are_the_trained_model(tune, tmp_path, 
     for source in "merged", "adapter", "again":
         assert eval_loss(tune(source=source)) == approx(trained, abs=1e-5)
         assert generated(tmp_path / source) == generated(done.dir)
+    accuracy = tune(source="merged").run("--mode=eval").column("accuracy", "eval")
+    assert accuracy == approx(done.column("accuracy", "eval")[-1:]) and accuracy[0] > 0
     config = json.loads((tmp_path / "merged" / "config.json").read_text())
     assert config["tie_word_embeddings"] == (kind == "tokens")
 

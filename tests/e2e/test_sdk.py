@@ -202,8 +202,8 @@ def test_a_plugin_can_be_written_in_cpp(job, tmp_path):
 
 
 def test_lora_and_freezing_build_outside_the_tree(tmp_path):
-    for name in ("lora.c", "freeze.c"):
-        shutil.copy(ROOT / "sdk" / "passes" / name, tmp_path)
+    for path in [*(ROOT / "sdk" / "passes").glob("lora*"), ROOT / "sdk" / "passes" / "freeze.c"]:
+        shutil.copy(path, tmp_path)
     flags = "-std=c11 -Werror=implicit-function-declaration -shared -fPIC -Wl,--no-undefined"
     shell(f"cc {flags} -o passes.so *.c $(pkg-config --cflags --libs trainhost) -lm", tmp_path)
     assert b"TRAINHOST_PRIVATE" not in (tmp_path / "passes.so").read_bytes()
