@@ -263,15 +263,17 @@ def test_variables_come_from_the_row_the_params_and_the_tokenizer(chats):
 
 
 def test_generate_has_the_variables_of_the_training_even_from_an_export(chats, tmp_path):
-    template = chatml(before="{{ raise_exception(mood) if messages[-1].content == 'tell' }}")
+    template = chatml(
+        before="{{ raise_exception(mood | string) if messages[-1].content == 'tell' }}"
+    )
     rows = [{"prompt": "Q", "completion": "A"}]
-    done = chats.job(rows, template, chat_template_kwargs={"mood": "calm"}).run()
+    done = chats.job(rows, template, chat_template_kwargs={"mood": ["calm", 2, 2.5]}).run()
     trainhost("export", done.dir, "--to", tmp_path / "export")
 
     def told(model, *flags):
         return trainhost("generate", model, "--chat", "--prompt=tell", *flags, status=2).stderr
 
-    assert "calm" in told(done.dir) and "calm" in told(tmp_path / "export")
+    assert all("['calm', 2, 2.5]" in told(model) for model in (done.dir, tmp_path / "export"))
     assert "cross" in told(done.dir, "--chat_template_kwargs", "{mood: cross}")
 
 

@@ -1,6 +1,7 @@
 /* A tokenizer's info, and the settings from which the same info follows again. */
 #include "source.h"
 
+#include <math.h>
 #include <trainhost/chat.h>
 
 static bool has_id(const struct vocabulary *vocabulary, int32_t id)
@@ -122,6 +123,22 @@ static int32_t gpt2_start(struct reader *reader, const json_t *config,
                : -1;
 }
 
+/* The config's numbers were all read as reals, but a template must print 2 as "2". Returns a copy
+ * in which whole numbers are integers again. */
+static json_t *with_integers(struct reader *reader, json_t *value)
+{
+    double number = json_real_value(value);
+    if (json_is_real(value) && fabs(number) <= 0x1p53 && number == floor(number))
+        return json_integer((json_int_t)number);
+    json_t *copy = json_copy(value), *item;
+    const char *key;
+    json_object_foreach (value, key, item)
+        set(reader, copy, key, with_integers(reader, item));
+    for (size_t i = 0; (item = json_array_get(value, i)); i++)
+        check_memory(reader, json_array_set_new(copy, i, with_integers(reader, item)) == 0);
+    return copy;
+}
+
 static void write_settings(struct reader *reader, const json_t *config,
                            const struct vocabulary *vocabulary, const th_tokenizer_info *info,
                            json_t *templates, json_t *settings)
@@ -151,7 +168,7 @@ static void write_settings(struct reader *reader, const json_t *config,
     put_templates(reader, templates, settings);
     json_t *variables = json_object_get(config, TH_CHAT_VARIABLES_KEY);
     if (json_is_object(variables))
-        set(reader, settings, TH_CHAT_VARIABLES_KEY, json_incref(variables));
+        set(reader, settings, TH_CHAT_VARIABLES_KEY, with_integers(reader, variables));
     /* transformers writes 10^30 for no limit, and assumes it when there is none. */
     double length = json_number_value(member(config, "model_max_length"));
     if (length >= 1 && length < 1e18)
