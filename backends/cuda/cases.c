@@ -372,12 +372,16 @@ static void route_through(th_graph *g, int64_t tokens, th_type type)
     th_value scores = th_add(g, th_input(g, "scores", TH_F32, TH_SHAPE(tokens, EXPERTS)), favour);
     th_routes routes = th_route(g, scores, 2);
     th_value x = th_dispatch(g, routes, weight(g, "x", TH_SHAPE(tokens, IN)));
-    th_shape shape = TH_SHAPE(EXPERTS, OUT, IN);
-    th_value matrices =
-        type == TH_F32 ? weight(g, "experts", shape) : stored(g, "experts", shape, type);
+    th_enter(g, "experts");
+    th_value matrices = th_leave(g, weight(g, "weight", TH_SHAPE(EXPERTS, OUT, IN)));
     x = th_add(g, weight(g, "addend", TH_SHAPE(2 * tokens, OUT)),
                th_grouped_linear(g, routes, x, matrices));
-    judge(g, th_combine(g, routes, x));
+    th_value y = th_combine(g, routes, x);
+    if (type != TH_F32) { /* th_grouped_linear would read an expanded copy of a stored weight */
+        th_freeze(g, "experts");
+        th_store_frozen(g, "experts", type);
+    }
+    judge(g, y);
 }
 
 static void experts(th_graph *g)
