@@ -1,4 +1,4 @@
-/* trainhost export CHECKPOINT --to DIR */
+/* trainhost export CHECKPOINT --to PATH */
 #include <string.h>
 #include <trainhost/command.h>
 #include <trainhost/runtime.h>
@@ -11,6 +11,8 @@ static const th_key keys[] = {
              "format has."},
     {"adapter", TH_BOOL, 0, "false",
      .help = "Write LoRA as a PEFT adapter, not merged into the weights."},
+    {"max_shard_size", TH_STRING,
+     .help = "The most for one file of a folder's weights, such as 2GB; 5GB if unset."},
     {"overwrite", TH_BOOL, 0, "false", .help = "Replace a model that trainhost did not export."},
     {TH_TOKENIZER_FLAG},
     {TH_LOGGING_FLAG("INFO")},
@@ -36,10 +38,15 @@ static th_status export_command(const th_host *host, th_arena *arena, char *cons
     TH_TRY(th_flags_read(arena, arguments, &rules, &path, &options, error));
     if (th_config_is(options, "to", ""))
         return th_config_fail(error, options, "to", "is empty; name a folder");
+    const char *size = th_config_string(options, "max_shard_size");
+    int64_t shard_bytes = size ? th_parse_bytes(size) : 0;
+    if (size && !shard_bytes)
+        return th_config_fail(error, options, "max_shard_size",
+                              "expected a size with its unit, such as 500MB or 2GiB, not %s", size);
     th_set_log_level(host, options);
     th_export_options wanted = {
         th_config_string(options, "to"), full_dtype(th_config_string(options, "dtype")),
-        th_config_bool(options, "adapter"), th_config_bool(options, "overwrite")};
+        th_config_bool(options, "adapter"), th_config_bool(options, "overwrite"), shard_bytes};
     th_checkpoint checkpoint = {0};
     th_session *session = NULL;
     if (th_checkpoint_open_any(host, &checkpoint, path, error) == TH_OK &&
@@ -58,12 +65,12 @@ static th_status run(const th_host *host, char *const *arguments, int *exit_stat
 
 const th_plugin *trainhost_plugin(void)
 {
-    static const th_command_table table = {{TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND),
-                                            .name = "export",
-                                            .summary = "write a Hugging Face folder", .keys = keys},
-                                           run,
-                                           "CHECKPOINT --to DIR",
-                                           .has_plain_help = true,
-                                           .prints_result = true};
+    static const th_command_table table = {
+        {TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND), .name = "export",
+         .summary = "write a model for other programs", .keys = keys},
+        run,
+        "CHECKPOINT --to PATH",
+        .has_plain_help = true,
+        .prints_result = true};
     return &table.plugin;
 }

@@ -31,7 +31,7 @@ static void print_facts(const th_host *host, th_checkpoint *checkpoint)
 {
     const th_checkpoint_facts *facts = &checkpoint->facts;
     const th_position *at = &facts->position;
-    printf("format:       %d, written by trainhost %s\n", TH_CHECKPOINT_FORMAT,
+    printf("format:       %d, written by trainhost %s\n", (int)checkpoint->facts.format,
            plain(checkpoint->writer_version).text);
     printf("model:        %s\n", name_of_model(host, checkpoint).text);
     printf("step:         %lld of %lld\n", (long long)at->step, (long long)at->end_step);

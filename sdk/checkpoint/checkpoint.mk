@@ -8,6 +8,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/checkpoint/internal.h \
 	sdk/checkpoint/lock.c \
 	sdk/checkpoint/merged.c \
+	sdk/checkpoint/narrow.c \
 	sdk/checkpoint/pending.c \
 	sdk/checkpoint/prune.c \
 	sdk/checkpoint/read.c \
@@ -18,5 +19,6 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/checkpoint/same_settings.c \
 	sdk/checkpoint/same_weights.c \
 	sdk/checkpoint/series.c \
+	sdk/checkpoint/share.c \
 	sdk/checkpoint/weights.c \
 	sdk/checkpoint/write.c

@@ -44,6 +44,26 @@ void checksum_start(XXH3_state_t *state, const th_stored_tensor *tensor);
 th_text frozen_name(const th_safetensors *file);
 bool frozen_is_good(const char *path);
 
+/* ---- narrow.c */
+
+enum narrow_type { NARROW_NONE, NARROW_BF16, NARROW_F16 };
+
+/* `types` starts zeroed, and has one for each state. `piece` has room for PIECE_BYTES. */
+th_status choose_narrow_types(const struct device *device, const th_job *job, float *piece,
+                              enum narrow_type *types, th_error *error);
+void narrow_in_place(void *values, int64_t count, enum narrow_type type);
+
+/* ---- share.c. Each `path` is that of a run's file of frozen weights. */
+
+/* Makes the file out of another run's. False if none can be shared, or the path is taken.
+ */
+bool frozen_share(const char *path);
+/* Lets later runs find it. */
+void frozen_offer(const char *path);
+/* Waits a while for any run that is writing the same content. Others then wait for this one, until
+ * it closes the descriptor that it gets, which may be -1. */
+int frozen_take_turn(const char *path, int64_t bytes);
+
 /* ---- Reading */
 
 /* th_checkpoint_peek for one file. */

@@ -102,7 +102,8 @@ static th_status verify(th_checkpoint *checkpoint, const char *prefix, th_error 
     if (!format || !checksum ||
         strcmp(checksum, th_checksum_text(th_metadata_checksum(file)).text) != 0)
         return damaged(file, "the checksum is wrong for ", "its metadata", error);
-    if (strtoll(format, NULL, 10) != TH_CHECKPOINT_FORMAT)
+    checkpoint->facts.format = strtoll(format, NULL, 10);
+    if (checkpoint->facts.format < 1 || checkpoint->facts.format > TH_CHECKPOINT_FORMAT)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: it has format %s, and trainhost %s reads format %d; upgrade trainhost",
                        file->path, format, th_version(), TH_CHECKPOINT_FORMAT);

@@ -190,7 +190,7 @@ static th_status note_fresh(const struct restorer *r, const th_state *state, th_
     return status;
 }
 
-/* For a weight that needs another layout or type than it is stored in. */
+/* For a published weight, which may need another layout. */
 static th_status restore_whole(const struct restorer *r, const th_state *state, int number,
                                th_error *error)
 {
@@ -205,14 +205,30 @@ static th_status restore_whole(const struct restorer *r, const th_state *state, 
     return status == TH_OK && filled == 0 ? note_fresh(r, state, error) : status;
 }
 
+/* For a weight that is stored in another type. A piece is whole blocks, and has room for them. */
+static th_status restore_converted(const struct restorer *r, struct place from, th_type type,
+                                   int number, th_error *error)
+{
+    int64_t total = th_elements(from.tensor->shape), most = PIECE_BYTES / sizeof *r->piece;
+    for (int64_t done = 0; done < total; done += most) {
+        int64_t count = th_min(most, total - done);
+        TH_TRY(th_safetensors_read_floats(from.file, from.tensor, done, count, r->piece, error));
+        th_from_floats(type, r->piece, count, r->piece);
+        TH_TRY(th_device_write(r->device, number, th_bytes_of(type, done), th_bytes_of(type, count),
+                               r->piece, error));
+    }
+    return TH_OK;
+}
+
 static th_status restore_state(const struct restorer *r, const th_state *state, int number,
                                th_error *error)
 {
     const th_initializer *first = &state->initializer;
     struct place from = find_tensor(r->checkpoint, state->name);
-    if (th_is_weight(state) &&
-        (r->checkpoint->import || (from.tensor && !has_type(from.tensor, state->type))))
+    if (th_is_weight(state) && r->checkpoint->import)
         return restore_whole(r, state, number, error);
+    if (th_is_weight(state) && from.tensor && !has_type(from.tensor, state->type))
+        return restore_converted(r, from, state->type, number, error);
     if (!from.tensor) { /* the backend has loaded zeros */
         r->to_draw[number] = first->distribution != TH_FILL || first->mean != 0;
         return note_fresh(r, state, error);

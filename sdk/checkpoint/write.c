@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { ALIGNMENT = 64 };
 
@@ -14,6 +15,8 @@ struct writer {
     int64_t step;
     const struct asset *assets;
     int first_checksum; /* the metadata entry of tensor 0 */
+    int format;
+    const enum narrow_type *narrow; /* by state; null to store each as it is */
     XXH3_state_t *hash;
     void *piece;
     const char **copies; /* by tensor; null unless they have been staged */
@@ -51,13 +54,25 @@ static bool is_saved(const th_state *state, bool frozen)
            (state->kind == TH_STATE_FROZEN) == frozen;
 }
 
+static enum narrow_type narrow_type_of(const struct writer *w, int state)
+{
+    return w->narrow ? w->narrow[state] : NARROW_NONE;
+}
+
 static void list_states(struct writer *w, bool frozen)
 {
     for (int i = 0; i < w->job->state_count; i++) {
         const th_state *state = w->job->states[i];
-        if (is_saved(state, frozen))
-            add_tensor(&w->content, (th_stored_tensor){state->name, safetensors_type(state->type),
-                                                       state->shape, 0, state->bytes});
+        if (!is_saved(state, frozen))
+            continue;
+        enum narrow_type narrow = narrow_type_of(w, i);
+        const char *type = narrow == NARROW_F16    ? "F16"
+                           : narrow == NARROW_BF16 ? "BF16"
+                                                   : safetensors_type(state->type);
+        add_tensor(&w->content, (th_stored_tensor){state->name, type, state->shape, 0,
+                                                   narrow ? state->bytes / 2 : state->bytes});
+        if (narrow == NARROW_F16 || th_is_quantized(state->type))
+            w->format = (int)th_max(w->format, 2);
     }
 }
 
@@ -101,8 +116,9 @@ static void start(struct writer *w, const th_checkpoint_facts *facts)
     w->piece = th_arena_alloc(arena, PIECE_BYTES);
     arena->failed |= !w->hash;
     add_metadata(content, KEY_CHECKSUM, th_checksum_text(0).text);
-    add_metadata(content, KEY_FORMAT, th_arena_printf(arena, "%d", TH_CHECKPOINT_FORMAT));
+    w->format = (int)th_max(1, facts ? facts->format : 0);
     list_states(w, !facts);
+    add_metadata(content, KEY_FORMAT, th_arena_printf(arena, "%d", w->format));
     if (facts) {
         list_assets(content, w->assets);
         list_facts(content, facts);
@@ -145,6 +161,10 @@ static th_status write_state(struct writer *w, int number, const char *copy, th_
                            "step %lld left a NaN or infinity in %s, so it is not saved; lower the "
                            "learning rate",
                            (long long)w->step, state->name);
+        if (narrow_type_of(w, number)) { /* never a staged copy */
+            narrow_in_place(w->piece, bytes / 4, narrow_type_of(w, number));
+            bytes /= 2;
+        }
         TH_TRY(write_bytes(w, piece, (size_t)bytes, error));
     }
     return TH_OK;
@@ -273,15 +293,79 @@ th_status write_staged(struct writer *writer, const char *path, th_error *error)
     return status;
 }
 
+/* ---- The frozen weights */
+
+/* Makes the checksums, which give the name. */
+static th_status identify_frozen(struct writer *w, th_frozen_file *file, th_error *error)
+{
+    start(w, NULL);
+    if (w->content.arena.failed)
+        return th_out_of_memory(error);
+    TH_TRY(write_tensors(w, error));
+    *file = (th_frozen_file){frozen_name(&w->content), w->format};
+    return TH_OK;
+}
+
+static bool has_frozen_file(const char *folder)
+{
+    th_arena arena = {0};
+    const char **names;
+    int count;
+    bool found = false;
+    if (th_list_folder(&arena, folder, &names, &count, &(th_error){0}) == TH_OK)
+        for (int i = 0; i < count; i++)
+            found |= after_prefix(names[i], FROZEN_PREFIX) != NULL;
+    th_arena_free(&arena);
+    return found;
+}
+
+static th_status share_or_write(struct writer *w, const char *path, th_error *error)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < w->content.tensor_count; i++)
+        bytes += w->content.tensors[i].bytes;
+    int turn = frozen_take_turn(path, bytes);
+    th_status status = frozen_share(path) ? TH_OK : write_file(w, path, error);
+    if (status == TH_OK)
+        frozen_offer(path);
+    if (turn >= 0)
+        close(turn);
+    return status;
+}
+
+static th_status keep_frozen(struct writer *w, const char *folder, th_frozen_file *file,
+                             th_error *error)
+{
+    TH_TRY(identify_frozen(w, file, error));
+    th_path path = th_path_of("%s/%s", folder, file->name.text);
+    if (frozen_is_good(path.text)) {
+        frozen_offer(path.text); /* the run may have moved */
+        return TH_OK;
+    }
+    if (has_frozen_file(folder)) { /* a run that release 0.1 began keeps its one fp32 file */
+        struct writer wide = {.device = w->device, .job = w->job};
+        th_frozen_file old;
+        TH_TRY(finish(&wide, identify_frozen(&wide, &old, error)));
+        if (frozen_is_good(th_path_of("%s/%s", folder, old.name.text).text)) {
+            *file = old;
+            return TH_OK;
+        }
+    }
+    return share_or_write(w, path.text, error);
+}
+
 th_status th_checkpoint_write_frozen(const char *folder, const struct device *device,
-                                     const th_job *job, th_text *name, th_error *error)
+                                     const th_job *job, th_frozen_file *file, th_error *error)
 {
     struct writer w = {.device = device, .job = job};
-    start(&w, NULL);
-    th_status status = w.content.arena.failed ? th_out_of_memory(error) : write_tensors(&w, error);
-    if (status != TH_OK)
-        return finish(&w, status);
-    *name = frozen_name(&w.content);
-    th_path path = th_path_of("%s/%s", folder, name->text);
-    return finish(&w, frozen_is_good(path.text) ? TH_OK : write_file(&w, path.text, error));
+    th_arena *arena = &w.content.arena;
+    enum narrow_type *types = th_arena_alloc(arena, (size_t)job->state_count * sizeof *types);
+    float *piece = th_arena_alloc(arena, PIECE_BYTES);
+    th_frozen_file kept = {0};
+    w.narrow = types;
+    th_status status = arena->failed ? th_out_of_memory(error)
+                                     : choose_narrow_types(device, job, piece, types, error);
+    if (status == TH_OK && (status = keep_frozen(&w, folder, &kept, error)) == TH_OK)
+        *file = kept;
+    return finish(&w, status);
 }

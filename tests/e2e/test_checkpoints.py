@@ -255,18 +255,18 @@ def test_another_release_loads_with_a_note_and_a_newer_format_is_refused(job):
     done = restamped(job().run(), trainhost_version="9.9\x1b[2J")
     assert "written by trainhost 9.9?[2J" in trainhost("inspect", done.dir).stdout
     assert "trainhost 9.9?[2J wrote it" in done.run("--max_steps=7").last.stdout
-    before = restamped(done, trainhost_format="2").files()
+    before = restamped(done, trainhost_format="3").files()
     message = done.refused("--max_steps=8")
-    assert "it has format 2" in message and "reads format 1" in message and done.files() == before
+    assert "it has format 3" in message and "reads format 2" in message and done.files() == before
 
 
 def test_a_best_of_a_newer_format_is_refused_too(job):
     done = job(EVALUATED, runconfig__best_metric="loss").run()
     newest = done.checkpoint().read_bytes()
-    restamped(done, trainhost_format="2").checkpoint().rename(done.dir / "checkpoint_best.mdl")
+    restamped(done, trainhost_format="3").checkpoint().rename(done.dir / "checkpoint_best.mdl")
     done.checkpoint(6).write_bytes(newest)
     before = done.files()
-    assert "it has format 2" in done.refused("--max_steps=8") and done.files() == before
+    assert "it has format 3" in done.refused("--max_steps=8") and done.files() == before
 
 
 def test_no_flag_is_advised_for_a_weight_of_another_shape(job):

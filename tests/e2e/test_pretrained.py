@@ -266,7 +266,7 @@ def test_float16_refuses_what_it_cannot_hold(folder, tmp_path):
     folder.store(folder.tensors | {EMBEDDING: folder.tensors[EMBEDDING] * 1e8})
     flags = ["export", folder.path, "--to", tmp_path / "x", "--dtype"]
     assert "too large for float16" in trainhost(*flags, "fp16", status=2).stderr
-    assert not list((tmp_path / "x").iterdir())
+    assert not (tmp_path / "x").exists()
 
 
 def test_other_weights_in_the_same_model_dir_are_refused_but_moved_ones_are_not(folder, tmp_path):

@@ -40,12 +40,9 @@ static th_status write_checkpoint(struct saver *s, const struct device *device, 
     struct loop *loop = s->loop;
     bool freezes =
         th_job_trained_parameters(loop->compiler->whole) < th_job_parameters(loop->compiler->whole);
-    if (freezes && !s->frozen.text[0]) {
-        th_text name;
+    if (freezes && !s->frozen.format)
         TH_TRY(th_checkpoint_write_frozen(loop->dir->stable_path.text, device,
-                                          loop->compiler->whole, &name, error));
-        s->frozen = name;
-    }
+                                          loop->compiler->whole, &s->frozen, error));
     th_arena arena = {0};
     th_path path = path_in(s, loop->dir->stable_path.text);
     const th_instance *model = &loop->learner->model;
@@ -53,11 +50,12 @@ static th_status write_checkpoint(struct saver *s, const struct device *device, 
                                  th_saved_name(model->table, model->task),
                                  loop->inputs->train.info.fingerprint,
                                  portable_params(&arena, loop->settings->root),
-                                 freezes ? s->frozen.text : NULL,
+                                 freezes ? s->frozen.name.text : NULL,
                                  s->kind == SAVE_BEST ? loop->progress->best.metric : NULL,
                                  loop->progress->best.value,
                                  loop->inputs->eval.info.fingerprint,
-                                 loop->inputs->eval.samples_fingerprint};
+                                 loop->inputs->eval.samples_fingerprint,
+                                 s->frozen.format};
     th_checkpoint_content content = {device, loop->compiler->whole, context()->assets, &facts};
     th_status status = arena.failed ? th_out_of_memory(error)
                        : s->goes_on ? th_async_write(host(), &s->async, path.text, content, error)

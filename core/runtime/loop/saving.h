@@ -13,7 +13,7 @@ enum save { SAVE_NEWEST, SAVE_BEST };
 struct saver {
     struct loop *loop;
     th_pruner pruner;
-    th_text frozen; /* the name of model_dir's file of frozen weights, once it is there */
+    th_frozen_file frozen; /* zeroed until model_dir has it */
     th_async_writer async;
     /* Of the last save. */
     enum save kind;

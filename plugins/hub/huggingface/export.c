@@ -3,7 +3,6 @@
 
 #include <fnmatch.h>
 #include <jansson.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
@@ -15,6 +14,7 @@
 /* What transformers and sentence-transformers read from a folder. Any that an export does not write
  * would be stale. */
 static const char *const model_files[] = {WEIGHTS_FILE,
+                                          INDEX_FILE,
                                           CONFIG_FILE,
                                           ADAPTER_FILE,
                                           ADAPTER_CONFIG_FILE,
@@ -35,24 +35,30 @@ struct exporter {
     th_arena arena;
     const th_family *family;
     th_config *config;
-    bool written[TH_COUNT(model_files)];
+    th_drafts drafts;
 };
 
-static th_path path_of(struct exporter *e, const char *file)
+static th_path path_of(const struct exporter *e, const char *file)
 {
-    for (int i = 0; i < TH_COUNT(model_files); i++)
-        e->written[i] |= strcmp(model_files[i], file) == 0;
     return th_path_of("%s/%s", e->request->path, file);
 }
 
 static th_status write_text(struct exporter *e, const char *file, const char *text, th_error *error)
 {
-    th_draft draft;
+    FILE *stream;
     if (e->arena.failed || !text)
         return th_out_of_memory(error);
-    TH_TRY(th_draft_open(&draft, path_of(e, file).text, error));
-    fputs(text, draft.stream);
-    return th_draft_commit(&draft, error);
+    TH_TRY(th_drafts_add(&e->drafts, path_of(e, file).text, &stream, error));
+    fputs(text, stream);
+    return TH_OK;
+}
+
+/* A folder that does not exist has no names. */
+static th_status list_names(struct exporter *e, const char *folder, const char ***names, int *count,
+                            th_error *error)
+{
+    *count = 0;
+    return th_is_folder(folder) ? th_list_folder(&e->arena, folder, names, count, error) : TH_OK;
 }
 
 static th_status write_map(struct exporter *e, const char *file, const th_config *map,
@@ -68,16 +74,13 @@ static th_status write_map(struct exporter *e, const char *file, const th_config
 static th_status write_sentence_files(struct exporter *e, const th_config *files, th_error *error)
 {
     if (is_embedder(e->family))
-        TH_TRY(sentence_write_dense(e->request, &e->arena, error));
-    for (const th_config *file = files->first; file; file = file->next) {
-        th_path path = path_of(e, file->key);
-        TH_TRY(th_make_folder(dirname(path.text), error));
+        TH_TRY(sentence_write_dense(e->request, &e->drafts, &e->arena, error));
+    for (const th_config *file = files->first; file; file = file->next)
         TH_TRY(file->type == TH_MAP
                    ? write_map(e, file->key, file, error)
                    : write_text(e, file->key,
                                 th_arena_printf(&e->arena, "%s\n", th_config_json(&e->arena, file)),
                                 error));
-    }
     return TH_OK;
 }
 
@@ -110,6 +113,30 @@ bool is_exported(const char *folder, const char *weights)
     return ours;
 }
 
+static th_status refuse_file(const struct exporter *e, const char *file, th_error *error)
+{
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: already has a %s, and not from an export like this one; choose another "
+                   "folder, or add --overwrite",
+                   e->request->path, file);
+}
+
+/* Sets `*ours` if there are shards, all of them from an export. */
+static th_status check_shards(struct exporter *e, bool *ours, th_error *error)
+{
+    const char **names;
+    int count;
+    TH_TRY(list_names(e, e->request->path, &names, &count, error));
+    for (int i = 0; i < count; i++) {
+        if (!is_shard_name(names[i]))
+            continue;
+        if (e->request->adapter || !is_exported(e->request->path, names[i]))
+            return refuse_file(e, names[i], error);
+        *ours = true;
+    }
+    return TH_OK;
+}
+
 /* Another export of the same kind is replaced; anything else might be someone's only copy. */
 static th_status check_folder(struct exporter *e, th_error *error)
 {
@@ -126,14 +153,15 @@ static th_status check_folder(struct exporter *e, th_error *error)
                        "add --overwrite",
                        folder);
     const char *other_kind = adapter ? WEIGHTS_FILE : ADAPTER_FILE;
-    bool ours = is_exported(folder, adapter ? ADAPTER_FILE : WEIGHTS_FILE);
+    const char *same_kind = adapter ? ADAPTER_FILE : WEIGHTS_FILE;
+    bool ours = false;
+    TH_TRY(check_shards(e, &ours, error));
+    if (th_path_exists(path_of(e, same_kind).text))
+        ours = is_exported(folder, same_kind);
     for (int i = 0; i < TH_COUNT(model_files); i++)
         if ((!ours || strcmp(model_files[i], other_kind) == 0) &&
-            th_path_exists(th_path_of("%s/%s", folder, model_files[i]).text))
-            return th_fail(error, TH_BAD_INPUT,
-                           "%s: already has a %s, and not from an export like this one; choose "
-                           "another folder, or add --overwrite",
-                           folder, model_files[i]);
+            th_path_exists(path_of(e, model_files[i]).text))
+            return refuse_file(e, model_files[i], error);
     return TH_OK;
 }
 
@@ -246,22 +274,11 @@ static th_status write_prefixed_definition(struct exporter *e, const char *text,
         json_t *stage = json_object_get(definition, stages[i]);
         json_object_iter_set(stage, json_object_iter_at(stage, "add_prefix_space"), json_true());
     }
-    return th_json_write(path_of(e, "tokenizer.json").text, definition, error);
-}
-
-/* transformers would add an earlier model's named templates to this one's. */
-static th_status remove_named_templates(struct exporter *e, th_error *error)
-{
-    th_path folder = path_of(e, TEMPLATES_FOLDER);
-    const char **names;
-    int count = 0;
-    if (th_is_folder(folder.text))
-        TH_TRY(th_list_folder(&e->arena, folder.text, &names, &count, error));
-    for (int i = 0; i < count; i++)
-        if (fnmatch("*.jinja", names[i], 0) == 0)
-            unlink(th_path_of("%s/%s", folder.text, names[i]).text);
-    rmdir(folder.text);
-    return TH_OK;
+    char *changed = th_json_text(definition, JSON_INDENT(2));
+    th_status status = write_text(e, "tokenizer.json", changed, error);
+    free(changed);
+    json_decref(definition);
+    return status;
 }
 
 /* Older programs read the list in tokenizer_config.json, and newer ones these files. */
@@ -277,7 +294,6 @@ static th_status write_named_templates(struct exporter *e, const json_t *list, t
                            i + 1);
         if (strcmp(name, "default") == 0)
             continue;
-        TH_TRY(th_make_folder(path_of(e, TEMPLATES_FOLDER).text, error));
         TH_TRY(write_text(e, th_path_of(TEMPLATES_FOLDER "/%s.jinja", name).text, text, error));
     }
     return TH_OK;
@@ -365,12 +381,34 @@ static th_status write_config(struct exporter *e, th_error *error)
     return write_map(e, CONFIG_FILE, e->config, error);
 }
 
+/* What an earlier model left and this one does not replace, transformers would take for its. */
+static th_status remove_stale_files(struct exporter *e, th_error *error)
+{
+    const char **names;
+    int count;
+    for (int i = 0; i < TH_COUNT(model_files); i++)
+        TH_TRY(th_drafts_remove(&e->drafts, path_of(e, model_files[i]).text, error));
+    TH_TRY(list_names(e, e->request->path, &names, &count, error));
+    for (int i = 0; i < count; i++)
+        if (is_shard_name(names[i]))
+            TH_TRY(th_drafts_remove(&e->drafts, path_of(e, names[i]).text, error));
+    th_path templates = path_of(e, TEMPLATES_FOLDER);
+    TH_TRY(list_names(e, templates.text, &names, &count, error));
+    for (int i = 0; i < count; i++)
+        if (fnmatch("*.jinja", names[i], 0) == 0)
+            TH_TRY(th_drafts_remove(&e->drafts, th_path_of("%s/%s", templates.text, names[i]).text,
+                                    error));
+    return TH_OK;
+}
+
 static th_status write_folder(struct exporter *e, th_error *error)
 {
     const th_export *request = e->request;
     bool adapted = th_config_get(request->built.instance->params, "lora_params");
     th_config *sentence_files;
-    path_of(e, request->adapter ? ADAPTER_FILE : WEIGHTS_FILE); /* so that it is not stale */
+    if (request->adapter && request->shard_bytes)
+        return th_fail(error, TH_BAD_INPUT,
+                       "--max_shard_size: PEFT reads an adapter from one file; leave the flag out");
     if (request->adapter && !adapted)
         return th_fail(
             error, TH_BAD_INPUT,
@@ -382,10 +420,10 @@ static th_status write_folder(struct exporter *e, th_error *error)
     struct adapter adapter = {e->host, request, e->family, &e->arena};
     if (request->adapter)
         TH_TRY(adapter_find_base(&adapter, error));
-    struct weights_file weights = {e->family, e->config, request->adapter ? &adapter : NULL, -1};
+    struct weights_file weights = {e->family, e->config, request->adapter ? &adapter : NULL, -1,
+                                   &e->drafts};
     TH_TRY(weights_write(request, weights, request->path, error));
     TH_TRY(write_sentence_files(e, sentence_files, error));
-    TH_TRY(remove_named_templates(e, error));
     if (request->tokenizer)
         TH_TRY(write_tokenizer(e, &request->tokenizer->info, error));
     else
@@ -395,9 +433,9 @@ static th_status write_folder(struct exporter *e, th_error *error)
         TH_TRY(write_generation(e, error));
     TH_TRY(request->adapter ? write_map(e, ADAPTER_CONFIG_FILE, adapter_config(&adapter), error)
                             : write_config(e, error));
-    for (int i = 0; i < TH_COUNT(model_files); i++)
-        if (!e->written[i])
-            unlink(th_path_of("%s/%s", request->path, model_files[i]).text);
+    TH_TRY(remove_stale_files(e, error));
+    TH_TRY(th_drafts_commit(&e->drafts, error));
+    rmdir(path_of(e, TEMPLATES_FOLDER).text); /* if it is empty */
     e->host->log(TH_INFO, "Exported %s%s in %s%s to %s",
                  request->adapter ? "a PEFT adapter for " : "", e->family->architecture,
                  request->dtype, adapted && !request->adapter ? ", with LoRA merged," : "",
@@ -409,6 +447,7 @@ th_status export_write(const th_host *host, const th_export *request, th_error *
 {
     struct exporter e = {host, request};
     th_status status = write_folder(&e, error);
+    th_drafts_discard(&e.drafts);
     th_arena_free(&e.arena);
     return status;
 }

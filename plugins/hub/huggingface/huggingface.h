@@ -2,12 +2,14 @@
 #ifndef PLUGINS_HUB_HUGGINGFACE_HUGGINGFACE_H
 #define PLUGINS_HUB_HUGGINGFACE_HUGGINGFACE_H
 
+#include <trainhost/drafts.h>
 #include <trainhost/format.h>
 #include <trainhost/safetensors.h>
 
 #define CONFIG_FILE "config.json"
 #define GENERATION_FILE "generation_config.json"
 #define WEIGHTS_FILE "model.safetensors"
+#define INDEX_FILE WEIGHTS_FILE ".index.json"
 #define ADAPTER_CONFIG_FILE "adapter_config.json"
 #define ADAPTER_FILE "adapter_model.safetensors"
 #define WRITER_KEY "trainhost_version" /* in the metadata of the weights that we write */
@@ -137,6 +139,25 @@ th_status shards_add(struct shards *shards, const char *path, th_arena *arena, t
 th_status shards_fingerprint(const struct shards *shards, uint64_t *fingerprint, th_error *error);
 void shards_close(struct shards *shards);
 
+/* Writes tensors in order, into one file or as many as their size needs. */
+struct shard_writer {
+    th_drafts *drafts;
+    const char *folder, *name;     /* the name is that of a single file */
+    const th_safetensors *content; /* all the tensors, and each file's metadata */
+    int64_t most_bytes;            /* in a file, unless one tensor alone has more */
+
+    int count, begun; /* of files */
+    int next, end;    /* the next tensor, and the first of the next file */
+    FILE *stream;
+    th_path path;
+};
+
+/* Counts the files, and writes the index if there are several. */
+th_status shards_begin(struct shard_writer *w, th_error *error);
+/* Writes the next tensors, as many as have these bytes. */
+th_status shards_write(struct shard_writer *w, const void *data, int64_t bytes, th_error *error);
+bool is_shard_name(const char *name);
+
 /* ---- bitsandbytes.c */
 
 /* Turns any quantization_config into model keys, or refuses it by name. */
@@ -238,10 +259,11 @@ struct weights_file {
     const th_config *config;
     const struct adapter *adapter; /* null for whole weights */
     int dense;                     /* the one dense layer of an embedder that it holds, or -1 */
+    th_drafts *drafts;
 };
 
-/* Writes one safetensors file into the folder. An adapter that has a base goes on the weights as
- * they were published, so nothing is folded into it. */
+/* Writes the folder's safetensors, in shards if they are a large model's. An adapter that has a
+ * base goes on the weights as they were published, so nothing is folded into it. */
 th_status weights_write(const th_export *request, struct weights_file file, const char *folder,
                         th_error *error);
 

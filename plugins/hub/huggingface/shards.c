@@ -3,11 +3,10 @@
 
 #include <fnmatch.h>
 #include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 #include <trainhost/json.h>
 #include <xxhash.h>
-
-#define INDEX_FILE WEIGHTS_FILE ".index.json"
 
 th_status shards_add(struct shards *shards, const char *path, th_arena *arena, th_error *error)
 {
@@ -98,4 +97,97 @@ void shards_close(struct shards *shards)
 {
     while (shards->count > 0)
         th_safetensors_close(&shards->items[--shards->count].file);
+}
+
+/* ---- Writing them, as transformers' save_pretrained does */
+
+bool is_shard_name(const char *name)
+{
+    return fnmatch("model-+([0-9])-of-+([0-9]).safetensors", name, FNM_EXTMATCH) == 0;
+}
+
+static th_path shard_name(const struct shard_writer *w, int number)
+{
+    return w->count == 1 ? th_path_of("%s", w->name)
+                         : th_path_of("model-%05d-of-%05d.safetensors", number + 1, w->count);
+}
+
+/* The tensor after the last of the file that starts with `first`. */
+static int end_of_shard(const struct shard_writer *w, int first)
+{
+    const th_stored_tensor *tensors = w->content->tensors;
+    int end = first + 1;
+    while (end < w->content->tensor_count &&
+           tensors[end].offset + tensors[end].bytes - tensors[first].offset <= w->most_bytes)
+        end++;
+    return end;
+}
+
+/* Null if memory runs out. */
+static char *index_text(const struct shard_writer *w)
+{
+    json_t *map = json_object();
+    json_int_t bytes = 0, parameters = 0;
+    int failed = 0;
+    for (int shard = 0, i = 0; shard < w->count; shard++)
+        for (int end = end_of_shard(w, i); i < end; i++) {
+            const th_stored_tensor *tensor = &w->content->tensors[i];
+            failed |=
+                json_object_set_new(map, tensor->name, json_string(shard_name(w, shard).text));
+            bytes += tensor->bytes;
+            parameters += th_elements(tensor->shape);
+        }
+    json_t *index = json_pack("{s:{s:I, s:I}, s:o}", "metadata", "total_parameters", parameters,
+                              "total_size", bytes, "weight_map", map);
+    char *text = failed ? NULL : th_json_text(index, JSON_INDENT(2));
+    json_decref(index);
+    return text;
+}
+
+th_status shards_begin(struct shard_writer *w, th_error *error)
+{
+    for (int first = 0; first < w->content->tensor_count; first = end_of_shard(w, first))
+        w->count++;
+    if (w->count <= 1)
+        return TH_OK;
+    FILE *stream;
+    TH_TRY(th_drafts_add(w->drafts, th_path_of("%s/" INDEX_FILE, w->folder).text, &stream, error));
+    char *text = index_text(w);
+    if (!text)
+        return th_out_of_memory(error);
+    fprintf(stream, "%s\n", text);
+    free(text);
+    return TH_OK;
+}
+
+static th_status begin_shard(struct shard_writer *w, th_error *error)
+{
+    w->path = th_path_of("%s/%s", w->folder, shard_name(w, w->begun++).text);
+    w->end = end_of_shard(w, w->next);
+    TH_TRY(th_drafts_add(w->drafts, w->path.text, &w->stream, error));
+    const th_stored_tensor *first = &w->content->tensors[w->next];
+    th_safetensors shard = {w->end - w->next, w->content->metadata_count,
+                            .metadata = w->content->metadata};
+    if (!(shard.tensors = malloc((size_t)shard.tensor_count * sizeof *first)))
+        return th_out_of_memory(error);
+    for (int i = 0; i < shard.tensor_count; i++) {
+        shard.tensors[i] = first[i];
+        shard.tensors[i].offset -= first->offset;
+    }
+    th_status status = th_safetensors_write_header(&shard, w->stream, error);
+    free(shard.tensors);
+    return status;
+}
+
+th_status shards_write(struct shard_writer *w, const void *data, int64_t bytes, th_error *error)
+{
+    for (int64_t done = 0; done < bytes; w->next++) {
+        if (w->next == w->end)
+            TH_TRY(begin_shard(w, error));
+        size_t own = (size_t)w->content->tensors[w->next].bytes;
+        if (fwrite((const char *)data + done, 1, own, w->stream) != own)
+            return th_fail_errno(error, TH_FAILED, w->path.text, "write");
+        done += (int64_t)own;
+    }
+    return TH_OK;
 }

@@ -23,7 +23,7 @@ struct writer {
     const char *type;
     th_safetensors content;
     struct target *targets;
-    th_draft draft;
+    struct shard_writer output;
 };
 
 static const th_state *state_of(const struct writer *w, struct located at, int part,
@@ -360,16 +360,14 @@ static th_status write_tensor(struct writer *w, int number, th_error *error)
     if (status == TH_OK && bytes < 4 * (size_t)count && !narrow(values, count, w->type))
         status = th_fail(error, TH_BAD_INPUT,
                          "%s has values too large for float16; use --dtype bfloat16", tensor->name);
-    if (status == TH_OK && fwrite(values, 1, bytes, w->draft.stream) != bytes)
-        status = th_fail_errno(error, TH_FAILED, w->draft.path.text, "write");
+    if (status == TH_OK)
+        status = shards_write(&w->output, values, (int64_t)bytes, error);
     free(values);
     return status;
 }
 
-static th_status write_all(struct writer *w, const th_config *config, const char *folder,
-                           th_error *error)
+static th_status write_all(struct writer *w, const th_config *config, th_error *error)
 {
-    th_path path = th_path_of("%s/%s", folder, w->adapter ? ADAPTER_FILE : WEIGHTS_FILE);
     const th_job *job = w->request->built.job;
     size_t most = 3 * (size_t)job->state_count; /* each, its bias, and zeros */
     for (int i = 0; i < job->state_count; i++)  /* and one for each expert */
@@ -383,15 +381,21 @@ static th_status write_all(struct writer *w, const th_config *config, const char
     if (w->content.arena.failed)
         return th_out_of_memory(error);
     list_lacking(w);
-    TH_TRY(th_make_folder(folder, error));
-    TH_TRY(th_draft_open(&w->draft, path.text, error));
-    th_status status = th_safetensors_write_header(&w->content, w->draft.stream, error);
-    for (int i = 0; status == TH_OK && i < w->content.tensor_count; i++)
-        status = write_tensor(w, i, error);
-    if (status == TH_OK)
-        return th_draft_commit(&w->draft, error);
-    th_draft_discard(&w->draft);
-    return status;
+    if (w->content.arena.failed)
+        return th_out_of_memory(error);
+    TH_TRY(shards_begin(&w->output, error));
+    for (int i = 0; i < w->content.tensor_count; i++)
+        TH_TRY(write_tensor(w, i, error));
+    return TH_OK;
+}
+
+/* PEFT and sentence-transformers read no shards. */
+static int64_t shard_bytes(const th_export *request, struct weights_file file)
+{
+    const int64_t usual = 5000000000;
+    return file.adapter || file.dense >= 0 ? INT64_MAX
+           : request->shard_bytes          ? request->shard_bytes
+                                           : usual;
 }
 
 th_status weights_write(const th_export *request, struct weights_file file, const char *folder,
@@ -407,7 +411,10 @@ th_status weights_write(const th_export *request, struct weights_file file, cons
                        : strcmp(request->dtype, "float16") == 0 ? "F16"
                                                                 : "BF16",
                        {.metadata_count = TH_COUNT(metadata), .metadata = metadata}};
-    th_status status = write_all(&w, file.config, folder, error);
+    w.output =
+        (struct shard_writer){file.drafts, folder, file.adapter ? ADAPTER_FILE : WEIGHTS_FILE,
+                              &w.content, shard_bytes(request, file)};
+    th_status status = write_all(&w, file.config, error);
     th_arena_free(&w.content.arena);
     return status;
 }

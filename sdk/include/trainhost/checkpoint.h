@@ -7,7 +7,8 @@
 #include <trainhost/hub.h>
 #include <trainhost/safetensors.h>
 
-#define TH_CHECKPOINT_FORMAT 1
+/* The newest. A file has the oldest format that can hold it: 2 adds fp16 and quantised tensors. */
+#define TH_CHECKPOINT_FORMAT 2
 
 /* Where a run stands. With the state, it is all that a resume needs. */
 typedef struct th_position {
@@ -33,7 +34,8 @@ typedef struct th_checkpoint_facts {
     double best_value;
     uint64_t best_fingerprint;
     uint64_t best_samples; /* the fingerprint of the samples evaluated; 0 from release 0.1 */
-    TH_RESERVED(8);
+    int64_t format;        /* to write one: that of its frozen weights, or 0 */
+    TH_RESERVED(7);
 } th_checkpoint_facts;
 
 /* Starts zeroed, and can be closed at any time. */

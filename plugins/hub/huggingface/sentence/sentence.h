@@ -62,7 +62,8 @@ const char *sentence_dense_folder(const struct sentence_files *files, int number
  * Adds to `config` what goes in config.json. */
 th_status sentence_export(const th_export *request, const th_family *family, th_arena *arena,
                           th_config *config, th_config **files, th_error *error);
-th_status sentence_write_dense(const th_export *request, th_arena *arena, th_error *error);
+th_status sentence_write_dense(const th_export *request, th_drafts *drafts, th_arena *arena,
+                               th_error *error);
 /* The tokens at which the model's texts are cut. */
 int64_t sentence_length(const th_export *request);
 

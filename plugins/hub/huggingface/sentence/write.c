@@ -134,7 +134,8 @@ th_status sentence_export(const th_export *request, const th_family *family, th_
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
 
-th_status sentence_write_dense(const th_export *request, th_arena *arena, th_error *error)
+th_status sentence_write_dense(const th_export *request, th_drafts *drafts, th_arena *arena,
+                               th_error *error)
 {
     enum { MODULES_BEFORE = 2 };
     const th_config *config =
@@ -145,8 +146,9 @@ th_status sentence_write_dense(const th_export *request, th_arena *arena, th_err
     for (int i = 0; dense_weight(request, i); i++) {
         th_path folder =
             th_path_of("%s/%s", request->path, module_folder(MODULES_BEFORE + i, "Dense").text);
-        TH_TRY(weights_write(request, (struct weights_file){&dense_family, config, .dense = i},
-                             folder.text, error));
+        TH_TRY(weights_write(
+            request, (struct weights_file){&dense_family, config, .dense = i, .drafts = drafts},
+            folder.text, error));
     }
     return TH_OK;
 }

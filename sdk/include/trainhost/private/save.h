@@ -26,10 +26,17 @@ typedef struct th_checkpoint_content {
 
 TH_API th_status th_checkpoint_write(const char *path, th_checkpoint_content content,
                                      th_error *error);
+
+typedef struct th_frozen_file {
+    th_text name;
+    int format;
+} th_frozen_file;
+
 /* Frozen weights are stored once, beside the checkpoints. This makes sure that the folder has their
- * file, and gives its name. */
+ * file, which may share its bytes with another run's. */
 TH_API th_status th_checkpoint_write_frozen(const char *folder, const struct device *device,
-                                            const th_job *job, th_text *name, th_error *error);
+                                            const th_job *job, th_frozen_file *file,
+                                            th_error *error);
 
 /* ---- Asynchronous checkpointing: the state is copied to a staging buffer in host memory, and a
  * thread writes the file from there while training goes on. That thread never calls the backend. */
