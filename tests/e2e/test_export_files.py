@@ -40,7 +40,9 @@ def test_shards_have_the_same_tensors_and_an_index(folder, tmp_path):
     assert index["weight_map"] == {name: file for file in found for name in found[file]}
     sizes = [sum(value.nbytes for value in each.values()) for each in found.values()]
     assert index["metadata"]["total_size"] == sum(sizes)
-    assert all(size <= 4000 or len(each) == 1 for size, each in zip(sizes, found.values()))
+    assert all(
+        size <= 4000 or len(each) == 1 for size, each in zip(sizes, found.values(), strict=True)
+    )
     assert all(a + b > 4000 for a, b in itertools.pairwise(sizes))
     joined = {name: value.tobytes() for each in found.values() for name, value in each.items()}
     assert joined == {name: value.tobytes() for name, value in folder.tensors.items()}

@@ -1,17 +1,21 @@
 """The file of frozen weights: no wider than the base came, and shared between runs."""
 
+import fcntl
 import os
 import shutil
-import subprocess
+import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import ROOT, trainhost
+from harness import trainhost, wait_until
 from safetensors import safe_open
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
+from test_checkpoints import restamped
 from test_lora import frozen_file
 from test_ownership import TRACED, content, tuning
 from test_pretrained import Folder
+from xxhash import xxh3_64_intdigest as xxh3
 
 
 @pytest.fixture
@@ -29,15 +33,18 @@ def types_in(path):
         return {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
 
 
+def first_block(path):
+    """Where on the disk it lies, by FS_IOC_FIEMAP."""
+    request = bytearray(struct.pack("=QQ4I56x", 0, 1, 1, 0, 1, 0))
+    with path.open() as file:
+        fcntl.ioctl(file, 0xC020660B, request)
+    return struct.unpack_from("Q", request, 40)
+
+
 def is_shared(a, b):
-    """By a hard link; or by a reflink, whose first blocks lie in one place."""
-    paths = [frozen_file(a), frozen_file(b)]
-    if paths[0].samefile(paths[1]):
-        return True
-    probe = ["cp", "--reflink=always", paths[0], a.file.with_name("probe")]
-    if subprocess.run(probe, capture_output=True).returncode == 0:
-        pytest.skip("the file system has reflinks, which do not show as one file")
-    return False
+    """By a hard link or a reflink."""
+    a, b = frozen_file(a), frozen_file(b)
+    return a.samefile(b) or first_block(a) == first_block(b)
 
 
 def index(tmp_path):
@@ -71,16 +78,30 @@ def test_one_value_that_needs_fp32_keeps_its_tensor_wide(job, tmp_path):
     assert {value.dtype for value in frozen.values()} == {np.dtype(np.float16)}
 
 
-def test_a_run_of_release_0_1_keeps_its_one_file(tmp_path):
-    old = ROOT / "tests" / "frozen"
-    run = shutil.copytree(old / "0.1" / "chat", tmp_path / "run")
-    trainhost("-p", "chat.yaml", "-o", run, "--max_steps=3", cwd=old / "jobs")
-    assert len(list(run.glob("frozen_*"))) == 1 and (run / "checkpoint_3.mdl").exists()
+def widen_as_release_0_1(done):
+    tensors = {name: x.astype(np.float32) for name, x in load_file(frozen_file(done)).items()}
+    entries = {"trainhost_format": "1"}
+    for name, x in tensors.items():
+        checksum = xxh3(b"F32" + np.array(x.shape, "<i8").tobytes() + x.tobytes())
+        entries[f"checksum/{name}"] = f"{checksum:016x}"
+    total = sum(xxh3(value.encode(), xxh3(key.encode())) for key, value in entries.items())
+    entries["metadata_checksum"] = checksum = f"{total % 2**64:016x}"
+    frozen_file(done).unlink()
+    save_file(tensors, path := done.dir / f"frozen_{checksum}.safetensors", entries)
+    restamped(done, frozen=path.name, trainhost_format="1")
+
+
+def test_a_run_with_an_fp32_copy_resumes_and_gets_no_second_file(job, base, tmp_path):
+    trainhost("export", base, "--to", came := tmp_path / "came", "--dtype=fp16")
+    widen_as_release_0_1(done := tuning(job, came).run("--max_steps=2"))
+    assert done.run().bits() == tuning(job, came).run().bits()
+    assert types_in(frozen_file(done)) == {"F32"}
 
 
 def test_runs_share_the_bytes_and_each_outlives_the_rest(job, base, tune, tmp_path):
     unbroken, first, second = tuning(job, base).run(), tune(), tune()
-    assert is_shared(first, second) and not frozen_file(first).stat().st_mode & 0o222
+    about = frozen_file(first).stat()
+    assert is_shared(first, second) and (about.st_nlink == 1 or not about.st_mode & 0o222)
     expected = unbroken.bits()
     for folder in (unbroken.dir, first.dir, base, tmp_path / "cache"):
         shutil.rmtree(folder)
@@ -108,11 +129,16 @@ def test_runs_in_one_folder_share_without_a_cache(job, base, tmp_path):
     assert is_shared(*runs)
 
 
-def test_a_run_waits_for_one_that_is_writing_the_same_file(job, base, tmp_path):
-    runs = [tuning(job, base) for _ in range(4)]
-    for process in [run.start("--max_steps=1", stdout=subprocess.DEVNULL) for run in runs]:
-        assert process.wait() == 0
-    assert all(is_shared(runs[0], run) for run in runs)
+def test_a_run_waits_for_one_that_is_writing_the_same_file(job, base):
+    first, second = tuning(job, base), tuning(job, base)
+    name = frozen_file(second.run("--max_steps=1")).name
+    shutil.rmtree(second.dir)
+    draft = first.dir / f"{name}.tmp"
+    slowly = ["strace", "-fo", os.devnull, "-P", draft, "--inject=fsync:delay_enter=1000000"]
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(first.run, "--max_steps=1", prefix=slowly, env=TRACED)
+        wait_until(lambda: draft.exists() or running.done())
+        assert is_shared(second.run("--max_steps=1"), running.result())
 
 
 def test_a_damaged_file_is_not_taken_nor_changed(tune):
@@ -132,7 +158,7 @@ def test_starting_afresh_from_other_weights_leaves_the_other_run_alone(job, base
 
 def test_a_file_system_without_links_gets_a_copy(tune):
     first = tune()
-    strace = ["strace", "-fo", os.devnull, "--inject=linkat:error=EXDEV"]
+    strace = ["strace", "-fo", os.devnull, "--inject=linkat,ioctl:error=EXDEV"]
     second = tune(prefix=strace, env=TRACED)
     assert frozen_file(second).stat().st_nlink == 1 and frozen_file(first).stat().st_mode & 0o200
     assert frozen_file(second).read_bytes() == frozen_file(first).read_bytes()
