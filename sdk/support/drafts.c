@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <trainhost/drafts.h>
 #include <unistd.h>
@@ -145,21 +144,21 @@ static void put_back(const th_drafts *drafts)
 /* Signals wait until it is over, and so does another process's commit in the same folder. */
 static th_status replace_undisturbed(const th_drafts *drafts, th_error *error)
 {
-    int folder = open(folder_of(drafts->first->draft.path.text).text, O_RDONLY | O_CLOEXEC);
-    if (folder >= 0)
-        flock(folder, LOCK_EX);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
+    th_draft lock; /* not the folder's own, which a training holds for as long as it runs */
+    th_path path = th_path_of("%s/.replacing", folder_of(drafts->first->draft.path.text).text);
+    bool locked = th_draft_open(&lock, path.text, &(th_error){0}) == TH_OK;
     th_status status = replace(drafts, error);
     if (status != TH_OK)
         put_back(drafts);
     EACH_FILE (file, drafts)
         if (status == TH_OK && file->set_aside)
             unlink(aside_path(file).text);
+    if (locked)
+        th_draft_discard(&lock);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (folder >= 0)
-        close(folder);
     return status;
 }
 

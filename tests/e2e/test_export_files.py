@@ -11,7 +11,7 @@ import pytest
 from harness import EVALUATED, trainhost
 from safetensors.numpy import load_file
 from test_ownership import TRACED, content, tuning
-from test_pretrained import Folder
+from test_pretrained import ROTARY, Folder
 
 INDEX = "model.safetensors.index.json"
 SMALL_SHARDS = "--max_shard_size=4KB"
@@ -51,8 +51,9 @@ def test_shards_have_the_same_tensors_and_an_index(folder, tmp_path):
 
 
 def test_the_experts_of_one_layer_may_lie_in_several_shards(job, tmp_path):
-    keys = {"norm_type": "rmsnorm", "nonlinearity": "swiglu", "position_embedding_type": "rotary"}
-    model = EVALUATED["model"] | keys | {"moe_params": {"num_experts": 4, "top_k": 2}}
+    model = EVALUATED["model"] | ROTARY | {"moe_params": {"num_experts": 4, "top_k": 2}}
+    model |= {"use_ffn_bias": False, "use_projection_bias_in_attention": False}
+    model |= {"use_ffn_bias_in_attention": False}
     done = job(EVALUATED | {"model": model}).run("--max_steps=1")
     trainhost("export", done.dir, "--to", tmp_path / "one")
     trainhost("export", done.dir, "--to", tmp_path / "many", SMALL_SHARDS)
@@ -122,17 +123,17 @@ def test_a_failure_at_any_call_leaves_the_old_export_or_the_new(folder, tmp_path
 
 
 def test_a_file_system_without_unnamed_files_gets_the_same_export(folder, tmp_path):
-    trainhost("export", folder.path, "--to", tmp_path / "usual", SMALL_SHARDS)
-    (to := tmp_path / "nfs").mkdir()
-    log = tmp_path / "calls"
-    strace = ["strace", "-fo", log, "-P", to, "--trace=openat"]
-    count = len(content(tmp_path / "usual"))
-    # The folder is first opened to be listed.
-    strace.append(f"--inject=openat:error=EOPNOTSUPP:when=2..{count + 1}")
-    trainhost("export", folder.path, "--to", to, SMALL_SHARDS, prefix=strace, env=TRACED)
-    refused = [line for line in log.read_text().splitlines() if "INJECTED" in line]
-    assert refused and all("O_TMPFILE" in line for line in refused)
-    assert content(to) == content(tmp_path / "usual")
+    def export(to, *faults):
+        """Gives each opening of the folder, or of an unnamed file in it."""
+        to.mkdir()
+        strace = ["strace", "-fo", tmp_path / "calls", "-P", to, "--trace=openat", *faults]
+        trainhost("export", folder.path, "--to", to, SMALL_SHARDS, prefix=strace, env=TRACED)
+        return (tmp_path / "calls").read_text().splitlines()
+
+    unnamed = [n for n, call in enumerate(export(tmp_path / "usual"), 1) if "O_TMPFILE" in call]
+    fault = f"--inject=openat:error=EOPNOTSUPP:when={unnamed[0]}..{unnamed[-1]}"
+    assert all("INJECTED" in call for call in export(tmp_path / "nfs", fault) if "TMPFILE" in call)
+    assert content(tmp_path / "nfs") == content(tmp_path / "usual")
 
 
 def widen(folder, layers):
@@ -150,6 +151,7 @@ def widen(folder, layers):
 
 def test_an_exports_memory_does_not_grow_with_the_model(job, folder, tmp_path):
     def peak(source):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
         prefix = [sys.executable, "-S", "-c", MEASURE]
         asan = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"}
         done = trainhost("export", source, "--to", tmp_path / "out", prefix=prefix, env=asan)
