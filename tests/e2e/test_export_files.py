@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from harness import EVALUATED, trainhost
 from safetensors.numpy import load_file
-from test_ownership import TRACED, content, tuning
+from test_ownership import LORA, TRACED, content, tuning
 from test_pretrained import ROTARY, Folder
+from test_stored_types import quantized
 
 INDEX = "model.safetensors.index.json"
 SMALL_SHARDS = "--max_shard_size=4KB"
@@ -163,3 +164,14 @@ def test_an_exports_memory_does_not_grow_with_the_model(job, folder, tmp_path):
     for source in (folder.path, tuned.dir):
         assert peak(source) < tiny + (12 << 20)
         assert (tmp_path / "out" / "model.safetensors").stat().st_size > 72 << 20
+
+
+def test_a_merge_into_a_quantized_base_starts_from_its_blocks(job, folder, tmp_path):
+    done = tuning(job, folder.path, model__quantize="nf4").run()
+    trainhost("export", done.dir, "--to", tmp_path / "merged")
+    theirs = "model.layers.0.mlp.up_proj.weight"
+    a, b = (done.tensors()[f"model/block/0/ffn/up/lora_{x}"] for x in "ab")
+    change = LORA["alpha"] / LORA["r"] * b @ a
+    merged, wide = load_file(tmp_path / "merged/model.safetensors")[theirs], folder.tensors[theirs]
+    np.testing.assert_allclose(merged, quantized(wide, "nf4")[1] + change, atol=1e-6)
+    assert np.abs(change).max() > 1e-3 and np.abs(merged - wide - change).max() > 1e-3
