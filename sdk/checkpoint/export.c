@@ -49,12 +49,16 @@ static th_status find_format(const th_host *host, const char *path, const th_for
     const char *dot = strrchr(path, '.');
     for (const th_plugin_file *file = dot ? host->files(TH_PLUGIN_FORMAT) : NULL; file;
          file = file->next) {
-        *found = (const th_format_table *)file->table;
-        if (!*found && strcasecmp(dot + 1, file->name) == 0)
-            return th_fail(error, TH_BAD_INPUT, "cannot load format plugin %s: %s", file->name,
-                           file->problem);
-        if (*found && (*found)->extension && strcasecmp(dot, (*found)->extension) == 0)
+        const th_format_table *format = (const th_format_table *)file->table;
+        if (!format && strcasecmp(dot + 1, file->name) == 0) {
+            th_fail(error, TH_BAD_INPUT, "cannot load format plugin %s: %s", file->name,
+                    file->problem);
+            return TH_BAD_INPUT;
+        }
+        if (format && format->extension && strcasecmp(dot, format->extension) == 0) {
+            *found = format;
             return TH_OK;
+        }
     }
     const th_plugin *usual;
     TH_TRY(host->find(TH_PLUGIN_FORMAT, "default", &usual, error));

@@ -19,7 +19,7 @@ struct th_drafted_file {
 };
 
 #define EACH_FILE(file, drafts)                                                                    \
-    for (struct th_drafted_file *file = (drafts)->first; file; file = file->next)
+    for (struct th_drafted_file * (file) = (drafts)->first; (file); (file) = (file)->next)
 
 static th_path folder_of(const char *path)
 {

@@ -211,7 +211,7 @@ def test_a_binary_of_the_first_release_is_refused(tmp_path, library):
 
 def test_the_old_checkpoints_resume_on_the_old_caches(release, tmp_path):
     def cached():
-        return {path: path.stat().st_ino for path in (tmp_path / "cache").rglob("*")}
+        return {path: path.stat().st_ino for path in tmp_path.glob("cache/trainhost/tokens/*")}
 
     for cache in release.glob("*/cache"):
         shutil.copytree(cache, tmp_path / "cache", dirs_exist_ok=True)

@@ -14,7 +14,7 @@
 /* What transformers and sentence-transformers read from a folder. Any that an export does not write
  * would be stale. */
 static const char *const model_files[] = {WEIGHTS_FILE,
-                                          INDEX_FILE,
+                                          (INDEX_FILE),
                                           CONFIG_FILE,
                                           ADAPTER_FILE,
                                           ADAPTER_CONFIG_FILE,
