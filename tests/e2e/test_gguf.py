@@ -200,3 +200,16 @@ def test_only_an_earlier_export_is_replaced_unasked(job):
         assert theirs.read_text() == "someone's"
         read_gguf(export(done, "--overwrite"))
         export(done).unlink()
+
+
+def test_an_edited_modelfile_is_not_replaced_unasked(job):
+    done = trained(job, WIDE)
+    export(done)
+    modelfile = done.file.with_name("model.Modelfile")
+    written = modelfile.read_text()
+    modelfile.write_text(written + "SYSTEM Be brief.\n")
+    assert f"{modelfile}: exists, and was edited" in refusal(done)
+    assert modelfile.read_text() == written + "SYSTEM Be brief.\n"
+    modelfile.write_text(written)
+    done.file.with_name("model.gguf").unlink()  # as after `ollama create`
+    export(done)

@@ -79,7 +79,7 @@ def test_bytes_are_a_bpe_without_merges_and_a_base_model_gets_the_bare_prompt(jo
     keys = tokenizer_keys(file)
     assert (keys["tokens"][32], keys["tokens"][65], keys["merges"]) == ("Ġ", "A", [])
     assert (keys["eos_token_id"], keys["add_bos_token"]) == (0xFF, False)  # it never stops
-    assert file.with_suffix(".Modelfile").read_text().splitlines() == [
+    assert file.with_suffix(".Modelfile").read_text().splitlines()[1:] == [
         'FROM "./a model.gguf"',
         "PARAMETER temperature 1.0",
         "PARAMETER top_k 0",

@@ -27,5 +27,5 @@ plugins_format_gguf_la_SOURCES = \
 	plugins/formats/gguf/vocabulary.h
 # Without contraction, the quantisers round as ggml's reference does on any processor.
 plugins_format_gguf_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS) -ffp-contract=off
-plugins_format_gguf_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(UTF8PROC_LIBS)
+plugins_format_gguf_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(UTF8PROC_LIBS) $(XXHASH_LIBS)
 plugins_format_gguf_la_LDFLAGS = $(PLUGIN_FLAGS) $(OPENMP_CFLAGS)

@@ -4,6 +4,8 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/files.h>
+#include <xxhash.h>
 
 /* As for `generate`: a cache for all of a model's positions can take gigabytes. */
 enum { USUAL_CONTEXT = 8192 };
@@ -156,6 +158,21 @@ static th_status write_all(struct modelfile *f, th_error *error)
     return TH_OK;
 }
 
+/* The first line has a checksum of the others, as people often edit a Modelfile. */
+static const char *with_checksum(th_arena *arena, const char *text)
+{
+    return th_arena_printf(arena, "# Written by trainhost; checksum %016llx\n%s",
+                           (unsigned long long)XXH3_64bits(text, strlen(text)), text);
+}
+
+bool is_unedited_modelfile(const char *path, th_arena *arena)
+{
+    const char *text, *line_end;
+    int64_t bytes;
+    return th_read_file(arena, path, &text, &bytes, &(th_error){0}) == TH_OK &&
+           (line_end = strchr(text, '\n')) && strcmp(text, with_checksum(arena, line_end + 1)) == 0;
+}
+
 th_status make_modelfile(const struct exported *model, const char **text, th_error *error)
 {
     *text = NULL;
@@ -171,7 +188,7 @@ th_status make_modelfile(const struct exported *model, const char **text, th_err
         f.out && f.generation && f.stops ? write_all(&f, error) : th_out_of_memory(error);
     bool complete = f.out && !ferror(f.out);
     if (f.out && fclose(f.out) == 0 && complete && written)
-        *text = th_arena_copy(model->arena, written, bytes + 1);
+        *text = with_checksum(model->arena, written);
     free(written);
     json_decref(f.generation);
     json_decref(f.stops);

@@ -36,14 +36,23 @@ static bool is_like_this_export(const th_export *request)
 }
 
 /* Anything but an earlier export might be someone's only copy. */
-static th_status check_replaceable(const th_export *request, const char *path, th_error *error)
+static th_status check_replaceable(struct exporter *e, const char *modelfile, th_error *error)
 {
-    if (request->overwrite || !th_path_exists(path) || is_like_this_export(request))
+    const th_export *request = e->request;
+    if (request->overwrite)
         return TH_OK;
-    return th_fail(error, TH_BAD_INPUT,
-                   "%s: exists, and is not from an export like this one; choose another name, or "
-                   "add --overwrite",
-                   path);
+    if (th_path_exists(request->path) && !is_like_this_export(request))
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: exists, and is not from an export like this one; choose another name, "
+                       "or add --overwrite",
+                       request->path);
+    if (th_path_exists(modelfile) && !is_unedited_modelfile(modelfile, &e->arena))
+        return e->arena.failed ? th_out_of_memory(error)
+                               : th_fail(error, TH_BAD_INPUT,
+                                         "%s: exists, and was edited or is not from an export; "
+                                         "rename it, or add --overwrite",
+                                         modelfile);
+    return TH_OK;
 }
 
 /* llama.cpp computes with vectors only in float32. The output layer suffers most from 4 bits, so it
@@ -129,8 +138,7 @@ static th_status write_files(struct exporter *e, th_error *error)
         return th_out_of_memory(error);
     th_path beside = th_path_of("%.*s.Modelfile", (int)(strlen(request->path) - strlen(EXTENSION)),
                                 request->path);
-    TH_TRY(check_replaceable(request, request->path, error));
-    TH_TRY(check_replaceable(request, beside.text, error));
+    TH_TRY(check_replaceable(e, beside.text, error));
 
     FILE *stream;
     if (modelfile) {

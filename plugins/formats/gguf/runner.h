@@ -24,5 +24,7 @@ th_status put_tokenizer(const struct exported *model, struct metadata *m, th_err
 
 /* The text of NAME.Modelfile, in the arena; or null to write none. */
 th_status make_modelfile(const struct exported *model, const char **text, th_error *error);
+/* Whether the file is a Modelfile just as an export wrote it. */
+bool is_unedited_modelfile(const char *path, th_arena *arena);
 
 #endif
