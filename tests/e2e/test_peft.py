@@ -78,6 +78,16 @@ def test_the_merged_model_and_the_adapter_are_the_trained_model(tune, tmp_path, 
     assert config["base_model_name_or_path"] == str(tmp_path / "base")
 
 
+def test_merging_an_imported_adapter_does_not_replace_its_base(tune, tmp_path):
+    adapter, weights = tmp_path / "adapter", tmp_path / "base" / "model.safetensors"
+    trainhost("export", tune({}).run().dir, "--to", adapter, "--adapter")
+    before = weights.read_bytes()
+    assert "was tuned from" in trainhost("export", adapter, "--to", weights.parent, status=2).stderr
+    assert weights.read_bytes() == before
+    for _ in range(2):
+        trainhost("export", adapter, "--to", tmp_path / "merged")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_goes_on_a_quantised_base(tune, tmp_path, kind):
     def quantised(*lora):

@@ -169,6 +169,9 @@ static th_status export(th_session *s, const void *arguments, th_error *error)
     TH_TRY(th_plan_export(host(), &request, params, s->is_saved ? saved->folder : NULL, &s->arena,
                           &format, error));
     TH_TRY(sketch(s, &weights, &request.built, error));
+    /* An imported adapter's fingerprint is its base's, which the export must not replace. */
+    if (s->is_saved && saved->format && th_config_get(s->learner.params, "lora_params"))
+        TH_TRY(th_add_ancestor(host(), saved->fingerprint, error));
     bool untied = false;
     if (!request.adapter)
         TH_TRY(th_untie_for_merging(&s->learner, s->weights, &untied, error));
