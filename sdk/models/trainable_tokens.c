@@ -50,8 +50,9 @@ void th_train_tokens(const th_learner *l, const th_job *job, const th_ids *token
     th_config *list = th_config_putf(l->arena, NULL, NULL, "[]");
     for (int64_t i = 0; list && i < tokens->count; i++)
         th_config_putf(l->arena, list, NULL, "%d", tokens->items[i]);
-    bool tied = th_find_state(job, output_weight_of(l)) == th_find_state(job, TH_EMBEDDING_WEIGHT);
-    bool output = !learns(job, TH_OUTPUT_LAYER, TH_OUTPUT_WEIGHT);
+    const char *weight = output_weight_of(l);
+    bool tied = weight && th_find_state(job, weight) == th_find_state(job, TH_EMBEDDING_WEIGHT);
+    bool output = weight && !learns(job, TH_OUTPUT_LAYER, TH_OUTPUT_WEIGHT);
     /* As in PEFT, the embedding's rows would be those of a tied output layer too. */
     bool embedding = !learns(job, TH_EMBEDDING_LAYER, TH_EMBEDDING_WEIGHT) && (output || !tied);
     if (embedding)

@@ -142,5 +142,39 @@ def test_new_markers_are_added_learned_and_exported(base, tmp_path, lora):
     assert (added[-1]["content"], added[-1]["id"]) == ("<end>", VOCABULARY + 1)
 
 
+def test_a_classifier_with_lora_tells_new_tokens_apart(base, tmp_path):
+    rows = [{"text": f"x <e{n % 2}> y", "label": n % 2} for n in range(16)]
+    base.data = {"data_dir": save_rows(tmp_path / "labelled.jsonl", rows), "batch_size": 8}
+    done = base.tuning(model__new_tokens=["<e0>", "<e1>"], objective__name="classify")
+    assert done.run("--max_steps=9").run("--max_steps=40").column("loss")[-1] < 0.1
+    trainhost("export", done.dir, "--to", tmp_path / "adapter", "--adapter")
+    lines = trainhost("predict", tmp_path / "adapter", base.data["data_dir"]).stdout.splitlines()
+    assert [json.loads(line)["label"] for line in lines] == ["LABEL_0", "LABEL_1"] * 8
+
+
+def test_an_older_peft_saved_every_module_whose_name_merely_ends_so(base, tmp_path):
+    norms = ["norm", "input_layernorm", "post_attention_layernorm"]
+    old, again = tmp_path / "old", tmp_path / "again"
+    trainhost("export", base.tuning({"modules_to_save": norms}).run().dir, "--to", old, "--adapter")
+    config = json.loads((old / "adapter_config.json").read_text()) | {"modules_to_save": ["norm"]}
+    (old / "adapter_config.json").write_text(json.dumps(config))
+    further = base.tuning(model__pretrained=str(old)).run("--max_steps=1")
+    trainhost("export", further.dir, "--to", again, "--adapter")
+    names = [set(load_file(folder / "adapter_model.safetensors")) for folder in (old, again)]
+    assert names[0] == names[1]
+
+
+def test_an_adapter_may_have_dropped_its_base_s_spare_rows(base, tmp_path):
+    done = base.tuning({"modules_to_save": ["embed_tokens", "lm_head"]}).run()
+    trainhost("export", done.dir, "--to", tmp_path / "adapter", "--adapter")
+    spare = {
+        n: np.pad(t, [(0, 4), (0, 0)]) for n, t in base.tensors.items() if len(t) == VOCABULARY
+    }
+    save_file(base.tensors | spare, base.path / "model.safetensors")
+    config = json.loads((base.path / "config.json").read_text()) | {"vocab_size": VOCABULARY + 4}
+    (base.path / "config.json").write_text(json.dumps(config))
+    assert answer(tmp_path / "adapter") == answer(done.dir)
+
+
 def test_raw_bytes_take_no_new_tokens(job):
     assert "new_tokens: the tokenizer bytes takes none" in job(model__new_tokens="<a>").refused()

@@ -233,16 +233,29 @@ static void put_targets(const struct translation *t)
         add_name(t, "target_modules", without_prefix(t->family, item->text));
 }
 
-/* PEFT also lists the usual names of heads, whether or not the model has them. */
+/* "a.b.weight" gives "b". The name has at least two dots. */
+static th_path last_module(const char *name)
+{
+    th_path module = th_path_of("%.*s", (int)(strrchr(name, '.') - name), name);
+    return th_path_of("%s", strrchr(module.text, '.') + 1);
+}
+
+/* PEFT also lists the usual names of heads, whether or not the model has them. Its older versions
+ * match the end of a word too, so that "norm" has saved each input_layernorm. */
 static void put_saved(const struct translation *t)
 {
     const th_config *saved = th_config_get(t->peft->config, "modules_to_save");
     const th_safetensors *file = &t->peft->weights.items->file;
     for (const th_config *item = th_config_first(saved); item && item->text;
          item = th_config_next(saved, item))
-        for (int i = 0; i < file->tensor_count; i++)
-            if (strstr(file->tensors[i].name, th_path_of(".%s.", item->text).text))
+        for (int i = 0; i < file->tensor_count; i++) {
+            const char *name = file->tensors[i].name;
+            if (strstr(name, th_path_of(".%s.", item->text).text))
                 add_name(t, "modules_to_save", without_prefix(t->family, item->text));
+            else if (matches(th_path_of(PEFT_PREFIX "*%s.weight", item->text).text, name) &&
+                     !strstr(name, ".lora_") && !strstr(name, ".base_layer."))
+                add_name(t, "modules_to_save", last_module(name).text);
+        }
 }
 
 static const th_module *module_of(const struct translation *t, const char *layer)
@@ -293,6 +306,19 @@ static int64_t rows_needed(const struct translation *t)
     return rows;
 }
 
+/* Resizing to the tokenizer also shrinks a table that had spare rows, as Qwen's have. */
+static bool has_table(const struct translation *t)
+{
+    static const char *const layers[] = {TH_EMBEDDING_LAYER, TH_OUTPUT_LAYER};
+    for (int i = 0; i < TH_COUNT(layers); i++) {
+        const th_module *module = module_of(t, layers[i]);
+        const th_stored_tensor *table = module ? peft_find_table(t->peft, t->family, module) : NULL;
+        if (table && table->shape.rank == 2)
+            return true;
+    }
+    return false;
+}
+
 const th_stored_tensor *peft_find_table(const struct peft_folder *peft, const th_family *family,
                                         const th_module *module)
 {
@@ -340,7 +366,7 @@ th_status peft_import_config(const struct peft_folder *peft, const th_config *ba
                 peft->weights.items->file.path);
     if (error->status == TH_OK)
         th_config_check(arena, t.lora, (const th_key *[]){th_lora_keys, NULL}, error);
-    if (rows_needed(&t) > th_config_integer(params, "vocab_size"))
+    if (rows_needed(&t) > th_config_integer(params, "vocab_size") || has_table(&t))
         th_config_putf(arena, params, "vocab_size", "%lld", (long long)rows_needed(&t));
     return arena->failed ? th_out_of_memory(error) : error->status;
 }
