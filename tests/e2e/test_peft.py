@@ -140,6 +140,16 @@ def test_a_resume_keeps_the_scale_and_the_tokens(tune):
     assert "trainable_token_indices is [32" in done.refused("--set", flag)
 
 
+def test_modules_that_an_adapter_trained_whole_cannot_be_dropped(tune, tmp_path):
+    done = tune(KINDS["saved"]).run()
+    trainhost("export", done.dir, "--to", tmp_path / "adapter", "--adapter")
+    for kept, lost in [([], "lm_head"), (["ln_f"], "lm_head"), (["lm_head"], "ln_f")]:
+        message = tune({"modules_to_save": kept}, "adapter").refused()
+        assert "modules_to_save: leaves out" in message and lost in message
+    more = tune({"modules_to_save": ["lm_head", "ln_f", "ln_1"]}, "adapter")
+    assert eval_loss(more) == approx(done.column("loss", "eval")[-1], abs=1e-5)
+
+
 def test_what_an_adapter_has_and_we_lack_is_refused_by_name(tune, tmp_path):
     folder, file = tmp_path / "adapter", "adapter_model.safetensors"
     trainhost("export", tune({}).run().dir, "--to", folder, "--adapter")

@@ -382,6 +382,44 @@ static bool has_own_tables(const th_import *im)
     return false;
 }
 
+/* A tied table that the adapter trained apart, or null. */
+static const char *retied_table(const th_import *im)
+{
+    static const char *const layers[] = {TH_OUTPUT_LAYER, TH_EMBEDDING_LAYER};
+    const th_family *family = im->published.family;
+    const th_config *saved = th_config_get(im->peft.config, "modules_to_save");
+    if (strcmp(family->task, "causal_lm") != 0 ||
+        th_find_state(im->built.job, TH_OUTPUT_WEIGHT) >= 0)
+        return NULL;
+    for (int i = 0; saved && i < TH_COUNT(layers); i++) {
+        const th_module *module = th_find_module(family, layers[i], &(int){0});
+        if (module && (is_listed(saved, module->theirs) ||
+                       is_listed(saved, their_module(family, module, 0).text)))
+            return module->theirs;
+    }
+    return NULL;
+}
+
+/* A module that the params leave out would be lost, now or from the next adapter. */
+static th_status check_saved_modules(const th_import *im, th_error *error)
+{
+    const th_job *job = im->built.job;
+    const th_config *lora = th_config_get(im->built.instance->params, "lora_params");
+    if (!im->peft.config || !th_config_written(lora, "modules_to_save"))
+        return TH_OK;
+    const char *lost = retied_table(im);
+    for (int i = 0; !lost && i < job->state_count; i++)
+        if (im->sources[i].shard == im->peft.weights.items &&
+            job->states[i]->kind == TH_STATE_FROZEN &&
+            !is_token_table(locate(im->published.family, job->states[i]).module))
+            lost = im->sources[i].tensor->name;
+    return lost ? th_config_fail(error, lora, "modules_to_save",
+                                 "leaves out %s, which the adapter has trained; add its module, or "
+                                 "leave the key out",
+                                 lost)
+                : TH_OK;
+}
+
 /* ---- All together */
 
 static void pass_over_unused_modules(const th_import *im)
@@ -452,6 +490,7 @@ static th_status match_all(th_import *im, th_error *error)
             TH_TRY(match_state(im, i, &fresh, error));
     if (im->peft.config)
         TH_TRY(peft_check_all_used(&im->peft, im->published.family, job, error));
+    TH_TRY(check_saved_modules(im, error));
     if (fresh.count && im->whole)
         return th_fail(error, TH_BAD_INPUT, "%s: lacks %d tensor(s): %s; train it first",
                        im->folder, fresh.count, fresh.text);
