@@ -6,6 +6,7 @@
 #include <string.h>
 #include <trainhost/checkpoint.h>
 #include <trainhost/files.h>
+#include <trainhost/private/checkpoint.h>
 #include <unistd.h>
 
 /* The format knows a base by its weights. These are the folders that are known by their paths: the

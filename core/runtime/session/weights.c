@@ -4,6 +4,7 @@
 #include <string.h>
 #include <trainhost/hub.h>
 #include <trainhost/lora.h>
+#include <trainhost/private/checkpoint.h>
 
 th_status th_session_open_saved(th_session **session, const th_host *of, th_checkpoint *checkpoint,
                                 const th_config *options, th_error *error)

@@ -113,12 +113,5 @@ TH_API th_status th_refuse_foreign_checkpoints(const th_host *host, const char *
 TH_API bool th_holds_training(const th_host *host, const char *model_dir);
 /* The format of the published model in a folder, or null. */
 TH_API const th_format_table *th_format_of(const th_host *host, const char *folder);
-/* Finds the format that writes the request's path, and gives the request that one's dtype if it has
- * none. Refuses a dtype that the format lacks, a path in the download cache, and a request that
- * would overwrite a model that the `params` began from, or the published model in the folder
- * `exported`, which may be null. */
-TH_API th_status th_plan_export(const th_host *host, th_export *request, const th_config *params,
-                                const char *exported, th_arena *arena,
-                                const th_format_table **format, th_error *error);
 
 #endif

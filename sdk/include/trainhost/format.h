@@ -3,8 +3,9 @@
  *
  * Order:   to import: holds, describe, and if the weights are wanted, open, read for each, and
  *          close. Several imports may be open. To export: write alone, of the format whose
- * extension ends the name given, or else of the one whose alias is "default". Threads: all calls
- * come from the main thread. Errors and memory are as plugin.h says. */
+ *          extension ends the name given, or else of the one whose alias is "default".
+ * Threads: all calls come from the main thread.
+ * Errors and memory are as plugin.h says. */
 #ifndef TRAINHOST_FORMAT_H
 #define TRAINHOST_FORMAT_H
 
