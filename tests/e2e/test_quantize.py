@@ -215,6 +215,16 @@ def test_a_qlora_checkpoint_generates_and_merges_with_the_weights_that_it_saw(
     assert len(texts) == 1
 
 
+@pytest.mark.parametrize("kind", ["nf4", "int8"])
+def test_no_export_of_qlora_loses_its_tuning_when_it_is_imported(tune, bases, tmp_path, kind):
+    done = tune(bases / "llama", quantize=kind, quantize_skip_modules=["k_proj"]).run()
+    trainhost("export", done.dir, "--to", tmp_path / "adapter", "--adapter")
+    trainhost("export", done.dir, "--to", tmp_path / "merged")
+    again = tune(tmp_path / "adapter").run("--mode=eval")
+    assert again.column("loss", "eval") == approx(done.column("loss", "eval")[-1:], abs=1e-5)
+    assert "would round the tuning away" in tune(tmp_path / "merged", quantize=kind).refused()
+
+
 def test_predict_quantises_the_layers_and_not_the_head(job, bases, tmp_path):
     rows = tmp_path / "rows.csv"
     rows.write_text("text,label\n" + "".join(f"row {i} of it,{i % 2}\n" for i in range(8)))

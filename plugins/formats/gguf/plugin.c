@@ -114,6 +114,9 @@ static void report(const struct exporter *e, int uneven)
                      n->is->name, n->unlike_in_ollama);
     if (th_config_get(n->params, "default_prompt"))
         e->host->log(TH_WARNING, "GGUF has no model.default_prompt, so put it before each text");
+    if (request->adapter && th_config_is(n->params, "quantize", "nf4"))
+        e->host->log(TH_WARNING, "The adapter was trained on nf4 weights, which GGUF has no type "
+                                 "for; for the answers of this run, leave out --adapter");
     bool merged = th_config_get(n->params, "lora_params") && !request->adapter;
     e->host->log(TH_INFO, "Exported %sa GGUF %s model in %s%s to %s",
                  request->adapter ? "a LoRA adapter for " : "", n->is->name, e->type->name,

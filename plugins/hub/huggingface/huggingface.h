@@ -13,6 +13,9 @@
 #define ADAPTER_CONFIG_FILE "adapter_config.json"
 #define ADAPTER_FILE "adapter_model.safetensors"
 #define WRITER_KEY "trainhost_version" /* in the metadata of the weights that we write */
+/* There too, after QLoRA: model.quantize, and quantize_skip_modules as JSON. */
+#define QUANTIZE_KEY "trainhost_quantize"
+#define SKIPPED_KEY "trainhost_quantize_skip_modules"
 
 /* ---- json.c */
 

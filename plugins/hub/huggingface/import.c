@@ -189,6 +189,19 @@ static th_status check_shape(const th_import *im, struct source source, const th
     return shard_read(source.shard, source.tensor, 0, 0, &(float){0}, error);
 }
 
+/* A merged weight lies close to the code that QLoRA began from, and would round back to it. */
+static th_status check_not_merged(struct source source, const th_state *state, th_error *error)
+{
+    const char *kind = th_safetensors_metadata(&source.shard->file, QUANTIZE_KEY);
+    if (!kind || !th_is_quantized(state->type) ||
+        strcmp(kind, state->type == TH_NF4 ? "nf4" : "int8") != 0)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "%s: has LoRA merged into %s weights, and quantising it to %s again would round "
+                   "the tuning away; set quantize to none, or use the run or its --adapter export",
+                   source.shard->file.path, kind, kind);
+}
+
 /* Whether a folder in 4 bits gives a quantised weight unchanged. Splitting a tensor, joining
  * experts or reordering heads moves rows, and their blocks survive that only if each lies in one
  * row. */
@@ -197,11 +210,13 @@ static th_status check_blocks(const th_import *im, struct source source, const t
 {
     const th_module *module = source.module;
     const th_config *params = im->built.instance->params;
+    TH_TRY(check_not_merged(source, state, error));
     if (state->type != TH_NF4)
         return TH_OK;
-    bool is_asked = !th_config_get(im->published.params, "quantize") ||
-                    th_config_written(params, "quantize") ||
-                    th_config_written(params, "quantize_skip_modules");
+    bool is_asked =
+        !th_config_get(im->published.params, "quantize") ||
+        (im->peft.config && th_safetensors_metadata(&im->peft.weights.items->file, QUANTIZE_KEY)) ||
+        th_config_written(params, "quantize") || th_config_written(params, "quantize_skip_modules");
     if (!is_packed(source.shard, source.tensor))
         return is_asked
                    ? TH_OK

@@ -344,6 +344,19 @@ int64_t peft_label_count(const struct peft_folder *peft, const th_family *family
     return count;
 }
 
+/* An adapter from QLoRA has also learned to offset its base's rounding, so it needs that base. */
+static void put_quantization(const th_safetensors *file, th_arena *arena, th_config *params,
+                             th_error *error)
+{
+    const char *kind = th_safetensors_metadata(file, QUANTIZE_KEY);
+    const char *list = th_safetensors_metadata(file, SKIPPED_KEY);
+    th_config *skipped = NULL;
+    if (!kind || (list && th_config_parse(arena, list, file->path, &skipped, error) != TH_OK))
+        return;
+    th_config_put(params, "quantize", th_config_new(arena, TH_STRING, kind, NULL));
+    th_config_put(params, "quantize_skip_modules", skipped);
+}
+
 th_status peft_import_config(const struct peft_folder *peft, const th_config *base_config,
                              th_arena *arena, th_published *published, th_error *error)
 {
@@ -358,6 +371,7 @@ th_status peft_import_config(const struct peft_folder *peft, const th_config *ba
     for (int i = 0; i < TH_COUNT(keys); i++)
         th_config_put(t.lora, keys[i][1],
                       th_config_copy(arena, th_config_get(peft->config, keys[i][0])));
+    put_quantization(&peft->weights.items->file, arena, params, error);
     put_targets(&t);
     put_saved(&t);
     put_tokens(&t, th_config_bool(base_config, "tie_word_embeddings"), error);

@@ -398,10 +398,23 @@ static int64_t shard_bytes(const th_export *request, struct weights_file file)
                                            : usual;
 }
 
+/* The file's metadata has room for two more entries. */
+static void note_quantization(const th_config *params, th_safetensors *file)
+{
+    const char *kind = th_config_string(params, "quantize");
+    const th_config *skipped = th_config_get(params, "quantize_skip_modules");
+    if (!kind || !th_config_get(params, "lora_params"))
+        return;
+    file->metadata[file->metadata_count++] = (th_metadata){QUANTIZE_KEY, kind};
+    if (skipped)
+        file->metadata[file->metadata_count++] =
+            (th_metadata){SKIPPED_KEY, th_config_json(&file->arena, skipped)};
+}
+
 th_status weights_write(const th_export *request, struct weights_file file, const char *folder,
                         th_error *error)
 {
-    th_metadata metadata[] = {{"format", "pt"}, {WRITER_KEY, th_version()}};
+    th_metadata metadata[4] = {{"format", "pt"}, {WRITER_KEY, th_version()}};
     struct writer w = {request,
                        file.family,
                        file.adapter,
@@ -410,7 +423,8 @@ th_status weights_write(const th_export *request, struct weights_file file, cons
                        strcmp(request->dtype, "float32") == 0   ? "F32"
                        : strcmp(request->dtype, "float16") == 0 ? "F16"
                                                                 : "BF16",
-                       {.metadata_count = TH_COUNT(metadata), .metadata = metadata}};
+                       {.metadata_count = 2, .metadata = metadata}};
+    note_quantization(request->built.instance->params, &w.content);
     w.output =
         (struct shard_writer){file.drafts, folder, file.adapter ? ADAPTER_FILE : WEIGHTS_FILE,
                               &w.content, shard_bytes(request, file)};
