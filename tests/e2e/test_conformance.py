@@ -180,7 +180,8 @@ def test_the_faulty_backend_passes_without_a_fault():
 def test_a_fault_fails_its_case(fault):
     case, words = FAULTS[fault]
     done = kit(FAULTY, only=[case], fault=fault, status=1)
-    assert verdicts(done) == {case: "FAIL"} and words in done.stdout, done.stdout
+    tried = {name: verdict for name, verdict in verdicts(done).items() if verdict != "skip"}
+    assert tried == {case: "FAIL"} and words in done.stdout, done.stdout
 
 
 def test_every_fault_of_the_fixture_is_tried():

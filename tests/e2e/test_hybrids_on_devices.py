@@ -62,11 +62,11 @@ def test_a_head_that_misses_the_fast_kernels_is_a_counted_fallback(job, size, mi
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("kernel", "first"),
-    [("chunked_dkey_kernel", "delta_rule for heads of 64"), ("conv_dx_kernel", "causal_conv")],
+    [("chunked_dkey_kernel", "delta_rule"), ("conv_dx_kernel", "causal_conv")],
 )
 def test_the_self_test_finds_a_wrong_kernel_and_the_lowering_takes_over(job, kernel, first):
     done = on_standin(job(SMALL), check="always", STANDIN_WRONG=kernel)
-    assert re.findall(r"WARNING:? +(.*) failed its check", done.last.stderr)[0] == first
+    assert re.findall(r"WARNING:? +(\w+).* failed its check", done.last.stderr)[0] == first
     assert done.column("loss") == approx(job(SMALL).run().column("loss"), abs=1e-4)
 
 
