@@ -45,7 +45,7 @@ def expected():
         ("needs (root and network namespaces|.*sshd)", os.geteuid() or fails("unshare -nm true")),
         ("needs root, to act as other users", os.geteuid() != 0),
         ("needs access control lists", True),
-        ("needs this MPI, or micromamba|installs it with micromamba", not shutil.which("micromamba")),
+        ("(this MPI, or|installs it with) micromamba", not shutil.which("micromamba")),
         # The processor's instruction sets.
         ("so_do_the_avx2_kernels|needs AVX2|this processor lacks it", lacks("avx2", "fma")),
         ("so_do_the_avx512_kernels", lacks("avx512f", "avx512bw", "avx512dq", "avx512vl")),
