@@ -27,10 +27,10 @@ int main(int count, char **arguments)
 {
     if (count < 5 || count > MAX_TOKENS)
         return 2;
-    int steps = atoi(arguments[3]), length = count - 4;
+    int steps = (int)strtol(arguments[3], NULL, 10), length = count - 4;
     llama_token ids[MAX_TOKENS];
     for (int i = 0; i < length; i++)
-        ids[i] = atoi(arguments[4 + i]);
+        ids[i] = (llama_token)strtol(arguments[4 + i], NULL, 10);
 
     llama_backend_init();
     struct llama_model *model =
