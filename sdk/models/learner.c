@@ -154,7 +154,8 @@ static void build_forward(const th_learner *l, th_graph *g, th_build request)
 
 static void check_rows(th_graph *g, const struct port *ports, int count, int64_t rows)
 {
-    for (const struct port *port = ports; port < ports + count; port++) {
+    for (int i = 0; i < count; i++) {
+        const struct port *port = &ports[i];
         const th_shape *shape = &port->public.shape;
         if (port->public.axis == TH_PER_SAMPLE && (shape->rank < 1 || shape->dims[0] != rows))
             th_graph_fail(g, "the field %s is %s, but the batch has %lld rows", port->public.name,
