@@ -109,6 +109,22 @@ def test_a_chat_has_the_bos_token_only_if_its_template_writes_it(model, start):
     assert "<s>" not in model.modelfile()
 
 
+def test_an_adapter_is_refused_if_its_base_might_add_a_bos_token(model, job, tmp_path):
+    base = tmp_path / "base"
+    trainhost("export", model.run, "--to", base)
+    run = trained(job, "bytes", pretrained=str(base), lora_params={"r": 2})
+
+    def export(name, start, status):
+        template = start + kinds.TEMPLATE
+        source = saved(tmp_path / name, sentencepiece("gemma"), chat_template=template)
+        flags = ["--to", tmp_path / f"{name}.gguf", "--tokenizer", source, "--adapter"]
+        return trainhost("export", run, *flags, status=status).stderr
+
+    export("with", "{{ bos_token }}", 0)
+    assert "the chat template has no BOS token" in export("without", "", 2)
+    assert not list(tmp_path.glob("without.*"))
+
+
 def test_the_template_keeps_the_variables_that_it_was_trained_with(model):
     template, variables = TEMPLATES["drops reasoning"], {"enable_thinking": False, "other": 1}
     keys = model.export(byte_level(), chat_template=template, chat_template_kwargs=variables)

@@ -141,8 +141,23 @@ static void write_stops(struct modelfile *f)
         write_stop(f, json_string_value(json_array_get(strings, i)));
 }
 
+/* The base's file decides whether a prompt gets a BOS token, and an adapter cannot undo that. */
+static th_status check_bos(const struct modelfile *f, th_error *error)
+{
+    const th_export *request = f->model->request;
+    if (!request->adapter || !f->turns.sample || f->turns.begin_bytes > 0 ||
+        request->tokenizer->info.begin < 0)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "--adapter: the chat template has no BOS token, but the base's file may add one "
+                   "to each prompt; leave the flag out, to export the merged model");
+}
+
 static th_status write_all(struct modelfile *f, th_error *error)
 {
+    if (f->model->generates)
+        TH_TRY(find_turns(f->model, &f->turns, error));
+    TH_TRY(check_bos(f, error));
     TH_TRY(write_files(f, error));
     if (!f->model->generates) {
         fprintf(f->out, "PARAMETER num_ctx %lld\n",
@@ -151,7 +166,6 @@ static th_status write_all(struct modelfile *f, th_error *error)
                                                                 : USUAL_CONTEXT));
         return TH_OK;
     }
-    TH_TRY(find_turns(f->model, &f->turns, error));
     write_sampling(f);
     write_stops(f);
     write_template(f);
