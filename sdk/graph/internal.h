@@ -57,7 +57,7 @@ struct th_graph {
     th_value loss;
     int64_t packed_tokens;
     int64_t samples; /* of the micro-batch, if each has several sequences; else 0 */
-    bool adapters_off;
+    bool adapters_off, dropout_off;
     int first_new_state; /* the job had this many when the graph was made */
     /* During th_rewrite_graph, new nodes go to this and not into `nodes`. */
     void (*take_node)(th_rewriter *r, th_node *node);

@@ -218,6 +218,7 @@ th_status th_build_learner(const th_learner *l, th_graph *g, th_build request, t
 {
     if (!g)
         return th_out_of_memory(error);
+    g->dropout_off = l->info.no_dropout;
     build_forward(l, g, request);
     const th_step_pass *pass = request.pass > 0 ? &l->info.passes[request.pass - 1] : NULL;
     if (pass && pass->once) {

@@ -90,6 +90,8 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     if (heads % groups != 0)
         return th_graph_fail(g, "attention: %lld groups of keys do not divide %lld heads",
                              (long long)groups, (long long)heads);
+    if (g->dropout_off)
+        options.dropout = 0;
     if (!(options.dropout >= 0 && (float)options.dropout < 1 && options.scale > 0))
         return th_graph_fail(g, "attention: needs a dropout rate under 1 and a scale above 0");
     th_shape query_shape = TH_SHAPE(batch, queries, heads, size);

@@ -3,7 +3,7 @@
 
 static th_value dropout(th_graph *g, th_value x, double rate, bool shared)
 {
-    if (rate == 0)
+    if (rate == 0 || g->dropout_off)
         return x;
     if (!(rate > 0 && (float)rate < 1) || x->shape.rank < 2 || x->shape.rank > 4)
         return th_graph_fail(g, "dropout: needs a rate under 1, not %g, and 2 to 4 axes, not %s",

@@ -67,9 +67,10 @@ static void claim(struct batches *b, struct batch *batch)
     batch->global_rows = th_min(input->batch_size, input->info.samples - b->cursor.offset);
     batch->first = first_row_of(host_group.rank, batch->global_rows);
     batch->rows = first_row_of(host_group.rank + 1, batch->global_rows) - batch->first;
-    for (int64_t row = 0; row < batch->rows; row++)
-        batch->indices[row] =
-            th_order_sample(&b->ordering, b->cursor.epoch, b->cursor.offset + batch->first + row);
+    for (int64_t row = 0; row < batch->global_rows; row++)
+        batch->samples[row] =
+            th_order_sample(&b->ordering, b->cursor.epoch, b->cursor.offset + row);
+    batch->indices = batch->samples + batch->first;
     b->cursor.offset += batch->global_rows;
     batch->next = b->cursor;
 }
@@ -133,10 +134,11 @@ static bool allocate_slots(struct batches *b)
     const struct input *input = b->input;
     size_t fields = (size_t)input->field_count;
     int64_t rows = th_min(input->share, input->info.samples);
+    int64_t global_rows = th_min(input->batch_size, input->info.samples);
     for (struct slot *slot = b->slots; slot < b->slots + b->slot_count; slot++) {
         struct batch *batch = &slot->batch;
         slot->sample = th_arena_alloc(&b->arena, fields * sizeof *slot->sample);
-        batch->indices = th_arena_alloc(&b->arena, (size_t)rows * sizeof *batch->indices);
+        batch->samples = th_arena_alloc(&b->arena, (size_t)global_rows * sizeof *batch->samples);
         batch->lengths =
             th_arena_alloc(&b->arena, (size_t)(rows * input->sequences) * sizeof *batch->lengths);
         batch->totals = th_arena_alloc(&b->arena, fields * sizeof *batch->totals);

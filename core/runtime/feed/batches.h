@@ -13,7 +13,8 @@ struct batch {
     int64_t global_rows;
     int64_t first, rows; /* this process's among them; it may have none */
     char **fields;       /* each dense, [rows, ...] */
-    int64_t *indices;    /* each row's sample */
+    int64_t *samples;    /* of each row of the global batch */
+    int64_t *indices;    /* this process's among them */
     int64_t *lengths;    /* [rows, sequences], if they are packed */
     double *totals;      /* the sum of each weights field, over the global batch */
     struct cursor next;

@@ -209,7 +209,8 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
                       input->batch_size,
                       batch->global_rows,
                       run_pass,
-                      input->sequences};
+                      input->sequences,
+                      batch->samples};
     struct step step = {public, queue, job, learner, m, submission, &submitted};
     if (!input_needs_step(learner, input, input->micro_batch_size))
         return submit_loss(&step, m, error);

@@ -30,6 +30,10 @@ typedef struct th_step_pass {
     /* It runs once for each call, as a loss over the whole batch or a step of decoding does, and
      * has only the ports of th_input and th_output. Otherwise it runs on each micro-batch. */
     bool once;
+    /* The core runs it itself, on the weights that the training started from, and only once for
+     * each sample. It keeps the outputs, which are th_sample_output, and binds them to pass 0's
+     * inputs of the same names. One pass at most is of this kind, and it needs no `step`. */
+    bool on_starting_weights;
     TH_RESERVED(4);
 } th_step_pass;
 
@@ -40,7 +44,8 @@ typedef struct th_objective_info {
      * the labels change, and are trained whole under LoRA. */
     const char *head;
     const th_step_pass *passes; /* passes 1, 2... and fewer than TH_MAX_PASSES; or null */
-    TH_RESERVED(16);
+    bool no_dropout;            /* every rate counts as 0, whatever the params say, LoRA's too */
+    TH_RESERVED(15);
 } th_objective_info;
 
 /* Host memory for the input or output of this name. For a port with a part for each sample it holds
@@ -62,8 +67,9 @@ typedef struct th_step {
      * takes only inputs, queues the loss on each micro-batch, and in a training the update. */
     th_status (*run)(const struct th_step *step, int pass, const th_binding *bindings,
                      th_error *error);
-    int64_t sequences; /* in each sample */
-    TH_RESERVED(15);
+    int64_t sequences;      /* in each sample */
+    const int64_t *samples; /* [rows]: each one's index in the dataset */
+    TH_RESERVED(14);
 } th_step;
 
 /* The weights that a new training starts from, and its data. */
