@@ -402,7 +402,8 @@ static double multiplications(const th_node *node)
 #define ATTENTION_INPUTS                                                                           \
     "query[b,q,h,d]", "key[b,k,g,d]", "value[b,k,g,d]", "int offset?", "int key_count[b]?",        \
         "int positions[q]?", "slopes[h]?", "int random_key[2]?", "int random_rows[b]?",            \
-        "int prefixes[q,2]?", "int buckets[2r+1]?", "query_bias[b,h,q,n]?", "key_bias[b,h,k,n]?"
+        "int prefixes[q,2]?", "int buckets[2r+1]?", "query_bias[b,h,q,n]?", "key_bias[b,h,k,n]?",  \
+        "int slots[b]?"
 
 static const th_flag_info attention_flags[] = {
     {"TH_ATTENTION_CAUSAL", "causal",

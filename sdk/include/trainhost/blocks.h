@@ -32,6 +32,24 @@ TH_API th_value th_norm_layer(th_graph *g, const char *name, th_norm_spec spec, 
 TH_API th_value th_sequence_starts(th_graph *g, const th_tokens *tokens);
 TH_API th_value th_sequence_lengths(th_graph *g, const th_tokens *tokens);
 
+/* ---- What a model remembers while it decodes. `name` names scratch state in the present scope. */
+
+/* For a KV cache: stores x, [rows, tokens, ...], and returns all of it, [slots, length, ...]. Past
+ * a row's last token, its slot holds what earlier contexts left there. */
+TH_API th_value th_cache_tokens(th_graph *g, const th_tokens *tokens, const char *name, th_value x);
+/* For a recurrent state, of the shape [rows, ...]: what each row's slot was last given, or zeros at
+ * position 0. Padding must not change the state that is then stored. */
+TH_API th_value th_load_recurrent(th_graph *g, const th_tokens *tokens, const char *name,
+                                  th_shape shape);
+TH_API void th_store_recurrent(th_graph *g, const th_tokens *tokens, const char *name, th_value x);
+
+/* Fills an empty graph, whose job already has a decoding program with slots. It copies one slot's
+ * context to another. Its inputs are int32 scalars: the two slots, and as TH_DECODE_POSITION the
+ * number of tokens that the source has been fed, which only a KV cache asks for. */
+TH_API void th_build_slot_copy(th_graph *g);
+#define TH_DECODE_SOURCE "source_slot"
+#define TH_DECODE_TARGET "target_slot"
+
 /* ---- Activations, including those that have no op of their own */
 
 /* Choices for a th_key. Hugging Face knows the first set by the same names. */

@@ -10,7 +10,7 @@
 typedef enum th_purpose {
     TH_TRAIN,    /* declares fields and th_loss terms */
     TH_EVALUATE, /* the same without dropout, and metrics */
-    TH_DECODE    /* the next tokens of one row; see model.h */
+    TH_DECODE    /* the next tokens of some rows; see model.h */
 } th_purpose;
 
 /* What one graph is for, and its sizes. */
@@ -18,14 +18,15 @@ typedef struct th_build {
     th_purpose purpose;
     int64_t rows;   /* the samples of a micro-batch */
     int64_t length; /* of each sequence; when decoding, of the whole context */
-    /* When decoding, how many tokens are fed at once. Otherwise 0, or if the sequences are packed
+    /* When decoding, how many tokens each row is fed. Otherwise 0, or if the sequences are packed
      * end to end, how many tokens hold them all. That is more than there are sequences. */
     int64_t tokens;
     int sequences;      /* in each sample; 0 counts as 1 */
     int pass;           /* which of the objective's passes; 0 is its loss */
     int64_t batch_rows; /* the samples of a full batch, over all micro-batches and processes */
     const char *form;   /* of the samples, as in th_data_info; or null */
-    TH_RESERVED(7);
+    int64_t slots;      /* when decoding, how many contexts the cache holds; see model.h */
+    TH_RESERVED(6);
 } th_build;
 
 /* The sequences of a micro-batch. Those of one sample are neighbours. */

@@ -13,6 +13,8 @@ TH_API th_value th_logits(th_graph *g, th_value x, th_value weight, th_value bia
 TH_API void th_cap_logits(th_graph *g, th_value weight, double cap);
 /* th_gather, but looking up the id `padding` gives the table no gradient. -1 for none. */
 TH_API th_value th_embed(th_graph *g, th_value table, th_value ids, int64_t padding);
+/* th_scatter_add, but the rows replace the base's, and no id in range repeats. No gradient. */
+TH_API th_value th_scatter(th_graph *g, th_value base, th_value ids, th_value rows);
 /* Over the last axis. flags: 0 or TH_NORM_RMS. bias may be null. */
 TH_API th_value th_norm(th_graph *g, th_value x, th_value gain, th_value bias, double epsilon,
                         uint32_t flags);
@@ -48,7 +50,10 @@ typedef struct th_attention_options {
     th_value query_bias; /* [batch, heads, queries, n]; broadcast a table that all queries share */
     th_value key_bias;   /* [batch, heads, keys, n], or null */
     double cap;          /* a soft cap: a score s becomes cap * tanh(s / cap); or 0 for none */
-    TH_RESERVED(4);
+    /* For decoding, int [batch]: which of the keys and values [slots, keys, groups, size] each row
+     * uses. It needs causal, and an offset for each row, int [batch]. It has no gradient. */
+    th_value slots;
+    TH_RESERVED(3);
 } th_attention_options;
 
 /* query: [batch, queries, heads, size]; key and value: [batch, keys, groups, size]. */

@@ -18,13 +18,23 @@
 
 typedef struct th_model th_model; /* each plugin defines its own */
 
-/* Decoding feeds int32 tokens [1, tokens] and the int32 scalar position of the first. Given one
- * token, it reads the next one's logits. The KV cache, or whatever else the model remembers, goes
- * in scratch state, which is zeroed before position 0. */
+/* Decoding feeds int32 tokens [rows, tokens], and the position of each row's first, int32 [rows].
+ * Given one token a row, it reads the next ones' logits, [rows, 1, vocabulary].
+ *
+ * A model with `forward` keeps request.slots contexts, with the functions of blocks.h. Each row
+ * names its slot, which no other row of that run may have. Position 0 starts a slot afresh.
+ *
+ * A model with `build` has one row and no slots, and its position is a scalar. Whatever it
+ * remembers goes in scratch state, which is zeroed before position 0. */
 #define TH_DECODE_TOKEN "token"
 #define TH_DECODE_POSITION "position"
 #define TH_DECODE_LOGITS "logits"
-/* An int32 scalar that a model may ask for: the context's tokens, with those not yet fed. */
+/* With slots, int32 [rows]: each row's slot, and how many of its tokens are real. The rest are
+ * padding, and leave no trace. A row with none is idle: its slot and its logits mean nothing. */
+#define TH_DECODE_SLOT "slot"
+#define TH_DECODE_COUNT "token_count"
+/* An input like the position that a model may ask for: the context's tokens, with those not yet
+ * fed. */
 #define TH_DECODE_LENGTH "context_length"
 
 /* The Model Zoo's name for a module or a weight, which patterns in the `optimizer` section go by. A
@@ -80,12 +90,15 @@ typedef struct th_preset {
 /* The tokens that a model is to read. th_read_tokens declares them. */
 typedef struct th_tokens {
     th_build request;
-    th_value ids;       /* int, of the token shape; when decoding [1, tokens] */
-    th_value mask;      /* the field attention_mask; null when decoding */
-    th_value types;     /* int, if the model has token_types; else null */
-    th_value positions; /* int [tokens] if they are packed or decoded; else null */
-    th_value offset;    /* when decoding, the first position as an int scalar; else null */
-    TH_RESERVED(16);    /* for an encoder's states, images... */
+    th_value ids;        /* int, of the token shape; when decoding [rows, tokens] */
+    th_value mask;       /* the field attention_mask; null when decoding */
+    th_value types;      /* int, if the model has token_types; else null */
+    th_value positions;  /* int [all the tokens] if they are packed or decoded; else null */
+    th_value offset;     /* when decoding, each row's first position, int [rows]; else null */
+    th_value slots;      /* when decoding, int [rows]: each row's slot, or -1 if it is idle */
+    th_value counts;     /* when decoding, int [rows]: how many of its tokens are not padding */
+    th_value cache_rows; /* when decoding, int [rows, tokens]: slot * length + position, or -1 */
+    TH_RESERVED(13);     /* for an encoder's states, images... */
 } th_tokens;
 
 /* An output layer with its input. Its logits are x weight' + bias, but they are left to the

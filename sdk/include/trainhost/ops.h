@@ -93,6 +93,9 @@ typedef enum th_op {
     TH_OP_GROUPED_LINEAR,
     /* dy[m,out], x[m,in], int ends[e] -> dweight[e,out,in]: each group's dy' x, or zeros. */
     TH_OP_GROUPED_LINEAR_GRADIENT,
+    /* base[r,c], int ids[n], rows[n,c] -> base with rows[i] in place of row ids[i]. An id out of
+     * range writes nothing, and no other repeats. */
+    TH_OP_SCATTER,
 
     /* ---- Collectives: optional, and only in a job of several processes. The core runs those that
      * a backend does not claim. Operands are dense. With N processes, s is r / N, rounded up. */
@@ -133,6 +136,9 @@ enum {
     TH_ATTENTION_BIAS = 1 << 7,
     /* A scaled dot product s becomes c * tanh(s / c), where c is numbers[3]. Never with a bias. */
     TH_ATTENTION_SOFT_CAP = 1 << 8,
+    /* Causal, for decoding: keys and values are [slots,k,g,d], and each row has its own slot and
+     * offset. A row whose slot is out of range sees no key. */
+    TH_ATTENTION_CACHED = 1 << 9,
 
     /* The moments are TH_Q8, in whole blocks: the mean's signed square root, and the variance's
      * fourth root. A new code is floor(127 * |root| / scale + dither), and at least 1 for a
@@ -158,6 +164,7 @@ enum th_attention_input {
     TH_ATTENTION_BUCKETS,    /* with a bias, int [2r+1]: those of the distances from -r to r */
     TH_ATTENTION_QUERY_BIAS, /* with a bias, [b,h,q,n], for n buckets */
     TH_ATTENTION_KEY_BIAS,   /* optional with a bias, [b,h,k,n] */
+    TH_ATTENTION_SLOTS,      /* if cached, int [b]; the offset is then [b] too */
     TH_ATTENTION_RESULT,     /* from here on, the gradient's alone */
     TH_ATTENTION_LOG_SUM,
     TH_ATTENTION_RESULT_GRADIENT
