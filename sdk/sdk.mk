@@ -41,6 +41,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/format.h \
 	sdk/include/trainhost/fuse.h \
 	sdk/include/trainhost/gaps.h \
+	sdk/include/trainhost/generation.h \
 	sdk/include/trainhost/graph.h \
 	sdk/include/trainhost/group.h \
 	sdk/include/trainhost/hub.h \
@@ -94,6 +95,7 @@ noinst_HEADERS = \
 	sdk/include/trainhost/private/restore.h \
 	sdk/include/trainhost/private/run_start.h \
 	sdk/include/trainhost/private/save.h \
+	sdk/include/trainhost/private/scheduler.h \
 	sdk/include/trainhost/private/sections.h \
 	sdk/include/trainhost/private/shards.h \
 	sdk/include/trainhost/private/sharing.h \

@@ -11,8 +11,8 @@
 #ifndef TRAINHOST_SESSION_H
 #define TRAINHOST_SESSION_H
 
+#include <trainhost/generation.h>
 #include <trainhost/reporter.h>
-#include <trainhost/sampling.h>
 #include <trainhost/tokenizer.h>
 
 typedef struct th_session th_session;
@@ -75,22 +75,6 @@ TH_API th_status th_session_evaluate(th_session *session, const th_evaluation **
 TH_API th_status th_session_save(th_session *session, th_error *error);
 
 /* ---- Using the present weights. During a training, these work on a copy of them. */
-
-typedef struct th_generation {
-    const int32_t *prompt;
-    int64_t prompt_tokens; /* at least 1 */
-    int64_t max_tokens;
-    /* Tokens to make room for in the KV cache; 0 for the prompt and max_tokens. A later prompt that
-     * adds to what the cache holds is not computed again. */
-    int64_t cache_tokens;
-    th_sampling sampling;
-    int64_t first_draw; /* the number of the first random draw, to go on where another call ended */
-    bool ignore_eos;
-    /* Gets each new token, but not the one that ends the text. Returns false to stop. */
-    bool (*take)(void *data, int32_t token);
-    void *data;
-    TH_RESERVED(8);
-} th_generation;
 
 /* The tokenizer of a model that generates text. Fails for any other model. */
 TH_API th_status th_session_tokenizer(th_session *session, const th_open_tokenizer **tokenizer,

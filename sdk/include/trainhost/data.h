@@ -10,6 +10,7 @@
 
 #include <trainhost/chat.h>
 #include <trainhost/fields.h>
+#include <trainhost/generation.h>
 #include <trainhost/tokenizer.h>
 
 typedef struct th_dataset th_dataset; /* each plugin defines its own */
@@ -83,6 +84,19 @@ typedef struct th_sample_view {
     TH_RESERVED(4);
 } th_sample_view;
 
+/* A sample that a model is to complete. Its texts are UTF-8. */
+typedef struct th_prompt {
+    /* With the input's settings. The prompt and max_tokens fit in th_data_info's length, and the
+     * sampling's key is {row, 0, 0}. */
+    th_generation request;
+    int64_t row;         /* as in a th_sample_view */
+    const char *place;   /* "FILE:LINE", for messages */
+    const char *text;    /* for people: the row's text, or its last message */
+    const char *answer;  /* the one that the row expects, or null */
+    const char *columns; /* the whole row as a JSON object, after the key `columns` */
+    TH_RESERVED(4);
+} th_prompt;
+
 typedef struct th_data_table {
     th_plugin plugin;
 
@@ -139,6 +153,15 @@ typedef struct th_data_table {
 
     /* In place of `length`, for samples that have several sequences. */
     int64_t (*sequence_length)(const th_dataset *dataset, int64_t index, int sequence);
+
+    /* Both null, or the samples are prompts. An evaluation then generates, and has no loss. */
+
+    /* `prompt` starts zeroed, and what it points to lives in the arena or the dataset. */
+    th_status (*prompt)(const th_dataset *dataset, int64_t index, th_arena *arena,
+                        th_prompt *prompt, th_error *error);
+    /* Takes the place of `observe`, and copies what it needs. */
+    th_status (*complete)(th_dataset *dataset, int64_t index, const th_completion *completion,
+                          th_error *error);
 } th_data_table;
 
 #define TH_MODEL_DEFAULTS_BYTES 1024
