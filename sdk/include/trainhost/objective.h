@@ -45,7 +45,12 @@ typedef struct th_objective_info {
     const char *head;
     const th_step_pass *passes; /* passes 1, 2... and fewer than TH_MAX_PASSES; or null */
     bool no_dropout;            /* every rate counts as 0, whatever the params say, LoRA's too */
-    TH_RESERVED(15);
+    /* If not 0, the data gives only prompts. `step` generates up to so many tokens after each, and
+     * then fills in the fields with `replace`. */
+    int64_t new_tokens;
+    int64_t repeats; /* the steps that a training takes on each batch; 0 counts as 1 */
+    const th_data_metric *metrics; /* those that `step` measures, with a null name last; or null */
+    TH_RESERVED(12);
 } th_objective_info;
 
 /* Host memory for the input or output of this name. For a port with a part for each sample it holds
@@ -56,6 +61,17 @@ typedef struct th_binding {
     const char *name;
     void *data;
 } th_binding;
+
+/* Samples that an objective has made, for the whole batch. */
+typedef struct th_samples {
+    int64_t rows;            /* from 0 to the step's: one that would add nothing is best left out */
+    const int64_t *lengths;  /* [rows, sequences]; a sequence of 0 tokens is not computed */
+    const int64_t *prefixes; /* [rows], as th_data_table.prefix_length; or null */
+    /* Every field that pass 0 declares. One of tokens is [rows, sequences, length, ...], with zeros
+     * past each sequence's end. */
+    const th_binding *fields;
+    TH_RESERVED(4);
+} th_samples;
 
 /* One batch, of a training or an evaluation. Every process must make the same calls. */
 typedef struct th_step {
@@ -69,7 +85,33 @@ typedef struct th_step {
                      th_error *error);
     int64_t sequences;      /* in each sample */
     const int64_t *samples; /* [rows]: each one's index in the dataset */
-    TH_RESERVED(14);
+    int64_t repeat;         /* the steps that have been taken on this batch already */
+
+    /* Adds to one of th_objective_info.metrics, which is reported as the total of the sums over
+     * that of the weights. It is for the whole batch, and must come before pass 0. */
+    void (*measure)(const struct th_step *step, int metric, double sum, double weight);
+
+    /* The rest are for an objective with `new_tokens`. */
+
+    int64_t length;           /* the most tokens in a sequence: a prompt and its completion */
+    const th_prompt *prompts; /* [rows] */
+    /* Continues each prompt `each` times, from 1 to `sequences`, with the present weights. Every
+     * process gets all of them, [rows, each], valid until `step` returns. The core sets the seed
+     * and the key of `sampling`. */
+    th_status (*generate)(const struct th_step *step, const th_sampling *sampling, int each,
+                          const th_completion **completions, th_error *error);
+    /* Gives the passes that follow their samples, and copies them. A binding with a part for each
+     * sample goes by these rows, and th_share by these weights. It may be called again. */
+    th_status (*replace)(const struct th_step *step, const th_samples *samples, th_error *error);
+    /* For work that one process does for all, such as running a command. If any passes a failure,
+     * all return one. Otherwise all get the bytes of rank 0. */
+    th_status (*broadcast)(const struct th_step *step, th_status status, void *data, int64_t bytes,
+                           th_error *error);
+    /* Offers a completion of this row for the log and the report, which show an evaluation's first
+     * few. `verdict` is a short text such as "reward 0.5". */
+    void (*show)(const struct th_step *step, int64_t row, const th_completion *completion,
+                 const char *verdict);
+    TH_RESERVED(6);
 } th_step;
 
 /* The weights that a new training starts from, and its data. */
@@ -125,6 +167,10 @@ typedef struct th_objective_table {
     /* For any objective with `step`: whether batches that are built like this need it. Where they
      * do not, only pass 0 is built and run. If null, they all do. */
     bool (*needs_step)(const th_objective *objective, th_build request);
+    /* For one with `new_tokens`: may refuse a prompt, such as for a column that its row lacks. It
+     * sees them all before anything runs. */
+    th_status (*check_prompt)(const th_objective *objective, const th_prompt *prompt,
+                              th_error *error);
 } th_objective_table;
 
 /* ---- Running a model. Another model's weights are named "model/other/NAME/...". They are frozen,
