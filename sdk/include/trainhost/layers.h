@@ -69,6 +69,17 @@ TH_API th_value th_causal_conv(th_graph *g, th_value x, th_value weight, th_valu
  * has no gradient. `last_state` may be null. */
 TH_API th_value th_delta_rule(th_graph *g, const th_value *inputs, th_value *last_state);
 
+/* An output layer with its input. Its logits are x weight' + bias, but they are left to the
+ * objective, since a loss can be had without ever holding all of them. */
+typedef struct th_output_layer {
+    th_value x, weight;
+    th_value bias; /* or null */
+    /* A soft cap on the logits, or 0. The core passes it to th_cap_logits, so an objective that
+     * calls th_logits or th_output_loss need do nothing about it. */
+    double cap;
+    TH_RESERVED(3);
+} th_output_layer;
+
 typedef struct th_output_sums {
     th_value loss;    /* the sum of weight * cross-entropy */
     th_value correct; /* the sum of the weights of the rows predicted rightly */
@@ -78,6 +89,44 @@ typedef struct th_output_sums {
  * loss as it is, so put any factor into the weights. */
 TH_API th_output_sums th_output_loss(th_graph *g, th_value x, th_value weight, th_value bias,
                                      th_value labels, th_value weights);
+
+typedef struct th_log_probs {
+    th_value of_labels; /* weight * log softmax(logits / temperature)[label] */
+    th_value entropy;   /* weight * the entropy of that softmax; it has no gradient */
+} th_log_probs;
+
+/* A number for each token, without holding whole logits. layer.x: [..., in]; labels, weights and
+ * both results: [...]. Give the tokens that do not count a weight of 0: they cost nothing on the
+ * host. The soft cap comes before the temperature. */
+TH_API th_log_probs th_token_log_probs(th_graph *g, th_output_layer layer, th_value labels,
+                                       th_value weights, double temperature);
+
+/* The models may differ in width, vocabulary, bias and soft cap. The teacher gets no gradient, and
+ * its output layer no adapter. */
+typedef struct th_distillation {
+    th_output_layer student, teacher; /* each x: [..., its own width] */
+    th_value labels, label_weights;   /* [...]: for the cross-entropy, as in th_output_loss */
+    th_value teacher_weights;         /* [...]: for the divergence */
+    /* The rest apply to the divergence alone. */
+    double temperature; /* divides both models' capped logits; the loss gets no factor from it */
+    /* As in TRL. With p for the teacher and q for the student, 0 is KL(p | q) and 1 is KL(q | p).
+     * Between them it is beta KL(p | m) + (1 - beta) KL(q | m), for m = beta p + (1 - beta) q. */
+    double beta;
+    int64_t classes; /* both softmaxes are over so many, the first; 0 for all that both have */
+    TH_RESERVED(4);
+} th_distillation;
+
+/* Sums over the rows. Only `loss` has a gradient. */
+typedef struct th_distillation_sums {
+    th_value loss;          /* the next two, added */
+    th_value cross_entropy; /* of label_weights * cross-entropy */
+    th_value divergence;    /* of teacher_weights * divergence */
+    th_value correct;       /* of the label_weights of the rows predicted rightly */
+} th_distillation_sums;
+
+/* The student's logits are computed once for both terms, and whole logits never exist. As with
+ * th_output_loss, put any factor into the weights. */
+TH_API th_distillation_sums th_distillation_loss(th_graph *g, th_distillation spec);
 
 /* Assigns both moments, and returns the new weight. `inputs` is in the order of th_adam_input. It
  * ends before TH_ADAM_DITHER, unless the moments are TH_Q8. */

@@ -101,17 +101,6 @@ typedef struct th_tokens {
     TH_RESERVED(13);     /* for an encoder's states, images... */
 } th_tokens;
 
-/* An output layer with its input. Its logits are x weight' + bias, but they are left to the
- * objective, since a loss can be had without ever holding all of them. */
-typedef struct th_output_layer {
-    th_value x, weight;
-    th_value bias; /* or null */
-    /* A soft cap on the logits, or 0. The core passes it to th_cap_logits, so an objective that
-     * calls th_logits or th_output_loss need do nothing about it. */
-    double cap;
-    TH_RESERVED(3);
-} th_output_layer;
-
 /* `params` is the checked `model` section, and outlives the model. `info` starts zeroed, and what
  * it points to must last until `destroy`. Report every fault. */
 typedef th_status th_create_model(const th_host *host, const th_config *params, th_model **model,

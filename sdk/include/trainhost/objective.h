@@ -189,6 +189,15 @@ TH_API th_value th_pool(th_graph *g, const th_instance *model, const th_tokens *
 TH_API th_output_layer th_task_layer(th_graph *g, const th_instance *model, const char *name,
                                      th_value x, double dropout, int64_t outputs);
 
+/* ---- Between tokens and their sequences, packed or not. A shared prefix counts only towards the
+ * sequence that holds it. */
+
+/* x has the token shape, and perhaps one more axis. -> [sequences], and then that axis. */
+TH_API th_value th_sequence_sums(th_graph *g, const th_tokens *tokens, th_value x);
+/* x: [sequences], or [rows, sequences in each]. -> the token shape: each token gets its sequence's
+ * number, or 0 if it is packed padding. */
+TH_API th_value th_spread_over_tokens(th_graph *g, const th_tokens *tokens, th_value x);
+
 /* ---- The cross-entropy of tokens */
 
 /* Of the tokens that the field `mask` picks: their sum, times `weight`, over the sum of the field

@@ -48,8 +48,8 @@ typedef enum th_op {
     TH_OP_ATTENTION,
     /* -> dq, dk, dv, and see th_attention_gradient_output */
     TH_OP_ATTENTION_GRADIENT,
-    /* x[n,c], weight[v,c], [bias[v]], int labels[n], weights[n] -> see th_loss_output. The output
-     * layer and its cross-entropy in one op, so that whole logits need never exist. */
+    /* th_loss_input -> th_loss_output. The output layer and its cross-entropy in one op, so that
+     * whole logits need never exist. */
     TH_OP_OUTPUT_LOSS,
     /* x -> the sum of its squares */
     TH_OP_SUM_SQUARES,
@@ -147,7 +147,10 @@ enum {
 
     TH_CONV_SILU = 1 << 0, /* y goes through SiLU */
 
-    TH_LOSS_SOFT_CAP = 1 << 0 /* the same on the logits, where c is numbers[0] */
+    TH_LOSS_SOFT_CAP = 1 << 0, /* as in attention, on the logits, where c is numbers[0] */
+    TH_LOSS_BY_ROW = 1 << 1,   /* TH_LOSS_SUM is [n], the terms of the sum. Never with a teacher. */
+    /* The loss gains each row's divergence from a teacher's logits; see th_loss_number. */
+    TH_LOSS_TEACHER = 1 << 2
 };
 
 enum th_attention_input {
@@ -192,13 +195,37 @@ enum th_route_output {
     TH_ROUTE_ENDS     /* [e]: how many choices are of this expert or of an earlier one */
 };
 
+enum th_loss_input {
+    TH_LOSS_X,                  /* [n,c] */
+    TH_LOSS_WEIGHT,             /* [v,c] */
+    TH_LOSS_BIAS,               /* optional [v] */
+    TH_LOSS_LABELS,             /* int [n] */
+    TH_LOSS_ROW_WEIGHTS,        /* [n], of the cross-entropies */
+    TH_LOSS_TEACHER_X,          /* [n,d]; from here on, only with a teacher */
+    TH_LOSS_TEACHER_WEIGHT,     /* [u,d] */
+    TH_LOSS_TEACHER_BIAS,       /* optional [u] */
+    TH_LOSS_TEACHER_ROW_WEIGHTS /* [n], of the divergences */
+};
+
+/* All but the first come with a teacher, and mean what they do in th_distillation. */
+enum th_loss_number {
+    TH_LOSS_CAP,
+    TH_LOSS_TEACHER_CAP, /* or 0 for none */
+    TH_LOSS_TEMPERATURE,
+    TH_LOSS_BETA,
+    TH_LOSS_SHARED_CLASSES /* from 1 to the smaller of v and u */
+};
+
 /* An output that nothing reads is null. */
 enum th_loss_output {
     TH_LOSS_SUM,     /* the sum over rows of weight * cross-entropy */
     TH_LOSS_CORRECT, /* the sum of the weights of rows whose first largest logit is the label's */
     TH_LOSS_DX,      /* the gradients of TH_LOSS_SUM */
     TH_LOSS_DWEIGHT,
-    TH_LOSS_DBIAS
+    TH_LOSS_DBIAS,
+    TH_LOSS_ENTROPY,       /* by row, [n]: weight * the entropy of the softmax */
+    TH_LOSS_CROSS_ENTROPY, /* with a teacher, the two parts of TH_LOSS_SUM */
+    TH_LOSS_DIVERGENCE
 };
 
 enum th_adam_input {
