@@ -45,9 +45,9 @@ typedef struct th_objective_info {
     const char *head;
     const th_step_pass *passes; /* passes 1, 2... and fewer than TH_MAX_PASSES; or null */
     bool no_dropout;            /* every rate counts as 0, whatever the params say, LoRA's too */
-    /* If not 0, the data gives only prompts. `step` generates up to so many tokens after each, and
-     * then fills in the fields with `replace`. */
-    int64_t new_tokens;
+    /* The data gives only prompts. `step` generates from them, and then fills in the fields with
+     * `replace`. */
+    bool rolls_out;
     int64_t repeats; /* the steps that a training takes on each batch; 0 counts as 1 */
     const th_data_metric *metrics; /* those that `step` measures, with a null name last; or null */
     TH_RESERVED(12);
@@ -63,7 +63,7 @@ typedef struct th_binding {
 } th_binding;
 
 /* Samples that an objective has made, for the whole batch. */
-typedef struct th_samples {
+typedef struct th_rollouts {
     int64_t rows;            /* from 0 to the step's: one that would add nothing is best left out */
     const int64_t *lengths;  /* [rows, sequences]; a sequence of 0 tokens is not computed */
     const int64_t *prefixes; /* [rows], as th_data_table.prefix_length; or null */
@@ -71,7 +71,7 @@ typedef struct th_samples {
      * past each sequence's end. */
     const th_binding *fields;
     TH_RESERVED(4);
-} th_samples;
+} th_rollouts;
 
 /* One batch, of a training or an evaluation. Every process must make the same calls. */
 typedef struct th_step {
@@ -91,18 +91,18 @@ typedef struct th_step {
      * that of the weights. It is for the whole batch, and must come before pass 0. */
     void (*measure)(const struct th_step *step, int metric, double sum, double weight);
 
-    /* The rest are for an objective with `new_tokens`. */
+    /* The rest are for an objective that `rolls_out`. */
 
     int64_t length;           /* the most tokens in a sequence: a prompt and its completion */
     const th_prompt *prompts; /* [rows] */
     /* Continues each prompt `each` times, from 1 to `sequences`, with the present weights. Every
-     * process gets all of them, [rows, each], valid until `step` returns. The core sets the seed
-     * and the key of `sampling`. */
+     * process gets all of them, [rows, each], valid until `step` returns. A null `sampling` means
+     * the input's. The core sets the seed and the key. */
     th_status (*generate)(const struct th_step *step, const th_sampling *sampling, int each,
                           const th_completion **completions, th_error *error);
     /* Gives the passes that follow their samples, and copies them. A binding with a part for each
      * sample goes by these rows, and th_share by these weights. It may be called again. */
-    th_status (*replace)(const struct th_step *step, const th_samples *samples, th_error *error);
+    th_status (*replace)(const struct th_step *step, const th_rollouts *rollouts, th_error *error);
     /* For work that one process does for all, such as running a command. If any passes a failure,
      * all return one. Otherwise all get the bytes of rank 0. */
     th_status (*broadcast)(const struct th_step *step, th_status status, void *data, int64_t bytes,
@@ -167,7 +167,7 @@ typedef struct th_objective_table {
     /* For any objective with `step`: whether batches that are built like this need it. Where they
      * do not, only pass 0 is built and run. If null, they all do. */
     bool (*needs_step)(const th_objective *objective, th_build request);
-    /* For one with `new_tokens`: may refuse a prompt, such as for a column that its row lacks. It
+    /* For one that `rolls_out`: may refuse a prompt, such as for a column that its row lacks. It
      * sees them all before anything runs. */
     th_status (*check_prompt)(const th_objective *objective, const th_prompt *prompt,
                               th_error *error);
