@@ -2,6 +2,7 @@
 #include <string.h>
 #include <trainhost/graph.h>
 #include <trainhost/private/feeding.h>
+#include <trainhost/private/packing.h>
 
 /* ---- Fields */
 
@@ -66,13 +67,37 @@ void *th_bound(const th_binding *bindings, const char *name)
 
 /* ---- Ports. Sequences count from the first of the micro-batch. */
 
+/* How many of a packed sequence's first tokens are left out, as its sample's first one has them. */
+static int64_t shared_by(const th_micro_batch *m, int64_t sequence)
+{
+    int sequences = m->batch.sequences;
+    if (!m->batch.prefixes || sequence >= m->count * sequences)
+        return 0;
+    int64_t row = m->first + sequence / sequences;
+    return th_shared_tokens(m->batch.lengths + row * sequences, m->batch.prefixes[row],
+                            (int)(sequence % sequences));
+}
+
+static int64_t packed_span(const th_micro_batch *m, int64_t sequence)
+{
+    int sequences = m->batch.sequences;
+    if (sequence >= m->count * sequences)
+        return 0;
+    return m->batch.lengths[m->first * sequences + sequence] - shared_by(m, sequence);
+}
+
+int64_t th_packed_tokens(const th_micro_batch *m)
+{
+    int64_t tokens = 0;
+    for (int64_t sequence = 0; sequence < m->count * m->batch.sequences; sequence++)
+        tokens += packed_span(m, sequence);
+    return tokens;
+}
+
 /* How many tokens a sequence takes up in a port with this many in all. */
 static int64_t span_of(const th_micro_batch *m, int64_t sequence, int64_t tokens)
 {
-    int sequences = m->batch.sequences;
-    if (!m->tokens)
-        return tokens / (m->slots * sequences);
-    return sequence < m->count * sequences ? m->batch.lengths[m->first * sequences + sequence] : 0;
+    return m->tokens ? packed_span(m, sequence) : tokens / (m->slots * m->batch.sequences);
 }
 
 /* A sequence's place in the global batch. */
@@ -102,10 +127,11 @@ static void copy_field(const th_micro_batch *m, const th_port *port, char *to)
         return;
     }
     int64_t stride = th_field_bytes(&m->batch.fields[field]) / sequences;
+    int64_t each = port->bytes / m->tokens;
     for (int64_t sequence = 0; sequence < m->count * sequences; sequence++) {
-        int64_t bytes = span_of(m, sequence, m->tokens) * (port->bytes / m->tokens);
-        memcpy(to, m->batch.data[field] + (m->first * sequences + sequence) * stride,
-               (size_t)bytes);
+        const char *whole = m->batch.data[field] + (m->first * sequences + sequence) * stride;
+        int64_t bytes = packed_span(m, sequence) * each;
+        memcpy(to, whole + shared_by(m, sequence) * each, (size_t)bytes);
         to += bytes;
     }
 }
@@ -117,7 +143,8 @@ static void number_tokens(const th_micro_batch *m, const th_port *port, bool ran
     enum { POSITION_BITS = 17 };
     memset(to, 0, (size_t)port->bytes);
     for (int64_t sequence = 0; sequence < m->slots * m->batch.sequences; sequence++) {
-        int64_t base = random ? place_of(m, sequence) << POSITION_BITS : 0;
+        int64_t base =
+            (random ? place_of(m, sequence) << POSITION_BITS : 0) + shared_by(m, sequence);
         for (int64_t i = 0, span = span_of(m, sequence, port->shape.dims[0]); i < span; i++)
             *to++ = (uint32_t)(base + i);
     }
@@ -139,6 +166,22 @@ static void locate_sequences(const th_micro_batch *m, const th_port *port, int32
         int64_t length = span_of(m, sequence, 0);
         to[sequence] = (int32_t)(port->source == TH_FROM_STARTS && length ? start : length);
         start += length;
+    }
+}
+
+/* For each token, the first token and the length of the prefix that its sequence shares. */
+static void locate_prefixes(const th_micro_batch *m, const th_port *port, int32_t (*to)[2])
+{
+    memset(to, 0, (size_t)port->bytes);
+    int64_t token = 0, sample_start = 0;
+    for (int64_t sequence = 0; sequence < m->count * m->batch.sequences; sequence++) {
+        int64_t shared = shared_by(m, sequence), end = token + packed_span(m, sequence);
+        if (sequence % m->batch.sequences == 0)
+            sample_start = token;
+        for (; token < end; token++) {
+            to[token][0] = shared ? (int32_t)sample_start : 0;
+            to[token][1] = (int32_t)shared;
+        }
     }
 }
 
@@ -177,6 +220,9 @@ static void fill_port(const th_micro_batch *m, const th_port *port, void *to)
     case TH_FROM_STARTS:
     case TH_FROM_LENGTHS:
         locate_sequences(m, port, to);
+        break;
+    case TH_FROM_PREFIXES:
+        locate_prefixes(m, port, to);
         break;
     case TH_FROM_RANDOM_KEY:
         memcpy(to, m->random_key, sizeof m->random_key);

@@ -93,6 +93,7 @@ static const struct {
     {TH_LENGTHS_INPUT, TH_FROM_LENGTHS},         {TH_RANDOM_KEY_INPUT, TH_FROM_RANDOM_KEY},
     {TH_RANDOM_ROWS_INPUT, TH_FROM_RANDOM_ROWS}, {TH_RANDOM_TOKENS_INPUT, TH_FROM_RANDOM_TOKENS},
     {TH_CONTINUES_INPUT, TH_FROM_CONTINUES},     {RANDOM_SAMPLES_INPUT, TH_FROM_RANDOM_ROWS},
+    {TH_PREFIXES_INPUT, TH_FROM_PREFIXES},
 };
 
 th_value th_input(th_graph *g, const char *name, th_type type, th_shape shape)

@@ -8,7 +8,7 @@
 struct th_balance {
     th_balance_spec spec;
     th_tokens tokens;
-    th_value real; /* [tokens, 1]: 0 for padding, and else 1 */
+    th_value real; /* [tokens, 1]: how many sequences each token is part of; 0 for padding */
     th_value load; /* [layers, experts]; null before the first layer of experts */
     /* [tokens, experts], each summed over the layers so far. Only the loss needs them. */
     th_value probabilities, choices;
@@ -26,13 +26,26 @@ static th_value nonzero(th_graph *g, th_value x)
     return th_select(g, x, x, th_scalar(g, 1));
 }
 
+/* [tokens, 1]: how many later sequences share each token. It counts once more for each, so that
+ * sharing does not change the loss. */
+static th_value sharers(th_graph *g, const th_tokens *tokens)
+{
+    th_value prefixes = th_copy(g, tokens->prefixes, TH_F32);
+    prefixes = th_transpose(g, th_gather(g, prefixes, th_sequence_starts(g, tokens)));
+    th_value first = th_slice(g, prefixes, 0, 0, 1), length = th_slice(g, prefixes, 0, 1, 1);
+    th_value places = as_column(g, th_iota(g, tokens->request.tokens));
+    return th_sum(
+        g, th_sub(g, th_less(g, places, th_add(g, first, length)), th_less(g, places, first)), 1);
+}
+
 /* A language model's mask leaves out prompts too. Padding is only what follows the last token that
  * it has. */
 static th_value real_tokens(th_graph *g, const th_tokens *tokens)
 {
     if (tokens->request.tokens) {
         th_value total = th_sum_all(g, th_copy(g, th_sequence_lengths(g, tokens), TH_F32));
-        return as_column(g, th_less(g, th_iota(g, tokens->request.tokens), total));
+        th_value real = as_column(g, th_less(g, th_iota(g, tokens->request.tokens), total));
+        return tokens->prefixes ? th_add(g, real, sharers(g, tokens)) : real;
     }
     th_value places = th_iota(g, th_dim(tokens->mask, 1));
     th_value ends = th_select(g, tokens->mask, th_shift(g, places, 1), th_scalar(g, 0));

@@ -166,6 +166,7 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
                                     .positions = tokens->offset ? NULL : tokens->positions,
                                     .window = spec->window,
                                     .slopes = spec->slopes,
+                                    .prefixes = tokens->prefixes,
                                     .buckets = spec->buckets,
                                     .query_bias = spec->bias,
                                     .cap = spec->cap};

@@ -43,6 +43,8 @@ th_tokens th_read_tokens(th_graph *g, const th_instance *model, th_build request
         tokens.types = th_token_ids(g, request, "token_type_ids", model->info.token_types);
     if (request.tokens)
         tokens.positions = th_packed_positions(g, request.tokens);
+    if (request.tokens && request.shared_prefixes)
+        tokens.prefixes = th_input(g, TH_PREFIXES_INPUT, TH_I32, TH_SHAPE(request.tokens, 2));
     return tokens;
 }
 
@@ -59,6 +61,9 @@ th_value th_forward(th_graph *g, const th_instance *model, const th_tokens *toke
     th_tokens own = tokens_for(model, tokens);
     if (model->info.token_types && !tokens->types)
         return th_graph_fail(g, "%s needs token types, and the tokens were read without them",
+                             model->table->plugin.name);
+    if (tokens->prefixes && !model->info.shares_prefixes)
+        return th_graph_fail(g, "%s cannot share the prefixes of this data's sequences",
                              model->table->plugin.name);
     int64_t longest = model->info.max_length, length = tokens->request.length;
     if (model->name && longest && length > longest) /* the main model's is checked with the data */

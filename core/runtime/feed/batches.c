@@ -86,6 +86,8 @@ static th_status fill(const struct input *input, struct batch *batch, void **sam
             sample[f] = batch->fields[f] + row * th_field_bytes(&input->fields[f]);
         for (int i = 0; input->lengths && i < input->sequences; i++)
             batch->lengths[row * input->sequences + i] = input_sequence_length(input, index, i);
+        if (batch->prefixes)
+            batch->prefixes[row] = input_prefix_length(input, index);
         TH_TRY(input->table->read(input->dataset, index, batch->next.epoch, sample, error));
         for (int f = 0; f < input->field_count; f++)
             TH_TRY(sum_and_check(input, f, sample[f], index, &batch->totals[f], error));
@@ -141,6 +143,8 @@ static bool allocate_slots(struct batches *b)
         batch->samples = th_arena_alloc(&b->arena, (size_t)global_rows * sizeof *batch->samples);
         batch->lengths =
             th_arena_alloc(&b->arena, (size_t)(rows * input->sequences) * sizeof *batch->lengths);
+        if (shares_prefixes(input))
+            batch->prefixes = th_arena_alloc(&b->arena, (size_t)rows * sizeof *batch->prefixes);
         batch->totals = th_arena_alloc(&b->arena, fields * sizeof *batch->totals);
         batch->fields = th_arena_alloc(&b->arena, fields * sizeof *batch->fields);
         for (size_t f = 0; batch->fields && f < fields; f++)

@@ -16,6 +16,7 @@ struct batch {
     int64_t *samples;    /* of each row of the global batch */
     int64_t *indices;    /* this process's among them */
     int64_t *lengths;    /* [rows, sequences], if they are packed */
+    int64_t *prefixes;   /* [rows]; null unless they are shared */
     double *totals;      /* the sum of each weights field, over the global batch */
     struct cursor next;
 };

@@ -236,7 +236,8 @@ th_build input_request(const struct input *input, int64_t rows)
                       longest_row(input),
                       .sequences = input->sequences,
                       .batch_rows = input->batch_size,
-                      .form = input->info.form};
+                      .form = input->info.form,
+                      .shared_prefixes = shares_prefixes(input)};
 }
 
 bool input_needs_step(const th_learner *learner, const struct input *input, int64_t rows)
@@ -349,6 +350,11 @@ int64_t input_sequence_length(const struct input *input, int64_t index, int sequ
     return th_max(1, th_min(input->length, length));
 }
 
+int64_t input_prefix_length(const struct input *input, int64_t index)
+{
+    return th_max(0, input->table->prefix_length(input->dataset, index));
+}
+
 int64_t input_row_length(const struct input *input, int64_t index)
 {
     int64_t tokens = 0;
@@ -357,18 +363,41 @@ int64_t input_row_length(const struct input *input, int64_t index)
     return tokens;
 }
 
+static th_lengths *count_lengths(th_arena *arena, const struct input *input, bool shared)
+{
+    int64_t *lengths = th_arena_alloc(arena, (size_t)input->sequences * sizeof *lengths);
+    th_lengths *all = th_new_lengths(arena, input->length, input->sequences, shared);
+    for (int64_t index = 0; all && index < input->info.samples; index++) {
+        for (int sequence = 0; sequence < input->sequences; sequence++)
+            lengths[sequence] = input_sequence_length(input, index, sequence);
+        th_count_sample(all, lengths, shared ? input_prefix_length(input, index) : 0);
+    }
+    return all;
+}
+
+/* Past cache_valid_length, a prefix's keys depend on how long the sequence that follows it is. */
+static bool can_share(const th_instance *model, int64_t longest)
+{
+    int64_t valid = model->info.cache_valid_length;
+    return model->info.shares_prefixes && (valid == 0 || longest <= valid);
+}
+
+static bool all_can_share(const th_learner *learner, int64_t longest)
+{
+    for (int i = 0; i < TH_MAX_OTHER_MODELS; i++)
+        if (learner->others[i] && !can_share(&learner->others[i]->model, longest))
+            return false;
+    return can_share(&learner->model, longest);
+}
+
 th_status input_count_lengths(struct inputs *inputs, struct input *input, th_error *error)
 {
-    th_arena *arena = inputs->settings->arena;
     if (!tells_lengths(input) || !inputs->learner->model.info.packs || input->info.samples == 0)
         return TH_OK;
-    th_lengths all = {th_arena_alloc(arena, (size_t)(input->length + 1) * sizeof(int64_t)), 0,
-                      input->info.samples, input->sequences};
-    for (int64_t i = 0; all.counts && i < all.samples * all.sequences; i++) {
-        int64_t length = input_sequence_length(input, i / all.sequences, (int)(i % all.sequences));
-        all.counts[length]++;
-        all.longest = th_max(all.longest, length);
-    }
-    input->lengths = th_arena_copy(arena, &all, sizeof all);
-    return arena->failed ? th_out_of_memory(error) : TH_OK;
+    bool has_prefixes = input->table->prefix_length && input->sequences > 1;
+    if (!(input->lengths = count_lengths(inputs->settings->arena, input, has_prefixes)))
+        return th_out_of_memory(error);
+    if (!all_can_share(inputs->learner, input->lengths->longest))
+        input->lengths->shared = NULL;
+    return TH_OK;
 }

@@ -86,6 +86,11 @@ static inline int64_t longest_row(const struct input *input)
     return input->lengths ? input->lengths->longest : input->length;
 }
 
+static inline bool shares_prefixes(const struct input *input)
+{
+    return input->lengths && input->lengths->shared;
+}
+
 /* ---- inputs.c. These report every fault that they find. */
 
 /* Creates the data processors, which add to the model's keys. No data is read yet. */
@@ -118,6 +123,8 @@ th_status input_count_lengths(struct inputs *inputs, struct input *input, th_err
 const struct size *smallest_size(const struct input *input, double tokens);
 /* Of one of a packed row's sequences: from 1 to the input's length. */
 int64_t input_sequence_length(const struct input *input, int64_t index, int sequence);
+/* Of the prefix that its sequences have in common. */
+int64_t input_prefix_length(const struct input *input, int64_t index);
 /* Of all its sequences together. */
 int64_t input_row_length(const struct input *input, int64_t index);
 /* Check the arena's `failed` afterwards. */

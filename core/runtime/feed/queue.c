@@ -40,7 +40,8 @@ struct micro_batch micro_batches_of(const struct input *input, const struct batc
                     .totals = batch->totals,
                     .first = batch->first,
                     .count = batch->rows,
-                    .global_count = batch->global_rows};
+                    .global_count = batch->global_rows,
+                    .prefixes = batch->prefixes};
     th_micro_batch rows = {.batch = part,
                            .first = -input->micro_batch_size,
                            .slots = input->micro_batch_size,
@@ -52,10 +53,7 @@ static void choose_size(struct micro_batch *m)
 {
     const struct input *input = m->input;
     th_micro_batch *rows = &m->rows;
-    int64_t tokens = 0;
-    for (int64_t i = 0; i < rows->count * input->sequences; i++)
-        tokens += rows->batch.lengths[rows->first * input->sequences + i];
-    m->size = smallest_size(input, (double)tokens);
+    m->size = smallest_size(input, (double)th_packed_tokens(rows));
     rows->tokens = m->size->tokens;
     m->flops += m->size->flops * (rows->tokens ? 1 : (double)rows->count / (double)rows->slots);
 }

@@ -230,6 +230,7 @@ static th_status create(const th_host *host, const th_config *params, th_model *
         .vocabulary = m.vocabulary,
         .decodes = true,
         .packs = !m.documents,
+        .shares_prefixes = !m.documents && !lists_type(m.layer_types, LINEAR_ATTENTION),
         .aliases = gpt_aliases,
         .family = nearest_family(&m, params),
         .head_size = m.attention.head_size,

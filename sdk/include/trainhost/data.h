@@ -162,6 +162,17 @@ typedef struct th_data_table {
     /* Takes the place of `observe`, and copies what it needs. */
     th_status (*complete)(th_dataset *dataset, int64_t index, const th_completion *completion,
                           th_error *error);
+
+    /* May go with `sequence_length`: how many tokens a sample's sequences all start with, such as a
+     * prompt less its last token. A model that can share them computes them once. There, each field
+     * of tokens must be the same in every sequence, and weights must be 0. `read` and
+     * `sequence_length` still give whole sequences. One that is no longer than the prefix is
+     * padding, and is exempt. */
+    int64_t (*prefix_length)(const th_dataset *dataset, int64_t index);
+
+    /* Null, or the objective that evaluates on this data, whichever one trains the model. The two
+     * must have the same task. */
+    const char *evaluator;
 } th_data_table;
 
 #define TH_MODEL_DEFAULTS_BYTES 1024

@@ -26,7 +26,9 @@ typedef struct th_build {
     int64_t batch_rows; /* the samples of a full batch, over all micro-batches and processes */
     const char *form;   /* of the samples, as in th_data_info; or null */
     int64_t slots;      /* when decoding, how many contexts the cache holds; see model.h */
-    TH_RESERVED(6);
+    /* With packed sequences: a sample's shared prefix is there only once, in its first sequence. */
+    bool shared_prefixes;
+    TH_RESERVED(5);
 } th_build;
 
 /* The sequences of a micro-batch. Those of one sample are neighbours. */
@@ -70,9 +72,12 @@ TH_API th_value th_weights_field(th_graph *g, const char *name, th_shape shape);
  * its own. */
 TH_API th_value th_packed_positions(th_graph *g, int64_t tokens);
 #define TH_POSITIONS_INPUT "packed/positions"
-/* Inputs, int32 [sequences]: each packed sequence's first token, and its length; 0 for padding. */
+/* Inputs, int32 [sequences]: each packed sequence's first token, and its length; 0 for padding.
+ * Both leave out a prefix that it shares with an earlier one. Its positions start after that. */
 #define TH_STARTS_INPUT "packed/starts"
 #define TH_LENGTHS_INPUT "packed/lengths"
+/* An input, int32 [tokens, 2], as th_attention_options.prefixes. */
+#define TH_PREFIXES_INPUT "packed/prefixes"
 
 /* ---- Values with a part for each sample, [rows, ...], that are not the data's */
 

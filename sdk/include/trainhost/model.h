@@ -75,7 +75,8 @@ typedef struct th_model_info {
      * does not say. */
     double embedding_factor, score_factor, hidden_factor;
     const struct th_rotary *rotary; /* of blocks.h, with its `turned` and factors set; or null */
-    TH_RESERVED(10);
+    bool shares_prefixes;           /* it packs, and heeds th_tokens.prefixes */
+    TH_RESERVED(9);
 } th_model_info;
 
 typedef struct th_preset {
@@ -98,7 +99,8 @@ typedef struct th_tokens {
     th_value slots;      /* when decoding, int [rows]: each row's slot, or -1 if it is idle */
     th_value counts;     /* when decoding, int [rows]: how many of its tokens are not padding */
     th_value cache_rows; /* when decoding, int [rows, tokens]: slot * length + position, or -1 */
-    TH_RESERVED(13);     /* for an encoder's states, images... */
+    th_value prefixes;   /* with request.shared_prefixes, for th_attention_options; else null */
+    TH_RESERVED(12);     /* for an encoder's states, images... */
 } th_tokens;
 
 /* `params` is the checked `model` section, and outlives the model. `info` starts zeroed, and what

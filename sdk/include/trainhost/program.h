@@ -106,7 +106,8 @@ typedef enum th_port_source {
     TH_FROM_RANDOM_ROWS,
     TH_FROM_RANDOM_TOKENS,
     TH_FROM_CONTINUES,
-    TH_FROM_BATCH_SUM /* see th_batch_sum */
+    TH_FROM_BATCH_SUM, /* see th_batch_sum */
+    TH_FROM_PREFIXES
 } th_port_source;
 
 /* What the leading axes of a field, or of another port with a part for each sample, run over. */

@@ -13,6 +13,7 @@ typedef struct th_rows {
     const double *totals;   /* by field: the sum of weights over the global batch */
     int64_t first, count;   /* where these lie in the global batch; there may be none */
     int64_t global_count;
+    const int64_t *prefixes; /* [count], as th_data_table.prefix_length; null unless shared */
 } th_rows;
 
 /* So many of those rows from `first` on, and then padding up to `slots`. */
@@ -31,6 +32,8 @@ TH_API th_status th_list_fields(th_arena *arena, const th_program *program, th_b
 TH_API int64_t th_field_bytes(const th_field *field);
 /* Of a weights field, over the global batch. */
 TH_API double th_field_total(const th_rows *batch, const char *field);
+/* How many tokens the micro-batch's sequences take up when they are packed. */
+TH_API int64_t th_packed_tokens(const th_micro_batch *m);
 /* The memory bound to this name, or null. */
 TH_API void *th_bound(const th_binding *bindings, const char *name);
 /* An input that neither the batch nor a binding fills, or null. The optimizer fills its own
