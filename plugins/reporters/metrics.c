@@ -190,12 +190,15 @@ static th_status add_line(th_reporter *r, int64_t step, const char *start,
 static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 {
     enum { ALWAYS = 4 };
-    th_named_number numbers[ALWAYS + LOAD_NUMBERS] = {{"loss", p->loss},
-                                                      {"lr", p->learning_rate},
-                                                      {"grad_norm", p->grad_norm},
-                                                      {"samples_per_sec", p->samples_per_sec}};
+    th_named_number numbers[ALWAYS + LOAD_NUMBERS + TH_MAX_STEP_METRICS] = {
+        {"loss", p->loss},
+        {"lr", p->learning_rate},
+        {"grad_norm", p->grad_norm},
+        {"samples_per_sec", p->samples_per_sec}};
     th_path start = th_path_of("{\"mode\": \"train\", \"step\": %lld", (long long)p->step);
     int count = ALWAYS + summarize_load(p->expert_load, numbers + ALWAYS);
+    for (int i = 0; i < p->metric_count; i++)
+        numbers[count++] = p->metrics[i];
     return add_line(r, p->step, start.text, numbers, count, error);
 }
 

@@ -41,9 +41,15 @@ static void write_log(const th_reporter *r, const char *line, bool to_console)
         r->host->record(line);
 }
 
+static void add_metric(th_path *line, th_named_number metric)
+{
+    *line =
+        th_path_of("%s%s%s=%.6g", line->text, *line->text ? ", " : "", metric.name, metric.value);
+}
+
 static void write_line(const th_reporter *r, const th_progress *p, bool to_console)
 {
-    char line[LINE_BYTES], where[96], extras[160] = "", tokens[64] = "";
+    char where[96], extras[160] = "", tokens[64] = "";
     if (p->evaluating)
         snprintf(where, sizeof where, "GlobalStep=%lld, Batch=%lld", (long long)p->step,
                  (long long)p->done);
@@ -56,12 +62,13 @@ static void write_line(const th_reporter *r, const th_progress *p, bool to_conso
     if (!p->evaluating)
         snprintf(extras, sizeof extras, ", Compute=%.4g TFLOP/s, Epoch=%.2f, LR=%.3g%s",
                  p->tflops_per_sec, p->epoch, p->learning_rate, tokens);
-    snprintf(
-        line, sizeof line,
+    th_path line = th_path_of(
         "| %s Device=%.64s, %s, Loss=%.5f, Rate=%.2f samples/sec, GlobalRate=%.2f samples/sec%s",
         p->evaluating ? "Eval" : "Train", r->run->target, where, p->loss, p->samples_per_sec,
         p->mean_samples_per_sec, extras);
-    write_log(r, line, to_console);
+    for (int i = 0; i < p->metric_count; i++)
+        add_metric(&line, p->metrics[i]);
+    write_log(r, line.text, to_console);
 }
 
 static th_text time_left(const th_progress *p)
@@ -91,12 +98,16 @@ static th_text speed(const th_progress *p)
     return result;
 }
 
+/* The objective's first metric is its main one. */
 static th_path figures_of(const th_progress *p, const char *gap)
 {
     th_path training = th_path_of("epoch %.2f%slr %.2g%s", p->epoch, gap, p->learning_rate, gap);
-    return th_path_of("%lld/%lld%sloss %.4f%s%s%s%s%s left", (long long)p->done,
-                      (long long)p->total, gap, p->loss, gap, p->evaluating ? "" : training.text,
-                      speed(p).text, gap, time_left(p).text);
+    th_path metric = {""};
+    if (p->metric_count)
+        metric = th_path_of("%s %.3g%s", p->metrics[0].name, p->metrics[0].value, gap);
+    return th_path_of("%lld/%lld%sloss %.4f%s%s%s%s%s%s left", (long long)p->done,
+                      (long long)p->total, gap, p->loss, gap, metric.text,
+                      p->evaluating ? "" : training.text, speed(p).text, gap, time_left(p).text);
 }
 
 /* The line must not wrap, or it could not be drawn over. In a narrow window the gaps shrink, and
@@ -129,12 +140,6 @@ static void on_progress(th_reporter *r, const th_progress *p)
         draw_bar(r, p, columns);
     if (redraws || ends) /* after an evaluation, the training's bar comes back at once */
         r->drawn_at = ends ? 0 : th_seconds();
-}
-
-static void add_metric(th_path *line, th_named_number metric)
-{
-    *line =
-        th_path_of("%s%s%s=%.6g", line->text, *line->text ? ", " : "", metric.name, metric.value);
 }
 
 /* A line for each class. On a terminal they would soon bury all else, so there the evaluations in

@@ -76,12 +76,38 @@ static th_status create_other(const th_learner *l, const th_config *value, th_le
     return th_out_of_memory(error);
 }
 
+/* The key's value, or else the starting model if the objective asks for that. It stays out of the
+ * params, so that only a training opens it. */
+static th_status find_other(const th_learner *l, int number, const th_config **value,
+                            th_error *error)
+{
+    const th_objective_table *table = l->objective;
+    th_config *section = th_config_find(l->root, "objective");
+    const char *key = table->other_models[number];
+    *value = th_config_get(section, key);
+    if (*value || number > 0 || !l->start || !table->needs_starting_model ||
+        !table->needs_starting_model(section, l->params))
+        return TH_OK;
+    if (!*l->start)
+        return th_config_fail(error, section, key,
+                              "missing, and neither model.pretrained nor checkpoint_path gives "
+                              "the starting model; name a checkpoint or a published model");
+    th_config *start = th_config_new(l->arena, TH_STRING, l->start, NULL);
+    if (!start)
+        return th_out_of_memory(error);
+    start->key = key;
+    start->parent = section;
+    *value = start;
+    return TH_OK;
+}
+
 bool create_others(th_learner *l, bool data_unknown, th_error *error)
 {
     const char *const *names = l->objective->other_models;
     bool sound = true;
     for (int i = 0; names && i < TH_MAX_OTHER_MODELS && names[i]; i++) {
-        const th_config *value = th_config_get(th_config_get(l->root, "objective"), names[i]);
+        const th_config *value;
+        sound &= find_other(l, i, &value, error) == TH_OK;
         th_error problem = {0};
         if (value && create_other(l, value, &l->others[i], &problem) == TH_OK && !data_unknown)
             check_agreement(l, l->others[i], &problem);

@@ -33,6 +33,7 @@ struct th_context {
     th_arena arena;
 
     struct asset *assets;
+    struct asset_block *asset_blocks;
     struct figure *figures;
     th_path caption; /* of the figures that are attached from now on */
     th_tokenizers tokenizers;

@@ -42,6 +42,9 @@ struct submission {
     void *context;
     double epoch;   /* how many are done after this step */
     int64_t tokens; /* in this process's rows */
+    int64_t repeat; /* as in th_step */
+    /* Or null. Set if the step fails on every process alike, and before its update. */
+    bool *stopped_cleanly;
 };
 
 struct outcome {

@@ -16,6 +16,35 @@ struct figure {
     th_path caption;
 };
 
+/* An asset's memory. That of one which was dropped serves the next of its name, so an objective
+ * may keep and drop one at every step. */
+struct asset_block {
+    struct asset asset;
+    char *bytes;
+    size_t capacity;
+    bool dropped;
+    struct asset_block *next;
+};
+
+static struct asset_block *block_for(const char *name, size_t bytes)
+{
+    th_arena *arena = &context()->arena;
+    struct asset_block *block = context()->asset_blocks;
+    for (; block; block = block->next)
+        if (block->dropped && strcmp(block->asset.name, name) == 0) {
+            if (block->capacity >= bytes)
+                return block;
+            bytes = (size_t)th_max((int64_t)bytes, 2 * (int64_t)block->capacity);
+            break;
+        }
+    struct asset_block fresh = {{th_arena_printf(arena, "%s", name)},
+                                th_arena_alloc(arena, bytes),
+                                bytes,
+                                .next = context()->asset_blocks};
+    block = th_arena_copy(arena, &fresh, sizeof fresh);
+    return arena->failed ? NULL : (context()->asset_blocks = block);
+}
+
 /* Adds or replaces a named copy, which ends with a NUL so that it can be text. The list is in order
  * of name, so that a resumed run writes the same checkpoint. */
 static th_status keep_asset(const char *name, const void *data, size_t bytes, th_error *error)
@@ -23,17 +52,21 @@ static th_status keep_asset(const char *name, const void *data, size_t bytes, th
     struct asset **list = &context()->assets;
     while (*list && strcmp((*list)->name, name) < 0)
         list = &(*list)->next;
-    if (*list && strcmp((*list)->name, name) == 0)
+    if (*list && strcmp((*list)->name, name) == 0) {
+        for (struct asset_block *block = context()->asset_blocks; block; block = block->next)
+            block->dropped |= !data && &block->asset == *list;
         *list = (*list)->next;
+    }
     if (!data)
         return TH_OK;
-    struct asset *kept = th_arena_alloc(&context()->arena, sizeof *kept);
-    void *copy = th_arena_alloc(&context()->arena, bytes + 1);
-    name = th_arena_printf(&context()->arena, "%s", name);
-    if (context()->arena.failed)
+    struct asset_block *block = block_for(name, bytes + 1);
+    if (!block)
         return th_out_of_memory(error);
-    *kept = (struct asset){name, memcpy(copy, data, bytes), bytes, *list};
-    *list = kept;
+    block->dropped = false;
+    block->asset =
+        (struct asset){block->asset.name, memmove(block->bytes, data, bytes), bytes, *list};
+    block->bytes[bytes] = '\0';
+    *list = &block->asset;
     return TH_OK;
 }
 

@@ -53,6 +53,19 @@ static bool checkpoint_is_ahead(const struct trainer *t)
            replicas_clock() - t->saved_at > 0.9 * SECONDS_BETWEEN_CHECKPOINTS;
 }
 
+static int list_metrics(const struct outcome *outcome, th_named_number *metrics)
+{
+    int count = 0;
+    for (int i = 0; i < outcome->program->output_count; i++) {
+        const th_port *port = outcome->program->outputs[i];
+        double mean = outcome->values[i];
+        if (port->role == TH_ROLE_MEAN || port->role == TH_ROLE_EXP_MEAN)
+            metrics[count++] =
+                (th_named_number){port->name, port->role == TH_ROLE_MEAN ? mean : exp(mean)};
+    }
+    return count;
+}
+
 static th_status step_done(void *context, const struct outcome *outcome, th_error *error)
 {
     struct trainer *t = context;
@@ -73,7 +86,9 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
                             .loss = outcome->loss,
                             .learning_rate = outcome->submission.learning_rate,
                             .grad_norm = norm,
-                            .epoch = outcome->submission.epoch};
+                            .epoch = outcome->submission.epoch,
+                            .metric_count = list_metrics(outcome, t->metrics),
+                            .metrics = t->metrics};
     th_meter_step(&t->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
     th_performance_count(&loop->performance, outcome->rows, outcome->flops);
     t->latest = progress;
@@ -81,13 +96,15 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
     return report_progress(&loop->reporters, &progress, error);
 }
 
-static th_status next_batch(struct trainer *t, const struct batch **batch, th_error *error)
+static th_status next_batch(struct trainer *t, th_error *error)
 {
     const struct loop *loop = t->loop;
     int64_t step = t->loop->progress->position.step;
-    TH_TRY(batches_next(t->batches, batch, error));
+    if (!t->batch || repeats_done(loop->learner, &loop->progress->position) == 0)
+        TH_TRY(batches_next(t->batches, &t->batch, error));
     if (step - t->first_step < loop->settings->save_stream)
-        return batch_save(&loop->inputs->train, *batch, loop->settings->model_dir, step + 1, error);
+        return batch_save(&loop->inputs->train, t->batch, loop->settings->model_dir, step + 1,
+                          error);
     return TH_OK;
 }
 
@@ -95,11 +112,12 @@ static th_status next_batch(struct trainer *t, const struct batch **batch, th_er
 static double epochs_after(const struct loop *loop, const struct batch *batch)
 {
     const th_position *at = &loop->progress->position;
-    int64_t each = loop->settings->steps_per_epoch;
+    int64_t each = loop->settings->steps_per_epoch, repeats = steps_per_batch(loop->learner);
     if (each)
         return (double)(at->step + 1 - at->first_step) /
-               (double)th_max(1, each / loop->settings->grad_accum_steps);
-    double left = (double)input_batches(&loop->inputs->train, batch->next.offset) /
+               (double)(repeats * th_max(1, each / loop->settings->grad_accum_steps));
+    double unfinished = 1 - (double)(repeats_done(loop->learner, at) + 1) / (double)repeats;
+    double left = ((double)input_batches(&loop->inputs->train, batch->next.offset) + unfinished) /
                   (double)input_batches(&loop->inputs->train, 0);
     return (double)(batch->next.epoch - at->first_epoch + 1) - left;
 }
@@ -115,8 +133,9 @@ static int64_t tokens_in(const struct input *input, const struct batch *batch)
     return tokens;
 }
 
-static th_status start_step(struct trainer *t, const struct batch *batch, th_error *error)
+static th_status start_step(struct trainer *t, bool *stopped_cleanly, th_error *error)
 {
+    const struct batch *batch = t->batch;
     const struct loop *loop = t->loop;
     th_position *at = &t->loop->progress->position;
     th_update_time when = {at->optimizer_step, at->schedule_step,
@@ -127,15 +146,19 @@ static th_status start_step(struct trainer *t, const struct batch *batch, th_err
                                     step_done,
                                     t,
                                     epochs_after(t->loop, batch),
-                                    tokens_in(&loop->inputs->train, batch)};
+                                    tokens_in(&loop->inputs->train, batch),
+                                    .repeat = repeats_done(loop->learner, at),
+                                    .stopped_cleanly = stopped_cleanly};
     TH_TRY(step_submit(loop->queue, loop->compiler->job, loop->inputs, &loop->inputs->train, batch,
                        submission, error));
     loop->progress->weights_moved |= th_highest_rate(loop->settings->schedule, when) > 0;
     at->step++;
     at->optimizer_step++;
     at->schedule_step++;
-    at->epoch = batch->next.epoch;
-    at->epoch_offset = batch->next.offset;
+    if (repeats_done(loop->learner, at) == 0) { /* until then, a resume reads the batch again */
+        at->epoch = batch->next.epoch;
+        at->epoch_offset = batch->next.offset;
+    }
     t->loop->progress->evaluation_due =
         loop->settings->evaluates && is_due(t->loop, at->step, steps_between_evaluations(t->loop));
     at->evaluations += t->loop->progress->evaluation_due;
@@ -251,13 +274,13 @@ bool trainer_has_steps(const struct trainer *t)
 th_status trainer_step(struct trainer *t, th_error *error)
 {
     struct loop *loop = t->loop;
-    const struct batch *batch;
-    th_status data = next_batch(t, &batch, error);
-    if (data != TH_OK) {
+    th_status status = next_batch(t, error);
+    bool stopped_cleanly = status != TH_OK;
+    if (status == TH_OK)
+        status = start_step(t, &stopped_cleanly, error);
+    if (stopped_cleanly)
         TH_TRY(trainer_end(t, error)); /* the steps so far are still worth saving */
-        return data;
-    }
-    TH_TRY(start_step(t, batch, error));
+    TH_TRY(status);
     bool saves = checkpoint_is_due(t), pauses = saves || loop->progress->evaluation_due;
     TH_TRY(queue_collect(loop->queue, pauses || is_logged(loop, loop->progress->position.step),
                          error));
@@ -307,5 +330,6 @@ th_status trainer_close(struct trainer *t, th_error *error)
 {
     batches_stop(t->batches);
     t->batches = NULL;
+    t->batch = NULL;
     return saver_close(&t->saver, error);
 }

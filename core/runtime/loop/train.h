@@ -9,10 +9,12 @@ struct trainer {
     struct loop *loop;
     struct saver saver;
     struct batches *batches;
+    const struct batch *batch; /* that of the last step, which an objective may take again */
     struct meter meter;
-    th_progress latest;             /* of the last step that has finished */
-    int64_t first_step, saved_step; /* of this process */
-    bool has_checkpoint;            /* model_dir has that of saved_step */
+    th_progress latest;                           /* of the last step that has finished */
+    th_named_number metrics[TH_MAX_STEP_METRICS]; /* of `latest` */
+    int64_t first_step, saved_step;               /* of this process */
+    bool has_checkpoint;                          /* model_dir has that of saved_step */
     double saved_at;
 };
 

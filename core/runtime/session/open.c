@@ -36,6 +36,8 @@ static th_status create_parts(th_session *s, bool loads, th_error *error)
     if (has_model)
         th_refuse_other_objectives_keys(&s->learner, error);
     bool data_unknown = inputs_refused(&s->inputs) || s->origin.missing || settings->synthetic;
+    if (settings->trains)
+        s->learner.start = settings->stage > 1 ? "" : start ? start : base ? base : "";
     if (has_model && th_create_learner(&s->learner, data_unknown, error)) {
         if (settings->trains)
             th_warn_of_spare_vocabulary(&s->learner);

@@ -79,18 +79,29 @@ static th_status find_pending_work(struct start *start, th_error *error)
                            error);
 }
 
+int64_t steps_per_batch(const th_learner *learner)
+{
+    return th_max(1, learner->info.repeats);
+}
+
+int64_t repeats_done(const th_learner *learner, const th_position *at)
+{
+    return (at->step - at->first_step) % steps_per_batch(learner);
+}
+
 /* Counts from the place in the data, which holds even if batch_size has changed on the way. */
 static int64_t end_of_epochs(const struct start *start, int64_t epochs)
 {
     const th_position *at = &start->progress->position;
     const struct input *train = &start->inputs->train;
     int64_t each = start->settings->steps_per_epoch;
-    int64_t batches = start->settings->grad_accum_steps;
+    int64_t batches = start->settings->grad_accum_steps, repeats = steps_per_batch(start->learner);
     if (each) /* it counts batches, as in the Model Zoo */
-        return at->first_step + epochs * th_max(1, each / batches);
+        return at->first_step + epochs * th_max(1, each / batches) * repeats;
     int64_t later_epochs = th_max(-1, at->first_epoch + epochs - at->epoch - 1);
-    return at->step + input_batches(train, at->epoch_offset) +
-           later_epochs * th_min(input_batches(train, 0), INT64_C(1) << 40);
+    int64_t left = input_batches(train, at->epoch_offset) +
+                   later_epochs * th_min(input_batches(train, 0), INT64_C(1) << 40);
+    return at->step - repeats_done(start->learner, at) + left * repeats;
 }
 
 /* The smallest of the limits that are set. */

@@ -66,6 +66,10 @@ th_status check_starting_weights(const struct start *start, th_error *error);
 
 /* Checks the source against the job and the data, and sets the position. */
 th_status plan_start(struct start *start, th_error *error);
+/* An objective may take several steps on each batch. The second gives how many of those lie behind
+ * `at`, whose place in the data moves on only after the last. */
+int64_t steps_per_batch(const th_learner *learner);
+int64_t repeats_done(const th_learner *learner, const th_position *at);
 /* The steps that training has still to take, or else the batches of one evaluation. -1 if a dry run
  * lacks what would tell. */
 int64_t batches_left(const struct start *start);

@@ -9,7 +9,8 @@
 
 /* The tasks' main metrics. */
 static const char *const usual_metrics[CHARTED_METRICS - 1] = {
-    "loss", "accuracy", "f1", "exact_match", "pearson", "spearman", "f1_score", "ndcg@10"};
+    "loss",     "accuracy", "f1",      "exact_match", "pearson",
+    "spearman", "f1_score", "ndcg@10", "reward"};
 
 int64_t integer_in(const json_t *line, const char *key)
 {
@@ -112,8 +113,33 @@ static void take_evaluation(struct history *h, json_t *line)
         keep(&h->best, line);
 }
 
+static void plot_step_metric(struct history *h, const json_t *line, const char *key)
+{
+    static const char *const common[] = {"mode",         "step",       "loss",
+                                         "lr",           "grad_norm",  "samples_per_sec",
+                                         BUSIEST_EXPERT, IDLEST_EXPERT};
+    for (int i = 0; i < TH_COUNT(common); i++)
+        if (strcmp(key, common[i]) == 0)
+            return;
+    int slot = 0;
+    while (slot < h->step_metric_count && strcmp(h->step_metrics[slot].name.text, key) != 0)
+        slot++;
+    if (slot == STEP_METRICS)
+        return;
+    struct step_metric *metric = &h->step_metrics[slot];
+    if (slot == h->step_metric_count) {
+        snprintf(metric->name.text, sizeof metric->name.text, "%s", key);
+        h->step_metric_count++;
+    }
+    plot(&metric->curve, line, key);
+}
+
 static void take_step(struct history *h, json_t *line)
 {
+    const char *key;
+    json_t *value;
+    json_object_foreach (line, key, value)
+        plot_step_metric(h, line, key);
     plot(&h->loss, line, "loss");
     plot(&h->speed, line, "samples_per_sec");
     plot(&h->rate, line, "lr");

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-enum { CHARTED_METRICS = 9, MOST_SERIES = CHART_COLOURS, MOST_OTHERS = 50 };
+enum { CHARTED_METRICS = 10, STEP_METRICS = 12, MOST_SERIES = CHART_COLOURS, MOST_OTHERS = 50 };
 
 /* Evaluations of the same samples and of one training's weights. */
 struct series {
@@ -15,9 +15,17 @@ struct series {
     struct curve curves[CHARTED_METRICS];
 };
 
+/* One that the objective measures at each step of the training. */
+struct step_metric {
+    th_text name;
+    struct curve curve;
+};
+
 /* A line is null if there is none. */
 struct history {
     struct curve loss, speed, rate, busiest_expert, idlest_expert;
+    struct step_metric step_metrics[STEP_METRICS];
+    int step_metric_count;
     struct series series[MOST_SERIES];
     struct series *validation; /* that of the training's latest evaluation, or null */
     json_t *last_step, *baseline, *best;

@@ -146,6 +146,9 @@ static void write_charts(FILE *html, const struct history *h)
             widen(&steps, &h->series[i].curves[0]);
     for (int i = 0; i < h->charted_count; i++)
         write_metric_chart(html, h, i, steps);
+    for (int i = 0; i < h->step_metric_count; i++)
+        chart_write(html, th_path_of("Training %s", h->step_metrics[i].name.text).text,
+                    &(struct trace){&h->step_metrics[i].curve, "train"}, 1, steps, false);
     chart_write(html, "Samples a second", &(struct trace){&h->speed, "train"}, 1, steps, true);
     chart_write(html, "Learning rate", &(struct trace){&h->rate, "train"}, 1, steps, true);
     struct trace load[] = {{&h->busiest_expert, "c2", "busiest expert of any layer"},

@@ -71,7 +71,7 @@ static th_status open_reporter(const th_host *host, const th_run_info *run, th_r
 static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
 {
     enum { ALWAYS = 6 };
-    th_named_number scalars[ALWAYS + LOAD_NUMBERS] = {
+    th_named_number scalars[ALWAYS + LOAD_NUMBERS + TH_MAX_STEP_METRICS] = {
         {"loss", p->loss},
         {"lr", p->learning_rate},
         {"grad_norm", p->grad_norm},
@@ -79,6 +79,8 @@ static th_status on_step(th_reporter *r, const th_progress *p, th_error *error)
         {"avg_samples_per_sec", p->mean_samples_per_sec},
         {"avg_steps_per_sec", p->mean_steps_per_sec}};
     int count = ALWAYS + summarize_load(p->expert_load, scalars + ALWAYS);
+    for (int i = 0; i < p->metric_count; i++)
+        scalars[count++] = p->metrics[i];
     return events_scalars(&r->train, p->step, scalars, count, error);
 }
 

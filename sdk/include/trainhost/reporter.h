@@ -63,6 +63,13 @@ typedef struct th_expert_load {
     const double *tokens; /* [layers, experts]; zeros for a layer that has no experts */
 } th_expert_load;
 
+typedef struct th_named_number {
+    const char *name;
+    double value;
+} th_named_number;
+
+enum { TH_MAX_STEP_METRICS = 64 };
+
 typedef struct th_progress {
     bool evaluating;
     bool logged;         /* a step or batch that log_steps picks, or the last */
@@ -77,13 +84,11 @@ typedef struct th_progress {
     /* Training only. Padding counts as no tokens, and so do images. */
     double epoch, tokens_per_sec, mean_tokens_per_sec;
     const th_expert_load *expert_load; /* in the training of a mixture of experts; else null */
-    TH_RESERVED(15);
+    /* Training only: what the objective measures of this step, beside its loss. */
+    int metric_count;
+    const th_named_number *metrics;
+    TH_RESERVED(13);
 } th_progress;
-
-typedef struct th_named_number {
-    const char *name;
-    double value;
-} th_named_number;
 
 typedef struct th_evaluation {
     int64_t step, samples;

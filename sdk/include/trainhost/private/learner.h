@@ -21,6 +21,9 @@ typedef struct th_learner {
     th_config *root, *params;  /* all the params, and their `model` section */
     const th_key *common_keys; /* those that every model has */
     const th_config *earlier;  /* the params of the checkpoint that the run starts from, or null */
+    /* In a training, the checkpoint or published model that it starts from, or "" if the params
+     * name none. Otherwise null. */
+    const char *start;
 
     th_config *written; /* `root` before the choice added to it */
     th_instance model;
