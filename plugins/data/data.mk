@@ -87,24 +87,29 @@ plugins_data_tokens_la_SOURCES = plugins/data/tokens.c
 plugins_data_tokens_la_LIBADD = plugins/libdata.la $(SDK)
 plugins_data_tokens_la_LDFLAGS = $(PLUGIN_FLAGS)
 
-plugin_LTLIBRARIES += plugins/data-chat.la
-plugins_data_chat_la_SOURCES = \
-	plugins/data/chat/chat.c \
+# Reading rows as conversations.
+noinst_LTLIBRARIES += plugins/libchat.la
+plugins_libchat_la_SOURCES = \
 	plugins/data/chat/dialog.c \
 	plugins/data/chat/dialog.h \
 	plugins/data/chat/encode.c \
-	plugins/data/chat/first_release.c \
-	plugins/data/chat/first_release.h \
 	plugins/data/chat/format.c \
 	plugins/data/chat/format.h \
 	plugins/data/chat/json.c \
 	plugins/data/chat/message.c \
-	plugins/data/chat/row.c \
 	plugins/data/chat/row.h \
-	plugins/data/chat/survey.c \
-	plugins/data/chat/survey.h \
 	plugins/data/chat/tools.c
-plugins_data_chat_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_libchat_la_LIBADD = plugins/libdata.la
+
+plugin_LTLIBRARIES += plugins/data-chat.la
+plugins_data_chat_la_SOURCES = \
+	plugins/data/chat/chat.c \
+	plugins/data/chat/first_release.c \
+	plugins/data/chat/first_release.h \
+	plugins/data/chat/row.c \
+	plugins/data/chat/survey.c \
+	plugins/data/chat/survey.h
+plugins_data_chat_la_LIBADD = plugins/libchat.la $(SDK)
 plugins_data_chat_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-embedding.la

@@ -1,8 +1,6 @@
 /* From a row's columns to its messages. docs/reference/chat-data.md lists the layouts. */
 #include "dialog.h"
 
-#include "../common/layouts.h"
-
 #include <string.h>
 
 #define NEEDS_FORMAT                                                                               \
@@ -286,7 +284,7 @@ static th_status add_answer(struct dialog *d, json_t *row)
     return text ? add_text(d, "assistant", text, AS_LESSON) : refuse_text(d, column);
 }
 
-static th_status read_pair(struct dialog *d, json_t *row, const char *column)
+static th_status read_question(struct dialog *d, json_t *row, const char *column)
 {
     json_t *list = messages_in(d, row_get(row, column)), *history = filled(row, "history");
     if (list && d->format->assumed)
@@ -297,8 +295,19 @@ static th_status read_pair(struct dialog *d, json_t *row, const char *column)
     bool has_turns = json_array_size(earliest) == 2 || message_role(earliest);
     if (history && (companion(d, row, column, "history") || has_turns))
         TH_TRY(add_history(d, history));
-    TH_TRY(list ? add_messages(d, list, AS_CONTEXT) : add_question(d, row, column));
-    return add_answer(d, row);
+    return list ? add_messages(d, list, AS_CONTEXT) : add_question(d, row, column);
+}
+
+th_status dialog_begin(struct dialog *d, json_t *row, const struct layout *layout)
+{
+    d->template = &d->format->plain;
+    d->conversation = own(d, json_object());
+    d->messages = own(d, json_array());
+    TH_TRY(check_media(d, row));
+    TH_TRY(add_variables(d, row));
+    TH_TRY(add_tools(d, row, strncmp(layout->column, "conversation", 12) == 0));
+    put(d, d->conversation, "messages", d->messages);
+    return (layout->kind == PAIR ? read_question : read_conversation)(d, row, layout->column);
 }
 
 static bool ends_with_answer(const struct dialog *d)
@@ -320,13 +329,8 @@ th_status dialog_read(struct dialog *d, json_t *row)
         return refuse_preference(d, row);
     if ((d->notes |= note_label(d, row)) & NOTE_BAD)
         return TH_OK;
-    d->template = &d->format->plain;
-    d->conversation = own(d, json_object());
-    d->messages = own(d, json_array());
-    TH_TRY(check_media(d, row));
-    TH_TRY(add_variables(d, row));
-    TH_TRY(add_tools(d, row, strncmp(layout->column, "conversation", 12) == 0));
-    TH_TRY((layout->kind == PAIR ? read_pair : read_conversation)(d, row, layout->column));
-    put(d, d->conversation, "messages", d->messages);
+    TH_TRY(dialog_begin(d, row, layout));
+    if (layout->kind == PAIR)
+        TH_TRY(add_answer(d, row));
     return !ends_with_answer(d) && filled(row, "rejected") ? refuse_preference(d, row) : TH_OK;
 }

@@ -2,6 +2,7 @@
 #ifndef PLUGINS_DATA_CHAT_DIALOG_H
 #define PLUGINS_DATA_CHAT_DIALOG_H
 
+#include "../common/layouts.h"
 #include "format.h"
 #include "row.h"
 
@@ -23,6 +24,8 @@ struct dialog {
 
 /* dialog.c: fills the dialog, unless the row is a bad answer. */
 th_status dialog_read(struct dialog *d, json_t *row);
+/* Fills it from a layout's own column: a whole conversation, or a pair without its answer. */
+th_status dialog_begin(struct dialog *d, json_t *row, const struct layout *layout);
 
 /* message.c */
 enum reading { AS_CONTEXT, AS_LESSON };
