@@ -68,7 +68,6 @@ def expected():
         ("^kit wse .*: (the device has no bf16|the backend claims no collective)", True),
         ("^kit (hpu|wse|standin) .*: the device has no (int8|nf4)", True),
         (r"^kit (hpu|wse) .*composite/(quantized_\w+/\w+|adam/int8): not claimed", True),
-        ("^kit (cpu|hpu|wse|wide) .*/shared_prefix: not claimed", True),
     ]
 
 

@@ -115,8 +115,7 @@ def verdicts(done):
 def test_cpu_passes_every_case_and_leaves_no_files(tmp_path):
     found = verdicts(kit("cpu", TMPDIR=str(tmp_path), OMP_NUM_THREADS="2"))
     assert list(found) == kit("--list").stdout.split()
-    lacked = re.compile("^replicas/|/shared_prefix$")
-    assert all(word == "ok" or lacked.search(name) for name, word in found.items())
+    assert all(word == "ok" or name.startswith("replicas/") for name, word in found.items())
     assert not list(tmp_path.iterdir())
 
 

@@ -80,6 +80,9 @@ struct attention_head {
     int64_t first_end; /* query i sees keys below first_end + i, and below visible_keys */
     int64_t window;    /* and of the former, only this many, the last */
     int64_t offset;    /* the first query's place among the head's keys */
+    /* The first `prefix` keys are an earlier row's, and lie `gap` tokens before their places. Their
+     * gradients are fp32, and are added to. */
+    int64_t prefix, gap;
     float scale, dropout, slope;
     float cap; /* a soft cap on the scores, or 0 */
     struct attention_bias bias;
@@ -104,6 +107,7 @@ static inline void skip_keys(struct attention_head *a, int64_t count)
     a->keys -= count;
     a->visible_keys -= count;
     a->first_end -= count;
+    a->prefix = th_max(0, a->prefix - count);
     a->key = source_at(a->key, count * a->key_stride);
     a->value = source_at(a->value, count * a->key_stride);
     a->dkey = sink_at(a->dkey, count * a->query_stride);

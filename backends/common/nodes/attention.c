@@ -29,10 +29,12 @@ static const struct attention_kernels *kernels_for(const struct call *call)
                                                                     : call->kernels->attention;
 }
 
-/* Heads that share keys each get gradients of their own, [b,k,h,d], which are added up after. */
+/* Heads that share keys each get gradients of their own, [b,k,h,d], which are added up after. Rows
+ * that share a prefix add to these too, since they are fp32. */
 static int64_t unshared_floats(const struct call *call)
 {
-    bool shares = call->node->op == TH_OP_ATTENTION_GRADIENT && heads_in_group(call) > 1;
+    bool shares = call->node->op == TH_OP_ATTENTION_GRADIENT &&
+                  (heads_in_group(call) > 1 || call->node->flags & TH_ATTENTION_SHARED_PREFIX);
     return shares ? th_elements(operand(call, TH_ATTENTION_KEY)->shape) * heads_in_group(call) : 0;
 }
 
@@ -62,21 +64,41 @@ struct heads {
     int64_t rows, count;
     int64_t parts, tasks; /* of each head */
     int32_t *starts;      /* if packed: each row's first token, and the end of the last */
+    int64_t longest;      /* of the rows, with any prefix */
+    int64_t last_sharer;  /* the last row that shares a prefix, or 0 */
 };
 
-/* Returns the length of the longest. */
-static int64_t find_packed_rows(struct heads *heads, int64_t tokens)
+/* The tokens of an earlier row that a packed token's row goes on from. */
+static struct span prefix_of(const struct call *call, int64_t token)
+{
+    const int32_t *pairs = call->at.inputs[TH_ATTENTION_PREFIXES];
+    return pairs ? (struct span){pairs[2 * token], pairs[2 * token + 1]} : (struct span){0};
+}
+
+static void find_packed_rows(struct heads *heads, int64_t tokens)
 {
     const int32_t *positions = heads->call->at.inputs[TH_ATTENTION_POSITIONS];
-    int64_t longest = 1;
+    heads->longest = 1;
     heads->rows = heads->starts[0] = 0;
     for (int32_t end = 1; end <= tokens; end++) {
-        if (end < tokens && positions[end] != 0)
+        if (end < tokens && positions[end] != prefix_of(heads->call, end).count)
             continue;
-        longest = th_max(longest, end - heads->starts[heads->rows]);
+        int64_t start = heads->starts[heads->rows], shared = prefix_of(heads->call, start).count;
+        heads->longest = th_max(heads->longest, shared + end - start);
+        heads->last_sharer = shared ? heads->rows : heads->last_sharer;
         heads->starts[++heads->rows] = end;
     }
-    return longest;
+}
+
+/* The rows that a gradient's tasks can take apart, were all as long as the longest. */
+static int64_t separate_rows(const struct heads *heads, int64_t tokens)
+{
+    int64_t rows = tokens / heads->longest, holders = 0;
+    if (heads->call->node->op == TH_OP_ATTENTION || !heads->last_sharer)
+        return rows;
+    for (int64_t row = 0; row < heads->last_sharer; row++)
+        holders += prefix_of(heads->call, heads->starts[row]).count == 0;
+    return th_min(rows, holders);
 }
 
 /* Each part copies its head's keys, which only so many queries repay. */
@@ -84,14 +106,14 @@ static struct heads cut_heads(const struct call *call)
 {
     enum { FEWEST_QUERIES = 2 * ATTENTION_BLOCK };
     th_value query = operand(call, TH_ATTENTION_QUERY);
-    struct heads heads = {call, th_dim(query, 0), th_dim(query, 2)};
-    int64_t length = th_dim(query, 1), tokens = heads.rows * length;
+    struct heads heads = {call, th_dim(query, 0), th_dim(query, 2), .longest = th_dim(query, 1)};
+    int64_t tokens = heads.rows * heads.longest;
     if (call->node->flags & TH_ATTENTION_PACKED) {
         heads.starts = (int32_t *)(call->workspace + attention_workspace(call)) - (tokens + 1);
-        length = find_packed_rows(&heads, tokens);
+        find_packed_rows(&heads, tokens);
     }
-    int64_t threads_each = call->threads / (tokens / length * heads.count);
-    heads.parts = th_max(1, th_min(threads_each, length / FEWEST_QUERIES));
+    int64_t threads_each = call->threads / (separate_rows(&heads, tokens) * heads.count);
+    heads.parts = th_max(1, th_min(threads_each, heads.longest / FEWEST_QUERIES));
     heads.tasks = heads.parts * (call->node->op == TH_OP_ATTENTION || heads.parts == 1 ? 1 : 2);
     return heads;
 }
@@ -104,8 +126,9 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
     const int32_t *offset = call->at.inputs[TH_ATTENTION_OFFSET];
     const int32_t *counts = call->at.inputs[TH_ATTENTION_KEY_COUNT];
     const int32_t *rows = call->at.inputs[TH_ATTENTION_RANDOM_ROWS];
-    int64_t keys = length ? length : th_dim(key, 1), size = th_dim(key, 3);
-    int64_t place = offset ? *offset : 0;
+    struct span prefix = length ? prefix_of(call, row) : (struct span){0};
+    int64_t keys = length ? prefix.count + length : th_dim(key, 1), size = th_dim(key, 3);
+    int64_t place = offset ? *offset : prefix.count;
     int64_t window = node->flags & TH_ATTENTION_WINDOW ? (int64_t)node->numbers[2] : INT64_MAX / 2;
     int64_t ahead = node->flags & TH_ATTENTION_TWO_SIDED ? window - 1 : 0;
     bool bounded = node->flags & (TH_ATTENTION_CAUSAL | TH_ATTENTION_TWO_SIDED);
@@ -119,6 +142,8 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
         .first_end = bounded ? place + ahead + 1 : keys,
         .window = window + ahead,
         .offset = place,
+        .prefix = prefix.count,
+        .gap = row - prefix.count - prefix.first,
         .scale = node->numbers[0],
         .dropout = node->flags & TH_ATTENTION_DROPOUT ? node->numbers[1] : 0,
         .cap = node->flags & TH_ATTENTION_SOFT_CAP ? node->numbers[3] : 0,
@@ -148,13 +173,16 @@ static struct attention_bias describe_bias(const struct call *call, int64_t quer
 }
 
 /* A shared head has a task for the queries' gradient in each part, and one for the keys' and
- * values'. Both compute the scores, which makes about half as much work again. */
-static void run_gradient_part(const struct call *call, struct attention_head a, float *workspace)
+ * values'. Both compute the scores, which makes about half as much work again. Rows that share a
+ * prefix must cut it at the same places. */
+static void run_gradient_part(const struct heads *heads, struct attention_head a, float *workspace)
 {
+    const struct call *call = heads->call;
     if (a.part < a.parts) {
         a.dkey.data = a.dvalue.data = a.bias.dkey = NULL;
     } else {
-        int64_t each = th_round_up(th_divide_up(a.keys, a.parts), 16);
+        int64_t each =
+            th_round_up(th_divide_up(heads->last_sharer ? heads->longest : a.keys, a.parts), 16);
         int64_t skipped = (a.part - a.parts) * each;
         if (skipped >= a.keys)
             return;
@@ -168,13 +196,11 @@ static void run_gradient_part(const struct call *call, struct attention_head a, 
     kernels_for(call)->gradient(&a, workspace);
 }
 
-static void head_task(const void *context, int64_t task)
+static void run_head(const struct heads *heads, int64_t row, int64_t task)
 {
-    const struct heads *heads = context;
     const struct call *call = heads->call;
     const void *const *in = call->at.inputs;
     const int32_t *starts = heads->starts;
-    int64_t row = task / heads->tasks / heads->count;
     struct attention_head a = starts ? describe(call, starts[row], starts[row + 1] - starts[row])
                                      : describe(call, row, 0);
     a.head = task / heads->tasks % heads->count;
@@ -183,15 +209,16 @@ static void head_task(const void *context, int64_t task)
     if (call->node->flags & TH_ATTENTION_ALIBI)
         a.slope = ((const float *)in[TH_ATTENTION_SLOPES])[a.head];
     int64_t all = th_dim(operand(call, TH_ATTENTION_QUERY), 1);
-    int64_t first_key = starts ? starts[row] : row * a.keys;
+    int64_t first_key = starts ? starts[row] - a.prefix : row * a.keys;
     int64_t query_at = (starts ? starts[row] : row * all) * a.query_stride + a.head * a.size;
     int64_t key_at = first_key * a.key_stride + a.head / heads_in_group(call) * a.size;
     int64_t log_sum_at = starts ? a.head * all + starts[row] : (row * heads->count + a.head) * all;
     float *workspace = call->workspace + parallel_thread() * thread_workspace(call);
 
     if (call->node->flags & TH_ATTENTION_BIAS)
-        a.bias = describe_bias(call, log_sum_at,
-                               starts ? log_sum_at : (row * heads->count + a.head) * a.keys);
+        a.bias =
+            describe_bias(call, log_sum_at,
+                          starts ? log_sum_at - a.prefix : (row * heads->count + a.head) * a.keys);
     a.query = input_at(call, TH_ATTENTION_QUERY, query_at);
     a.key = input_at(call, TH_ATTENTION_KEY, key_at);
     a.value = input_at(call, TH_ATTENTION_VALUE, key_at);
@@ -209,9 +236,30 @@ static void head_task(const void *context, int64_t task)
     a.dkey = head_gradient(call, 0, first_key * a.query_stride + a.head * a.size);
     a.dvalue = head_gradient(call, 1, first_key * a.query_stride + a.head * a.size);
     if (a.parts > 1)
-        run_gradient_part(call, a, workspace);
+        run_gradient_part(heads, a, workspace);
     else
         kernels_for(call)->gradient(&a, workspace);
+}
+
+/* Rows that share a prefix add to its gradient, so they follow the row that holds it, in its task.
+ */
+static void head_task(const void *context, int64_t task)
+{
+    const struct heads *heads = context;
+    const struct call *call = heads->call;
+    int64_t row = task / heads->tasks / heads->count;
+    if (call->node->op == TH_OP_ATTENTION || !heads->last_sharer) {
+        run_head(heads, row, task);
+        return;
+    }
+    if (prefix_of(call, heads->starts[row]).count)
+        return;
+    run_head(heads, row, task);
+    for (int64_t later = row + 1; later <= heads->last_sharer; later++) {
+        struct span prefix = prefix_of(call, heads->starts[later]);
+        if (prefix.count && prefix.first == heads->starts[row])
+            run_head(heads, later, task);
+    }
 }
 
 /* y[size] = the sum of parts[heads, size] */

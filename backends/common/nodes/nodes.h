@@ -16,7 +16,8 @@ enum { TASK_ELEMENTS = 16384 };
 #define ACTIVATIONS (TH_RELU | TH_GELU | TH_GELU_TANH | TH_SILU | TH_TANH)
 #define ATTENTION_OPTIONS                                                                          \
     (TH_ATTENTION_CAUSAL | TH_ATTENTION_DROPOUT | TH_ATTENTION_WINDOW | TH_ATTENTION_PACKED |      \
-     TH_ATTENTION_ALIBI | TH_ATTENTION_TWO_SIDED | TH_ATTENTION_BIAS | TH_ATTENTION_SOFT_CAP)
+     TH_ATTENTION_ALIBI | TH_ATTENTION_TWO_SIDED | TH_ATTENTION_BIAS | TH_ATTENTION_SOFT_CAP |     \
+     TH_ATTENTION_SHARED_PREFIX)
 
 /* For a list of claims: the composites that run_node takes, but for TH_OP_OUTPUT_LOSS. */
 // clang-format off

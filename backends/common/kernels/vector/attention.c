@@ -162,15 +162,37 @@ static int64_t words_in(int64_t depth)
 static void take_across(const struct attention_head *a, const struct panels *p, float *to,
                         struct source from, int64_t keys)
 {
-    transpose(to, p->keys, from, a->key_stride, keys, a->size);
+    int64_t shared = th_min(a->prefix, keys), stride = a->key_stride;
+    if (shared)
+        transpose(to, p->keys, source_at(from, -a->gap * stride), stride, shared, a->size);
+    transpose(to + shared, p->keys, source_at(from, shared * stride), stride, keys - shared,
+              a->size);
     down(p, to, to, p->keys, a->size, keys);
 }
 
 static void take_rows(const struct attention_head *a, const struct panels *p, struct source from,
                       int64_t keys)
 {
-    read_rows(a, p, p->keys_or_values, from, a->key_stride, keys, 1);
-    down(p, p->keys_or_values, p->keys_or_values, p->size, keys, a->size);
+    int64_t shared = th_min(a->prefix, keys), stride = a->key_stride;
+    float *to = p->keys_or_values;
+    if (shared)
+        read_rows(a, p, to, source_at(from, -a->gap * stride), stride, shared, 1);
+    read_rows(a, p, to + shared * p->size, source_at(from, shared * stride), stride, keys - shared,
+              1);
+    down(p, to, to, p->size, keys, a->size);
+}
+
+/* The gradient of the keys or of the values. */
+static void give_rows(const struct attention_head *a, const struct panels *p, struct sink to,
+                      const float *from, int64_t keys)
+{
+    int64_t shared = th_min(a->prefix, keys);
+    for (int64_t key = 0; key < shared; key++) {
+        float *sums = (float *)to.data + (key - a->gap) * a->query_stride;
+        EACH_VECTOR(a->size,
+                    store(sums + i, load(sums + i, n) + load(from + key * p->size + i, n), n));
+    }
+    write_rows(a, p, to, shared, from + shared * p->size, keys - shared, 1);
 }
 
 /* c[rows, keys] = x[rows, size] across[size, keys] */
@@ -265,6 +287,12 @@ static const int32_t *find_buckets(const struct attention_head *a, const struct 
     return p->buckets + rows - 1;
 }
 
+/* Where a key's part of the bias starts. */
+static int64_t key_bias_at(const struct attention_head *a, int64_t key)
+{
+    return (key < a->prefix ? key - a->gap : key) * a->bias.count;
+}
+
 static void add_bias(const struct attention_head *a, const struct panels *p, int64_t first,
                      int64_t rows, int64_t keys)
 {
@@ -279,7 +307,7 @@ static void add_bias(const struct attention_head *a, const struct panels *p, int
             scores[row * stride + key] += own[buckets[key - row]];
     }
     for (int64_t key = 0; a->bias.key && key < keys; key++) {
-        const float *own = a->bias.key + key * count;
+        const float *own = a->bias.key + key_bias_at(a, key);
         for (int64_t row = 0; row < rows; row++)
             scores[row * stride + key] += own[buckets[key - row]];
     }
@@ -305,7 +333,7 @@ static void add_bias_gradient(const struct attention_head *a, const struct panel
                     sums[row * count + buckets[key - row]] += dscores[row * stride + key];
     }
     for (int64_t key = 0; a->bias.dkey && key < keys; key++) {
-        float *sums = a->bias.dkey + key * count;
+        float *sums = a->bias.dkey + key_bias_at(a, key);
         for (int64_t row = 0; row < rows; row++)
             sums[buckets[key - row]] += dscores[row * stride + key];
     }
@@ -447,16 +475,17 @@ static void backward(const struct attention_head *a, struct panels p)
     int64_t summed = a->dkey.data ? a->keys : 0;
     memset(p.dkeys, 0, (size_t)(summed * p.size) * sizeof(float));
     memset(p.dvalues, 0, (size_t)(summed * p.size) * sizeof(float));
-    if (a->bias.dkey)
-        memset(a->bias.dkey, 0, (size_t)(a->keys * a->bias.count) * sizeof(float));
+    if (a->bias.dkey && a->prefix < a->keys)
+        memset(a->bias.dkey + key_bias_at(a, a->prefix), 0,
+               (size_t)((a->keys - a->prefix) * a->bias.count) * sizeof(float));
     struct attention_head rest = *a;
     struct panels window = p;
     for (int64_t first = a->part * BLOCK; first < a->queries; first += a->parts * BLOCK) {
         skip_to_window(&rest, &window, first);
         backward_block(&rest, &window, first, th_min(BLOCK, a->queries - first));
     }
-    write_rows(a, &p, a->dkey, 0, p.dkeys, summed, 1);
-    write_rows(a, &p, a->dvalue, 0, p.dvalues, summed, 1);
+    give_rows(a, &p, a->dkey, p.dkeys, summed);
+    give_rows(a, &p, a->dvalue, p.dvalues, summed);
 }
 
 static void bf16_forward(const struct attention_head *a, float *workspace)
@@ -506,7 +535,7 @@ static void full_forward(const struct attention_head *a, float *workspace)
 {
     struct panels p = lay_out(a, workspace, false);
     struct attention_head rest = *a;
-    if (a->queries == 1 && a->value.type == TH_F32)
+    if (a->queries == 1 && !a->prefix && a->value.type == TH_F32)
         forward_one(&rest, &p);
     else
         forward(a, p);
