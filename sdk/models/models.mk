@@ -15,6 +15,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/models/quantize.c \
 	sdk/models/rotary.c \
 	sdk/models/running.c \
+	sdk/models/sequences.c \
 	sdk/models/shared_task.c \
 	sdk/models/tasks.c \
 	sdk/models/tasks.h \

@@ -2,8 +2,10 @@
  *
  * The output_loss op would need a merged copy of the table, and would give a gradient as large. So
  * the loss is built from other ops, for a chunk of the rows at a time. As in that op, a chunk's
- * gradients are computed along with its loss, and its logits are then no longer needed. It uses
- * the installed SDK alone. */
+ * gradients are computed along with its loss, and its logits are then no longer needed.
+ *
+ * A loss by row, or with a teacher, does pay for that copy and its gradient, and stays one op. It
+ * uses the installed SDK alone. */
 #include "lora_layers.h"
 
 #include <trainhost/layers.h>
@@ -120,10 +122,9 @@ static th_value carrier_of_gradients(const struct loss *l)
     return th_sub(g, sum, th_detach(g, sum));
 }
 
-void adapt_output_loss(const struct site *site)
+static void build_in_chunks(const struct site *site, struct change change)
 {
     const th_node *node = site->node;
-    struct change change = build_change(site, th_layer_of(site->r, node).table_input);
     th_graph *g = th_build_before(site->r, node, NULL);
     struct loss l = {g, node, {node->inputs[0], [T] = as_rows(g, change.t)}};
     l.operands[U] = change.u;
@@ -148,4 +149,47 @@ void adapt_output_loss(const struct site *site)
                        .outputs = {node->outputs[TH_LOSS_CORRECT]}};
     th_replace_node(site->r, node, value);
     th_insert_after(site->r, node, correct);
+}
+
+/* The sum of the products x w' is one product, of the x side by side and the w side by side. */
+static void widen_layer(const struct site *site, struct change change)
+{
+    enum { ALIGNED_WIDTH = 8 }; /* tensor cores need it */
+    th_node with = *site->node;
+    th_graph *g = th_build_before(site->r, site->node, site->layer);
+    th_value table = with.inputs[TH_LOSS_WEIGHT];
+    th_value x[4] = {with.inputs[TH_LOSS_X], as_rows(g, change.t)}, w[4] = {table, change.u};
+    int count = 2;
+    if (change.gain) {
+        th_value gain = th_reshape(g, change.gain, TH_SHAPE(th_dim(table, 0), 1));
+        w[1] = th_mul(g, change.u, gain);
+        if (change.dropped) {
+            x[count] = as_rows(g, change.dropped);
+            w[count++] = th_mul(g, table, th_shift(g, gain, -1));
+        } else {
+            w[0] = th_mul(g, table, gain);
+        }
+    }
+    int64_t width = 0;
+    for (int i = 0; i < count; i++)
+        width += th_dim(w[i], 1);
+    int64_t padding = th_round_up(width, ALIGNED_WIDTH) - width;
+    if (padding > 0) {
+        x[count] = th_zeros(g, TH_SHAPE(th_dim(x[0], 0), padding));
+        w[count++] = th_zeros(g, TH_SHAPE(th_dim(table, 0), padding));
+    }
+    with.inputs[TH_LOSS_X] = th_concatenate(g, x, count, 1);
+    with.inputs[TH_LOSS_WEIGHT] = th_concatenate(g, w, count, 1);
+    for (int i = TH_LOSS_X; i <= TH_LOSS_WEIGHT; i++)
+        with.outputs[TH_LOSS_DX + i] = th_new_temporary(site->r, TH_F32, with.inputs[i]->shape);
+    th_replace_node(site->r, site->node, with);
+}
+
+void adapt_output_loss(const struct site *site)
+{
+    struct change change = build_change(site, th_layer_of(site->r, site->node).table_input);
+    if (site->node->flags & (TH_LOSS_BY_ROW | TH_LOSS_TEACHER))
+        widen_layer(site, change);
+    else
+        build_in_chunks(site, change);
 }

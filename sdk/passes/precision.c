@@ -94,8 +94,10 @@ static uint32_t multiplied_inputs(const th_node *node)
     case TH_OP_LINEAR:
     case TH_OP_GROUPED_LINEAR:
     case TH_OP_GROUPED_LINEAR_GRADIENT:
-    case TH_OP_OUTPUT_LOSS:
         return TH_OPERAND(0) | TH_OPERAND(1);
+    case TH_OP_OUTPUT_LOSS:
+        return TH_OPERAND(TH_LOSS_X) | TH_OPERAND(TH_LOSS_WEIGHT) | TH_OPERAND(TH_LOSS_TEACHER_X) |
+               TH_OPERAND(TH_LOSS_TEACHER_WEIGHT);
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
         return TH_OPERAND(TH_ATTENTION_QUERY) | TH_OPERAND(TH_ATTENTION_KEY) |

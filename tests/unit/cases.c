@@ -212,21 +212,71 @@ static th_value delta_rule(th_graph *g, struct sizes s, uint32_t option)
     return th_delta_rule(g, in, NULL);
 }
 
-enum { BIASED = 1, MASKED = 2, EMPTY = 4 };
+enum {
+    BIASED = 1,
+    MASKED = 2,
+    EMPTY = 4,
+    FROZEN = 8,
+    REVERSED = 16,
+    MIXED = 32,
+    FEWER_CLASSES = 64
+};
+
+static th_output_layer output_layer(th_graph *g, struct sizes s, uint32_t option, bool frozen)
+{
+    th_shape shape = TH_SHAPE(s.c + 1, 3);
+    return (th_output_layer){weight(g, "x", TH_SHAPE(s.a * s.b, 3)),
+                             frozen ? fixed(g, shape, -0.5) : weight(g, "w", shape),
+                             option & BIASED ? weight(g, "bias", TH_SHAPE(s.c + 1)) : NULL,
+                             option & CAPPED ? 1.5 : 0};
+}
+
+static th_value row_weights(th_graph *g, int64_t rows, uint32_t option)
+{
+    th_value weights = fixed(g, TH_SHAPE(rows), 0);
+    if (!(option & MASKED))
+        return weights;
+    return th_mul(g, weights, th_copy(g, ids(g, rows, 0, option & EMPTY ? 1 : 2), TH_F32));
+}
 
 static th_value output_loss(th_graph *g, struct sizes s, uint32_t option)
 {
-    int64_t rows = s.a * s.b, classes = s.c + 1;
-    th_value x = weight(g, "x", TH_SHAPE(rows, 3)), w = weight(g, "w", TH_SHAPE(classes, 3));
-    th_cap_logits(g, w, option & CAPPED ? 1.5 : 0);
-    th_value weights = fixed(g, TH_SHAPE(rows), 0);
-    if (option & MASKED)
-        weights = th_mul(g, weights, th_copy(g, ids(g, rows, 0, option & EMPTY ? 1 : 2), TH_F32));
-    th_output_sums sums =
-        th_output_loss(g, x, w, option & BIASED ? weight(g, "bias", TH_SHAPE(classes)) : NULL,
-                       ids(g, rows, 0, classes), weights);
+    int64_t rows = s.a * s.b;
+    th_output_layer layer = output_layer(g, s, option, false);
+    th_cap_logits(g, layer.weight, layer.cap);
+    th_output_sums sums = th_output_loss(g, layer.x, layer.weight, layer.bias,
+                                         ids(g, rows, 0, s.c + 1), row_weights(g, rows, option));
     th_output(g, "correct", sums.correct);
-    return option & EMPTY ? th_add(g, sums.loss, th_sum_squares(g, w)) : sums.loss;
+    return option & EMPTY ? th_add(g, sums.loss, th_sum_squares(g, layer.weight)) : sums.loss;
+}
+
+static th_value token_log_probs(th_graph *g, struct sizes s, uint32_t option)
+{
+    int64_t rows = s.a * s.b;
+    th_log_probs result =
+        th_token_log_probs(g, output_layer(g, s, option, option & FROZEN), ids(g, rows, 0, s.c + 1),
+                           row_weights(g, rows, option), 0.8);
+    th_output(g, "entropy", result.entropy);
+    return result.of_labels;
+}
+
+static th_value distillation_loss(th_graph *g, struct sizes s, uint32_t option)
+{
+    int64_t rows = s.a * s.b, classes = option & FEWER_CLASSES ? s.c : s.c + 3;
+    th_distillation spec = {
+        output_layer(g, s, option, false),
+        {fixed(g, TH_SHAPE(rows, 5), -0.3), fixed(g, TH_SHAPE(classes, 5), -0.6),
+         option & BIASED ? fixed(g, TH_SHAPE(classes), 0) : NULL, option & CAPPED ? 2.5 : 0},
+        .labels = ids(g, rows, 0, s.c + 1),
+        .label_weights = th_scale(g, row_weights(g, rows, option), 0.2),
+        .teacher_weights = th_scale(g, row_weights(g, rows, 0), 2),
+        .temperature = 1.3,
+        .beta = option & REVERSED ? 1 : 0};
+    spec.beta = option & MIXED ? 0.3 : spec.beta;
+    th_distillation_sums sums = th_distillation_loss(g, spec);
+    th_output(g, "cross_entropy", sums.cross_entropy);
+    th_output(g, "divergence", sums.divergence);
+    return sums.loss;
 }
 
 static th_value sum_squares(th_graph *g, struct sizes s, uint32_t option)
@@ -321,6 +371,14 @@ const struct op_case op_cases[] = {
     {"output loss with bias", output_loss, BIASED},
     {"output loss, some rows weighing nothing", output_loss, BIASED | MASKED},
     {"output loss, all rows weighing nothing", output_loss, BIASED | MASKED | EMPTY},
+    {"log-probabilities", token_log_probs, 0},
+    {"log-probabilities, soft cap", token_log_probs, CAPPED | BIASED | MASKED},
+    {"log-probabilities, frozen layer", token_log_probs, FROZEN | CAPPED | MASKED},
+    {"log-probabilities, only the bias learned", token_log_probs, FROZEN | BIASED},
+    {"distillation", distillation_loss, 0},
+    {"distillation, soft caps", distillation_loss, CAPPED | BIASED | MASKED | FEWER_CLASSES},
+    {"distillation, reverse KL", distillation_loss, REVERSED | BIASED | FEWER_CLASSES},
+    {"distillation, Jensen-Shannon", distillation_loss, MIXED | CAPPED | MASKED},
     {"sum of squares", sum_squares, 0},
     {0},
 };
