@@ -6,7 +6,7 @@
 #include <trainhost/private/topology.h>
 
 static const th_claim claims[] = {
-    NODE_CLAIMS, QUANTIZED_CLAIMS, {TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP}, COLLECTIVE_CLAIMS, {0}};
+    NODE_CLAIMS, QUANTIZED_CLAIMS, {TH_OP_OUTPUT_LOSS, LOSS_OPTIONS}, COLLECTIVE_CLAIMS, {0}};
 
 static const th_key keys[] = {
     {"composites", TH_BOOL, 0, "true",

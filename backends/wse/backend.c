@@ -20,7 +20,7 @@ struct th_device {
     struct machine machine;
 };
 
-static const th_claim claims[] = {NODE_CLAIMS, {TH_OP_OUTPUT_LOSS, TH_LOSS_SOFT_CAP}, {0}};
+static const th_claim claims[] = {NODE_CLAIMS, {TH_OP_OUTPUT_LOSS, LOSS_OPTIONS}, {0}};
 
 static th_status list_devices(th_device_info *devices, int capacity, int *count, th_error *error)
 {

@@ -61,6 +61,7 @@ double node_cycles(const struct wafer *wafer, const th_node *node, bool mixed_pr
         double logits = (double)th_dim(x, 0) * (double)th_dim(node->inputs[1], 0);
         touched = logits * (node->outputs[TH_LOSS_DX] ? 4 : 2);
         touched *= node->flags & TH_LOSS_SOFT_CAP ? 2 : 1;
+        touched *= node->flags & TH_LOSS_TEACHER ? 3 : 1; /* two more softmaxes */
     } else if (is_delta_rule(node)) {
         touched = cost.bytes / 4;
     }

@@ -61,6 +61,18 @@ struct terms {
     bool in_matmul;
 };
 
+static struct terms loss_terms(const th_node *node, int output)
+{
+    bool taught = node->flags & TH_LOSS_TEACHER && output != TH_LOSS_CORRECT &&
+                  output != TH_LOSS_CROSS_ENTROPY;
+    bool by_row = output == TH_LOSS_DX || output == TH_LOSS_ENTROPY ||
+                  (output == TH_LOSS_SUM && node->flags & TH_LOSS_BY_ROW);
+    return (struct terms){INPUT(taught ? TH_LOSS_TEACHER_ROW_WEIGHTS : TH_LOSS_ROW_WEIGHTS) |
+                              (output == TH_LOSS_DX ? INPUT(TH_LOSS_WEIGHT) : 0) |
+                              (output == TH_LOSS_DWEIGHT ? INPUT(TH_LOSS_X) : 0),
+                          by_row ? 1 : th_dim(node->inputs[TH_LOSS_X], 0), true};
+}
+
 static struct terms terms_of(const th_node *node, int output)
 {
     int64_t rows = th_dim(node->inputs[0], 0), width = th_dim(node->inputs[0], -1);
@@ -89,9 +101,7 @@ static struct terms terms_of(const th_node *node, int output)
                                   (output < 2 ? INPUT(1 - output) : 0),
                               1, true};
     case TH_OP_OUTPUT_LOSS:
-        return (struct terms){INPUT(4) | (output == TH_LOSS_DX ? INPUT(1) : 0) |
-                                  (output == TH_LOSS_DWEIGHT ? INPUT(0) : 0),
-                              output == TH_LOSS_DX ? 1 : rows, true};
+        return loss_terms(node, output);
     default:
         return (struct terms){0, 0};
     }

@@ -23,6 +23,39 @@ static void favour_labels(const th_node *node, bool last)
     }
 }
 
+/* It has another width and, by turns, more classes or fewer. Some rows count for it alone. */
+static void add_teacher(struct check *c, th_node *node, float unit)
+{
+    int64_t rows = th_dim(node->inputs[0], 0), classes = th_dim(node->inputs[1], 0);
+    int64_t width = th_min(th_dim(node->inputs[0], 1) + 2, 40), kind = (rows + classes) % 3;
+    int64_t own = kind == 0 ? classes : kind == 1 ? classes + 5 : th_max(1, classes - 3);
+    th_node teacher = linear_node(c, rows, width, own, node->inputs[TH_LOSS_BIAS] != NULL);
+    for (int i = 0; teacher.inputs[i]; i++)
+        node->inputs[TH_LOSS_TEACHER_X + i] = rounded(teacher.inputs[i], unit);
+    node->inputs[TH_LOSS_TEACHER_ROW_WEIGHTS] =
+        rounded(draw(c, TH_F32, TH_SHAPE(rows), DENSE, 0.1, 1.5), 0.5F);
+    node->numbers[TH_LOSS_TEACHER_CAP] = node->flags & TH_LOSS_SOFT_CAP ? 3 : 0;
+    node->numbers[TH_LOSS_TEMPERATURE] = kind == 0 ? 0.75F : 2;
+    node->numbers[TH_LOSS_SHARED_CLASSES] = (float)th_max(1, th_min(classes, own) - (kind == 1));
+}
+
+static bool has_output(const th_node *node, int output)
+{
+    if (output >= TH_LOSS_CROSS_ENTROPY)
+        return node->flags & TH_LOSS_TEACHER;
+    if (output == TH_LOSS_ENTROPY)
+        return node->flags & TH_LOSS_BY_ROW;
+    return output != TH_LOSS_DBIAS || node->inputs[TH_LOSS_BIAS];
+}
+
+static th_shape output_shape(const th_node *node, int output)
+{
+    if (output >= TH_LOSS_DX && output <= TH_LOSS_DBIAS)
+        return node->inputs[output - TH_LOSS_DX]->shape;
+    bool by_row = node->flags & TH_LOSS_BY_ROW && output != TH_LOSS_CORRECT;
+    return by_row ? node->inputs[TH_LOSS_LABELS]->shape : TH_SCALAR;
+}
+
 th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsigned wanted)
 {
     th_node node = linear_node(c, sizes.dims[0], sizes.dims[1], sizes.dims[2], biased);
@@ -33,12 +66,14 @@ th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsi
     for (int i = 0; node.inputs[i]; i++)
         rounded(node.inputs[i], unit);
     node.inputs[3] = draw(c, TH_I32, TH_SHAPE(sizes.dims[0]), DENSE, 0, (double)sizes.dims[2]);
-    node.inputs[4] = rounded(draw(c, TH_F32, TH_SHAPE(sizes.dims[0]), DENSE, 0.1, 1.5), 0.5F);
-    for (int i = 0; i <= TH_LOSS_DBIAS; i++) {
-        th_value of = i < TH_LOSS_DX ? NULL : node.inputs[i - TH_LOSS_DX];
-        bool exists = wanted >> i & 1 && (i < TH_LOSS_DX || of);
-        node.outputs[i] = exists ? result(c, TH_F32, of ? of->shape : TH_SCALAR) : NULL;
-    }
+    double least = node.flags & TH_LOSS_BY_ROW ? -1 : 0.1;
+    node.inputs[4] = rounded(draw(c, TH_F32, TH_SHAPE(sizes.dims[0]), DENSE, least, 1.5), 0.5F);
+    if (node.flags & TH_LOSS_TEACHER)
+        add_teacher(c, &node, unit);
+    for (int i = 0; i <= TH_LOSS_DIVERGENCE; i++)
+        node.outputs[i] = wanted >> i & 1 && has_output(&node, i)
+                              ? result(c, TH_F32, output_shape(&node, i))
+                              : NULL;
     return node;
 }
 
@@ -51,15 +86,29 @@ static void add_large(struct check *c, th_shape sizes)
     favour_labels(&add_trial(c, node)->node, false);
 }
 
+static const th_shape usual_sizes[] = {{3, {1, 1, 1}},   {3, {14, 3, 18}},  {3, {1, 5, 71}},
+                                       {3, {64, 32, 2}}, {3, {9, 700, 33}}, {3, {3, 4, 9001}}};
+
+/* Reverse KL and the mixtures, some with few outputs. */
+static void add_other_divergences(struct check *c)
+{
+    static const unsigned subsets[] = {~0U, 0x80, ~0U, ~0U, 0x40, ~0U, 0x05};
+    for (int i = 0; i < 2 * TH_COUNT(usual_sizes); i++) {
+        th_node node =
+            loss_node(c, usual_sizes[i / 2], i % 4 < 2, 0x1p-5F, subsets[i % TH_COUNT(subsets)]);
+        node.numbers[TH_LOSS_BETA] = i % 2 ? 1 : 0.125F;
+        add_trial(c, node);
+    }
+}
+
 void output_loss(struct check *c)
 {
-    static const th_shape sizes[] = {{3, {1, 1, 1}},   {3, {14, 3, 18}},  {3, {1, 5, 71}},
-                                     {3, {64, 32, 2}}, {3, {9, 700, 33}}, {3, {3, 4, 9001}}};
     static const unsigned subsets[] = {0x01, 0x02, 0x03, 0x05, 0x09, 0x0D, 0x11, 0x1C};
-    for (int i = 0; i < TH_COUNT(sizes); i++)
-        favour_labels(&add_trial(c, loss_node(c, sizes[i], i % 2 == 0, 0x1p-5F, ~0U))->node, false);
+    for (int i = 0; i < TH_COUNT(usual_sizes); i++)
+        favour_labels(&add_trial(c, loss_node(c, usual_sizes[i], i % 2 == 0, 0x1p-5F, ~0U))->node,
+                      false);
     for (int i = 0; i < TH_COUNT(subsets); i++)
-        favour_labels(&add_trial(c, loss_node(c, sizes[1], true, 0x1p-5F, subsets[i]))->node,
+        favour_labels(&add_trial(c, loss_node(c, usual_sizes[1], true, 0x1p-5F, subsets[i]))->node,
                       false);
     for (int last = 0; last < 2; last++)
         favour_labels(&add_trial(c, loss_node(c, TH_SHAPE(40, 2, 70), last, 2, ~0U))->node, last);
@@ -67,12 +116,17 @@ void output_loss(struct check *c)
     add_large(c, TH_SHAPE(LONGEST, 1, 2));
     add_large(c, TH_SHAPE(2, LONG, 3));
     add_large(c, TH_SHAPE(2, 2, LONGEST));
-    th_node sunk = loss_node(c, sizes[1], true, 0x1p-5F, ~0U); /* the exp of every logit is 0 */
+    th_node sunk =
+        loss_node(c, usual_sizes[1], true, 0x1p-5F, ~0U); /* the exp of every logit is 0 */
     sunk.numbers[0] *= 1000;
     sunk.inputs[2] = rounded(draw(c, TH_F32, sunk.inputs[2]->shape, DENSE, -902, -898), 0x1p-5F);
     favour_labels(&add_trial(c, sunk)->node, false);
-    th_node weightless = loss_node(c, sizes[1], true, 0x1p-5F, ~0U);
+    th_node weightless = loss_node(c, usual_sizes[1], true, 0x1p-5F, ~0U);
     weightless.inputs[4] = noise(c, weightless.inputs[4]->shape, 0);
     add_trial(c, weightless);
+    if (c->which->option & TH_LOSS_BY_ROW)
+        add_trial(c, loss_node(c, usual_sizes[1], true, 0x1p-5F, 1U << TH_LOSS_ENTROPY));
+    if (c->which->option & TH_LOSS_TEACHER)
+        add_other_divergences(c);
     judge_trials(c);
 }

@@ -151,6 +151,16 @@ struct row_loss {
     bool correct;
 };
 
+/* One row's logits, after their soft caps, for the divergence of TH_LOSS_TEACHER. */
+struct row_pair {
+    const float *student;
+    float *teacher; /* is overwritten; if `gradient`, with that of weight * divergence */
+    int64_t count;
+    float weight, temperature, beta;
+    float cap; /* the student's, which the gradient passes through; or 0 */
+    bool gradient;
+};
+
 struct adam_step {
     float beta1, beta2, rest1, rest2; /* rest = 1 - beta */
     float gradient_scale, step_size, epsilon, decay, l2;
@@ -194,8 +204,11 @@ struct kernels {
     int64_t (*delta_rule_workspace)(const struct delta_head *longest, bool gradient);
     void (*delta_rule)(const struct delta_head *head, float *workspace);
     void (*delta_rule_gradient)(const struct delta_head *head, float *workspace);
-    /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. `cap` is a soft
-     * cap on them, or 0. */
+    void (*soft_cap)(float *logits, int64_t count, float cap);
+    float (*entropy)(const float *logits, int64_t count);
+    float (*divergence)(const struct row_pair *row);
+    /* Overwrites the logits; if `gradient`, with that of weight * cross-entropy. `cap` is the soft
+     * cap that they have been through, or 0. */
     struct row_loss (*cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                      float cap, bool gradient);
     void (*adam)(const struct adam_step *step, int64_t first, int64_t count);

@@ -19,6 +19,8 @@ enum { TASK_ELEMENTS = 16384 };
      TH_ATTENTION_ALIBI | TH_ATTENTION_TWO_SIDED | TH_ATTENTION_BIAS | TH_ATTENTION_SOFT_CAP |     \
      TH_ATTENTION_SHARED_PREFIX)
 
+#define LOSS_OPTIONS (TH_LOSS_SOFT_CAP | TH_LOSS_BY_ROW | TH_LOSS_TEACHER)
+
 /* For a list of claims: the composites that run_node takes, but for TH_OP_OUTPUT_LOSS. */
 // clang-format off
 #define EXPERT_CLAIMS \

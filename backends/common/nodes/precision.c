@@ -28,6 +28,14 @@ static th_bf16_operands grouped_operands(const struct multiplier *multiplier, co
     return (th_bf16_operands){FIRST | SECOND | TH_OPERAND(TH_FUSED_ADDEND), FIRST};
 }
 
+static th_bf16_operands output_loss_operands(const struct multiplier *multiplier)
+{
+    uint32_t reads = TH_OPERAND(TH_LOSS_X) | TH_OPERAND(TH_LOSS_TEACHER_X);
+    if (multiplier != &openblas_multiplier)
+        reads |= TH_OPERAND(TH_LOSS_WEIGHT) | TH_OPERAND(TH_LOSS_TEACHER_WEIGHT);
+    return (th_bf16_operands){reads, TH_OPERAND(TH_LOSS_DX)};
+}
+
 static th_bf16_operands attention_operands(const th_node *node)
 {
     const uint32_t fp32 = TH_OPERAND(TH_ATTENTION_LOG_SUM) | TH_OPERAND(TH_ATTENTION_SLOPES) |
@@ -49,8 +57,7 @@ th_bf16_operands node_bf16_operands(void *team, const th_node *node)
     case TH_OP_GROUPED_LINEAR_GRADIENT:
         return grouped_operands(multiplier, node);
     case TH_OP_OUTPUT_LOSS:
-        return (th_bf16_operands){multiplier == &openblas_multiplier ? FIRST : FIRST | SECOND,
-                                  TH_OPERAND(TH_LOSS_DX)};
+        return output_loss_operands(multiplier);
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
         return attention_operands(node);

@@ -109,6 +109,15 @@ static void cut_first_axis(struct division *d, unsigned inputs, unsigned outputs
         d->axes[i] = (inputs | outputs << OUT) >> i & 1 ? 0 : WHOLE;
 }
 
+/* A loss that is a scalar has no axis, and so stays whole. */
+static void divide_output_loss(struct division *d)
+{
+    cut_first_axis(d,
+                   1 << TH_LOSS_X | 1 << TH_LOSS_LABELS | 1 << TH_LOSS_ROW_WEIGHTS |
+                       1 << TH_LOSS_TEACHER_X | 1 << TH_LOSS_TEACHER_ROW_WEIGHTS,
+                   1 << TH_LOSS_SUM | 1 << TH_LOSS_DX | 1 << TH_LOSS_ENTROPY);
+}
+
 static void divide_rope(struct division *d)
 {
     cut_first_axis(d, 1, 1);
@@ -156,7 +165,7 @@ static void find_axes(struct division *d)
         cut_first_axis(d, 1 << 1, 1);
         break;
     case TH_OP_OUTPUT_LOSS:
-        cut_first_axis(d, 1 | 1 << 3 | 1 << 4, 1 << TH_LOSS_DX);
+        divide_output_loss(d);
         break;
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:

@@ -26,6 +26,9 @@ void KERNEL(causal_conv_gradient)(const struct conv_strip *strip, float *workspa
 int64_t KERNEL(delta_rule_workspace)(const struct delta_head *longest, bool gradient);
 void KERNEL(delta_rule)(const struct delta_head *head, float *workspace);
 void KERNEL(delta_rule_gradient)(const struct delta_head *head, float *workspace);
+void KERNEL(soft_cap)(float *logits, int64_t count, float cap);
+float KERNEL(entropy)(const float *logits, int64_t count);
+float KERNEL(divergence)(const struct row_pair *row);
 struct row_loss KERNEL(cross_entropy)(float *logits, int64_t count, int32_t label, float weight,
                                       float cap, bool gradient);
 void KERNEL(adam)(const struct adam_step *step, int64_t first, int64_t count);
