@@ -100,6 +100,7 @@ UNIT_TESTS = \
 	tests/unit/test_gradients \
 	tests/unit/test_graph \
 	tests/unit/test_kernels \
+	tests/unit/test_logits \
 	tests/unit/test_precision \
 	tests/unit/test_random \
 	tests/unit/test_recipes \
