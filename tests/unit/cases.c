@@ -269,7 +269,7 @@ static th_value distillation_loss(th_graph *g, struct sizes s, uint32_t option)
          option & BIASED ? fixed(g, TH_SHAPE(classes), 0) : NULL, option & CAPPED ? 2.5 : 0},
         .labels = ids(g, rows, 0, s.c + 1),
         .label_weights = th_scale(g, row_weights(g, rows, option), 0.2),
-        .teacher_weights = th_scale(g, row_weights(g, rows, 0), 2),
+        .teacher_weights = th_scale(g, row_weights(g, rows, 0), option & MIXED ? 12 : 2),
         .temperature = 1.3,
         .beta = option & REVERSED ? 1 : 0};
     spec.beta = option & MIXED ? 0.3 : spec.beta;
