@@ -69,7 +69,7 @@ static th_value project(th_graph *g, const th_attention_spec *spec, const th_tok
                         const char *name, th_value x, int64_t heads)
 {
     x = th_linear_layer(g, name, x, heads * spec->head_size, spec->projection_bias, spec->first);
-    if (tokens->positions)
+    if (tokens->positions && !tokens->offset)
         return th_reshape(g, x, TH_SHAPE(1, th_dim(tokens->positions, 0), heads, spec->head_size));
     return th_reshape(g, x, TH_SHAPE(th_dim(x, 0), th_dim(x, 1), heads, spec->head_size));
 }
@@ -98,17 +98,6 @@ static th_value rotate(th_graph *g, th_angles angles, th_value x)
         return th_rope(g, x, angles.cos, angles.sin);
     th_value row = th_reshape(g, x, TH_SHAPE(1, tokens, th_dim(x, 2), th_dim(x, 3)));
     return th_reshape(g, th_rope(g, row, angles.cos, angles.sin), x->shape);
-}
-
-/* Adds new keys or values, x: [1, tokens, groups, size], to the KV cache, and returns all of it. */
-static th_value remember(th_graph *g, const th_tokens *tokens, const char *name, th_value x)
-{
-    int64_t context = tokens->request.length, width = th_dim(x, 2) * th_dim(x, 3);
-    th_value cache = th_zero_state(g, TH_STATE_SCRATCH, name, TH_SHAPE(context, width));
-    th_value rows = th_reshape(g, x, TH_SHAPE(th_dim(x, 1), width));
-    th_value filled = th_scatter_add(g, cache, tokens->positions, rows);
-    th_assign(g, cache, filled);
-    return th_reshape(g, filled, TH_SHAPE(1, context, th_dim(x, 2), th_dim(x, 3)));
 }
 
 /* x: [batch, length, heads, size] -> [batch, heads, length, n]: its scaled dot products with the
@@ -154,14 +143,15 @@ th_value th_attention_layer(th_graph *g, const th_attention_spec *spec, const th
         key = rotate(g, spec->angles, key);
     }
     if (tokens->offset) {
-        key = remember(g, tokens, "key", key);
-        value = remember(g, tokens, "value", value);
+        key = th_cache_tokens(g, tokens, "key", key);
+        value = th_cache_tokens(g, tokens, "value", value);
     }
     th_attention_options options = {.scale = spec->scale != 0 ? spec->scale
                                                               : 1 / sqrt((double)spec->head_size),
                                     .dropout = in_training(tokens, spec->dropout),
                                     .causal = spec->causal,
                                     .offset = tokens->offset,
+                                    .slots = tokens->slots,
                                     .key_count = tokens->positions ? NULL : spec->key_count,
                                     .positions = tokens->offset ? NULL : tokens->positions,
                                     .window = spec->window,

@@ -5,6 +5,8 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/models/balance.h \
 	sdk/models/blocks.c \
 	sdk/models/choosing.c \
+	sdk/models/decoding.c \
+	sdk/models/decoding.h \
 	sdk/models/experts.c \
 	sdk/models/family.c \
 	sdk/models/initializer_keys.c \

@@ -87,7 +87,9 @@ static th_value long_or_short_rows(th_graph *g, const th_tokens *tokens, int64_t
         tokens->positions ? th_copy(g, tokens->positions, TH_F32) : th_iota(g, length);
     th_value is_long;
     if (tokens->offset) {
-        th_value context = th_input(g, TH_DECODE_LENGTH, TH_I32, TH_SCALAR);
+        th_value context = th_input(g, TH_DECODE_LENGTH, TH_I32, tokens->offset->shape);
+        context = th_reshape(g, context, TH_SHAPE(tokens->request.rows, 1));
+        places = th_reshape(g, places, tokens->ids->shape);
         is_long = th_less(g, th_scalar(g, (double)original), th_copy(g, context, TH_F32));
     } else if (tokens->positions) {
         is_long = reaches(g, places, original);

@@ -1,5 +1,6 @@
 /* What an objective calls to run a model: its tokens, its hidden states and its output layers. */
 #include "../graph/internal.h"
+#include "decoding.h"
 
 #include <trainhost/blocks.h>
 #include <trainhost/objective.h>
@@ -22,15 +23,6 @@ static th_tokens tokens_for(const th_instance *model, const th_tokens *tokens)
     if (model->name && own.request.purpose == TH_TRAIN)
         own.request.purpose = TH_EVALUATE;
     return own;
-}
-
-static th_tokens decoded_tokens(th_graph *g, th_build request)
-{
-    th_tokens tokens = {request, .offset = th_input(g, TH_DECODE_POSITION, TH_I32, TH_SCALAR)};
-    th_value places = th_add(g, th_iota(g, request.tokens), th_copy(g, tokens.offset, TH_F32));
-    tokens.positions = th_copy(g, places, TH_I32);
-    tokens.ids = th_input(g, TH_DECODE_TOKEN, TH_I32, TH_SHAPE(1, request.tokens));
-    return tokens;
 }
 
 th_tokens th_read_tokens(th_graph *g, const th_instance *model, th_build request)

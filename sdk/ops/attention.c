@@ -10,8 +10,8 @@ static void set_mask(th_graph *g, th_node *node, th_attention_options options)
     th_value *in = node->inputs, query = in[TH_ATTENTION_QUERY];
     int64_t batch = th_dim(query, 0), queries = th_dim(query, 1),
             keys = th_dim(in[TH_ATTENTION_KEY], 1);
-    in[TH_ATTENTION_OFFSET] =
-        optional_operand(g, node->op, "the offset", options.offset, TH_I32, TH_SCALAR);
+    in[TH_ATTENTION_OFFSET] = optional_operand(g, node->op, "the offset", options.offset, TH_I32,
+                                               options.slots ? TH_SHAPE(batch) : TH_SCALAR);
     in[TH_ATTENTION_KEY_COUNT] =
         optional_operand(g, node->op, "the key count", options.key_count, TH_I32, TH_SHAPE(batch));
     in[TH_ATTENTION_POSITIONS] =
@@ -82,6 +82,18 @@ static void set_cap(th_graph *g, th_node *node, double cap)
     node->numbers[3] = (float)cap;
 }
 
+static void set_slots(th_graph *g, th_node *node, th_attention_options options)
+{
+    if (!options.causal || !options.offset || options.key_count || options.dropout > 0 ||
+        node->flags & TH_ATTENTION_BIAS)
+        th_graph_fail(g, "attention: slots need causal and an offset, and take no key count, "
+                         "dropout or learned bias");
+    node->flags |= TH_ATTENTION_CACHED;
+    node->inputs[TH_ATTENTION_SLOTS] =
+        dense_operand(g, node->op, "slots", options.slots, TH_I32,
+                      TH_SHAPE(th_dim(node->inputs[TH_ATTENTION_QUERY], 0)));
+}
+
 th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
                       th_attention_options options)
 {
@@ -95,7 +107,8 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
     if (!(options.dropout >= 0 && (float)options.dropout < 1 && options.scale > 0))
         return th_graph_fail(g, "attention: needs a dropout rate under 1 and a scale above 0");
     th_shape query_shape = TH_SHAPE(batch, queries, heads, size);
-    th_shape key_shape = TH_SHAPE(batch, th_dim(key, 1), groups, size);
+    th_shape key_shape =
+        TH_SHAPE(options.slots ? th_dim(key, 0) : batch, th_dim(key, 1), groups, size);
     th_node node = {.op = TH_OP_ATTENTION,
                     .numbers = {(float)options.scale, (float)options.dropout}};
     th_value *in = node.inputs;
@@ -107,6 +120,8 @@ th_value th_attention(th_graph *g, th_value query, th_value key, th_value value,
         set_bias(g, &node, options);
     if (options.cap != 0)
         set_cap(g, &node, options.cap);
+    if (options.slots)
+        set_slots(g, &node, options);
     if (options.slopes) {
         node.flags |= TH_ATTENTION_ALIBI;
         in[TH_ATTENTION_SLOPES] =
@@ -138,6 +153,10 @@ static th_value recomputed(th_graph *g, th_value bias)
 
 static void differentiate(const struct backward *b, const th_node *node, th_value dy)
 {
+    if (node->flags & TH_ATTENTION_CACHED) {
+        th_graph_fail(b->g, "attention: there is no gradient with slots");
+        return;
+    }
     th_node backward = *node;
     backward.op = TH_OP_ATTENTION_GRADIENT;
     backward.inputs[TH_ATTENTION_RESULT] = node->outputs[0];
@@ -165,6 +184,25 @@ static th_value by_group(th_graph *g, const th_node *node, th_value x)
     th_shape split =
         TH_SHAPE(th_dim(x, 0), th_dim(x, 1), groups, th_dim(x, 2) / groups, th_dim(x, 3));
     return th_permute(g, th_reshape(g, x, split), TH_SHAPE(0, 2, 3, 1, 4));
+}
+
+/* The keys or the values, as by_group gives them. If cached, each row gets a copy of its slot. */
+static th_value by_row(th_graph *g, const th_node *node, int input)
+{
+    th_value x = node->inputs[input], slots = node->inputs[TH_ATTENTION_SLOTS];
+    if (slots && th_dim(x, 0) * th_dim(slots, 0) > 1) {
+        th_shape shape = x->shape;
+        th_shape table = TH_SHAPE(shape.dims[0], th_elements(shape) / shape.dims[0]);
+        shape.dims[0] = th_dim(slots, 0);
+        x = th_reshape(g, th_gather(g, th_reshape(g, x, table), slots), shape);
+    }
+    return by_group(g, node, x);
+}
+
+/* int [b] -> fp32 [b,1,1,1,1] */
+static th_value for_each_row(th_graph *g, th_value x)
+{
+    return th_reshape(g, th_copy(g, x, TH_F32), TH_SHAPE(th_dim(x, 0), 1, 1, 1, 1));
 }
 
 static th_value by_position(th_graph *g, th_value x)
@@ -195,12 +233,14 @@ static th_value row_or_prefix(th_graph *g, th_value positions, th_value prefixes
     return th_select(g, th_less(g, keys, starts), in_prefix, th_scalar(g, 1));
 }
 
-/* Each query's place among the keys, as a column. */
+/* Each query's place among the keys, as a column; if cached, one for each row. */
 static th_value query_places(th_graph *g, const th_node *node)
 {
     int64_t queries = th_dim(node->inputs[TH_ATTENTION_QUERY], 1);
     th_value places = th_reshape(g, th_iota(g, queries), TH_SHAPE(queries, 1));
     th_value offset = node->inputs[TH_ATTENTION_OFFSET];
+    if (node->flags & TH_ATTENTION_CACHED)
+        return th_add(g, places, for_each_row(g, offset));
     return offset ? th_add(g, places, th_copy(g, offset, TH_F32)) : places;
 }
 
@@ -221,7 +261,6 @@ static th_value keys_ahead(th_graph *g, const th_node *node)
 static th_value visible(th_graph *g, const th_node *node)
 {
     const th_value *in = node->inputs;
-    int64_t batch = th_dim(in[TH_ATTENTION_QUERY], 0);
     th_value keys = th_iota(g, th_dim(in[TH_ATTENTION_KEY], 1)), seen = th_scalar(g, 1);
     if (node->flags & TH_ATTENTION_CAUSAL)
         seen = th_less(g, keys, th_shift(g, query_places(g, node), 1));
@@ -236,10 +275,15 @@ static th_value visible(th_graph *g, const th_node *node)
                       row_or_prefix(g, in[TH_ATTENTION_POSITIONS], in[TH_ATTENTION_PREFIXES]));
     else if (node->flags & TH_ATTENTION_PACKED)
         seen = th_mul(g, seen, same_row(g, in[TH_ATTENTION_POSITIONS]));
+    if (node->flags & TH_ATTENTION_CACHED) {
+        th_value slots = for_each_row(g, in[TH_ATTENTION_SLOTS]);
+        th_value count = th_scalar(g, (double)th_dim(in[TH_ATTENTION_KEY], 0));
+        seen = th_mul(g, seen,
+                      th_sub(g, th_less(g, slots, count), th_less(g, slots, th_scalar(g, 0))));
+    }
     if (!in[TH_ATTENTION_KEY_COUNT])
         return seen;
-    th_value counts = th_copy(g, in[TH_ATTENTION_KEY_COUNT], TH_F32);
-    return th_mul(g, seen, th_less(g, keys, th_reshape(g, counts, TH_SHAPE(batch, 1, 1, 1, 1))));
+    return th_mul(g, seen, th_less(g, keys, for_each_row(g, in[TH_ATTENTION_KEY_COUNT])));
 }
 
 /* int [q,k]: where each score finds its number in one head's [tokens, n] of a bias. `input` says
@@ -295,7 +339,7 @@ static th_value bias_gradient(th_graph *g, const th_node *node, int input, th_va
 static th_value dot_products(th_graph *g, const th_node *node)
 {
     th_value query = by_group(g, node, node->inputs[TH_ATTENTION_QUERY]);
-    th_value key = by_group(g, node, node->inputs[TH_ATTENTION_KEY]);
+    th_value key = by_row(g, node, TH_ATTENTION_KEY);
     th_value s = th_scale(g, th_matmul(g, query, th_transpose(g, key)), node->numbers[0]);
     return node->flags & TH_ATTENTION_SOFT_CAP ? soft_capped(g, s, node->numbers[3]) : s;
 }
@@ -346,7 +390,7 @@ static void lower_attention(th_graph *g, const th_node *node, th_value *results)
     th_value e = zero_unless(g, seen, th_exp(g, th_sub(g, s, top)));
     th_value sum = th_sum(g, e, -1); /* at least 1, or 0 if no key is seen */
     th_value p = th_div(g, e, th_select(g, sum, sum, th_scalar(g, 1)));
-    th_value value = by_group(g, node, node->inputs[TH_ATTENTION_VALUE]);
+    th_value value = by_row(g, node, TH_ATTENTION_VALUE);
     results[0] = by_position(g, th_matmul(g, attention_dropout(g, node, p), value));
     results[1] = zero_unless(g, sum, th_add(g, top, th_log(g, sum)));
 }
@@ -442,6 +486,11 @@ static const th_flag_info attention_flags[] = {
     {"TH_ATTENTION_SOFT_CAP", "soft_cap",
      "Never with bias. With c for `numbers[3]`, a scaled dot product s becomes `c * tanh(s / c)`, "
      "before ALiBi. In the gradient, `ds` gains the factor `1 - tanh(s / c)^2`."},
+    {"TH_ATTENTION_CACHED", "cached",
+     "For decoding. Comes with causal, and never with dropout, packed, bias or `key_count`, nor in "
+     "the gradient. Keys and values are `[s,k,g,d]`, for s slots, and `offset` is `[b]`. Row r "
+     "takes `offset[r]`, and the keys and values of `slots[r]`. If that is negative or not below "
+     "s, it sees no key."},
     {0},
 };
 

@@ -19,6 +19,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/ops/reduce.c \
 	sdk/ops/rope.c \
 	sdk/ops/route.c \
+	sdk/ops/scatter.c \
 	sdk/ops/shared.c \
 	sdk/ops/slice.c \
 	sdk/ops/sum_squares.c \

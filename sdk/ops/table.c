@@ -3,10 +3,10 @@
 
 #include <trainhost/fuse.h>
 
-extern const struct op copy_op, gather_op, scatter_add_op, matmul_op, sum_op, max_op, add_op,
-    mul_op, div_op, exp_op, log_op, sqrt_op, erf_op, less_op, select_op, random_op, linear_op,
-    norm_op, norm_gradient_op, activation_op, activation_gradient_op, dropout_op, attention_op,
-    attention_gradient_op, output_loss_op, sum_squares_op, adam_op, rope_op, slice_op,
+extern const struct op copy_op, gather_op, scatter_add_op, scatter_op, matmul_op, sum_op, max_op,
+    add_op, mul_op, div_op, exp_op, log_op, sqrt_op, erf_op, less_op, select_op, random_op,
+    linear_op, norm_op, norm_gradient_op, activation_op, activation_gradient_op, dropout_op,
+    attention_op, attention_gradient_op, output_loss_op, sum_squares_op, adam_op, rope_op, slice_op,
     concatenate_op, all_reduce_op, reduce_scatter_op, all_gather_op, broadcast_op;
 extern const struct op route_op, gather_sum_op, grouped_linear_op, grouped_linear_gradient_op;
 extern const struct op causal_conv_op, causal_conv_gradient_op, delta_rule_op,
@@ -16,6 +16,7 @@ static const struct op *const ops[TH_OP_END] = {
     [TH_OP_COPY] = &copy_op,
     [TH_OP_GATHER] = &gather_op,
     [TH_OP_SCATTER_ADD] = &scatter_add_op,
+    [TH_OP_SCATTER] = &scatter_op,
     [TH_OP_MATMUL] = &matmul_op,
     [TH_OP_SUM] = &sum_op,
     [TH_OP_MAX] = &max_op,

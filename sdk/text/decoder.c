@@ -12,8 +12,10 @@ static th_status compile(th_decoder *d, const th_learner *learner, th_error *err
     th_job *job = d->job;
     for (int i = 0; i < TH_COUNT(chunks) && (i == 0 || chunks[i] < d->window); i++) {
         th_graph *g = th_graph_create(job);
-        th_status status =
-            th_build_learner(learner, g, (th_build){TH_DECODE, 1, d->window, chunks[i]}, error);
+        th_status status = th_build_learner(
+            learner, g,
+            (th_build){TH_DECODE, 1, d->window, chunks[i], .slots = learner->objective != NULL},
+            error);
         if (status == TH_OK)
             status = th_finish_program(g, "decode", th_device_claims, &d->device, error);
         th_graph_destroy(g);
@@ -126,6 +128,12 @@ static th_status feed(th_decoder *d, int number, th_error *error)
     memcpy(d->inputs + tokens->offset, d->context.items + d->fed, (size_t)tokens->bytes);
     if (position)
         memcpy(d->inputs + position->offset, &(int32_t){(int32_t)d->fed}, sizeof(int32_t));
+    const th_port *slot = th_find_input(program, TH_DECODE_SLOT);
+    const th_port *count = th_find_input(program, TH_DECODE_COUNT);
+    if (slot)
+        memcpy(d->inputs + slot->offset, &(int32_t){0}, sizeof(int32_t));
+    if (count)
+        memcpy(d->inputs + count->offset, &(int32_t){(int32_t)chunks[number]}, sizeof(int32_t));
     const th_port *length = th_find_input(program, TH_DECODE_LENGTH);
     if (length)
         memcpy(d->inputs + length->offset, &(int32_t){(int32_t)d->context.count}, sizeof(int32_t));

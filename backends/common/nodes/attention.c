@@ -118,6 +118,16 @@ static struct heads cut_heads(const struct call *call)
     return heads;
 }
 
+/* Which of the keys and values a row that is not packed uses; -1 for none. */
+static int64_t slot_of(const struct call *call, int64_t row)
+{
+    const int32_t *slots = call->at.inputs[TH_ATTENTION_SLOTS];
+    if (!slots)
+        return row;
+    return slots[row] >= 0 && slots[row] < th_dim(operand(call, TH_ATTENTION_KEY), 0) ? slots[row]
+                                                                                      : -1;
+}
+
 /* If packed, `row` is the first token of a row of this length. Otherwise the length is 0. */
 static struct attention_head describe(const struct call *call, int64_t row, int64_t length)
 {
@@ -128,7 +138,7 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
     const int32_t *rows = call->at.inputs[TH_ATTENTION_RANDOM_ROWS];
     struct span prefix = length ? prefix_of(call, row) : (struct span){0};
     int64_t keys = length ? prefix.count + length : th_dim(key, 1), size = th_dim(key, 3);
-    int64_t place = offset ? *offset : prefix.count;
+    int64_t place = offset ? offset[node->flags & TH_ATTENTION_CACHED ? row : 0] : prefix.count;
     int64_t window = node->flags & TH_ATTENTION_WINDOW ? (int64_t)node->numbers[2] : INT64_MAX / 2;
     int64_t ahead = node->flags & TH_ATTENTION_TWO_SIDED ? window - 1 : 0;
     bool bounded = node->flags & (TH_ATTENTION_CAUSAL | TH_ATTENTION_TWO_SIDED);
@@ -138,7 +148,9 @@ static struct attention_head describe(const struct call *call, int64_t row, int6
         .size = size,
         .query_stride = th_dim(query, 2) * size,
         .key_stride = th_dim(key, 2) * size,
-        .visible_keys = counts ? th_min(counts[row], keys) : keys,
+        .visible_keys = counts                   ? th_min(counts[row], keys)
+                        : slot_of(call, row) < 0 ? 0
+                                                 : keys,
         .first_end = bounded ? place + ahead + 1 : keys,
         .window = window + ahead,
         .offset = place,
@@ -209,7 +221,7 @@ static void run_head(const struct heads *heads, int64_t row, int64_t task)
     if (call->node->flags & TH_ATTENTION_ALIBI)
         a.slope = ((const float *)in[TH_ATTENTION_SLOPES])[a.head];
     int64_t all = th_dim(operand(call, TH_ATTENTION_QUERY), 1);
-    int64_t first_key = starts ? starts[row] - a.prefix : row * a.keys;
+    int64_t first_key = starts ? starts[row] - a.prefix : th_max(0, slot_of(call, row)) * a.keys;
     int64_t query_at = (starts ? starts[row] : row * all) * a.query_stride + a.head * a.size;
     int64_t key_at = first_key * a.key_stride + a.head / heads_in_group(call) * a.size;
     int64_t log_sum_at = starts ? a.head * all + starts[row] : (row * heads->count + a.head) * all;

@@ -1,4 +1,4 @@
-/* Gather, scatter-add and concatenation. */
+/* Gather, the two scatters, and concatenation. */
 #include "nodes.h"
 
 #include <string.h>
@@ -66,12 +66,15 @@ static void scatter_task(const void *context, int64_t task)
             continue;
         float *to = (float *)call->at.outputs[0] + row * width;
         const float *from = (const float *)call->at.inputs[2] + i * rows->strides[0];
-        for (int64_t column = span.first; column < span.first + span.count; column++)
-            to[column] += from[column * stride];
+        if (call->node->op == TH_OP_SCATTER)
+            memcpy(to + span.first, from + span.first, (size_t)span.count * sizeof *to);
+        else
+            for (int64_t column = span.first; column < span.first + span.count; column++)
+                to[column] += from[column * stride];
     }
 }
 
-void run_scatter_add(const struct call *call)
+void run_scatter(const struct call *call)
 {
     th_value base = call->node->inputs[0];
     if (call->at.inputs[0] != call->at.outputs[0])

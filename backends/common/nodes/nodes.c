@@ -14,7 +14,8 @@ static const struct {
 } ops[TH_OP_END] = {
     [TH_OP_COPY] = {run_elementwise},
     [TH_OP_GATHER] = {run_gather},
-    [TH_OP_SCATTER_ADD] = {run_scatter_add},
+    [TH_OP_SCATTER_ADD] = {run_scatter},
+    [TH_OP_SCATTER] = {run_scatter},
     [TH_OP_MATMUL] = {run_matmul, matmul_workspace},
     [TH_OP_SUM] = {run_reduce},
     [TH_OP_MAX] = {run_reduce},

@@ -30,11 +30,12 @@ enum { TASK_ELEMENTS = 16384 };
     EXPERT_CLAIMS, \
     {TH_OP_LINEAR, 0}, {TH_OP_NORM, TH_NORM_RMS}, {TH_OP_NORM_GRADIENT, TH_NORM_RMS}, \
     {TH_OP_ACTIVATION, ACTIVATIONS}, {TH_OP_ACTIVATION_GRADIENT, ACTIVATIONS}, {TH_OP_DROPOUT, 0}, \
-    {TH_OP_ATTENTION, ATTENTION_OPTIONS}, {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS}, \
+    {TH_OP_ATTENTION, ATTENTION_OPTIONS | TH_ATTENTION_CACHED}, \
+    {TH_OP_ATTENTION_GRADIENT, ATTENTION_OPTIONS}, \
     {TH_OP_CAUSAL_CONV, TH_CONV_SILU}, {TH_OP_CAUSAL_CONV_GRADIENT, TH_CONV_SILU}, \
     {TH_OP_DELTA_RULE, 0}, {TH_OP_DELTA_RULE_GRADIENT, 0}, \
     {TH_OP_SUM_SQUARES, 0}, {TH_OP_ADAM, TH_ADAM_8BIT}, {TH_OP_ROPE, 0}, {TH_OP_SLICE, 0}, \
-    {TH_OP_CONCATENATE, 0}
+    {TH_OP_CONCATENATE, 0}, {TH_OP_SCATTER, 0}
 /* More of them, for a backend that holds TH_Q8 and TH_NF4. */
 #define QUANTIZED_CLAIMS \
     {TH_OP_LINEAR, TH_LINEAR_QUANTIZED | TH_LINEAR_TRANSPOSED}, \
@@ -64,8 +65,8 @@ th_bf16_function node_bf16_operands;
 
 op_function run_causal_conv, run_delta_rule;
 workspace_function causal_conv_workspace, delta_rule_workspace;
-op_function run_elementwise, run_reduce, run_gather, run_scatter_add, run_matmul, run_linear,
-    run_norm, run_norm_gradient, run_activation, run_dropout, run_rope, run_sum_squares, run_adam,
+op_function run_elementwise, run_reduce, run_gather, run_scatter, run_matmul, run_linear, run_norm,
+    run_norm_gradient, run_activation, run_dropout, run_rope, run_sum_squares, run_adam,
     run_attention, run_output_loss, run_concatenate;
 workspace_function matmul_workspace, norm_workspace, rope_workspace, sum_squares_workspace,
     attention_workspace, output_loss_workspace;

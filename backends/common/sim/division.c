@@ -169,7 +169,9 @@ static void find_axes(struct division *d)
         break;
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
-        if (!(d->all.node.flags & TH_ATTENTION_PACKED))
+        if (d->all.node.flags & TH_ATTENTION_CACHED)
+            cut_first_axis(d, 1 | 1 << TH_ATTENTION_OFFSET | 1 << TH_ATTENTION_SLOTS, 1 | 1 << 1);
+        else if (!(d->all.node.flags & TH_ATTENTION_PACKED))
             cut_first_axis(d, ((1U << OUT) - 1) & ~attention_shares, (1U << TH_MAX_OUTPUTS) - 1);
         break;
     case TH_OP_CAUSAL_CONV: /* packed rows are one sample, and so do not divide */
@@ -182,6 +184,7 @@ static void find_axes(struct division *d)
         d->axes[TH_DELTA_POSITIONS] = WHOLE;
         break;
     case TH_OP_SCATTER_ADD:
+    case TH_OP_SCATTER:
     case TH_OP_ROUTE:
     case TH_OP_GROUPED_LINEAR: /* only the data says where its groups end */
     case TH_OP_GROUPED_LINEAR_GRADIENT:

@@ -38,8 +38,26 @@ static th_value project(th_graph *g, const struct linear_attention *spec, const 
                         const char *name, th_value x, int64_t outputs)
 {
     x = th_linear_layer(g, name, x, outputs, false, spec->first);
-    return tokens->positions ? th_reshape(g, x, TH_SHAPE(1, th_dim(tokens->positions, 0), outputs))
-                             : x;
+    if (!tokens->positions || tokens->offset)
+        return x;
+    return th_reshape(g, x, TH_SHAPE(1, th_dim(tokens->positions, 0), outputs));
+}
+
+/* When decoding, [rows, 1]: how many of each row's tokens are not padding. */
+static th_value real_counts(th_graph *g, const th_tokens *tokens)
+{
+    return th_reshape(g, th_copy(g, tokens->counts, TH_F32), TH_SHAPE(tokens->request.rows, 1));
+}
+
+/* x: [rows, kept + tokens, channels] -> each row's last `kept` before its padding. */
+static th_value last_inputs(th_graph *g, const th_tokens *tokens, th_value x, int64_t kept)
+{
+    int64_t rows = th_dim(x, 0), length = th_dim(x, 1);
+    th_value starts =
+        th_reshape(g, th_scale(g, th_iota(g, rows), (double)length), TH_SHAPE(rows, 1));
+    th_value places = th_add(g, th_add(g, starts, real_counts(g, tokens)), th_iota(g, kept));
+    return th_gather(g, th_reshape(g, x, TH_SHAPE(rows * length, th_dim(x, 2))),
+                     th_copy(g, places, TH_I32));
 }
 
 /* When decoding, the last few tokens' inputs are kept, to go before the next ones. */
@@ -50,11 +68,14 @@ static th_value convolve(th_graph *g, int64_t taps, const th_tokens *tokens, th_
     th_value weight =
         th_weight(g, "weight", TH_SHAPE(channels, 1, taps), th_uniform(1 / sqrt((double)taps)));
     weight = th_reshape(g, weight, TH_SHAPE(channels, taps));
-    if (!tokens->offset || kept == 0)
-        return th_leave(g, th_causal_conv(g, x, weight, tokens->positions, TH_CONV_SILU));
-    th_value history = th_zero_state(g, TH_STATE_SCRATCH, "history", TH_SHAPE(1, kept, channels));
+    if (!tokens->offset || kept == 0) {
+        th_value positions = tokens->offset ? NULL : tokens->positions;
+        return th_leave(g, th_causal_conv(g, x, weight, positions, TH_CONV_SILU));
+    }
+    th_value history =
+        th_load_recurrent(g, tokens, "history", TH_SHAPE(th_dim(x, 0), kept, channels));
     x = th_concatenate(g, (th_value[]){history, x}, 2, 1);
-    th_assign(g, history, th_slice(g, x, 1, length, kept));
+    th_store_recurrent(g, tokens, "history", last_inputs(g, tokens, x, kept));
     x = th_causal_conv(g, x, weight, NULL, TH_CONV_SILU);
     return th_leave(g, th_slice(g, x, 1, kept, length));
 }
@@ -104,10 +125,15 @@ static th_value recur(th_graph *g, const th_tokens *tokens, th_value *inputs)
         return th_delta_rule(g, inputs, NULL);
     }
     th_value key = inputs[TH_DELTA_KEY], value = inputs[TH_DELTA_VALUE], next;
-    th_shape shape = TH_SHAPE(1, th_dim(value, 2), th_dim(key, 3), th_dim(value, 3));
-    inputs[TH_DELTA_STATE] = th_zero_state(g, TH_STATE_SCRATCH, "state", shape);
+    int64_t rows = th_dim(value, 0), length = th_dim(value, 1);
+    /* With both gates at 0, padding leaves the state as it is. */
+    th_value real = th_less(g, th_iota(g, length), real_counts(g, tokens));
+    for (int gate = TH_DELTA_LOG_DECAY; length > 1 && gate <= TH_DELTA_BETA; gate++)
+        inputs[gate] = th_mul(g, inputs[gate], th_reshape(g, real, TH_SHAPE(rows, length, 1)));
+    th_shape shape = TH_SHAPE(rows, th_dim(value, 2), th_dim(key, 3), th_dim(value, 3));
+    inputs[TH_DELTA_STATE] = th_load_recurrent(g, tokens, "state", shape);
     th_value y = th_delta_rule(g, inputs, &next);
-    th_assign(g, inputs[TH_DELTA_STATE], next);
+    th_store_recurrent(g, tokens, "state", next);
     return y;
 }
 
