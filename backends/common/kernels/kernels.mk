@@ -6,7 +6,9 @@ GEMM_SOURCES = \
 ATTENTION_SOURCES = \
 	backends/common/kernels/vector/attention.c \
 	backends/common/kernels/vector/small_gemm.c
-DOT_SOURCES = $(GEMM_SOURCES) $(ATTENTION_SOURCES) backends/common/kernels/gemm/registers.c
+DOT_SOURCES = $(GEMM_SOURCES) $(ATTENTION_SOURCES) \
+	backends/common/kernels/gemm/registers.c \
+	backends/common/kernels/gemm/thin.c
 VECTOR_SOURCES = $(DOT_SOURCES) \
 	backends/common/kernels/vector/activation.c \
 	backends/common/kernels/vector/adam.c \

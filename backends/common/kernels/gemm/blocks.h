@@ -21,6 +21,20 @@ enum {
     STRIP_LINE = STRIP * LINE,
 };
 
+/* In words. Blocks are of even depth, as a thin last one would cost a whole pass over c. */
+static inline int64_t block_depth(int64_t k)
+{
+    return th_round_up(th_divide_up(k, th_divide_up(k, DEPTH * PER_WORD) * PER_WORD), LINE);
+}
+
+INLINE int64_t padded_words(int64_t depth)
+{
+    return th_round_up(th_divide_up(depth, PER_WORD), LINE);
+}
+
+/* A multiplier's run_thin. AMX has none. */
+void KERNEL(thin_gemm)(const struct gemm *p, float *packed, bool rounds);
+
 /* To [words / LINE][STRIP][LINE]. A kernel then reads it in order. */
 void KERNEL(pack_strip)(float *to, struct lines a, int64_t words);
 /* To panels of [words][COLUMNS]. */

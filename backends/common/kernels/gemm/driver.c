@@ -110,12 +110,6 @@ static void run_strip(const struct pass *pass, int64_t top)
     }
 }
 
-/* Blocks of even depth, as a thin last one would cost a whole pass over c. */
-static int64_t block_depth(int64_t k)
-{
-    return th_round_up(th_divide_up(k, th_divide_up(k, DEPTH * PER_WORD) * PER_WORD), LINE);
-}
-
 static void pack_b(const struct pass *pass, int64_t k)
 {
     struct matrix from = pass->p->b;
@@ -143,7 +137,7 @@ static void run_gemm(const struct gemm *p, float *packed, bool rounds)
                             packed + STRIP * DEPTH,
                             {matrix_at(p->a, 0, k), p->m, depth, p->a.row_stride,
                              depth > 1 ? p->a.column_stride : 1, rounds},
-                            th_round_up(th_divide_up(depth, PER_WORD), LINE),
+                            padded_words(depth),
                             k ? NULL : p->bias,
                             k ? p->c : p->addend,
                             k == 0,
@@ -160,6 +154,16 @@ static void run(const struct gemm *p, float *packed)
     run_gemm(p, packed, false);
 }
 
+#ifdef BF16_TILES
+#define RUN_THIN NULL
+#else
+#define RUN_THIN run_thin
+static void run_thin(const struct gemm *p, float *packed)
+{
+    KERNEL(thin_gemm)(p, packed, false);
+}
+#endif
+
 #define SIZES ROWS, COLUMNS, block_depth, (int64_t)STRIP *DEPTH
 
 /* AMX's tiles are too large for attention's blocks, so it borrows the dot products' kernels. */
@@ -171,15 +175,20 @@ static void run(const struct gemm *p, float *packed)
 extern const struct attention_kernels BF16_ATTENTION;
 
 #if PER_WORD == 2
-const struct multiplier KERNEL(multiplier) = {ISA_NAME, 8, SIZES, run, &BF16_ATTENTION};
+const struct multiplier KERNEL(multiplier) = {ISA_NAME, 8, SIZES, run, &BF16_ATTENTION, RUN_THIN};
 #else
-const struct multiplier KERNEL(multiplier) = {ISA_NAME, 24, SIZES, run};
+const struct multiplier KERNEL(multiplier) = {ISA_NAME, 24, SIZES, run, NULL, RUN_THIN};
 
 static void run_rounding(const struct gemm *p, float *packed)
 {
     run_gemm(p, packed, true);
 }
 
-const struct multiplier KERNEL(rounding) = {"an emulation", 8, SIZES, run_rounding,
-                                            &BF16_ATTENTION};
+static void run_thin_rounding(const struct gemm *p, float *packed)
+{
+    KERNEL(thin_gemm)(p, packed, true);
+}
+
+const struct multiplier KERNEL(rounding) = {
+    "an emulation", 8, SIZES, run_rounding, &BF16_ATTENTION, run_thin_rounding};
 #endif

@@ -51,6 +51,15 @@ static bool is_one_row(const struct gemm *p)
            p->b.row_stride == 1;
 }
 
+/* A few rows times dense weights, if those rows stay in cache. */
+static bool is_thin(const struct multiplier *m, const struct gemm *p)
+{
+    enum { MOST_ROWS = 128 };
+    return m->run_thin && p->m <= MOST_ROWS && p->a.column_stride == 1 && p->b.row_stride == 1 &&
+           p->b.column_stride == p->k &&
+           th_round_up(p->m, 16) * th_round_up(p->k, 16) <= gemm_room(m);
+}
+
 int gemm_threads(const struct team *team, const struct gemm *p, int64_t batch)
 {
     enum { WORK_FOR_A_THREAD = 1 << 18 }; /* some microseconds */
@@ -119,6 +128,14 @@ static struct tiling tiles_for_team(const struct multiplier *m, const struct gem
     return best;
 }
 
+/* Each tile packs all the rows. A thread gets several only if they are wide enough to repay that.
+ */
+static struct tiling thin_tiles(const struct gemm *p, int64_t threads)
+{
+    enum { WIDEST = 1536, UNIT = 48 /* whole bands of the kernel, and whole cache lines */ };
+    return tiles_of(p, p->m, share(p->n, threads * th_divide_up(p->n, threads * WIDEST), UNIT));
+}
+
 /* Cuts each tile into even pieces whose sums fit a thread's scratch memory. */
 static struct tiling fit_scratch(const struct gemm *p, struct tiling t, int64_t unit)
 {
@@ -135,8 +152,10 @@ struct tiling gemm_tiling(const struct team *team, const struct gemm *p, int64_t
         return tiles_of(p, 1, th_round_up(th_divide_up(streamed, p->k), 16));
     if (!team->multiplier->unit_rows)
         return tiles_by_shape(p, batch);
-    struct tiling t =
-        tiles_for_team(team->multiplier, p, th_divide_up(gemm_threads(team, p, batch), batch));
+    int64_t threads = th_divide_up(gemm_threads(team, p, batch), batch);
+    if (is_thin(team->multiplier, p))
+        return thin_tiles(p, threads);
+    struct tiling t = tiles_for_team(team->multiplier, p, threads);
     return p->epilogue.result.data ? fit_scratch(p, t, team->multiplier->unit_rows) : t;
 }
 
@@ -217,11 +236,12 @@ void gemm_tile(const struct team *team, const struct gemm *p, struct tiling tili
     } else {
         part.c += at;
     }
+    const struct multiplier *m = team->multiplier;
     if (is_one_row(p))
         run_one_row(&part);
     else
-        team->multiplier->run(&part,
-                              team->packed + parallel_thread() * gemm_room(team->multiplier));
+        (is_thin(m, p) ? m->run_thin : m->run)(&part,
+                                               team->packed + parallel_thread() * gemm_room(m));
 }
 
 struct tiled {

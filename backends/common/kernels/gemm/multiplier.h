@@ -54,6 +54,9 @@ struct multiplier {
     void (*run)(const struct gemm *gemm, float *packed);
     /* For fewer bits than fp32's: attention whose matmuls round as these do. */
     const struct attention_kernels *attention;
+    /* Null, or `run` for a few rows, with the same bits. The rows of a and the columns of b lie
+     * along k. `packed` has room for all of a, with both its sides rounded up to 16. */
+    void (*run_thin)(const struct gemm *gemm, float *packed);
 };
 
 static inline const float *moved(const float *data, int64_t by)
