@@ -12,6 +12,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/checkpoint/pending.c \
 	sdk/checkpoint/prune.c \
 	sdk/checkpoint/read.c \
+	sdk/checkpoint/reference.c \
 	sdk/checkpoint/replaced.c \
 	sdk/checkpoint/restore.c \
 	sdk/checkpoint/same_data.c \

@@ -42,15 +42,22 @@ void checksum_start(XXH3_state_t *state, const th_stored_tensor *tensor);
 
 /* A file of frozen weights is named for its metadata's checksum, and so for its content. */
 th_text frozen_name(const th_safetensors *file);
+/* Verifies all of it. Close it even after a failure. */
+th_status open_frozen(th_safetensors *file, const char *path, th_error *error);
 bool frozen_is_good(const char *path);
+
+static inline bool is_own(const th_state *state, th_state_kind kind)
+{
+    return state->kind == kind && !th_is_other_weight(state);
+}
 
 /* ---- narrow.c */
 
 enum narrow_type { NARROW_NONE, NARROW_BF16, NARROW_F16 };
 
 /* `types` starts zeroed, and has one for each state. `piece` has room for PIECE_BYTES. */
-th_status choose_narrow_types(const struct device *device, const th_job *job, float *piece,
-                              enum narrow_type *types, th_error *error);
+th_status choose_narrow_types(const struct device *device, const th_job *job, th_state_kind kind,
+                              float *piece, enum narrow_type *types, th_error *error);
 void narrow_in_place(void *values, int64_t count, enum narrow_type type);
 
 /* ---- share.c. Each `path` is that of a run's file of frozen weights. */
@@ -81,6 +88,9 @@ th_status write_staged(struct writer *writer, const char *path, th_error *error)
 
 /* ---- Restoring */
 
+/* Gives the device each tensor of the checkpoint's own file, and leaves all other state alone. */
+th_status restore_stored(const th_host *host, const th_checkpoint *checkpoint,
+                         const struct device *device, const th_job *job, th_error *error);
 /* Gives the states that `wanted` marks their initial values. Only this thread calls the device. */
 th_status initialize_states(const struct device *device, const th_job *job, const bool *wanted,
                             uint64_t seed, th_error *error);

@@ -43,22 +43,18 @@ static th_status scan_state(struct scan *s, int number, enum narrow_type type, t
     return TH_OK;
 }
 
-static bool is_wide_and_frozen(const th_state *state)
-{
-    return state->kind == TH_STATE_FROZEN && state->type == TH_F32 && !th_is_other_weight(state);
-}
-
 /* A constant, such as a norm's initial ones, fits a type whatever it came as. So it takes only one
  * that other weights have, and the file of an fp32 base stays readable by NumPy, which lacks bf16.
  */
-th_status choose_narrow_types(const struct device *device, const th_job *job, float *piece,
-                              enum narrow_type *types, th_error *error)
+th_status choose_narrow_types(const struct device *device, const th_job *job, th_state_kind kind,
+                              float *piece, enum narrow_type *types, th_error *error)
 {
     struct scan s = {device, job, piece};
     for (enum narrow_type type = NARROW_BF16; type <= NARROW_F16; type++) {
         bool is_used = false;
         for (int i = 0; i < job->state_count; i++) {
-            if (!is_wide_and_frozen(job->states[i]) || types[i] != NARROW_NONE)
+            if (!is_own(job->states[i], kind) || job->states[i]->type != TH_F32 ||
+                types[i] != NARROW_NONE)
                 continue;
             TH_TRY(scan_state(&s, i, type, error));
             types[i] = s.fits ? type : NARROW_NONE;

@@ -4,6 +4,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/private/reference.h>
 #include <unistd.h>
 
 static th_status damaged(const th_safetensors *file, const char *cause, const char *name,
@@ -111,7 +112,7 @@ static th_status verify(th_checkpoint *checkpoint, const char *prefix, th_error 
     return verify_tensors(file, prefix, &checkpoint->missing, error);
 }
 
-static th_status open_frozen(th_safetensors *file, const char *path, th_error *error)
+th_status open_frozen(th_safetensors *file, const char *path, th_error *error)
 {
     const char *missing = NULL;
     TH_TRY(th_safetensors_open(file, path, error));
@@ -129,16 +130,21 @@ bool frozen_is_good(const char *path)
     return good;
 }
 
-/* Its failure is not the checkpoint's damage: an earlier checkpoint would need the same file. */
-static th_status add_frozen(th_checkpoint *checkpoint, th_error *error)
+/* The kernel still knows the folder of a file that has been pruned since it was opened. */
+th_path th_path_beside(const th_checkpoint *checkpoint, const char *name)
 {
-    /* The kernel still knows the folder of a file that has been pruned since it was opened. */
     th_path real = {""};
     if (readlink(th_path_of("/proc/self/fd/%d", checkpoint->file.file).text, real.text,
                  sizeof real.text - 1) < 0 &&
         !realpath(checkpoint->path, real.text))
-        return th_fail_errno(error, TH_FAILED, checkpoint->path, "find");
-    th_path path = th_path_of("%s/%s", dirname(real.text), checkpoint->facts.frozen);
+        real = th_path_of("%s", checkpoint->path);
+    return th_path_of("%s/%s", dirname(real.text), name);
+}
+
+/* Its failure is not the checkpoint's damage: an earlier checkpoint would need the same file. */
+static th_status add_frozen(th_checkpoint *checkpoint, th_error *error)
+{
+    th_path path = th_path_beside(checkpoint, checkpoint->facts.frozen);
     th_error problem = {0};
     if (open_frozen(&checkpoint->frozen, path.text, &problem) == TH_OK)
         return TH_OK;

@@ -220,19 +220,11 @@ static th_status restore_converted(const struct restorer *r, struct place from, 
     return TH_OK;
 }
 
-static th_status restore_state(const struct restorer *r, const th_state *state, int number,
-                               th_error *error)
+static th_status restore_tensor(const struct restorer *r, struct place from, const th_state *state,
+                                int number, th_error *error)
 {
-    const th_initializer *first = &state->initializer;
-    struct place from = find_tensor(r->checkpoint, state->name);
-    if (th_is_weight(state) && r->checkpoint->import)
-        return restore_whole(r, state, number, error);
-    if (th_is_weight(state) && from.tensor && !has_type(from.tensor, state->type))
+    if (th_is_weight(state) && !has_type(from.tensor, state->type))
         return restore_converted(r, from, state->type, number, error);
-    if (!from.tensor) { /* the backend has loaded zeros */
-        r->to_draw[number] = first->distribution != TH_FILL || first->mean != 0;
-        return note_fresh(r, state, error);
-    }
     int64_t most = th_piece_bytes(state->type, PIECE_BYTES);
     for (int64_t done = 0; done < state->bytes; done += most) {
         int64_t bytes = th_min(most, state->bytes - done);
@@ -240,6 +232,20 @@ static th_status restore_state(const struct restorer *r, const th_state *state, 
         TH_TRY(th_device_write(r->device, number, done, bytes, r->piece, error));
     }
     return TH_OK;
+}
+
+static th_status restore_state(const struct restorer *r, const th_state *state, int number,
+                               th_error *error)
+{
+    const th_initializer *first = &state->initializer;
+    struct place from = find_tensor(r->checkpoint, state->name);
+    if (th_is_weight(state) && r->checkpoint->import)
+        return restore_whole(r, state, number, error);
+    if (!from.tensor) { /* the backend has loaded zeros */
+        r->to_draw[number] = first->distribution != TH_FILL || first->mean != 0;
+        return note_fresh(r, state, error);
+    }
+    return restore_tensor(r, from, state, number, error);
 }
 
 th_status th_checkpoint_restore(const th_host *host, const th_checkpoint *checkpoint,
@@ -265,6 +271,26 @@ th_status th_checkpoint_restore(const th_host *host, const th_checkpoint *checkp
     if (status == TH_OK)
         status = start_magnitudes(device, job, error);
     free(r.to_draw);
+    free(r.piece);
+    return status;
+}
+
+th_status restore_stored(const th_host *host, const th_checkpoint *checkpoint,
+                         const struct device *device, const th_job *job, th_error *error)
+{
+    const th_safetensors *file = &checkpoint->file;
+    struct restorer r = {host, checkpoint, device, .piece = malloc(PIECE_BYTES), .job = job};
+    th_status status = r.piece ? TH_OK : th_out_of_memory(error);
+    for (int i = 0; status == TH_OK && i < file->tensor_count; i++) {
+        const th_stored_tensor *tensor = &file->tensors[i];
+        int number = th_find_state(job, tensor->name);
+        status = number >= 0 && fits(tensor, job->states[number])
+                     ? restore_tensor(&r, (struct place){file, tensor}, job->states[number], number,
+                                      error)
+                     : th_fail(error, TH_BAD_INPUT,
+                               "%s: has %s %s, which this model lacks; give it the training's keys",
+                               file->path, tensor->name, th_shape_text(tensor->shape).text);
+    }
     free(r.piece);
     return status;
 }

@@ -16,6 +16,7 @@ struct writer {
     const struct asset *assets;
     int first_checksum; /* the metadata entry of tensor 0 */
     int format;
+    th_state_kind kind;             /* of the states in a file of weights alone */
     const enum narrow_type *narrow; /* by state; null to store each as it is */
     XXH3_state_t *hash;
     void *piece;
@@ -48,10 +49,9 @@ static void add_metadata(th_safetensors *content, const char *key, const char *v
     }
 }
 
-static bool is_saved(const th_state *state, bool frozen)
+static bool is_in_checkpoint(const th_state *state)
 {
-    return state->kind != TH_STATE_SCRATCH && !th_is_other_weight(state) &&
-           (state->kind == TH_STATE_FROZEN) == frozen;
+    return is_own(state, TH_STATE_WEIGHT) || is_own(state, TH_STATE_OPTIMIZER);
 }
 
 static enum narrow_type narrow_type_of(const struct writer *w, int state)
@@ -59,11 +59,11 @@ static enum narrow_type narrow_type_of(const struct writer *w, int state)
     return w->narrow ? w->narrow[state] : NARROW_NONE;
 }
 
-static void list_states(struct writer *w, bool frozen)
+static void list_states(struct writer *w, bool weights_alone)
 {
     for (int i = 0; i < w->job->state_count; i++) {
         const th_state *state = w->job->states[i];
-        if (!is_saved(state, frozen))
+        if (weights_alone ? !is_own(state, w->kind) : !is_in_checkpoint(state))
             continue;
         enum narrow_type narrow = narrow_type_of(w, i);
         const char *type = narrow == NARROW_F16    ? "F16"
@@ -249,7 +249,7 @@ int64_t staged_bytes(const th_job *job)
 {
     int64_t bytes = 0;
     for (int i = 0; i < job->state_count; i++)
-        if (is_saved(job->states[i], false))
+        if (is_in_checkpoint(job->states[i]))
             bytes += th_round_up(job->states[i]->bytes, ALIGNMENT);
     return bytes;
 }
@@ -342,8 +342,9 @@ static th_status keep_frozen(struct writer *w, const char *folder, th_frozen_fil
         frozen_offer(path.text); /* the run may have moved */
         return TH_OK;
     }
-    if (has_frozen_file(folder)) { /* a run that release 0.1 began keeps its one fp32 file */
-        struct writer wide = {.device = w->device, .job = w->job};
+    /* A run that release 0.1 began keeps its one fp32 file. */
+    if (w->kind == TH_STATE_FROZEN && has_frozen_file(folder)) {
+        struct writer wide = {.device = w->device, .job = w->job, .kind = w->kind};
         th_frozen_file old;
         TH_TRY(finish(&wide, identify_frozen(&wide, &old, error)));
         if (frozen_is_good(th_path_of("%s/%s", folder, old.name.text).text)) {
@@ -355,16 +356,17 @@ static th_status keep_frozen(struct writer *w, const char *folder, th_frozen_fil
 }
 
 th_status th_checkpoint_write_frozen(const char *folder, const struct device *device,
-                                     const th_job *job, th_frozen_file *file, th_error *error)
+                                     const th_job *job, th_state_kind kind, th_frozen_file *file,
+                                     th_error *error)
 {
-    struct writer w = {.device = device, .job = job};
+    struct writer w = {.device = device, .job = job, .kind = kind};
     th_arena *arena = &w.content.arena;
     enum narrow_type *types = th_arena_alloc(arena, (size_t)job->state_count * sizeof *types);
     float *piece = th_arena_alloc(arena, PIECE_BYTES);
     th_frozen_file kept = {0};
     w.narrow = types;
     th_status status = arena->failed ? th_out_of_memory(error)
-                                     : choose_narrow_types(device, job, piece, types, error);
+                                     : choose_narrow_types(device, job, kind, piece, types, error);
     if (status == TH_OK && (status = keep_frozen(&w, folder, &kept, error)) == TH_OK)
         *file = kept;
     return finish(&w, status);

@@ -9,6 +9,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/data/packing.c \
 	sdk/data/predictions.c \
 	sdk/data/preview.c \
+	sdk/data/sample_cache.c \
 	sdk/data/sections.c \
 	sdk/data/subset.c \
 	sdk/data/watch.c

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <trainhost/lora.h>
 #include <trainhost/passes.h>
+#include <trainhost/private/reference.h>
 
 /* A model is only near to a family if it has another kind of norm or of positions. */
 static bool is_of_family(const th_learner *l, const th_family *family)
@@ -225,7 +226,10 @@ th_status th_build_learner(const th_learner *l, th_graph *g, th_build request, t
         refuse_rows(g, g->inputs, g->input_count, pass->name);
         refuse_rows(g, g->outputs, g->output_count, pass->name);
     }
-    if (request.purpose != TH_DECODE && !(l->objective && l->objective->step))
+    bool has_step = l->objective && l->objective->step;
+    if (has_step && th_reference_pass(l))
+        th_graph_fail(g, "an objective with a pass on_starting_weights cannot have a `step`");
+    if (request.purpose != TH_DECODE && !has_step && (pass || !th_reference_pass(l)))
         refuse_unbound_inputs(g);
     check_rows(g, g->inputs, g->input_count, request.rows);
     check_rows(g, g->outputs, g->output_count, request.rows);

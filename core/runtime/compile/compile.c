@@ -5,6 +5,7 @@
 
 #include <trainhost/print.h>
 #include <trainhost/private/optimizer.h>
+#include <trainhost/private/reference.h>
 
 /* The last two run before the loss, and have no backward pass. COUNT is the loss's own graph as far
  * as its th_batch_sum, and a PASS is the objective's. */
@@ -18,7 +19,9 @@ static bool is_split(const struct input *input)
 /* With pass 0. */
 static int pass_count(const th_learner *learner, const struct input *input)
 {
-    return input_needs_step(learner, input, input->micro_batch_size) ? th_pass_count(learner) : 1;
+    return th_reference_pass(learner) || input_needs_step(learner, input, input->micro_batch_size)
+               ? th_pass_count(learner)
+               : 1;
 }
 
 /* A job being built, and which composites it keeps. */

@@ -7,6 +7,8 @@ RUNTIME_SOURCES += \
 	core/runtime/feed/inputs.c \
 	core/runtime/feed/queue.c \
 	core/runtime/feed/queue.h \
+	core/runtime/feed/reference.c \
+	core/runtime/feed/reference.h \
 	core/runtime/feed/step.c \
 	core/runtime/feed/stream.c \
 	core/runtime/feed/tokenizer.c

@@ -56,7 +56,8 @@ struct inputs {
     struct origin *origin;
     th_learner *learner;
     struct input train, eval;
-    bool relabelled; /* the training data has other labels than the starting model */
+    bool relabelled;             /* the training data has other labels than the starting model */
+    struct reference *reference; /* once the device is loaded, if the objective has one */
 };
 
 static inline th_loaded_input loaded_input(const struct input *input)

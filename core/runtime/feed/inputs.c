@@ -1,6 +1,6 @@
 /* All of a run's inputs: the training's, and any number of evaluations. */
 #include "../base/log.h"
-#include "input.h"
+#include "reference.h"
 
 /* The first is part of `inputs`. Null for no memory. */
 static struct input *add_evaluation(struct inputs *inputs)
@@ -108,6 +108,7 @@ void inputs_accumulate(struct inputs *inputs, th_error *error)
 
 void inputs_destroy(struct inputs *inputs)
 {
+    reference_free(inputs->reference);
     if (inputs->train.created)
         inputs->train.table->destroy(inputs->train.dataset);
     for (const struct input *set = &inputs->eval; set; set = set->next)

@@ -81,5 +81,9 @@ th_status queue_collect(struct queue *queue, bool all, th_error *error);
 th_status step_submit(struct queue *queue, const th_job *job, const struct inputs *inputs,
                       const struct input *input, const struct batch *batch,
                       struct submission submission, th_error *error);
+/* Runs one of the objective's passes on each micro-batch, apart from any step. */
+th_status step_run_pass(struct queue *queue, const th_job *job, const struct inputs *inputs,
+                        const struct input *input, const struct batch *batch, int pass,
+                        const th_binding *bindings, th_error *error);
 
 #endif

@@ -1,7 +1,7 @@
 /* The th_step that an objective is given when it takes charge of a batch. Its passes run one
  * micro-batch at a time, and every process then gets their outputs for the whole batch. So does the
  * pass that counts a loss's th_batch_sum. */
-#include "queue.h"
+#include "reference.h"
 
 #include "../replicas/replicas.h"
 
@@ -212,8 +212,26 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
                       input->sequences,
                       batch->samples};
     struct step step = {public, queue, job, learner, m, submission, &submitted};
+    if (reference_serves(inputs->reference, input)) {
+        const th_binding *kept;
+        TH_TRY(reference_bind(inputs->reference, input, batch, &kept, error));
+        return run_pass(&step.public, 0, kept, error);
+    }
     if (!input_needs_step(learner, input, input->micro_batch_size))
         return submit_loss(&step, m, error);
     TH_TRY(learner->objective->step(learner->handle, &step.public, error));
     return submitted ? TH_OK : fail_pass(&step, 0, "is never run", "", error);
+}
+
+th_status step_run_pass(struct queue *queue, const th_job *job, const struct inputs *inputs,
+                        const struct input *input, const struct batch *batch, int pass,
+                        const th_binding *bindings, th_error *error)
+{
+    struct step step = {{.batch_rows = input->batch_size, .rows = batch->global_rows},
+                        queue,
+                        job,
+                        inputs->learner,
+                        micro_batches_of(input, batch, inputs->settings->seed, 0),
+                        .submitted = &(bool){false}};
+    return run_pass(&step.public, pass, bindings, error);
 }

@@ -44,6 +44,7 @@ th_status evaluate_all(struct loop *loop, struct start *start, th_checkpoint_pat
             continue;
         loop->progress->position.step = step;
         TH_TRY(load_source(start, error));
+        TH_TRY(prepare_reference(loop, start, false, error));
         record_weights(loop);
         TH_TRY(evaluate(loop, &(bool){false}, error));
     }

@@ -42,6 +42,12 @@ void record_weights(struct loop *loop);
 /* One pass over each eval_input. `finished` is false if a signal cut it short. */
 th_status evaluate(struct loop *loop, bool *finished, th_error *error);
 
+/* ---- prepare_reference.c */
+
+/* For an objective with a pass on the starting weights. Call it once the source is loaded, and
+ * while it is still open. If the run `may_save`, model_dir gets a file of those weights. */
+th_status prepare_reference(struct loop *loop, struct start *start, bool may_save, th_error *error);
+
 /* ---- eval_all.c */
 
 /* Loads each checkpoint through `start`, and evaluates it. */

@@ -2,6 +2,7 @@ RUNTIME_SOURCES += \
 	core/runtime/loop/eval_all.c \
 	core/runtime/loop/evaluate.c \
 	core/runtime/loop/loop.h \
+	core/runtime/loop/prepare_reference.c \
 	core/runtime/loop/reporters.c \
 	core/runtime/loop/reporters.h \
 	core/runtime/loop/saving.c \

@@ -1,6 +1,7 @@
 /* Only the chief writes, but all processes call these alike. */
 #include "saving.h"
 #include "../base/log.h"
+#include "../feed/reference.h"
 #include "../replicas/replicas.h"
 
 static th_path path_in(const struct saver *s, const char *model_dir)
@@ -42,7 +43,9 @@ static th_status write_checkpoint(struct saver *s, const struct device *device, 
         th_job_trained_parameters(loop->compiler->whole) < th_job_parameters(loop->compiler->whole);
     if (freezes && !s->frozen.format)
         TH_TRY(th_checkpoint_write_frozen(loop->dir->stable_path.text, device,
-                                          loop->compiler->whole, &s->frozen, error));
+                                          loop->compiler->whole, TH_STATE_FROZEN, &s->frozen,
+                                          error));
+    TH_TRY(reference_keep(loop->inputs->reference, error));
     th_arena arena = {0};
     th_path path = path_in(s, loop->dir->stable_path.text);
     const th_instance *model = &loop->learner->model;

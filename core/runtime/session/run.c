@@ -1,4 +1,5 @@
 /* A run that has been prepared, from loading the device to its last log line. */
+#include "../feed/reference.h"
 #include "internal.h"
 
 #include <fcntl.h>
@@ -97,6 +98,8 @@ th_status session_load(th_session *s, th_error *error)
     log_mute(false);
     TH_TRY(th_device_load(&s->compiler.device, error));
     TH_TRY(queue_create(&s->inputs, &s->compiler.device, s->compiler.job, &s->loop.queue, error));
+    TH_TRY(
+        reference_create(&s->inputs, &s->compiler.device, s->compiler.job, s->loop.queue, error));
     return s->settings.mode == MODE_EVAL_ALL ? TH_OK : load_source(&s->start, error);
 }
 
@@ -145,6 +148,12 @@ static th_status begin_output(th_session *s, th_error *error)
     return open_outputs(s, error);
 }
 
+/* A program that uses the library can ask for a checkpoint at any time. */
+static bool may_save(const th_session *s)
+{
+    return s->settings.checkpoint_steps != 0 || s->progress.best.metric || s->own_host;
+}
+
 static th_status begin(th_session *s, th_error *error)
 {
     if (s->begun)
@@ -153,6 +162,8 @@ static th_status begin(th_session *s, th_error *error)
     s->begun = true;
     th_defer_signals(host());
     TH_TRY(replicas_all_reduce(TH_OK, NULL, 0, error));
+    if (s->settings.mode != MODE_EVAL_ALL)
+        TH_TRY(prepare_reference(&s->loop, &s->start, may_save(s), error));
     if (is_chief())
         TH_TRY(begin_output(s, error));
     s->began = th_seconds();

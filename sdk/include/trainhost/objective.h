@@ -31,8 +31,8 @@ typedef struct th_step_pass {
      * has only the ports of th_input and th_output. Otherwise it runs on each micro-batch. */
     bool once;
     /* The core runs it itself, on the weights that the training started from, and only once for
-     * each sample. It keeps the outputs, which are th_sample_output, and binds them to pass 0's
-     * inputs of the same names. One pass at most is of this kind, and it needs no `step`. */
+     * each sample. It keeps the one output, a th_sample_output, and binds it to pass 0's input of
+     * the same name. Such a pass is its objective's only one, and there is no `step`. */
     bool on_starting_weights;
     TH_RESERVED(4);
 } th_step_pass;

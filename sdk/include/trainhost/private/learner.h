@@ -56,7 +56,7 @@ TH_API void th_add_model_defaults(th_learner *l, const char *yaml, const char *o
                                   th_error *error);
 /* The usual one of the objective or the model, or null. */
 TH_API const char *th_learner_processor(const th_learner *l);
-/* Whether a data processor is the usual one of another task, which the params leave open. */
+/* Whether a data processor is the usual one of another objective, which the params leave open. */
 TH_API bool th_processor_implies_task(const th_learner *l, const th_plugin *processor);
 
 /* ---- learner.c */

@@ -33,10 +33,11 @@ typedef struct th_frozen_file {
 } th_frozen_file;
 
 /* Frozen weights are stored once, beside the checkpoints. This makes sure that the folder has their
- * file, which may share its bytes with another run's. */
+ * file, which may share its bytes with another run's. With the kind TH_STATE_WEIGHT, it freezes the
+ * trained weights' present values in the same way. */
 TH_API th_status th_checkpoint_write_frozen(const char *folder, const struct device *device,
-                                            const th_job *job, th_frozen_file *file,
-                                            th_error *error);
+                                            const th_job *job, th_state_kind kind,
+                                            th_frozen_file *file, th_error *error);
 
 /* ---- Asynchronous checkpointing: the state is copied to a staging buffer in host memory, and a
  * thread writes the file from there while training goes on. That thread never calls the backend. */
