@@ -97,6 +97,8 @@ plugins_libchat_la_SOURCES = \
 	plugins/data/chat/format.h \
 	plugins/data/chat/json.c \
 	plugins/data/chat/message.c \
+	plugins/data/chat/records.c \
+	plugins/data/chat/records.h \
 	plugins/data/chat/row.h \
 	plugins/data/chat/tools.c
 plugins_libchat_la_LIBADD = plugins/libdata.la
@@ -111,6 +113,18 @@ plugins_data_chat_la_SOURCES = \
 	plugins/data/chat/survey.h
 plugins_data_chat_la_LIBADD = plugins/libchat.la $(SDK)
 plugins_data_chat_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-preference.la
+plugins_data_preference_la_SOURCES = \
+	plugins/data/preference/processor.c \
+	plugins/data/preference/row.c \
+	plugins/data/preference/row.h \
+	plugins/data/preference/survey.c \
+	plugins/data/preference/survey.h \
+	plugins/data/preference/transcript.c \
+	plugins/data/preference/transcript.h
+plugins_data_preference_la_LIBADD = plugins/libchat.la $(SDK)
+plugins_data_preference_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-embedding.la
 plugins_data_embedding_la_SOURCES = \

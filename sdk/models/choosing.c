@@ -175,6 +175,35 @@ static bool is_consistent(const th_learner *l, const th_config *section, th_erro
     return false;
 }
 
+/* The objective that shares the task and has this data processor as its own, as dpo does; or null.
+ * Prompts imply none, since any language model can be evaluated on them. */
+static const char *objective_for_data(const th_learner *l, const char *processor)
+{
+    const char *task = l->model.task->name;
+    const th_plugin *data = NULL;
+    const th_objective_table *objective;
+    if (!processor || l->host->find(TH_PLUGIN_DATA, processor, &data, &(th_error){0}) != TH_OK ||
+        ((const th_data_table *)data)->prompt)
+        return NULL;
+    const char *usual = usual_processor(l->host, l->model.table, l->model.task);
+    if (!usual || strcmp(usual, data->name) == 0)
+        return NULL;
+    for (int i = 0; (objective = (const void *)l->host->installed(TH_PLUGIN_OBJECTIVE, i)); i++)
+        if (objective->task && strcmp(objective->task, task) == 0 && objective->data_processor &&
+            strcmp(objective->data_processor, data->name) == 0)
+            return objective->plugin.name;
+    return NULL;
+}
+
+static void infer_objective(th_learner *l, th_config *section, th_wish wish)
+{
+    const char *by_data = objective_for_data(l, th_config_string(wish.input, "data_processor"));
+    l->inferred = by_data                          ? "the data is of that kind"
+                  : th_config_get(section, "task") ? "objective.task is that"
+                                                   : reason_for_task(l, wish);
+    put_default(l, section, "name", by_data ? by_data : l->model.task->name);
+}
+
 static bool choose_objective(th_learner *l, th_wish wish, th_error *error)
 {
     if (!objective_section(l))
@@ -184,9 +213,7 @@ static bool choose_objective(th_learner *l, th_wish wish, th_error *error)
         return false;
     const char *task = l->model.task->name;
     if (!th_config_get(section, "name"))
-        l->inferred =
-            th_config_get(section, "task") ? "objective.task is that" : reason_for_task(l, wish);
-    put_default(l, section, "name", task);
+        infer_objective(l, section, wish);
     if (!th_config_string(section, "name"))
         th_config_check(l->arena, section, (const th_key *[]){th_objective_keys, NULL}, error);
     if (!(l->objective = (const void *)find_named(l, TH_PLUGIN_OBJECTIVE, section, error)))
@@ -457,5 +484,5 @@ bool th_processor_implies_task(const th_learner *l, const th_plugin *processor)
         if (task != l->model.task && usual && strcmp(usual, processor->name) == 0)
             return strcmp(th_learner_processor(l), usual) != 0;
     }
-    return false;
+    return l->inferred && objective_for_data(l, processor->name);
 }

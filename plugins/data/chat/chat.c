@@ -18,12 +18,7 @@ static const th_key keys[] = {
     {"data_dir", TH_STRING | TH_LIST, TH_KEY_REQUIRED,
      .help = "Files of rows, such as JSON Lines, CSV or Parquet, or folders of them."},
     {ROW_SUBSET_KEY},
-    {"chat_template", TH_STRING, TH_KEY_INHERITED,
-     .help = TH_CHAT_BUILT_INS
-     ", a Jinja file or its text. If unset, train_input's, or else the tokenizer's."},
-    {TH_CHAT_VARIABLES_KEY, TH_MAP, TH_KEY_INHERITED,
-     .help = "Variables for the template, such as {enable_thinking: false}. A row's own come "
-             "first."},
+    CHAT_FORMAT_KEYS,
     ROW_FILE_KEYS,
     {TOKENIZER_KEY},
     {CACHE_KEY},

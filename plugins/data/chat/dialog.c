@@ -93,8 +93,9 @@ static th_status refuse_preference(struct dialog *d, json_t *row)
     bool whole = !prompt || json_array_size(as_list(d, row_get(row, chosen))) > 1;
     return th_fail(
         d->error, TH_BAD_INPUT,
-        "the row is a preference pair, with a chosen and a rejected answer, as for DPO; "
-        "to learn the chosen ones alone, set columns: {%s: %s}",
+        "the row is a preference pair, with a chosen and a rejected answer; for DPO, leave "
+        "out data_processor and set objective.name to dpo, or to learn the chosen ones alone, set "
+        "columns: {%s: %s}",
         whole ? "messages" : th_arena_printf(&d->arena, "prompt: %s, completion", prompt), chosen);
 }
 
@@ -154,9 +155,9 @@ static th_status read_conversation(struct dialog *d, json_t *row, const char *co
     return add_messages(d, list, AS_LESSON);
 }
 
-/* The messages of a prompt or a completion, or null if it is a text. A string counts only if every
- * item in it has a role that is known, since a text may well be other JSON. */
-static json_t *messages_in(struct dialog *d, json_t *value)
+/* A string counts only if every item in it has a role that is known, since a text may well be other
+ * JSON. */
+json_t *messages_in(struct dialog *d, json_t *value)
 {
     json_t *held = parsed(d, value);
     json_t *list =

@@ -26,6 +26,8 @@ struct dialog {
 th_status dialog_read(struct dialog *d, json_t *row);
 /* Fills it from a layout's own column: a whole conversation, or a pair without its answer. */
 th_status dialog_begin(struct dialog *d, json_t *row, const struct layout *layout);
+/* The messages of a prompt or a completion, or null if it is a text. */
+json_t *messages_in(struct dialog *d, json_t *value);
 
 /* message.c */
 enum reading { AS_CONTEXT, AS_LESSON };

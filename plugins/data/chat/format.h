@@ -4,6 +4,17 @@
 
 #include "../common/language.h"
 
+/* For the table of a processor that opens a chat_format. */
+// clang-format off
+#define CHAT_FORMAT_KEYS                                                                           \
+    {"chat_template", TH_STRING, TH_KEY_INHERITED,                                                 \
+     .help = TH_CHAT_BUILT_INS                                                                     \
+     ", a Jinja file or its text. If unset, train_input's, or else the tokenizer's."},             \
+    {TH_CHAT_VARIABLES_KEY, TH_MAP, TH_KEY_INHERITED,                                              \
+     .help = "Variables for the template, such as {enable_thinking: false}. A row's own come "     \
+             "first."}
+// clang-format on
+
 struct template
 {
     th_chat *chat;

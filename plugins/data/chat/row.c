@@ -2,6 +2,7 @@
 #include "row.h"
 
 #include "dialog.h"
+#include "records.h"
 
 #include <string.h>
 
@@ -54,11 +55,5 @@ th_status convert_chat(const void *context, json_t *row, struct row_place place,
     } else if (status != TH_OK) {
         return th_fail(error, status, "%s", problem.message);
     }
-    if (ids->count - header > INT32_MAX)
-        return th_fail(error, TH_BAD_INPUT, "the row has over 2^31 tokens; break it up");
-    ids->items[header + ROW_LENGTH] = (int32_t)(ids->count - header - ROW_HEADER);
-    ids->items[header + ROW_FILE] = place.file;
-    ids->items[header + ROW_LINE] = (int32_t)place.line;
-    ids->items[header + ROW_NOTES] = (int32_t)d.notes;
-    return TH_OK;
+    return end_row(ids, header, place, d.notes, error);
 }

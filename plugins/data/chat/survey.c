@@ -1,26 +1,15 @@
-/* A pass over the cache's headers finds the rows, and one over the section's rows their samples. */
+/* A pass over the section's cached rows finds their samples. */
 #include "survey.h"
 
 #include "../common/lost.h"
-#include "../common/tally.h"
-#include "row.h"
+#include "records.h"
 
-#include <stdlib.h>
 #include <xxhash.h>
-
-/* A split takes its rows at random, so the first to be seen need not be the first in the files. */
-struct trouble {
-    struct tally tally;
-    int64_t row;
-};
 
 struct survey {
     struct language *data;
     struct chosen *chosen;
-    struct spool starts; /* of all rows, in the stream */
-    bool *has_classes;   /* for each file, whether its labels are something else than verdicts */
-    th_ids row;          /* the one at hand, with its header */
-    int64_t number;      /* and its place among all rows */
+    struct cached_rows cached;
     struct trouble cut, too_long, unanswered, unasked, bad, spliced, incomplete, refused;
     struct unknown_tokens unknown;
     int64_t rows, tokens, targets;
@@ -30,52 +19,6 @@ struct survey {
 struct outcome {
     bool answered, kept, cut;
 };
-
-static th_status list_rows(struct survey *s, th_error *error)
-{
-    struct language *data = s->data;
-    th_arena *arena = &data->stream.arena;
-    int64_t *counts = th_arena_alloc(arena, (size_t)data->files.count * sizeof *counts);
-    s->has_classes = th_arena_alloc(arena, (size_t)data->files.count);
-    if (!counts || !s->has_classes)
-        return th_out_of_memory(error);
-    int32_t header[ROW_HEADER];
-    for (int64_t start = 0; start < data->stream.count; start += ROW_HEADER + header[ROW_LENGTH]) {
-        TH_TRY(stream_read(&data->stream, start, ROW_HEADER, header, error));
-        TH_TRY(spool_add(&s->starts, &start, sizeof start, error));
-        counts[header[ROW_FILE]]++;
-        s->has_classes[header[ROW_FILE]] |= (header[ROW_NOTES] & NOTE_OTHER_LABEL) != 0;
-    }
-    for (int i = 0; i < data->files.count; i++)
-        TH_TRY(selection_add_rows(arena, &data->selection, counts[i], error));
-    return selection_check(&data->selection, files_name(&data->files), error);
-}
-
-static th_status read_row(struct survey *s, int64_t number, int64_t *start, th_error *error)
-{
-    int64_t bounds[] = {0, s->data->stream.count}, bytes = sizeof *bounds;
-    TH_TRY(spool_read(&s->starts, number * bytes,
-                      number + 1 < s->data->selection.all ? 2 * bytes : bytes, bounds, error));
-    *start = bounds[0];
-    if (!th_ids_reserve(&s->row, bounds[1] - bounds[0]))
-        return th_out_of_memory(error);
-    return stream_read(&s->data->stream, *start, bounds[1] - bounds[0], s->row.items, error);
-}
-
-static const char *place_of(struct survey *s)
-{
-    const char *path = s->data->files.items[s->row.items[ROW_FILE]].path;
-    return th_arena_printf(&s->data->stream.arena, "%s",
-                           place_text(path, s->row.items[ROW_LINE]).text);
-}
-
-static void count_in(struct survey *s, struct trouble *trouble)
-{
-    if (trouble->tally.count++ > 0 && trouble->row < s->number)
-        return;
-    trouble->tally.first = place_of(s);
-    trouble->row = s->number;
-}
 
 /* Keeps a sample if some of its answers fit. This takes the marks off its ids. */
 static th_status consider_sample(struct survey *s, struct sample sample, int32_t *ids,
@@ -91,7 +34,7 @@ static th_status consider_sample(struct survey *s, struct sample sample, int32_t
         sample.fitting = last <= data->length ? last : sample.fitting;
         s->targets += i > 0 && i == sample.fitting;
         if ((ids[i] &= ~TARGET) >= data->vocabulary)
-            return language_refuse_id(data, place_of(s), ids[i], error);
+            return language_refuse_id(data, cached_row_place(&s->cached), ids[i], error);
     }
     count_unknown_tokens(data->request.tokenizer, ids, sample.count, &s->unknown);
     outcome->answered |= last > 0;
@@ -105,18 +48,20 @@ static th_status consider_sample(struct survey *s, struct sample sample, int32_t
     return spool_add(&chosen->samples, &sample, sizeof sample, error);
 }
 
-static th_status consider_row(struct survey *s, int64_t number, th_error *error)
+static th_status consider_row(struct survey *s, int64_t index, th_error *error)
 {
-    int64_t start;
-    TH_TRY(read_row(s, number, &start, error));
-    int32_t *row = s->row.items;
-    s->number = number;
+    TH_TRY(cached_row_read(&s->cached, index, error));
+    int32_t *row = s->cached.row.items;
+    int64_t number = s->cached.number, start = s->cached.start;
+    bool has_classes = s->cached.file_notes[row[ROW_FILE]] & NOTE_OTHER_LABEL;
     unsigned notes = (unsigned)row[ROW_NOTES];
-    if (notes & NOTE_ZERO_LABEL && !s->has_classes[row[ROW_FILE]])
+    if (notes & NOTE_ZERO_LABEL && !has_classes)
         notes = NOTE_BAD;
     s->chosen->notes |= notes;
     if (notes & (NOTE_BAD | NOTE_REFUSED | NOTE_UNASKED)) {
-        count_in(s, notes & NOTE_BAD ? &s->bad : notes & NOTE_REFUSED ? &s->refused : &s->unasked);
+        cached_row_count_in(&s->cached, notes & NOTE_BAD       ? &s->bad
+                                        : notes & NOTE_REFUSED ? &s->refused
+                                                               : &s->unasked);
         return TH_OK;
     }
     struct outcome outcome = {0};
@@ -125,11 +70,13 @@ static th_status consider_row(struct survey *s, int64_t number, th_error *error)
                                &outcome, error));
     s->rows += outcome.kept;
     if (outcome.cut || !outcome.kept)
-        count_in(s, outcome.kept ? &s->cut : outcome.answered ? &s->too_long : &s->unanswered);
+        cached_row_count_in(&s->cached, outcome.kept       ? &s->cut
+                                        : outcome.answered ? &s->too_long
+                                                           : &s->unanswered);
     if (notes & NOTE_SPLICED)
-        count_in(s, &s->spliced);
+        cached_row_count_in(&s->cached, &s->spliced);
     if (notes & NOTE_INCOMPLETE)
-        count_in(s, &s->incomplete);
+        cached_row_count_in(&s->cached, &s->incomplete);
     return TH_OK;
 }
 
@@ -203,9 +150,9 @@ static th_status check_losses(const struct survey *s, th_error *error)
 static th_status survey(struct survey *s, th_error *error)
 {
     const struct language *data = s->data;
-    TH_TRY(list_rows(s, error));
+    TH_TRY(cached_rows_open(&s->cached, error));
     for (int64_t index = 0; index < selection_size(&data->selection); index++)
-        TH_TRY(consider_row(s, selection_row(&data->selection, index), error));
+        TH_TRY(consider_row(s, index, error));
     if (s->rows == 0)
         return refuse_all(s, error);
     TH_TRY(check_losses(s, error));
@@ -216,9 +163,8 @@ static th_status survey(struct survey *s, th_error *error)
 
 th_status survey_rows(struct language *data, struct chosen *chosen, th_error *error)
 {
-    struct survey s = {data, chosen};
+    struct survey s = {data, chosen, {data}};
     th_status status = survey(&s, error);
-    spool_close(&s.starts);
-    free(s.row.items);
+    cached_rows_close(&s.cached);
     return status;
 }

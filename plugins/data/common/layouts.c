@@ -77,3 +77,53 @@ struct names layout_columns(th_arena *arena)
         names_add(arena, &names, extras[i]);
     return names;
 }
+
+/* ---- Preferences */
+
+static const char *const preferences[][2] = {{"chosen", "rejected"},
+                                             {"chosen_messages", "rejected_messages"},
+                                             {"chosen_response", "rejected_response"}};
+
+const char *const *layout_preferences(json_t *row)
+{
+    for (int i = 0; i < TH_COUNT(preferences); i++)
+        if (row_get(row, preferences[i][0]) && row_get(row, preferences[i][1]))
+            return preferences[i];
+    return NULL;
+}
+
+/* Beside a `prompt`, `messages` is a copy of the chosen conversation, and so comes last. */
+const struct layout *layout_of_prompt(const th_config *params, json_t *row)
+{
+    const struct layout *filled = NULL, *blank = NULL;
+    for (const struct layout *l = layouts; l->kind != PREFERENCE; l++) {
+        const json_t *value = row_get(row, l->column);
+        if (value && mapping_has(params, l->column) && strcmp(l->column, "input") != 0)
+            return l;
+        if (!value_is_blank(value) && (!filled || filled == layouts))
+            filled = l;
+        blank = value && !blank ? l : blank;
+    }
+    return filled ? filled : blank;
+}
+
+bool layout_means_preferences(const th_config *params, json_t *row)
+{
+    bool picks = mapping_has(params, "messages");
+    for (int i = 0; i < TH_COUNT(answers); i++)
+        picks |= mapping_has(params, answers[i]);
+    return layout_preferences(row) && (!picks || mapping_has(params, "rejected"));
+}
+
+struct names preference_columns(th_arena *arena)
+{
+    struct names names = {0};
+    names_add(arena, &names, "prompt");
+    for (int i = 0; i < 2 * TH_COUNT(preferences); i++)
+        names_add(arena, &names, preferences[i / 2][i % 2]);
+    for (const struct layout *l = layouts; l->kind != PREFERENCE; l++)
+        names_add(arena, &names, l->column);
+    for (int i = 0; i < TH_COUNT(extras); i++)
+        names_add(arena, &names, extras[i]);
+    return names;
+}

@@ -10,7 +10,7 @@
 enum layout_kind {
     CONVERSATION, /* the column is a list of messages */
     PAIR,         /* the column asks, and another answers */
-    PREFERENCE    /* a better and a worse answer, which is known only so that it can be refused */
+    PREFERENCE    /* a better and a worse answer, which another processor takes */
 };
 
 struct layout {
@@ -28,5 +28,18 @@ const char *layout_answer(const th_config *params, json_t *row);
 
 /* Every column that some layout has. */
 struct names layout_columns(th_arena *arena);
+
+/* ---- Preferences */
+
+#define PREFERENCE_PROCESSOR "PreferenceDataProcessor"
+
+/* The names of a row's two columns with the chosen and the rejected answer, or null. */
+const char *const *layout_preferences(json_t *row);
+/* The layout whose column has their prompt, or null if they have it themselves. */
+const struct layout *layout_of_prompt(const th_config *params, json_t *row);
+/* Whether the row has preferences, and the key `columns` picks no answers to learn as they are. */
+bool layout_means_preferences(const th_config *params, json_t *row);
+/* Every column that such a row may have. */
+struct names preference_columns(th_arena *arena);
 
 #endif

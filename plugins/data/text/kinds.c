@@ -22,13 +22,15 @@ const char *text_column(const th_config *params)
     return given ? given : "text";
 }
 
-/* Those of chats too, so that their header is found and a misspelt one is set right. */
+/* Those of chats and preferences too, so that their header is found and a misspelt one is set
+ * right. */
 static struct names known_columns(th_arena *arena, const th_config *params)
 {
-    struct names names = {0}, of_chats = layout_columns(arena);
+    struct names names = {0}, others[] = {layout_columns(arena), preference_columns(arena)};
     names_add(arena, &names, text_column(params));
-    for (int i = 0; i < of_chats.count; i++)
-        names_add(arena, &names, of_chats.items[i]);
+    for (int kind = 0; kind < TH_COUNT(others); kind++)
+        for (int i = 0; i < others[kind].count; i++)
+            names_add(arena, &names, others[kind].items[i]);
     return names;
 }
 
@@ -208,6 +210,12 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
     if (embeds) {
         *name = EMBEDDING_PROCESSOR;
         snprintf(reason->text, sizeof reason->text, "%s", embeds);
+    }
+    /* Release 0.1 learned the conversations that such rows may have too. */
+    if (request->open_task && request->unframed && !request->from_first_release &&
+        layout_means_preferences(request->params, row)) {
+        *name = PREFERENCE_PROCESSOR;
+        snprintf(reason->text, sizeof reason->text, "the rows have chosen and rejected answers");
     }
     json_decref(row);
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
