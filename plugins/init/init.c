@@ -5,7 +5,7 @@
 #include <trainhost/command.h>
 #include <trainhost/files.h>
 
-#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag [FILE]"
+#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag|dpo [FILE]"
 
 static const struct task {
     const char *name, *summary, *params;
@@ -176,6 +176,34 @@ static const struct task {
      "  eval_frequency: 0.25 # of the run\n"
      "  best_metric: f1\n"
      "# Then: trainhost predict run new.txt\n"},
+    {"dpo", "Tune a chat model on pairs of a better and a worse answer",
+     "model:\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a folder\n"
+     "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate to 1e-6\n"
+     "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
+     "objective:\n"
+     "  name: dpo\n"
+     "  beta: 0.1 # higher keeps the model nearer to how it started\n"
+     "optimizer:\n"
+     "  learning_rate: 5e-5\n"
+     "  eps: 1e-8 # as in PyTorch\n"
+     "  warmup: 0.1 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  # The columns prompt, chosen and rejected, as texts or messages; or LLaMA-Factory's or "
+     "HH's\n"
+     "  data_dir: preferences.jsonl\n"
+     "  # columns: {prompt: question, chosen: better, rejected: worse} # for any other names\n"
+     "  max_sequence_length: 1024 # tokens of a prompt and one answer; the log says what is cut\n"
+     "  validation_split: 0.1 # held out to evaluate on\n"
+     "  batch_size: 8 # pairs\n"
+     "runconfig:\n"
+     "  num_epochs: 1\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: loss\n"
+     "# First, to see what is compared: trainhost preview FILE\n"
+     "# Then: trainhost generate run --chat\n"},
 };
 
 static th_status print_help(void)

@@ -25,6 +25,12 @@ plugins_objective_rerank_la_SOURCES = \
 plugins_objective_rerank_la_LIBADD = plugins/libclassify.la $(SDK)
 plugins_objective_rerank_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/objective-dpo.la
+plugins_objective_dpo_la_SOURCES = \
+	plugins/objectives/dpo.c
+plugins_objective_dpo_la_LIBADD = $(SDK)
+plugins_objective_dpo_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/objective-embed.la
 plugins_objective_embed_la_SOURCES = \
 	plugins/objectives/embed/embed.c \

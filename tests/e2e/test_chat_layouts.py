@@ -270,7 +270,8 @@ def test_a_question_in_an_unknown_column_is_not_learned_as_blank(chats):
     ],
 )
 def test_the_remedy_for_a_preference_pair_works(chats, row):
-    remedy = yaml.safe_load(chats.job([row], PLAIN).refused().split("alone, set ")[1])
+    message = chats.job([row], PLAIN).refused("--objective.name=causal_lm")
+    remedy = yaml.safe_load(message.split("alone, set ")[1])
     assert shown(chats, [row], **remedy) == ["u:Q|a:⟦A|⟧"]
 
 
