@@ -307,6 +307,48 @@ static void output_loss_with_cap(th_graph *g)
     loss_with(g, 1.5);
 }
 
+static th_output_layer output_layer(th_graph *g, const char *name, int64_t classes, double cap)
+{
+    th_enter(g, "%s", name);
+    th_output_layer layer = {rows(g, "x"), weight(g, "table", TH_SHAPE(classes, WIDTH)),
+                             .cap = cap};
+    layer.bias = th_leave(g, weight(g, "bias", TH_SHAPE(classes)));
+    return layer;
+}
+
+static void log_probabilities(th_graph *g)
+{
+    th_value weights = th_input(g, "weights", TH_F32, TH_SHAPE(ROWS));
+    th_log_probs each =
+        th_token_log_probs(g, output_layer(g, "head", CLASSES, 0), ids(g), weights, 1);
+    th_output(g, "entropy", each.entropy);
+    judge(g, each.of_labels);
+}
+
+static void distillation_with(th_graph *g, double beta)
+{
+    th_distillation spec = {output_layer(g, "head", CLASSES, 0), .temperature = 0.5, .beta = beta};
+    spec.teacher = output_layer(g, "teacher", CLASSES - 3, 1.5);
+    spec.labels = ids(g);
+    spec.teacher_weights = th_exp(g, th_input(g, "weights", TH_F32, TH_SHAPE(ROWS)));
+    spec.label_weights = th_scale(g, spec.teacher_weights, 0.25);
+    th_distillation_sums sums = th_distillation_loss(g, spec);
+    th_output(g, "y", sums.loss);
+    th_output(g, "divergence", sums.divergence);
+    th_freeze(g, "teacher");
+    output_gradients(g, sums.loss);
+}
+
+static void forward_kl(th_graph *g)
+{
+    distillation_with(g, 0);
+}
+
+static void jensen_shannon(th_graph *g)
+{
+    distillation_with(g, 0.75);
+}
+
 static void rope(th_graph *g)
 {
     th_shape angles = TH_SHAPE(9, WIDTH / 2);
@@ -563,6 +605,9 @@ const struct check_case check_cases[] = {
     {"flash attention with a soft cap for heads of 256", flash_with_cap_256, FLASH},
     {"output_loss", output_loss, {TH_OP_OUTPUT_LOSS}},
     {"output_loss with a soft cap", output_loss_with_cap, {TH_OP_OUTPUT_LOSS}},
+    {"output_loss by row", log_probabilities, {TH_OP_OUTPUT_LOSS}},
+    {"output_loss with a teacher", forward_kl, {TH_OP_OUTPUT_LOSS}},
+    {"output_loss with a mixed divergence", jensen_shannon, {TH_OP_OUTPUT_LOSS}},
     {"rope", rope, {TH_OP_ROPE}},
     {"RoPE in flash attention", flash_with_rope_64, ROPE_IN_FLASH},
     {"RoPE in flash attention for wide heads", flash_with_rope_136, ROPE_IN_FLASH},

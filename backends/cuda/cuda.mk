@@ -50,6 +50,7 @@ CUDA_KERNELS = \
 	backends/cuda/kernels/gemm.cu \
 	backends/cuda/kernels/grouped_linear.cu \
 	backends/cuda/kernels/index.cu \
+	backends/cuda/kernels/loss.cu \
 	backends/cuda/kernels/optimizer.cu \
 	backends/cuda/kernels/probes.cu \
 	backends/cuda/kernels/quantized.cu \

@@ -52,8 +52,9 @@ struct routine {
 
 /* Flags that our own passes give to nodes. */
 enum {
-    JOINS_NEXT = 1 << 15,   /* an adam or a sum_squares is launched with the next node */
-    PADDED_WEIGHT = 1 << 14 /* zero rows follow an output_loss's weight */
+    JOINS_NEXT = 1 << 15,    /* an adam or a sum_squares is launched with the next node */
+    PADDED_WEIGHT = 1 << 14, /* zero rows follow an output_loss's weight */
+    PADDED_TEACHER_WEIGHT = 1 << 12
 };
 
 /* Inputs of an attention that has one of the ROPE flags of kernels/attention.h. */
@@ -343,7 +344,7 @@ th_status offer_gemm(th_device *d, struct gemm gemm, struct epilogue epilogue, b
 
 th_status queue_output_loss(const struct call *call, th_error *error);
 int64_t output_loss_workspace(const th_node *node);
-int64_t padded_output_weight_bytes(const th_node *node);
+int64_t padded_output_weight_bytes(th_value weight);
 void count_output_loss(const th_node *node, struct costs *costs);
 
 /* ---- experts.c */

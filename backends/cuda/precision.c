@@ -46,9 +46,17 @@ static th_bf16_operands attention_operands(const th_node *node)
         .must_write = node->op == TH_OP_ATTENTION ? FIRST : FIRST | SECOND | TH_OPERAND(2)};
 }
 
-static th_bf16_operands output_loss_operands(void)
+static th_bf16_operands output_loss_operands(const th_device *d, const th_node *node)
 {
-    return (th_bf16_operands){.must_read = FIRST | SECOND, .may_write = TH_OPERAND(TH_LOSS_DX)};
+    const uint32_t teacher_weight = TH_OPERAND(TH_LOSS_TEACHER_WEIGHT);
+    if (uses_tensor_cores(d, node))
+        return (th_bf16_operands){.must_read = FIRST | SECOND | TH_OPERAND(TH_LOSS_TEACHER_X) |
+                                               teacher_weight,
+                                  .may_write = TH_OPERAND(TH_LOSS_DX)};
+    th_value teacher = node->inputs[TH_LOSS_TEACHER_WEIGHT];
+    th_bf16_operands can = stored_weight(node);
+    can.may_read |= teacher && teacher->type == TH_BF16 ? teacher_weight : 0;
+    return can;
 }
 
 static th_bf16_operands streaming(uint32_t inputs, uint32_t outputs)
@@ -80,7 +88,7 @@ th_bf16_operands bf16_operands(void *device, const th_node *node)
     case TH_OP_LINEAR:
         return uses_tensor_cores(device, node) ? matmul_operands(node) : stored_weight(node);
     case TH_OP_OUTPUT_LOSS:
-        return uses_tensor_cores(device, node) ? output_loss_operands() : stored_weight(node);
+        return output_loss_operands(device, node);
     case TH_OP_ATTENTION:
     case TH_OP_ATTENTION_GRADIENT:
         return uses_tensor_cores(device, node) ? attention_operands(node) : (th_bf16_operands){0};

@@ -195,20 +195,30 @@ static void write_copies(const th_device *d, th_rewriter *r, int last_read)
 }
 
 /* A bf16 state can be given the zero rows that the output layer pads its classes with. */
+static void pad_weight(const th_device *d, th_rewriter *r, const th_node *node, int input,
+                       uint32_t flag)
+{
+    th_value weight = node->inputs[input];
+    if (!weight || weight->type != TH_BF16)
+        return;
+    const th_buffer *buffer = th_buffer_of(r, weight);
+    if (buffer->space != TH_STATE || !is_whole(buffer, weight) || d->stores[buffer->position].stack)
+        return;
+    struct store *store = &d->stores[buffer->position];
+    if (node->inputs[TH_LOSS_X]->type == TH_BF16)
+        store->bytes = th_max(store->bytes, padded_output_weight_bytes(weight));
+    th_node padded = *node;
+    padded.flags |= flag;
+    th_replace_node(r, node, padded);
+}
+
 static void pad_output_layers(const th_device *d, th_rewriter *r)
 {
     for (const th_node *node = th_first_node(r); node; node = th_next_node(r, node)) {
-        if (node->op != TH_OP_OUTPUT_LOSS || node->inputs[1]->type != TH_BF16)
+        if (node->op != TH_OP_OUTPUT_LOSS)
             continue;
-        const th_buffer *buffer = th_buffer_of(r, node->inputs[1]);
-        if (buffer->space != TH_STATE || !is_whole(buffer, node->inputs[1]) ||
-            d->stores[buffer->position].stack)
-            continue;
-        struct store *store = &d->stores[buffer->position];
-        store->bytes = th_max(store->bytes, padded_output_weight_bytes(node));
-        th_node padded = *node;
-        padded.flags |= PADDED_WEIGHT;
-        th_replace_node(r, node, padded);
+        pad_weight(d, r, node, TH_LOSS_WEIGHT, PADDED_WEIGHT);
+        pad_weight(d, r, node, TH_LOSS_TEACHER_WEIGHT, PADDED_TEACHER_WEIGHT);
     }
 }
 

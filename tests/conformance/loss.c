@@ -112,10 +112,13 @@ void output_loss(struct check *c)
                       false);
     for (int last = 0; last < 2; last++)
         favour_labels(&add_trial(c, loss_node(c, TH_SHAPE(40, 2, 70), last, 2, ~0U))->node, last);
-    add_large(c, TH_SHAPE(531, 3, 2051));
-    add_large(c, TH_SHAPE(LONGEST, 1, 2));
-    add_large(c, TH_SHAPE(2, LONG, 3));
-    add_large(c, TH_SHAPE(2, 2, LONGEST));
+    /* They take long, and the plain loss has tried the soft cap at these sizes. */
+    if (c->which->option == TH_LOSS_SOFT_CAP || !(c->which->option & TH_LOSS_SOFT_CAP)) {
+        add_large(c, TH_SHAPE(531, 3, 2051));
+        add_large(c, TH_SHAPE(LONGEST, 1, 2));
+        add_large(c, TH_SHAPE(2, LONG, 3));
+        add_large(c, TH_SHAPE(2, 2, LONGEST));
+    }
     th_node sunk =
         loss_node(c, usual_sizes[1], true, 0x1p-5F, ~0U); /* the exp of every logit is 0 */
     sunk.numbers[0] *= 1000;

@@ -71,7 +71,7 @@ def test_the_kit_passes(only, max_axis):
 
 @slow
 def test_the_kit_passes_with_bf16_products_and_with_our_own():
-    only = ["*/matmul", "*/linear", "*/output_loss"]
+    only = ["*/matmul", "*/linear", "*output_loss"]
     passes_kit([*only, "state/no_stale*"], "--max_axis=300", "--mixed_precision")
     passes_kit(only[1:], "--max_axis=300", "--set=standin.tf32=true", STANDIN_NO_EPILOGUES="1")
     passes_kit(only[1:], "--max_axis=70", "--mixed_precision", STANDIN_NO_PRODUCTS="1")

@@ -147,21 +147,47 @@ struct norm_sums {
     float *dgain, *dbias, *dx;
 };
 
-/* Rows of logits, each `pitch` long. The gradient may be the same memory. */
-struct cross_entropy {
-    struct source logits;
-    const float *bias, *weights;
-    const int32_t *labels;
-    int64_t rows, classes, pitch;
-    float cap;               /* a soft cap on the logits, or 0 */
-    float *losses, *correct; /* by row, and weighted */
-    struct target gradient;  /* with zeros past the classes */
-};
-
 void launch_norm(queue q, const struct norm_rows *norm);
 void launch_norm_gradient(queue q, const struct norm_rows *norm, struct norm_sums parts);
 int64_t norm_parts(int64_t rows);
+
+/* ---- loss.cu */
+
+/* Rows of logits, each `pitch` long, which have yet to get their bias and soft cap. */
+struct logit_rows {
+    struct source values;
+    const float *bias;
+    int64_t classes, pitch;
+    float cap; /* or 0 */
+};
+
+/* Results by row are weighted. All but `losses` may be null. */
+struct cross_entropy {
+    struct logit_rows logits;
+    const float *weights;
+    const int32_t *labels;
+    int64_t rows;
+    float *losses, *correct, *entropies;
+    struct target gradient; /* with zeros past the classes; it may be the logits' memory */
+    /* A second loss, or zeros: its gradient by the capped logits is added to ours, and `totals`
+     * gets the sum of both losses. */
+    struct logit_rows other_gradient;
+    const float *other_losses;
+    float *totals;
+};
+
+/* That of TH_LOSS_TEACHER. Both have the same number of classes. */
+struct divergence {
+    struct logit_rows student, teacher;
+    const float *weights;
+    int64_t rows;
+    float temperature, beta;
+    float *losses;
+    float *gradient; /* by the student's capped logits, in the teacher's memory; or null */
+};
+
 void launch_cross_entropy(queue q, const struct cross_entropy *loss);
+void launch_divergence(queue q, const struct divergence *loss);
 
 /* ---- gemm.cu */
 

@@ -1,8 +1,6 @@
-/* Kernels that need sums along a row: the norms, and cross-entropy. They read a row more than once,
- * but only the first time from memory. */
+/* The norms, which need sums along a row. They read a row more than once, but only the first time
+ * from memory. */
 #include "common.cuh"
-
-/* ---- Norms */
 
 /* unit = (x - mean) * scale. With u = dy * gain: dx = (u - unit * along - shift) * scale. */
 struct moments {
@@ -182,82 +180,4 @@ void launch_norm_gradient(queue q, const norm_rows *n, norm_sums parts)
 {
     launch(n->columns <= NARROW_COLUMNS ? narrow_norm_gradient_kernel : norm_gradient_kernel, q,
            norm_parts(n->rows), BLOCK, *n, parts);
-}
-
-/* ---- Cross-entropy */
-
-constexpr int WIDEST_BLOCK = 1024;
-
-template <bool LARGEST> DEVICE float across_block(float x)
-{
-    __shared__ float parts[WIDEST_BLOCK / WARP];
-    unsigned lane = threadIdx.x % WARP;
-    x = LARGEST ? max_of_lanes(x) : sum_of_lanes(x);
-    if (lane == 0)
-        parts[threadIdx.x / WARP] = x;
-    __syncthreads();
-    x = lane < blockDim.x / WARP ? parts[lane] : LARGEST ? -INFINITY : 0;
-    __syncthreads();
-    return LARGEST ? max_of_lanes(x) : sum_of_lanes(x);
-}
-
-/* Minus infinity past the classes. */
-DEVICE quad load_logits(const cross_entropy &c, int64_t start, int column)
-{
-    int count = at_most(4, c.classes - column);
-    quad x = load_quad(c.logits, start + column, count), bias = load_quad(c.bias, column, count);
-    EACH_OF_FOUR (i)
-        x.v[i] += bias.v[i];
-    if (c.cap != 0)
-        EACH_OF_FOUR (i)
-            x.v[i] = soft_capped(x.v[i], c.cap);
-    EACH_OF_FOUR (i)
-        x.v[i] = i < count ? x.v[i] : -INFINITY;
-    return x;
-}
-
-/* A block takes a row. A label out of range is that of no class. */
-static __global__ void __launch_bounds__(WIDEST_BLOCK) cross_entropy_kernel(cross_entropy c)
-{
-    int64_t start = blockIdx.x * c.pitch;
-    int label = c.labels[blockIdx.x], first = threadIdx.x * 4, step = blockDim.x * 4;
-    bool known = label >= 0 && label < c.classes;
-    float weight = c.weights[blockIdx.x], labelled = known ? load_logits(c, start, label).v[0] : 0;
-    float own_top = -FLT_MAX, sum = 0, ties = 0;
-    for (int column = first; column < c.classes; column += step) {
-        quad x = load_logits(c, start, column);
-        float top = fmaxf(own_top, fmaxf(fmaxf(x.v[0], x.v[1]), fmaxf(x.v[2], x.v[3])));
-        sum *= __expf(own_top - top);
-        own_top = top;
-        EACH_OF_FOUR (i)
-            sum += __expf(x.v[i] - top);
-        if (c.correct)
-            EACH_OF_FOUR (i)
-                ties += x.v[i] == labelled && column + i < label ? 1 : 0;
-    }
-    float top = across_block<true>(own_top);
-    sum = across_block<false>(sum * __expf(own_top - top));
-    bool correct = c.correct && across_block<false>(ties) == 0 && known && labelled == top;
-    if (threadIdx.x == 0)
-        c.losses[blockIdx.x] = weight * (logf(sum) - (known ? labelled - top : 0));
-    if (threadIdx.x == 0 && c.correct)
-        c.correct[blockIdx.x] = correct ? weight : 0;
-    if (!c.gradient.fp32 && !c.gradient.bf16)
-        return;
-    float share = 1 / sum;
-    for (int column = first; column < c.pitch; column += step) {
-        quad x = load_logits(c, start, column), dx;
-        EACH_OF_FOUR (i)
-            dx.v[i] = (__expf(x.v[i] - top) * share - (column + i == label ? 1 : 0)) * weight;
-        if (c.cap != 0)
-            EACH_OF_FOUR (i)
-                dx.v[i] *= soft_cap_slope(x.v[i], c.cap);
-        store_quad(c.gradient, start + column, at_most(4, c.pitch - column), dx);
-    }
-}
-
-void launch_cross_entropy(queue q, const cross_entropy *c)
-{
-    int64_t threads = th_min(WIDEST_BLOCK, th_round_up(th_divide_up(c->pitch, 16), WARP));
-    launch(cross_entropy_kernel, q, c->rows, (int)threads, *c);
 }

@@ -64,29 +64,24 @@ static th_value token_positions(th_graph *g, const th_tokens *tokens)
                          : th_broadcast(g, th_iota(g, tokens->request.length), tokens->ids->shape));
 }
 
-/* The sequence that each token is of, int [tokens]; -1 for packed padding. Each sequence marks its
- * first token with its number, and the other tokens look that up. */
-static th_value token_owners(th_graph *g, struct sequences s, th_value positions)
+/* x: [tokens, width] -> [sequences, width] */
+static th_value sequence_sums(th_graph *g, const th_tokens *tokens, th_value x)
 {
-    th_value numbers = column(g, th_shift(g, th_iota(g, th_dim(s.starts, 0)), 1));
-    th_value marks = th_scatter_add(g, th_zeros(g, positions->shape), as_ids(g, s.starts),
-                                    th_select(g, s.lengths, numbers, th_scalar(g, 0)));
-    th_value firsts = th_sub(g, column(g, th_iota(g, th_dim(positions, 0))), positions);
-    return as_ids(g, th_shift(g, th_gather(g, marks, as_ids(g, firsts)), -1));
+    th_shape shape = TH_SHAPE(th_dim(tokens->ids, 0), th_dim(tokens->ids, 1), th_dim(x, 1));
+    return th_sequence_sums(g, tokens, th_reshape(g, x, shape));
 }
 
 static th_value pool_mean(th_graph *g, const th_config *params, const th_tokens *tokens,
                           struct sequences s)
 {
-    th_value positions = token_positions(g, tokens), owners = token_owners(g, s, positions);
-    th_value weights = th_select(g, th_less(g, positions, th_gather(g, s.skipped, owners)),
-                                 th_scalar(g, 0), column(g, tokens->mask));
+    th_value positions = token_positions(g, tokens);
+    th_value skipped = column(g, th_spread_over_tokens(g, tokens, s.skipped));
+    th_value weights =
+        th_select(g, th_less(g, positions, skipped), th_scalar(g, 0), column(g, tokens->mask));
     if (th_config_is(params, "pooling", "weighted_mean"))
         weights = th_mul(g, weights, th_shift(g, positions, 1));
-    th_value zeros = th_zeros(g, TH_SHAPE(th_dim(s.starts, 0), th_dim(s.states, 1)));
-    th_value sums = th_scatter_add(g, zeros, owners, th_mul(g, s.states, weights));
-    th_value totals =
-        at_least_one(g, th_scatter_add(g, th_zeros(g, s.starts->shape), owners, weights));
+    th_value sums = sequence_sums(g, tokens, th_mul(g, s.states, weights));
+    th_value totals = at_least_one(g, sequence_sums(g, tokens, weights));
     return th_div(
         g, sums, th_config_is(params, "pooling", "mean_sqrt_length") ? th_sqrt(g, totals) : totals);
 }
