@@ -61,8 +61,9 @@ def passes_kit(only, *flags, **env):
         ("tickets state device errors replicas/plans training/perceptron training/bert", 1100),
         pytest.param("composite/attention*", 70, marks=slow),
         pytest.param("*/sum */sum_squares", 400_000, marks=slow),
+        pytest.param("*/by_row_output_loss */teacher_output_loss", 70_000, marks=pytest.mark.full),
     ],
-    ids=["ops", "slots", "attention", "long-sums"],
+    ids=["ops", "slots", "attention", "long-sums", "chunks-of-logits"],
 )
 def test_the_kit_passes(only, max_axis):
     """Without its longest nodes, which would take the stand-in many minutes."""
