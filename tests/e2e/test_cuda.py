@@ -256,6 +256,14 @@ def test_a_wrong_composite_is_lowered_and_remembered_until_a_library_changes(job
     assert "Checking the kernels" in mended.stdout and not mended.stderr
 
 
+@pytest.mark.full
+def test_the_self_test_finds_a_wrong_divergence(job):
+    done = on_standin(job(MLP), check="always", STANDIN_WRONG="divergence_kernel")
+    assert re.findall(r"WARNING:? +(.*) failed its check", done.last.stderr) == [
+        "output_loss with a teacher"
+    ]
+
+
 def test_a_wrong_primitive_stops_the_run_and_voids_an_earlier_pass(job):
     on_standin(job(MLP), "--compile_only", check="auto")
     for check in ("always", "auto"):
