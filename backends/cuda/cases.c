@@ -286,6 +286,36 @@ static void flash_with_rope_136(th_graph *g)
     flash_with_rope(g, 40, 136);
 }
 
+/* Three rows, of which the second is idle, write their keys to a KV cache and attend to it. */
+static void attend_to_cache(th_graph *g, int64_t queries)
+{
+    enum { SLOTS = 2, KEYS = 140, SIZE = 40 };
+    th_value ids = th_constant(g, TH_I32, TH_SHAPE(3), (int32_t[]){KEYS + 135, -1, 3});
+    th_value keys = th_scatter(g, weight(g, "cache", TH_SHAPE(SLOTS * KEYS, SIZE)), ids,
+                               weight(g, "key", TH_SHAPE(3, SIZE)));
+    keys = th_reshape(g, keys, TH_SHAPE(SLOTS, KEYS, 1, SIZE));
+    th_attention_options options = {
+        .scale = 0.25,
+        .causal = true,
+        .offset = th_constant(g, TH_I32, TH_SHAPE(3), (int32_t[]){135, 0, 3}),
+        .slopes = slopes(g),
+        .cap = 2,
+        .slots = th_constant(g, TH_I32, TH_SHAPE(3), (int32_t[]){1, -1, 0})};
+    th_output(g, "y",
+              th_attention(g, weight(g, "query", TH_SHAPE(3, queries, 2, SIZE)), keys,
+                           weight(g, "value", keys->shape), options));
+}
+
+static void attention_in_decoding(th_graph *g)
+{
+    attend_to_cache(g, 1);
+}
+
+static void attention_in_prefill(th_graph *g)
+{
+    attend_to_cache(g, 2);
+}
+
 static void loss_with(th_graph *g, double cap)
 {
     th_value x = rows(g, "x"), table = weight(g, "table", TH_SHAPE(CLASSES, WIDTH));
@@ -593,6 +623,8 @@ const struct check_case check_cases[] = {
     {"attention", attention, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
     {"attention with a bias", attention_with_bias, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
     {"attention with a soft cap", attention_with_cap, {TH_OP_ATTENTION, TH_OP_ATTENTION_GRADIENT}},
+    {"attention in decoding", attention_in_decoding, {TH_OP_SCATTER, TH_OP_ATTENTION}},
+    {"attention in prefill", attention_in_prefill, {TH_OP_SCATTER, TH_OP_ATTENTION}},
     {"flash attention for heads of 32", flash_32, FLASH},
     {"flash attention for heads of 64", flash_64, FLASH},
     {"flash attention for heads of 96", flash_96, FLASH},

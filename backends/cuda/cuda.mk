@@ -40,6 +40,7 @@ CUDA_HOST_SOURCES = \
 	backends/cuda/worker.h
 CUDA_KERNELS = \
 	backends/cuda/kernels/attention.cu \
+	backends/cuda/kernels/attention_decode.cu \
 	backends/cuda/kernels/attention_plan.cu \
 	backends/cuda/kernels/causal_conv.cu \
 	backends/cuda/kernels/delta_chunked.cu \

@@ -92,6 +92,7 @@ static struct attention describe(const struct call *call)
         .key_count = at[TH_ATTENTION_KEY_COUNT],
         .positions = at[TH_ATTENTION_POSITIONS],
         .prefixes = at[TH_ATTENTION_PREFIXES],
+        .slots = at[TH_ATTENTION_SLOTS],
         .slopes = at[TH_ATTENTION_SLOPES],
         .cosines = at[ROPE_COSINES],
         .sines = at[ROPE_SINES],
@@ -104,6 +105,7 @@ static struct attention describe(const struct call *call)
         .groups = (int)th_dim(key, 2),
         .size = (int)th_dim(query, 3),
         .window = (int)fminf(node->numbers[2], 0x1p30F),
+        .slot_count = (int)th_dim(key, 0),
         .flags = node->flags,
         .scale = node->numbers[0],
         .cap = node->numbers[3],
@@ -135,7 +137,9 @@ void queue_own_attention(const struct call *call)
     if (a.flags & TH_ATTENTION_BIAS)
         describe_bias(call, &a);
     a.log_sum = forward ? call->at.outputs[1] : NULL;
-    if (forward)
+    if (a.slots && a.queries == 1 && a.size <= DECODE_LARGEST_HEAD)
+        launch_decoding_attention(call->device->stream, &a);
+    else if (forward)
         (flash ? launch_flash_attention : launch_attention)(call->device->stream, &a);
     else
         (flash ? launch_flash_attention_gradient : launch_attention_gradient)(call->device->stream,

@@ -53,12 +53,15 @@ static void queue_gather(const struct call *call)
     launch_gather(call->device->stream, &lookup);
 }
 
-static void queue_scatter_add(const struct call *call)
+static void queue_scatter(const struct call *call)
 {
     struct lookup lookup = lookup_of(call, 2);
     if (call->at.inputs[0] != call->at.outputs[0])
         queue_map(call, TH_OP_COPY, 1);
-    launch_scatter_add(call->device->stream, &lookup, call->device->workspace);
+    if (call->node->op == TH_OP_SCATTER)
+        launch_scatter(call->device->stream, &lookup);
+    else
+        launch_scatter_add(call->device->stream, &lookup, call->device->workspace);
 }
 
 static struct epilogue epilogue_of(const struct call *call)
@@ -263,7 +266,8 @@ static void queue_kernels(const struct call *call)
         queue_gather(call);
         break;
     case TH_OP_SCATTER_ADD:
-        queue_scatter_add(call);
+    case TH_OP_SCATTER:
+        queue_scatter(call);
         break;
     case TH_OP_SUM:
     case TH_OP_MAX:
@@ -425,6 +429,11 @@ void count_node(const th_node *node, bool in_place, struct costs *costs)
     case TH_OP_SCATTER_ADD:
         count_scatter_add(node, in_place, costs);
         return;
+    case TH_OP_SCATTER:
+        if (!in_place)
+            add_cost(costs, "copy", (struct cost){1, 0, 2 * bytes_of(node->outputs[0])});
+        cost.bytes = 2 * bytes_of(node->inputs[2]);
+        break;
     case TH_OP_ATTENTION:
         cost.launches = 2;
         break;

@@ -12,6 +12,8 @@ enum { FEWEST_ROWS = 8 };
 /* The gradient of a LoRA adapter has as few rows as its rank, but reads whole activations. */
 bool uses_tensor_cores(const th_device *d, const th_node *node)
 {
+    if (is_attention(node) && node->flags & TH_ATTENTION_CACHED)
+        return false; /* it would cast the whole KV cache */
     bool many_rows = th_dim(node->inputs[0], is_attention(node) ? 1 : -2) >= FEWEST_ROWS;
     bool gradient = node->op == TH_OP_MATMUL && node->phase == TH_BACKWARD;
     return d->job->mixed_precision && (many_rows || gradient || node->inputs[1]->type == TH_BF16);

@@ -443,6 +443,19 @@ static double multiplications(const th_node *node)
     return matmuls * elements(node->inputs[TH_ATTENTION_QUERY]) * keys_seen(node);
 }
 
+/* A row reads only its own slot of a KV cache. */
+static double bytes_read(const th_node *node)
+{
+    const th_value *in = node->inputs;
+    double share =
+        (double)th_dim(in[TH_ATTENTION_QUERY], 0) / (double)th_dim(in[TH_ATTENTION_KEY], 0);
+    double total = 0;
+    for (int i = 0; i < TH_MAX_INPUTS; i++)
+        total +=
+            distinct_bytes(in[i]) * (i == TH_ATTENTION_KEY || i == TH_ATTENTION_VALUE ? share : 1);
+    return total;
+}
+
 #define ATTENTION_INPUTS                                                                           \
     "query[b,q,h,d]", "key[b,k,g,d]", "value[b,k,g,d]", "int offset?", "int key_count[b]?",        \
         "int positions[q]?", "slopes[h]?", "int random_key[2]?", "int random_rows[b]?",            \
@@ -509,6 +522,7 @@ const struct op attention_op = {
     .gradient = differentiate,
     .lower = lower_attention,
     .multiplications = multiplications,
+    .bytes_read = bytes_read,
 };
 
 const struct op attention_gradient_op = {

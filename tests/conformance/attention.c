@@ -13,6 +13,8 @@ struct attention {
     double cap;   /* or 0 for one that bends most scores */
 };
 
+enum { SLOTS = 3 }; /* of a KV cache */
+
 /* Rows of 3, 1 and 37 tokens, over and over. */
 static th_value packed_positions(struct check *c, int64_t count)
 {
@@ -64,10 +66,23 @@ static void add_bias(struct check *c, th_node *node, struct attention a)
             noise(c, TH_SHAPE(a.batch, a.heads, a.keys, BUCKETS), 2);
 }
 
+/* The rows take the slots backwards, and are at different places. The third and the fifth have no
+ * slot, and the fourth reaches past its slot's end, as padding may. */
+static void use_slots(struct check *c, th_node *node, struct attention a)
+{
+    double last = fmax(0, (double)(a.keys - a.queries));
+    const double offsets[] = {last, floor(last / 3), 1, (double)a.keys - 1, 0, 0};
+    const double slots[] = {SLOTS - 1, 1, -1, 0, SLOTS, 1};
+    node->inputs[TH_ATTENTION_OFFSET] =
+        cycle(c, TH_I32, TH_SHAPE(a.batch), offsets, TH_COUNT(offsets), 1);
+    node->inputs[TH_ATTENTION_SLOTS] =
+        cycle(c, TH_I32, TH_SHAPE(a.batch), slots, TH_COUNT(slots), 1);
+}
+
 /* With counts, the batch's second row sees no key, and its third has a count past the end. */
 static th_node attention_node(struct check *c, uint32_t flags, struct attention a)
 {
-    bool packed = flags & TH_ATTENTION_PACKED;
+    bool packed = flags & TH_ATTENTION_PACKED, cached = flags & TH_ATTENTION_CACHED;
     if (packed)
         a = (struct attention){
             1,        a.batch * a.queries, a.batch * a.queries, a.heads, a.groups, a.size,
@@ -78,12 +93,14 @@ static th_node attention_node(struct check *c, uint32_t flags, struct attention 
     double keys = (double)a.keys, offset = fmax(0, keys - (double)a.queries - 1);
     in[TH_ATTENTION_QUERY] = noise(c, TH_SHAPE(a.batch, a.queries, a.heads, a.size), 2);
     for (int i = TH_ATTENTION_KEY; i <= TH_ATTENTION_VALUE; i++)
-        in[i] = noise(c, TH_SHAPE(a.batch, a.keys, a.groups, a.size), 2);
+        in[i] = noise(c, TH_SHAPE(cached ? SLOTS : a.batch, a.keys, a.groups, a.size), 2);
     for (int i = TH_ATTENTION_QUERY; a.opposed && i <= TH_ATTENTION_KEY; i++) {
         double low = i == TH_ATTENTION_KEY ? -2 : 1;
         in[i] = rounded(draw(c, TH_F32, in[i]->shape, DENSE, low, low + 1), 0.125F);
     }
-    if (a.offset)
+    if (cached)
+        use_slots(c, &node, a);
+    else if (a.offset)
         in[TH_ATTENTION_OFFSET] = cycle(c, TH_I32, TH_SCALAR, &offset, 1, 1);
     if (a.counted)
         in[TH_ATTENTION_KEY_COUNT] =
@@ -212,6 +229,22 @@ void attention(struct check *c)
         for (int i = 0; i < 2; i++) /* Gemma 2's, and one that a tanh exact only near 1 fails */
             add_attention(c, flags, (struct attention){1, 9, 9, 2, 1, 16, .cap = i ? 1e8 : 50});
     }
+    judge_trials(c);
+}
+
+/* Steps of one query a row, and prefills of several. */
+void cached_attention(struct check *c)
+{
+    static const struct attention sizes[] = {
+        {1, 1, 1, 1, 1, 1, 1},    {6, 1, 150, 6, 2, 64, 33},       {6, 1, 70, 2, 2, 17, 2},
+        {2, 1, 90, 7, 1, 80, 37}, {2, 1, 40, 2, 1, 128, 9},        {2, 1, 40, 1, 1, 256, 9},
+        {2, 1, 9, 1, 1, 260, 3},  {6, 5, 70, 4, 2, 8, 20},         {1, 70, 150, 2, 1, 40, 35},
+        {LONG, 1, 2, 1, 1, 1, 2}, {1, 1, LONG, 1, 1, 4, LONG - 99}};
+    enum { THE_REST = TH_ATTENTION_WINDOW | TH_ATTENTION_ALIBI | TH_ATTENTION_SOFT_CAP };
+    for (int i = 0; i < 2 * TH_COUNT(sizes); i++)
+        add_attention(c, c->which->option | (i % 2 ? THE_REST : 0), sizes[i / 2]);
+    add_attention(c, c->which->option,
+                  (struct attention){2, 1, 40, 2, 1, 16, .scale = 64, .opposed = true});
     judge_trials(c);
 }
 

@@ -160,6 +160,31 @@ static void rope(struct check *c)
     judge_trials(c);
 }
 
+/* The ids count down from one past the last row, in steps of 2, and may go on below 0. */
+static th_node scatter_node(struct check *c, int64_t rows, int64_t columns, int64_t count)
+{
+    th_node node = {TH_OP_SCATTER, .inputs = {noise(c, TH_SHAPE(rows, columns), 2)}};
+    node.inputs[1] = draw(c, TH_I32, TH_SHAPE(count), DENSE, 0, 1);
+    for (int64_t i = 0; i < count; i++)
+        set_element(node.inputs[1], i, (double)(rows - 2 * i));
+    node.inputs[2] = noise(c, TH_SHAPE(count, columns), 2);
+    node.outputs[0] = like(c, node.inputs[0]);
+    return node;
+}
+
+static void scatter(struct check *c)
+{
+    static const int64_t sizes[][3] = {{1, 1, 1},   {2, 1, 2},       {7, 17, 6},
+                                       {50, 64, 3}, {4, LONGEST, 3}, {2 * LONGEST, 1, LONGEST}};
+    for (int i = 0; i < TH_COUNT(sizes); i++)
+        add_trial(c, scatter_node(c, sizes[i][0], sizes[i][1], sizes[i][2]));
+    th_node node = scatter_node(c, 4, 3, 4);
+    set_element(node.inputs[0], 0, NAN); /* in a row that is replaced */
+    set_element(node.inputs[2], 0, NAN); /* in one that is left out */
+    add_trial(c, node);
+    judge_trials(c);
+}
+
 static th_node sum_squares_node(struct check *c, th_shape shape)
 {
     th_value x = draw(c, TH_F32, shape, DENSE, -2, -1);
@@ -264,6 +289,8 @@ th_node realistic_composite(struct check *c)
         return realistic_experts(c);
     if (op == TH_OP_DROPOUT)
         return dropout_node(c, hidden, 0.1F);
+    if (op == TH_OP_SCATTER)
+        return scatter_node(c, 4096, 768, 1024);
     if (op == TH_OP_ROPE)
         return rope_node(c, TH_SHAPE(4, 256, 12, 64), 1);
     if (op == TH_OP_CONCATENATE)
@@ -300,6 +327,7 @@ const struct test_case composite_cases[] = {
     {"composite/dropout", dropout, TH_OP_DROPOUT},
     {"composite/rope", rope, TH_OP_ROPE},
     {"composite/concatenate", concatenate, TH_OP_CONCATENATE},
+    {"composite/scatter", scatter, TH_OP_SCATTER},
     {"composite/route", route, TH_OP_ROUTE},
     {"composite/gather_sum", gather_sum, TH_OP_GATHER_SUM},
     {"composite/grouped_linear/plain", grouped_linear, TH_OP_GROUPED_LINEAR},
@@ -323,6 +351,8 @@ const struct test_case composite_cases[] = {
      TH_ATTENTION_CAUSAL | TH_ATTENTION_PACKED | TH_ATTENTION_SHARED_PREFIX},
     {"composite/attention/bias", attention, TH_OP_ATTENTION, TH_ATTENTION_BIAS},
     {"composite/attention/soft_cap", attention, TH_OP_ATTENTION, TH_ATTENTION_SOFT_CAP},
+    {"composite/attention/cached", cached_attention, TH_OP_ATTENTION,
+     TH_ATTENTION_CAUSAL | TH_ATTENTION_CACHED},
     {"composite/attention/mixed", mixed_attention, TH_OP_ATTENTION},
     {"composite/attention_gradient/plain", attention, TH_OP_ATTENTION_GRADIENT},
     {"composite/attention_gradient/causal", attention, TH_OP_ATTENTION_GRADIENT,

@@ -34,6 +34,7 @@ void slices(struct check *c);
 /* ---- attention.c */
 
 void attention(struct check *c);
+void cached_attention(struct check *c);
 void mixed_attention(struct check *c);
 /* Not a case: it adds trials with every option, and their gradients. */
 void add_busiest_attention(struct check *c);

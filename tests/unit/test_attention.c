@@ -140,6 +140,52 @@ static void a_soft_cap_of_any_size_comes_before_alibi(void **state)
     }
 }
 
+/* The keys are two slots of 8. Each row has two queries, which are those of its own places. */
+static void require_cached_rows(struct target target, int window, double cap)
+{
+    enum { ROWS = 4, QUERIES = 2, KEYS = 8 };
+    static const int32_t slots[ROWS] = {1, -1, 0, 2}, offsets[ROWS] = {6, 0, 1, 3};
+    struct rig rig;
+    assert_true(rig_open(&rig, target));
+    th_graph *g = rig.g;
+    float queries[ROWS * QUERIES * SIZE];
+    for (int i = 0; i < TH_COUNT(queries); i++) {
+        int row = i / SIZE / QUERIES;
+        queries[i] = element(TH_ATTENTION_QUERY,
+                             slots[row] * KEYS + offsets[row] + i / SIZE % QUERIES, i % SIZE);
+    }
+    th_attention_options options = {.scale = SCALE,
+                                    .causal = true,
+                                    .offset = th_constant(g, TH_I32, TH_SHAPE(ROWS), offsets),
+                                    .window = window,
+                                    .slopes = th_constant(g, TH_F32, TH_SHAPE(1), &SLOPE),
+                                    .cap = cap,
+                                    .slots = th_constant(g, TH_I32, TH_SHAPE(ROWS), slots)};
+    th_shape cache = TH_SHAPE(2, KEYS, 1, SIZE);
+    th_output(g, "y",
+              th_attention(g, th_constant(g, TH_F32, TH_SHAPE(ROWS, QUERIES, 1, SIZE), queries),
+                           th_reshape(g, operand(g, TH_ATTENTION_KEY), cache),
+                           th_reshape(g, operand(g, TH_ATTENTION_VALUE), cache), options));
+    rig_load(&rig);
+    rig_step(&rig);
+    const float *y = rig_output(&rig, "y");
+    for (int i = 0; i < TH_COUNT(queries); i++) {
+        int row = i / SIZE / QUERIES, place = offsets[row] + i / SIZE % QUERIES;
+        double wanted = row % 2 ? 0 : expected(separate_rows[slots[row]], place, i % SIZE, options);
+        assert_true(fabs(y[i] - wanted) < 1e-5);
+    }
+    rig_close(&rig);
+}
+
+static void a_cached_row_sees_its_own_slot_up_to_its_own_place(void **state)
+{
+    (void)state;
+    for (int window = 0; window <= 3; window++) {
+        require_cached_rows(reference_target, window, window % 2);
+        require_cached_rows(cpu, window, window % 2);
+    }
+}
+
 /* Token i has the label i, and each token of the second operand is a class. */
 static void require_capped_logits(struct target target, double cap)
 {
@@ -228,6 +274,7 @@ int main(void)
         cmocka_unit_test(a_window_that_is_not_causal_reaches_both_ways),
         cmocka_unit_test(a_bias_goes_by_the_bucket_of_the_distance),
         cmocka_unit_test(a_soft_cap_of_any_size_comes_before_alibi),
+        cmocka_unit_test(a_cached_row_sees_its_own_slot_up_to_its_own_place),
         cmocka_unit_test(a_weights_soft_cap_reaches_its_logits_and_its_loss),
         cmocka_unit_test(a_soft_cap_that_is_negative_or_would_be_lost_is_refused),
         cmocka_unit_test(buckets_out_of_range_or_in_two_pieces_are_refused),

@@ -45,7 +45,7 @@ DEVICE tokens queries_at(const attention &a, int64_t stride, corner at)
 DEVICE tokens keys_at(const attention &a, int64_t stride, corner at, int end)
 {
     int64_t group = at.head / (a.heads / a.groups);
-    return {((int64_t)at.batch * a.keys + at.key) * stride + group * a.size, stride,
+    return {((int64_t)slot_of(a, at.batch) * a.keys + at.key) * stride + group * a.size, stride,
             at_most(TILE, end - at.key)};
 }
 

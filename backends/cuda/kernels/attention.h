@@ -22,7 +22,7 @@ struct attention {
     } strides;
     float *log_sum;             /* the forward pass writes it, */
     const float *saved_log_sum; /* and the backward pass reads it */
-    const int32_t *offset, *key_count, *positions, *prefixes;
+    const int32_t *offset, *key_count, *positions, *prefixes, *slots;
     const float *slopes;
     struct {
         const int32_t *buckets; /* [2 reach + 1] */
@@ -32,7 +32,7 @@ struct attention {
     } bias;
     const float *cosines, *sines; /* RoPE's: [length, size / 2] */
     struct draw draw;
-    int batch, queries, keys, heads, groups, size, window;
+    int batch, queries, keys, heads, groups, size, window, slot_count;
     uint32_t flags;
     float scale, cap;
     void *scratch;
@@ -46,6 +46,12 @@ int64_t attention_scratch(int64_t batch, int64_t heads, int64_t queries, bool ba
 
 void launch_attention(queue q, const struct attention *attention);
 void launch_attention_gradient(queue q, const struct attention *attention);
+
+/* ---- attention_decode.cu: for TH_ATTENTION_CACHED with one query a row */
+
+enum { DECODE_LARGEST_HEAD = 256 };
+
+void launch_decoding_attention(queue q, const struct attention *attention);
 
 /* ---- flash_forward.cu and flash_backward.cu: on tensor cores. Operands and results are bf16, and
  * the head size and the strides are multiples of 8. */

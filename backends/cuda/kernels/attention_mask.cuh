@@ -108,7 +108,7 @@ DEVICE void fill_mask(tile_mask<QUERIES, KEYS> &mask, const attention &a, const 
     }
     if (!(a.flags & BY_DISTANCE))
         return;
-    int i = threadIdx.x, offset = a.offset ? *a.offset : 0;
+    int i = threadIdx.x, offset = offset_of_row(a, at.batch);
     if (i < QUERIES)
         mask.query_positions[i] = (float)(position_of(a, at.query + i) + offset);
     if (i < KEYS)

@@ -28,7 +28,9 @@ DEVICE range keys_near(const attention &a, int place)
 
 DEVICE view find_view(const attention &a, int batch, int query)
 {
-    view v = {{}, keys_near(a, query + (a.offset ? *a.offset : 0))};
+    if (slot_of(a, batch) < 0 || slot_of(a, batch) >= a.slot_count)
+        return {};
+    view v = {{}, keys_near(a, query + offset_of_row(a, batch))};
     if (a.key_count)
         v.row = intersect(v.row, {0, a.key_count[batch]});
     if (!a.positions)

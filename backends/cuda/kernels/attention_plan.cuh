@@ -41,6 +41,18 @@ struct plan {
 /* Queues the kernels that fill it, in the attention's scratch. */
 plan launch_plan(queue q, const attention &a, bool backward);
 
+/* Which of the keys and values a row uses. */
+DEVICE int slot_of(const attention &a, int batch)
+{
+    return a.slots ? a.slots[batch] : batch;
+}
+
+/* The place of a row's first query among its keys. */
+DEVICE int offset_of_row(const attention &a, int batch)
+{
+    return a.offset ? a.offset[a.slots ? batch : 0] : 0;
+}
+
 DEVICE range intersect(range a, range b)
 {
     return {a.first > b.first ? a.first : b.first, a.end < b.end ? a.end : b.end};

@@ -1,4 +1,4 @@
-/* Embeddings, their gradient, and concatenation. */
+/* Embeddings, their gradient, writes to a KV cache, and concatenation. */
 #include "sort.cuh"
 
 DEVICE quad load_row(const lookup &l, int64_t row, int64_t column, int count)
@@ -19,6 +19,20 @@ static __global__ void gather_kernel(lookup l)
 void launch_gather(queue q, const lookup *l)
 {
     launch_threads(gather_kernel, q, l->count * th_divide_up(l->columns, 4), *l);
+}
+
+static __global__ void replace_rows_kernel(lookup l)
+{
+    place p = find_place(l.columns);
+    int64_t id = p.line < l.count ? l.ids[p.line * l.id_stride] : -1;
+    if (id >= 0 && id < l.table_rows)
+        store_quad(l.to, id * l.columns + p.column, p.count,
+                   load_row(l, p.line, p.column, p.count));
+}
+
+void launch_scatter(queue q, const lookup *l)
+{
+    launch_threads(replace_rows_kernel, q, l->count * th_divide_up(l->columns, 4), *l);
 }
 
 /* ---- The gradient. The rows are sorted by id, and then summed in chunks of a fixed size, so the

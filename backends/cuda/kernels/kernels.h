@@ -115,6 +115,8 @@ struct lookup {
 };
 
 void launch_gather(queue q, const struct lookup *lookup);
+/* Replaces rows of the table in `to.fp32`. */
+void launch_scatter(queue q, const struct lookup *lookup);
 /* Adds to the table in `to.fp32`. */
 void launch_scatter_add(queue q, const struct lookup *lookup, void *scratch);
 int64_t scatter_add_scratch(int64_t count, int64_t columns); /* in bytes */
