@@ -51,6 +51,18 @@ INLINE vec q8_codes(const int8_t *codes)
 #endif
 }
 
+/* codes / 127. With 1 / 127 in two parts, a fused multiply-add rounds each code as dividing does. */
+INLINE vec q8_fractions(vec codes)
+{
+#if LANES == 16 && defined(__AVX512F__)
+    return _mm512_fmadd_ps(codes, splat(0x1.020408p-7F), codes * 0x1.020408p-35F);
+#elif LANES == 8 && defined(__FMA__)
+    return _mm256_fmadd_ps(codes, splat(0x1.020408p-7F), codes * 0x1.020408p-35F);
+#else
+    return codes / 127;
+#endif
+}
+
 INLINE int64_t block_bytes(th_type type)
 {
     return type == TH_NF4 ? sizeof(th_nf4_block) : sizeof(th_q8_block);
@@ -68,7 +80,7 @@ INLINE vec block_values(const void *block, th_type type, unsigned at)
     const th_q8_block *q8 = block;
     const th_nf4_block *nf4 = block;
     if (type == TH_Q8)
-        return q8->scale * (q8_codes(q8->codes + at) / 127);
+        return q8->scale * q8_fractions(q8_codes(q8->codes + at));
     vec values = nf4_values(nf4->codes + at / 2);
     return nf4->scale * SHUFFLE(values, values, EACH_LANE(NF4_LANE, 0));
 }
