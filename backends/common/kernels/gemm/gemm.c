@@ -44,11 +44,12 @@ int64_t gemm_scratch(int64_t m, int64_t n)
     return th_min(m * scratch_stride(n), MOST_SCRATCH);
 }
 
-/* One row times weights: bound by memory, so not worth packing. */
-static bool is_one_row(const struct gemm *p)
+/* One row times weights is bound by memory, so not worth packing. Nor do a few rows repay expanding
+ * quantised weights: each takes its turn at a tile that stays in cache. */
+static bool goes_by_row(const struct gemm *p)
 {
-    return p->m == 1 && !p->packs_one_row && p->a.type == TH_F32 && p->a.column_stride == 1 &&
-           p->b.row_stride == 1;
+    return p->m <= (th_is_quantized(p->b.type) ? 4 : 1) && !p->packs_one_row &&
+           p->a.type == TH_F32 && p->a.column_stride == 1 && p->b.row_stride == 1;
 }
 
 /* A few rows times dense weights, if those rows stay in cache. */
@@ -148,8 +149,8 @@ static struct tiling fit_scratch(const struct gemm *p, struct tiling t, int64_t 
 struct tiling gemm_tiling(const struct team *team, const struct gemm *p, int64_t batch)
 {
     int64_t streamed = th_is_quantized(p->b.type) ? 1 << 17 : 1 << 15; /* elements for a task */
-    if (is_one_row(p))
-        return tiles_of(p, 1, th_round_up(th_divide_up(streamed, p->k), 16));
+    if (goes_by_row(p))
+        return tiles_of(p, p->m, th_round_up(th_divide_up(streamed, p->k), 16));
     if (!team->multiplier->unit_rows)
         return tiles_by_shape(p, batch);
     int64_t threads = th_divide_up(gemm_threads(team, p, batch), batch);
@@ -203,15 +204,20 @@ static struct epilogue epilogue_at(struct epilogue e, int64_t top, int64_t left)
     return e;
 }
 
-static void run_one_row(const struct gemm *p)
+static void run_by_row(const struct gemm *p)
 {
-    if (th_is_quantized(p->b.type))
-        p->kernels->dot_quantized(p->c, p->a.data, quantized_matrix_at(p->b, 0, 0), p->n, p->k,
-                                  p->bias, p->addend);
-    else
-        p->kernels->dot_rows(p->c, p->a.data, matrix_at(p->b, 0, 0), p->n, p->b.column_stride, p->k,
-                             p->bias, p->addend);
-    run_epilogue(p, p->c, 0, 1);
+    for (int64_t row = 0; row < p->m; row++) {
+        float *c = p->c + row * p->c_stride;
+        const float *x = matrix_at(p->a, row, 0).data,
+                    *addend = moved(p->addend, row * p->c_stride);
+        if (th_is_quantized(p->b.type))
+            p->kernels->dot_quantized(c, x, quantized_matrix_at(p->b, 0, 0), p->n, p->k, p->bias,
+                                      addend);
+        else
+            p->kernels->dot_rows(c, x, matrix_at(p->b, 0, 0), p->n, p->b.column_stride, p->k,
+                                 p->bias, addend);
+    }
+    run_epilogue(p, p->c, 0, p->m);
 }
 
 void gemm_tile(const struct team *team, const struct gemm *p, struct tiling tiling, int64_t tile)
@@ -237,8 +243,8 @@ void gemm_tile(const struct team *team, const struct gemm *p, struct tiling tili
         part.c += at;
     }
     const struct multiplier *m = team->multiplier;
-    if (is_one_row(p))
-        run_one_row(&part);
+    if (goes_by_row(p))
+        run_by_row(&part);
     else
         (is_thin(m, p) ? m->run_thin : m->run)(&part,
                                                team->packed + parallel_thread() * gemm_room(m));

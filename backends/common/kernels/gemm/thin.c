@@ -93,13 +93,25 @@ static __attribute__((noinline)) void take_slowly(float *band, const struct piec
     }
 }
 
+static bool is_whole(const struct piece *piece)
+{
+    return !piece->rounds && piece->columns == BAND && piece->depth == piece->words * PER_WORD;
+}
+
+/* Weights that are stored as words need no copy, unless their columns share cache sets. */
+static bool is_usable(const struct piece *piece)
+{
+    struct matrix b = piece->p->b;
+    return is_whole(piece) && b.type == (PER_WORD == 2 ? TH_BF16 : TH_F32) &&
+           b.column_stride * element_bytes(b.type) % 4096 != 0;
+}
+
 /* Each type gets a loop of its own, with the type a constant in it. */
 static void take_weights(float *band, const struct piece *piece)
 {
     struct matrix b = piece->p->b;
     bool quantized = th_is_quantized(b.type);
-    if (piece->rounds || piece->columns < BAND || piece->depth < piece->words * PER_WORD ||
-        (quantized && (b.first % BLOCK || b.column_stride % BLOCK))) {
+    if (!is_whole(piece) || (quantized && (b.first % BLOCK || b.column_stride % BLOCK))) {
         take_slowly(band, piece);
         return;
     }
@@ -142,21 +154,28 @@ static void add_to_result(const struct piece *piece, int64_t top, const float *s
     }
 }
 
-/* `rows` are packed, with `apart` floats between their vectors. */
-INLINE void multiply(float *sums, const float *rows, int64_t apart, const float *band,
-                     int64_t words, struct ahead *weights, unsigned vectors)
+/* The kernel's operands, as words. */
+struct factors {
+    const float *rows;
+    int64_t apart; /* floats, from one vector of the rows to the next */
+    const char *band;
+    int64_t stride; /* bytes, from one column to the next */
+    int64_t words;
+};
+
+INLINE void multiply(float *sums, struct factors f, struct ahead *weights, unsigned vectors)
 {
     vec held[MOST_VECTORS][BAND] = {0};
     struct ahead next = *weights;
 #pragma GCC unroll 2
-    for (const float *end = band + words; band < end; band++, rows += LANES) {
+    for (const char *end = f.band + 4 * f.words; f.band < end; f.band += 4, f.rows += LANES) {
         fetch(next.at);
         next.at += (uintptr_t)next.step;
 #pragma GCC unroll 24
         for (unsigned i = 0; i < BAND * vectors; i++)
-            held[i % vectors][i / vectors] = multiply_add(held[i % vectors][i / vectors],
-                                                          load(rows + i % vectors * apart, LANES),
-                                                          spread(band + i / vectors * DEPTH));
+            held[i % vectors][i / vectors] = multiply_add(
+                held[i % vectors][i / vectors], load(f.rows + i % vectors * f.apart, LANES),
+                spread(f.band + i / vectors * f.stride));
     }
     *weights = next;
 #pragma GCC unroll 24
@@ -168,15 +187,21 @@ static void run_piece(const struct piece *piece, const float *packed, int64_t al
                       struct ahead *weights)
 {
     _Alignas(64) float band[BAND * DEPTH], sums[BAND * GROUP];
-    int64_t m = piece->p->m, apart = all_words * LANES;
-    take_weights(band, piece);
-    for (int64_t top = 0; top < m; top += GROUP) {
-        const float *rows = packed + top * all_words + piece->k / PER_WORD * LANES;
-        if (MOST_VECTORS > 1 && m - top > LANES)
-            multiply(sums, rows, apart, band, piece->words, weights, MOST_VECTORS);
+    const struct gemm *p = piece->p;
+    struct factors f = {NULL, all_words * LANES, (const char *)band, 4 * DEPTH, piece->words};
+    if (is_usable(piece)) {
+        f.band = matrix_at(p->b, piece->k, piece->left).data;
+        f.stride = p->b.column_stride * element_bytes(p->b.type);
+    } else {
+        take_weights(band, piece);
+    }
+    for (int64_t top = 0; top < p->m; top += GROUP) {
+        f.rows = packed + top * all_words + piece->k / PER_WORD * LANES;
+        if (MOST_VECTORS > 1 && p->m - top > LANES)
+            multiply(sums, f, weights, MOST_VECTORS);
         else
-            multiply(sums, rows, apart, band, piece->words, weights, 1);
-        for (int64_t row = 0; row < GROUP && top + row < m; row += LANES)
+            multiply(sums, f, weights, 1);
+        for (int64_t row = 0; row < GROUP && top + row < p->m; row += LANES)
             add_to_result(piece, top + row, sums + row * BAND);
     }
 }

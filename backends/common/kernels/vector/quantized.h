@@ -51,7 +51,8 @@ INLINE vec q8_codes(const int8_t *codes)
 #endif
 }
 
-/* codes / 127. With 1 / 127 in two parts, a fused multiply-add rounds each code as dividing does. */
+/* codes / 127. With 1 / 127 in two parts, a fused multiply-add rounds each code as dividing does.
+ */
 INLINE vec q8_fractions(vec codes)
 {
 #if LANES == 16 && defined(__AVX512F__)

@@ -65,7 +65,7 @@ INLINE vec words_across(const struct lines *x, int64_t line, int64_t word, bool 
 }
 
 /* As bits, since a word of two bf16 is no number. */
-INLINE vec spread(const float *word)
+INLINE vec spread(const void *word)
 {
     int32_t bits;
     memcpy(&bits, word, sizeof bits);
