@@ -123,6 +123,18 @@ struct attention_kernels {
     void (*gradient)(const struct attention_head *head, float *workspace);
 };
 
+/* Some heads of one query, and the keys of a KV cache that it sees. */
+struct cached_row {
+    int64_t first_head, heads, heads_in_group, size;
+    int64_t keys, key_stride;
+    int64_t place; /* the query's among those keys */
+    float scale, cap;
+    const float *slopes;      /* of all the heads; or null */
+    const float *key, *value; /* the first, with all its groups */
+    const float *query;       /* from the first head on, as are the next two */
+    float *result, *log_sum;
+};
+
 /* Some channels of a causal convolution, over all tokens. Pointers are to the first of them. */
 struct conv_strip {
     int64_t tokens, length; /* in all, and in a row of the batch */
@@ -197,6 +209,8 @@ struct kernels {
     /* The floats of workspace that any attention kernel needs. */
     int64_t (*attention_workspace)(int64_t keys, int64_t size);
     const struct attention_kernels *attention;
+    /* The workspace has a row of the keys for each head, rounded up to 16. */
+    void (*cached_attention)(const struct cached_row *row, float *workspace);
     /* The workspace is 2 * taps + 1 rows of the strip. */
     void (*causal_conv)(const struct conv_strip *strip, float *workspace);
     void (*causal_conv_gradient)(const struct conv_strip *strip, float *workspace);

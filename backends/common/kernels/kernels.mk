@@ -12,6 +12,7 @@ DOT_SOURCES = $(GEMM_SOURCES) $(ATTENTION_SOURCES) \
 VECTOR_SOURCES = $(DOT_SOURCES) \
 	backends/common/kernels/vector/activation.c \
 	backends/common/kernels/vector/adam.c \
+	backends/common/kernels/vector/cached_attention.c \
 	backends/common/kernels/vector/causal_conv.c \
 	backends/common/kernels/vector/delta_rule.c \
 	backends/common/kernels/vector/dot.c \

@@ -15,9 +15,19 @@ static int64_t heads_in_group(const struct call *call)
            th_dim(operand(call, TH_ATTENTION_KEY), 2);
 }
 
+/* One query a row, with no option that only training has. */
+static bool decodes(const th_node *node)
+{
+    enum { OTHERS = TH_ATTENTION_DROPOUT | TH_ATTENTION_PACKED | TH_ATTENTION_BIAS };
+    return node->op == TH_OP_ATTENTION && th_dim(node->inputs[TH_ATTENTION_QUERY], 1) == 1 &&
+           node->flags & TH_ATTENTION_CAUSAL && !(node->flags & OTHERS);
+}
+
 static int64_t thread_workspace(const struct call *call)
 {
     th_value key = operand(call, TH_ATTENTION_KEY);
+    if (decodes(call->node))
+        return th_dim(operand(call, TH_ATTENTION_QUERY), 2) * th_round_up(th_dim(key, 1), 16);
     return call->kernels->attention_workspace(th_dim(key, 1), th_dim(key, 3));
 }
 
@@ -301,13 +311,55 @@ static void add_heads_task(const void *context, int64_t task)
     }
 }
 
+/* Whole rows of the KV cache are read fastest, so a row is cut only to give each thread a task. */
+static int64_t decoded_heads(const struct call *call)
+{
+    th_value query = operand(call, TH_ATTENTION_QUERY);
+    return th_divide_up(th_dim(query, 2), th_divide_up(call->threads, th_dim(query, 0)));
+}
+
+static void decode_task(const void *context, int64_t task)
+{
+    const struct call *call = context;
+    int64_t heads = th_dim(operand(call, TH_ATTENTION_QUERY), 2);
+    int64_t parts = th_divide_up(heads, decoded_heads(call)), row = task / parts;
+    struct span span = span_of(task % parts, decoded_heads(call), heads);
+    struct attention_head a = describe(call, row, 0);
+    int64_t end = th_max(0, th_min(a.visible_keys, a.first_end));
+    int64_t first = th_min(end, th_max(0, a.first_end - a.window));
+    int64_t key_at = (th_max(0, slot_of(call, row)) * a.keys + first) * a.key_stride;
+    int64_t head_at = row * heads + span.first;
+    struct cached_row cached = {.first_head = span.first,
+                                .heads = span.count,
+                                .heads_in_group = heads_in_group(call),
+                                .size = a.size,
+                                .keys = end - first,
+                                .key_stride = a.key_stride,
+                                .place = a.offset - first,
+                                .scale = a.scale,
+                                .cap = a.cap,
+                                .slopes = call->at.inputs[TH_ATTENTION_SLOPES],
+                                .key = input_at(call, TH_ATTENTION_KEY, key_at).data,
+                                .value = input_at(call, TH_ATTENTION_VALUE, key_at).data,
+                                .query = input_at(call, TH_ATTENTION_QUERY, head_at * a.size).data,
+                                .result = output_at(call, 0, head_at * a.size).data,
+                                .log_sum = output_at(call, 1, head_at).data};
+    call->kernels->cached_attention(&cached,
+                                    call->workspace + parallel_thread() * thread_workspace(call));
+}
+
 void run_attention(const struct call *call)
 {
     th_value query = operand(call, TH_ATTENTION_QUERY), key = operand(call, TH_ATTENTION_KEY);
-    struct heads heads = cut_heads(call);
     bool small = th_elements(query->shape) * th_dim(key, 1) < 2 * TASK_ELEMENTS;
-    parallel_for(small ? 1 : call->threads, heads.rows * heads.count * heads.tasks, head_task,
-                 &heads);
+    int threads = small ? 1 : call->threads;
+    if (decodes(call->node)) {
+        int64_t parts = th_divide_up(th_dim(query, 2), decoded_heads(call));
+        parallel_for(threads, th_dim(query, 0) * parts, decode_task, call);
+        return;
+    }
+    struct heads heads = cut_heads(call);
+    parallel_for(threads, heads.rows * heads.count * heads.tasks, head_task, &heads);
     int64_t size = th_dim(key, 3);
     if (unshared_floats(call))
         parallel_for(call->threads,

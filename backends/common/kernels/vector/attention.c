@@ -245,8 +245,6 @@ INLINE struct sight sight_of(const struct attention_head *a, int64_t query, floa
     return (struct sight){(int32_t)first, (int32_t)end, count};
 }
 
-#define LANE_NUMBER(lane, unused) (lane)
-
 /* x where the query sees the key, else `hidden`. */
 INLINE vec if_seen(struct sight sight, int64_t key, vec x, float hidden)
 {
@@ -501,44 +499,9 @@ static void bf16_gradient(const struct attention_head *a, float *workspace)
 const struct attention_kernels KERNEL(bf16_attention) = {bf16_forward, bf16_gradient};
 
 #if PER_WORD == 1
-/* block_result = scores values. small_gemm reads whole panels, so it leaves the last columns of a
- * head such as one of 80. */
-static void weigh_values(const struct attention_head *a, const struct panels *p, int64_t keys)
-{
-    int64_t whole = a->size / PANEL_WIDTH * PANEL_WIDTH;
-    const float *values = a->value.data;
-    KERNEL(small_gemm)
-    ((struct small_gemm){1, whole, keys, p->scores, 0, 1, values, a->key_stride, p->block_result, 0,
-                         false});
-    EACH_VECTOR(a->size - whole, {
-        vec sum = {0};
-        for (int64_t key = 0; key < keys; key++)
-            sum += p->scores[key] * load(values + key * a->key_stride + whole + i, n);
-        store(p->block_result + whole + i, sum, n);
-    });
-}
-
-/* When decoding, copying the keys and values would cost more than using them. */
-static void forward_one(struct attention_head *a, struct panels *p)
-{
-    skip_to_window(a, p, 0);
-    int64_t keys = keys_seen_by(a, 0);
-    float factor;
-    read_rows(a, p, p->queries, a->query, 0, 1, a->scale);
-    KERNEL(dot_rows)(p->scores, p->queries, a->key, keys, a->key_stride, a->size, NULL, NULL);
-    softmax(a, p, 0, 1, keys, &factor);
-    weigh_values(a, p, keys);
-    write_rows(a, p, a->result, 0, p->block_result, 1, factor);
-}
-
 static void full_forward(const struct attention_head *a, float *workspace)
 {
-    struct panels p = lay_out(a, workspace, false);
-    struct attention_head rest = *a;
-    if (a->queries == 1 && !a->prefix && a->value.type == TH_F32)
-        forward_one(&rest, &p);
-    else
-        forward(a, p);
+    forward(a, lay_out(a, workspace, false));
 }
 
 static void full_gradient(const struct attention_head *a, float *workspace)

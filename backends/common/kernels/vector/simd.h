@@ -198,6 +198,7 @@ INLINE float sum_of_lanes(vec x)
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
 #endif
 
+#define LANE_NUMBER(lane, unused) (lane)
 #define PARTNER_LANE(lane, distance) (((lane) ^ (distance)) % LANES)
 
 INLINE float largest_lane(vec x)

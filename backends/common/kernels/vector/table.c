@@ -17,6 +17,7 @@ const struct kernels KERNEL(kernels) = {
     .rope = KERNEL(rope),
     .attention_workspace = KERNEL(attention_workspace),
     .attention = &KERNEL(attention),
+    .cached_attention = KERNEL(cached_attention),
     .causal_conv = KERNEL(causal_conv),
     .causal_conv_gradient = KERNEL(causal_conv_gradient),
     .delta_rule_workspace = KERNEL(delta_rule_workspace),

@@ -21,6 +21,7 @@ void KERNEL(rope)(float *y, const float *x, const float *cos, const float *sin, 
                   int64_t heads, int64_t pairs);
 int64_t KERNEL(attention_workspace)(int64_t keys, int64_t size);
 extern const struct attention_kernels KERNEL(attention), KERNEL(bf16_attention);
+void KERNEL(cached_attention)(const struct cached_row *row, float *workspace);
 void KERNEL(causal_conv)(const struct conv_strip *strip, float *workspace);
 void KERNEL(causal_conv_gradient)(const struct conv_strip *strip, float *workspace);
 int64_t KERNEL(delta_rule_workspace)(const struct delta_head *longest, bool gradient);
