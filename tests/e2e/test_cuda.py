@@ -259,9 +259,8 @@ def test_a_wrong_composite_is_lowered_and_remembered_until_a_library_changes(job
 @pytest.mark.full
 def test_the_self_test_finds_a_wrong_divergence(job):
     done = on_standin(job(MLP), check="always", STANDIN_WRONG="divergence_kernel")
-    assert re.findall(r"WARNING:? +(.*) failed its check", done.last.stderr) == [
-        "output_loss with a teacher"
-    ]
+    failed = re.findall(r"WARNING:? +(.*) failed its check", done.last.stderr)
+    assert failed == ["output_loss with a teacher", "output_loss with a mixed divergence"]
 
 
 def test_a_wrong_primitive_stops_the_run_and_voids_an_earlier_pass(job):
