@@ -11,6 +11,7 @@ internals_DATA = $(wildcard $(srcdir)/docs/internals/*.md)
 
 examplesdir = $(docdir)/examples
 examples_DATA = $(addprefix examples/,bert-phase1.yaml bert-phase2.yaml calendar.jsonl chat.yaml \
+	choices.yaml comparisons.jsonl \
 	classifier.yaml demo.yaml embeddings.yaml fashion-mnist.yaml gpt2-124m.yaml mrpc.yaml \
 	orders.jsonl preferences.yaml \
 	reranker.yaml shakespeare.yaml sizing.yaml squad.yaml tagger.yaml)

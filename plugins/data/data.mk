@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += plugins/libdata.la
 plugins_libdata_la_SOURCES = \
 	plugins/data/common/cache.c \
 	plugins/data/common/cache.h \
+	plugins/data/common/choice_columns.h \
 	plugins/data/common/content.c \
 	plugins/data/common/content.h \
 	plugins/data/common/convert.c \
@@ -136,6 +137,17 @@ plugins_data_embedding_la_SOURCES = \
 	plugins/data/embedding/samples.c
 plugins_data_embedding_la_LIBADD = plugins/libdata.la $(SDK)
 plugins_data_embedding_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-multiplechoice.la
+plugins_data_multiplechoice_la_SOURCES = \
+	plugins/data/choices/dataset.h \
+	plugins/data/choices/hellaswag.c \
+	plugins/data/choices/processor.c \
+	plugins/data/choices/read.c \
+	plugins/data/choices/results.c \
+	plugins/data/choices/samples.c
+plugins_data_multiplechoice_la_LIBADD = plugins/libdata.la $(SDK)
+plugins_data_multiplechoice_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-mnist.la
 plugins_data_mnist_la_SOURCES = plugins/data/mnist.c

@@ -5,10 +5,11 @@
 #include <trainhost/command.h>
 #include <trainhost/files.h>
 
-#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag|dpo [FILE]"
+#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag|dpo|multiple_choice [FILE]"
 
 static const struct task {
     const char *name, *summary, *params;
+    bool only_evaluates;
 } tasks[] = {
     {"pretrain", "A small GPT from scratch, on your own text",
      "model:\n"
@@ -204,6 +205,18 @@ static const struct task {
      "  best_metric: loss\n"
      "# First, to see what is compared: trainhost preview FILE\n"
      "# Then: trainhost generate run --chat\n"},
+    {"multiple_choice", "Score a language model on questions with choices, such as HellaSwag",
+     "model:\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M # or a folder, such as a run's\n"
+     "objective:\n"
+     "  name: multiple_choice\n"
+     "eval_input: # this section also fits in the params of any language model's training\n"
+     "  # The columns prompt, choices and label, which counts from 0; or HellaSwag's own\n"
+     "  data_dir: questions.jsonl\n"
+     "  # columns: {prompt: question, choices: [A, B, C, D], label: answer} # for any other names\n"
+     "  batch_size: 8\n"
+     "# For each row's choice: trainhost predict MODEL questions.jsonl\n",
+     .only_evaluates = true},
 };
 
 static th_status print_help(void)
@@ -211,7 +224,7 @@ static th_status print_help(void)
     puts("usage: trainhost init TASK [FILE]\n\n"
          "Writes a params file to start from: params.yaml, or FILE. It never replaces one.\n");
     for (int i = 0; i < TH_COUNT(tasks); i++)
-        printf("  %-10s %s\n", tasks[i].name, tasks[i].summary);
+        printf("  %-16s %s\n", tasks[i].name, tasks[i].summary);
     return TH_OK;
 }
 
@@ -244,7 +257,8 @@ static th_status write_params(const struct task *task, const char *path, th_erro
     }
     fputs("Wrote ", stdout);
     print_shell_word(path);
-    fputs(". In it, point data_dir at your data, and run: trainhost train ", stdout);
+    printf(". In it, point data_dir at your data, and run: trainhost %s ",
+           task->only_evaluates ? "eval" : "train");
     print_shell_word(path);
     puts(" -o run");
     return TH_OK;

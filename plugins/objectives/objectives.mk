@@ -47,6 +47,12 @@ plugins_objective_masked_lm_la_SOURCES = \
 plugins_objective_masked_lm_la_LIBADD = $(SDK)
 plugins_objective_masked_lm_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/objective-multiple_choice.la
+plugins_objective_multiple_choice_la_SOURCES = \
+	plugins/objectives/multiple_choice.c
+plugins_objective_multiple_choice_la_LIBADD = $(SDK)
+plugins_objective_multiple_choice_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/objective-qa.la
 plugins_objective_qa_la_SOURCES = \
 	plugins/objectives/qa.c

@@ -58,6 +58,33 @@ double th_field_total(const th_rows *batch, const char *field)
     return number < 0 ? (double)batch->global_count : batch->totals[number];
 }
 
+static bool weighs_anything(const float *weights, int64_t count)
+{
+    while (count > 0 && weights[count - 1] == 0)
+        count--;
+    return count > 0;
+}
+
+const th_field *th_unshareable_field(const th_rows *batch, int64_t row)
+{
+    const int64_t *lengths = batch->lengths + row * batch->sequences;
+    for (int number = 0; number < batch->field_count; number++) {
+        const th_field *field = &batch->fields[number];
+        const char *first = batch->data[number] + row * th_field_bytes(field);
+        for (int sequence = 1; field->axis == TH_PER_TOKEN && sequence < batch->sequences;
+             sequence++) {
+            int64_t stride = th_field_bytes(field) / batch->sequences;
+            int64_t bytes = th_shared_tokens(lengths, batch->prefixes[row], sequence) *
+                            (stride / field->shape.dims[1]);
+            if (memcmp(first, first + sequence * stride, (size_t)bytes) != 0 ||
+                (field->role == TH_ROLE_WEIGHTS &&
+                 weighs_anything((const float *)first, bytes / 4)))
+                return field;
+        }
+    }
+    return NULL;
+}
+
 void *th_bound(const th_binding *bindings, const char *name)
 {
     while (bindings && bindings->name && strcmp(bindings->name, name) != 0)

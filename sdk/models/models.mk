@@ -7,6 +7,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/models/choosing.c \
 	sdk/models/decoding.c \
 	sdk/models/decoding.h \
+	sdk/models/evaluator.c \
 	sdk/models/experts.c \
 	sdk/models/family.c \
 	sdk/models/initializer_keys.c \

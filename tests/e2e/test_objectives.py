@@ -402,6 +402,7 @@ def pairs():
     sources = [ROOT / "tests" / "fixtures" / name for name in ("contrastive.c", "pairs.c")]
     cc = f"cc -shared -fPIC {strict_flags()} $(pkg-config --cflags trainhost) -o"
     outputs = ["contrastive.so contrastive.c", "packed.so pairs.c", "padded.so -DPADDED pairs.c"]
+    outputs += ["prefixed.so -DPREFIXED pairs.c"]
     folder = build("pairs", sources, [f"{cc} {o} $(pkg-config --libs trainhost)" for o in outputs])
     data = {"data_processor": str(folder / "packed.so"), "num_samples": 7, "batch_size": 5}
     return GPT | {
@@ -410,6 +411,12 @@ def pairs():
         "train_input": data | {"drop_last": False},
         "eval_input": data,
     }
+
+
+def test_a_prefix_that_the_sequences_do_not_share_is_the_processors_fault(job, pairs):
+    faulty = pairs["train_input"]["data_processor"].replace("packed.so", "prefixed.so")
+    said = job(pairs, train_input__data_processor=faulty).refused(status=1)
+    assert "PairsDataProcessor is faulty: in the prefix of sample" in said and "input_ids" in said
 
 
 def contrastive_loss(keys, weights, batch):

@@ -41,8 +41,8 @@ static th_status add_program(const struct builder *b, const struct input *input,
     request.tokens = size->tokens;
     request.pass = pass;
     bool learns = kind == ACCUMULATE || kind == UPDATE;
-    const char *name = kind == PASS ? compiler->learner->info.passes[pass - 1].name : names[kind];
-    th_status status = th_build_learner(compiler->learner, g, request, error);
+    const char *name = kind == PASS ? input->learner->info.passes[pass - 1].name : names[kind];
+    th_status status = th_build_learner(input->learner, g, request, error);
     th_gradients gradients = {0};
     if (status == TH_OK && learns)
         gradients = th_differentiate(g, is_split(input));
@@ -64,7 +64,7 @@ static th_status add_program(const struct builder *b, const struct input *input,
 
 static th_status add_programs(const struct builder *b, struct input *input, th_error *error)
 {
-    const th_learner *learner = b->compiler->learner;
+    const th_learner *learner = input->learner;
     int64_t tokens[MAX_SIZES] = {0};
     bool buckets = input->training && th_config_get(input->params, "buckets");
     int count = input->lengths
@@ -119,9 +119,9 @@ static th_status describe_workload(const struct compiler *compiler, bool with_ev
     duties[size->program].runs++;
     if (size->passes[0])
         duties[size->passes[0]].runs = micro_batches;
-    for (int pass = 1; pass < pass_count(compiler->learner, input); pass++)
+    for (int pass = 1; pass < pass_count(input->learner, input); pass++)
         duties[size->passes[pass]].runs =
-            compiler->learner->info.passes[pass - 1].once ? 1 : micro_batches;
+            input->learner->info.passes[pass - 1].once ? 1 : micro_batches;
     job->workload = (th_workload){input->batch_size, settings->trains, compiler->recomputes,
                                   compiler->sharing.sharding != TH_UNSHARDED, duties};
     for (; input; input = next_input(compiler->inputs, input))

@@ -59,12 +59,12 @@ int64_t device_rows(const struct compiler *compiler, int64_t rows)
 
 /* Splitting a batch may cost a second forward pass, as it does a contrastive loss, or the
  * load-balancing loss of experts. */
-static bool is_cheaper_whole(const struct compiler *compiler, const struct input *input)
+static bool is_cheaper_whole(const struct input *input)
 {
     if (input->sums_batch && input->share == input->batch_size)
         return true;
-    return !input_needs_step(compiler->learner, input, input->share) &&
-           input_needs_step(compiler->learner, input, th_divide_up(input->share, 2));
+    return !input_needs_step(input->learner, input, input->share) &&
+           input_needs_step(input->learner, input, th_divide_up(input->share, 2));
 }
 
 int64_t first_rows(const struct compiler *compiler, const struct input *input)
@@ -76,7 +76,7 @@ int64_t first_rows(const struct compiler *compiler, const struct input *input)
     if (!is_auto(input))
         return asked ? th_min(th_min(asked, batch) * device_count(compiler), batch) : batch;
     if (input->training && (double)batch <= MOST_AMPLE_KEPT_WHOLE * ample &&
-        is_cheaper_whole(compiler, input))
+        is_cheaper_whole(input))
         return batch;
     return ample > 0 && ample < (double)batch ? equal_rows(input, (int64_t)ample) : batch;
 }

@@ -16,6 +16,15 @@ struct variant {
     th_arena arena;
 };
 
+static const th_learner *copy_evaluator(struct variant *v, const th_learner *from)
+{
+    th_learner copy = *from;
+    copy.arena = &v->arena;
+    copy.root = v->learner.root;
+    copy.params = v->learner.params;
+    return th_arena_copy(&v->arena, &copy, sizeof copy);
+}
+
 static void copy_compiler(struct variant *v, const struct compiler *from)
 {
     struct settings *copy = &v->settings;
@@ -34,6 +43,9 @@ static void copy_compiler(struct variant *v, const struct compiler *from)
     v->inputs.learner = &v->learner;
     for (struct input *set = &v->inputs.eval; set && set->next; set = set->next)
         set->next = th_arena_copy(&v->arena, set->next, sizeof *set);
+    v->inputs.train.learner = &v->learner;
+    for (struct input *set = &v->inputs.eval; set; set = set->next)
+        set->learner = set->evaluator ? copy_evaluator(v, set->evaluator) : &v->learner;
     v->compiler = (struct compiler){copy,
                                     from->origin,
                                     &v->learner,

@@ -58,6 +58,20 @@ static th_status sum_and_check(const struct input *input, int number, const void
     return TH_OK;
 }
 
+/* Sharing a prefix that differs between the sequences would silently give other results. */
+static th_status check_prefix(const struct input *input, const struct batch *batch, int64_t row,
+                              th_error *error)
+{
+    th_rows rows = {input->fields, input->field_count, input->sequences,
+                    batch->fields, batch->lengths,     .prefixes = batch->prefixes};
+    const th_field *field = batch->prefixes ? th_unshareable_field(&rows, row) : NULL;
+    return !field ? TH_OK
+                  : th_fail(error, TH_FAILED,
+                            "the data processor %s is faulty: in the prefix of sample %lld, %s "
+                            "must be the same in every sequence, and 0 if it has weights",
+                            input->table->plugin.name, (long long)batch->indices[row], field->name);
+}
+
 /* Says which samples this process has of the next batch. */
 static void claim(struct batches *b, struct batch *batch)
 {
@@ -91,6 +105,7 @@ static th_status fill(const struct input *input, struct batch *batch, void **sam
         TH_TRY(input->table->read(input->dataset, index, batch->next.epoch, sample, error));
         for (int f = 0; f < input->field_count; f++)
             TH_TRY(sum_and_check(input, f, sample[f], index, &batch->totals[f], error));
+        TH_TRY(check_prefix(input, batch, row, error));
     }
     return TH_OK;
 }

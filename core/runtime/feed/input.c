@@ -56,9 +56,12 @@ static void read_keys(const struct inputs *inputs, struct input *input, th_error
                               : inputs->settings->seed;
 }
 
+/* Data with an evaluator of its own is of another kind, which the training's keys do not describe.
+ */
 static void inherit_keys(struct inputs *inputs, struct input *input)
 {
-    const th_key *tables[] = {input_keys, input->table->plugin.keys, NULL};
+    bool differs = input->table->evaluator && input->table != inputs->train.table;
+    const th_key *tables[] = {input_keys, differs ? NULL : input->table->plugin.keys, NULL};
     for (const th_config *value = inputs->train.created ? inputs->train.params->first : NULL; value;
          value = value->next) {
         const th_key *key = th_key_find(tables, value->key);
@@ -155,6 +158,33 @@ static th_status follow_recommendation(struct inputs *inputs, struct input *inpu
     return learner_find(inputs->learner, inputs->origin, error) ? TH_OK : TH_BAD_INPUT;
 }
 
+/* A language model may be evaluated on data that has an evaluator of its own, whatever it is
+ * trained on. Its task's usual processor tells. Any fault is for the one that is chosen to report.
+ */
+static void look_for_evaluator(struct inputs *inputs, struct input *input)
+{
+    const th_objective_table *task = inputs->learner->introducer;
+    const th_plugin *usual, *found;
+    const char *name = NULL;
+    th_text reason = {""};
+    th_error ignored = {0};
+    if (input->training || input->held_out || !task || !task->generates || !task->data_processor ||
+        th_config_get(input->params, "data_processor") ||
+        !th_config_get(input->params, "data_dir") ||
+        loader_find(TH_PLUGIN_DATA, task->data_processor, &usual, &ignored) != TH_OK)
+        return;
+    th_data_request request = request_of(inputs, input);
+    const th_data_table *table = (const th_data_table *)usual;
+    if (!table->recommend ||
+        table->recommend(&context()->silent, &request, &name, &reason, &ignored) != TH_OK ||
+        !name || loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK ||
+        !((const th_data_table *)found)->evaluator)
+        return;
+    log_line(TH_INFO, "%s: data_processor is %s, as %s", th_config_path(input->params).text,
+             found->name, reason.text);
+    default_to(inputs->settings->arena, input->params, "data_processor", found->name);
+}
+
 static bool check_keys(struct inputs *inputs, struct input *input, th_error *error)
 {
     const struct settings *settings = inputs->settings;
@@ -180,6 +210,8 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     input->params = params;
     if (params && settings->synthetic)
         th_make_synthetic(inputs->learner, input_keys, params, error);
+    if (params)
+        look_for_evaluator(inputs, input);
     if (!input->params || !find_processor(inputs, input, error))
         return false;
     if (settings->predicts && !input->table->predict) {
@@ -261,7 +293,7 @@ static th_status find_fields(struct inputs *inputs, struct input *input, th_erro
     th_build request = input_request(input, th_min(2, input->batch_size));
     request.length = input->length;
     th_job *job = th_job_create();
-    th_status status = learner_sketch(inputs->learner, job, request, error);
+    th_status status = learner_sketch(input->learner, job, request, error);
     if (status == TH_OK)
         status = th_list_fields(inputs->settings->arena, job->programs[0], request, &input->fields,
                                 &input->field_count, error);
@@ -397,7 +429,7 @@ th_status input_count_lengths(struct inputs *inputs, struct input *input, th_err
     bool has_prefixes = input->table->prefix_length && input->sequences > 1;
     if (!(input->lengths = count_lengths(inputs->settings->arena, input, has_prefixes)))
         return th_out_of_memory(error);
-    if (!all_can_share(inputs->learner, input->lengths->longest))
+    if (!all_can_share(input->learner, input->lengths->longest))
         input->lengths->shared = NULL;
     return TH_OK;
 }

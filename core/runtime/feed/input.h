@@ -34,6 +34,11 @@ struct input {
 
     const th_open_tokenizer *tokenizer; /* if the processor takes one */
 
+    /* Set once the model exists. Its programs are built with `learner`: the run's, or `evaluator`.
+     */
+    const th_learner *learner;
+    th_learner *evaluator; /* null unless the processor names another objective than the run's */
+
     /* Set by loading. */
     th_field *fields;
     int field_count;
@@ -98,7 +103,7 @@ static inline bool shares_prefixes(const struct input *input)
 void inputs_create(struct inputs *inputs, th_error *error);
 /* Whether the input that would have added to those keys was refused. */
 bool inputs_refused(const struct inputs *inputs);
-/* Settles the length of a sample, once the model has been created. */
+/* Settles each one's objective and the length of a sample, once the model has been created. */
 void inputs_fit_model(struct inputs *inputs, th_error *error);
 /* Makes one batch of all that grad_accum_steps puts in a step. */
 void inputs_accumulate(struct inputs *inputs, th_error *error);

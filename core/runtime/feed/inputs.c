@@ -2,6 +2,8 @@
 #include "../base/log.h"
 #include "reference.h"
 
+#include <string.h>
+
 /* The first is part of `inputs`. Null for no memory. */
 static struct input *add_evaluation(struct inputs *inputs)
 {
@@ -69,6 +71,15 @@ bool inputs_refused(const struct inputs *inputs)
     return first->table && !first->created;
 }
 
+static void choose_objective(const struct inputs *inputs, struct input *input, th_error *error)
+{
+    const th_objective_table *own = inputs->learner->objective;
+    const char *name = input->created && !input->training ? input->table->evaluator : NULL;
+    if (name && !(own && strcmp(own->plugin.name, name) == 0))
+        th_create_evaluator(inputs->learner, name, input->params, &input->evaluator, error);
+    input->learner = input->evaluator ? input->evaluator : inputs->learner;
+}
+
 static void fit_model(const struct inputs *inputs, struct input *input, th_error *error)
 {
     int64_t longest = inputs->learner->model.info.max_length;
@@ -79,7 +90,8 @@ static void fit_model(const struct inputs *inputs, struct input *input, th_error
                        "the model more",
                        (long long)asked, (long long)longest);
     input->length = asked ? asked : longest;
-    input->sequences = (int)th_max(1, inputs->learner->info.sequences);
+    choose_objective(inputs, input, error);
+    input->sequences = (int)th_max(1, input->learner->info.sequences);
 }
 
 void inputs_fit_model(struct inputs *inputs, th_error *error)
@@ -111,7 +123,9 @@ void inputs_destroy(struct inputs *inputs)
     reference_free(inputs->reference);
     if (inputs->train.created)
         inputs->train.table->destroy(inputs->train.dataset);
-    for (const struct input *set = &inputs->eval; set; set = set->next)
+    for (const struct input *set = &inputs->eval; set; set = set->next) {
+        th_destroy_evaluator(set->evaluator);
         if (set->created)
             set->table->destroy(set->dataset);
+    }
 }

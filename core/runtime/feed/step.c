@@ -200,7 +200,7 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
                       const struct input *input, const struct batch *batch,
                       struct submission submission, th_error *error)
 {
-    const th_learner *learner = inputs->learner;
+    const th_learner *learner = input->learner;
     struct micro_batch m =
         micro_batches_of(input, batch, inputs->settings->seed, submission.number);
     bool submitted = false;

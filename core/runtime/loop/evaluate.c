@@ -44,7 +44,7 @@ static th_status fingerprint_samples(const struct loop *loop, struct input *set,
 {
     th_arena arena = {0};
     int64_t most = evaluation_batches(loop->settings, set) * set->batch_size;
-    th_evaluated seen = {loop->learner,
+    th_evaluated seen = {set->learner,
                          loaded_input(set),
                          set->dataset,
                          set->fields,

@@ -2,6 +2,7 @@
  */
 #include "kinds.h"
 
+#include "../common/choice_columns.h"
 #include "../common/files.h"
 #include "../common/layouts.h"
 #include "../common/pair_columns.h"
@@ -216,6 +217,11 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
         layout_means_preferences(request->params, row)) {
         *name = PREFERENCE_PROCESSOR;
         snprintf(reason->text, sizeof reason->text, "the rows have chosen and rejected answers");
+    }
+    if (request->unframed && !request->from_first_release &&
+        (request->open_task || !request->training) && has_choices(request->params, row)) {
+        *name = CHOICES_PROCESSOR;
+        snprintf(reason->text, sizeof reason->text, "the rows have choices");
     }
     json_decref(row);
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;

@@ -34,6 +34,8 @@ TH_API int64_t th_field_bytes(const th_field *field);
 TH_API double th_field_total(const th_rows *batch, const char *field);
 /* How many tokens the micro-batch's sequences take up when they are packed. */
 TH_API int64_t th_packed_tokens(const th_micro_batch *m);
+/* A field of one of the rows that breaks the rules of th_data_table.prefix_length, or null. */
+TH_API const th_field *th_unshareable_field(const th_rows *batch, int64_t row);
 /* The memory bound to this name, or null. */
 TH_API void *th_bound(const th_binding *bindings, const char *name);
 /* An input that neither the batch nor a binding fills, or null. The optimizer fills its own

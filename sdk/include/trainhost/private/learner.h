@@ -76,6 +76,15 @@ TH_API int th_pass_count(const th_learner *l);
 /* What people call the model, for messages: its family, such as qwen2, if it has one. */
 TH_API const char *th_learner_name(const th_learner *l);
 
+/* ---- evaluator.c */
+
+/* A learner with the model of `l`, which must outlive it, and the objective of this name. Messages
+ * point to the section `input`. `evaluator` is left alone after a failure. */
+TH_API th_status th_create_evaluator(const th_learner *l, const char *name, const th_config *input,
+                                     th_learner **evaluator, th_error *error);
+/* It may be null. */
+TH_API void th_destroy_evaluator(th_learner *evaluator);
+
 /* ---- origin.c: the model that a run starts from */
 
 /* The name that checkpoints know a model by: its task's alias, or else its plugin's name. */
