@@ -39,21 +39,19 @@ static void add_teacher(struct check *c, th_node *node, float unit)
     node->numbers[TH_LOSS_SHARED_CLASSES] = (float)th_max(1, th_min(classes, own) - (kind == 1));
 }
 
-static bool has_output(const th_node *node, int output)
+/* Null if the node's flags and inputs give it no such output. */
+static th_value loss_result(struct check *c, const th_node *node, int output)
 {
-    if (output >= TH_LOSS_CROSS_ENTROPY)
-        return node->flags & TH_LOSS_TEACHER;
-    if (output == TH_LOSS_ENTROPY)
-        return node->flags & TH_LOSS_BY_ROW;
-    return output != TH_LOSS_DBIAS || node->inputs[TH_LOSS_BIAS];
-}
-
-static th_shape output_shape(const th_node *node, int output)
-{
-    if (output >= TH_LOSS_DX && output <= TH_LOSS_DBIAS)
-        return node->inputs[output - TH_LOSS_DX]->shape;
-    bool by_row = node->flags & TH_LOSS_BY_ROW && output != TH_LOSS_CORRECT;
-    return by_row ? node->inputs[TH_LOSS_LABELS]->shape : TH_SCALAR;
+    bool by_row = node->flags & TH_LOSS_BY_ROW;
+    if (output >= TH_LOSS_DX && output <= TH_LOSS_DBIAS) {
+        th_value of = node->inputs[output - TH_LOSS_DX];
+        return of ? result(c, TH_F32, of->shape) : NULL;
+    }
+    if ((output == TH_LOSS_ENTROPY && !by_row) ||
+        (output >= TH_LOSS_CROSS_ENTROPY && !(node->flags & TH_LOSS_TEACHER)))
+        return NULL;
+    by_row &= output != TH_LOSS_CORRECT;
+    return result(c, TH_F32, by_row ? node->inputs[TH_LOSS_LABELS]->shape : TH_SCALAR);
 }
 
 th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsigned wanted)
@@ -71,9 +69,7 @@ th_node loss_node(struct check *c, th_shape sizes, bool biased, float unit, unsi
     if (node.flags & TH_LOSS_TEACHER)
         add_teacher(c, &node, unit);
     for (int i = 0; i <= TH_LOSS_DIVERGENCE; i++)
-        node.outputs[i] = wanted >> i & 1 && has_output(&node, i)
-                              ? result(c, TH_F32, output_shape(&node, i))
-                              : NULL;
+        node.outputs[i] = wanted >> i & 1 ? loss_result(c, &node, i) : NULL;
     return node;
 }
 

@@ -12,6 +12,7 @@ static const struct target lowered = {CPU_BACKEND, "{composites: false}", "2"};
 struct layer_sizes {
     int64_t width, classes;
     double cap;
+    th_type type; /* of the weight */
 };
 
 struct problem {
@@ -26,7 +27,9 @@ static th_output_layer layer_in(th_graph *g, const char *scope, int64_t rows, st
     th_value x =
         th_weight(g, th_path_of("%s_x", scope).text, TH_SHAPE(rows, s.width), th_normal(1));
     th_enter(g, "%s", scope);
-    th_value weight = th_weight(g, "weight", TH_SHAPE(s.classes, s.width), th_normal(1));
+    th_shape shape = TH_SHAPE(s.classes, s.width);
+    th_value weight = s.type == TH_F32 ? th_weight(g, "weight", shape, th_normal(1))
+                                       : th_stored_weight(g, "weight", shape, s.type, th_normal(1));
     th_value bias = th_leave(g, th_weight(g, "bias", TH_SHAPE(s.classes), th_normal(1)));
     return (th_output_layer){x, weight, bias, s.cap};
 }
@@ -102,12 +105,21 @@ struct stored_layer {
     double *log_probs; /* of one row */
 };
 
+static const float *read_floats(struct rig *rig, const char *scope, const char *name)
+{
+    int number = th_find_state(rig->job, th_path_of("model/%s%s", scope, name).text);
+    const th_state *state = rig->job->states[number];
+    int64_t count = th_elements(state->shape);
+    float *values = th_arena_alloc(&rig->arena, (size_t)count * sizeof *values);
+    th_to_floats(state->type, rig_read(rig, number), count, values);
+    return values;
+}
+
 static struct stored_layer read_layer(struct rig *rig, const char *scope, struct layer_sizes sizes)
 {
     return (struct stored_layer){
-        sizes, rig_read(rig, th_find_state(rig->job, th_path_of("model/%s_x", scope).text)),
-        rig_read(rig, th_find_state(rig->job, th_path_of("model/%s/weight", scope).text)),
-        rig_read(rig, th_find_state(rig->job, th_path_of("model/%s/bias", scope).text)),
+        sizes, read_floats(rig, scope, "_x"), read_floats(rig, scope, "/weight"),
+        read_floats(rig, scope, "/bias"),
         th_arena_alloc(&rig->arena, (size_t)sizes.classes * sizeof(double))};
 }
 
@@ -246,6 +258,23 @@ TEST(logits_are_computed_twice_only_for_the_log_probabilities_of_a_learned_layer
     assert_true(matmuls_of(&taught, true) == 3 && matmuls_of(&taught, false) == 4);
 }
 
+/* The bias is learned, so the backward pass reads the student's weight too. */
+TEST(in_mixed_precision_bf16_weights_are_read_as_they_are_stored)
+{
+    for (int taught = 0; taught < 2; taught++) {
+        struct problem p = {2, {512, 9000, 0, TH_BF16}, {512, taught ? 9000 : 0, 0, TH_BF16}, 2};
+        struct rig rig;
+        assert_true(rig_open(&rig, (struct target){CPU_BACKEND, "{bf16: emulated}", "1"}));
+        rig.job->mixed_precision = true;
+        output_gradients(rig.g, build(&rig, &p));
+        rig_compile(&rig);
+        int64_t table = 2 * p.student.width * p.student.classes;
+        require(rig.report.peak_bytes < (2 + taught) * table, "it takes %lld bytes",
+                (long long)rig.report.peak_bytes);
+        rig_close(&rig);
+    }
+}
+
 static void adapt(struct rig *rig, const char *yaml)
 {
     th_error error = {0};
@@ -329,7 +358,8 @@ TEST(an_adapted_output_layer_gives_what_its_whole_logits_do)
     for (uint32_t i = 0; i < 2 * TH_COUNT(adapters); i++) {
         struct problem p = {7, {5, 11, 6}, {4, i % 2 ? 11 : 0}, i % 2 ? 1 : 0.8};
         struct rig chunked, whole;
-        assert_true(rig_open(&chunked, kernels) && rig_open(&whole, kernels));
+        assert_true(rig_open(&chunked, kernels));
+        assert_true(rig_open(&whole, kernels));
         step_with_adapters(&chunked, build(&chunked, &p), adapters[i / 2]);
         step_with_adapters(&whole, build_whole(&whole, &p), adapters[i / 2]);
         require_near(&chunked, "value", 0, *rig_output(&whole, "value"));
@@ -423,6 +453,7 @@ int main(void)
         cmocka_unit_test(the_kernels_never_read_a_row_that_weighs_nothing),
         cmocka_unit_test(
             logits_are_computed_twice_only_for_the_log_probabilities_of_a_learned_layer),
+        cmocka_unit_test(in_mixed_precision_bf16_weights_are_read_as_they_are_stored),
         cmocka_unit_test(a_vocabulary_of_256000_needs_less_memory_than_its_logits),
         cmocka_unit_test(an_adapted_output_layer_gives_what_its_whole_logits_do),
         cmocka_unit_test(settings_that_have_no_meaning_are_refused),
