@@ -63,6 +63,7 @@ pkginclude_HEADERS = \
 	sdk/include/trainhost/print.h \
 	sdk/include/trainhost/program.h \
 	sdk/include/trainhost/progress.h \
+	sdk/include/trainhost/prompting.h \
 	sdk/include/trainhost/random.h \
 	sdk/include/trainhost/reference.h \
 	sdk/include/trainhost/rendezvous.h \

@@ -27,11 +27,7 @@ plugin_LTLIBRARIES += plugins/command-generate.la
 plugins_command_generate_la_SOURCES = \
 	plugins/commands/generate/generate.c \
 	plugins/commands/generate/output.c \
-	plugins/commands/generate/output.h \
-	plugins/commands/generate/settings.c \
-	plugins/commands/generate/settings.h \
-	plugins/commands/generate/tools.c \
-	plugins/commands/generate/tools.h
+	plugins/commands/generate/output.h
 plugins_command_generate_la_LIBADD = $(RUNTIME) $(SDK) $(JANSSON_LIBS)
 plugins_command_generate_la_LDFLAGS = $(PLUGIN_FLAGS)
 

@@ -81,6 +81,12 @@ TH_API th_status th_session_tokenizer(th_session *session, const th_open_tokeniz
                                       th_error *error);
 TH_API th_status th_session_generate(th_session *session, const th_generation *request,
                                      th_error *error);
+/* Gives a completion for each request, working on up to `rows` of them at once. Their arrays last
+ * until the next call that generates has returned. A request's tokens do not depend on the others
+ * or on `rows`, beyond rounding; for equal prompts to differ, give each its own sampling.key. */
+TH_API th_status th_session_generate_batch(th_session *session, const th_generation *requests,
+                                           int64_t count, int64_t rows, th_completion *completions,
+                                           th_error *error);
 
 /* As `trainhost predict`: writes the result for each row of the file `input` to `output`, whole or
  * not at all, or if that is null to standard output. */

@@ -1,4 +1,4 @@
-/* Generating text, one token at a time. */
+/* Generating text, for one request or for many at once. */
 #include "internal.h"
 
 static const char *name_of_weights(const th_session *s)
@@ -48,77 +48,83 @@ th_status th_session_tokenizer(th_session *session, const th_open_tokenizer **to
     return TH_OK;
 }
 
-static th_status open_decoder(th_session *s, const struct weights *weights, int64_t window,
+/* One call's requests. */
+struct batch_of_requests {
+    th_requests requests;
+    int64_t rows;
+    th_completion *completions;
+};
+
+static th_status open_decoder(th_session *s, const struct weights *weights, th_decoding wanted,
                               th_error *error)
 {
     if (!s->settings.root) /* a saved model's, to hold the backend's section */
         s->settings.root = th_config_new(&s->arena, TH_MAP, NULL, s->origin.source->path);
-    TH_TRY(open_backend(&s->decoder.device, &s->settings,
+    s->decoder_device = (struct device){0};
+    s->decoder = (th_decoder){&s->decoder_device, wanted};
+    s->decoder_rows = wanted.slots;
+    TH_TRY(open_backend(&s->decoder_device, &s->settings,
                         s->is_saved ? s->options : s->settings.run, error));
-    return th_decoder_open(&s->decoder, &s->learner, weights, window, error);
+    return th_decoder_open(&s->decoder, &s->learner, s->tokenizer, weights, error);
 }
 
-/* Compiles again only for a larger KV cache, and copies the weights again only after a step. */
-static th_status prepare_decoder(th_session *s, const th_generation *request, th_error *error)
+static int64_t window_for(const th_session *s, const th_generation *request)
+{
+    int64_t positions = s->learner.model.info.max_length;
+    return th_min(positions, request->cache_tokens
+                                 ? request->cache_tokens
+                                 : request->prompt_tokens + th_min(positions, request->max_tokens));
+}
+
+/* Compiles again only for a longer KV cache or other rows, and copies the weights again only after
+ * a step. */
+static th_status prepare_decoder(th_session *s, const struct batch_of_requests *batch,
+                                 th_error *error)
 {
     struct weights weights;
-    int64_t positions = s->learner.model.info.max_length;
-    int64_t window =
-        th_min(positions, request->cache_tokens
-                              ? request->cache_tokens
-                              : request->prompt_tokens + th_min(positions, request->max_tokens));
+    th_decoding wanted = {th_min(batch->rows, batch->requests.count)};
+    for (int64_t i = 0; i < batch->requests.count; i++)
+        wanted.window = th_max(wanted.window, window_for(s, &batch->requests.items[i]));
     TH_TRY(session_weights(s, &weights, error));
-    if (window <= s->decoder.window)
+    if (wanted.window <= s->decoder.decoding.window && wanted.slots <= s->decoder_rows &&
+        s->decoder_rows <= batch->rows)
         return weights.step == s->decoder.step ? TH_OK
                                                : th_decoder_reload(&s->decoder, &weights, error);
     th_decoder_close(&s->decoder);
-    th_status status = open_decoder(s, &weights, window, error);
+    th_status status = open_decoder(s, &weights, wanted, error);
     if (status != TH_OK)
         th_decoder_close(&s->decoder);
     return status;
 }
 
-static bool ends_text(const th_tokenizer_info *info, int32_t token)
-{
-    for (int i = 0; i < info->stop_count; i++)
-        if (info->stops[i] == token)
-            return true;
-    return false;
-}
-
 static th_status generate(th_session *s, const void *arguments, th_error *error)
 {
-    const th_generation *request = arguments;
-    th_decoder *decoder = &s->decoder;
-    if (request->prompt_tokens < 1 || request->max_tokens < 0 || request->cache_tokens < 0)
-        return th_fail(error, TH_BAD_INPUT, "generating needs a prompt, and no negative count");
-    const th_sampling *sampling = &request->sampling;
-    if (!(sampling->temperature >= 0 && sampling->top_k >= 0 && sampling->top_p >= 0 &&
-          sampling->top_p <= 1 && sampling->repetition_penalty >= 0))
-        return th_fail(error, TH_BAD_INPUT,
-                       "no sampling setting may be negative, and top_p is at most 1");
+    const struct batch_of_requests *batch = arguments;
+    const th_requests *requests = &batch->requests;
+    if (requests->count < 1 || batch->rows < 1)
+        return th_fail(error, TH_BAD_INPUT, "generating needs at least one request and one row");
+    for (int64_t i = 0; i < requests->count; i++)
+        TH_TRY(th_check_generation(&requests->items[i], error));
     TH_TRY(session_check_alone("generate", error));
     TH_TRY(find_tokenizer(s, NULL, error));
-    TH_TRY(prepare_decoder(s, request, error));
-    TH_TRY(th_decoder_set(decoder, request->prompt, request->prompt_tokens, error));
-    const th_tokenizer_info *info = &s->tokenizer->info;
-    for (int64_t i = 0; i < request->max_tokens; i++) {
-        const float *logits;
-        int32_t token;
-        TH_TRY(th_decoder_logits(decoder, &logits, error));
-        TH_TRY(th_sample_token(&request->sampling, request->first_draw + i, logits,
-                               th_min(decoder->vocabulary, info->vocab_size),
-                               decoder->context.items, decoder->context.count, &token, error));
-        if (ends_text(info, token) && !request->ignore_eos)
-            break;
-        TH_TRY(th_decoder_add(decoder, token, error));
-        if (request->take && !request->take(request->data, token))
-            break;
-    }
-    return TH_OK;
+    TH_TRY(prepare_decoder(s, batch, error));
+    th_arena earlier = s->completions; /* the prompts may be its tokens */
+    s->completions = (th_arena){0};
+    th_status status = th_scheduler_run(s->decoder.scheduler, requests, &s->completions,
+                                        batch->completions, error);
+    th_arena_free(&earlier);
+    return status;
+}
+
+th_status th_session_generate_batch(th_session *session, const th_generation *requests,
+                                    int64_t count, int64_t rows, th_completion *completions,
+                                    th_error *error)
+{
+    struct batch_of_requests batch = {{requests, count}, rows, completions};
+    return session_call(session, generate, &batch, false, error);
 }
 
 th_status th_session_generate(th_session *session, const th_generation *request, th_error *error)
 {
-    return session_call(session, generate, request, false, error);
+    return th_session_generate_batch(session, request, 1, 1, &(th_completion){0}, error);
 }

@@ -45,6 +45,9 @@ struct th_session {
     th_model_summary summary;
     const th_open_tokenizer *tokenizer; /* for generating, once it is known */
     th_decoder decoder;
+    struct device decoder_device;
+    int64_t decoder_rows; /* those asked for; it may have fewer slots */
+    th_arena completions; /* of the last call */
 };
 
 /* ---- session.c */

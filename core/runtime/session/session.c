@@ -163,6 +163,7 @@ static th_status close_parts(th_session *s, th_error *error)
     th_checkpoint_close(&s->opened);
     output_dir_close(&s->dir);
     th_decoder_close(&s->decoder);
+    th_arena_free(&s->completions);
     compiler_close(&s->compiler);
     inputs_destroy(&s->inputs);
     th_destroy_learner(&s->learner);

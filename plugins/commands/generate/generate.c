@@ -1,18 +1,44 @@
 /* trainhost generate CHECKPOINT --prompt TEXT, or --chat */
 #include "output.h"
-#include "settings.h"
-#include "tools.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <trainhost/command.h>
 #include <trainhost/data.h>
+#include <trainhost/json.h>
+#include <trainhost/prompting.h>
 #include <trainhost/runtime.h>
 #include <unistd.h>
 
 /* A conversation's length is not known ahead, and a cache for all positions can take gigabytes. */
 enum { LONGEST_CONVERSATION = 8192 };
+
+static const th_key keys[] = {
+    {"prompt", TH_STRING, 0, "''",
+     .help = "The text to go on from, or with --chat the user's message."},
+    {"chat", TH_BOOL, 0, "false",
+     .help = "Answer in the model's chat format. Without --prompt, each line of standard input is "
+             "a message."},
+    {"system", TH_STRING, .help = "A chat's system message."},
+    {"chat_template", TH_STRING,
+     .help = "In place of the model's: " TH_CHAT_BUILT_INS ", or a Jinja file."},
+    {TH_CHAT_VARIABLES_KEY, TH_MAP,
+     .help = "Variables for the template, such as {enable_thinking: false}, over those that the "
+             "model was trained with."},
+    {"tools", TH_STRING, .help = "A JSON file with the list of tools that a chat may call."},
+    TH_STOPPING_KEYS(0),
+    TH_SAMPLING_KEYS,
+    {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same text."},
+    {TH_QUANTIZE_FLAG},
+    {TH_BACKEND_FLAG},
+    {TH_BACKEND_SETTINGS_FLAG},
+    {TH_HOST_OPS_FLAG},
+    {TH_TOKENIZER_FLAG},
+    {TH_LOGGING_FLAG("INFO")},
+    {0},
+};
 
 struct generator {
     const th_host *host;
@@ -25,37 +51,14 @@ struct generator {
     th_chat *chat;
     th_config *conversation; /* {"messages": [...]} */
     const char *tool;        /* the name of the first of --tools, or null */
-    th_config *stops;        /* a list of the texts that end an answer */
     th_ids prompt;
     char *answer; /* the last one */
     size_t answer_bytes;
 };
 
-static th_status encode(struct generator *gen, const char *text, int64_t bytes, th_error *error)
-{
-    const th_open_tokenizer *tokenizer = gen->tokenizer;
-    if (!tokenizer->info.raw_bytes && th_utf8_length(text, bytes) < bytes)
-        return th_fail(error, TH_BAD_INPUT,
-                       "the prompt is not UTF-8; convert it with iconv -t UTF-8");
-    return tokenizer->table->encode(tokenizer->handle, text, bytes, 0, &gen->prompt, error);
-}
-
-/* The start token stands once, even if the prompt spells it. An empty prompt stands for the start
- * of a document, or else of a line. */
 static th_status encode_text(struct generator *gen, const char *text, th_error *error)
 {
-    const th_tokenizer_info *info = &gen->tokenizer->info;
-    th_ids *ids = &gen->prompt;
-    TH_TRY(encode(gen, text, (int64_t)strlen(text), error));
-    int32_t first =
-        info->begin < 0 && !*text && info->stop_count > 0 ? info->stops[0] : info->begin;
-    if (first >= 0 && (ids->count == 0 || ids->items[0] != first)) {
-        if (!th_ids_reserve(ids, 1))
-            return th_out_of_memory(error);
-        memmove(ids->items + 1, ids->items, (size_t)ids->count++ * sizeof *ids->items);
-        ids->items[0] = first;
-    }
-    return gen->prompt.count > 0 ? TH_OK : encode(gen, "\n", 1, error);
+    return th_encode_prompt(gen->tokenizer, text, (int64_t)strlen(text), false, &gen->prompt, error);
 }
 
 static void say(struct generator *gen, const char *role, const char *content)
@@ -78,14 +81,25 @@ static th_status encode_turn(struct generator *gen, const char *text, th_error *
     TH_TRY(th_chat_render(gen->chat, th_config_json(gen->arena, gen->conversation), true,
                           gen->arena, &rendered, error));
     if (gen->tool && !strstr(rendered.text, gen->tool))
-        return th_config_fail(
-            error, gen->options, "tools",
-            "the chat template leaves them out; write each as {\"type\": "
-            "\"function\", \"function\": ...}, or give a --chat_template that has "
-            "a place for tools, such as chatml-tools");
-    gen->prompt.count = 0;
-    TH_TRY(encode(gen, rendered.text, rendered.bytes, error));
-    return gen->prompt.count > 0 ? TH_OK : encode(gen, "\n", 1, error);
+        return th_config_fail(error, gen->options, "tools", TH_TOOLS_LEFT_OUT);
+    return th_encode_prompt(gen->tokenizer, rendered.text, rendered.bytes, true, &gen->prompt,
+                            error);
+}
+
+/* The file's list becomes the template's variable `tools`. */
+static th_status offer_tools(struct generator *gen, const char *path, th_chat_format *format,
+                             th_error *error)
+{
+    json_t *tools;
+    TH_TRY(th_read_tools(path, &tools, error));
+    gen->tool = th_arena_printf(gen->arena, "%s", th_first_tool(tools));
+    json_t *variables = json_loads(format->variables, JSON_ALLOW_NUL, NULL);
+    bool added = json_object_set_new(variables, "tools", tools) == 0;
+    char *text = added ? th_json_text(variables, JSON_COMPACT) : NULL;
+    format->variables = text ? th_arena_printf(gen->arena, "%s", text) : NULL;
+    free(text);
+    json_decref(variables);
+    return format->variables && !gen->arena->failed ? TH_OK : th_out_of_memory(error);
 }
 
 static th_status start_chat(struct generator *gen, th_error *error)
@@ -97,7 +111,7 @@ static th_status start_chat(struct generator *gen, th_error *error)
     if (tools && gen->tokenizer->info.tool_template && !th_config_get(options, "chat_template"))
         format.source = gen->tokenizer->info.tool_template;
     if (tools)
-        TH_TRY(offer_tools(gen->arena, tools, &format, &gen->tool, error));
+        TH_TRY(offer_tools(gen, tools, &format, error));
     if (!format.source)
         return th_fail(error, TH_BAD_INPUT,
                        "%s: has no chat template; leave out --chat, or give "
@@ -111,34 +125,12 @@ static th_status start_chat(struct generator *gen, th_error *error)
     return TH_OK;
 }
 
-static void add_stop(struct generator *gen, const char *text)
-{
-    if (*text)
-        th_config_put(gen->stops, NULL, th_config_new(gen->arena, TH_STRING, text, NULL));
-}
-
-/* A chat's closing may take several tokens, so it is a stop string too. */
-static th_status list_stops(struct generator *gen, th_error *error)
-{
-    const th_config *given = th_config_get(gen->options, "stop");
-    gen->stops = th_config_new(gen->arena, TH_LIST, NULL, NULL);
-    for (const th_config *stop = th_config_first(given); stop; stop = th_config_next(given, stop)) {
-        if (!*stop->text)
-            return th_config_fail(error, stop, NULL, "is empty; for a new line, write $'\\n'");
-        add_stop(gen, stop->text);
-    }
-    if (gen->chat && !th_config_bool(gen->options, "ignore_eos"))
-        add_stop(gen, th_chat_closing(gen->chat));
-    return TH_OK;
-}
-
 /* An answer on its way out. */
 struct answering {
     struct generator *gen;
     struct text_printer *printer;
     FILE *answer;
-    size_t shown;
-    int64_t tokens;
+    int64_t shown;
     bool stopped, failed;
 };
 
@@ -152,36 +144,38 @@ static bool take_token(void *data, int32_t token)
     fwrite(text ? text : "", 1, (size_t)bytes, a->answer);
     if ((a->failed = fflush(a->answer) != 0))
         return false;
-    size_t ready = text_before(gen->answer, a->shown, gen->answer_bytes, gen->stops, &a->stopped);
-    print_text(a->printer, gen->answer + a->shown, (int64_t)(ready - a->shown));
+    int64_t ready = th_text_before_stop(gen->answer, a->shown, (int64_t)gen->answer_bytes,
+                                        gen->request.stops, &a->stopped);
+    print_text(a->printer, gen->answer + a->shown, ready - a->shown);
     a->shown = ready;
-    a->tokens++;
-    return !a->stopped;
+    return true;
 }
 
 static th_status generate_tokens(struct generator *gen, int64_t most, void *answering,
                                  th_error *error)
 {
-    gen->request.prompt = gen->prompt.items;
-    gen->request.prompt_tokens = gen->prompt.count;
-    gen->request.max_tokens = most;
-    gen->request.data = answering;
-    return th_session_generate(gen->session, &gen->request, error);
+    th_generation request = gen->request;
+    th_completion completion;
+    request.prompt = gen->prompt.items;
+    request.prompt_tokens = gen->prompt.count;
+    request.max_tokens = most;
+    request.data = answering;
+    TH_TRY(th_session_generate_batch(gen->session, &request, 1, 1, &completion, error));
+    gen->request.first_draw += completion.count;
+    return TH_OK;
 }
 
 static th_status continue_text(struct generator *gen, struct text_printer *printer, FILE *answer,
                                th_error *error)
 {
     struct answering a = {gen, printer, answer};
-    int64_t most = th_config_integer(gen->options, "max_tokens");
-    TH_TRY(generate_tokens(gen, most, &a, error));
+    TH_TRY(generate_tokens(gen, gen->request.max_tokens, &a, error));
     if (a.failed)
         return th_out_of_memory(error);
-    gen->request.first_draw += a.tokens + (!a.stopped && a.tokens < most); /* the end token */
     if (a.stopped)
         gen->answer[a.shown] = '\0';
     else if (gen->answer)
-        print_text(printer, gen->answer + a.shown, (int64_t)(gen->answer_bytes - a.shown));
+        print_text(printer, gen->answer + a.shown, (int64_t)gen->answer_bytes - a.shown);
     return TH_OK;
 }
 
@@ -217,14 +211,6 @@ static th_status converse(struct generator *gen, th_error *error)
     return error->status;
 }
 
-static th_sampling sampling_of(const th_config *options)
-{
-    return (th_sampling){th_config_number(options, "temperature"),
-                         th_config_integer(options, "top_k"), th_config_number(options, "top_p"),
-                         th_config_number(options, "repetition_penalty"),
-                         (uint64_t)th_config_integer(options, "seed")};
-}
-
 static th_status generate(struct generator *gen, th_error *error)
 {
     const th_config *options = gen->options;
@@ -234,25 +220,24 @@ static th_status generate(struct generator *gen, th_error *error)
     th_model_summary model;
     TH_TRY(th_session_tokenizer(gen->session, &gen->tokenizer, error));
     TH_TRY(th_session_describe(gen->session, &model, error));
-    TH_TRY(take_model_settings(gen->host, gen->arena, model.generation, gen->options, error));
+    TH_TRY(th_take_model_settings(gen->host, gen->arena, model.generation, gen->options, error));
     if (chats)
         TH_TRY(start_chat(gen, error));
-    TH_TRY(list_stops(gen, error));
+    TH_TRY(th_read_generation(gen->arena, options, chats ? th_chat_closing(gen->chat) : NULL,
+                              &gen->request, error));
     if (!converses)
         TH_TRY(chats ? encode_turn(gen, prompt, error) : encode_text(gen, prompt, error));
 
     int64_t positions = model.max_length;
-    int64_t needed =
-        converses ? LONGEST_CONVERSATION
-                  : gen->prompt.count + th_min(positions, th_config_integer(options, "max_tokens"));
+    gen->request.cache_tokens = converses
+                                    ? LONGEST_CONVERSATION
+                                    : gen->prompt.count + th_min(positions, gen->request.max_tokens);
+    gen->request.sampling.seed = (uint64_t)th_config_integer(options, "seed");
+    gen->request.take = take_token;
     if (gen->prompt.count > positions)
         gen->host->log(TH_WARNING,
                        "The prompt has %lld tokens, and the model sees only the last %lld",
                        (long long)gen->prompt.count, (long long)positions);
-    gen->request = (th_generation){.cache_tokens = needed,
-                                   .sampling = sampling_of(options),
-                                   .ignore_eos = th_config_bool(options, "ignore_eos"),
-                                   .take = take_token};
     if (converses) /* any prompt will do to load the model */
         TH_TRY(encode_text(gen, "", error));
     if (gen->arena->failed)
@@ -266,7 +251,7 @@ static th_status generate_command(const th_host *host, th_arena *arena, char *co
 {
     static const char *const chat_keys[] = {"system", "tools", "chat_template",
                                             TH_CHAT_VARIABLES_KEY};
-    th_flag_rules rules = {(const th_key *[]){generate_keys, NULL}, .operand = "CHECKPOINT",
+    th_flag_rules rules = {(const th_key *[]){keys, NULL}, .operand = "CHECKPOINT",
                            .needs_operand = true, .verbatim = "stop"};
     const char *path;
     th_config *options;
@@ -301,7 +286,7 @@ const th_plugin *trainhost_plugin(void)
 {
     static const th_command_table table = {{TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND),
                                             .name = "generate", .summary = "sample text, or chat",
-                                            .keys = generate_keys},
+                                            .keys = keys},
                                            run,
                                            "CHECKPOINT",
                                            .has_plain_help = true,

@@ -15,9 +15,15 @@ typedef struct th_decoding {
     int64_t slots;  /* the most requests that advance together */
     int64_t window; /* the tokens that a slot holds; a longer context loses its start */
 
-    int first_program, program_count;
+    /* The steps and then the prefills, each from the smallest up; and last the copy of a slot. */
+    int first_program, program_count, steps, prefills;
     int64_t cache_valid_length; /* as in th_model_info */
+    bool has_slots;             /* if not, the model takes one row and no padding; see model.h */
+    bool rewinds;               /* a slot can go back to any prefix of its context */
+    int snapshots;              /* more slots that hold prefixes, if it cannot */
 } th_decoding;
+
+enum { TH_SNAPSHOTS = 2 };
 
 /* Appends them to the job. They use the weights that it has, and add the KV cache as scratch state.
  * The device is only asked what it claims. */
@@ -34,6 +40,9 @@ TH_API th_status th_scheduler_create(const struct device *device, const th_job *
 TH_API void th_scheduler_destroy(th_scheduler *scheduler); /* which may be null */
 /* Forgets what the KV cache holds. Call it whenever the weights have changed. */
 TH_API void th_scheduler_forget(th_scheduler *scheduler);
+
+/* Refuses counts and settings that are out of range, as th_scheduler_run does. */
+TH_API th_status th_check_generation(const th_generation *request, th_error *error);
 
 typedef struct th_requests {
     const th_generation *items;
