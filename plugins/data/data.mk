@@ -66,6 +66,8 @@ plugins_libdata_la_SOURCES = \
 	plugins/data/common/values.c \
 	plugins/data/common/values.h \
 	plugins/data/common/vocabulary.h \
+	plugins/data/common/walk.c \
+	plugins/data/common/walk.h \
 	plugins/data/common/windows.c \
 	plugins/data/common/windows.h \
 	plugins/data/common/wrapped.c \
@@ -126,6 +128,15 @@ plugins_data_preference_la_SOURCES = \
 	plugins/data/preference/transcript.h
 plugins_data_preference_la_LIBADD = plugins/libchat.la $(SDK)
 plugins_data_preference_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-prompts.la
+plugins_data_prompts_la_SOURCES = \
+	plugins/data/prompts/dataset.h \
+	plugins/data/prompts/processor.c \
+	plugins/data/prompts/read.c \
+	plugins/data/prompts/results.c
+plugins_data_prompts_la_LIBADD = plugins/libchat.la $(SDK)
+plugins_data_prompts_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-embedding.la
 plugins_data_embedding_la_SOURCES = \

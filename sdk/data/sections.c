@@ -123,6 +123,5 @@ th_status th_inherit_from_training(const th_host *host, th_arena *arena, const t
         if (predicts && key && key->flags & TH_KEY_INHERITED)
             put_unless_set(arena, input, value);
     }
-    put_unless_set(arena, input, th_trained_length(params));
     return TH_OK;
 }

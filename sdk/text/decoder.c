@@ -17,6 +17,8 @@ static th_status compile(th_decoder *d, const th_learner *learner, th_compile_re
         return status;
     }
     status = th_device_compile(d->device, job, report, error);
+    if (status != TH_OK)
+        th_device_close(d->device);
     th_job_destroy(d->job);
     d->job = job;
     return status;
@@ -31,10 +33,12 @@ static th_status compile_to_fit(th_decoder *d, const th_learner *learner, th_err
         d->decoding.slots /= 2;
         TH_TRY(compile(d, learner, &report, error));
     }
-    TH_TRY(th_check_fit(
-        &report, report.modelled.remedy ? report.modelled.remedy : "choose a smaller model", error));
+    TH_TRY(th_check_fit(&report,
+                        report.modelled.remedy ? report.modelled.remedy : "choose a smaller model",
+                        error));
     if (d->decoding.slots < wanted)
-        d->host->log(TH_INFO, "Generating %lld row(s) at once, as the KV cache of %lld does not fit",
+        d->host->log(TH_INFO,
+                     "Generating %lld row(s) at once, as the KV cache of %lld does not fit",
                      (long long)d->decoding.slots, (long long)wanted);
     if (report.modelled.host_bytes > 0)
         d->host->log(TH_INFO, "This host computes for %s, so the speed is not the device's",

@@ -182,7 +182,8 @@ static th_status choose(const th_sampling *sampling, int64_t number, const float
     struct histogram h = {logits, count, highest,
                           (float)fmin(FLT_MAX, BUCKETS_PER_NAT / sampling->temperature),
                           malloc((size_t)count * sizeof *h.buckets)};
-    th_status status = h.buckets ? draw(sampling, number, &h, token, error) : th_out_of_memory(error);
+    th_status status =
+        h.buckets ? draw(sampling, number, &h, token, error) : th_out_of_memory(error);
     free(h.buckets);
     return status;
 }

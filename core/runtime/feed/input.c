@@ -214,12 +214,6 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
         look_for_evaluator(inputs, input);
     if (!input->params || !find_processor(inputs, input, error))
         return false;
-    if (settings->predicts && !input->table->predict) {
-        th_fail(error, TH_BAD_INPUT,
-                "this model has nothing to predict; predict takes a model that labels, scores or "
-                "embeds texts or answers questions, and generate a language model");
-        return false;
-    }
     if (!input->training) {
         default_to(settings->arena, input->params, "batch_size",
                    inputs->train.batch_size ? th_config_string(inputs->train.params, "batch_size")
@@ -230,6 +224,12 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     bool has_tokenizer = !asks || find_tokenizer(inputs, input, error);
     if (asks && follow_recommendation(inputs, input, error) != TH_OK)
         return false;
+    if (settings->predicts && !input->table->predict) {
+        th_fail(error, TH_BAD_INPUT,
+                "this model has nothing to predict; predict takes a model that labels, scores, "
+                "embeds or completes texts, or answers questions");
+        return false;
+    }
     if (!check_keys(inputs, input, error) || !has_tokenizer ||
         !find_tokenizer(inputs, input, error))
         return false;

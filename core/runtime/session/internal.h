@@ -67,7 +67,8 @@ th_status session_call(th_session *session, session_work *work, const void *argu
 
 /* Takes the settings' root up to the start of the run. */
 th_status session_prepare(th_session *session, th_error *error);
-/* The same for predictions, which have no model_dir and start from the given weights, if any. */
+/* The same for predictions, which have no model_dir and start from the given weights, if any.
+ * For prompts it stops before compiling. */
 th_status session_prepare_predictions(th_session *session, const struct weights *weights,
                                       th_error *error);
 
@@ -92,6 +93,11 @@ th_status session_explain(th_session *session, th_error *error);
 th_status session_load(th_session *session, th_error *error);
 /* Saves the last steps and closes the reports, if the run has begun and not yet ended. */
 th_status session_end(th_session *session, th_error *error);
+
+/* ---- generate.c */
+
+/* Refuses a model that does not generate text. */
+th_status session_check_generates(const th_session *session, th_error *error);
 
 /* ---- weights.c */
 

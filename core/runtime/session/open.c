@@ -256,6 +256,8 @@ th_status session_prepare_predictions(th_session *s, const struct weights *weigh
     if (!weights)
         TH_TRY(open_source(&s->start, error));
     TH_TRY(load_data_and_weights(s, error));
+    if (s->inputs.eval.table->prompt)
+        return TH_OK;
     TH_TRY(compile(s, error));
     if (!weights)
         return find_starting_point(s, error);

@@ -71,6 +71,15 @@ static void apply_flags(th_arena *arena, const th_override *flag, th_config *roo
     }
 }
 
+static bool completes(const th_config *root)
+{
+    const char *task = th_config_string(th_config_get(root, "objective"), "name");
+    const th_plugin *objective = NULL;
+    if (task)
+        host()->find(TH_PLUGIN_OBJECTIVE, task, &objective, &(th_error){0});
+    return objective && ((const th_objective_table *)objective)->generates;
+}
+
 static th_status make_params(const th_session *s, const struct request *request,
                              struct settings *settings, th_error *error)
 {
@@ -95,6 +104,8 @@ static th_status make_params(const th_session *s, const struct request *request,
         TH_TRY(th_inherit_from_training(host(), arena, params,
                                         s->is_saved ? saved->path : s->settings.model_dir, input,
                                         error));
+    if (!completes(root)) /* a completion may be as long as generate's */
+        put_unless_set(arena, input, th_trained_length(params));
     put_text(arena, input, "data_dir", request->input);
     return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
@@ -106,24 +117,56 @@ struct task {
     const struct weights *weights; /* a run's; null if it loads a saved model itself */
 };
 
+static th_status evaluate_rows(th_session *s, const struct weights *weights, bool *finished,
+                               th_error *error)
+{
+    struct compiler *compiler = &s->compiler;
+    TH_TRY(th_explain_job(host(), &compiler->device, &compiler->described, true, NULL, error));
+    TH_TRY(th_device_load(&compiler->device, error));
+    TH_TRY(queue_create(&s->inputs, &compiler->device, compiler->job, &s->loop.queue, error));
+    TH_TRY(weights ? th_weights_load(host(), weights, &compiler->device, compiler->job, error)
+                   : load_source(&s->start, error));
+    return evaluate(&s->loop, finished, error);
+}
+
+static bool show_progress(int64_t done, int64_t all)
+{
+    th_path line =
+        th_path_of("Generating: %s of %s", th_count_text(done).text, th_count_text(all).text);
+    if (host()->terminal_width() > (int)strlen(line.text))
+        host()->show_status(line.text);
+    return !replicas_signal();
+}
+
+/* With the programs of `generate`, so that the two write the same text. */
+static th_status complete_prompts(th_session *s, const struct weights *weights, bool *finished,
+                                  th_error *error)
+{
+    const struct input *input = &s->inputs.eval;
+    struct weights saved = {s->origin.source};
+    TH_TRY(session_check_generates(s, error));
+    s->decoder = (th_decoder){&s->compiler.device,
+                              {th_min(input->batch_size, input->info.samples), input->length}};
+    TH_TRY(th_decoder_open(&s->decoder, &s->learner, input->tokenizer, weights ? weights : &saved,
+                           error));
+    th_status status = th_decoder_complete(&s->decoder, input->table, input->dataset,
+                                           input->info.samples, show_progress, finished, error);
+    host()->show_status("");
+    return status;
+}
+
 static th_status predict_alone(th_session *s, const void *arguments, th_error *error)
 {
     const struct task *task = arguments;
     const struct input *input = &s->inputs.eval;
-    struct compiler *compiler = &s->compiler;
     for (const struct asset *a = task->weights ? task->parent->assets : NULL; a; a = a->next)
         TH_TRY(host()->keep_asset(a->name, a->data, a->bytes, error));
     s->origin.path = task->weights ? "the training" : NULL;
     TH_TRY(session_prepare_predictions(s, task->weights, error));
     TH_TRY(th_check_predictions_format(input->table, &input->info, task->output, error));
-    TH_TRY(th_explain_job(host(), &compiler->device, &compiler->described, true, NULL, error));
-    TH_TRY(th_device_load(&compiler->device, error));
-    TH_TRY(queue_create(&s->inputs, &compiler->device, compiler->job, &s->loop.queue, error));
-    TH_TRY(task->weights
-               ? th_weights_load(host(), task->weights, &compiler->device, compiler->job, error)
-               : load_source(&s->start, error));
-    bool finished;
-    TH_TRY(evaluate(&s->loop, &finished, error));
+    bool finished = false;
+    TH_TRY((input->table->prompt ? complete_prompts : evaluate_rows)(s, task->weights, &finished,
+                                                                     error));
     if (!finished)
         return th_fail(error, TH_FAILED, "asked to stop, so no predictions were written");
     if (task->output)

@@ -58,7 +58,8 @@ struct generator {
 
 static th_status encode_text(struct generator *gen, const char *text, th_error *error)
 {
-    return th_encode_prompt(gen->tokenizer, text, (int64_t)strlen(text), false, &gen->prompt, error);
+    return th_encode_prompt(gen->tokenizer, text, (int64_t)strlen(text), false, &gen->prompt,
+                            error);
 }
 
 static void say(struct generator *gen, const char *role, const char *content)
@@ -229,9 +230,9 @@ static th_status generate(struct generator *gen, th_error *error)
         TH_TRY(chats ? encode_turn(gen, prompt, error) : encode_text(gen, prompt, error));
 
     int64_t positions = model.max_length;
-    gen->request.cache_tokens = converses
-                                    ? LONGEST_CONVERSATION
-                                    : gen->prompt.count + th_min(positions, gen->request.max_tokens);
+    gen->request.cache_tokens =
+        converses ? LONGEST_CONVERSATION
+                  : gen->prompt.count + th_min(positions, gen->request.max_tokens);
     gen->request.sampling.seed = (uint64_t)th_config_integer(options, "seed");
     gen->request.take = take_token;
     if (gen->prompt.count > positions)

@@ -14,7 +14,9 @@ static const th_key keys[] = {
              ".tsv, the input's columns and the results. Embeddings may go to .npy."},
     {"batch_size", TH_INTEGER, TH_KEY_POSITIVE, "32", .help = "Rows computed at once."},
     {"max_sequence_length", TH_INTEGER, TH_KEY_POSITIVE,
-     .help = "The training's if unset. Any key of the data processor is a flag too."},
+     .help = "The training's if unset, or for completions the model's. Any key of the data "
+             "processor is a flag too, as are generate's --chat, --temperature and the like."},
+    {"seed", TH_INTEGER, 0, "0", .help = "The same seed gives the same completions."},
     {TH_QUANTIZE_FLAG},
     {TH_BACKEND_FLAG},
     {TH_BACKEND_SETTINGS_FLAG},
@@ -85,7 +87,7 @@ static th_status predict_command(const th_host *host, th_arena *arena, char *con
                                  th_error *error)
 {
     th_flag_rules rules = {flag_tables(host, arena), .operand = "CHECKPOINT", .needs_operand = true,
-                           .second_operand = "FILE"};
+                           .second_operand = "FILE", .verbatim = "stop"};
     th_flags flags;
     th_checkpoint checkpoint;
     if (!rules.tables)
@@ -118,7 +120,7 @@ const th_plugin *trainhost_plugin(void)
 {
     static const th_command_table table = {
         {TH_PLUGIN_HEADER(th_command_table, TH_PLUGIN_COMMAND), .name = "predict",
-         .summary = "label or embed rows, or answer questions", .keys = keys},
+         .summary = "label, embed or complete rows, or answer questions", .keys = keys},
         run,
         "CHECKPOINT [FILE]",
         .has_plain_help = true,

@@ -5,8 +5,8 @@
 #include "../common/headless.h"
 #include "../common/lost.h"
 #include "../common/pair_columns.h"
-#include "../common/prose.h"
 #include "../common/tally.h"
+#include "../common/walk.h"
 
 #include <float.h>
 #include <math.h>
@@ -15,8 +15,6 @@
 #include <xxhash.h>
 
 #define NEGATIVE "negative"
-#define TEXT_FILES "@(*.txt" PACKED "|" ROWS_PATTERN ")"
-
 /* Where a single text is looked for, in a row with no column `text`. */
 #define QUERY_COLUMNS "anchor", "query", "question"
 #define PASSAGE_COLUMNS "document", "passage", "context", "positive"
@@ -240,97 +238,27 @@ static th_status take_single(struct reading *r, json_t *row, th_error *error)
     return keep_row(r, error);
 }
 
-static th_status take_line(struct reading *r, const char *line, int64_t bytes, th_error *error)
-{
-    bytes -= bytes > 0 && line[bytes - 1] == '\r';
-    TH_TRY(check_utf8(r->row.path, r->row.line, line, bytes, error));
-    if (memchr(line, '\0', (size_t)bytes))
-        return fail(r, error, "a NUL byte is not text; remove it, or set encoding");
-    const char *text = th_arena_printf(&r->scratch, "%.*s", (int)bytes, line);
-    names_add(&r->scratch, &r->texts, text);
-    TH_TRY(keep_row(r, error));
-    if (!r->d->request.predicting)
-        return TH_OK;
-    json_t *cells = json_pack("{s:s}", "text", text);
-    th_status status = sheet_add(&r->d->sheet, cells, error);
-    json_decref(cells);
-    return status;
-}
-
-static th_status read_lines(struct reading *r, struct content *content, th_error *error)
-{
-    TH_TRY(content_rewind(content, error));
-    for (bool over;;) {
-        const char *line;
-        int64_t bytes;
-        TH_TRY(content_is_over(content, &over, error));
-        if (over)
-            return TH_OK;
-        begin_row(r, content->path, content->line);
-        TH_TRY(content_take_line(content, MOST_RECORD_BYTES, &line, &bytes, error));
-        TH_TRY(take_line(r, line, bytes, error));
-    }
-}
-
 /* ---- Files */
 
-static bool asks_for_columns(const th_config *params)
+static th_status take_row(void *context, struct walked_row row, th_error *error)
 {
-    return mapping_has(params, "text") ||
-           (th_config_get(params, "delimiter") && !th_config_is(params, "delimiter", "none"));
-}
-
-static th_status take_row(struct reading *r, const struct row_format *format, json_t *row,
-                          th_error *error)
-{
-    if (r->d->request.predicting)
-        TH_TRY(sheet_add(&r->d->sheet, row, error));
-    if (!mapping_apply(format->request->request->params, row))
-        return th_out_of_memory(error);
-    return r->single ? take_single(r, row, error) : take_pair(r, row, error);
-}
-
-static th_status read_table(struct reading *r, struct row_reader *reader, th_error *error)
-{
-    if (r->d->request.predicting && reader->format.delimited)
-        TH_TRY(sheet_add_header(&r->d->sheet, reader, error));
-    for (struct raw_row raw;;) {
-        json_t *row;
-        TH_TRY(rows_next(reader, &raw, error));
-        if (!raw.text)
-            return TH_OK;
-        begin_row(r, reader->format.path, raw.line);
-        TH_TRY(row_parse_unmapped(&reader->format, raw, &row, error));
-        th_status status = take_row(r, &reader->format, row, error);
-        json_decref(row);
-        TH_TRY(status);
-    }
+    struct reading *r = context;
+    begin_row(r, row.path, row.line);
+    return r->single ? take_single(r, row.columns, error) : take_pair(r, row.columns, error);
 }
 
 static th_status read_file(struct reading *r, const th_data_request *request, const char *path,
                            th_error *error)
 {
     th_dataset *d = r->d;
-    const th_config *params = request->params;
-    struct row_request wanted = {d->host, request, known_columns(&d->arena, params),
-                                 JSON_REJECT_DUPLICATES};
-    struct row_reader reader = {0};
-    th_data_request fitted;
-    bool plain = r->single && (th_config_is(params, "delimiter", "none") ||
-                               (is_named(path, "*.txt" PACKED) && !asks_for_columns(params)));
-    if (!plain) {
-        TH_TRY(headless_fit(&wanted, path, &d->arena, &fitted, error));
-        wanted.request = &fitted;
-    }
-    th_status status = plain ? content_open(d->host, params, path, &reader.content, error)
-                             : rows_open(&wanted, path, &d->arena, &reader, error);
-    bool by_position = mapping_denies_header(params) && mapping_has(params, "text");
-    if (status == TH_OK && !plain && r->single && !by_position)
-        status = find_if_prose(&reader, &plain, error);
+    struct walk walk = {
+        {d->host, request, known_columns(&d->arena, request->params), JSON_REJECT_DUPLICATES},
+        .takes_lines = r->single != NULL,
+        .sheet = d->request.predicting ? &d->sheet : NULL,
+        .take = take_row,
+        .context = r};
     r->told = false;
-    if (status == TH_OK)
-        status = plain ? read_lines(r, &reader.content, error) : read_table(r, &reader, error);
-    rows_close(&reader);
+    th_status status = walk_file(&walk, path, &d->arena, error);
     th_arena_free(&r->scratch);
     return status;
 }
@@ -361,7 +289,7 @@ static th_status read_corpus(th_dataset *d, const th_config *corpus, th_error *e
     th_data_request request = d->request;
     request.params = params;
     request.predicting = true;
-    TH_TRY(files_find(d->host, &request, TEXT_FILES, &d->arena, &files, error));
+    TH_TRY(files_find(d->host, &request, LINES_OR_ROWS_PATTERN, &d->arena, &files, error));
     for (int i = 0; i < files.count; i++)
         TH_TRY(read_file(&r, &request, files.items[i].path, error));
     if ((d->corpus_size = d->rows.count - before) == 0)
@@ -428,8 +356,8 @@ th_status read_rows(th_dataset *d, th_error *error)
     const th_data_request *request = &d->request;
     const th_config *corpus = th_config_get(request->params, "corpus");
     struct reading r = {d, request->predicting ? columns_to_embed(request->params) : NULL};
-    TH_TRY(files_find(d->host, request, r.single ? TEXT_FILES : ROWS_PATTERN, &d->arena, &d->files,
-                      error));
+    TH_TRY(files_find(d->host, request, r.single ? LINES_OR_ROWS_PATTERN : ROWS_PATTERN, &d->arena,
+                      &d->files, error));
     for (int i = 0; i < d->files.count; i++)
         TH_TRY(read_file(&r, request, d->files.items[i].path, error));
     th_path cause = th_path_of("a text or the score is blank, first at %s; fill it in",

@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define CHAT_PROCESSOR "ChatDataProcessor"
+#define PROMPT_PROCESSOR "PromptDataProcessor"
 #define TABLE_PROCESSOR "TableDataProcessor"
 
 enum { HEAD_BYTES = 1 << 14 };
@@ -189,6 +190,10 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
 {
     th_error problem = {0};
     json_t *row = NULL;
+    if (request->predicting) {
+        *name = request->unframed ? PROMPT_PROCESSOR : NULL;
+        return TH_OK;
+    }
     if (th_config_get(request->params, "text_key"))
         return TH_OK;
     TH_TRY(recommend_tagging(host, request, name, reason, error));

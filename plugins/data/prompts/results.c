@@ -1,0 +1,113 @@
+/* What becomes of completions: an evaluation compares them with the rows' answers, and predict
+ * writes them. They wait in a spool, so memory does not grow with them. */
+#include "dataset.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <trainhost/json.h>
+
+static const char *without_outer_spaces(const char *text, size_t *bytes)
+{
+    for (; *bytes > 0 && isspace((unsigned char)*text); --*bytes)
+        text++;
+    while (*bytes > 0 && isspace((unsigned char)text[*bytes - 1]))
+        --*bytes;
+    return text;
+}
+
+static bool matches(const struct row *row, const th_completion *completion)
+{
+    size_t bytes = (size_t)completion->bytes;
+    const char *text = without_outer_spaces(completion->text, &bytes), *next = row->answers;
+    for (int i = 0; i < row->about.answers; i++, next = strchr(next, '\0') + 1) {
+        size_t length = strlen(next);
+        const char *answer = without_outer_spaces(next, &length);
+        if (length == bytes && memcmp(answer, text, bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+static th_status keep(th_dataset *d, int64_t index, const th_completion *completion,
+                      th_error *error)
+{
+    TH_TRY(spool_add(&d->completions.content, completion->text, completion->bytes + 1, error));
+    TH_TRY(records_end(&d->completions, error));
+    d->samples[index].completion = d->completions.count;
+    return TH_OK;
+}
+
+th_status results_complete(th_dataset *d, int64_t index, const th_completion *completion,
+                           th_error *error)
+{
+    th_arena arena = {0};
+    struct row row = {0};
+    th_status status = row_at(d, d->samples[index].row, &arena, &row, error);
+    if (status == TH_OK) {
+        d->scored += row.about.answers > 0;
+        d->matches += matches(&row, completion);
+        d->cut_short += row.about.is_chat && completion->finish == TH_FINISH_LENGTH;
+    }
+    th_arena_free(&arena);
+    TH_TRY(status);
+    return d->data.request.predicting ? keep(d, index, completion, error) : TH_OK;
+}
+
+th_status results_score(th_dataset *d, double *values, th_error *error)
+{
+    (void)error;
+    if (d->has_answers)
+        values[0] = (double)d->matches / (double)th_max(1, d->scored);
+    d->scored = d->matches = d->cut_short = 0;
+    return TH_OK;
+}
+
+static th_status make_result(const void *dataset, int64_t index, json_t **result, th_error *error)
+{
+    const th_dataset *d = dataset;
+    int64_t number = d->samples[index].completion - 1, offset, bytes;
+    void *text = NULL;
+    *result = NULL;
+    if (number < 0)
+        return th_fail(error, TH_FAILED, "row %lld has no completion", (long long)index + 1);
+    TH_TRY(records_locate(&d->completions, number, &offset, &bytes, error));
+    th_status status = records_read(&d->completions, number, &text, error);
+    if (status == TH_OK &&
+        !(*result = json_pack("{s:s%}", "completion", (const char *)text, (size_t)bytes - 1)))
+        status = th_out_of_memory(error);
+    free(text);
+    return status;
+}
+
+/* A plain text has no natural end, but an answer does. */
+static void tell_of_cut_answers(const th_dataset *d)
+{
+    if (d->cut_short > 0 && !d->for_chat.ignore_eos)
+        d->data.host->log(TH_WARNING, "%s of %s answers are cut short at --max_tokens %lld",
+                          th_count_text(d->cut_short).text, th_count_text(d->sample_count).text,
+                          (long long)d->for_chat.max_tokens);
+}
+
+th_status results_lines(const th_dataset *d, FILE *stream, th_error *error)
+{
+    tell_of_cut_answers(d);
+    for (int64_t i = 0; i < d->sample_count && !ferror(stream); i++) {
+        json_t *result;
+        TH_TRY(make_result(d, i, &result, error));
+        char *line = th_json_text(result, 0);
+        json_decref(result);
+        if (!line)
+            return th_out_of_memory(error);
+        print_json_text(line, stream);
+        putc('\n', stream);
+        free(line);
+    }
+    return TH_OK;
+}
+
+th_status results_sheet(const th_dataset *d, const char *format, FILE *stream, th_error *error)
+{
+    tell_of_cut_answers(d);
+    return sheet_write(&d->sheet, format, make_result, d, stream, error);
+}
