@@ -113,6 +113,14 @@ static bool has_layout(const th_state *state, const char *layout)
     return state->kind == TH_STATE_SCRATCH && strcmp(strrchr(state->name, '/') + 1, layout) == 0;
 }
 
+bool keeps_only_kv_caches(const th_job *job)
+{
+    for (int i = 0; i < job->state_count; i++)
+        if (job->states[i]->kind == TH_STATE_SCRATCH && !has_layout(job->states[i], BY_POSITION))
+            return false;
+    return true;
+}
+
 /* The rows that hold the context of the slot which this input names. */
 static th_value context_rows(th_graph *g, const char *input, const th_state *state)
 {

@@ -6,7 +6,7 @@
 #include <trainhost/blocks.h>
 #include <trainhost/private/scheduler.h>
 
-static const int64_t prefill_tokens[] = {8, 32, 128};
+static const int64_t prefill_tokens[] = {16, 32, 64, 128};
 
 struct builder {
     const th_learner *learner;
@@ -65,11 +65,11 @@ static th_status find_if_rewinds(const struct builder *b, bool *rewinds, th_erro
     return status;
 }
 
-/* 1, 2, 4, 8, 12, 16, 24, 32... */
+/* 1, 4, 16, 32, 48, 64, 96... */
 static int64_t next_size(int64_t rows)
 {
     bool is_power_of_two = (rows & (rows - 1)) == 0;
-    return rows < 8 ? 2 * rows : is_power_of_two ? rows / 2 * 3 : rows / 3 * 4;
+    return rows < 16 ? 4 * rows : rows == 16 ? 32 : is_power_of_two ? rows / 2 * 3 : rows / 3 * 4;
 }
 
 th_status th_add_decoding_programs(const th_learner *learner, const struct device *device,

@@ -6,7 +6,7 @@
 #include <trainhost/blocks.h>
 
 /* A run reads all the weights, which takes about as long as the arithmetic for so many tokens. */
-enum { TOKENS_PER_RUN = 12 };
+enum { TOKENS_PER_RUN = 16 };
 
 static const th_program *program_at(const struct slots *s, int number)
 {
@@ -118,7 +118,7 @@ static int choose_prefill(const struct slots *s, int64_t tokens)
     for (int number = d->steps; number < d->steps + d->prefills; number++) {
         int64_t padding = size_of(s, number)[1] - tokens;
         if (padding > 0)
-            return d->has_slots && (!filled || padding <= TOKENS_PER_RUN) ? number : filled;
+            return d->has_slots && (!filled || padding < TOKENS_PER_RUN) ? number : filled;
         filled = number;
     }
     return filled;

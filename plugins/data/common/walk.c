@@ -6,14 +6,14 @@
 
 #include <string.h>
 
-/* Releases the row's columns, which are null for no memory. */
+/* Releases the row's columns, which are null for no memory. Null params map none of them. */
 static th_status hand_over(const struct walk *w, const th_config *params, struct walked_row row,
                            th_error *error)
 {
     th_status status = !row.columns ? th_out_of_memory(error)
                        : w->sheet   ? sheet_add(w->sheet, row.columns, error)
                                     : TH_OK;
-    if (status == TH_OK && !row.is_line && !mapping_apply(params, row.columns))
+    if (status == TH_OK && !mapping_apply(params, row.columns))
         status = th_out_of_memory(error);
     if (status == TH_OK)
         status = w->take(w->context, row, error);
@@ -30,7 +30,7 @@ static th_status walk_lines(const struct walk *w, struct content *content, th_er
         TH_TRY(content_is_over(content, &over, error));
         if (over)
             return TH_OK;
-        struct walked_row row = {NULL, content->path, content->line, .is_line = true};
+        struct walked_row row = {NULL, content->path, content->line};
         TH_TRY(content_take_line(content, MOST_RECORD_BYTES, &text, &bytes, error));
         bytes -= bytes > 0 && text[bytes - 1] == '\r';
         TH_TRY(check_utf8(row.path, row.line, text, bytes, error));
