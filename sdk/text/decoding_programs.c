@@ -10,17 +10,17 @@ static const int64_t prefill_tokens[] = {16, 32, 64, 128};
 
 struct builder {
     const th_learner *learner;
-    const struct device *device;
+    struct device device; /* a copy, as the claims take no const */
     th_job *job;
     th_build request;
 };
 
-static th_status finish(const struct builder *b, th_graph *g, const char *name, th_error *error)
+static th_status finish(struct builder *b, th_graph *g, const char *name, th_error *error)
 {
-    return th_finish_program(g, name, th_device_claims, (void *)b->device, error);
+    return th_finish_program(g, name, th_device_claims, &b->device, error);
 }
 
-static th_status add_program(const struct builder *b, int64_t rows, int64_t tokens, th_error *error)
+static th_status add_program(struct builder *b, int64_t rows, int64_t tokens, th_error *error)
 {
     th_build request = b->request;
     request.rows = rows;
@@ -41,7 +41,7 @@ static th_status add_program(const struct builder *b, int64_t rows, int64_t toke
     return TH_OK;
 }
 
-static th_status add_copy(const struct builder *b, th_error *error)
+static th_status add_copy(struct builder *b, th_error *error)
 {
     th_graph *g = th_graph_create(b->job);
     if (!g)
@@ -75,7 +75,7 @@ static int64_t next_size(int64_t rows)
 th_status th_add_decoding_programs(const th_learner *learner, const struct device *device,
                                    th_job *job, th_decoding *d, th_error *error)
 {
-    struct builder b = {learner, device, job, {TH_DECODE, .length = d->window}};
+    struct builder b = {learner, *device, job, {TH_DECODE, .length = d->window}};
     *d = (th_decoding){learner->objective ? d->slots : 1, d->window, job->program_count,
                        .cache_valid_length = learner->model.info.cache_valid_length,
                        .has_slots = learner->objective != NULL};

@@ -8,14 +8,14 @@
 
 /* A row's record starts with this. Then come its ids, and then texts that each end with a NUL: the
  * prompt for people, the columns as JSON, and the answers that count as right. */
-struct record {
+struct row_header {
     int64_t line; /* as for place_text */
     int32_t file, count, answers;
     bool is_chat, is_blank;
 };
 
 struct row {
-    struct record about;
+    struct row_header about;
     const int32_t *ids;
     const char *text, *columns, *answers;
 };

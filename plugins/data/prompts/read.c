@@ -9,7 +9,7 @@
 #include <trainhost/json.h>
 #include <trainhost/prompting.h>
 
-struct reading {
+struct prompt_reader {
     th_dataset *d;
     const th_config *params;
     int file;
@@ -17,7 +17,7 @@ struct reading {
 
     /* Of the row at hand. */
     struct dialog dialog;
-    struct record record;
+    struct row_header record;
     const char *columns;
     json_t *text, *answers;
 };
@@ -25,7 +25,7 @@ struct reading {
 /* ---- Answers */
 
 /* A list has several that are right, unless it is of messages, where the last is the answer. */
-static void add_answers(struct reading *r, json_t *given)
+static void add_answers(struct prompt_reader *r, json_t *given)
 {
     struct dialog *d = &r->dialog;
     if (message_role(json_array_get(given, 0)))
@@ -41,7 +41,7 @@ static void add_answers(struct reading *r, json_t *given)
 }
 
 /* Beside a solution, an `answer` is its final result, which is what a completion can match. */
-static json_t *answer_in(const struct reading *r, json_t *row)
+static json_t *answer_in(const struct prompt_reader *r, json_t *row)
 {
     const char *column = layout_answer(r->params, row);
     bool is_named = column && mapping_has(r->params, column) && !mapping_has(r->params, "answer");
@@ -52,7 +52,7 @@ static json_t *answer_in(const struct reading *r, json_t *row)
 
 /* ---- The prompt */
 
-static th_status encode_text(struct reading *r, json_t *text)
+static th_status encode_text(struct prompt_reader *r, json_t *text)
 {
     if (!(r->text = text))
         return th_out_of_memory(r->dialog.error);
@@ -81,7 +81,7 @@ static json_t *take_last_answer(struct dialog *d)
     return content;
 }
 
-static void add_system_message(struct reading *r)
+static void add_system_message(struct prompt_reader *r)
 {
     struct dialog *d = &r->dialog;
     const char *system = th_config_string(r->params, "system");
@@ -92,7 +92,7 @@ static void add_system_message(struct reading *r)
 }
 
 /* `begun` is the start of the answer, or null. */
-static th_status encode_chat(struct reading *r, const json_t *begun)
+static th_status encode_chat(struct prompt_reader *r, const json_t *begun)
 {
     struct dialog *d = &r->dialog;
     th_conversation made;
@@ -120,7 +120,7 @@ static bool refuses_chats(const th_config *params)
 }
 
 /* A conversation's last answer is the one to compare with. A prompt's is one to go on with. */
-static th_status encode_dialog(struct reading *r, json_t *row, const struct layout *layout)
+static th_status encode_dialog(struct prompt_reader *r, json_t *row, const struct layout *layout)
 {
     struct dialog *d = &r->dialog;
     json_t *own_tools = parsed(d, row_get(row, "tools"));
@@ -154,7 +154,7 @@ static bool asks_for_chats(const th_config *params)
     return th_config_get(params, "chat") ? th_config_bool(params, "chat") : implied;
 }
 
-static th_status encode_row(struct reading *r, json_t *row)
+static th_status encode_row(struct prompt_reader *r, json_t *row)
 {
     struct dialog *d = &r->dialog;
     json_t *text = row_get(row, "text");
@@ -178,12 +178,12 @@ static th_status encode_row(struct reading *r, json_t *row)
 
 /* ---- Records */
 
-static th_status keep_text(struct reading *r, const char *text, th_error *error)
+static th_status keep_text(struct prompt_reader *r, const char *text, th_error *error)
 {
     return spool_add(&r->d->rows.content, text, (int64_t)strlen(text) + 1, error);
 }
 
-static th_status keep_row(struct reading *r, th_error *error)
+static th_status keep_row(struct prompt_reader *r, th_error *error)
 {
     struct spool *content = &r->d->rows.content;
     r->record.count = (int32_t)r->ids.count;
@@ -199,7 +199,7 @@ static th_status keep_row(struct reading *r, th_error *error)
 
 static th_status take_row(void *context, struct walked_row row, th_error *error)
 {
-    struct reading *r = context;
+    struct prompt_reader *r = context;
     struct dialog *d = &r->dialog;
     th_error problem = {0};
     char *columns = th_json_text(row.columns, JSON_COMPACT); /* before the dialog reshapes them */
@@ -222,7 +222,7 @@ static th_status take_row(void *context, struct walked_row row, th_error *error)
     return status;
 }
 
-static th_status read_files(struct reading *r, th_error *error)
+static th_status read_files(struct prompt_reader *r, th_error *error)
 {
     th_dataset *d = r->d;
     struct language *data = &d->data;
@@ -244,7 +244,7 @@ static th_status read_files(struct reading *r, th_error *error)
 
 th_status read_rows(th_dataset *d, th_error *error)
 {
-    struct reading r = {d, d->data.request.params};
+    struct prompt_reader r = {d, d->data.request.params};
     th_status status = read_files(&r, error);
     free(r.ids.items);
     return status;
@@ -255,7 +255,7 @@ th_status row_at(const th_dataset *d, int64_t number, th_arena *arena, struct ro
 {
     int64_t offset, bytes;
     TH_TRY(records_locate(&d->rows, number, &offset, &bytes, error));
-    struct record *record = th_arena_alloc(arena, (size_t)bytes);
+    struct row_header *record = th_arena_alloc(arena, (size_t)bytes);
     if (!record)
         return th_out_of_memory(error);
     TH_TRY(spool_read(&d->rows.content, offset, bytes, record, error));
