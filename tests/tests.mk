@@ -106,6 +106,7 @@ UNIT_TESTS = \
 	tests/unit/test_recipes \
 	tests/unit/test_recompute \
 	tests/unit/test_rewriter \
+	tests/unit/test_sampling \
 	tests/unit/test_slices \
 	tests/unit/test_tokenizer \
 	tests/unit/test_wafer

@@ -7,6 +7,7 @@
 #include "slots.h"
 
 #include <stdlib.h>
+#include <trainhost/system.h>
 
 /* Fewer tokens are prefilled again, unless a copy leaves nothing to prefill. */
 enum { TOKENS_WORTH_COPYING = 8 };
@@ -23,6 +24,10 @@ struct th_scheduler {
     const th_open_tokenizer *tokenizer;
     struct task *tasks; /* by slot */
     int64_t *rows;      /* the slots of a step */
+
+    /* Of all its runs. */
+    int64_t prompt_tokens, reused_tokens, drawn_tokens, steps;
+    double seconds;
 };
 
 /* The part of a request's prompt that fits the window. */
@@ -164,6 +169,8 @@ static th_status start_next(struct run *r, th_error *error)
     if (task->draft.finished)
         return finish(r, task, error);
     TH_TRY(slot_assign(r->slots, slot, source, prompt->ids, prompt->count, error));
+    r->scheduler->prompt_tokens += prompt->count;
+    r->scheduler->reused_tokens += r->slots->items[slot].fed;
     TH_TRY(take_snapshots(r, slot, prompt, error));
     return prefill(r, slot, prompt->count - 1, error);
 }
@@ -197,6 +204,8 @@ static th_status step(struct run *r, th_error *error)
         return TH_OK;
     const float *logits;
     TH_TRY(slots_step(r->slots, rows, count, &logits, error));
+    r->scheduler->steps++;
+    r->scheduler->drawn_tokens += count;
     for (int64_t i = 0; i < count; i++)
         TH_TRY(draw(r, rows[i], logits + i * r->slots->vocabulary, error));
     return TH_OK;
@@ -268,9 +277,21 @@ th_status th_scheduler_run(th_scheduler *scheduler, const th_requests *requests,
     if (!prompts)
         return th_out_of_memory(error);
     struct run r = {scheduler, &scheduler->slots, requests, arena, completions, prompts, prompts};
+    double began = th_seconds();
     th_status status = run_all(&r, error);
+    scheduler->seconds += th_seconds() - began;
     free(prompts);
     if (status != TH_OK) /* a run that failed may have been counted as fed */
         th_scheduler_forget(scheduler);
     return status;
+}
+
+void th_scheduler_log(const th_scheduler *s, const th_host *host, th_level level)
+{
+    host->log(level,
+              "Generated %s tokens in %s steps, %s tokens/sec; %s of the prompts' %s tokens came "
+              "from the prefix cache",
+              th_count_text(s->drawn_tokens).text, th_count_text(s->steps).text,
+              th_rate_text(s->drawn_tokens ? (double)s->drawn_tokens / s->seconds : 0).text,
+              th_count_text(s->reused_tokens).text, th_count_text(s->prompt_tokens).text);
 }

@@ -152,6 +152,7 @@ static th_status complete_prompts(th_session *s, const struct weights *weights, 
     th_status status = th_decoder_complete(&s->decoder, input->table, input->dataset,
                                            input->info.samples, show_progress, finished, error);
     host()->show_status("");
+    th_scheduler_log(s->decoder.scheduler, host(), TH_INFO);
     return status;
 }
 

@@ -60,4 +60,7 @@ typedef struct th_requests {
 TH_API th_status th_scheduler_run(th_scheduler *scheduler, const th_requests *requests,
                                   th_arena *arena, th_completion *completions, th_error *error);
 
+/* Logs how many tokens all its runs have drawn, in how many steps, and how many they reused. */
+TH_API void th_scheduler_log(const th_scheduler *scheduler, const th_host *host, th_level level);
+
 #endif
