@@ -161,6 +161,18 @@ def test_a_training_generates_and_exports_from_its_present_weights(job, tmp_path
     assert live.bits() == job(params, runconfig__max_steps=40).run().bits()
 
 
+def test_a_training_completes_a_batch_and_a_file_from_its_present_weights(job, tmp_path):
+    live, prompts = job(model__max_position_embeddings=32), ["The ", "1 and 1", "The "]
+    rows, output = tmp_path / "prompts.txt", tmp_path / "completions.jsonl"
+    rows.write_text("\n".join(prompts))
+    calls = ["0 steps,6", *(f"0 generate,{prompt}" for prompt in prompts)]
+    calls += [f"0 batch,{','.join(prompts)}", f"0 predict,{rows},{output}", "0 batch", "0 close"]
+    results = Results(opening(0, live), *calls)
+    assert results.numbers(0, "batch") == [sum(results.numbers(0, "generate"), [])]
+    assert output.read_text() == trainhost("predict", live.dir, rows).stdout
+    assert "at least one request" in results.lines[0, "error"][0]
+
+
 def test_a_training_and_a_saved_model_predict_as_the_program_does(tmp_path):
     live = job_on(tmp_path, "text,label\naaa,yes\nzzz,no\n", runconfig__max_steps=10)
     rows, outputs = tmp_path / "new.csv", [tmp_path / f"{n}.jsonl" for n in range(2)]

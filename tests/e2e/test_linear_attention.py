@@ -84,7 +84,7 @@ def test_each_sequence_starts_with_no_state_and_no_history(job, tmp_path, rows, 
 
 @pytest.mark.parametrize("taps", [1, 3, 9])
 def test_loss_gradients_and_generation_from_the_state_are_the_references(job, taps):
-    """The prompt is fed in chunks of 32, 6 and 1 tokens."""
+    """The prompt is fed in several chunks, the last of them padded."""
     keys = HYBRID | {"max_position_embeddings": 60, "linear_conv_kernel_dim": taps}
     done, prompt = two_steps(job, keys, text()), "a prompt long enough for each size of chunk: 3 an"
     model, ids = check_second_step(done, Hybrid), list(prompt.encode())

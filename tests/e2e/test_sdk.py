@@ -164,6 +164,10 @@ def test_ngram_decodes_text_as_numpy_does(job, plugins):
         x = x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
         text.append(int(np.argmax(weights["model/head/weight"] @ x)))
     assert generate(done, "To be, or not", "--max_tokens=12") == bytes(text).decode() + "\n"
+    flags = ["--max_tokens=12", "--temperature=0"]
+    printed = trainhost("predict", done.dir, *flags, input="To be, or not\nTo\nTo be, or not\n")
+    first, _, last = map(json.loads, printed.stdout.splitlines())
+    assert first == last == {"completion": bytes(text[-12:]).decode()}
 
 
 def test_backup_keeps_every_checkpoint_usable_and_only_when_asked(job, plugins, tmp_path):
