@@ -155,7 +155,7 @@ def test_other_backends_complete_alike(job, name, backend):
 @full
 def test_fewer_rows_run_at_once_if_the_kv_cache_does_not_fit(job):
     source, rows, flags = trained(job, "gpt2"), texts(TEXTS * 8), ["--batch_size=100"]
-    done = run(source, rows, *flags, "--set=cpu.memory_limit=2MB", "--logging=INFO")
+    done = run(source, rows, *flags, "--set=cpu.memory_gib=0.002", "--logging=INFO")
     assert "as the KV cache of 100 does not fit" in done.stderr
     assert done.stdout == run(source, rows, *flags).stdout
 
