@@ -41,40 +41,27 @@ const char *layout_answer(const th_config *params, json_t *row)
     return found;
 }
 
-static bool fits(const th_config *params, json_t *row, const struct layout *layout, bool answered)
+static bool fits(const th_config *params, json_t *row, const struct layout *layout)
 {
-    if (!row_get(row, layout->column))
-        return false;
-    return answered ? layout->kind != PAIR || layout_answer(params, row)
-                    : layout->kind != PREFERENCE;
+    return row_get(row, layout->column) && (layout->kind != PAIR || layout_answer(params, row));
 }
 
 /* A table gives each row all columns, so a layout whose column is blank yields to a later one. An
  * `input` is a question only where there is no other. */
-static const struct layout *find(const th_config *params, json_t *row, bool answered)
+const struct layout *layout_of(const th_config *params, json_t *row)
 {
     const struct layout *end = layouts + TH_COUNT(layouts), *blank = NULL;
     for (const struct layout *l = layouts; params && l < end; l++)
         if (mapping_has(params, l->column) && strcmp(l->column, "input") != 0)
-            return fits(params, row, l, answered) ? l : NULL;
+            return fits(params, row, l) ? l : NULL;
     for (const struct layout *l = layouts; l < end; l++) {
-        if (!fits(params, row, l, answered))
+        if (!fits(params, row, l))
             continue;
         if (!value_is_blank(row_get(row, l->column)))
             return l;
         blank = blank ? blank : l;
     }
     return blank;
-}
-
-const struct layout *layout_of(const th_config *params, json_t *row)
-{
-    return find(params, row, true);
-}
-
-const struct layout *layout_of_prompt(const th_config *params, json_t *row)
-{
-    return find(params, row, false);
 }
 
 /* A message lists only the first few. */

@@ -22,8 +22,6 @@ struct layout {
 /* The layout of a row's columns, or null. One that the key `columns` maps to comes first. `params`
  * may be null. */
 const struct layout *layout_of(const th_config *params, json_t *row);
-/* The same for a row that need only ask. */
-const struct layout *layout_of_prompt(const th_config *params, json_t *row);
 
 /* The name of the column that holds a pair's answer, or null. */
 const char *layout_answer(const th_config *params, json_t *row);

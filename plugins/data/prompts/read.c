@@ -154,12 +154,21 @@ static bool asks_for_chats(const th_config *params)
     return th_config_get(params, "chat") ? th_config_bool(params, "chat") : implied;
 }
 
+/* A row that could be trained on is read as it would be then. */
+static const struct layout *layout_in(const struct prompt_reader *r, json_t *row)
+{
+    const struct layout *trained = layout_preferences(row) ? NULL : layout_of(r->params, row);
+    return trained && trained->kind == CONVERSATION &&
+                   !value_is_blank(row_get(row, trained->column))
+               ? trained
+               : layout_of_prompt(r->params, row);
+}
+
 static th_status encode_row(struct prompt_reader *r, json_t *row)
 {
     struct dialog *d = &r->dialog;
     json_t *text = row_get(row, "text");
-    const struct layout *layout =
-        text && mapping_has(r->params, "text") ? NULL : layout_of_prompt(r->params, row);
+    const struct layout *layout = text && mapping_has(r->params, "text") ? NULL : layout_in(r, row);
     if (!layout && !text)
         return th_fail(d->error, TH_BAD_INPUT,
                        "the row has no prompt; its columns are %s. Say which to complete, as in "
