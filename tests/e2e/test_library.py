@@ -168,7 +168,9 @@ def test_a_training_completes_a_batch_and_a_file_from_its_present_weights(job, t
     calls = ["0 steps,6", *(f"0 generate,{prompt}" for prompt in prompts)]
     calls += [f"0 batch,{','.join(prompts)}", f"0 predict,{rows},{output}", "0 batch", "0 close"]
     results = Results(opening(0, live), *calls)
-    assert results.numbers(0, "batch") == [sum(results.numbers(0, "generate"), [])]
+    assert results.numbers(0, "batch") == [
+        [n for ids in results.numbers(0, "generate") for n in ids]
+    ]
     assert output.read_text() == trainhost("predict", live.dir, rows).stdout
     assert "at least one request" in results.lines[0, "error"][0]
 
