@@ -185,15 +185,26 @@ static bool has_chats(const th_data_request *request, json_t *row, th_text *reas
     return chats;
 }
 
+/* A decoder picks among a row's choices, and completes any other row. */
+static th_status recommend_predictor(const th_host *host, const th_data_request *request,
+                                     const char **name, th_error *error)
+{
+    th_error problem = {0};
+    json_t *row = NULL;
+    if (check_row_keys(host, request, &problem) == TH_OK)
+        read_first_row(host, request, &row, &problem);
+    *name = has_choices(request->params, row) ? CHOICES_PROCESSOR : PROMPT_PROCESSOR;
+    json_decref(row);
+    return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
+}
+
 th_status recommend_processor(const th_host *host, const th_data_request *request,
                               const char **name, th_text *reason, th_error *error)
 {
     th_error problem = {0};
     json_t *row = NULL;
-    if (request->predicting) {
-        *name = request->unframed ? PROMPT_PROCESSOR : NULL;
-        return TH_OK;
-    }
+    if (request->predicting)
+        return request->unframed ? recommend_predictor(host, request, name, error) : TH_OK;
     if (th_config_get(request->params, "text_key"))
         return TH_OK;
     TH_TRY(recommend_tagging(host, request, name, reason, error));
