@@ -116,5 +116,5 @@ guide_DATA = $(addprefix docs/sdk/,README.md abi.md backend.md debugging.md kit.
 nobase_doc_DATA = examples/minimal-backend/minimal.c \
 	$(addprefix examples/opencl-backend/,Makefile README.md backend.c build.c devices.c kernels.cl \
 		launch.c launch.h memory.c nodes.c opencl.h steps.c) \
-	$(addprefix examples/plugins/,CMakeLists.txt backup.c distill.c ngram.c \
+	$(addprefix examples/plugins/,CMakeLists.txt backup.c soft_targets.c ngram.c \
 		parallel_llama.c sums.c sums.yaml)

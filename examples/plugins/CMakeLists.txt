@@ -14,9 +14,9 @@ link_libraries(trainhost::trainhost m)
 
 add_library(model-ngram MODULE ngram.c)
 add_library(model-parallel_llama MODULE parallel_llama.c)
-add_library(objective-distill MODULE distill.c)
+add_library(objective-soft_targets MODULE soft_targets.c)
 add_library(data-sums MODULE sums.c)
 add_library(reporter-backup MODULE backup.c)
 
-install(TARGETS model-ngram model-parallel_llama objective-distill data-sums reporter-backup
+install(TARGETS model-ngram model-parallel_llama objective-soft_targets data-sums reporter-backup
         DESTINATION "${trainhost_PLUGIN_DIR}")

@@ -5,7 +5,7 @@
 #include <trainhost/command.h>
 #include <trainhost/files.h>
 
-#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag|dpo|multiple_choice [FILE]"
+#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag|dpo|distill|multiple_choice [FILE]"
 
 static const struct task {
     const char *name, *summary, *params;
@@ -82,6 +82,32 @@ static const struct task {
      "  eval_frequency: 0.25 # of the run\n"
      "  best_metric: loss\n"
      "# First, to see what is learned: trainhost preview FILE\n"
+     "# Then: trainhost generate run --chat\n"},
+    {"distill", "Train a small model on a larger one's predictions",
+     "model:\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # the student\n"
+     "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
+     "objective:\n"
+     "  name: distill\n"
+     "  teacher: # a language model or a classifier, with the student's tokenizer\n"
+     "    pretrained: hf://HuggingFaceTB/SmolLM2-360M-Instruct # or checkpoint_path: a run\n"
+     "    # quantize: nf4 # for a teacher that does not fit\n"
+     "  temperature: 1 # higher gives the unlikely answers more weight\n"
+     "  teacher_weight: 0.5 # its share of the loss; the labels have the rest\n"
+     "optimizer:\n"
+     "  learning_rate: 5e-5\n"
+     "  warmup: 0.05 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  data_dir: chats.jsonl # or plain text; for a classifier, a table of texts and labels\n"
+     "  max_sequence_length: 512 # tokens\n"
+     "  validation_split: 0.1 # held out to evaluate on\n"
+     "  batch_size: 8\n"
+     "runconfig:\n"
+     "  num_epochs: 1\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: loss\n"
      "# Then: trainhost generate run --chat\n"},
     {"classify", "Fine-tune BERT to label the rows of a table",
      "model:\n"

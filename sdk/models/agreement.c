@@ -3,6 +3,7 @@
 #include "../data/labels.h"
 #include "tasks.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <trainhost/private/tokenizers.h>
 
@@ -97,48 +98,128 @@ static th_status check_tokens(const th_learner *l, const th_learner *other, th_t
 
 /* ---- Labels */
 
-static bool has_label(const th_labels *labels, const char *name)
+/* transformers calls an output without a name LABEL_0, and a data file calls it 0. */
+static const char *bare(const char *name)
 {
-    for (int i = 0; i < labels->count; i++)
+    return strncmp(name, "LABEL_", 6) == 0 && isdigit((unsigned char)name[6]) ? name + 6 : name;
+}
+
+/* The output that has this name, or else the only one that has it in another case; or -1. */
+static int find_label(const th_labels *labels, const char *name)
+{
+    int found = -1, near = 0;
+    for (int i = 0; i < labels->count; i++) {
         if (strcmp(labels->names[i], name) == 0)
-            return true;
-    return false;
+            return i;
+        if (strcasecmp(bare(labels->names[i]), bare(name)) == 0 && near++ == 0)
+            found = i;
+    }
+    return near == 1 ? found : -1;
 }
 
-/* Whether a label is only a number, which the other side does not give to another output. */
-static bool stands_for_any(const th_labels *labels, int number, const th_labels *other)
+static const char *listed(th_arena *arena, const th_labels *labels)
 {
-    return is_placeholder(labels->names[number], number) &&
-           !has_label(other, labels->names[number]);
+    enum { MOST_LISTED = 8 };
+    const char *list = "";
+    for (int i = 0; i < th_min(labels->count, MOST_LISTED); i++)
+        list = th_arena_printf(arena, "%s%s\"%.40s\"", list, i ? ", " : "", labels->names[i]);
+    return th_arena_printf(arena, "[%s%s]", list, labels->count > MOST_LISTED ? ", ..." : "");
 }
 
-static th_status check_labels(const th_learner *l, const th_learner *other, th_error *error)
+/* Puts the names that the params give in place of the other's own. */
+static th_status rename_labels(th_arena *arena, const th_config *names, th_labels *labels,
+                               th_error *error)
+{
+    int count = 0;
+    if (!(labels->names = th_arena_alloc(arena, (size_t)labels->count * sizeof *labels->names)))
+        return th_out_of_memory(error);
+    if (names->type == TH_LIST && th_config_length(names) == labels->count)
+        for (const th_config *name = names->first; name && name->text; name = name->next)
+            labels->names[count++] = name->text;
+    if (count == labels->count)
+        return TH_OK;
+    return th_fail(error, TH_BAD_INPUT,
+                   "labels must be a list of %d names, one for each of its outputs, in their order",
+                   labels->count);
+}
+
+/* A number is no guide to a name: MNLI's 0 is entailment, and roberta-large-mnli's contradiction.
+ */
+static th_status match_labels(th_learner *other, const th_labels *ours, const th_labels *theirs,
+                              th_error *error)
+{
+    int *order = th_arena_alloc(other->arena, (size_t)ours->count * sizeof *order);
+    bool *taken = th_arena_alloc(other->arena, (size_t)ours->count * sizeof *taken);
+    if (!order || !taken)
+        return th_out_of_memory(error);
+    for (int i = 0; i < ours->count; i++) {
+        if ((order[i] = find_label(theirs, ours->names[i])) < 0 || taken[order[i]])
+            return th_fail(error, TH_BAD_INPUT,
+                           "%s has no label \"%.40s\": its labels are %s, and the model's %s; give "
+                           "it as a map with labels: [...], the model's name for each of its "
+                           "outputs, in their order",
+                           other->source->path, ours->names[i], listed(other->arena, theirs),
+                           listed(other->arena, ours));
+        taken[order[i]] = true;
+    }
+    other->label_order = order;
+    return TH_OK;
+}
+
+/* What the other was trained on. If it has no names for its outputs, they are numbered. */
+static th_status read_labels(const th_learner *other, int usual_count, th_labels *labels,
+                             th_error *error)
+{
+    TH_TRY(labels_of_checkpoint(other->source, other->arena, labels, error));
+    if (th_config_get(other->params, "problem_type"))
+        labels->problem_type = th_config_string(other->params, "problem_type");
+    if (labels->count)
+        return TH_OK;
+    labels->count = (int)th_config_number_or(other->params, "num_labels", usual_count);
+    labels->names = th_arena_alloc(other->arena, (size_t)labels->count * sizeof *labels->names);
+    for (int i = 0; labels->names && i < labels->count; i++)
+        labels->names[i] = th_arena_printf(other->arena, "%d", i);
+    return other->arena->failed ? th_out_of_memory(error) : TH_OK;
+}
+
+static th_status check_labels(const th_learner *l, th_learner *other, const th_config *names,
+                              th_error *error)
 {
     const char *path = other->source->path;
     th_labels ours, theirs;
     TH_TRY(th_labels_get(l->host, l->arena, &ours, error));
-    TH_TRY(labels_of_checkpoint(other->source, l->arena, &theirs, error));
-    if (ours.count && theirs.count && ours.count != theirs.count)
+    if (!ours.count && !names)
+        return TH_OK;
+    if (!ours.count)
+        return th_fail(error, TH_BAD_INPUT, "the model's labels have no names; leave labels out");
+    if (other->source->format && !other->source->published.labels.count)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s has no head for %s; fine-tune it first, and name that run", path,
+                       l->model.task->name);
+    TH_TRY(read_labels(other, ours.count, &theirs, error));
+    if (ours.count != theirs.count)
         return th_fail(error, TH_BAD_INPUT,
                        "%s has %d labels and the model %d; name a model with the same labels", path,
                        theirs.count, ours.count);
+    if (strcmp(ours.problem_type, theirs.problem_type) != 0)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s is for %s, and the model for %s; name a model of that kind, or if it is "
+                       "one, give it as a map with problem_type",
+                       path, theirs.problem_type, ours.problem_type);
+    if (names)
+        TH_TRY(rename_labels(l->arena, names, &theirs, error));
     /* One output has no order, whatever it is called. */
-    for (int i = 0; ours.count > 1 && i < theirs.count; i++)
-        if (strcasecmp(ours.names[i], theirs.names[i]) != 0 && !stands_for_any(&ours, i, &theirs) &&
-            !stands_for_any(&theirs, i, &ours))
-            return th_fail(error, TH_BAD_INPUT,
-                           "%s has other labels: label %d is \"%s\" there and \"%s\" here; name a "
-                           "model with the same labels in the same order, or give the data's "
-                           "labels as its numbers, from 0",
-                           path, i, theirs.names[i], ours.names[i]);
-    return TH_OK;
+    return ours.count > 1 ? match_labels(other, &ours, &theirs, error) : TH_OK;
 }
 
-th_status check_agreement(const th_learner *l, const th_learner *other, th_error *error)
+th_status check_agreement(const th_learner *l, th_learner *other, const th_config *names,
+                          th_error *error)
 {
     th_tokenizers all = {l->host};
     th_status status = check_tokens(l, other, &all, error);
     th_tokenizers_free(&all);
-    return status == TH_OK && key_in(l->model.keys, "num_labels") ? check_labels(l, other, error)
-                                                                  : status;
+    TH_TRY(status);
+    if (key_in(l->model.keys, "num_labels"))
+        return check_labels(l, other, names, error);
+    return names ? th_fail(error, TH_BAD_INPUT, "labels is for a classifier; leave it out") : TH_OK;
 }

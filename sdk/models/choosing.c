@@ -9,7 +9,8 @@ const th_key th_objective_keys[] = {
      .help = "An objective plugin's name or path. If unset, it follows from model.name, the "
              "pretrained model and the data."},
     {"task", TH_STRING,
-     .help = "For an objective that can train several kinds of head: which, such as classify."},
+     .help = "For an objective that can train several kinds of head: which, such as classify. If "
+             "unset, its teacher's."},
     {0},
 };
 
@@ -47,9 +48,13 @@ th_wish th_learner_wish(const th_learner *l)
         model ? th_find_task((const void *)model, th_config_string(l->params, "name")) : NULL;
     const char *task = objective ? objective->task : NULL;
     task = task ? task : th_config_string(objective_section(l), "task");
+    if (!task && by_alias)
+        task = by_alias->name;
+    if (!task && objective)
+        task = task_of_others(l, objective);
     const th_config *input = th_config_get(l->root, "train_input");
     return (th_wish){.model = model ? model->name : NULL,
-                     .task = task || !by_alias ? task : by_alias->name,
+                     .task = task,
                      .params = l->params,
                      .input =
                          input ? input : th_config_first(th_config_get(l->root, "eval_input"))};

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #define OTHERS_ASSET "others" /* for each, a line with its name and its fingerprint */
+#define LABELS_KEY "labels"   /* beside its model keys: what a classifier's outputs stand for */
 
 /* ---- Their architectures */
 
@@ -19,12 +20,40 @@ static const char *path_in(const th_config *value)
     return published ? published : th_config_string(value, "checkpoint_path");
 }
 
+static bool is_published(const th_host *host, const char *path)
+{
+    return th_is_address(path) || (th_format_of(host, path) && !th_holds_training(host, path));
+}
+
+/* Any fault is left for create_others to report. */
+static const char *task_of_source(const th_learner *l, const char *path)
+{
+    th_checkpoint source = {0};
+    th_config *root = NULL;
+    if (is_published(l->host, path))
+        th_checkpoint_open_published(l->host, &source, path, (th_wish){0}, TH_PART_CONFIG,
+                                     &(th_error){0});
+    else
+        th_checkpoint_peek(l->host, &source, path, true);
+    if (source.open && source.facts.model)
+        th_saved_params(l->host, l->arena, &source, &root, &(th_error){0});
+    th_checkpoint_close(&source);
+    return th_config_string(th_config_get(root, "objective"), "name");
+}
+
+const char *task_of_others(const th_learner *l, const th_objective_table *objective)
+{
+    const char *name = objective->other_models ? objective->other_models[0] : NULL;
+    const th_config *value = name ? th_config_get(th_config_get(l->root, "objective"), name) : NULL;
+    return value && path_in(value) ? task_of_source(l, path_in(value)) : NULL;
+}
+
 /* A published model's weights are downloaded only when they are loaded. */
 static th_status open_source(const th_learner *l, const char *path, th_checkpoint *source,
                              th_error *error)
 {
     const th_host *host = l->host;
-    if (th_is_address(path) || (th_format_of(host, path) && !th_holds_training(host, path)))
+    if (is_published(host, path))
         return th_checkpoint_open_published(
             host, source, path, (th_wish){.task = l->model.task->name}, TH_PART_CONFIG, error);
     TH_TRY(th_checkpoint_open_any(host, source, path, error));
@@ -50,7 +79,8 @@ static th_status read_params(const th_learner *l, th_learner *other, const th_co
         return th_fail(error, TH_BAD_INPUT, "%s is trained for %s, and this model for %s",
                        source->path, task ? task : "a loss of its own", l->model.task->name);
     for (const th_config *key = value->type == TH_MAP ? value->first : NULL; key; key = key->next)
-        if (strcmp(key->key, "pretrained") != 0 && strcmp(key->key, "checkpoint_path") != 0)
+        if (strcmp(key->key, "pretrained") != 0 && strcmp(key->key, "checkpoint_path") != 0 &&
+            strcmp(key->key, LABELS_KEY) != 0)
             th_config_put(other->params, key->key, th_config_copy(l->arena, key));
     return TH_OK;
 }
@@ -110,9 +140,11 @@ bool create_others(th_learner *l, bool data_unknown, th_error *error)
         sound &= find_other(l, i, &value, error) == TH_OK;
         th_error problem = {0};
         if (value && create_other(l, value, &l->others[i], &problem) == TH_OK && !data_unknown)
-            check_agreement(l, l->others[i], &problem);
+            check_agreement(l, l->others[i], th_config_get(value, LABELS_KEY), &problem);
         if (problem.status != TH_OK)
             th_config_fail(error, value, NULL, "%s", problem.message);
+        else if (value) /* it reads the same batches */
+            l->model.info.packs &= l->others[i]->model.info.packs;
         sound &= problem.status == TH_OK;
     }
     return sound;
@@ -161,8 +193,31 @@ static th_status read_weight(const th_checkpoint *source, const th_state *state,
 struct loading {
     const th_job *job;
     const struct device *device;
+    const char *head; /* as in th_objective_info */
     uint64_t fingerprint;
 };
+
+/* Whether the weight has a row for each label. */
+static bool is_by_label(const char *head, const th_state *state)
+{
+    const char *name = head ? th_within_scope(th_scope_of(state), head) : NULL;
+    return name && (strcmp(name, "weight") == 0 || strcmp(name, "bias") == 0);
+}
+
+/* Puts the rows in the order of the main model's labels, so that no objective need know of it. */
+static th_status reorder_rows(const int *order, th_shape shape, float *values, th_error *error)
+{
+    int64_t rows = shape.dims[0], width = th_elements(shape) / rows;
+    size_t bytes = (size_t)width * sizeof *values;
+    float *stored = malloc((size_t)rows * bytes);
+    if (!stored)
+        return th_out_of_memory(error);
+    memcpy(stored, values, (size_t)rows * bytes);
+    for (int64_t i = 0; i < rows; i++)
+        memcpy(values + i * width, stored + order[i] * width, bytes);
+    free(stored);
+    return TH_OK;
+}
 
 static th_status load_weight(const th_learner *other, const th_state *state, int number,
                              struct loading *loading, th_error *error)
@@ -171,6 +226,8 @@ static th_status load_weight(const th_learner *other, const th_state *state, int
     float *values = calloc((size_t)count, sizeof *values);
     th_status status =
         values ? read_weight(other->source, state, values, error) : th_out_of_memory(error);
+    if (status == TH_OK && values && other->label_order && is_by_label(loading->head, state))
+        status = reorder_rows(other->label_order, state->shape, values, error);
     if (status == TH_OK) {
         loading->fingerprint += XXH3_64bits_withSeed(values, (size_t)count * sizeof *values,
                                                      XXH3_64bits(state->name, strlen(state->name)));
@@ -219,7 +276,7 @@ th_status th_load_other_models(const th_learner *l, const struct device *device,
     const char *kept = l->host->asset(OTHERS_ASSET, &(size_t){0}), *lines = "";
     for (int i = 0; i < TH_MAX_OTHER_MODELS; i++) {
         const th_learner *other = l->others[i];
-        struct loading loading = {job, device};
+        struct loading loading = {job, device, l->info.head};
         if (!other)
             continue;
         TH_TRY(load_other(other, &loading, error));

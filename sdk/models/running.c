@@ -65,6 +65,8 @@ th_value th_forward(th_graph *g, const th_instance *model, const th_tokens *toke
                              model->name, (long long)longest, (long long)length);
     if (model->name)
         limit_ids(g, tokens->ids, model->info.vocabulary);
+    if (model->name && model->info.token_types)
+        limit_ids(g, tokens->types, model->info.token_types);
     enter_model(g, model);
     return leave_model(g, model, model->table->forward(model->model, g, &own));
 }

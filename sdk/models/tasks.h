@@ -35,8 +35,12 @@ bool create_model(th_learner *l, th_error *error);
 /* Unknown data has not given the main model its real tokenizer and labels, so the others are then
  * not compared with it. */
 bool create_others(th_learner *l, bool data_unknown, th_error *error);
-/* Refuses an other model whose tokens or labels are not those of the main one. */
-th_status check_agreement(const th_learner *l, const th_learner *other, th_error *error);
+/* The task that the objective's first other model is trained for; null if that cannot be read. */
+const char *task_of_others(const th_learner *l, const th_objective_table *objective);
+/* Refuses an other model whose tokens or labels are not those of the main one, and sets its
+ * label_order. `names` is null, or the params' list of what its outputs stand for. */
+th_status check_agreement(const th_learner *l, th_learner *other, const th_config *names,
+                          th_error *error);
 /* For a created objective that does not introduce its task. Gives it the task's head, if it names
  * none. */
 bool check_shared_task(th_learner *l, th_error *error);

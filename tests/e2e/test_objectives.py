@@ -167,7 +167,7 @@ def test_a_new_head_does_not_drop_the_adapters_of_the_trunk(job, table, name):
 
 
 def test_the_examples_are_short():
-    assert len((EXAMPLES / "distill.c").read_text().splitlines()) < 150
+    assert len((EXAMPLES / "soft_targets.c").read_text().splitlines()) < 150
     assert len((EXAMPLES / "parallel_llama.c").read_text().splitlines()) < 100
 
 

@@ -59,7 +59,7 @@ const th_key run_keys[] = {
      .help = "Evaluate before the first step, as a baseline. If unset, true for a fine-tune."},
     {"best_metric", TH_STRING,
      .help = "Keep checkpoint_best.mdl by this metric of the evaluation: the lowest loss, "
-             "perplexity, mse or mae, or the highest of any other."},
+             "perplexity, divergence, mse or mae, or the highest of any other."},
     {"early_stopping_patience", TH_INTEGER, TH_KEY_POSITIVE,
      .help = "Stop after this many evaluations in a row with no better best_metric, or else loss."},
     {"log_steps", TH_INTEGER, TH_KEY_POSITIVE, "1",

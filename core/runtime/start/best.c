@@ -43,7 +43,8 @@ static th_status find_metric(struct start *start, const char *name, th_error *er
     if (!port || port->role < TH_ROLE_LOSS)
         return th_config_fail(error, settings->run, "best_metric",
                               "the model has no metric %s; it has %s", name, known);
-    progress->best = (struct best){name, .rises = port->role == TH_ROLE_MEAN};
+    bool rises = port->role == TH_ROLE_MEAN && strcmp(name, "divergence") != 0;
+    progress->best = (struct best){name, .rises = rises};
     return TH_OK;
 }
 

@@ -3,18 +3,22 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-#define WEIGHTS "label_weights"
+#include <trainhost/blocks.h>
 
 struct th_objective {
     const th_instance *model;
-    th_labels labels; /* without their names */
-    double dropout;
+    struct head head;
 };
 
-static bool has_problem(const th_objective *o, const char *type)
+struct head head_of(const th_instance *model, th_labels labels)
 {
-    return strcmp(o->labels.problem_type, type) == 0;
+    return (struct head){
+        labels, th_config_number_or(model->params, "task_dropout", model->info.task_dropout)};
+}
+
+bool head_has_problem(const struct head *head, const char *type)
+{
+    return strcmp(head->labels.problem_type, type) == 0;
 }
 
 /* max(x, 0) - x y + log(1 + e^-|x|), which cannot overflow. */
@@ -27,40 +31,52 @@ static th_value binary_cross_entropy(th_graph *g, th_value x, th_value y)
 }
 
 /* The mean over a row's outputs, summed over the rows. */
-static th_value elementwise_loss(th_graph *g, const th_objective *o, th_value logits,
+static th_value elementwise_loss(th_graph *g, const struct head *head, th_value logits,
                                  th_value weights)
 {
     th_value targets = th_features_field(g, "labels", logits->shape);
     th_value miss = th_sub(g, logits, targets);
-    th_value losses = has_problem(o, TH_REGRESSION) ? th_mul(g, miss, miss)
-                                                    : binary_cross_entropy(g, logits, targets);
+    th_value losses = head_has_problem(head, TH_REGRESSION)
+                          ? th_mul(g, miss, miss)
+                          : binary_cross_entropy(g, logits, targets);
     return th_scale(g, th_sum_all(g, th_mul(g, th_transpose(g, losses), weights)),
-                    1 / (double)o->labels.count);
+                    1 / (double)head->labels.count);
+}
+
+th_output_layer head_layer(const struct head *head, th_graph *g, const th_instance *model,
+                           const th_tokens *tokens)
+{
+    double dropout = tokens->request.purpose == TH_TRAIN ? head->dropout : 0;
+    th_value x = th_pool(g, model, tokens, th_forward(g, model, tokens));
+    return th_task_layer(g, model, HEAD_SCOPE, x, dropout, head->labels.count);
+}
+
+th_value head_add_loss(const struct head *head, th_graph *g, th_build request,
+                       th_output_layer layer, double factor)
+{
+    bool training = request.purpose == TH_TRAIN;
+    th_value weights = th_weights_field(g, HEAD_WEIGHTS, TH_SHAPE(request.rows));
+    th_enter(g, HEAD_SCOPE);
+    weights = th_mul(g, weights, th_share(g, HEAD_WEIGHTS));
+    th_value logits = th_logits(g, layer.x, layer.weight, layer.bias);
+    if (head_has_problem(head, TH_SINGLE_LABEL)) {
+        th_value labels = th_ids_field(g, "labels", weights->shape, head->labels.count);
+        th_output_sums sums = th_output_loss(g, layer.x, layer.weight, layer.bias, labels, weights);
+        th_loss(g, th_times(g, sums.loss, factor), HEAD_WEIGHTS);
+        if (!training)
+            th_metric(g, "accuracy", TH_ROLE_MEAN, sums.correct, HEAD_WEIGHTS);
+    } else {
+        th_loss(g, th_times(g, elementwise_loss(g, head, logits, weights), factor), HEAD_WEIGHTS);
+    }
+    if (!training)
+        th_sample_output(g, TH_LOGITS_OUTPUT, logits);
+    return th_leave(g, weights);
 }
 
 void head_build(const th_objective *o, th_graph *g, th_build request)
 {
-    bool training = request.purpose == TH_TRAIN;
     th_tokens tokens = th_read_tokens(g, o->model, request);
-    th_value x = th_pool(g, o->model, &tokens, th_forward(g, o->model, &tokens));
-    th_value weights = th_weights_field(g, WEIGHTS, TH_SHAPE(request.rows));
-    th_output_layer layer =
-        th_task_layer(g, o->model, "classifier", x, training ? o->dropout : 0, o->labels.count);
-    th_enter(g, "classifier");
-    weights = th_mul(g, weights, th_share(g, WEIGHTS));
-    th_value logits = th_logits(g, layer.x, layer.weight, layer.bias);
-    if (has_problem(o, TH_SINGLE_LABEL)) {
-        th_value labels = th_ids_field(g, "labels", weights->shape, o->labels.count);
-        th_output_sums sums = th_output_loss(g, layer.x, layer.weight, layer.bias, labels, weights);
-        th_loss(g, sums.loss, WEIGHTS);
-        if (!training)
-            th_metric(g, "accuracy", TH_ROLE_MEAN, sums.correct, WEIGHTS);
-    } else {
-        th_loss(g, elementwise_loss(g, o, logits, weights), WEIGHTS);
-    }
-    if (!training)
-        th_sample_output(g, TH_LOGITS_OUTPUT, logits);
-    th_leave(g, NULL);
+    head_add_loss(&o->head, g, request, head_layer(&o->head, g, o->model, &tokens), 1);
 }
 
 th_status head_create(const th_instance *model, th_labels labels, th_objective **objective,
@@ -68,10 +84,8 @@ th_status head_create(const th_instance *model, th_labels labels, th_objective *
 {
     if (!(*objective = malloc(sizeof **objective)))
         return th_out_of_memory(error);
-    **objective = (th_objective){
-        model, labels,
-        th_config_number_or(model->params, "task_dropout", model->info.task_dropout)};
-    info->head = "classifier";
+    **objective = (th_objective){model, head_of(model, labels)};
+    info->head = HEAD_SCOPE;
     return TH_OK;
 }
 

@@ -16,7 +16,7 @@ static th_status create(const th_host *host, const th_objective_request *request
                         th_objective **objective, th_objective_info *info, th_error *error)
 {
     (void)host;
-    return head_create(request->model, (th_labels){TH_MULTI_LABEL, 1}, objective, info, error);
+    return head_create(request->model, RERANKER_LABELS, objective, info, error);
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -34,6 +34,7 @@ typedef struct th_learner {
     th_objective_info info;
     struct th_learner *others[TH_MAX_OTHER_MODELS]; /* by the objective's other_models, or null */
     th_checkpoint *source;                          /* of such an other model */
+    const int *label_order; /* for each of the main model's labels, its output for it; or null */
     bool model_created, created;
 
     bool recognised;         /* the params did not name the model */

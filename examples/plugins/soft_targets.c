@@ -1,10 +1,11 @@
 /* An objective: a language model learns from a frozen teacher's predictions, as well as from the
  * text (Hinton and others, 2015). With no teacher, a model under LoRA is held near to its own base.
  *
- *     cc -O2 -shared -fPIC -o objective-distill.so distill.c \
+ *     cc -O2 -shared -fPIC -o objective-soft_targets.so soft_targets.c \
  *         $(pkg-config --cflags --libs trainhost)
  *
- * To stay short it holds whole logits, which is fine for a small vocabulary. */
+ * It spells its loss out on whole logits, which is fine for a small vocabulary. The built-in
+ * objective `distill` calls th_distillation_loss, which never holds them. */
 #include <stdlib.h>
 #include <trainhost/lora.h>
 #include <trainhost/objective.h>
@@ -97,7 +98,7 @@ const th_plugin *trainhost_plugin(void)
 {
     static const char *const other_models[] = {"teacher", NULL};
     static const th_objective_table table = {
-        {TH_PLUGIN_HEADER(th_objective_table, TH_PLUGIN_OBJECTIVE), .name = "distill",
+        {TH_PLUGIN_HEADER(th_objective_table, TH_PLUGIN_OBJECTIVE), .name = "soft_targets",
          .summary = "A language model learns from a frozen teacher.", .keys = keys},
         .create = create,
         .destroy = destroy,
