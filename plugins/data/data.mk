@@ -288,6 +288,8 @@ plugins_data_tag_la_LDFLAGS = $(PLUGIN_FLAGS)
 if HAVE_HDF5
 plugin_LTLIBRARIES += plugins/data-hdf5.la
 plugins_data_hdf5_la_SOURCES = \
+	plugins/data/hdf5/order.c \
+	plugins/data/hdf5/order.h \
 	plugins/data/hdf5/processor.c \
 	plugins/data/hdf5/shard.c \
 	plugins/data/hdf5/shard.h \
@@ -298,6 +300,17 @@ plugins_data_hdf5_la_SOURCES = \
 plugins_data_hdf5_la_CPPFLAGS = $(AM_CPPFLAGS) $(HDF5_CFLAGS)
 plugins_data_hdf5_la_LIBADD = $(SDK) $(HDF5_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)
 plugins_data_hdf5_la_LDFLAGS = $(PLUGIN_FLAGS)
+
+plugin_LTLIBRARIES += plugins/data-dpohdf5.la
+plugins_data_dpohdf5_la_SOURCES = \
+	plugins/data/hdf5/dpo.c \
+	plugins/data/hdf5/order.c \
+	plugins/data/hdf5/order.h \
+	plugins/data/hdf5/shard.c \
+	plugins/data/hdf5/shard.h
+plugins_data_dpohdf5_la_CPPFLAGS = $(AM_CPPFLAGS) $(HDF5_CFLAGS)
+plugins_data_dpohdf5_la_LIBADD = plugins/libdata.la $(SDK) $(HDF5_LIBS) $(JANSSON_LIBS)
+plugins_data_dpohdf5_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-dprhdf5.la
 plugins_data_dprhdf5_la_SOURCES = \

@@ -5,6 +5,7 @@ plugins_dialect_modelzoo_la_SOURCES = \
 	plugins/dialects/modelzoo/checkpoints.c \
 	plugins/dialects/modelzoo/decoders.c \
 	plugins/dialects/modelzoo/describe.c \
+	plugins/dialects/modelzoo/dpo.c \
 	plugins/dialects/modelzoo/dpr.c \
 	plugins/dialects/modelzoo/identify.c \
 	plugins/dialects/modelzoo/keys.c \

@@ -22,7 +22,7 @@ from harness import TRAINHOST
 
 RELEASE = re.compile(r"(?:R|Rel|Release)[_ ](\d+\.\d+)", re.IGNORECASE)
 DECODERS = "gpt2|gpt3|gptj|llama|bloom|btlm|falcon|gemma2|jais|mistral|mixtral|santacoder|starcoder"
-BUILT = re.compile(rf"/({DECODERS}|fc_mnist|bert|dpr|tutorials)/")
+BUILT = re.compile(rf"/({DECODERS}|fc_mnist|bert|dpo|dpr|tutorials)/")
 NOT_BUILT = re.compile(r"/tf/|/sparsity/|summarization|embedding_generation|eeh_config")
 ON_PURPOSE = re.compile(r'status 2: .*(not supported|expected [\w|]+, not ")', re.DOTALL)
 

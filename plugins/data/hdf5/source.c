@@ -1,13 +1,13 @@
 /* Listing a folder's files, and cutting samples from them. */
 #include "source.h"
 
+#include "order.h"
+
 #include <fnmatch.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/files.h>
-#include <trainhost/json.h>
 
 const th_field features[FEATURES] = {{"input_ids", TH_ROLE_IDS},
                                      {"attention_mask", TH_ROLE_WEIGHTS},
@@ -25,26 +25,10 @@ static th_status order_rows(const struct reading *r, const char *folder, int *ro
 {
     static const int usual[FEATURES] = {
         [INPUTS] = 0, [MASK] = 1, [LABELS] = 2, [SPANS] = 3, [POSITIONS] = 4};
-    th_path path = th_path_of("%s/data_params.json", folder);
-    json_t *params = NULL;
-    if (r->streaming && !r->packed && th_path_exists(path.text))
-        TH_TRY(th_json_read(path.text, &params, error));
-    const json_t *names = json_object_get(params, "features");
-    th_status status = TH_OK;
-    for (int f = 0; f < FEATURES; f++) {
-        rows[f] = json_array_size(names) && f < POSITIONS ? -1 : usual[f];
-        for (size_t i = 0; rows[f] < 0 && i < json_array_size(names); i++) {
-            const char *name = json_string_value(json_array_get(names, i));
-            rows[f] = name && strcmp(name, features[f].name) == 0 ? (int)i : -1;
-        }
-        if (rows[f] < 0 && status == TH_OK)
-            status =
-                th_fail(error, TH_BAD_INPUT,
-                        "%s: \"features\" lacks %s; give data that was prepared for a GPT model",
-                        path.text, features[f].name);
-    }
-    json_decref(params);
-    return status;
+    memcpy(rows, usual, sizeof usual);
+    if (!r->streaming || r->packed)
+        return TH_OK;
+    return order_features(folder, features, POSITIONS, "a GPT model", rows, error);
 }
 
 static th_status check_samples(const struct reading *r, struct member *m, th_error *error)

@@ -55,6 +55,7 @@ void describe(FILE *stream)
 {
     write_rules(stream, "The five sections", section_rules);
     write_rules(stream, "Under `trainer`", trainer_rules);
+    write_rules(stream, "In the `model` of `dpo`", dpo_rules);
     write_rules(stream, "In the `model` of `dpr`", dpr_rules);
     fputs("### Defaults by release\n\n", stream);
     describe_releases(stream);

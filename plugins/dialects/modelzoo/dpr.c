@@ -17,12 +17,6 @@ const struct rule dpr_rules[] = {
     {0},
 };
 
-static void put_default(struct zoo *z, th_config *section, const char *key, const char *yaml)
-{
-    if (section && !th_config_get(section, key))
-        th_config_putf(z->arena, section, key, "%s", yaml);
-}
-
 static th_status lift_encoder(struct zoo *z, th_config *model)
 {
     const th_config *shared = th_config_get(model, "encoder"),

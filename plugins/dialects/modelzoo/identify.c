@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define BUILT                                                                                      \
-    "the decoders, fc_mnist, dpr, bert, bert/classifier, bert/qa and bert/token_classifier"
+    "the decoders, fc_mnist, dpo, dpr, bert, bert/classifier, bert/qa and bert/token_classifier"
 
 const struct stranger strangers[] = {
     {"T5", "t5", "extra_ids", "T5*"},
@@ -16,7 +16,6 @@ const struct stranger strangers[] = {
     {"a multimodal model", "llava multimodal_simple", "text_model"},
     {"a GPT as a backbone", "gpt_backbone"},
     {"ESM-2", "esm2 esm2/*", "token_dropout"},
-    {"DPO", "dpo", "dpo", "Dpo*"},
     {"DPR's generation of embeddings", "dpr/*", NULL, DPR_GENERATORS},
     {"BERT's extractive summarization", "bert/extractive_summarization", "use_cls_bias",
      "BertSum*"},
@@ -27,7 +26,7 @@ const struct stranger strangers[] = {
 static const struct {
     const char *processors, *model;
 } readers[] = {
-    {"GptHDF5*DataProcessor", "gpt2"},
+    {"GptHDF5*DataProcessor " DPO_PROCESSOR, "gpt2"},
     {"BertCSV*DataProcessor", "bert"},
     {"SST2DataProcessor MNLIDataProcessor", "bert/classifier"},
     {"BertQADataProcessor", "bert/qa"},

@@ -117,17 +117,18 @@ static void warn_of_surprises(struct zoo *z)
                 "the Model Zoo ignores this on CSX; set it to 1 for the batch that it had there");
 }
 
-/* Its files for BERT's tasks name no checkpoint, and leave that to the command line. */
+/* Its files for BERT's tasks and for DPO name no checkpoint, and leave that to the command line. */
 static bool fine_tunes(const struct zoo *z)
 {
     const th_config *run = th_config_get(z->root, "runconfig");
-    return z->has_zoo_data &&
-           (has_other_task(z) || th_config_bool(run, "disable_strict_checkpoint_loading"));
+    return z->has_zoo_data && (has_other_task(z) || z->is_dpo ||
+                               th_config_bool(run, "disable_strict_checkpoint_loading"));
 }
 
 static th_status settle(th_translation *run, th_error *error)
 {
     struct zoo z = {run, run->arena, run->root, error};
+    TH_TRY(convert_dpo(&z));
     TH_TRY(convert_dpr(&z));
     TH_TRY(identify(&z));
     refuse_trainer_flag(&z);

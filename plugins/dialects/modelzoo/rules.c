@@ -67,6 +67,12 @@ void put_copy(struct zoo *z, th_config *map, const char *key, const th_config *v
     th_config_put(map, key, th_config_copy(z->arena, value));
 }
 
+void put_default(struct zoo *z, th_config *section, const char *key, const char *yaml)
+{
+    if (section && !th_config_get(section, key))
+        th_config_putf(z->arena, section, key, "%s", yaml);
+}
+
 th_config *value_like(struct zoo *z, const th_config *like, const char *yaml)
 {
     th_config *value = th_config_putf(z->arena, NULL, NULL, "%s", yaml);

@@ -35,6 +35,7 @@ struct zoo {
     const th_task *task;    /* null unless the params name one */
     bool has_zoo_data;      /* it names one of the Model Zoo's data processors */
     bool has_old_keys;
+    bool is_dpo;
     bool is_gptj; /* the Model Zoo builds it from its GPT-J class, which has other defaults */
     int release;  /* 100 times the major number, plus the minor; 0 until it is known */
 };
@@ -52,6 +53,8 @@ void apply_rule(struct zoo *z, const struct rule *rules, const char *place, th_c
 
 /* Puts a copy of `value` in a map. A flag wins over the file; two spellings must agree. */
 void put_copy(struct zoo *z, th_config *map, const char *key, const th_config *value);
+/* Sets a key that is unset. `section` may be null. */
+void put_default(struct zoo *z, th_config *section, const char *key, const char *yaml);
 /* A value given as YAML, that seems to be written where `like` is. */
 th_config *value_like(struct zoo *z, const th_config *like, const char *yaml);
 /* A section of the root, made if it is missing; null if it is not a map. */
@@ -89,6 +92,14 @@ void convert_values(struct zoo *z);
 th_status identify_decoder(struct zoo *z, th_config *model, th_config *name);
 /* Alternating windows, and experts. */
 void convert_decoder(struct zoo *z);
+
+/* ---- dpo.c */
+
+#define DPO_PROCESSOR "DpoHDF5DataProcessor"
+
+extern const struct rule dpo_rules[];
+/* Does nothing to the params of another model. */
+th_status convert_dpo(struct zoo *z);
 
 /* ---- dpr.c */
 
