@@ -189,7 +189,7 @@ TEACHER = SHAPE | {"hidden_size": 24, "num_hidden_layers": 1, "dropout_rate": 0.
 
 
 @pytest.fixture
-def teacher(job, plugins):
+def teacher(job):
     return job(GPT | {"model": TEACHER}).run("--save_initial_checkpoint")
 
 
@@ -198,10 +198,10 @@ def distilling(source, **objective):
     return EVALUATED | {"model": SHAPE, "objective": objective}
 
 
-def test_distillation_has_numpys_loss_and_its_checkpoint_needs_no_teacher(
-    job, teacher, monkeypatch
+def test_soft_targets_has_numpys_loss_and_its_checkpoint_needs_no_teacher(
+    job, teacher, plugins, monkeypatch
 ):
-    params = distilling(teacher.dir, temperature=3, teacher_weight=0.75)
+    params = distilling(teacher.dir, name="soft_targets", temperature=3, teacher_weight=0.75)
     done = job(params, runconfig__save_stream=2, runconfig__checkpoint_steps=1)
     done.run("--save_initial_checkpoint", "--set=train_input.micro_batch_size=2")
     for step, batch in enumerate(done.batches()):
@@ -264,7 +264,7 @@ def test_a_teacher_that_cannot_serve_is_refused(job, teacher, table, tmp_path):
     assert "pretrained or checkpoint_path" in job(distilling(None, teacher=TEACHER)).refused()
 
 
-def test_a_teacher_is_given_no_token_that_it_lacks(job, plugins, tmp_path):
+def test_a_teacher_is_given_no_token_that_it_lacks(job, tmp_path):
     (tmp_path / "digits").write_text("0123456789" * 50)
     digits = {"train_input__data_dir": str(tmp_path / "digits")}
     small = job(GPT | {"model": SHAPE | {"vocab_size": 64}}, **digits).run()
@@ -287,7 +287,7 @@ def swap_two_tokens(tokenizer):
 
 
 @pytest.mark.parametrize("published", [False, True])
-def test_a_teacher_must_have_the_students_tokenizer(job, plugins, tmp_path, published):
+def test_a_teacher_must_have_the_students_tokenizer(job, tmp_path, published):
     folders = {name: tmp_path / name for name in ("same", "swapped", "uncased")}
     for folder in folders.values():
         first = save_tokenizer(folder).token_to_id("a")
@@ -315,11 +315,14 @@ def test_a_teacher_must_have_the_students_tokenizer(job, plugins, tmp_path, publ
     assert "splits text differently" in student("uncased").refused()
 
 
-@pytest.mark.parametrize(("theirs", "ours"), [(272, 256), (256, 272)])
-def test_a_vocabulary_may_be_padded_differently(job, plugins, theirs, ours):
+@pytest.mark.parametrize(
+    ("name", "theirs", "ours"),
+    [("distill", 272, 256), ("distill", 256, 272), ("soft_targets", 272, 256)],
+)
+def test_a_vocabulary_may_be_padded_differently(job, plugins, name, theirs, ours):
     keys, own = TEACHER | {"vocab_size": theirs}, SHAPE | {"vocab_size": ours}
     teacher = job(GPT | {"model": keys}).run()
-    params = distilling(teacher.dir, temperature=1, teacher_weight=1) | {"model": own}
+    params = distilling(teacher.dir, name=name, temperature=1, teacher_weight=1) | {"model": own}
     done = job(params, runconfig__save_stream=1).run("--save_initial_checkpoint")
     ids = done.batches()[0]["input_ids"]
     target = log_softmax(Gpt(keys, teacher.tensors())(ids)[..., :256])
@@ -336,7 +339,7 @@ def test_a_teacher_without_a_tokenizer_must_have_the_same_size(job, teacher, tmp
     assert "has 256 tokens and the model 300, and it has no tokenizer" in refusal
 
 
-def test_a_teacher_is_not_compared_with_a_stand_in_for_the_tokenizer(job, plugins, tmp_path):
+def test_a_teacher_is_not_compared_with_a_stand_in_for_the_tokenizer(job, tmp_path):
     size = save_tokenizer(folder := tmp_path / "tokenizer").get_vocab_size()
     keys = TEACHER | {"vocab_size": size + 8}
     teacher = job(GPT | {"model": keys}, train_input__tokenizer=str(folder)).run()
@@ -347,9 +350,7 @@ def test_a_teacher_is_not_compared_with_a_stand_in_for_the_tokenizer(job, plugin
     assert "no such tokenizer" in absent.run("--compile_only").log()
 
 
-def test_a_teacher_is_compared_with_a_published_model_that_is_only_evaluated(
-    job, plugins, tmp_path
-):
+def test_a_teacher_is_compared_with_a_published_model_that_is_only_evaluated(job, tmp_path):
     size = save_tokenizer(folder := tmp_path / "tokenizer").get_vocab_size()
     own = {"train_input__tokenizer": str(folder)}
     base = job(GPT | {"model": SHAPE}, **own).run()
@@ -388,7 +389,9 @@ def test_without_a_tokenizer_of_its_own_a_run_does_not_read_the_teachers(job, te
 def test_with_its_adapters_off_a_model_is_its_own_base(job, plugins):
     base = job(GPT | {"model": SHAPE | {"initializer_range": 0.5}}).run()
     flags = ["--checkpoint_path", base.dir, "--set=model.lora_params={r: 2, alpha: 32}"]
-    own, loaded = job(distilling(None)).run(*flags), job(distilling(base.dir)).run(*flags)
+    own, loaded = (
+        job(distilling(each, name="soft_targets")).run(*flags) for each in (None, base.dir)
+    )
     assert own.column("loss") == approx(loaded.column("loss"), abs=1e-6)
     before, after = own.column("divergence", "eval")
     assert before == approx(0, abs=1e-7) and after > 1e-3
@@ -548,36 +551,10 @@ def test_a_mistake_that_would_waste_the_training_is_refused(job, own_head, chang
 
 
 @pytest.mark.parametrize(
-    ("labels", "refusal"),
-    [
-        (["no", "yes"], None),
-        (["NO", "YES"], None),
-        (["LABEL_0", "LABEL_1"], None),
-        (["yes", "no"], 'label 0 is "yes" there and "no" here'),
-        (["no", "maybe"], 'label 1 is "maybe" there and "yes" here'),
-    ],
-)
-def test_a_published_teacher_must_have_the_students_labels(
-    job, table, own_head, tmp_path, labels, refusal
-):
-    trainhost("export", job(table).run().dir, "--to", folder := tmp_path / "teacher")
-    names = {"id2label": dict(enumerate(labels)), "label2id": {n: i for i, n in enumerate(labels)}}
-    edited(folder / "config.json", lambda config: config.update(names))
-    student = job(own_head, objective__teacher=str(folder))
-    if not refusal:
-        student.run()
-        return
-    assert refusal in student.refused()
-    rows = tmp_path / "rows.jsonl"  # the remedy that the message gives
-    rows.write_text(rows.read_text().replace('"yes"}', "0}").replace('"no"}', "1}"))
-    student.run()
-
-
-@pytest.mark.parametrize(
     ("renamed", "refusal"),
-    [(4, "has 2 labels and the model 3"), (12, 'label 0 is "no" there and "off" here')],
+    [(4, "has 2 labels and the model 3"), (12, 'has no label "off"')],
 )
-def test_so_must_a_teacher_from_a_checkpoint(job, table, own_head, tmp_path, renamed, refusal):
+def test_a_teacher_must_have_the_students_labels(job, table, own_head, tmp_path, renamed, refusal):
     student = job(own_head, objective__teacher=str(job(table).run().dir))
     student.run("--validate_only")
     rows = tmp_path / "rows.jsonl"

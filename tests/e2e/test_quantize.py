@@ -7,7 +7,6 @@ import shutil
 
 import numpy as np
 import pytest
-from built import example_plugins
 from chats import save_tokenizer
 from harness import EVALUATED, GPT, PRIMITIVES, Job, trainhost
 from pytest import approx
@@ -180,9 +179,7 @@ def test_transformers_name_for_the_key_leads_to_ours(tune, bases):
     assert "model.quantize" in tune(bases / "llama", load_in_4bit=True).refused()
 
 
-def test_a_teacher_is_quantised_and_its_student_never(tune, bases, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRAINHOST_PLUGIN_PATH", str(example_plugins()))
-
+def test_a_teacher_is_quantised_and_its_student_never(tune, bases, tmp_path):
     def distil(teacher, **model):
         objective = json.dumps({"name": "distill", "teacher": teacher})
         return tune(bases / "llama", lora=None, **model).run(f"--set=objective={objective}")
