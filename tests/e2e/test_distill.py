@@ -118,7 +118,7 @@ def test_a_teacher_keeps_packed_documents_apart_as_its_student_does(job, tmp_pat
     spans = [2, 1, 0, 4, 3, 2, 1, 0]
     with h5py.File(tmp_path / "packed.h5", "w") as file:
         file["data"] = [[row[:-1], [1] * 8, row[1:], spans, places] for row in ids]
-    teacher = job(GPT | {"model": TEACHER}).run()
+    teacher = job(GPT | {"model": TEACHER}, train_input__max_sequence_length=8).run()
     data = {"data_processor": "GptHDF5MapDataProcessor", "data_dir": str(tmp_path / "packed.h5")}
     params = GPT | {"model": STUDENT | {"vocab_size": 256}, "objective": {"name": "distill"}}
     params["train_input"] = data | {"batch_size": 5, "use_vsl": True}
@@ -135,7 +135,12 @@ def test_init_writes_valid_params(chat, tmp_path):
     teacher, params = chat()
     assert yaml.safe_load(file.read_text())["objective"]["teacher"]["pretrained"]
     data = params["train_input"]
-    flags = ["--set=model.pretrained=null", "--preset=gpt-mini", "--max_sequence_length=64"]
+    flags = [
+        "--set=model.pretrained=null",
+        "--preset=gpt-mini",
+        "--vocab_size=300",
+        "--max_sequence_length=64",
+    ]
     flags += [f"--data_dir={data['data_dir']}", f"--train_input.tokenizer={data['tokenizer']}"]
     done = trainhost("-p", file, "--validate_only", f"--objective.teacher={teacher.dir}", *flags)
     assert "params are valid" in done.stdout
@@ -145,6 +150,7 @@ def test_init_writes_valid_params(chat, tmp_path):
 
 NAMES = ["blue", "green", "red"]
 ENCODER = STUDENT | {"name": "bert", "max_position_embeddings": 32}
+ENCODER |= {"attention_dropout_rate": 0, "pooler_nonlinearity": "tanh"}
 LABELS = {
     "single": lambda n: NAMES[n % 3],
     "multi": lambda n: [NAMES[n % 3], NAMES[n // 3 % 3]][: 1 + (n % 3 != n // 3 % 3)],
@@ -362,7 +368,8 @@ def test_a_run_is_the_same_however_it_is_split(job, cases, case, split):
 )
 def test_a_resume_on_other_threads_gives_the_same_bits(job, cases, case):
     params = cases[case]()
-    broken = job(params).run("--max_steps=2", "--set=cpu.threads=1").run("--set=cpu.threads=3")
+    broken = job(params).run("--max_steps=2", env={"OMP_NUM_THREADS": 1})
+    broken.run(env={"OMP_NUM_THREADS": 3})
     assert broken.bits() == job(params).run().bits()
 
 

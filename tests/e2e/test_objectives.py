@@ -96,7 +96,7 @@ def test_an_alias_and_the_section_give_the_same_model_and_resume_each_other(job,
     [
         (GPT | {"objective": {"name": "clasify"}}, 'no objective plugin for "clasify"'),
         (GPT | {"objective": "classify"}, "as in objective: {name: classify}"),
-        (GPT | {"objective": {"name": "causal_lm", "beta": 1}}, "objective.beta: unknown key"),
+        (GPT | {"objective": {"name": "causal_lm", "zeta": 1}}, "objective.zeta: unknown key"),
         *(
             (GPT | keys, "label_smoothing: is a key of the objective masked_lm, and this run's is")
             for keys in (
@@ -256,7 +256,10 @@ def test_a_language_model_from_a_classifiers_folder_resumes_as_one(job, table, t
 
 def test_a_teacher_that_cannot_serve_is_refused(job, teacher, table, tmp_path):
     assert "objective.teacher" in job(distilling(tmp_path / "absent")).refused()
-    assert "is trained for classify" in job(distilling(job(table).run().dir)).refused()
+    classifier = job(distilling(job(table).run().dir))
+    assert "is trained for classify" in classifier.refused("--objective.task=causal_lm")
+    assert "TextDataProcessor does not give" in classifier.refused()
+    assert "it is classify, as objective.teacher is trained for that" in classifier.log()
     longer = job(distilling(teacher.dir), model__max_position_embeddings=512)
     assert "objective.teacher takes rows of up to" in longer.refused(
         "--train_input.max_sequence_length=400"

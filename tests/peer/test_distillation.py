@@ -100,7 +100,7 @@ def test_so_are_they_under_lora(job, tmp_path, record_property):
 
 @pytest.mark.parametrize(("share", "beta"), [(1, 0), (1, 1), (0.3, 0.5)])
 def test_a_temperature_is_as_in_trls_chunked_loss(job, tmp_path, record_property, share, beta):
-    """GKDTrainer has its temperature only for sampling, and DistillationTrainer takes no answers."""
+    """GKDTrainer only samples at a temperature, and DistillationTrainer takes no answers."""
 
     def loss(student, batch):
         ids, labels, mask = batch
