@@ -138,7 +138,7 @@ def test_init_writes_valid_params(chat, tmp_path):
     flags = [
         "--set=model.pretrained=null",
         "--preset=gpt-mini",
-        "--vocab_size=300",
+        "--model.vocab_size=300",
         "--max_sequence_length=64",
     ]
     flags += [f"--data_dir={data['data_dir']}", f"--train_input.tokenizer={data['tokenizer']}"]
