@@ -108,8 +108,8 @@ ALONE = "--set=objective={name: causal_lm}"
 # The labels alone get a search, and longer runs, since their steps cost far less.
 BASELINES = [
     [f"--learning_rate={rate}", f"--max_steps={steps}", f"--dropout_rate={dropout}"]
-    for rate in (1e-3, 3e-3)
-    for steps, dropout in ((300, 0), (600, 0.2))
+    for rate in (1e-3, 3e-3, 1e-2)
+    for steps, dropout in ((200, 0), (400, 0.2))
 ]
 
 

@@ -20,4 +20,4 @@ train_input:
   tokenizer: hf://HuggingFaceTB/SmolLM2-135M-Instruct
   batch_size: 4
 eval_input: {data_dir: input.txt, data_subset: 0.03-0.035, batch_size: 8}
-runconfig: {max_steps: 240, log_steps: 20, eval_frequency: 0.5, best_metric: perplexity}
+runconfig: {max_steps: 200, log_steps: 20, eval_frequency: 0.5, best_metric: perplexity}

@@ -33,7 +33,7 @@ plugins_objective_dpo_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/objective-distill.la
 plugins_objective_distill_la_SOURCES = \
-	plugins/objectives/distill/distill.c
+	plugins/objectives/distill.c
 plugins_objective_distill_la_LIBADD = plugins/libclassify.la $(SDK)
 plugins_objective_distill_la_LDFLAGS = $(PLUGIN_FLAGS)
 

@@ -27,6 +27,7 @@ from unittest.mock import MagicMock
 import torch
 import yaml
 from harness import Job, trainhost
+from test_model_zoo_dpo import FEATURES, make_pairs, save
 from zoo_sweep import ON_PURPOSE, git
 
 PACKAGE = "src/cerebras/modelzoo"
@@ -168,6 +169,31 @@ def check_step(registry: dict[str, str], trainer: dict[str, Any], folder: Path) 
         assert error <= 1e-3 * theirs.abs().max() + 2e-7, f"{name} moves otherwise"
 
 
+def check_dpo(registry: dict[str, str], given: dict[str, Any], folder: Path) -> None:
+    """Three steps with each loss, from our first weights."""
+    pairs = make_pairs()
+    batch = dict(zip(FEATURES, torch.from_numpy(pairs).unbind(1), strict=True))
+    policy = {"init": given["init"] | {"model": given["init"]["model"]["policy_model"]}}
+    for kind in "sigmoid", "hinge", "ipo":
+        trainer = shrunk(policy)
+        keys = {"policy_model": trainer["init"]["model"], "dpo": {"loss_type": kind}}
+        trainer["init"] |= {"model": keys | {"name": "dpo", "compute_eval_metrics": False}}
+        trainer["init"] |= {"optimizer": {"SGD": {"lr": RATE / 100}}, "loop": {"max_steps": 3}}
+        trainer["fit"]["train_dataloader"] = save(folder / "pairs", pairs)
+        job = Job(folder / kind, {"trainer": trainer})
+        job.run("--backend=cpu", "--from_scratch", "--save_initial_checkpoint")
+        model, first = their_model(registry, trainer["init"]["model"]), job.tensors(0)
+        for name, weight in [*trained(model.policy_model), *trained(model.ref_model)]:
+            weight.data.copy_(our_tensor(first, name))
+        optimizer = torch.optim.SGD(model.policy_model.parameters(), RATE / 100)
+        for ours in job.column("loss"):
+            optimizer.zero_grad()
+            (loss := model(batch)).backward()
+            optimizer.step()
+            assert abs(loss.item() - ours) < 1e-4, f"{kind}: loss {ours}, {loss}"
+        assert ours < job.column("loss")[0] - 1e-3, f"{kind} learns nothing"
+
+
 def check(registry: dict[str, str], path: Path, folder: Path) -> str:
     """The outcome, if it is a proper one."""
     done = trainhost("--backend=cpu", "-p", path, "--validate_only", cwd=folder, status=None)
@@ -179,8 +205,11 @@ def check(registry: dict[str, str], path: Path, folder: Path) -> str:
     trainer = trainer[0] if isinstance(trainer, list) else trainer
     with torch.device("meta"):
         model = their_model(registry, trainer["init"]["model"])
-    count = sum(weight.numel() for _, weight in trained(model))
+    count = sum(weight.numel() for _, weight in trained(getattr(model, "policy_model", model)))
     assert f"with {count:,} parameters" in done.stdout, f"theirs has {count:,} parameters"
+    if hasattr(model, "policy_model"):
+        check_dpo(registry, trainer, folder)
+        return "same count and steps"
     if not hasattr(getattr(model, "model", None), "transformer_decoder"):
         return "same count"
     check_step(registry, shrunk(trainer), folder / "step")

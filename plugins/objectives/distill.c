@@ -1,6 +1,6 @@
 /* `distill`: a student learns from a frozen teacher's predictions, and from the labels (Hinton and
  * others, 2015). The student is a language model, a classifier or a reranker. */
-#include "../classify/head.h"
+#include "classify/head.h"
 
 #include <stdlib.h>
 #include <string.h>
