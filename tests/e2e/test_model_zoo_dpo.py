@@ -53,7 +53,7 @@ def start(job):
     """Flags for weights to start from."""
     data = {"data_processor": "SyntheticDataProcessor", "batch_size": 2}
     base = job(GPT | {"model": SHAPE | {"name": "gpt2"}, "train_input": data})
-    return ["--checkpoint_path", base.run("--max_steps=1").dir]
+    return ["--checkpoint_path", base.run("--max_steps=1").dir, "--load_checkpoint_states=model"]
 
 
 def margins(weights, pairs, mean):

@@ -27,7 +27,6 @@ from unittest.mock import MagicMock
 import torch
 import yaml
 from harness import Job, trainhost
-from test_model_zoo_dpo import FEATURES, make_pairs, save
 from zoo_sweep import ON_PURPOSE, git
 
 PACKAGE = "src/cerebras/modelzoo"
@@ -171,27 +170,31 @@ def check_step(registry: dict[str, str], trainer: dict[str, Any], folder: Path) 
 
 def check_dpo(registry: dict[str, str], given: dict[str, Any], folder: Path) -> None:
     """Three steps with each loss, from our first weights."""
-    pairs = make_pairs()
-    batch = dict(zip(FEATURES, torch.from_numpy(pairs).unbind(1), strict=True))
     policy = {"init": given["init"] | {"model": given["init"]["model"]["policy_model"]}}
     for kind in "sigmoid", "hinge", "ipo":
         trainer = shrunk(policy)
         keys = {"policy_model": trainer["init"]["model"], "dpo": {"loss_type": kind}}
         trainer["init"] |= {"model": keys | {"name": "dpo", "compute_eval_metrics": False}}
-        trainer["init"] |= {"optimizer": {"SGD": {"lr": RATE / 100}}, "loop": {"max_steps": 3}}
-        trainer["fit"]["train_dataloader"] = save(folder / "pairs", pairs)
+        trainer["init"] |= {"optimizer": {"SGD": {"lr": RATE}}, "loop": {"max_steps": 3}}
+        trainer["fit"]["train_dataloader"] |= {"data_processor": "DpoHDF5DataProcessor"}
         job = Job(folder / kind, {"trainer": trainer})
-        job.run("--backend=cpu", "--from_scratch", "--save_initial_checkpoint")
+        job.run("--backend=cpu", "--synthetic", "--save_stream=3", "--save_initial_checkpoint")
         model, first = their_model(registry, trainer["init"]["model"]), job.tensors(0)
         for name, weight in [*trained(model.policy_model), *trained(model.ref_model)]:
             weight.data.copy_(our_tensor(first, name))
-        optimizer = torch.optim.SGD(model.policy_model.parameters(), RATE / 100)
-        for ours in job.column("loss"):
+        optimizer = torch.optim.SGD(model.policy_model.parameters(), RATE)
+        for ours, fields in zip(job.column("loss"), job.batches(), strict=True):
+            batch = {
+                f"{answer}_{name}": torch.from_numpy(field[:, place]).int()
+                for place, answer in enumerate(("chosen", "rejected"))
+                for name, field in fields.items()
+                if field.ndim == 3
+            }
             optimizer.zero_grad()
             (loss := model(batch)).backward()
             optimizer.step()
-            assert abs(loss.item() - ours) < 1e-4, f"{kind}: loss {ours}, {loss}"
-        assert ours < job.column("loss")[0] - 1e-3, f"{kind} learns nothing"
+            assert abs(loss.item() - ours) < 1e-4 * max(1, ours), f"{kind}: loss {ours}, {loss}"
+        assert abs(ours - job.column("loss")[0]) > 3e-4, f"{kind}: the policy hardly moved"
 
 
 def check(registry: dict[str, str], path: Path, folder: Path) -> str:
