@@ -257,6 +257,14 @@ def test_a_wrong_composite_is_lowered_and_remembered_until_a_library_changes(job
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("kernel", ["decode_kernel", "replace_rows_kernel"])
+def test_the_self_test_finds_a_wrong_kernel_of_the_kv_cache(job, kernel):
+    done = on_standin(job(MLP), check="always", STANDIN_WRONG=kernel)
+    failed = re.findall(r"WARNING:? +(.*) failed its check", done.last.stderr)
+    assert failed[0] == "attention in decoding"
+
+
+@pytest.mark.full
 def test_the_self_test_finds_a_wrong_divergence(job):
     done = on_standin(job(MLP), check="always", STANDIN_WRONG="divergence_kernel")
     failed = re.findall(r"WARNING:? +(.*) failed its check", done.last.stderr)

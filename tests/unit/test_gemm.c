@@ -5,7 +5,7 @@
 
 extern const struct multiplier emulated_dot_multiplier, emulated_amx_multiplier;
 
-enum { TRIALS = 60, GAP = 3, MAX_THREADS = 64 };
+enum { TRIALS = 60, THIN_TRIALS = 24, GAP = 3, MAX_THREADS = 64 };
 
 /* Exactly as large as it must be, so that the sanitizers see any overrun. */
 static float *random_floats(struct dice *dice, int64_t count)
@@ -182,8 +182,39 @@ static void check_gemm(const struct kernels *kernels, const struct multiplier *m
         discard(all[i]);
 }
 
+/* Weights of each type in turn, whose columns are whole blocks or not. */
+static void check_thin(const struct kernels *kernels, const struct multiplier *m, uint32_t seed)
+{
+    static const th_type types[] = {TH_F32, TH_BF16, TH_Q8, TH_NF4};
+    static const int64_t depths[] = {7, 64, 203, 576, 1024, 1100};
+    struct dice dice = {seed};
+    th_type type = types[seed % TH_COUNT(types)];
+    struct gemm p = {5 + roll(&dice, 45), 12 + roll(&dice, 40),
+                     depths[seed / TH_COUNT(types) % TH_COUNT(depths)]};
+    float *x = random_floats(&dice, p.m * p.k), *values = random_floats(&dice, p.n * p.k);
+    float *bias = random_floats(&dice, p.n);
+    void *weights = malloc((size_t)th_bytes_of(type, p.n * p.k));
+    require(weights, "out of memory");
+    th_from_floats(type, values, p.n * p.k, weights);
+    p.a = (struct matrix){x, p.k, 1};
+    p.b = (struct matrix){weights, 1, p.k, type};
+    p.bias = bias;
+    p.c_stride = p.epilogue.stride = p.n;
+    struct multiplier packing = *m;
+    packing.run_thin = NULL;
+    float *thin = multiply((struct team){m, kernels, 1}, p, false);
+    float *packed = multiply((struct team){&packing, kernels, 1}, p, false);
+    require(memcmp(thin, packed, (size_t)(p.m * p.n) * sizeof *thin) == 0,
+            "%s, seed %u: a few rows get other bits than they would among many", m->name, seed);
+    void *all[] = {x, values, bias, weights, thin, packed};
+    for (int i = 0; i < TH_COUNT(all); i++)
+        free(all[i]);
+}
+
 static void check(const struct kernels *kernels, const struct multiplier *m)
 {
+    for (uint32_t seed = 0; m->run_thin && seed < THIN_TRIALS; seed++)
+        check_thin(kernels, m, seed);
     for (uint32_t seed = 0; seed < TRIALS; seed++) {
         struct dice dice = {seed};
         check_gemm(kernels, m, random_gemm(&dice, m != &openblas_multiplier), seed);
