@@ -111,6 +111,7 @@ static void take_weights(float *band, const struct piece *piece)
 {
     struct matrix b = piece->p->b;
     bool quantized = th_is_quantized(b.type);
+    ASSUME_PRESENT(b.data);
     if (!is_whole(piece) || (quantized && (b.first % BLOCK || b.column_stride % BLOCK))) {
         take_slowly(band, piece);
         return;

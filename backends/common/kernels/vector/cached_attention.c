@@ -110,8 +110,10 @@ static void softmax(const struct cached_row *a, int64_t head, float *scores)
     a->log_sum[head] = top + logf(sum);
 }
 
-void KERNEL(cached_attention)(const struct cached_row *a, float *scores)
+void KERNEL(cached_attention)(const struct cached_row *row, float *workspace)
 {
+    const struct cached_row own = *row, *a = &own; /* which no store can then alias */
+    float *scores = workspace;
     int64_t room = th_round_up(a->keys, LANES);
     memset(a->result, 0, (size_t)(a->heads * a->size) * sizeof(float));
     memset(a->log_sum, 0, (size_t)a->heads * sizeof(float));
