@@ -186,7 +186,7 @@ static void check_gemm(const struct kernels *kernels, const struct multiplier *m
 static void check_thin(const struct kernels *kernels, const struct multiplier *m, uint32_t seed)
 {
     static const th_type types[] = {TH_F32, TH_BF16, TH_Q8, TH_NF4};
-    static const int64_t depths[] = {7, 64, 203, 576, 1024, 1100};
+    static const int64_t depths[] = {101, 128, 203, 576, 1024, 1100};
     struct dice dice = {seed};
     th_type type = types[seed % TH_COUNT(types)];
     struct gemm p = {5 + roll(&dice, 45), 12 + roll(&dice, 40),

@@ -52,12 +52,13 @@ static bool goes_by_row(const struct gemm *p)
            p->a.type == TH_F32 && p->a.column_stride == 1 && p->b.row_stride == 1;
 }
 
-/* A few rows times dense weights, if those rows stay in cache. */
+/* A few rows times dense weights, if those rows stay in cache. Its results are transposed, which
+ * only long sums repay: not those of a LoRA adapter's second matrix. */
 static bool is_thin(const struct multiplier *m, const struct gemm *p)
 {
     enum { MOST_ROWS = 128 };
-    return m->run_thin && p->m <= MOST_ROWS && p->a.column_stride == 1 && p->b.row_stride == 1 &&
-           p->b.column_stride == p->k &&
+    return m->run_thin && p->m <= MOST_ROWS && p->k >= 2 * th_max(p->m, 16) &&
+           p->a.column_stride == 1 && p->b.row_stride == 1 && p->b.column_stride == p->k &&
            th_round_up(p->m, 16) * th_round_up(p->k, 16) <= gemm_room(m);
 }
 
