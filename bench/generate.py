@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
-"""Time greedy generation beside a peer, in turns, from first token to last.
+"""Time greedy generation beside a peer, in turns.
 
-By default that is one row in fp32, beside transformers. With --llama_cpp it is one row and a batch,
-for each type of weights, beside llama-batched-bench. Build that for this processor: conda-forge's
-build uses no AVX, and is many times as slow.
+By default that is one row in fp32, from first token to last, beside transformers. With --llama_cpp
+it is one row and a batch, with their short prompts, beside llama-batched-bench. Build that for this
+processor: conda-forge's build uses no AVX, and is several times as slow.
 """
 
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -78,32 +79,29 @@ def beside_transformers(args: argparse.Namespace) -> None:
         print(f"| `{name}` | {ours:.1f} | {theirs:.1f} | {ratio:.2f} |", flush=True)
 
 
-def run(*command: object) -> str:
+def run(*command: object) -> subprocess.CompletedProcess[str]:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-    return done.stdout
+    return done
 
 
 def time_batch(name: str, quantize: str, rows: int, tokens: int, work: Path) -> float:
-    """A run of one token takes out the start and the prompts, which share no prefix."""
+    """The prompts share no prefix."""
     prompts = work / "prompts.txt"
     prompts.write_text("".join(f"{chr(ord('A') + i % 26)}{i}. {PROMPT}\n" for i in range(rows)))
     flags = [f"--quantize={quantize}", f"--batch_size={rows}", "--temperature=0", "--ignore_eos"]
-    seconds = []
-    for count in (1, 1 + tokens):
-        start = time.perf_counter()
-        run(TRAINHOST, "predict", f"hf://{name}", prompts, *flags, f"--max_tokens={count}")
-        seconds.append(time.perf_counter() - start)
-    return rows * tokens / (seconds[1] - seconds[0])
+    flags += [f"--max_tokens={tokens}", "--logging=INFO"]
+    log = run(TRAINHOST, "predict", f"hf://{name}", prompts, *flags).stderr
+    return float(re.findall(r"([\d,.]+) tokens/sec", log)[-1].replace(",", ""))
 
 
 def time_llama_cpp(folder: Path, file: Path, rows: int, tokens: int) -> float:
     """It chooses no tokens, so it has a little less to do."""
     sizes = ["-npp", PROMPT_TOKENS, "-ntg", tokens, "-npl", rows]
     sizes += ["-c", rows * (PROMPT_TOKENS + tokens), "-t", os.environ["OMP_NUM_THREADS"]]
-    output = run(folder / "llama-batched-bench", "-m", file, *sizes, "--output-format", "jsonl")
-    return float(json.loads(output.strip().splitlines()[-1])["speed_tg"])
+    done = run(folder / "llama-batched-bench", "-m", file, *sizes, "--output-format", "jsonl")
+    return rows * tokens / float(json.loads(done.stdout.strip().splitlines()[-1])["t"])
 
 
 def make_gguf(folder: Path, name: str, kind: str, work: Path) -> Path:
