@@ -33,7 +33,7 @@ def large(job, base, tmp_path):
     }
     keys = {
         "distill": {"teacher": str(base)},
-        "grpo": {"reward": {"pattern": "[a-m]"}, "generations": 2},
+        "grpo": {"reward": {"pattern": "^[0-9A-Za-z]"}, "generations": 16},
     }
 
     def make(objective, **changes):
@@ -47,7 +47,7 @@ def large(job, base, tmp_path):
             params["model"] = MODEL | {"name": "bert"}
         else:
             params["runconfig"] |= {"checkpoint_path": str(base), "load_checkpoint_states": "model"}
-        samples = SEQUENCES // 2 if objective in rows else SEQUENCES
+        samples = SEQUENCES // {"dpo": 2, "multiple_choice": 2, "grpo": 16}.get(objective, 1)
         params["train_input"] = data | {"batch_size": samples, "micro_batch_size": samples}
         params["objective"] = {"name": objective} | keys.get(objective, {})
         return job(params, **changes)
@@ -64,4 +64,5 @@ def test_the_plan_has_no_room_for_whole_logits(large, objective):
 @every_objective
 def test_a_step_takes_far_less_memory_than_whole_logits(large, objective):
     done = large(objective).run()
+    assert done.column("grad_norm")[0] > 0
     assert done.json("performance/performance.json")["peak_bytes"] < WHOLE_LOGITS / 4
