@@ -48,7 +48,8 @@ def large(job, base, tmp_path):
         else:
             params["runconfig"] |= {"checkpoint_path": str(base), "load_checkpoint_states": "model"}
         samples = SEQUENCES // {"dpo": 2, "multiple_choice": 2, "grpo": 16}.get(objective, 1)
-        params["train_input"] = data | {"batch_size": samples, "micro_batch_size": samples}
+        at_once = SEQUENCES if objective == "grpo" else samples  # it counts completions
+        params["train_input"] = data | {"batch_size": samples, "micro_batch_size": at_once}
         params["objective"] = {"name": objective} | keys.get(objective, {})
         return job(params, **changes)
 
