@@ -64,7 +64,7 @@ def is_generated(completion, *arguments):
 
 
 def trained(job, name):
-    return job(with_base(job, GPT | {"model": MODELS[name]})).run("--max_steps=2").dir
+    return job(with_base(job, GPT | {"model": MODELS[name]})).run("--max_steps=1").dir
 
 
 def work(model, prompts, *flags):

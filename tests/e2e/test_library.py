@@ -166,13 +166,13 @@ def test_a_training_completes_a_batch_and_a_file_from_its_present_weights(job, t
     rows, output = tmp_path / "prompts.txt", tmp_path / "completions.jsonl"
     rows.write_text("\n".join(prompts))
     calls = ["0 steps,6", *(f"0 generate,{prompt}" for prompt in prompts)]
-    calls += [f"0 batch,{','.join(prompts)}", f"0 predict,{rows},{output}", "0 batch", "0 close"]
-    results = Results(opening(0, live), *calls)
+    calls += [f"0 batch,{','.join(prompts)}", f"0 predict,{rows},{output}", "0 close"]
+    results = Results(opening(0, live), *calls, f"1 model,{live.dir}", "1 batch", "1 close")
     assert results.numbers(0, "batch") == [
         [n for ids in results.numbers(0, "generate") for n in ids]
     ]
     assert output.read_text() == trainhost("predict", live.dir, rows).stdout
-    assert "at least one request" in results.lines[0, "error"][0]
+    assert "at least one request" in results.lines[1, "error"][0]
 
 
 def test_a_training_and_a_saved_model_predict_as_the_program_does(tmp_path):

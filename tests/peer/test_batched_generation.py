@@ -30,7 +30,9 @@ def greedy_completion(model, tokenizer, row):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_each_row_has_the_greedy_tokens_of_transformers(tmp_path, name):
-    model, tokenizer = save_model(name, tmp_path), hf.AutoTokenizer.from_pretrained(tmp_path)
+    """AutoTokenizer would replace the file's pre-tokenizer with Qwen2's own."""
+    model = save_model(name, tmp_path)
+    tokenizer = hf.PreTrainedTokenizerFast.from_pretrained(tmp_path)
     expected = [greedy_completion(model, tokenizer, row) for row in ROWS]
     for rows in (3, 32):
         flags = [f"--max_tokens={TOKENS}", "--temperature=0", f"--batch_size={rows}"]

@@ -225,9 +225,7 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     if (asks && follow_recommendation(inputs, input, error) != TH_OK)
         return false;
     if (settings->predicts && !input->table->predict) {
-        th_fail(error, TH_BAD_INPUT,
-                "this model has nothing to predict; predict takes a model that labels, scores, "
-                "embeds or completes texts, or answers questions");
+        th_fail(error, TH_BAD_INPUT, NOTHING_TO_PREDICT);
         return false;
     }
     if (!check_keys(inputs, input, error) || !has_tokenizer ||

@@ -154,4 +154,8 @@ void input_grow_vocabulary(const struct inputs *inputs, const struct input *inpu
  * `trained_on` is the fingerprint of the checkpoint's data, or 0. */
 th_status check_held_out(struct inputs *inputs, uint64_t trained_on, th_error *error);
 
+#define NOTHING_TO_PREDICT                                                                         \
+    "this model has nothing to predict; predict takes a model that labels, scores, embeds or "     \
+    "completes texts, or answers questions"
+
 #endif

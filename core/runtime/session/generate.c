@@ -3,8 +3,7 @@
 
 static const char *name_of_weights(const th_session *s)
 {
-    bool is_source = s->is_saved || (s->settings.predicts && s->origin.source->open);
-    return is_source ? s->origin.source->path : s->settings.model_dir;
+    return s->is_saved ? s->origin.source->path : s->settings.model_dir;
 }
 
 static th_status assume_tokenizer(const th_session *s, const th_open_tokenizer **tokenizer,
@@ -22,16 +21,6 @@ static th_status assume_tokenizer(const th_session *s, const th_open_tokenizer *
     return TH_OK;
 }
 
-th_status session_check_generates(const th_session *s, th_error *error)
-{
-    const th_task *task = s->learner.model.task;
-    if (s->learner.model.info.decodes)
-        return TH_OK;
-    return th_fail(error, TH_BAD_INPUT, "%s: holds a %s model%s%s, which does not generate text",
-                   name_of_weights(s), th_learner_name(&s->learner), task ? " for " : "",
-                   task ? task->name : "");
-}
-
 static th_status find_tokenizer(th_session *s, const void *unused, th_error *error)
 {
     const th_open_tokenizer *found = NULL;
@@ -40,7 +29,11 @@ static th_status find_tokenizer(th_session *s, const void *unused, th_error *err
         return TH_OK;
     TH_TRY(session_model(s, error));
     TH_TRY(session_own_tokenizer(s, &found, error));
-    TH_TRY(session_check_generates(s, error));
+    const th_task *task = s->learner.model.task;
+    if (!s->learner.model.info.decodes)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: holds a %s model%s%s, which does not generate text", name_of_weights(s),
+                       th_learner_name(&s->learner), task ? " for " : "", task ? task->name : "");
     if (!found)
         TH_TRY(assume_tokenizer(s, &found, error));
     s->tokenizer = found;

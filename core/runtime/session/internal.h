@@ -94,11 +94,6 @@ th_status session_load(th_session *session, th_error *error);
 /* Saves the last steps and closes the reports, if the run has begun and not yet ended. */
 th_status session_end(th_session *session, th_error *error);
 
-/* ---- generate.c */
-
-/* Refuses a model that does not generate text. */
-th_status session_check_generates(const th_session *session, th_error *error);
-
 /* ---- weights.c */
 
 /* Creates a saved model, unless that has been done. */

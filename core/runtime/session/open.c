@@ -252,6 +252,8 @@ th_status session_prepare_predictions(th_session *s, const struct weights *weigh
     TH_TRY(create_parts(s, true, error));
     if (!s->learner.created)
         return th_fail(error, TH_BAD_INPUT, "the model's config is missing");
+    if (s->inputs.eval.table->prompt && !s->learner.model.info.decodes)
+        return th_fail(error, TH_BAD_INPUT, NOTHING_TO_PREDICT);
     TH_TRY(open_device(s, error));
     if (!weights)
         TH_TRY(open_source(&s->start, error));

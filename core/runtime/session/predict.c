@@ -144,7 +144,6 @@ static th_status complete_prompts(th_session *s, const struct weights *weights, 
 {
     const struct input *input = &s->inputs.eval;
     struct weights saved = {s->origin.source};
-    TH_TRY(session_check_generates(s, error));
     s->decoder = (th_decoder){&s->compiler.device,
                               {th_min(input->batch_size, input->info.samples), input->length}};
     TH_TRY(th_decoder_open(&s->decoder, &s->learner, input->tokenizer, weights ? weights : &saved,

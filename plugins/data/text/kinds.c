@@ -191,7 +191,7 @@ static th_status recommend_predictor(const th_host *host, const th_data_request 
 {
     th_error problem = {0};
     json_t *row = NULL;
-    if (check_row_keys(host, request, &problem) == TH_OK)
+    if (request->unframed && check_row_keys(host, request, &problem) == TH_OK)
         read_first_row(host, request, &row, &problem);
     *name = has_choices(request->params, row) ? CHOICES_PROCESSOR : PROMPT_PROCESSOR;
     json_decref(row);
@@ -204,7 +204,7 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
     th_error problem = {0};
     json_t *row = NULL;
     if (request->predicting)
-        return request->unframed ? recommend_predictor(host, request, name, error) : TH_OK;
+        return recommend_predictor(host, request, name, error);
     if (th_config_get(request->params, "text_key"))
         return TH_OK;
     TH_TRY(recommend_tagging(host, request, name, reason, error));
