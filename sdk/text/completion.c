@@ -118,7 +118,7 @@ static int64_t repair(const char *text, int64_t bytes, char *valid_text)
     for (int64_t at = 0, length; at < bytes; at += length ? length : bytes) {
         bool valid;
         length = th_utf8_next(text + at, bytes - at, &valid);
-        size_t size = valid ? (size_t)length : strlen(TH_REPLACEMENT_CHARACTER);
+        size_t size = valid ? (size_t)length : sizeof TH_REPLACEMENT_CHARACTER - 1;
         if (valid_text)
             memcpy(valid_text + written, valid ? text + at : TH_REPLACEMENT_CHARACTER, size);
         written += (int64_t)size;

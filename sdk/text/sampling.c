@@ -13,7 +13,7 @@
 /* A token that is e^32 times less likely than the best is never drawn: a million of them weigh less
  * than one step of the random number. */
 enum { BUCKETS_PER_NAT = 32, BUCKETS = 32 * BUCKETS_PER_NAT };
-enum { LANES = 16, BLOCK = 256 }; /* loops of these fixed lengths become vector instructions */
+enum { STRIPE = 16, BLOCK = 256 }; /* loops of these fixed lengths become vector instructions */
 
 struct histogram {
     const float *logits;
@@ -32,18 +32,18 @@ struct candidate {
 /* False if one is not finite. */
 static bool find_highest(const float *logits, int64_t count, float *highest)
 {
-    float tops[LANES], zeros[LANES] = {0}, zero = 0;
-    for (int lane = 0; lane < LANES; lane++)
+    float tops[STRIPE], zeros[STRIPE] = {0}, zero = 0;
+    for (int lane = 0; lane < STRIPE; lane++)
         tops[lane] = logits[0];
     int64_t id = 0;
-    for (; id + LANES <= count; id += LANES) {
-        for (int lane = 0; lane < LANES; lane++) {
+    for (; id + STRIPE <= count; id += STRIPE) {
+        for (int lane = 0; lane < STRIPE; lane++) {
             tops[lane] = logits[id + lane] > tops[lane] ? logits[id + lane] : tops[lane];
             zeros[lane] += logits[id + lane] * 0;
         }
     }
     *highest = logits[0];
-    for (int lane = 0; lane < LANES; lane++) {
+    for (int lane = 0; lane < STRIPE; lane++) {
         float last = logits[th_min(id + lane, count - 1)];
         *highest = fmaxf(*highest, fmaxf(tops[lane], last));
         zero += zeros[lane] + last * 0;

@@ -35,7 +35,7 @@ th_status slot_assign(struct slots *slots, int64_t target, int64_t source, const
                       int64_t count, th_error *error);
 /* Adds a token to the context. Positions cannot slide, so one that overflows starts again from its
  * last half. */
-th_status slot_append(struct slots *slots, int64_t slot, int32_t token, th_error *error);
+th_status slot_append(struct slots *slots, int64_t number, int32_t token, th_error *error);
 
 /* One run towards having fed `until` tokens, which must be more than it has. */
 th_status slot_prefill(struct slots *slots, int64_t slot, int64_t until, th_error *error);

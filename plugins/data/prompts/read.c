@@ -95,7 +95,7 @@ static void add_system_message(struct prompt_reader *r)
 static th_status encode_chat(struct prompt_reader *r, const json_t *begun)
 {
     struct dialog *d = &r->dialog;
-    th_conversation made;
+    th_conversation made = {""};
     char *json = d->arena.failed ? NULL : th_json_text(d->conversation, JSON_COMPACT);
     th_status status =
         json ? th_chat_render(d->template->chat, json, true, &d->arena, &made, d->error)
