@@ -49,6 +49,7 @@ def write_job(options: argparse.Namespace, weights: str, folder: Path) -> Path:
     (folder / "train.jsonl").write_text("".join(rows[batch : batch * (1 + options.steps)]))
     shared = {"max_sequence_length": LENGTH, "batch_size": batch, "cache_dir": str(folder)}
     params["model"]["mixed_precision"] = options.precision == "bf16"
+    params["optimizer"]["eps_after_correction"] = True
     params["train_input"] = shared | {"data_dir": str(folder / "train.jsonl"), "shuffle": False}
     params["eval_input"] = shared | {"data_dir": str(folder / "dev.jsonl")}
     params["runconfig"] = {"num_epochs": options.epochs, "eval_on_start": False}
@@ -133,7 +134,7 @@ def main() -> None:
         own[command].set_defaults(command=command)
     own[speed].add_argument("--only", choices=["lora", "full"])
     own[speed].add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    own[speed].add_argument("--steps", type=int, default=6, help="in an epoch")
+    own[speed].add_argument("--steps", type=int, default=5, help="in an epoch")
     own[speed].add_argument("--epochs", type=int, default=1)
     own[speed].add_argument(
         "--data",

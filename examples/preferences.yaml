@@ -6,6 +6,6 @@ model:
   lora_params: {r: 16, alpha: 32}
   mixed_precision: true
 objective: {name: dpo, beta: 0.1}
-optimizer: {learning_rate: 3e-4, eps: 1e-8, warmup: 2, decay: linear, max_gradient_norm: 1}
+optimizer: {learning_rate: 7e-4, eps: 1e-8, warmup: 2, decay: linear, max_gradient_norm: 1}
 train_input: {data_dir: examples/orders.jsonl, validation_split: 0.2, batch_size: 8}
 runconfig: {num_epochs: 1, eval_frequency: 0.5, best_metric: loss}

@@ -109,7 +109,11 @@ def test_rows_that_teach_nothing_are_skipped_and_named(chats):
         ([PAIR, {"prompt": "Q", "good": "A"}], {}, "rows.jsonl:2: the row has no chosen and"),
         ([PAIR | {"chosen": {"text": "A"}}], {}, '"chosen" is neither a string nor messages'),
         ([{"chosen": "A", "rejected": [answer("B")]}], {}, "one answer is a text"),
-        ([{"chosen": [answer("A")], "rejected": [answer("B")]}], {}, "the prompt is blank"),
+        ([{"chosen": [answer("A")], "rejected": [answer("B")]}], {}, "the prompt is missing"),
+        ([{"ask": "Q", "chosen": "A", "rejected": "B"}], {}, "as in columns: {prompt: NAME}"),
+        ([PAIR | {"prompt": " "}], {}, "the prompt is missing"),
+        ([PAIR | {"prompt": None}], {}, "the prompt is missing"),
+        ([{"system": "S", "question": "", "chosen": "A", "rejected": "B"}], {}, "is missing"),
         ([PAIR | {"images": ["a.png"]}], {}, 'has "images"'),
     ],
 )

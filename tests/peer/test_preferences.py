@@ -59,10 +59,12 @@ def compare(job, folder, model, start=None, layout=dict, data=None, objective=No
     """Two epochs, so that the second takes the reference from what was kept."""
     rows, held_out = ([layout(row) for row in pairs(*of)] for of in [(20, 0), (BATCH, 1)])
     params = tiny.params(start or folder)
+    if weight := getattr(model.config, "router_aux_loss_coef", 0):  # TRL adds it unasked
+        params["model"]["moe_params"] = {"load_balancing_loss_coef": weight}
     params["objective"] = objective or {}
     params["train_input"] = {"data_dir": save_rows(folder / "train.jsonl", rows)} | (data or {})
     params["train_input"] |= {"batch_size": BATCH, "shuffle": False}
-    params["eval_input"] = {"data_dir": save_rows(folder / "dev.jsonl", held_out)}
+    params["eval_input"] = {"data_dir": save_rows(folder / "dev.jsonl", held_out)} | (data or {})
     params["runconfig"] = {"max_steps": STEPS, "log_steps": 1}
     done = job(params).run()
     lines, last = run_trl(model, folder, rows, held_out, **keys)
@@ -71,6 +73,7 @@ def compare(job, folder, model, start=None, layout=dict, data=None, objective=No
     assert done.column("loss")[1] == approx(losses[1], abs=1e-4)  # the first that weights decide
     for ours, theirs in METRICS.items():
         assert done.column(ours)[1:] == approx([line[theirs] for line in lines[1:]], abs=1e-3)
+    last["eval_loss"] -= weight * last.get("eval_aux_loss", 0)  # our evaluations leave it out
     wanted = {"loss": "loss", "chosen_reward": "rewards/chosen"} | METRICS
     for ours, theirs in wanted.items():
         assert done.column(ours, "eval")[-1] == approx(last[f"eval_{theirs}"], abs=1e-3)

@@ -98,8 +98,10 @@ static th_status add_conversations(struct pair *p)
         return th_out_of_memory(p->error);
     if (context < 0 || other < 0)
         context = shared_messages(a->messages, b->messages);
-    if (a->notes & NOTE_UNASKED || context == 0)
-        p->flaw = json_array_size(a->messages) > 1 && context == 0 ? UNPAIRED : UNASKED;
+    if (context == 0)
+        p->flaw = json_array_size(a->messages) > 1 ? UNPAIRED : UNASKED;
+    else if (other >= 0 && value_is_blank(row_get(p->sides->row, p->prompt->column)))
+        p->flaw = UNASKED;
     else if (!is_answer(json_array_get(a->messages, (size_t)context)) ||
              !is_answer(json_array_get(b->messages, (size_t)context)))
         p->flaw = UNPAIRED;
@@ -222,6 +224,7 @@ static json_t *lone_prompt(struct pair *p)
                : NULL;
 }
 
+/* Texts that have no prompt and share no start are likelier to have lost it than to need none. */
 static th_status add_plain_answers(struct pair *p)
 {
     json_t *given = p->prompt ? lone_prompt(p) : NULL;
@@ -229,7 +232,7 @@ static th_status add_plain_answers(struct pair *p)
         return add_conversations(p);
     struct text prompt = text_in(given), texts[ANSWERS];
     bool chats = has_chat_format(p->format) && !is_formatted(p->format, prompt);
-    if (given && chats && !transcript_asks(prompt.bytes, prompt.count))
+    if (!value_is_blank(given) && chats && !transcript_asks(prompt.bytes, prompt.count))
         return add_conversations(p);
     for (int i = 0; i < ANSWERS; i++) {
         struct side *s = &p->sides[i];
@@ -238,10 +241,14 @@ static th_status add_plain_answers(struct pair *p)
             text_in(given ? joined(d, own(d, json_pack("[OO]", given, s->answer)), "") : s->answer);
         s->messages = chats ? transcript_messages(d, texts[i].bytes, texts[i].count) : NULL;
     }
-    if (!p->sides[CHOSEN].messages || !p->sides[REJECTED].messages)
-        return add_texts(p, given ? prompt : common_start(texts[CHOSEN], texts[REJECTED]), texts);
-    p->prompt = NULL;
-    return add_conversations(p);
+    if (p->sides[CHOSEN].messages && p->sides[REJECTED].messages) {
+        p->prompt = NULL;
+        return add_conversations(p);
+    }
+    prompt = given ? prompt : common_start(texts[CHOSEN], texts[REJECTED]);
+    if (given ? value_is_blank(given) : prompt.count == 0)
+        p->flaw = UNASKED;
+    return p->flaw ? TH_OK : add_texts(p, prompt, texts);
 }
 
 static th_status read_answer(struct pair *p, struct side *s, json_t *row)

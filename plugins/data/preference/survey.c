@@ -11,7 +11,8 @@ static const struct {
     bool lost; /* the file means the row to be learned */
 } flaws[FLAWS] = {
     [BLANK] = {"an answer is blank", "Fill in both"},
-    [UNASKED] = {"the prompt is blank", "Name its column, as in columns: {prompt: NAME}", true},
+    [UNASKED] = {"the prompt is missing or blank", "Name its column, as in columns: {prompt: NAME}",
+                 true},
     [UNPAIRED] = {"the two conversations do not part at an assistant's answer",
                   "Give both the same prompt", true},
     [SPLIT] = {"an answer has several turns, and the chat template rewrites earlier ones",
