@@ -115,8 +115,8 @@ def gain(options: argparse.Namespace) -> None:
     """The example's held-out metrics before and after its training, for each seed."""
     for seed in range(1, options.seeds + 1):
         with tempfile.TemporaryDirectory() as folder:
-            flags = [f"--seed={seed}", "--eval_frequency=null", "--checkpoint_steps=0"]
-            run([options.trainhost, "train", EXAMPLE, "-o", folder, "--best_metric=null", *flags])
+            flags = [f"--seed={seed}", "--set=runconfig.eval_frequency=null"]
+            run([options.trainhost, "train", EXAMPLE, "-o", folder, *flags])
             lines = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
         first, *_, last = (line for line in lines if line["mode"] == "eval")
         names = "loss", "reward_accuracy", "reward_margin", "likelihood_accuracy"

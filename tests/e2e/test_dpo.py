@@ -350,6 +350,18 @@ def test_other_models_learn_split_and_resume(job, shared, keys):
     assert whole.column("reward_margin", "eval")[-1] > 0
 
 
+@full
+def test_an_evaluation_with_an_objective_of_its_own_needs_no_reference(tune, shared, tmp_path):
+    rows = [{"prompt": "1 and 2?", "choices": ["3", "No."], "label": 0}]
+    choices = {"data_dir": save_rows(tmp_path / "choices.jsonl", rows)}
+    choices |= {"data_processor": "MultipleChoiceDataProcessor"}
+    alone, beside = tune(SMALL_LORA).run(), tune(SMALL_LORA)
+    beside.run(f"--set=eval_input={[choices, shared[0]['eval_input']]}")
+    assert beside.column("loss") == alone.column("loss")
+    assert beside.column("loss", "eval")[-1] == alone.column("loss", "eval")[-1]
+    assert "reference" not in beside.run("--mode=eval", f"--set=eval_input={[choices]}").last.stderr
+
+
 # ---- The result
 
 

@@ -37,14 +37,17 @@ th_status reference_create(struct inputs *inputs, const struct device *device, c
                            struct queue *queue, th_error *error)
 {
     int pass = th_reference_pass(inputs->learner);
-    if (!pass)
+    const struct input *first = main_input(inputs);
+    while (first && !first->sizes[0].passes[pass]) /* it has an objective of its own */
+        first = next_input(inputs, first);
+    if (!pass || !first)
         return TH_OK;
     struct reference *r = inputs->reference = malloc(sizeof *r);
     if (!r)
         return th_out_of_memory(error);
     *r = (struct reference){inputs, device, job, queue, pass};
     int64_t rows = 0;
-    for (const struct input *input = main_input(inputs); input; input = next_input(inputs, input)) {
+    for (const struct input *input = first; input; input = next_input(inputs, input)) {
         if (!reference_serves(r, input))
             continue;
         TH_TRY(find_output(r, input, error));

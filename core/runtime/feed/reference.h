@@ -26,7 +26,7 @@ struct reference {
     th_arena arena;
 };
 
-/* Sets inputs->reference, if the objective has such a pass. */
+/* Sets inputs->reference, if the objective has such a pass and an input runs it. */
 th_status reference_create(struct inputs *inputs, const struct device *device, const th_job *job,
                            struct queue *queue, th_error *error);
 void reference_free(struct reference *r);

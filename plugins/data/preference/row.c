@@ -100,7 +100,7 @@ static th_status add_conversations(struct pair *p)
         context = shared_messages(a->messages, b->messages);
     if (context == 0)
         p->flaw = json_array_size(a->messages) > 1 ? UNPAIRED : UNASKED;
-    else if (other >= 0 && value_is_blank(row_get(p->sides->row, p->prompt->column)))
+    else if (p->prompt && other >= 0 && value_is_blank(row_get(p->sides->row, p->prompt->column)))
         p->flaw = UNASKED;
     else if (!is_answer(json_array_get(a->messages, (size_t)context)) ||
              !is_answer(json_array_get(b->messages, (size_t)context)))
