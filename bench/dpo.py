@@ -28,23 +28,21 @@ def example(weights: str) -> Params:
     return params
 
 
-def as_messages(row: Params) -> Params:
+def as_messages(pair: Params, repeat: int) -> Params:
     """TRL applies the chat template only to messages."""
-    roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
-    return {
-        column: [{"role": role, "content": row[column]}]
-        if isinstance(row[column], str)
-        else row[column]
-        for column, role in roles.items()
+    answers = {
+        side: [{"role": "assistant", "content": " ".join([pair[side]] * repeat)}]
+        for side in ("chosen", "rejected")
     }
+    return {"prompt": [{"role": "user", "content": pair["prompt"]}]} | answers
 
 
 def write_job(options: argparse.Namespace, weights: str, folder: Path) -> Path:
     """Both sides read these params, and take the same rows in the same order."""
     params = example(weights)
     batch = params["train_input"]["batch_size"]
-    lines = options.data.read_text().splitlines()
-    rows = [json.dumps(as_messages(json.loads(line))) + "\n" for line in lines]
+    pairs = [json.loads(line) for line in options.data.read_text().splitlines()]
+    rows = [json.dumps(as_messages(pair, options.repeat)) + "\n" for pair in pairs]
     (folder / "dev.jsonl").write_text("".join(rows[:batch]))
     (folder / "train.jsonl").write_text("".join(rows[batch : batch * (1 + options.steps)]))
     shared = {"max_sequence_length": LENGTH, "batch_size": batch, "cache_dir": str(folder)}
@@ -134,13 +132,14 @@ def main() -> None:
         own[command].set_defaults(command=command)
     own[speed].add_argument("--only", choices=["lora", "full"])
     own[speed].add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    own[speed].add_argument("--steps", type=int, default=5, help="in an epoch")
+    own[speed].add_argument("--steps", type=int, default=4, help="in an epoch")
+    own[speed].add_argument("--repeat", type=int, default=5, help="each answer, to lengthen it")
     own[speed].add_argument("--epochs", type=int, default=1)
     own[speed].add_argument(
         "--data",
         type=Path,
         default=ROOT / "examples" / "orders.jsonl",
-        help="JSON Lines with prompt, chosen and rejected",
+        help="JSON Lines with the texts prompt, chosen and rejected",
     )
     own[trl_side].add_argument("params", type=Path)
     own[gain].add_argument("--seeds", type=int, default=3)

@@ -1,4 +1,4 @@
-# Teaches a small chat model to answer briefly from an order's record, and not to guess.
+# Teaches a small chat model to answer a customer from an order's record, and not to guess.
 # docs/guides/preferences.md walks through it.
 # The rows of orders.jsonl are made up, from sentence patterns.
 model:
