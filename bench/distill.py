@@ -18,6 +18,7 @@ from qlora import ALPHA, RANK, ROOT, TRAINHOST, run
 Params = dict[str, Any]
 STUDENT, TEACHER = "distilbert/distilgpt2", "openai-community/gpt2"
 RATE = 5e-5
+IGNORED = -100
 TEST_SUBSET = "0.035-0.06"  # after the example's training and validation text
 
 
@@ -55,8 +56,10 @@ def run_trl(options: argparse.Namespace) -> None:
     tokenizer, length = hf.AutoTokenizer.from_pretrained(STUDENT), data["max_sequence_length"]
     ids = tokenizer(Path(data["data_dir"]).read_text())["input_ids"]
     windows = [ids[start : start + length + 1] for start in range(0, len(ids) - length, length)]
+    # Nothing predicts a window's first token, but TRL's mean would count it.
     rows = [
-        {"input_ids": each, "attention_mask": [1] * len(each), "labels": each} for each in windows
+        {"input_ids": each, "attention_mask": [1] * len(each), "labels": [IGNORED, *each[1:]]}
+        for each in windows
     ]
     arguments = GKDConfig(
         str(output),

@@ -112,7 +112,7 @@ bool th_create_learner(th_learner *l, bool data_unknown, th_error *error)
     if (l->inferred && l->objective)
         l->host->log(TH_INFO, "objective.name is not set; it is %s, as %s",
                      l->objective->plugin.name, l->inferred);
-    if (l->created && l->others[0] && !l->objective->task &&
+    if (l->created && l->objective && l->others[0] && !l->objective->task &&
         !th_config_written(th_config_get(l->root, "objective"), "task"))
         l->host->log(TH_INFO,
                      "objective.task is not set; it is %s, as objective.%s is trained for that",
