@@ -107,6 +107,17 @@ def test_a_student_needs_no_teacher_once_it_is_trained(job, chat, tmp_path):
     assert "objective.teacher" in done.refused("--max_steps=5")
 
 
+@full
+def test_an_evaluation_on_choices_scores_the_student_alone(job, chat, tmp_path):
+    rows = [{"prompt": f"{n} and 1?", "choices": ["No", f"{n + 1}"], "label": 1} for n in range(6)]
+    params = chat()[1]
+    choices = params["eval_input"] | {"data_dir": save_rows(tmp_path / "choices.jsonl", rows)}
+    done = job(params | {"eval_input": choices}).run()
+    alone = job(done.params | {"objective": None}).run("--mode=eval", "--checkpoint_path", done.dir)
+    assert "acc_norm" in done.metrics("eval")[-1]
+    assert done.column("loss", "eval")[-1:] == approx(alone.column("loss", "eval"), abs=1e-6)
+
+
 def test_a_teacher_is_required(job):
     assert "objective.teacher: missing" in job(GPT, objective__name="distill").refused()
 
