@@ -95,6 +95,7 @@ noinst_HEADERS = \
 	sdk/include/trainhost/private/packing.h \
 	sdk/include/trainhost/private/reference.h \
 	sdk/include/trainhost/private/restore.h \
+	sdk/include/trainhost/private/rollouts.h \
 	sdk/include/trainhost/private/run_start.h \
 	sdk/include/trainhost/private/save.h \
 	sdk/include/trainhost/private/scheduler.h \

@@ -3,7 +3,7 @@ EXTRA_DIST += tests/conftest.py tests/e2e tests/gpu tests/peer tests/reference
 EXTRA_DIST += tests/requirements.txt
 EXTRA_DIST += tests/fixtures/descriptions tests/fixtures/linear.cpp tests/fixtures/localized.c tests/frozen
 EXTRA_DIST += tests/fixtures/contrastive.c tests/fixtures/own_head.c tests/fixtures/pairs.c
-EXTRA_DIST += tests/fixtures/sessions.c
+EXTRA_DIST += tests/fixtures/self_taught.c tests/fixtures/sessions.c
 
 # -rpath makes libtool build a shared object that is never installed.
 FIXTURE_FLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
@@ -106,6 +106,7 @@ UNIT_TESTS = \
 	tests/unit/test_recipes \
 	tests/unit/test_recompute \
 	tests/unit/test_rewriter \
+	tests/unit/test_rollouts \
 	tests/unit/test_sampling \
 	tests/unit/test_slices \
 	tests/unit/test_tokenizer \

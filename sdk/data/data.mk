@@ -1,4 +1,5 @@
 sdk_libtrainhost_la_SOURCES += \
+	sdk/data/completions.c \
 	sdk/data/feeding.c \
 	sdk/data/fields.c \
 	sdk/data/identity.c \
@@ -9,6 +10,7 @@ sdk_libtrainhost_la_SOURCES += \
 	sdk/data/packing.c \
 	sdk/data/predictions.c \
 	sdk/data/preview.c \
+	sdk/data/rollouts.c \
 	sdk/data/sample_cache.c \
 	sdk/data/sections.c \
 	sdk/data/subset.c \

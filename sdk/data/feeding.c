@@ -258,7 +258,7 @@ static void fill_port(const th_micro_batch *m, const th_port *port, void *to)
         number_rows(m, port, to);
         break;
     case TH_FROM_CONTINUES:
-        *(float *)to = m->first > 0 ? 1 : 0;
+        *(float *)to = m->continues ? 1 : 0;
         break;
     }
 }

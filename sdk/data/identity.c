@@ -8,6 +8,28 @@
 
 enum { MOST_PROBES = 1024, MOST_PATHS_NAMED = 3 };
 
+static th_status hash_prompt(const th_evaluated *set, int64_t index, uint64_t *hash,
+                             th_error *error)
+{
+    th_arena arena = {0};
+    th_prompt prompt = {0};
+    th_status status = set->input.table->prompt(set->dataset, index, &arena, &prompt, error);
+    const th_generation *r = &prompt.request;
+    const th_sampling *s = &r->sampling;
+    double settings[] = {(double)r->max_tokens, r->ignore_eos, s->temperature,
+                         (double)s->top_k,      s->top_p,      s->repetition_penalty};
+    *hash = XXH3_64bits_withSeed(settings, sizeof settings, *hash);
+    if (status == TH_OK)
+        *hash =
+            XXH3_64bits_withSeed(r->prompt, (size_t)r->prompt_tokens * sizeof *r->prompt, *hash);
+    for (const char *const *stop = r->stops; stop && *stop; stop++)
+        *hash = XXH3_64bits_withSeed(*stop, strlen(*stop), *hash);
+    if (prompt.answer)
+        *hash = XXH3_64bits_withSeed(prompt.answer, strlen(prompt.answer), *hash);
+    th_arena_free(&arena);
+    return status;
+}
+
 static th_status hash_sample(const th_evaluated *set, int64_t index, void *const *buffers,
                              uint64_t *hash, th_error *error)
 {
@@ -68,7 +90,8 @@ th_status th_fingerprint_samples(th_arena *arena, th_evaluated *set, uint64_t *h
         /* In a whole pass, the order changes nothing. */
         int64_t index =
             count == set->input.info->samples ? place : th_order_sample(&set->order, 0, place);
-        TH_TRY(hash_sample(set, index, buffers, hash, error));
+        TH_TRY(set->input.table->prompt ? hash_prompt(set, index, hash, error)
+                                        : hash_sample(set, index, buffers, hash, error));
     }
     return TH_OK;
 }

@@ -255,9 +255,11 @@ th_status th_build_learner(const th_learner *l, th_graph *g, th_build request, t
         th_graph_fail(g, "every weight is frozen, so there is nothing to train");
     TH_TRY(quantize_weights(l, g, request, error));
     /* Widening every weight for each token would make decoding several times as slow. A quantised
-     * model has only its embeddings and output layer left, and memory is what it lacks. */
+     * model has only its embeddings and output layer left, and memory is what it lacks. A run's job
+     * has the one copy that its other programs read. */
     if (th_config_bool(l->params, "mixed_precision") &&
-        (request.purpose != TH_DECODE || quantized_type(l->params) != TH_F32))
+        (request.purpose != TH_DECODE || g->job->mixed_precision ||
+         quantized_type(l->params) != TH_F32))
         th_store_frozen(g, "", TH_BF16);
     return th_graph_status(g, error);
 }

@@ -1,8 +1,6 @@
 /* Compiling and loading a job that only generates, and completing a dataset's prompts with it. */
 #include <trainhost/private/decoder.h>
-
-/* Slots stand idle at the end of each run of the scheduler, so it gets many prompts for each. */
-enum { PROMPTS_PER_SLOT = 128 };
+#include <trainhost/private/rollouts.h>
 
 /* The device may refer to a job until it has compiled the next. */
 static th_status compile(th_decoder *d, const th_learner *learner, th_compile_report *report,
@@ -75,57 +73,25 @@ th_status th_decoder_reload(th_decoder *d, const struct weights *weights, th_err
     return th_weights_load(d->host, weights, d->device, d->job, error);
 }
 
-/* ---- A dataset's prompts */
-
-struct completing {
-    const th_data_table *table;
-    th_dataset *dataset;
-    int64_t done, all;
-    bool (*goes_on)(int64_t done, int64_t all);
-};
-
-static bool keeps_going(void *data, int64_t finished)
+static th_status run_scheduler(void *scheduler, const th_requests *requests, th_arena *arena,
+                               th_completion *completions, th_error *error)
 {
-    const struct completing *c = data;
-    return c->goes_on(c->done + finished, c->all);
-}
-
-/* `done` does not move if the work is interrupted. */
-static th_status complete_some(th_decoder *d, struct completing *c, int64_t count, th_arena *arena,
-                               th_error *error)
-{
-    th_generation *items = th_arena_alloc(arena, (size_t)count * sizeof *items);
-    th_completion *completions = th_arena_alloc(arena, (size_t)count * sizeof *completions);
-    if (!items || !completions)
-        return th_out_of_memory(error);
-    for (int64_t i = 0; i < count; i++) {
-        th_prompt prompt = {0};
-        TH_TRY(c->table->prompt(c->dataset, c->done + i, arena, &prompt, error));
-        items[i] = prompt.request;
-    }
-    th_requests requests = {items, count, keeps_going, c};
-    TH_TRY(th_scheduler_run(d->scheduler, &requests, arena, completions, error));
-    for (int64_t i = 0; i < count; i++)
-        if (!completions[i].text)
-            return TH_OK;
-    for (int64_t i = 0; i < count; i++)
-        TH_TRY(c->table->complete(c->dataset, c->done++, &completions[i], error));
-    return TH_OK;
+    return th_scheduler_run(scheduler, requests, arena, completions, error);
 }
 
 th_status th_decoder_complete(th_decoder *d, const th_data_table *table, th_dataset *dataset,
                               int64_t samples, bool (*goes_on)(int64_t done, int64_t all),
                               bool *finished, th_error *error)
 {
-    struct completing c = {table, dataset, 0, samples, goes_on};
-    for (int64_t before = -1; before < c.done && c.done < samples;) {
-        th_arena arena = {0};
-        before = c.done;
-        int64_t count = th_min(samples - c.done, d->decoding.slots * PROMPTS_PER_SLOT);
-        th_status status = complete_some(d, &c, count, &arena, error);
-        th_arena_free(&arena);
-        TH_TRY(status);
-    }
-    *finished = c.done == samples;
+    th_completing work = {table,
+                          dataset,
+                          samples,
+                          .slots = d->decoding.slots,
+                          .processes = 1,
+                          .generate = run_scheduler,
+                          .context = d->scheduler,
+                          .goes_on = goes_on};
+    TH_TRY(th_complete_prompts(&work, error));
+    *finished = work.done == samples;
     return TH_OK;
 }

@@ -6,14 +6,16 @@
 #include <trainhost/print.h>
 #include <trainhost/private/optimizer.h>
 #include <trainhost/private/reference.h>
+#include <trainhost/private/rollouts.h>
 
 /* The last two run before the loss, and have no backward pass. COUNT is the loss's own graph as far
  * as its th_batch_sum, and a PASS is the objective's. */
 enum program_kind { ACCUMULATE, UPDATE, EVALUATE, COUNT, PASS };
 
+/* How many micro-batches rollouts take is not known until they have been made. */
 static bool is_split(const struct input *input)
 {
-    return input->micro_batch_size < input->share;
+    return input->rolls_out || input->micro_batch_size < input->share;
 }
 
 /* With pass 0. */
@@ -62,15 +64,26 @@ static th_status add_program(const struct builder *b, const struct input *input,
     return status;
 }
 
+/* The tokens of each size of its programs. Returns their count. */
+static int list_sizes(const struct input *input, int64_t tokens[MAX_SIZES])
+{
+    if (only_generates(input))
+        return 0;
+    if (input->rolls_out)
+        return th_rollout_sizes(rollout_tokens(input, input->micro_batch_size),
+                                input->batch_size * input->sequences, tokens);
+    bool buckets = input->training && th_config_get(input->params, "buckets");
+    return input->lengths
+               ? th_packed_sizes(input->lengths, input->micro_batch_size, buckets, tokens)
+               : 1;
+}
+
 static th_status add_programs(const struct builder *b, struct input *input, th_error *error)
 {
     const th_learner *learner = input->learner;
     int64_t tokens[MAX_SIZES] = {0};
-    bool buckets = input->training && th_config_get(input->params, "buckets");
-    int count = input->lengths
-                    ? th_packed_sizes(input->lengths, input->micro_batch_size, buckets, tokens)
-                    : 1;
-    input->size_count = b->compiler->largest_size_only ? 1 : count;
+    int count = list_sizes(input, tokens);
+    input->size_count = b->compiler->largest_size_only ? (int)th_min(1, count) : count;
     for (struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
         *size = (struct size){tokens[size - input->sizes]};
         size->program = size->early_program = b->job->program_count;
@@ -95,11 +108,12 @@ static th_status add_programs(const struct builder *b, struct input *input, th_e
 
 static void set_rows(th_duty *duties, const struct input *input)
 {
+    int64_t rows = input_request(input, input->micro_batch_size).rows;
     for (const struct size *size = input->sizes; size < input->sizes + input->size_count; size++) {
-        duties[size->program].rows = duties[size->early_program].rows = input->micro_batch_size;
+        duties[size->program].rows = duties[size->early_program].rows = rows;
         for (int pass = 0; pass < TH_MAX_PASSES; pass++)
             if (size->passes[pass])
-                duties[size->passes[pass]].rows = input->micro_batch_size;
+                duties[size->passes[pass]].rows = rows;
     }
 }
 
@@ -109,6 +123,8 @@ static th_status describe_workload(const struct compiler *compiler, bool with_ev
 {
     const struct settings *settings = compiler->settings;
     const struct input *input = main_input(compiler->inputs);
+    if (only_generates(input))
+        return TH_OK;
     th_duty *duties = th_arena_alloc(settings->arena, (size_t)job->program_count * sizeof *duties);
     if (!duties)
         return th_out_of_memory(error);
@@ -142,6 +158,7 @@ static th_status build_job(struct compiler *compiler, bool with_evaluation,
          input = next_input(compiler->inputs, input))
         if (input->training || with_evaluation)
             TH_TRY(add_programs(&b, input, error));
+    TH_TRY(add_decoding(compiler, with_evaluation, b.job, error));
     return describe_workload(compiler, with_evaluation, b.job, error);
 }
 
@@ -196,6 +213,7 @@ static th_status agree_on_fit(struct compiler *compiler, th_error *error)
     int64_t keeps_activations = !compiler->recomputes;
     bool changed = false;
     TH_TRY(take_least(settings->arena, &keeps_activations, &changed, error));
+    TH_TRY(take_least(settings->arena, &compiler->slots, &changed, error));
     for (struct input *input = main_input(compiler->inputs); input;
          input = next_input(compiler->inputs, input))
         TH_TRY(take_least(settings->arena, &input->micro_batch_size, &changed, error));
@@ -206,8 +224,10 @@ static th_status agree_on_fit(struct compiler *compiler, th_error *error)
 void share_batches(struct compiler *compiler)
 {
     for (struct input *input = main_input(compiler->inputs); input;
-         input = next_input(compiler->inputs, input))
-        input->share = th_divide_up(input->batch_size, compiler->sharing.count);
+         input = next_input(compiler->inputs, input)) {
+        int64_t all = input->batch_size * (input->rolls_out ? input->sequences : 1);
+        input->share = only_generates(input) ? 1 : th_divide_up(all, compiler->sharing.count);
+    }
 }
 
 th_status compile_job(struct compiler *compiler, th_error *error)

@@ -23,9 +23,10 @@ struct compiler {
     const th_job *whole; /* the job's states as a checkpoint has them, from th_whole_states */
     th_compile_report report;
     bool recomputes;
-    bool largest_size_only;   /* of packed rows: quick to compile, for a job that is not to run */
-    const char *remedy;       /* for a job that does not fit; or null */
-    th_compilation described; /* for the log and the reporters, once the start is known */
+    int64_t slots, cache_bytes; /* of the KV cache, if the run generates */
+    bool largest_size_only;     /* of packed rows: quick to compile, for a job that is not to run */
+    const char *remedy;         /* for a job that does not fit; or null */
+    th_compilation described;   /* for the log and the reporters, once the start is known */
 };
 
 /* ---- target.c */
@@ -47,6 +48,13 @@ th_status compile_job(struct compiler *compiler, th_error *error);
 th_status compile_choice(struct compiler *compiler, bool with_evaluation, th_error *error);
 /* Sets each input's share, for the run's processes. */
 void share_batches(struct compiler *compiler);
+
+/* ---- decoding.c. These do nothing unless an input has prompts. */
+
+/* Adds the programs for generating after all the others, and sets the inputs' `decoding`. */
+th_status add_decoding(struct compiler *compiler, bool with_evaluation, th_job *job,
+                       th_error *error);
+void log_decoding(const struct compiler *compiler);
 
 /* ---- report.c */
 

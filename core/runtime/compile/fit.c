@@ -4,12 +4,16 @@
 
 #include "../base/log.h"
 
+#include <math.h>
 #include <trainhost/private/run_start.h>
 
 /* Below this, recomputing costs less time than splitting further. */
 enum { FEWEST_CHEAP_TOKENS = 512 };
 /* A batch that is cheaper whole is split only past this many times the backend's ample_tokens. */
 enum { MOST_AMPLE_KEPT_WHOLE = 4 };
+/* Rollouts get a part of ample_tokens. Generating takes much of their step, so smaller
+ * micro-batches cost little time, and they leave room for the KV cache. */
+enum { ROLLOUTS_IN_AMPLE = 4 };
 
 static bool explores(const struct input *input)
 {
@@ -32,6 +36,8 @@ static struct auto_choices left_to_auto(const struct compiler *compiler)
 
 static double row_tokens(const struct compiler *compiler, const struct input *input)
 {
+    if (input->rolls_out)
+        return th_mean_length(input->lengths) / input->sequences;
     if (input->lengths)
         return th_mean_length(input->lengths);
     return compiler->learner->model.info.max_length ? (double)input->length : 1;
@@ -67,12 +73,24 @@ static bool is_cheaper_whole(const struct input *input)
            input_needs_step(input->learner, input, th_divide_up(input->share, 2));
 }
 
+/* Each micro-batch that has a part of a group computes its prompt again. So that this takes less
+ * time than the completions do, a long prompt needs more of them. */
+static double ample_rows(const struct compiler *compiler, const struct input *input)
+{
+    double rows = (double)compiler->device.traits.ample_tokens / row_tokens(compiler, input);
+    if (!input->rolls_out || rows == 0)
+        return rows;
+    int64_t prefix = rollout_prefix(input);
+    return fmax(fmax(1, rows / ROLLOUTS_IN_AMPLE),
+                (double)th_min(input->sequences, prefix / (input->length - prefix)));
+}
+
 int64_t first_rows(const struct compiler *compiler, const struct input *input)
 {
     int64_t batches = input->training ? compiler->settings->grad_accum_steps : 1;
     int64_t batch = th_divide_up(input->share, batches);
     int64_t asked = th_config_integer(input->params, "micro_batch_size");
-    double ample = (double)compiler->device.traits.ample_tokens / row_tokens(compiler, input);
+    double ample = ample_rows(compiler, input);
     if (!is_auto(input))
         return asked ? th_min(th_min(asked, batch) * device_count(compiler), batch) : batch;
     if (input->training && (double)batch <= MOST_AMPLE_KEPT_WHOLE * ample &&
@@ -130,14 +148,15 @@ static bool shrink_training(struct compiler *compiler, struct auto_choices may)
     if (may.split_training && halve(compiler, &compiler->inputs->train, FEWEST_CHEAP_TOKENS))
         return true;
     if (compiler->recomputes || !may.recompute)
-        return may.split_training && halve(compiler, &compiler->inputs->train, 0);
+        return (may.split_training && halve(compiler, &compiler->inputs->train, 0)) ||
+               halve_slots(compiler, true);
     compiler->recomputes = true;
     return true;
 }
 
 static bool shrink_evaluation(struct compiler *compiler)
 {
-    bool shrank = false;
+    bool shrank = halve_slots(compiler, false);
     for (struct input *input = main_input(compiler->inputs); input;
          input = next_input(compiler->inputs, input))
         shrank |= !input->training && is_auto(input) && halve(compiler, input, 0);
@@ -209,6 +228,8 @@ static th_status try_whole_batch(struct compiler *compiler, int64_t whole_peak, 
 static th_status shrink_to_fit(struct compiler *compiler, struct auto_choices may, th_error *error)
 {
     const struct settings *settings = compiler->settings;
+    if (limit_slots(compiler))
+        TH_TRY(compile_choice(compiler, settings->evaluates, error));
     int64_t first_peak = compiler->report.peak_bytes;
     if (settings->trains && !th_job_fits(&compiler->report)) {
         /* Without the evaluation, so that neither shrinks for the other's sake. */
@@ -262,6 +283,7 @@ static bool compares_candidates(const struct compiler *compiler, struct auto_cho
 th_status fit_quickly(struct compiler *compiler, th_error *error)
 {
     struct auto_choices may = left_to_auto(compiler);
+    reset_slots(compiler);
     if (compares_candidates(compiler, may))
         return take_fastest(compiler, may, false, error);
     choose_smallest(compiler);
@@ -273,6 +295,7 @@ th_status fit_job(struct compiler *compiler, th_error *error)
     const struct settings *settings = compiler->settings;
     struct auto_choices may = left_to_auto(compiler);
     bool compiles = !settings->validate_only;
+    reset_slots(compiler);
     if (compiles && settings->trains && settings->evaluates && explores(&compiler->inputs->eval))
         log_line(TH_INFO, "eval_input.micro_batch_size: explore is auto, as only the training is "
                           "modelled in this mode");

@@ -20,6 +20,15 @@ int64_t equal_rows(const struct input *input, int64_t most);
 /* After a compile of the main input alone that did not fit: no more rows than this can. */
 int64_t most_rows_that_may_fit(const struct compiler *compiler);
 
+/* Sets the KV cache's slots to those that the user wrote, or the most that are of use. */
+void reset_slots(struct compiler *compiler);
+/* False if they are not for the training, or else for the evaluations, to choose. */
+bool halve_slots(struct compiler *compiler, bool for_training);
+/* After a compile: leaves a training's cache at most half of the memory that the weights and the
+ * optimizer do not take. The micro-batch has no say, so a resume comes to the same. True if there
+ * are fewer slots now. */
+bool limit_slots(struct compiler *compiler);
+
 /* The quickest way to learn whether fit_job would succeed: it may leave a slower choice. */
 th_status fit_quickly(struct compiler *compiler, th_error *error);
 

@@ -13,22 +13,32 @@ static bool has_adapters(const th_job *job)
     return false;
 }
 
+static th_path batch_text(const struct compiler *compiler, const struct input *input)
+{
+    long long batch = input->batch_size, rows = device_rows(compiler, input->micro_batch_size);
+    if (only_generates(input))
+        return th_path_of("only generating");
+    if (input->rolls_out)
+        return th_path_of("batch %lld x %d in micro-batches of up to %lld tokens", batch,
+                          input->sequences, (long long)input->sizes[0].tokens);
+    return th_path_of("batch %lld in micro-batches of %lld%s", batch, rows,
+                      rows < input->micro_batch_size ? " a device" : "");
+}
+
 static void log_job(const struct compiler *compiler)
 {
     const struct input *input = main_input(compiler->inputs);
-    int64_t rows = device_rows(compiler, input->micro_batch_size);
     int64_t all = th_job_parameters(compiler->job);
-    log_line(TH_INFO, "Compiled for %s: %s, batch %lld in micro-batches of %lld%s%s, %s of %s",
-             compiler->report.device,
+    log_line(TH_INFO, "Compiled for %s: %s, %s%s, %s of %s", compiler->report.device,
              th_parameters_text(all, th_job_active_parameters(compiler->job)).text,
-             (long long)input->batch_size, (long long)rows,
-             rows < input->micro_batch_size ? " a device" : "",
-             compiler->recomputes ? " with recompute" : "",
+             batch_text(compiler, input).text, compiler->recomputes ? " with recompute" : "",
              th_bytes_text(compiler->report.peak_bytes).text,
              th_bytes_text(compiler->report.limit_bytes).text);
-    if (compiler->sharing.count > 1)
-        log_line(TH_INFO, "Each of %d processes takes up to %lld rows of the batch%s",
+    log_decoding(compiler);
+    if (compiler->sharing.count > 1 && !only_generates(input))
+        log_line(TH_INFO, "Each of %d processes takes up to %lld %s of the batch%s",
                  compiler->sharing.count, (long long)input->share,
+                 input->rolls_out ? "sequences" : "rows",
                  compiler->sharing.sharding ? ", and its part of the optimizer" : "");
     int64_t trained = th_job_trained_parameters(compiler->job);
     if (trained < all && compiler->settings->trains)

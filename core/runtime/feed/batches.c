@@ -94,7 +94,7 @@ static th_status fill(const struct input *input, struct batch *batch, void **sam
 {
     for (int f = 0; f < input->field_count; f++)
         batch->totals[f] = 0;
-    for (int64_t row = 0; row < batch->rows; row++) {
+    for (int64_t row = 0; row < batch->rows && !has_prompts(input); row++) {
         int64_t index = batch->indices[row];
         for (int f = 0; f < input->field_count; f++)
             sample[f] = batch->fields[f] + row * th_field_bytes(&input->fields[f]);
@@ -150,7 +150,7 @@ static bool allocate_slots(struct batches *b)
 {
     const struct input *input = b->input;
     size_t fields = (size_t)input->field_count;
-    int64_t rows = th_min(input->share, input->info.samples);
+    int64_t rows = has_prompts(input) ? 0 : th_min(input->share, input->info.samples);
     int64_t global_rows = th_min(input->batch_size, input->info.samples);
     for (struct slot *slot = b->slots; slot < b->slots + b->slot_count; slot++) {
         struct batch *batch = &slot->batch;

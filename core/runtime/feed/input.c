@@ -262,7 +262,7 @@ th_status learner_sketch(const th_learner *learner, th_job *job, th_build reques
 th_build input_request(const struct input *input, int64_t rows)
 {
     return (th_build){input->training ? TH_TRAIN : TH_EVALUATE,
-                      rows,
+                      input->rolls_out ? input->batch_size : rows,
                       longest_row(input),
                       .sequences = input->sequences,
                       .batch_rows = input->batch_size,
@@ -273,9 +273,20 @@ th_build input_request(const struct input *input, int64_t rows)
 bool input_needs_step(const th_learner *learner, const struct input *input, int64_t rows)
 {
     const th_objective_table *objective = learner->objective;
-    return objective && objective->step &&
+    return objective && objective->step && !only_generates(input) &&
            (!objective->needs_step ||
             objective->needs_step(learner->handle, input_request(input, rows)));
+}
+
+int input_step_metrics(const struct input *input, const th_data_metric **metrics)
+{
+    const th_learner *learner = input->learner;
+    int count = 0;
+    *metrics =
+        input_needs_step(learner, input, input->micro_batch_size) ? learner->info.metrics : NULL;
+    while (*metrics && count < MAX_STEP_METRICS && (*metrics)[count].name)
+        count++;
+    return count;
 }
 
 bool takes_batch_sum(const th_program *program)
@@ -321,6 +332,8 @@ th_status input_load(struct inputs *inputs, struct input *input, th_error *error
     if (inputs->origin->missing)
         return TH_OK;
     int64_t samples = input->info.samples;
+    if (input->rolls_out)
+        TH_TRY(input_check_prompts(input, error));
     if (samples < 1)
         return th_config_fail(error, input->params, NULL, "the data has no samples; give it more");
     if (input->training && input->batch_size == 1 && input->info.needs_larger_batch)
@@ -361,6 +374,11 @@ int64_t input_batches(const struct input *input, int64_t from)
 int64_t evaluation_batches(const struct settings *settings, const struct input *set)
 {
     return th_min(input_batches(set, 0), settings->eval_steps ? settings->eval_steps : INT64_MAX);
+}
+
+int64_t evaluated_samples(const struct settings *settings, const struct input *set)
+{
+    return th_min(set->info.samples, evaluation_batches(settings, set) * set->batch_size);
 }
 
 const struct size *smallest_size(const struct input *input, double tokens)
@@ -420,8 +438,24 @@ static bool all_can_share(const th_learner *learner, int64_t longest)
     return can_share(&learner->model, longest);
 }
 
+/* Rollouts are always packed, and any of them may turn out as long as the input allows. */
+static th_status assume_longest(struct inputs *inputs, struct input *input, th_error *error)
+{
+    th_arena *arena = inputs->settings->arena;
+    bool shared = input->sequences > 1 && all_can_share(input->learner, input->length);
+    int64_t *lengths = th_arena_alloc(arena, (size_t)input->sequences * sizeof *lengths);
+    if (!(input->lengths = th_new_lengths(arena, input->length, input->sequences, shared)))
+        return th_out_of_memory(error);
+    for (int sequence = 0; sequence < input->sequences; sequence++)
+        lengths[sequence] = input->length;
+    th_count_sample(input->lengths, lengths, rollout_prefix(input));
+    return TH_OK;
+}
+
 th_status input_count_lengths(struct inputs *inputs, struct input *input, th_error *error)
 {
+    if (has_prompts(input))
+        return input->rolls_out ? assume_longest(inputs, input, error) : TH_OK;
     if (!tells_lengths(input) || !inputs->learner->model.info.packs || input->info.samples == 0)
         return TH_OK;
     bool has_prefixes = input->table->prefix_length && input->sequences > 1;

@@ -7,6 +7,7 @@
 #include <trainhost/private/feeding.h>
 #include <trainhost/private/inputs.h>
 #include <trainhost/private/packing.h>
+#include <trainhost/private/scheduler.h>
 
 /* The programs for micro-batches of up to so many packed tokens; 0 if rows are not packed. */
 struct size {
@@ -17,6 +18,8 @@ struct size {
     int passes[TH_MAX_PASSES];
     double flops; /* th_model_flops of either */
 };
+
+enum { MAX_STEP_METRICS = 32 };
 
 /* train_input or eval_input. */
 struct input {
@@ -30,7 +33,8 @@ struct input {
     bool on_training_data; /* it is an evaluation of rows that are trained on */
     uint64_t shuffle_seed;
     int64_t batch_size, length;
-    int sequences; /* in each sample */
+    int sequences;  /* in each sample */
+    bool rolls_out; /* the objective makes its own samples from these prompts */
 
     const th_open_tokenizer *tokenizer; /* if the processor takes one */
 
@@ -40,15 +44,16 @@ struct input {
     th_learner *evaluator; /* null unless the processor names another objective than the run's */
 
     /* Set by loading. */
-    th_field *fields;
+    th_field *fields; /* of prompts, they are never read */
     int field_count;
-    bool sums_batch; /* its loss has a th_batch_sum */
+    int64_t longest_completion; /* if it rolls out */
+    bool sums_batch;            /* its loss has a th_batch_sum */
     th_data_info info;
     th_lengths *lengths;          /* null unless rows are packed */
     uint64_t samples_fingerprint; /* of those that an evaluation sees; only the chief has it */
     th_file_watch *watch;         /* on its files, or null */
 
-    /* Set by compiling. */
+    /* Set by compiling. If it rolls out, the first two count sequences in place of rows. */
     int64_t share; /* the most rows of a batch that one process has */
     int64_t micro_batch_size;
     struct size sizes[MAX_SIZES]; /* falling */
@@ -63,11 +68,23 @@ struct inputs {
     struct input train, eval;
     bool relabelled;             /* the training data has other labels than the starting model */
     struct reference *reference; /* once the device is loaded, if the objective has one */
+    th_decoding decoding; /* set by compiling; it has no programs unless an input has prompts */
 };
 
 static inline th_loaded_input loaded_input(const struct input *input)
 {
     return (th_loaded_input){input->params, input->table, &input->info};
+}
+
+static inline bool has_prompts(const struct input *input)
+{
+    return input->table->prompt != NULL;
+}
+
+/* Whether it is an evaluation that has no loss: its data processor scores the completions. */
+static inline bool only_generates(const struct input *input)
+{
+    return has_prompts(input) && !input->rolls_out;
 }
 
 static inline bool tells_lengths(const struct input *input)
@@ -139,6 +156,20 @@ th_order input_order(const struct input *input, th_arena *arena);
 int64_t input_batches(const struct input *input, int64_t from);
 /* Those that an evaluation takes: eval_steps at most. */
 int64_t evaluation_batches(const struct settings *settings, const struct input *set);
+int64_t evaluated_samples(const struct settings *settings, const struct input *set);
+/* Those that the objective's step measures on this input. Returns their count. */
+int input_step_metrics(const struct input *input, const th_data_metric **metrics);
+
+/* ---- prompts.c */
+
+/* Sets `rolls_out`, and reports prompts that the model or the objective cannot take, or lacks. */
+void input_fit_prompts(struct input *input, th_error *error);
+/* The rest are for an input that rolls out. The first shows the objective every prompt. */
+th_status input_check_prompts(struct input *input, th_error *error);
+/* The tokens of the longest prompt that its completions share. */
+int64_t rollout_prefix(const struct input *input);
+/* The tokens of a micro-batch that has room for so many of the longest sequences. */
+int64_t rollout_tokens(const struct input *input, int64_t sequences);
 
 /* ---- tokenizer.c */
 

@@ -92,6 +92,8 @@ static void fit_model(const struct inputs *inputs, struct input *input, th_error
     input->length = asked ? asked : longest;
     choose_objective(inputs, input, error);
     input->sequences = (int)th_max(1, input->learner->info.sequences);
+    if (input->created && !inputs->settings->predicts)
+        input_fit_prompts(input, error);
 }
 
 void inputs_fit_model(struct inputs *inputs, th_error *error)

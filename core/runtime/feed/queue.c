@@ -20,6 +20,7 @@ struct queue {
     const struct settings *settings;
     const struct device *device;
     const th_job *job;
+    const th_decoding *decoding;
     struct launch launches[TH_MAX_TICKETS];
     int64_t started, finished;
     double sums[MAX_RESULTS];
@@ -63,9 +64,16 @@ bool next_micro_batch(struct micro_batch *m)
     th_micro_batch *rows = &m->rows;
     if (m->last)
         return false;
-    rows->first += rows->slots;
-    rows->count = th_max(0, th_min(rows->slots, rows->batch.count - rows->first));
-    m->last = rows->first + rows->slots >= th_divide_up(rows->batch.global_count, host_group.count);
+    rows->continues = m->taken++ > 0;
+    if (m->cuts) {
+        rows->batch.lengths = th_select_cut(m->cuts, m->taken - 1);
+        m->last = m->taken == m->cuts->count;
+    } else {
+        rows->first += rows->slots;
+        rows->count = th_max(0, th_min(rows->slots, rows->batch.count - rows->first));
+        m->last =
+            rows->first + rows->slots >= th_divide_up(rows->batch.global_count, host_group.count);
+    }
     choose_size(m);
     return true;
 }
@@ -76,7 +84,8 @@ th_status queue_create(const struct inputs *inputs, const struct device *device,
                        struct queue **queue, th_error *error)
 {
     int64_t input_bytes = 0, output_bytes = 0, loads = 0;
-    for (int i = 0; i < job->program_count; i++) {
+    /* The programs for decoding come last, and the scheduler has blocks of its own for them. */
+    for (int i = 0; i < job->program_count - inputs->decoding.program_count; i++) {
         if (job->programs[i]->output_count > MAX_RESULTS)
             return th_fail(error, TH_BAD_INPUT, "the model has over %d metrics", MAX_RESULTS);
         input_bytes = th_max(input_bytes, job->programs[i]->input_bytes);
@@ -93,6 +102,7 @@ th_status queue_create(const struct inputs *inputs, const struct device *device,
     q->settings = inputs->settings;
     q->device = device;
     q->job = job;
+    q->decoding = &inputs->decoding;
     for (struct launch *launch = q->launches; launch < q->launches + TH_MAX_TICKETS; launch++) {
         launch->inputs = th_device_block(input_bytes);
         launch->outputs = th_device_block(output_bytes);
@@ -231,16 +241,16 @@ static th_status launch_micro_batch(struct queue *q, const struct micro_batch *m
     if (q->started - q->finished == TH_MAX_TICKETS)
         TH_TRY(finish_oldest(q, error));
     struct launch *launch = &q->launches[q->started % TH_MAX_TICKETS];
-    launch->first = m->rows.first == 0;
+    launch->first = !m->rows.continues;
     launch->last = m->last;
     int number = launch->last ? m->size->program : m->size->early_program;
     const th_program *program = q->job->programs[number];
 
-    launch->observed = !input->training && input->table->observe ? input : NULL;
+    launch->observed =
+        !input->training && !has_prompts(input) && input->table->observe ? input : NULL;
     for (int64_t row = 0; launch->observed && row < input->micro_batch_size; row++)
         launch->samples[row] = row < m->rows.count ? m->samples[m->rows.first + row] : -1;
-    launch->outcome =
-        (struct outcome){submission, program, m->rows.batch.global_count, .flops = m->flops};
+    launch->outcome = (struct outcome){submission, program, submission.rows, .flops = m->flops};
     for (int i = 0; i < program->output_count; i++)
         if (program->outputs[i]->field)
             launch->outcome.weights[i] = th_field_total(&m->rows.batch, program->outputs[i]->field);
@@ -269,4 +279,18 @@ th_status queue_run_now(struct queue *q, int program, const th_micro_batch *rows
     th_fill_inputs(rows, q->job->programs[program], idle->inputs);
     *outputs = idle->outputs;
     return th_device_run(q->device, program, idle->inputs, idle->outputs, error);
+}
+
+/* The weights change between calls, so nothing in the KV cache is worth keeping. */
+th_status queue_generate(struct queue *q, const th_open_tokenizer *tokenizer,
+                         const th_requests *requests, th_arena *arena, th_completion *completions,
+                         th_error *error)
+{
+    th_scheduler *scheduler = NULL;
+    th_status status =
+        th_scheduler_create(q->device, q->job, q->decoding, tokenizer, &scheduler, error);
+    if (status == TH_OK)
+        status = th_scheduler_run(scheduler, requests, arena, completions, error);
+    th_scheduler_destroy(scheduler);
+    return status;
 }

@@ -8,6 +8,7 @@
 
 #include <trainhost/private/device.h>
 #include <trainhost/private/optimizer.h>
+#include <trainhost/private/rollouts.h>
 #include <trainhost/reporter.h>
 
 /* ---- queue.c */
@@ -19,7 +20,9 @@ struct micro_batch {
     const int64_t *samples;  /* of each row in this process's part */
     const struct size *size; /* the smallest that holds it */
     bool last;
-    double flops; /* of the batch, up to the end of this */
+    double flops;        /* of the batch, up to the end of this */
+    int64_t taken;       /* the micro-batches so far, with this one */
+    const th_cuts *cuts; /* null unless the objective has made the samples */
 };
 
 /* Stands before the first. `number` is the step, or the batch of an evaluation. */
@@ -33,6 +36,10 @@ enum { MAX_RESULTS = 32 };
 struct outcome;
 typedef th_status outcome_function(void *context, const struct outcome *outcome, th_error *error);
 
+struct measure {
+    double sum, weight;
+};
+
 /* What the caller knows of a batch before it runs. */
 struct submission {
     int64_t number; /* the step, or the batch of an evaluation */
@@ -45,6 +52,11 @@ struct submission {
     int64_t repeat; /* as in th_step */
     /* Or null. Set if the step fails on every process alike, and before its update. */
     bool *stopped_cleanly;
+    th_showcase *showcase; /* takes the completions that the objective shows; or null */
+
+    /* Set by step_submit. */
+    int64_t rows;                              /* of the global batch, as it was read */
+    struct measure measures[MAX_STEP_METRICS]; /* by th_objective_info.metrics */
 };
 
 struct outcome {
@@ -71,8 +83,18 @@ th_status queue_submit(struct queue *queue, struct micro_batch m, struct submiss
 /* Runs one program after all that is queued. Its outputs are valid until the next call. */
 th_status queue_run_now(struct queue *queue, int program, const th_micro_batch *rows,
                         const char **outputs, th_error *error);
+/* Runs this process's requests on the present weights. Nothing may be queued. */
+th_status queue_generate(struct queue *queue, const th_open_tokenizer *tokenizer,
+                         const th_requests *requests, th_arena *arena, th_completion *completions,
+                         th_error *error);
 /* Hands on what has finished; with `all`, waits for everything. */
 th_status queue_collect(struct queue *queue, bool all, th_error *error);
+
+/* ---- prompts.c */
+
+/* As th_scheduler_run. Each process generates its part, and gets all the completions. */
+th_status generate_all(struct queue *queue, const struct input *input, th_requests all,
+                       th_arena *arena, th_completion *completions, th_error *error);
 
 /* ---- step.c */
 

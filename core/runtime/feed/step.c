@@ -1,27 +1,18 @@
 /* The th_step that an objective is given when it takes charge of a batch. Its passes run one
  * micro-batch at a time, and every process then gets their outputs for the whole batch. So does the
  * pass that counts a loss's th_batch_sum. */
-#include "reference.h"
+#include "step.h"
 
 #include "../replicas/replicas.h"
+#include "reference.h"
 
 #include <string.h>
-
-struct step {
-    th_step public;
-    struct queue *queue;
-    const th_job *job;
-    const th_learner *learner;
-    struct micro_batch before_first;
-    struct submission submission;
-    bool *submitted; /* pass 0 has been queued */
-};
 
 /* An output that the objective has bound, with a part from each process. */
 struct gathered {
     const th_port *port;
     char *bound, *parts;
-    int64_t row_bytes; /* 0 unless it has a row for each sample */
+    int64_t row_bytes; /* 0 if it is a sum, as every output is for rollouts */
     int64_t part_bytes;
 };
 
@@ -37,16 +28,17 @@ static th_status fail_pass(const struct step *step, int pass, const char *fault,
                    step->learner->objective->plugin.name, pass, fault, name);
 }
 
-static th_status plan_outputs(const th_program *program, const th_micro_batch *rows,
+static th_status plan_outputs(const th_program *program, const struct micro_batch *m,
                               th_arena *arena, struct outputs *outputs, th_error *error)
 {
+    const th_micro_batch *rows = &m->rows;
     int64_t most_rows = th_divide_up(rows->batch.global_count, host_group.count);
     for (int i = 0; i < program->output_count; i++) {
         const th_port *port = program->outputs[i];
         struct gathered output = {port, th_bound(rows->bindings, port->name)};
         if (!output.bound)
             continue;
-        output.row_bytes = port->axis == TH_PER_SAMPLE ? port->bytes / rows->slots : 0;
+        output.row_bytes = port->axis == TH_PER_SAMPLE && !m->cuts ? port->bytes / rows->slots : 0;
         output.part_bytes =
             th_round_up(output.row_bytes ? most_rows * output.row_bytes : port->bytes, 8);
         if (!(output.parts = th_arena_alloc(arena, (size_t)(host_group.count * output.part_bytes))))
@@ -100,8 +92,8 @@ static th_status run_on_micro_batches(const struct step *step, int pass, struct 
 {
     struct outputs outputs = {0};
     const char *block;
-    TH_TRY(plan_outputs(step->job->programs[m.input->sizes[0].passes[pass]], &m.rows, arena,
-                        &outputs, error));
+    TH_TRY(plan_outputs(step->job->programs[m.input->sizes[0].passes[pass]], &m, arena, &outputs,
+                        error));
     while (next_micro_batch(&m)) {
         int number = m.size->passes[pass];
         TH_TRY(queue_run_now(step->queue, number, &m.rows, &block, error));
@@ -171,13 +163,15 @@ static th_status submit_loss(const struct step *step, struct micro_batch m, th_e
 static th_status run_pass(const th_step *public, int pass, const th_binding *bindings,
                           th_error *error)
 {
-    const struct step *step = (const struct step *)public;
+    struct step *step = step_of(public);
     struct micro_batch m = step->before_first;
     m.rows.bindings = bindings;
     if (pass < 0 || pass >= th_pass_count(step->learner))
         return fail_pass(step, pass, "is run, but is not declared", "", error);
-    if (*step->submitted)
+    if (step->submitted)
         return fail_pass(step, pass, "is run after pass 0", "", error);
+    if (m.input->rolls_out && !m.cuts)
+        return fail_pass(step, pass, "is run before `replace` has given it samples", "", error);
     const struct size *size = m.input->sizes;
     int number = pass ? size->passes[pass] : size->program;
     const th_port *unfed =
@@ -185,7 +179,7 @@ static th_status run_pass(const th_step *public, int pass, const th_binding *bin
     if (unfed)
         return fail_pass(step, pass, "gets nothing for the input ", unfed->name, error);
     if (pass == 0) {
-        *step->submitted = true;
+        step->submitted = true;
         return submit_loss(step, m, error);
     }
     if (step->learner->info.passes[pass - 1].once)
@@ -196,6 +190,24 @@ static th_status run_pass(const th_step *public, int pass, const th_binding *bin
     return status;
 }
 
+static void measure(const th_step *public, int metric, double sum, double weight)
+{
+    struct measure *measures = step_of(public)->submission.measures;
+    if (metric < 0 || metric >= MAX_STEP_METRICS)
+        return;
+    measures[metric].sum += sum;
+    measures[metric].weight += weight;
+}
+
+static th_status hand_to_objective(struct step *step, th_error *error)
+{
+    const th_learner *learner = step->learner;
+    if (step->before_first.input->rolls_out)
+        TH_TRY(offer_rollouts(step, error));
+    TH_TRY(learner->objective->step(learner->handle, &step->public, error));
+    return step->submitted ? TH_OK : fail_pass(step, 0, "is never run", "", error);
+}
+
 th_status step_submit(struct queue *queue, const th_job *job, const struct inputs *inputs,
                       const struct input *input, const struct batch *batch,
                       struct submission submission, th_error *error)
@@ -203,24 +215,27 @@ th_status step_submit(struct queue *queue, const th_job *job, const struct input
     const th_learner *learner = input->learner;
     struct micro_batch m =
         micro_batches_of(input, batch, inputs->settings->seed, submission.number);
-    bool submitted = false;
-    th_step public = {input->training ? TH_TRAIN : TH_EVALUATE,
-                      submission.number,
-                      input->batch_size,
-                      batch->global_rows,
-                      run_pass,
-                      input->sequences,
-                      batch->samples};
-    struct step step = {public, queue, job, learner, m, submission, &submitted};
+    submission.rows = batch->global_rows;
+    th_step public = {.purpose = input->training ? TH_TRAIN : TH_EVALUATE,
+                      .number = submission.number,
+                      .batch_rows = input->batch_size,
+                      .rows = batch->global_rows,
+                      .run = run_pass,
+                      .sequences = input->sequences,
+                      .samples = batch->samples,
+                      .repeat = submission.repeat,
+                      .measure = measure};
+    struct step step = {public, &step, queue, job, learner, m, submission};
     if (reference_serves(inputs->reference, input)) {
         const th_binding *kept;
         TH_TRY(reference_bind(inputs->reference, input, batch, &kept, error));
         return run_pass(&step.public, 0, kept, error);
     }
-    if (!input_needs_step(learner, input, input->micro_batch_size))
-        return submit_loss(&step, m, error);
-    TH_TRY(learner->objective->step(learner->handle, &step.public, error));
-    return submitted ? TH_OK : fail_pass(&step, 0, "is never run", "", error);
+    th_status status = input_needs_step(learner, input, input->micro_batch_size)
+                           ? hand_to_objective(&step, error)
+                           : submit_loss(&step, m, error);
+    th_arena_free(&step.arena);
+    return status;
 }
 
 th_status step_run_pass(struct queue *queue, const th_job *job, const struct inputs *inputs,
@@ -228,10 +243,10 @@ th_status step_run_pass(struct queue *queue, const th_job *job, const struct inp
                         const th_binding *bindings, th_error *error)
 {
     struct step step = {{.batch_rows = input->batch_size, .rows = batch->global_rows},
+                        &step,
                         queue,
                         job,
                         inputs->learner,
-                        micro_batches_of(input, batch, inputs->settings->seed, 0),
-                        .submitted = &(bool){false}};
+                        micro_batches_of(input, batch, inputs->settings->seed, 0)};
     return run_pass(&step.public, pass, bindings, error);
 }

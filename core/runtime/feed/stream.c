@@ -11,7 +11,7 @@ static th_status write_fields(const struct input *input, const struct batch *bat
     th_path folder = th_path_of("%s/stream", model_dir);
     th_path rank = host_group.count > 1 ? th_path_of("rank%d_", host_group.rank) : (th_path){""};
     TH_TRY(th_make_folder(folder.text, error));
-    for (int f = 0; f < input->field_count; f++) {
+    for (int f = 0; f < input->field_count && !has_prompts(input); f++) {
         th_path path =
             th_path_of("%s/%s_%06lld_%s%s.npy", folder.text, input->training ? "train" : "eval",
                        (long long)number, rank.text, input->fields[f].name);

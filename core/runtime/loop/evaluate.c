@@ -18,6 +18,8 @@ struct evaluator {
     struct meter meter;
     int64_t batches;
     double sums[MAX_RESULTS], weights[MAX_RESULTS];
+    struct measure measures[MAX_STEP_METRICS];
+    th_showcase showcase;
     double samples_per_sec;
 };
 
@@ -43,14 +45,13 @@ void record_weights(struct loop *loop)
 static th_status fingerprint_samples(const struct loop *loop, struct input *set, th_error *error)
 {
     th_arena arena = {0};
-    int64_t most = evaluation_batches(loop->settings, set) * set->batch_size;
     th_evaluated seen = {set->learner,
                          loaded_input(set),
                          set->dataset,
                          set->fields,
                          set->field_count,
                          input_order(set, &arena),
-                         th_min(set->info.samples, most)};
+                         evaluated_samples(loop->settings, set)};
     th_status status = th_fingerprint_samples(&arena, &seen, &set->samples_fingerprint, error);
     th_arena_free(&arena);
     return status;
@@ -96,6 +97,10 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
         e->sums[i] += outcome->values[i] * outcome->weights[i];
         e->weights[i] += outcome->weights[i];
     }
+    for (int i = 0; i < MAX_STEP_METRICS; i++) {
+        e->measures[i].sum += outcome->submission.measures[i].sum;
+        e->measures[i].weight += outcome->submission.measures[i].weight;
+    }
     th_progress progress = {.evaluating = true,
                             .logged = is_logged(e, outcome->submission.number),
                             .step = loop->progress->position.step,
@@ -109,22 +114,63 @@ static th_status batch_done(void *context, const struct outcome *outcome, th_err
     return report_progress(&loop->reporters, &progress, error);
 }
 
-/* Adds the data processor's metrics. It may attach a figure too. */
-static th_status add_scores(struct loop *loop, const struct input *input, th_arena *arena,
-                            th_named_number *metrics, int *count, th_error *error)
+int list_measures(const struct input *input, const struct measure *measures,
+                  th_named_number *metrics)
 {
+    const th_data_metric *declared;
+    int count = 0;
+    for (int i = 0, all = input_step_metrics(input, &declared); i < all; i++)
+        if (measures[i].weight != 0)
+            metrics[count++] =
+                (th_named_number){declared[i].name, measures[i].sum / measures[i].weight};
+    return count;
+}
+
+/* The loss and the metrics of the graph. Prompts have those only if the objective has made samples
+ * of them. Returns their count. */
+static int list_outputs(const struct evaluator *e, th_named_number *metrics)
+{
+    bool has_samples = !has_prompts(e->input);
+    for (int i = 0; i < MAX_RESULTS; i++)
+        has_samples |= e->weights[i] != 0;
+    if (!has_samples)
+        return 0;
+    const th_program *program = e->loop->compiler->job->programs[e->input->sizes[0].program];
+    metrics[0].name = "loss";
+    int count = 1;
+    for (int i = 0; i < program->output_count; i++) {
+        const th_port *port = program->outputs[i];
+        double mean = e->weights[i] != 0 ? e->sums[i] / e->weights[i] : 0;
+        if (port->role == TH_ROLE_LOSS)
+            metrics[0].value += mean;
+        else if (port->role == TH_ROLE_MEAN)
+            metrics[count++] = (th_named_number){port->name, mean};
+        else if (port->role == TH_ROLE_EXP_MEAN)
+            metrics[count++] = (th_named_number){port->name, fmin(exp(mean), DBL_MAX)};
+    }
+    return count;
+}
+
+/* Adds the data processor's metrics. It may attach a figure too, as completions are. */
+static th_status add_scores(const struct evaluator *e, th_arena *arena, th_named_number *metrics,
+                            int *count, th_error *error)
+{
+    struct loop *loop = e->loop;
+    const struct input *input = e->input;
+    bool scores = input->table->score && !input->rolls_out;
     double *values = th_arena_alloc(arena, (size_t)input->info.metric_count * sizeof *values);
     if (!values)
         return th_out_of_memory(error);
-    if (!input->table->score)
-        return TH_OK;
     context()->caption =
         th_path_of("Step %lld, on %s", (long long)loop->progress->position.step,
                    th_data_name(loaded_input(input), loop->settings->synthetic).text);
-    th_status status = input->table->score(input->dataset, values, error);
+    th_path title = e->set ? th_path_of("Completions of set %d", e->set) : (th_path){"Completions"};
+    th_status status = th_showcase_attach(&e->showcase, host(), title.text, error);
+    if (status == TH_OK && scores)
+        status = input->table->score(input->dataset, values, error);
     context()->caption = (th_path){""};
     TH_TRY(status);
-    for (int i = 0; i < input->info.metric_count; i++)
+    for (int i = 0; scores && i < input->info.metric_count; i++)
         metrics[(*count)++] = (th_named_number){input->info.metrics[i].name, values[i]};
     loop->reporters.run.attachments = host_attachments();
     return TH_OK;
@@ -152,24 +198,13 @@ static th_evaluation describe(const struct evaluator *e)
 static th_status report(const struct evaluator *e, th_arena *arena, th_error *error)
 {
     struct loop *loop = e->loop;
-    const th_program *program = loop->compiler->job->programs[e->input->sizes[0].program];
-    th_named_number *metrics = th_arena_alloc(
-        arena, (size_t)(1 + MAX_RESULTS + e->input->info.metric_count) * sizeof *metrics);
+    size_t most = 1 + MAX_RESULTS + MAX_STEP_METRICS + (size_t)e->input->info.metric_count;
+    th_named_number *metrics = th_arena_alloc(arena, most * sizeof *metrics);
     if (!metrics)
         return th_out_of_memory(error);
-    metrics[0].name = "loss";
-    int count = 1;
-    for (int i = 0; i < program->output_count; i++) {
-        const th_port *port = program->outputs[i];
-        double mean = e->weights[i] != 0 ? e->sums[i] / e->weights[i] : 0;
-        if (port->role == TH_ROLE_LOSS)
-            metrics[0].value += mean;
-        else if (port->role == TH_ROLE_MEAN)
-            metrics[count++] = (th_named_number){port->name, mean};
-        else if (port->role == TH_ROLE_EXP_MEAN)
-            metrics[count++] = (th_named_number){port->name, fmin(exp(mean), DBL_MAX)};
-    }
-    TH_TRY(add_scores(loop, e->input, arena, metrics, &count, error));
+    int count = list_outputs(e, metrics);
+    count += list_measures(e->input, e->measures, metrics + count);
+    TH_TRY(add_scores(e, arena, metrics, &count, error));
     th_evaluation result = describe(e);
     result.data = th_arena_printf(
         arena, "%s", th_data_name(loaded_input(e->input), loop->settings->synthetic).text);
@@ -179,6 +214,7 @@ static th_status report(const struct evaluator *e, th_arena *arena, th_error *er
     if (arena->failed)
         return th_out_of_memory(error);
     TH_TRY(report_evaluation(&loop->reporters, kept, error));
+    th_showcase_log(&e->showcase, host());
     if (e->set == 0)
         loop->result = kept;
     if (result.standalone && e->batches < input_batches(e->input, 0))
@@ -202,7 +238,8 @@ static th_status run_batches(struct evaluator *e, struct batches *batches, th_er
         TH_TRY(batches_next(batches, &batch, error));
         if (number <= streamed)
             TH_TRY(batch_save(e->input, batch, loop->settings->model_dir, number, error));
-        struct submission submission = {.number = number, .done = batch_done, .context = e};
+        struct submission submission = {
+            .number = number, .done = batch_done, .context = e, .showcase = &e->showcase};
         TH_TRY(step_submit(loop->queue, loop->compiler->job, loop->inputs, e->input, batch,
                            submission, error));
         TH_TRY(queue_collect(loop->queue, is_logged(e, number), error));
@@ -211,18 +248,30 @@ static th_status run_batches(struct evaluator *e, struct batches *batches, th_er
     return queue_collect(loop->queue, true, error);
 }
 
+static th_status run_set(struct evaluator *e, th_error *error)
+{
+    if (only_generates(e->input)) {
+        TH_TRY(evaluate_prompts(e->loop, e->input, &e->meter, &e->showcase, error));
+        e->samples_per_sec = (double)e->meter.samples / (th_seconds() - e->meter.origin);
+        return TH_OK;
+    }
+    struct batches *batches;
+    TH_TRY(batches_start(e->input, (struct cursor){0, 0}, e->batches, &batches, error));
+    th_status status = run_batches(e, batches, error);
+    batches_stop(batches);
+    return status;
+}
+
 static th_status evaluate_set(struct evaluator e, bool *finished, th_error *error)
 {
-    const struct loop *loop = e.loop;
-    const struct input *input = e.input;
-    e.batches = evaluation_batches(loop->settings, input);
-    struct batches *batches;
-    *finished = false;
-    TH_TRY(batches_start(input, (struct cursor){0, 0}, e.batches, &batches, error));
-    th_status status = run_batches(&e, batches, error);
-    batches_stop(batches);
-    *finished = status == TH_OK && e.meter.steps == e.batches;
-    return *finished && !loop->settings->predicts ? report(&e, &e.loop->results, error) : status;
+    const struct settings *settings = e.loop->settings;
+    e.batches = evaluation_batches(settings, e.input);
+    th_status status = run_set(&e, error);
+    *finished = status == TH_OK && e.meter.samples == evaluated_samples(settings, e.input);
+    if (*finished && !settings->predicts)
+        status = report(&e, &e.loop->results, error);
+    th_arena_free(&e.showcase.arena);
+    return status;
 }
 
 th_status evaluate(struct loop *loop, bool *finished, th_error *error)

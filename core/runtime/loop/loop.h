@@ -39,6 +39,10 @@ th_status plan_evaluations(struct loop *loop, unsigned states, th_error *error);
 /* Sets `weights` from the source. */
 void record_weights(struct loop *loop);
 
+/* Names the means of what the objective's step has measured, and returns their count. */
+int list_measures(const struct input *input, const struct measure *measures,
+                  th_named_number *metrics);
+
 /* One pass over each eval_input. `finished` is false if a signal cut it short. */
 th_status evaluate(struct loop *loop, bool *finished, th_error *error);
 
@@ -47,6 +51,15 @@ th_status evaluate(struct loop *loop, bool *finished, th_error *error);
 /* For an objective with a pass on the starting weights. Call it once the source is loaded, and
  * while it is still open. If the run `may_save`, model_dir gets a file of those weights. */
 th_status prepare_reference(struct loop *loop, struct start *start, bool may_save, th_error *error);
+
+/* ---- completing.c */
+
+/* Generates from an evaluation's prompts, and gives the completions to its data processor. The
+ * meter counts those that are done, which are all of them unless a signal came. */
+th_status evaluate_prompts(struct loop *loop, const struct input *set, struct meter *meter,
+                           th_showcase *showcase, th_error *error);
+/* Shows the progress on a terminal. False once a signal has come. */
+bool show_generation(int64_t done, int64_t all);
 
 /* ---- eval_all.c */
 

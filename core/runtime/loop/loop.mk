@@ -1,4 +1,5 @@
 RUNTIME_SOURCES += \
+	core/runtime/loop/completing.c \
 	core/runtime/loop/eval_all.c \
 	core/runtime/loop/evaluate.c \
 	core/runtime/loop/loop.h \

@@ -53,9 +53,10 @@ static bool checkpoint_is_ahead(const struct trainer *t)
            replicas_clock() - t->saved_at > 0.9 * SECONDS_BETWEEN_CHECKPOINTS;
 }
 
-static int list_metrics(const struct outcome *outcome, th_named_number *metrics)
+static int list_metrics(const struct loop *loop, const struct outcome *outcome,
+                        th_named_number *metrics)
 {
-    int count = 0;
+    int count = list_measures(&loop->inputs->train, outcome->submission.measures, metrics);
     for (int i = 0; i < outcome->program->output_count; i++) {
         const th_port *port = outcome->program->outputs[i];
         double mean = outcome->values[i];
@@ -87,7 +88,7 @@ static th_status step_done(void *context, const struct outcome *outcome, th_erro
                             .learning_rate = outcome->submission.learning_rate,
                             .grad_norm = norm,
                             .epoch = outcome->submission.epoch,
-                            .metric_count = list_metrics(outcome, t->metrics),
+                            .metric_count = list_metrics(loop, outcome, t->metrics),
                             .metrics = t->metrics};
     th_meter_step(&t->meter, outcome->rows, outcome->tokens, outcome->flops, &progress);
     th_performance_count(&loop->performance, outcome->rows, outcome->flops);

@@ -52,6 +52,10 @@ const th_key run_keys[] = {
      .help = "The steps that num_epochs counts as one; the data's batches if unset.",
      .maximum = MAX_STEPS},
     {"eval_steps", TH_INTEGER, TH_KEY_POSITIVE, .help = "Evaluate on at most this many batches."},
+    {"generation_batch_size", TH_INTEGER, TH_KEY_POSITIVE,
+     .help = "How many sequences each process generates at once, in a training or an evaluation. "
+             "If unset, as many as fit and make the backend faster.",
+     .maximum = 4096},
     {"eval_frequency", TH_INTEGER | TH_NUMBER, TH_KEY_POSITIVE,
      .help = "Steps between evaluations, or a share of the run. There is always one at the end.",
      .maximum = MAX_STEPS},

@@ -129,15 +129,6 @@ static th_status evaluate_rows(th_session *s, const struct weights *weights, boo
     return evaluate(&s->loop, finished, error);
 }
 
-static bool show_progress(int64_t done, int64_t all)
-{
-    th_path line =
-        th_path_of("Generating: %s of %s", th_count_text(done).text, th_count_text(all).text);
-    if (host()->terminal_width() > (int)strlen(line.text))
-        host()->show_status(line.text);
-    return !replicas_signal();
-}
-
 /* With the programs of `generate`, so that the two write the same text. */
 static th_status complete_prompts(th_session *s, const struct weights *weights, bool *finished,
                                   th_error *error)
@@ -149,7 +140,7 @@ static th_status complete_prompts(th_session *s, const struct weights *weights, 
     TH_TRY(th_decoder_open(&s->decoder, &s->learner, input->tokenizer, weights ? weights : &saved,
                            error));
     th_status status = th_decoder_complete(&s->decoder, input->table, input->dataset,
-                                           input->info.samples, show_progress, finished, error);
+                                           input->info.samples, show_generation, finished, error);
     host()->show_status("");
     th_scheduler_log(s->decoder.scheduler, host(), TH_INFO);
     return status;

@@ -18,31 +18,47 @@ static const char *wanted_metric(const th_config *params)
 
 enum { MOST_LISTED = 12 };
 
+/* Gives one of the first evaluation's metrics that no graph computes, and returns their count. */
+static int host_metrics(const struct start *start, int number, th_data_metric *metric)
+{
+    const struct input *set = &start->inputs->eval;
+    const th_data_metric *measured;
+    int steps = input_step_metrics(set, &measured);
+    int count = steps + (set->rolls_out ? 0 : set->info.metric_count);
+    if (number < count)
+        *metric = number < steps ? measured[number] : set->info.metrics[number - steps];
+    return count;
+}
+
 static th_status find_metric(struct start *start, const char *name, th_error *error)
 {
     const struct settings *settings = start->settings;
+    const struct input *set = &start->inputs->eval;
     struct progress *progress = start->progress;
     const th_program *program =
-        start->compiler->job->programs[start->inputs->eval.sizes[0].program];
+        has_prompts(set) ? &(th_program){0} : start->compiler->job->programs[set->sizes[0].program];
     const th_port *port = th_find_output(program, name);
-    const char *known = "loss";
+    const char *known = has_prompts(set) ? "" : ", loss";
     for (int i = 0; i < program->output_count; i++)
         if (program->outputs[i]->role > TH_ROLE_LOSS)
             known = th_arena_printf(settings->arena, "%s, %s", known, program->outputs[i]->name);
-    for (int i = 0; i < start->inputs->eval.info.metric_count; i++) {
-        th_data_metric metric = start->inputs->eval.info.metrics[i];
-        if (i < MOST_LISTED || i + 1 == start->inputs->eval.info.metric_count)
+    th_data_metric metric = {0};
+    for (int i = 0, count; i < (count = host_metrics(start, i, &metric)); i++) {
+        if (i < MOST_LISTED || i + 1 == count)
             known = th_arena_printf(settings->arena, "%s%s, %s", known,
                                     i > MOST_LISTED ? ", ..." : "", metric.name);
         if (strcmp(metric.name, name) == 0)
             progress->best = (struct best){name, .rises = !metric.falls};
     }
-    if (progress->best.metric ||
-        (!port && start->inputs->eval.info.samples == 0)) /* a dry run may lack the data */
+    if (progress->best.metric || (!port && set->info.samples == 0)) /* a dry run may lack data */
         return TH_OK;
+    if (!*known)
+        return th_config_fail(error, settings->run, "best_metric",
+                              "the first evaluation only generates, so it has no metric; give its "
+                              "rows an answer, or put another set first");
     if (!port || port->role < TH_ROLE_LOSS)
         return th_config_fail(error, settings->run, "best_metric",
-                              "the model has no metric %s; it has %s", name, known);
+                              "the model has no metric %s; it has %s", name, known + strlen(", "));
     bool rises = port->role == TH_ROLE_MEAN && strcmp(name, "divergence") != 0;
     progress->best = (struct best){name, .rises = rises};
     return TH_OK;
@@ -96,7 +112,10 @@ th_status best_start(struct start *start, th_error *error)
                  key);
         return TH_OK;
     }
-    TH_TRY(find_metric(start, name, error));
+    th_data_metric first = {name};
+    if (has_prompts(&start->inputs->eval) && !th_config_get(settings->run, "best_metric"))
+        host_metrics(start, 0, &first); /* prompts have no loss to go by */
+    TH_TRY(find_metric(start, first.name, error));
     start->progress->best.patience = settings->early_stopping_patience;
     if (!th_config_get(settings->run, "eval_frequency"))
         log_line(TH_WARNING,

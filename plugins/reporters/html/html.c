@@ -142,8 +142,8 @@ static void write_charts(FILE *html, const struct history *h)
     struct steps steps = {INT64_MAX, 0, *h->best_metric.text ? h->best_step : -1};
     widen(&steps, &h->loss);
     for (int i = 0; i < MOST_SERIES; i++)
-        if (is_drawn(&h->series[i]))
-            widen(&steps, &h->series[i].curves[0]);
+        for (int metric = 0; is_drawn(&h->series[i]) && metric < h->charted_count; metric++)
+            widen(&steps, &h->series[i].curves[metric]);
     for (int i = 0; i < h->charted_count; i++)
         write_metric_chart(html, h, i, steps);
     for (int i = 0; i < h->step_metric_count; i++)

@@ -49,7 +49,7 @@ typedef struct th_objective_info {
      * `replace`. */
     bool rolls_out;
     int64_t repeats; /* the steps that a training takes on each batch; 0 counts as 1 */
-    const th_data_metric *metrics; /* those that `step` measures, with a null name last; or null */
+    const th_data_metric *metrics; /* up to 32 for `measure`, with a null name last; or null */
     TH_RESERVED(12);
 } th_objective_info;
 
@@ -62,7 +62,9 @@ typedef struct th_binding {
     void *data;
 } th_binding;
 
-/* Samples that an objective has made, for the whole batch. */
+/* Samples that an objective has made, for the whole batch. Each micro-batch has all their rows, but
+ * only some sequences; the others have no tokens there. So the loss must be a sum over sequences,
+ * and even an output with a part for each sample is summed over the micro-batches. */
 typedef struct th_rollouts {
     int64_t rows;            /* from 0 to the step's: one that would add nothing is best left out */
     const int64_t *lengths;  /* [rows, sequences]; a sequence of 0 tokens is not computed */

@@ -93,7 +93,7 @@ typedef struct th_progress {
 typedef struct th_evaluation {
     int64_t step, samples;
     int metric_count;
-    const th_named_number *metrics; /* "loss" first */
+    const th_named_number *metrics; /* "loss" first, unless the samples are prompts */
     double samples_per_sec;
     int set, set_count;    /* which of the evaluation's inputs, from 0, and how many there are */
     bool on_training_data; /* so the metrics say nothing of new data */

@@ -23,6 +23,7 @@ typedef struct th_micro_batch {
     int64_t tokens; /* that hold the packed sequences; 0 if they are not packed */
     int32_t random_key[2];
     const th_binding *bindings; /* or null */
+    bool continues;             /* it is not the first of its batch */
 } th_micro_batch;
 
 /* The fields that a program of `request` takes from the data, each with one sample's shape. */

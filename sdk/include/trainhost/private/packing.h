@@ -18,10 +18,14 @@ typedef struct th_lengths {
     int64_t largest;
 } th_lengths;
 
-/* How many of its first tokens one of a sample's sequences takes from the first sequence. */
+/* How many of its first tokens one of a sample's sequences takes from the first sequence that
+ * is not empty. */
 static inline int64_t th_shared_tokens(const int64_t *lengths, int64_t prefix, int sequence)
 {
-    return sequence > 0 && prefix < th_min(lengths[0], lengths[sequence]) ? prefix : 0;
+    int first = 0;
+    while (first < sequence && lengths[first] == 0)
+        first++;
+    return sequence > first && prefix < th_min(lengths[first], lengths[sequence]) ? prefix : 0;
 }
 
 /* An empty one, for sequences of up to `length` tokens. Null for no memory. */
