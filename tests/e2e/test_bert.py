@@ -173,5 +173,6 @@ def test_an_export_refuses_what_the_class_cannot_express(job, tmp_path, keys, na
 
 def test_keys_and_commands_for_another_kind_of_model_are_refused(job):
     assert "masks no words" in job(train_input__masked_lm_prob=0.2).refused()
-    assert "nothing to predict" in trainhost("predict", job().run().dir, TEXT, status=2).stderr
-    assert "does not generate" in trainhost("generate", job(BERT).run().dir, status=2).stderr
+    encoder = job(BERT).run().dir
+    assert "nothing to predict" in trainhost("predict", encoder, TEXT, status=2).stderr
+    assert "does not generate" in trainhost("generate", encoder, status=2).stderr
