@@ -44,5 +44,5 @@ def hellaswag(count=20, seed=0):
             | {"ctx": f"{first} {last}".strip(), "split": "val", "label": dice.randrange(4)}
             | {"endings": [words(dice, 5, WORDS + MARKS) + f"{n}" for n in range(4)]}
         )
-    rows[0]["endings"][1] = " [header] "  # nothing is left of it
+    rows[1]["endings"][1] = " [header] "  # nothing is left of it
     return rows

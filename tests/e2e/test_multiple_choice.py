@@ -153,7 +153,7 @@ def test_hellaswags_rows_are_cleaned_as_lm_evaluation_harness_does(model, tmp_pa
     expected = predicted(model.dir, save_rows(tmp_path / "plain.jsonl", plain))
     for line, other, row in zip(found, expected, rows, strict=True):
         assert line == other | {"choice": row["endings"][other["label"]]}
-    assert plain[0]["choices"][1] == "" and found[0]["label_norm"] != 1
+    assert plain[1]["choices"][1] == "" and found[1]["label_norm"] != 1
 
 
 # ---- Sharing
@@ -261,6 +261,35 @@ def test_a_language_models_training_evaluates_on_choices(job, params, file, tmp_
     assert len(predicted(done.dir, file)[0]["log_likelihoods"]) == 2
 
 
+@pytest.mark.parametrize(
+    "name", ["dpo", pytest.param("distill", marks=full), pytest.param("grpo", marks=full)]
+)
+def test_other_objectives_evaluate_on_choices_too(job, params, file, model, tmp_path, name):
+    keys, columns, data = {
+        "dpo": ({}, {"chosen": " yes", "rejected": " no"}, {}),
+        "distill": ({"teacher": str(model.dir)}, {"completion": "yes"}, {}),
+        "grpo": ({"reward": {"pattern": "[a-z]"}, "generations": 4}, {}, {"max_tokens": 3}),
+    }[name]
+    rows = save_rows(tmp_path / "own.jsonl", [{"prompt": f"{n}?"} | columns for n in range(8)])
+    params["objective"] = {"name": name} | keys
+    params["train_input"] = {"data_dir": rows, "batch_size": 2, "validation_split": 0.25} | data
+    done = job(params, eval_input__data_dir=file).run("--max_steps=2")
+    own, of_choices = done.metrics("eval")[-2:]
+    assert_results(of_choices, questions(), scores_of(Gpt(MODEL, done.tensors()), questions()))
+    assert own["samples"] == 2 and "acc" not in own
+
+
+def test_an_evaluation_on_choices_counts_in_the_advice_for_a_job_that_does_not_fit(
+    job, params, file
+):
+    del params["objective"]
+    params["train_input"] = {"data_dir": str(TEXT), "batch_size": 1, "max_sequence_length": 2}
+    params["eval_input"] = {"data_dir": file, "batch_size": 11, "micro_batch_size": 11}
+    needed = job(params).compiled()["memory_bytes"]
+    said = job(params, cpu__memory_gib=0.8 * needed / 2**30).refused()
+    assert "eval_input.micro_batch_size" in said
+
+
 def test_a_published_model_needs_only_a_file(job, params, file, model, tmp_path):
     trainhost("export", model.dir, "--to", tmp_path / "base")
     data = {"data_dir": file, "batch_size": 4}
@@ -317,6 +346,9 @@ def test_preview_marks_the_right_choice(job, params, tmp_path):
     file = save_rows(tmp_path / "one.jsonl", rows)
     assert shown(job, params, file) == [(list(b"Q:  yes"), [0, 0, 1, 1, 1, 1, 1])]
     assert shown(job, params, file, target_delimiter="")[0][0] == list(b"Q: yes")
+    save_rows(tmp_path / "rows.jsonl", [rows[0] | {"prompt": ""}])
+    assert previewed(done := job(params, train_input__batch_size=1))[0]["ids"] == list(b"\0 yes")
+    assert "1 prompt(s) are empty" in done.log()
 
 
 def test_other_layouts_give_the_same_samples(job, params, file, tmp_path):
@@ -378,6 +410,7 @@ def test_predictions_go_beside_the_inputs_columns(model, file, tmp_path):
         ({"choices": ["a", "b" * 200]}, "choice 1, counted from 0, has 201 tokens"),
         ({"choices": {"text": ["a", "b"], "label": [1, 2]}}, 'the label "0" names none of the ch'),
         ({"prompt": [{"role": "user"}]}, "the prompt is a list or an object"),
+        ({"prompt": None}, "the prompt is missing"),
     ],
 )
 def test_a_faulty_row_is_refused_and_not_left_out_of_the_score(job, params, tmp_path, change, said):

@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 from chats import save_rows
 from harness import trainhost
+from huggingface_hub import hf_hub_download
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks.hellaswag.utils import process_docs
@@ -122,7 +123,10 @@ def test_a_training_through_shared_prompts_follows_pytorch(job, tmp_path, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_published_models_score_as_in_lm_eval(job, tmp_path, name):
+    """AutoTokenizer would drop SmolLM2's splitting of digits."""
     source, file = address(name), save_rows(tmp_path / "rows.jsonl", hellaswag(12))
     model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    expected = theirs(model, hf.AutoTokenizer.from_pretrained(name), file, HELLASWAG, tmp_path)
+    definition = hf_hub_download(name, "tokenizer.json")
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_file=definition, eos_token="<|endoftext|>")
+    expected = theirs(model, tokenizer, file, HELLASWAG, tmp_path)
     compare(job, source, file, expected, 1e-3)

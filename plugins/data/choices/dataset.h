@@ -48,7 +48,7 @@ struct th_dataset {
     struct selection selection;
     struct spool samples, choices, ids; /* of all the files' rows */
     struct unknown_tokens unknown;
-    struct tally cut;
+    struct tally cut, unprompted;
 
     int64_t observed, right[CHOICE_METRICS];
     struct sheet sheet;   /* all the cells of rows to predict on */

@@ -37,7 +37,13 @@ static th_status refuse(const struct reading *r, th_error *error, const char *fo
 
 static bool is_text(const json_t *value)
 {
-    return value && !json_is_array(value) && !json_is_object(value);
+    return !json_is_null(value) && !json_is_array(value) && !json_is_object(value);
+}
+
+/* Of a value that is no text. */
+static const char *kind_of(const json_t *value)
+{
+    return json_is_null(value) ? "missing" : "a list or an object";
 }
 
 /* ---- Choices */
@@ -79,9 +85,9 @@ static th_status take_list(struct reading *r, const json_t *list, th_error *erro
                       MOST_CHOICES);
     for (size_t i = 0; i < count; i++) {
         const json_t *choice = json_array_get(list, i);
-        if (!is_text(choice) || json_is_null(choice))
+        if (!is_text(choice))
             return refuse(r, error, "choice %zu, counted from 0, is %s; give a text", i,
-                          json_is_null(choice) ? "missing" : "a list or an object");
+                          kind_of(choice));
         names_add(&r->scratch, &r->q.choices,
                   th_arena_printf(&r->scratch, "%s", value_text(&r->scratch, choice)));
     }
@@ -162,7 +168,8 @@ static th_status take_question(struct reading *r, json_t *row, json_t *gathered,
             "are %s. Say which is which, as in columns: {prompt: question, choices: options}",
             row_keys(row).text);
     if (!is_text(composes ? context : prompt))
-        return refuse(r, error, "the prompt is a list or an object; give it as one text");
+        return refuse(r, error, "the prompt is %s; give it as one text",
+                      kind_of(composes ? context : prompt));
     q->prompt = composes ? hellaswag_prompt(&r->scratch, row) : value_text(&r->scratch, prompt);
     TH_TRY(take_choices(r, choices, error));
     if (!r->d->request.predicting)

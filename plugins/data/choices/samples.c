@@ -11,6 +11,12 @@ enum { ID_BYTES = sizeof(int32_t) };
 
 /* ---- Tokenizing */
 
+static void note_row(th_dataset *d, struct tally *tally, const struct question *q)
+{
+    if (tally->count++ == 0)
+        tally->first = th_arena_printf(&d->arena, "%s", place_text(q->path, q->line).text);
+}
+
 /* Replaces the ids. */
 static th_status encode(const th_dataset *d, const char *text, size_t bytes, th_ids *ids,
                         th_error *error)
@@ -105,8 +111,10 @@ static th_status add_sample(th_dataset *d, const struct question *q, th_arena *s
         TH_TRY(keep_ids(d, q, ids->items + skipped, choice.count, error));
         TH_TRY(spool_add(&d->choices, &choice, sizeof choice, error));
     }
-    if (sample.cut && d->cut.count++ == 0)
-        d->cut.first = th_arena_printf(&d->arena, "%s", place_text(q->path, q->line).text);
+    if (sample.cut)
+        note_row(d, &d->cut, q);
+    if (skipped == 0)
+        note_row(d, &d->unprompted, q);
     return spool_add(&d->samples, &sample, sizeof sample, error);
 }
 
@@ -226,8 +234,7 @@ th_status samples_view(const th_dataset *d, int64_t index, th_arena *arena, th_s
     view->row = selection_row(&d->selection, index);
     view->ids = ids;
     view->learned = learned;
-    view->target =
-        th_arena_printf(arena, "choice %d of 0 to %d", sample.label, sample.choice_count - 1);
+    view->target = th_arena_printf(arena, "choice %d", sample.label);
     return TH_OK;
 }
 
@@ -265,6 +272,8 @@ th_status samples_describe(th_dataset *d, th_data_info *info, th_error *error)
     tally_warn(
         d->host, params, d->cut,
         th_path_of("prompt(s) lose their start to fit in %lld tokens", (long long)d->length).text);
+    tally_warn(d->host, params, d->unprompted,
+               "prompt(s) are empty, so their choices are scored alone");
     d->length = info->length;
     d->sequences = (int)info->sequences;
     return check_unknown_tokens(d->host, &d->request, d->unknown, error);
