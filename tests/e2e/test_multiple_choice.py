@@ -285,7 +285,7 @@ def test_an_evaluation_on_choices_counts_in_the_advice_for_a_job_that_does_not_f
     del params["objective"]
     params["train_input"] = {"data_dir": str(TEXT), "batch_size": 1, "max_sequence_length": 2}
     params["eval_input"] = {"data_dir": file, "batch_size": 11, "micro_batch_size": 11}
-    needed = job(params).compiled()["memory_bytes"]
+    needed = job(params).compiled()["peak_bytes"]
     said = job(params, cpu__memory_gib=0.8 * needed / 2**30).refused()
     assert "eval_input.micro_batch_size" in said
 
