@@ -132,7 +132,8 @@ static th_status keep_endings(struct chat_format *format, th_error *error)
     format->end = *closing ? -1 : tokenizer->info.end;
     int32_t stop = format->stop = ids.count == 1 ? ids.items[0] : format->end;
     free(ids.items);
-    TH_TRY(status);
+    if (status != TH_OK || (format->assumed && format->is_optional))
+        return status;
     if (stop < 0 && data->request.training)
         data->host->log(
             TH_WARNING,

@@ -37,6 +37,8 @@ struct chat_format {
     bool assumed; /* there is no template, so a prompt and its completion are simply joined */
     int32_t end;  /* follows the last answer, where the format has no closing; else -1 */
     int32_t stop; /* the one token that ends an answer, or -1 */
+    /* Set before opening. Texts then stay texts if there is no template, so none is kept. */
+    bool is_optional;
     const char *description; /* for the cache's recipe */
 };
 

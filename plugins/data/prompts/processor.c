@@ -77,6 +77,7 @@ static th_status prepare(th_dataset *d, th_error *error)
     if (data->stream.arena.failed)
         return th_out_of_memory(error);
     TH_TRY(rows_check_keys(&(struct row_request){data->host, &data->request, d->columns}, error));
+    d->format.is_optional = true;
     TH_TRY(format_open(&d->format, data, error));
     const char *key = th_config_bool(params, "chat")    ? "chat"
                       : th_config_get(params, "system") ? "system"
