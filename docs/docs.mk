@@ -13,7 +13,7 @@ examplesdir = $(docdir)/examples
 examples_DATA = $(addprefix examples/,bert-phase1.yaml bert-phase2.yaml calendar.jsonl chat.yaml \
 	choices.yaml comparisons.jsonl \
 	classifier.yaml demo.yaml embeddings.yaml fashion-mnist.yaml gpt2-124m.yaml mrpc.yaml \
-	distill.yaml orders.jsonl preferences.yaml \
+	distill.yaml grpo.yaml orders.jsonl preferences.yaml sums.jsonl \
 	reranker.yaml shakespeare.yaml sizing.yaml squad.yaml tagger.yaml)
 
 completionsdir = $(datadir)/bash-completion/completions

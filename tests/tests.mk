@@ -88,6 +88,7 @@ tests_librig_la_CPPFLAGS = $(AM_CPPFLAGS) -DBUILD_FOLDER='"$(abs_builddir)"'
 LDADD = tests/librig.la core/libloader.la $(SDK) $(CMOCKA_LIBS)
 UNIT_TESTS = \
 	tests/unit/test_adapters \
+	tests/unit/test_answers \
 	tests/unit/test_attention \
 	tests/unit/test_delta_rule \
 	tests/unit/test_collectives \
@@ -113,6 +114,9 @@ UNIT_TESTS = \
 	tests/unit/test_wafer
 TESTS = $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
+tests_unit_test_answers_SOURCES = tests/unit/test_answers.c plugins/objectives/grpo/answers.c
+tests_unit_test_answers_CPPFLAGS = $(AM_CPPFLAGS)
+tests_unit_test_answers_LDADD = $(SDK) $(JANSSON_LIBS) $(CMOCKA_LIBS) -lm
 tests_unit_test_precision_LDADD = backends/common/nodes/libnodes.la backends/common/kernels/libdispatch.la $(LDADD)
 tests_unit_test_precision_LDFLAGS = $(OPENMP_CFLAGS)
 tests_unit_test_gemm_LDADD = backends/common/kernels/libthreaded.la backends/common/kernels/libdispatch.la \

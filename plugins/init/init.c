@@ -5,7 +5,8 @@
 #include <trainhost/command.h>
 #include <trainhost/files.h>
 
-#define OPERANDS "pretrain|chat|classify|text|embed|rerank|tag|dpo|distill|multiple_choice [FILE]"
+#define OPERANDS                                                                                   \
+    "pretrain|chat|classify|text|embed|rerank|tag|dpo|grpo|distill|multiple_choice [FILE]"
 
 static const struct task {
     const char *name, *summary, *params;
@@ -108,6 +109,35 @@ static const struct task {
      "  num_epochs: 1\n"
      "  eval_frequency: 0.25 # of the run\n"
      "  best_metric: loss\n"
+     "# Then: trainhost generate run --chat\n"},
+    {"grpo", "Train a chat model on rewards for its own answers",
+     "model:\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a folder\n"
+     "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate to 1e-6\n"
+     "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
+     "objective:\n"
+     "  name: grpo\n"
+     "  # Or exact_match, json, {pattern: '...'}, {command: [python3, reward.py]}, or a list\n"
+     "  reward: number # 1 if the completion's last number is the row's answer\n"
+     "  generations: 8 # completions for each prompt\n"
+     "  # beta: 0.04 # keeps the model near its start\n"
+     "  log_completions: true # to run/completions.jsonl: read what is being rewarded\n"
+     "optimizer:\n"
+     "  learning_rate: 1e-4\n"
+     "  warmup: 0.05 # of the steps\n"
+     "  decay: linear\n"
+     "  max_gradient_norm: 1\n"
+     "train_input:\n"
+     "  data_dir: prompts.jsonl # prompt, as a text or messages; other columns go to the reward\n"
+     "  # columns: {prompt: question, answer: solution} # for any other names\n"
+     "  max_tokens: 128 # in a completion\n"
+     "  validation_split: 0.1 # held out to evaluate on\n"
+     "  batch_size: 4 # prompts\n"
+     "runconfig:\n"
+     "  num_epochs: 1\n"
+     "  log_steps: 1\n"
+     "  eval_frequency: 0.25 # of the run\n"
+     "  best_metric: reward\n"
      "# Then: trainhost generate run --chat\n"},
     {"classify", "Fine-tune BERT to label the rows of a table",
      "model:\n"

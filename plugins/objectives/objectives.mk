@@ -47,6 +47,23 @@ plugins_objective_embed_la_SOURCES = \
 plugins_objective_embed_la_LIBADD = $(SDK)
 plugins_objective_embed_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+plugin_LTLIBRARIES += plugins/objective-grpo.la
+plugins_objective_grpo_la_SOURCES = \
+	plugins/objectives/grpo/answers.c \
+	plugins/objectives/grpo/answers.h \
+	plugins/objectives/grpo/command.c \
+	plugins/objectives/grpo/command.h \
+	plugins/objectives/grpo/groups.c \
+	plugins/objectives/grpo/grpo.c \
+	plugins/objectives/grpo/log.c \
+	plugins/objectives/grpo/loss.c \
+	plugins/objectives/grpo/objective.h \
+	plugins/objectives/grpo/rewards.c \
+	plugins/objectives/grpo/rewards.h \
+	plugins/objectives/grpo/update.c
+plugins_objective_grpo_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(PCRE2_LIBS) $(XXHASH_LIBS) -lm
+plugins_objective_grpo_la_LDFLAGS = $(PLUGIN_FLAGS)
+
 plugin_LTLIBRARIES += plugins/objective-masked_lm.la
 plugins_objective_masked_lm_la_SOURCES = \
 	plugins/objectives/masked_lm.c

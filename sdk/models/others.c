@@ -106,6 +106,18 @@ static th_status create_other(const th_learner *l, const th_config *value, th_le
     return th_out_of_memory(error);
 }
 
+static bool starts_from_adapters(const th_learner *l)
+{
+    th_checkpoint source = {0};
+    th_checkpoint_peek(l->host, &source, l->start, true);
+    if (!source.open)
+        th_checkpoint_open_published(l->host, &source, l->start, (th_wish){0}, TH_PART_CONFIG,
+                                     &(th_error){0});
+    bool has_adapters = source.open && th_has_adapters(&source);
+    th_checkpoint_close(&source);
+    return has_adapters;
+}
+
 /* The key's value, or else the starting model if the objective asks for that. It stays out of the
  * params, so that only a training opens it. */
 static th_status find_other(const th_learner *l, int number, const th_config **value,
@@ -116,7 +128,15 @@ static th_status find_other(const th_learner *l, int number, const th_config **v
     const char *key = table->other_models[number];
     *value = th_config_get(section, key);
     if (*value || number > 0 || !l->start || !table->needs_starting_model ||
-        !table->needs_starting_model(section, l->params))
+        !table->needs_starting_model(section))
+        return TH_OK;
+    if (*l->start && starts_from_adapters(l))
+        return th_config_fail(error, section, key,
+                              "missing, and the starting model %s has LoRA adapters; merge them "
+                              "with trainhost export, and name that folder here or start from it",
+                              l->start);
+    const th_config *lora = th_config_get(l->params, "lora_params");
+    if (*l->start && lora && !th_config_first(th_config_get(lora, "modules_to_save")))
         return TH_OK;
     if (!*l->start)
         return th_config_fail(error, section, key,

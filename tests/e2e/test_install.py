@@ -24,7 +24,7 @@ def test_init_writes_a_file_that_trains_and_never_replaces_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("task", "model"),
-    [(task, "gpt2-124m") for task in ("chat", "text", "dpo")]
+    [(task, "gpt2-124m") for task in ("chat", "text", "dpo", "grpo")]
     + [(task, "bert-mini") for task in ("classify", "embed", "rerank", "tag")],
 )
 def test_inits_fine_tuning_files_have_valid_keys(tmp_path, task, model):

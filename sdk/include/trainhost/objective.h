@@ -173,9 +173,9 @@ typedef struct th_objective_table {
      * sees them all before anything runs. */
     th_status (*check_prompt)(const th_objective *objective, const th_prompt *prompt,
                               th_error *error);
-    /* Whether the first of `other_models`, if the params leave it out, is the model that the
-     * training starts from. It is given the checked `objective` and `model` sections. */
-    bool (*needs_starting_model)(const th_config *params, const th_config *model);
+    /* Whether the first of `other_models`, if these checked params leave it out, is the model that
+     * the training starts from. It stays null where that is the main one with its adapters off. */
+    bool (*needs_starting_model)(const th_config *params);
 } th_objective_table;
 
 /* ---- Running a model. Another model's weights are named "model/other/NAME/...". They are frozen,
