@@ -258,6 +258,41 @@ def test_new_samples_are_refused_without_the_starting_weights(tune, shared):
 
 
 @full
+def test_runs_from_different_bases_are_each_evaluated_against_their_own(job, tune, shared):
+    other_base = job(shared[0]).run("--max_steps=1", "--seed=5")
+    runs = [tune(SMALL_LORA, start=start).run() for start in (shared[1], other_base)]
+    assert len(set.intersection(*({f.name for f in r.dir.glob("frozen_*")} for r in runs))) == 1
+    paths = [str(run.checkpoint()) for run in runs]
+    both = job(shared[0], model__lora_params=SMALL_LORA, runconfig__checkpoint_paths=paths)
+    alone = [run.column("chosen_reward", "eval")[-1] for run in runs]
+    assert both.run("--mode=eval_all").column("chosen_reward", "eval") == approx(alone, abs=1e-6)
+
+
+@full
+def test_other_model_keys_do_not_take_the_kept_reference(tune):
+    done = tune(SMALL_LORA, optimizer__learning_rate=1e-9).run("--max_steps=1")
+    done.run("--max_steps=2", "--model.layer_norm_epsilon=0.5")
+    assert done.column("chosen_reward", "eval") == approx([0] * 3, abs=1e-4)
+
+
+@full
+def test_a_run_with_a_split_scores_other_pairs_against_its_start(tune, shared):
+    done = tune(SMALL_LORA, eval_input=None, train_input__validation_split=0.2).run()
+    done.run("--mode=eval", f"--set=eval_input.data_dir={shared[0]['eval_input']['data_dir']}")
+    samples = samples_in(tune(), "eval_input")
+    wanted = expected(weights_of(done, shared), shared[1].tensors(), samples)
+    require(done.metrics("eval")[-1], wanted)
+
+
+@full
+def test_a_resume_cannot_gain_a_reference(tune):
+    done = tune().run("--max_steps=1", "--objective.reference_free=true")
+    before = done.files()
+    assert "has kept no reference" in done.refused("--max_steps=2")
+    assert done.files() == before
+
+
+@full
 def test_a_run_that_saves_nothing_stores_no_starting_weights(tune):
     assert not list(tune().run("--checkpoint_steps=0").dir.glob("frozen_*"))
 

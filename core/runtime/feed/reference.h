@@ -14,7 +14,8 @@ struct reference {
     struct queue *queue;
     int pass;
     th_sample_cache outputs;
-    th_text file; /* of the starting weights; or "" */
+    th_text file;   /* of the trained weights as they started; or "" */
+    th_text frozen; /* the source's file of the other weights; or "" */
 
     /* The trained weights as they started, and room for them as they are. Both are null unless
      * outputs are computed as the batches come. */

@@ -25,7 +25,7 @@ enum {
 struct finding {
     bool inherits;    /* the reference is that of the source's training */
     bool brings_file; /* and its file is yet to be put in this model_dir */
-    th_text file;
+    th_text file, frozen;
 };
 
 struct preparation {
@@ -64,6 +64,14 @@ static void log_finding(const struct preparation *p)
                  p->loop->learner->objective->plugin.name);
 }
 
+/* `pretrained` only says where the weights came from, and they may have moved. */
+static const th_config *model_keys(th_arena *arena, const th_config *root)
+{
+    th_config *keys = th_config_copy(arena, th_config_get(root, "model"));
+    th_config_put(keys, "pretrained", NULL);
+    return keys;
+}
+
 static th_status examine_source(struct preparation *p, th_arena *arena, th_saved_reference *saved,
                                 th_error *error)
 {
@@ -72,14 +80,33 @@ static th_status examine_source(struct preparation *p, th_arena *arena, th_saved
     TH_TRY(th_read_reference(source, arena, saved, error));
     found->inherits = saved->objective && continues_source(p->start) &&
                       strcmp(saved->objective, p->loop->learner->objective->plugin.name) == 0;
+    if (!found->inherits && p->loop->settings->trains && p->start->origin->resumed)
+        return th_fail(error, TH_BAD_INPUT,
+                       "%s: its training has kept no reference, and the objective now needs one; "
+                       "give objective the keys that it had, or start from this checkpoint in "
+                       "another model_dir, with --checkpoint_path",
+                       source->path);
     log_finding(p);
     if (!found->inherits)
         return TH_OK;
+    /* Keys such as quantize and RoPE's scaling may change, and the outputs with them. */
+    if (!th_config_equal(model_keys(arena, source->facts.params),
+                         model_keys(arena, p->loop->settings->root)))
+        saved->bytes = 0;
+    snprintf(found->frozen.text, sizeof found->frozen.text, "%s",
+             source->facts.frozen ? source->facts.frozen : "");
     snprintf(found->file.text, sizeof found->file.text, "%s", saved->file);
     found->brings_file =
         p->stores && *saved->file && th_path_exists(th_path_beside(source, saved->file).text) &&
         !th_path_exists(th_path_of("%s/%s", p->loop->dir->stable_path.text, saved->file).text);
-    return TH_OK;
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
+}
+
+/* Runs from different bases may start from the same adapters, so both files count. */
+static bool is_same_reference(const struct reference *r, const struct finding *found)
+{
+    return *r->file.text && strcmp(r->file.text, found->file.text) == 0 &&
+           strcmp(r->frozen.text, found->frozen.text) == 0;
 }
 
 /* eval_all comes here for each checkpoint, and those of one training share what is computed. */
@@ -90,9 +117,10 @@ static th_status take_saved_outputs(struct preparation *p, th_arena *arena, th_e
     TH_TRY(replicas_all_reduce(is_chief() ? examine_source(p, arena, &saved, error) : TH_OK, NULL,
                                0, error));
     TH_TRY(replicas_broadcast(&p->found, sizeof p->found, 0, error));
-    if (!*r->file.text || strcmp(r->file.text, p->found.file.text) != 0)
+    if (!is_same_reference(r, &p->found))
         th_cache_clear(&r->outputs);
     r->file = p->found.file;
+    r->frozen = p->found.frozen;
     if (!p->found.inherits)
         return TH_OK;
     if (replicas_joined())
