@@ -53,6 +53,16 @@ def test_every_layout_gives_the_same_pair(chats):
     assert "objective.name is not set; it is dpo" in chats.last.log()
 
 
+@full
+def test_rows_for_supervised_tuning_need_the_objectives_name(chats):
+    row = whole(user("Q")) | {"prompt": "Q", "messages": [user("Q"), answer("A")]}
+    for supervised in row, PAIR | {"completion": "A"}:
+        assert shown(chats, [supervised]) == ["u:Q|a:⟦A|⟧"]
+    assert shown(chats, [{"messages": [user("Q")], "chosen": "A", "rejected": "B"}]) == [BOTH]
+    (sample,) = previewed(chats.job([row], BRIEF), "--objective.name=dpo")
+    assert len(sequences(sample)[1][0]) > 0
+
+
 def test_earlier_answers_are_only_context(chats):
     rows = [
         whole({"role": "system", "content": "S"}, user("P"), answer("R"), user("Q")),

@@ -107,11 +107,20 @@ const struct layout *layout_of_prompt(const th_config *params, json_t *row)
     return filled ? filled : blank;
 }
 
+static bool has_answered(const json_t *messages)
+{
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const char *role = json_string_value(json_object_get(last, "role"));
+    return role && strcmp(role, "assistant") == 0;
+}
+
 bool layout_means_preferences(const th_config *params, json_t *row)
 {
     bool picks = mapping_has(params, "messages");
     for (int i = 0; i < TH_COUNT(answers); i++)
         picks |= mapping_has(params, answers[i]);
+    picks |= !value_is_blank(row_get(row, "text")) || !value_is_blank(row_get(row, "completion")) ||
+             has_answered(row_get(row, "messages"));
     return layout_preferences(row) && (!picks || mapping_has(params, "rejected"));
 }
 

@@ -37,7 +37,8 @@ struct names layout_columns(th_arena *arena);
 const char *const *layout_preferences(json_t *row);
 /* The layout whose column has their prompt, or null if they have it themselves. */
 const struct layout *layout_of_prompt(const th_config *params, json_t *row);
-/* Whether the row has preferences, and the key `columns` picks no answers to learn as they are. */
+/* Whether the row has preferences, and neither it nor the key `columns` gives a text or an answer
+ * for supervised tuning. */
 bool layout_means_preferences(const th_config *params, json_t *row);
 /* Every column that such a row may have. */
 struct names preference_columns(th_arena *arena);

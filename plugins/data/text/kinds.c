@@ -228,7 +228,6 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
         *name = EMBEDDING_PROCESSOR;
         snprintf(reason->text, sizeof reason->text, "%s", embeds);
     }
-    /* Release 0.1 learned the conversations that such rows may have too. */
     if (request->open_task && request->unframed && !request->from_first_release &&
         layout_means_preferences(request->params, row)) {
         *name = PREFERENCE_PROCESSOR;
