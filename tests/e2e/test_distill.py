@@ -118,6 +118,13 @@ def test_an_evaluation_on_choices_scores_the_student_alone(job, chat, tmp_path):
     assert done.column("loss", "eval")[-1:] == approx(alone.column("loss", "eval"), abs=1e-6)
 
 
+@full
+def test_a_student_can_teach_in_its_turn(job, chat):
+    params = chat()[1]
+    student = job(params).run()
+    assert job(params, objective__teacher=str(student.dir)).run().column("divergence", "eval")
+
+
 def test_a_teacher_is_required(job):
     assert "objective.teacher: missing" in job(GPT, objective__name="distill").refused()
 
