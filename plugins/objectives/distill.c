@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define LOSS_MASK "attention_mask"
+#define DIVERGENCE "divergence"
 
 static const th_key keys[] = {
     {"teacher", TH_STRING | TH_MAP, TH_KEY_REQUIRED,
@@ -62,7 +63,7 @@ static void build_language_model(const th_objective *o, th_graph *g, const th_to
         th_loss(g, th_scale(g, means.divergence, o->teacher_factor), LOSS_MASK);
         th_metric(g, "accuracy", TH_ROLE_MEAN, means.correct, LOSS_MASK);
         th_metric(g, "perplexity", TH_ROLE_EXP_MEAN, means.cross_entropy, LOSS_MASK);
-        th_metric(g, "divergence", TH_ROLE_MEAN, means.divergence, LOSS_MASK);
+        th_metric(g, DIVERGENCE, TH_ROLE_MEAN, means.divergence, LOSS_MASK);
     }
     th_leave(g, NULL);
 }
@@ -112,7 +113,7 @@ static void build_classifier(const th_objective *o, th_graph *g, const th_tokens
     th_value mean = classifier_divergence(o, g, student, teacher, weights);
     th_loss(g, th_scale(g, mean, o->teacher_factor), HEAD_WEIGHTS);
     if (tokens->request.purpose == TH_EVALUATE)
-        th_metric(g, "divergence", TH_ROLE_MEAN, mean, HEAD_WEIGHTS);
+        th_metric(g, DIVERGENCE, TH_ROLE_MEAN, mean, HEAD_WEIGHTS);
     th_leave(g, NULL);
 }
 
@@ -161,7 +162,7 @@ static th_status read_task(const th_host *host, th_objective *o, const th_config
 static th_status create(const th_host *host, const th_objective_request *request,
                         th_objective **objective, th_objective_info *info, th_error *error)
 {
-    (void)info;
+    static const th_data_metric falling[] = {{DIVERGENCE, .falls = true}, {0}};
     const th_config *params = request->params;
     th_objective o = {request->model, request->others[0], th_config_number(params, "temperature"),
                       th_config_number(params, "beta")};
@@ -176,6 +177,7 @@ static th_status create(const th_host *host, const th_objective_request *request
     if (!(*objective = malloc(sizeof o)))
         return th_out_of_memory(error);
     **objective = o;
+    info->metrics = falling;
     return TH_OK;
 }
 

@@ -30,6 +30,14 @@ static int host_metrics(const struct start *start, int number, th_data_metric *m
     return count;
 }
 
+static bool is_declared_falling(const th_learner *learner, const char *name)
+{
+    for (const th_data_metric *metric = learner->info.metrics; metric && metric->name; metric++)
+        if (strcmp(metric->name, name) == 0)
+            return metric->falls;
+    return false;
+}
+
 static th_status find_metric(struct start *start, const char *name, th_error *error)
 {
     const struct settings *settings = start->settings;
@@ -59,7 +67,7 @@ static th_status find_metric(struct start *start, const char *name, th_error *er
     if (!port || port->role < TH_ROLE_LOSS)
         return th_config_fail(error, settings->run, "best_metric",
                               "the model has no metric %s; it has %s", name, known + strlen(", "));
-    bool rises = port->role == TH_ROLE_MEAN && strcmp(name, "divergence") != 0;
+    bool rises = port->role == TH_ROLE_MEAN && !is_declared_falling(set->learner, name);
     progress->best = (struct best){name, .rises = rises};
     return TH_OK;
 }
