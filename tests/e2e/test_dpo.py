@@ -276,12 +276,24 @@ def test_other_model_keys_do_not_take_the_kept_reference(tune):
 
 
 @full
-def test_a_run_with_a_split_scores_other_pairs_against_its_start(tune, shared):
-    done = tune(SMALL_LORA, eval_input=None, train_input__validation_split=0.2).run()
+def test_a_run_with_a_split_scores_other_pairs_against_its_start(job, tune, shared):
+    params = tune(SMALL_LORA, train_input__validation_split=0.2).params
+    done = job({section: keys for section, keys in params.items() if section != "eval_input"}).run()
     done.run("--mode=eval", f"--set=eval_input.data_dir={shared[0]['eval_input']['data_dir']}")
     samples = samples_in(tune(), "eval_input")
     wanted = expected(weights_of(done, shared), shared[1].tensors(), samples)
     require(done.metrics("eval")[-1], wanted)
+
+
+@full
+@every_kind
+def test_a_published_start_may_move_and_nothing_is_computed_again(job, shared, tmp_path, lora):
+    trainhost("export", shared[1].dir, "--to", folder := tmp_path / "published")
+    model = {"pretrained": str(folder)} | ({"lora_params": lora} if lora else {})
+    done = job(shared[0] | {"model": model}).run("--max_steps=6")
+    moved = f"--model.pretrained={folder.rename(tmp_path / 'moved')}"
+    assert computed(done.run("--max_steps=7", moved)) == 0
+    assert computed(done.run("--mode=eval", moved)) == 0
 
 
 @full
