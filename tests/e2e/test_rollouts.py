@@ -16,7 +16,6 @@ from transformers_in_numpy import Gpt, cross_entropy
 
 MODEL = GPT["model"] | {"max_position_embeddings": 48, "initializer_range": 0.3}
 WORDS = ["to be", "or not to be, that", "is", "the question: whether", "tis nobler", "in", "mind"]
-PROMPTS = {"data_processor": "PromptDataProcessor", "max_tokens": 6}
 LLAMA = {"name": "llama", "hidden_size": 64, "filter_size": 64}
 LORA = {"lora_params": {"r": 4}}
 HYBRID = LLAMA | {
@@ -53,7 +52,7 @@ def taught(job, tmp_path):
     params = {
         "objective": {"name": str(folder / "self_taught.so")},
         "optimizer": {"optimizer_type": "SGD", "learning_rate": 0.1},
-        "train_input": PROMPTS | {"data_dir": path, "batch_size": 3, "drop_last": False},
+        "train_input": {"data_dir": path, "max_tokens": 6, "batch_size": 3, "drop_last": False},
         "runconfig": {"max_steps": 4, "log_steps": 1},
     }
 
@@ -214,7 +213,10 @@ def test_the_objective_sees_every_prompt_before_anything_runs(taught):
 
 def test_the_objective_and_the_data_must_agree_on_prompts(job, taught):
     text = taught()
-    assert "gives only prompts" in job(GPT | {"train_input": text.params["train_input"]}).refused()
+    prompts = text.params["train_input"]
+    named = prompts | {"data_processor": "PromptDataProcessor"}
+    assert "gives only prompts" in job(GPT | {"train_input": named}).refused()
+    assert "train_input.max_tokens" in job(GPT | {"train_input": prompts}).refused()
     assert "gives no prompts" in job(text.params | {"train_input": GPT["train_input"]}).refused()
 
 
@@ -246,7 +248,7 @@ def quiz(tmp_path):
     rows = [{"prompt": letters[i : i + 1 + i % 3]} for i in range(10)]
     for i, row in enumerate(rows):
         row["answer"] = "<b>\x1b[2J" if i in (1, 8) else letters[i + 1 + i % 3 :][:3]
-    questions = PROMPTS | {"data_dir": write_rows(tmp_path / "quiz.jsonl", rows), "max_tokens": 3}
+    questions = {"data_dir": write_rows(tmp_path / "quiz.jsonl", rows), "max_tokens": 3}
     return GPT | {
         "model": GPT["model"] | {"dropout_rate": 0, "max_position_embeddings": 7},
         "optimizer": {"learning_rate": 0.02},
@@ -287,10 +289,20 @@ def test_prompts_may_follow_a_set_that_has_a_loss(job, quiz, tmp_path):
     assert "has no metric" in job(quiz, runconfig__best_metric="exact_match").refused()
 
 
+def test_a_key_for_generating_is_what_makes_an_evaluation_generate(job, quiz, tmp_path):
+    rows = write_rows(tmp_path / "chats.jsonl", [{"prompt": "a", "completion": "b"}] * 2)
+    quiz["model"] = quiz["model"] | {"max_position_embeddings": 96}
+    quiz["train_input"] = {"data_dir": rows, "batch_size": 2, "data_processor": "ChatDataProcessor"}
+    quiz["eval_input"] = [{"data_dir": rows}, {"data_dir": rows, "max_tokens": 2}]
+    scored, generated = job(quiz).run("--max_steps=1", "--eval_on_start=false").metrics("eval")
+    assert "loss" in scored and "exact_match" not in scored
+    assert "exact_match" in generated and "loss" not in generated
+
+
 def test_an_encoder_is_refused_prompts(job, quiz):
     quiz["model"] = GPT["model"] | {"name": "bert"}
     del quiz["train_input"]
-    quiz["eval_input"]["batch_size"] = 2
+    quiz["eval_input"] |= {"data_processor": "PromptDataProcessor", "batch_size": 2}
     assert "needs a model that generates text" in job(quiz).refused("--mode=eval")
 
 

@@ -158,9 +158,9 @@ static th_status follow_recommendation(struct inputs *inputs, struct input *inpu
     return learner_find(inputs->learner, inputs->origin, error) ? TH_OK : TH_BAD_INPUT;
 }
 
-/* A language model may be evaluated on data that has an evaluator of its own, whatever it is
- * trained on. Its task's usual processor tells. Any fault is for the one that is chosen to report.
- */
+/* Whatever a language model is trained on, it may be evaluated on prompts, or on data that has an
+ * evaluator of its own. Its task's usual processor tells. Any fault is for the one that is chosen
+ * to report. */
 static void look_for_evaluator(struct inputs *inputs, struct input *input)
 {
     const th_objective_table *task = inputs->learner->introducer;
@@ -177,8 +177,10 @@ static void look_for_evaluator(struct inputs *inputs, struct input *input)
     const th_data_table *table = (const th_data_table *)usual;
     if (!table->recommend ||
         table->recommend(&context()->silent, &request, &name, &reason, &ignored) != TH_OK ||
-        !name || loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK ||
-        !((const th_data_table *)found)->evaluator)
+        !name || loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK)
+        return;
+    table = (const th_data_table *)found;
+    if (!table->evaluator && (!table->prompt || inputs->settings->predicts))
         return;
     log_line(TH_INFO, "%s: data_processor is %s, as %s", th_config_path(input->params).text,
              found->name, reason.text);

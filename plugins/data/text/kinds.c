@@ -11,6 +11,7 @@
 #include "../common/tagged.h"
 
 #include <string.h>
+#include <trainhost/prompting.h>
 
 #define CHAT_PROCESSOR "ChatDataProcessor"
 #define PROMPT_PROCESSOR "PromptDataProcessor"
@@ -198,6 +199,16 @@ static th_status recommend_predictor(const th_host *host, const th_data_request 
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
 }
 
+/* Rows with answers could give a loss too, so only a key can say that an evaluation generates. */
+static const char *generation_key(const th_config *params)
+{
+    static const th_key keys[] = {TH_STOPPING_KEYS(0), TH_SAMPLING_KEYS};
+    for (int i = 0; i < TH_COUNT(keys); i++)
+        if (th_config_get(params, keys[i].name))
+            return keys[i].name;
+    return NULL;
+}
+
 th_status recommend_processor(const th_host *host, const th_data_request *request,
                               const char **name, th_text *reason, th_error *error)
 {
@@ -205,6 +216,12 @@ th_status recommend_processor(const th_host *host, const th_data_request *reques
     json_t *row = NULL;
     if (request->predicting)
         return recommend_predictor(host, request, name, error);
+    if (!request->training && generation_key(request->params)) {
+        *name = PROMPT_PROCESSOR;
+        snprintf(reason->text, sizeof reason->text, "%s is for generating",
+                 generation_key(request->params));
+        return TH_OK;
+    }
     if (th_config_get(request->params, "text_key"))
         return TH_OK;
     TH_TRY(recommend_tagging(host, request, name, reason, error));
