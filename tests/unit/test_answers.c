@@ -35,6 +35,16 @@ TEST(the_last_number_is_read_as_people_write_it)
                  {"No.5", 5},
                  {"\\boxed{3/4}", 0.75},
                  {"-1/8", -0.125},
+                 {"\\boxed{\\frac{3}{4}}", 0.75},
+                 {"x = -\\dfrac{1}{8}", -0.125},
+                 {"\\frac{-1}{8}", -0.125},
+                 {"1{,}250", 1250},
+                 {"10,\\!000", 10000},
+                 {"-\\$8", -8},
+                 {"is \u20137", -7},
+                 {"3\u20137", 7},
+                 {"25 cm^2", 25},
+                 {"9 \\text{ m s}^{-1}", 9},
                  {"2e-3", 0.002},
                  {"2 eggs", 2},
                  {"2e", 2},
@@ -59,10 +69,20 @@ TEST(numbers_match_only_if_they_are_equal)
     assert_false(same_last_number(span_of(""), span_of("0")));
 }
 
+TEST(a_part_of_a_formula_equals_nothing)
+{
+    static const char *const formulas[] = {"2\\sqrt{3}", "2^3",           "10^{-3}",
+                                           "3\\pi",      "\\frac{x}{3}",  "\\frac{3}{x}",
+                                           "\\frac13",   "1\\frac{1}{2}", "\\frac{1}{3x}"};
+    for (int i = 0; i < TH_COUNT(formulas); i++)
+        require(!same_last_number(span_of(formulas[i]), span_of(formulas[i])), "%s is a number",
+                formulas[i]);
+}
+
 /* Each text has a block of its own size, so that the sanitizers see any read past it. */
 TEST(a_number_is_found_after_any_text)
 {
-    static const char letters[] = "0123456789,.-+/e$) x\0\xE2\x88\x92";
+    static const char letters[] = "0123456789,.-+/e$) x^{}\\!\0\xE2\x88\x92";
     struct dice dice = {27};
     for (int trial = 0; trial < 5000; trial++) {
         char text[600];
@@ -107,6 +127,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_last_number_is_read_as_people_write_it),
         cmocka_unit_test(numbers_match_only_if_they_are_equal),
+        cmocka_unit_test(a_part_of_a_formula_equals_nothing),
         cmocka_unit_test(a_number_is_found_after_any_text),
         cmocka_unit_test(texts_match_but_for_the_space_around_them),
         cmocka_unit_test(json_is_one_object_or_array),

@@ -8,6 +8,8 @@
 #include <string.h>
 
 #define MINUS_SIGN "\xE2\x88\x92"
+#define EN_DASH "\xE2\x80\x93"
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 enum { LONGEST_NUMBER = 400 };
 
@@ -51,13 +53,44 @@ static size_t after_digits(struct span s, size_t place)
     return place;
 }
 
+/* The length of the first of the words that starts at `place`, or 0. */
+static size_t word_at(struct span s, size_t place, const char *const *words)
+{
+    for (; *words; words++) {
+        size_t bytes = strlen(*words);
+        if (place + bytes <= s.bytes && memcmp(s.text + place, *words, bytes) == 0)
+            return bytes;
+    }
+    return 0;
+}
+
+/* Likewise, of one that ends there. */
+static size_t word_before(struct span s, size_t place, const char *const *words)
+{
+    for (; *words; words++) {
+        size_t bytes = strlen(*words);
+        if (bytes <= place && memcmp(s.text + place - bytes, *words, bytes) == 0)
+            return bytes;
+    }
+    return 0;
+}
+
 /* A comma belongs to it only between groups of three digits, so "1,2,3" has three numbers. */
+static size_t after_groups(struct span s, size_t end)
+{
+    for (;;) {
+        size_t group = end + word_at(s, end, WORDS("{,}", ",\\!", ","));
+        if (group == end || after_digits(s, group) != group + 3)
+            return end;
+        end = group + 3;
+    }
+}
+
 static size_t after_number(struct span s, size_t start)
 {
     size_t end = after_digits(s, start);
-    bool has_groups = end - start <= 3;
-    while (has_groups && at(s, end) == ',' && after_digits(s, end + 1) == end + 4)
-        end += 4;
+    if (end - start <= 3)
+        end = after_groups(s, end);
     if (at(s, end) == '.' && isdigit(at(s, end + 1)))
         end = after_digits(s, end + 1);
     size_t exponent = end + 1 + (at(s, end + 1) == '-' || at(s, end + 1) == '+');
@@ -73,20 +106,18 @@ static double read_unsigned(struct span s, size_t *place)
     if (*place - start > LONGEST_NUMBER)
         return NAN;
     for (size_t i = start; i < *place; i++)
-        if (s.text[i] != ',')
+        if (!strchr("{,}\\!", s.text[i]))
             digits[count++] = s.text[i];
     return strtod(digits, NULL);
 }
 
 /* In "10-3" the dash is no sign. In "-$3" it is. */
-static bool is_negative(struct span s, size_t start)
+static double sign_before(struct span s, size_t start)
 {
-    size_t end = start - (at(s, start - 1) == '$'), wide = strlen(MINUS_SIGN);
-    size_t sign = at(s, end - 1) == '-' ? 1 : 0;
-    if (end >= wide && memcmp(s.text + end - wide, MINUS_SIGN, wide) == 0)
-        sign = wide;
+    size_t end = start - word_before(s, start, WORDS("\\$", "$"));
+    size_t sign = word_before(s, end, WORDS("-", MINUS_SIGN, EN_DASH));
     int before = at(s, end - sign - 1);
-    return sign && !isalnum(before) && before != ')' && before != '-';
+    return sign && !isalnum(before) && before != ')' && before != '-' ? -1 : 1;
 }
 
 /* The point in "so...5" or "No.5" starts no decimal. */
@@ -97,6 +128,40 @@ static bool starts_number(struct span s, size_t place)
            (at(s, place) == '.' && isdigit(at(s, place + 1)) && !isalnum(before) && before != '.');
 }
 
+/* Of LaTeX's fraction at `start`, whose numerator ends at `place`. It takes the fraction's sign. */
+static double read_denominator(struct span s, size_t start, size_t *place)
+{
+    if (!word_at(s, *place, WORDS("}{")) || !isdigit(at(s, *place + 2)))
+        return NAN;
+    *place += 2;
+    double denominator = read_unsigned(s, place);
+    bool is_plain = at(s, *place) == '}' && !isdigit(at(s, start - 1));
+    return is_plain ? sign_before(s, start) * denominator : NAN;
+}
+
+/* `start` is before its sign. A part of a formula, such as the 3 of \sqrt{3}, is NaN. */
+static double read_number(struct span s, size_t start, size_t *place)
+{
+    double sign = sign_before(s, *place), value = sign * read_unsigned(s, place);
+    size_t fraction = word_before(s, start, WORDS("\\frac{", "\\dfrac{", "\\tfrac{"));
+    if (fraction)
+        return value / read_denominator(s, start - fraction, place);
+    if (at(s, *place) == '/' && isdigit(at(s, *place + 1))) {
+        ++*place;
+        value /= read_unsigned(s, place);
+    }
+    bool is_part = word_before(s, start, WORDS("^", "^{", "}{", "frac", "sqrt{", "sqrt(")) ||
+                   word_at(s, *place, WORDS("\\pi"));
+    return is_part ? NAN : value;
+}
+
+/* As in "cm^2" or "\text{ m}^{3}". */
+static bool is_power_of_unit(struct span s, size_t start)
+{
+    size_t caret = word_before(s, start, WORDS("^", "^{")), end = start - caret;
+    return caret && isalpha(at(s, end - 1 - (at(s, end - 1) == '}')));
+}
+
 bool last_number(struct span text, double *number)
 {
     bool found = false;
@@ -105,12 +170,11 @@ bool last_number(struct span text, double *number)
             place++;
             continue;
         }
-        found = true;
-        double sign = is_negative(text, place) ? -1 : 1;
-        *number = sign * read_unsigned(text, &place);
-        if (at(text, place) == '/' && isdigit(at(text, place + 1))) {
-            place++;
-            *number /= read_unsigned(text, &place);
+        size_t start = place - (at(text, place - 1) == '-');
+        double value = read_number(text, start, &place);
+        if (!is_power_of_unit(text, start)) {
+            *number = value;
+            found = true;
         }
     }
     return found;

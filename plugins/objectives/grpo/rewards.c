@@ -234,7 +234,7 @@ static const char *fault_in(const struct reward *r, const json_t *answers)
         if (same_text(answer, (struct span){"", 0}))
             return "is empty";
         if (r->kind == NUMBER && !same_last_number(answer, answer))
-            return "holds no number";
+            return "holds no number, or ends in a formula";
     }
     return NULL;
 }
