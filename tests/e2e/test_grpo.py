@@ -487,3 +487,31 @@ def test_ctrl_c_lets_the_command_finish_its_batch(grpo):
     os.killpg(process.pid, signal.SIGINT)
     (grpo.folder / "go").touch()
     assert process.wait(60) == 128 + signal.SIGINT and done.saved_steps() == [1]
+
+
+def test_a_command_that_hangs_ends_with_a_run_that_is_killed(grpo):
+    script = "child = os.fork() or time.sleep(99)\nopen('ids', 'w').write(f'{os.getpid()} {child}')"
+    done = grpo.commanded(script + "\nos.rename('ids', 'began')\ntime.sleep(99)")
+    process = done.start(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=grpo.folder)
+    wait_until((grpo.folder / "began").exists)
+    process.kill()
+    process.wait()
+    wait_until(lambda: not any(map(is_running, (grpo.folder / "began").read_text().split())))
+
+
+def test_an_unfinished_line_does_not_join_the_next_batchs_first_reward(grpo):
+    stray = f"b'5' * (n == {BATCH * GROUP - 1})"
+    script = f"for n, line in enumerate(sys.stdin): os.write(1, b'1\\n' + {stray})"
+    done = grpo.commanded(script, keep_running=True)
+    assert "wrote more lines than it was sent: 5" in done.refused(status=1)
+
+
+@full
+def test_a_command_that_fails_in_an_evaluation_stops_the_run_after_a_save(grpo):
+    script = (
+        f"rows = list(sys.stdin)\nassert len(rows) == {BATCH * GROUP}\nprint('1\\n' * len(rows))"
+    )
+    done = grpo.commanded(script)
+    flags = ["--set", f"eval_input.data_dir={grpo.data}", "--eval_on_start=false"]
+    said = done.refused(*flags, "--eval_frequency=2", "--num_replicas=2", status=1)
+    assert "AssertionError" in said and done.saved_steps() == [2]

@@ -20,13 +20,14 @@
 #define LARGEST_REWARD 1e15 /* so that sums and squares stay finite in fp32 */
 #define SECONDS_TO_EXIT 2.0 /* for one that was kept running, once its input is closed */
 
-enum { STREAMS = 3, LONGEST_LINE = 1 << 20, KEPT_ERROR_BYTES = 2000, QUOTED_BYTES = 120 };
+enum { STREAMS = 3, LIFELINE = STREAMS, PIPES };
+enum { LONGEST_LINE = 1 << 20, KEPT_ERROR_BYTES = 2000, QUOTED_BYTES = 120 };
 
 struct command {
     const th_host *host;
     const th_config *params;
-    pid_t pid;          /* also that of its process group; 0 unless it has been started */
-    int pipes[STREAMS]; /* our ends, by its descriptors; -1 once closed */
+    pid_t pid;        /* also that of its process group; 0 unless it has been started */
+    int pipes[PIPES]; /* our ends, by its descriptors; -1 once closed */
     bool exited;
     siginfo_t ending;
 
@@ -69,7 +70,7 @@ static int spawn(struct command *c, char *const *arguments, const int *theirs)
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
                                               POSIX_SPAWN_SETSIGDEF);
     int cause = 0;
-    for (int stream = 0; stream < STREAMS && !cause; stream++)
+    for (int stream = 0; stream < PIPES && !cause; stream++)
         cause = posix_spawn_file_actions_adddup2(&files, theirs[stream], stream);
     pid_t pid = 0;
     if (!cause)
@@ -82,16 +83,25 @@ static int spawn(struct command *c, char *const *arguments, const int *theirs)
 
 static int open_pipes(struct command *c, int *theirs)
 {
-    for (int stream = 0; stream < STREAMS; stream++) {
+    for (int stream = 0; stream < PIPES; stream++) {
         int ends[2];
+        bool we_write = stream == STDIN_FILENO || stream == LIFELINE;
         if (pipe2(ends, O_CLOEXEC) != 0)
             return errno;
-        c->pipes[stream] = ends[stream == STDIN_FILENO];
-        theirs[stream] = ends[stream != STDIN_FILENO];
+        c->pipes[stream] = ends[we_write];
+        theirs[stream] = ends[!we_write];
         if (fcntl(c->pipes[stream], F_SETFL, O_NONBLOCK) != 0)
             return errno;
     }
     return 0;
+}
+
+/* Nothing is ever written to this pipe. When our end closes, the kernel kills the command's process
+ * group, so a command that hangs does not outlive a run that is killed. */
+static void arm_lifeline(int their_end, pid_t group)
+{
+    if (fcntl(their_end, F_SETSIG, SIGKILL) == 0 && fcntl(their_end, F_SETOWN, -group) == 0)
+        fcntl(their_end, F_SETFL, O_ASYNC);
 }
 
 static th_status start(struct command *c, th_error *error)
@@ -103,10 +113,12 @@ static th_status start(struct command *c, th_error *error)
         return th_out_of_memory(error);
     for (int i = 0; word; word = th_config_next(words, word))
         memcpy(&arguments[i++], &word->text, sizeof *arguments); /* exec only reads them */
-    int theirs[STREAMS] = {-1, -1, -1}, cause = open_pipes(c, theirs);
+    int theirs[PIPES] = {-1, -1, -1, -1}, cause = open_pipes(c, theirs);
     if (!cause)
         cause = spawn(c, arguments, theirs);
-    for (int stream = 0; stream < STREAMS; stream++)
+    if (!cause)
+        arm_lifeline(theirs[LIFELINE], c->pid);
+    for (int stream = 0; stream < PIPES; stream++)
         if (theirs[stream] >= 0)
             close(theirs[stream]);
     free(arguments);
@@ -140,7 +152,7 @@ static void stop(struct command *c)
             continue;
     }
     c->pid = 0;
-    for (int stream = 0; stream < STREAMS; stream++)
+    for (int stream = 0; stream < PIPES; stream++)
         close_pipe(c, stream);
 }
 
@@ -349,10 +361,13 @@ th_status command_score(struct command *c, const char *lines, size_t bytes, int6
                         double *rewards, th_error *error)
 {
     c->fault = (th_path){""};
-    if (c->pid) /* a line that is there already would shift all of this batch's */
+    if (c->pid) { /* whatever it has written already would spoil this batch's lines */
         drain(c);
-    else
+        end_line(c);
+    } else {
+        c->line_bytes = 0;
         TH_TRY(start(c, error));
+    }
     c->unsent = lines;
     c->unsent_bytes = bytes;
     c->rewards = rewards;
@@ -388,7 +403,7 @@ th_status command_create(const th_host *host, const th_config *params, struct co
         return th_out_of_memory(error);
     c->host = host;
     c->params = params;
-    for (int stream = 0; stream < STREAMS; stream++)
+    for (int stream = 0; stream < PIPES; stream++)
         c->pipes[stream] = -1;
     return TH_OK;
 }
