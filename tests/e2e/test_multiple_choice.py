@@ -261,15 +261,18 @@ def test_a_language_models_training_evaluates_on_choices(job, params, file, tmp_
     assert len(predicted(done.dir, file)[0]["log_likelihoods"]) == 2
 
 
-@pytest.mark.parametrize("name", ["dpo", pytest.param("distill", marks=full)])
+@pytest.mark.parametrize(
+    "name", ["dpo", pytest.param("distill", marks=full), pytest.param("grpo", marks=full)]
+)
 def test_other_objectives_evaluate_on_choices_too(job, params, file, model, tmp_path, name):
-    keys, columns = {
-        "dpo": ({}, {"chosen": " yes", "rejected": " no"}),
-        "distill": ({"teacher": str(model.dir)}, {"completion": "yes"}),
+    keys, columns, data = {
+        "dpo": ({}, {"chosen": " yes", "rejected": " no"}, {}),
+        "distill": ({"teacher": str(model.dir)}, {"completion": "yes"}, {}),
+        "grpo": ({"reward": {"pattern": "[a-z]"}, "generations": 4}, {}, {"max_tokens": 3}),
     }[name]
     rows = save_rows(tmp_path / "own.jsonl", [{"prompt": f"{n}?"} | columns for n in range(8)])
     params["objective"] = {"name": name} | keys
-    params["train_input"] = {"data_dir": rows, "batch_size": 2, "validation_split": 0.25}
+    params["train_input"] = {"data_dir": rows, "batch_size": 2, "validation_split": 0.25} | data
     done = job(params, eval_input__data_dir=file).run("--max_steps=2")
     own, of_choices = done.metrics("eval")[-2:]
     assert_results(of_choices, questions(), scores_of(Gpt(MODEL, done.tensors()), questions()))
