@@ -87,7 +87,7 @@ def completions(*words):
 
 def test_bash_completes_commands_flags_and_backends():
     assert completions("") == {name.encode() for name in (*commands(), "CPU", "GPU", "CSX")}
-    assert completions("--max_st") == {b"--max_steps"} and not completions("--top_")
+    assert completions("--max_st") == {b"--max_steps"} and not completions("--max_r")
     assert completions("generate", "run", "--top_") == {b"--top_k", b"--top_p"}
     assert completions("launch", "--max_r") == {b"--max_restarts"}
     assert {b"cpu", b"hpu", b"wse"} <= completions("-p", "x", "--backend", "")

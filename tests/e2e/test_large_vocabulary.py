@@ -9,7 +9,7 @@ VOCABULARY, SEQUENCES, LENGTH = 256_000, 32, 128
 WHOLE_LOGITS = 4 * VOCABULARY * SEQUENCES * LENGTH
 MODEL = GPT["model"] | {"hidden_size": 8, "num_hidden_layers": 1, "dropout_rate": 0}
 MODEL |= {"vocab_size": VOCABULARY, "max_position_embeddings": LENGTH + 16}
-OBJECTIVES = ["causal_lm", "masked_lm", "dpo", "distill", "multiple_choice"]
+OBJECTIVES = ["causal_lm", "masked_lm", "dpo", "grpo", "distill", "multiple_choice"]
 every_objective = pytest.mark.parametrize("objective", OBJECTIVES)
 
 
