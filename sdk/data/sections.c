@@ -108,6 +108,16 @@ const th_config *th_trained_length(const th_config *params)
 }
 
 /* As in any eval_input, the inherited keys come after its own. */
+static void inherit_keys(th_arena *arena, const th_plugin *processor, const th_config *trained,
+                         th_config *input)
+{
+    for (const th_config *value = trained->first; value; value = value->next) {
+        const th_key *key = th_key_find((const th_key *[]){processor->keys, NULL}, value->key);
+        if (key && key->flags & TH_KEY_INHERITED)
+            put_unless_set(arena, input, value);
+    }
+}
+
 th_status th_inherit_from_training(const th_host *host, th_arena *arena, const th_config *params,
                                    const char *origin, th_config *input, th_error *error)
 {
@@ -115,13 +125,32 @@ th_status th_inherit_from_training(const th_host *host, th_arena *arena, const t
     const char *name = th_config_string(trained, "data_processor");
     const th_plugin *plugin;
     TH_TRY(th_find_installed(host, TH_PLUGIN_DATA, name ? name : "", origin, &plugin, error));
-    bool predicts = ((const th_data_table *)plugin)->predict;
-    if (predicts)
+    const th_data_table *table = (const th_data_table *)plugin;
+    if (table->predict && !table->prompt) {
         put_unless_set(arena, input, th_config_get(trained, "data_processor"));
-    for (const th_config *value = trained->first; value; value = value->next) {
-        const th_key *key = th_key_find((const th_key *[]){plugin->keys, NULL}, value->key);
-        if (predicts && key && key->flags & TH_KEY_INHERITED)
-            put_unless_set(arena, input, value);
+        inherit_keys(arena, plugin, trained, input);
     }
     return TH_OK;
+}
+
+/* Positions, and a list that stands for a header, describe only the training's own files. */
+static bool maps_names(const th_config *columns)
+{
+    const th_config *entry = columns && columns->type == TH_MAP ? columns->first : NULL;
+    return th_config_first(entry) && th_config_first(entry)->type != TH_INTEGER;
+}
+
+void th_inherit_for_prompts(th_arena *arena, const th_plugin *processor, const th_config *trained,
+                            th_config *input)
+{
+    bool has_own = th_config_find(input, "columns");
+    if (th_config_is(trained, "data_processor", processor->name))
+        inherit_keys(arena, processor, trained, input);
+    if (has_own)
+        return;
+    const th_config *given = th_config_get(trained, "columns");
+    th_config *columns = maps_names(given) ? th_config_copy(arena, given) : NULL;
+    if (columns)
+        columns->file = NULL; /* as a default, so that a file need not have them */
+    th_config_put(input, "columns", columns);
 }

@@ -192,6 +192,43 @@ def test_every_layout_of_a_question_is_asked_as_generate_asks_it(model):
     assert completions(model, [{"q": ask}], *flags, "--columns={prompt: q}") == chats[:1]
 
 
+@pytest.mark.parametrize(
+    ("objective", "columns"),
+    [
+        ("causal_lm", {"prompt": "title", "completion": "good"}),
+        ("grpo", {"prompt": "title", "answer": "good"}),
+        ("dpo", {"prompt": ["title", "body"], "chosen": "good", "rejected": "bad"}),
+    ],
+)
+def test_the_trainings_columns_are_used_if_the_file_has_them(job, tmp_path, objective, columns):
+    row = {"title": "3 and 4?", "body": "", "question": "Y", "good": "7", "bad": "8"}
+    data = {"data_dir": str(save_rows(tmp_path / "rows.jsonl", [row] * 2)), "batch_size": 2}
+    params = GPT | {"model": MODELS["gpt2"], "objective": {"name": objective}}
+    save_tokenizer(tmp_path / "tokenizer")
+    data["tokenizer"] = str(tmp_path / "tokenizer")
+    if objective == "grpo":
+        params["objective"]["reward"], data["max_tokens"] = "exact_match", 2
+    params |= {"train_input": data | {"columns": columns}, "runconfig": {"max_steps": 1}}
+    source = job(params).run().dir
+
+    def asked(one):
+        return run(source, [one], "--max_tokens=1", "--logging=INFO").stderr.split("prompts of")[1]
+
+    titled, other, blank = (asked({"prompt": text})[:15] for text in ("3 and 4?", "Y", ""))
+    assert len({titled, other, blank}) == 3
+    assert asked(row).startswith(titled) and asked({"question": "Y"}).startswith(other)
+    assert "log_likelihoods" in run(source, [{"prompt": "3", "choices": ["a", "b"]}]).stdout
+
+
+def test_a_text_file_needs_none_of_the_trainings_columns(job, tmp_path):
+    rows = save_rows(tmp_path / "rows.jsonl", [{"body": PROSE[:400]}])
+    source = job(train_input__data_dir=str(rows), train_input__columns={"text": "body"}).run().dir
+    (tmp_path / "prompts.txt").write_text("body,a\nb,c\n")
+    printed = trainhost("predict", source, tmp_path / "prompts.txt", "--max_tokens=9").stdout
+    expected = completions(source, [{"body": "body,a"}, {"body": "b,c"}], "--max_tokens=9")
+    assert [json.loads(line)["completion"] for line in printed.split("\n")[:-1]] == expected
+
+
 def test_a_prompt_that_ends_with_the_assistant_is_continued(model):
     flags = ["--max_tokens=12", "--chat_template=chatml"]
     whole = "<|im_start|>user\n3 and 4?<|im_end|>\n<|im_start|>assistant\nThey"
@@ -241,6 +278,7 @@ def test_a_published_models_own_settings_count(model, tmp_path):
 def test_a_long_prompt_and_a_cut_answer_are_told(model):
     log = run(model, [{"text": "a"}, {"prompt": "7 " * 200}], "--max_tokens=2", "--top_k=1").stderr
     assert "only the last 128 tokens of 1 prompt(s); the first is standard input:2" in log
+    assert "1 of 2 completions outgrew the context of 128 tokens" in log
     assert "1 of 2 answers are cut short at --max_tokens 2" in log
 
 
@@ -252,6 +290,7 @@ def test_a_long_prompt_and_a_cut_answer_are_told(model):
         ({"messages": [{"role": "owl", "content": "a"}]}, [], ':2: message 1 has the role "owl"'),
         ({"prompt": "a", "system": "b"}, ["--chat=false"], ":2: the row has several messages"),
         ({"text": "a"}, ["--chat=false", "--system=b"], "is for chats, but chat is false"),
+        ({"title": "a", "text": "b"}, ["--columns={prompt: titel}"], "has no column titel"),
         ({"text": "a"}, ["--stop="], "is empty"),
         ({"text": "a"}, ["--data_subset=0-0.5"], "would part the results from their rows"),
         ({"text": "a"}, ["--tools=absent.json"], "absent.json"),

@@ -230,6 +230,9 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
         th_fail(error, TH_BAD_INPUT, NOTHING_TO_PREDICT);
         return false;
     }
+    if (input->table->prompt)
+        th_inherit_for_prompts(settings->arena, &input->table->plugin, settings->trained_input,
+                               input->params);
     if (!check_keys(inputs, input, error) || !has_tokenizer ||
         !find_tokenizer(inputs, input, error))
         return false;

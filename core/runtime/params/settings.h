@@ -13,6 +13,7 @@ struct settings {
     th_arena *arena;
     th_config *root;
     const th_translation *translation; /* that root came from, or null */
+    const th_config *trained_input;    /* for predictions: the training's train_input, or null */
     bool dry;                          /* nothing is to run, as under --compile_only */
     bool predicts;                     /* an evaluation that has no model_dir */
     bool prepares;                     /* `trainhost prepare` */

@@ -104,6 +104,7 @@ static th_status make_params(const th_session *s, const struct request *request,
         TH_TRY(th_inherit_from_training(host(), arena, params,
                                         s->is_saved ? saved->path : s->settings.model_dir, input,
                                         error));
+    settings->trained_input = th_config_get(params, "train_input");
     if (!completes(root)) /* a completion may be as long as generate's */
         put_unless_set(arena, input, th_trained_length(params));
     put_text(arena, input, "data_dir", request->input);

@@ -157,8 +157,16 @@ static void remove_column(json_t *row, const json_t *value, const char *name)
         }
 }
 
+static bool has_any(json_t *row, const th_config *columns)
+{
+    const th_config *column = columns->first;
+    while (column && !mapping_source(row, column))
+        column = column->next;
+    return column;
+}
+
 /* All are looked up before any is renamed, so that two columns can swap names. */
-bool mapping_apply(const th_config *params, json_t *row)
+static bool apply(const th_config *params, json_t *row, bool joins_absent)
 {
     if (!first_entry(params))
         return true;
@@ -166,6 +174,8 @@ bool mapping_apply(const th_config *params, json_t *row)
     int failed = !ours;
     for (const th_config *entry = first_entry(params); entry && !failed; entry = entry->next) {
         bool several = entry->type == TH_LIST;
+        if (several && !joins_absent && !has_any(row, entry))
+            continue;
         json_t *value = several ? joined(row, entry) : json_incref(mapping_source(row, entry));
         if (value || several)
             failed = json_object_set_new(ours, entry->key, value);
@@ -177,4 +187,14 @@ bool mapping_apply(const th_config *params, json_t *row)
     failed = failed || json_object_update(row, ours);
     json_decref(ours);
     return !failed;
+}
+
+bool mapping_apply(const th_config *params, json_t *row)
+{
+    return apply(params, row, true);
+}
+
+bool mapping_apply_present(const th_config *params, json_t *row)
+{
+    return apply(params, row, false);
 }

@@ -26,5 +26,7 @@ json_t *mapping_source(json_t *row, const th_config *column);
 
 /* Gives a row's columns our names. False if memory has run out. */
 bool mapping_apply(const th_config *params, json_t *row);
+/* The same, but a list of columns that the row all lacks gives nothing, and not a blank text. */
+bool mapping_apply_present(const th_config *params, json_t *row);
 
 #endif

@@ -234,7 +234,8 @@ static th_status check_mapped(struct row_reader *r, const th_config *entry, cons
         if (r->format.delimited)
             break;
     }
-    if (!*keys.text || r->format.request->request->predicting)
+    const struct row_request *wanted = r->format.request;
+    if (!*keys.text || (wanted->request->predicting && !wanted->needs_mapped))
         return TH_OK;
     return th_config_fail(
         error, entry, NULL, "%s has no column %s; %s %s", r->format.path, column->text,

@@ -28,6 +28,7 @@ struct row_request {
     struct names ours;     /* the columns that it knows; they mark a line as the header */
     size_t json_flags;     /* Jansson's */
     bool keeps_blank_rows; /* those with all their delimiters; an empty line is still no row */
+    bool needs_mapped;     /* even a file to predict on must have what `columns` names */
 };
 
 /* Checks the keys of ROW_FILE_KEYS. */

@@ -13,7 +13,8 @@ static th_status hand_over(const struct walk *w, const th_config *params, struct
     th_status status = !row.columns ? th_out_of_memory(error)
                        : w->sheet   ? sheet_add(w->sheet, row.columns, error)
                                     : TH_OK;
-    if (status == TH_OK && !mapping_apply(params, row.columns))
+    if (status == TH_OK &&
+        !(w->maps_present ? mapping_apply_present : mapping_apply)(params, row.columns))
         status = th_out_of_memory(error);
     if (status == TH_OK)
         status = w->take(w->context, row, error);
@@ -60,7 +61,7 @@ static th_status walk_table(const struct walk *w, struct row_reader *reader, th_
 
 static bool asks_for_columns(const th_config *params)
 {
-    return mapping_has(params, "text") ||
+    return (mapping_has(params, "text") && th_config_written(params, "columns")) ||
            (th_config_get(params, "delimiter") && !th_config_is(params, "delimiter", "none"));
 }
 

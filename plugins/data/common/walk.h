@@ -17,6 +17,7 @@ struct walked_row {
 struct walk {
     struct row_request wanted;
     bool takes_lines;
+    bool maps_present;   /* with mapping_apply_present */
     struct sheet *sheet; /* gets each row as the file has it; or null */
     th_status (*take)(void *context, struct walked_row row, th_error *error);
     void *context;

@@ -43,6 +43,7 @@ struct th_dataset {
     struct sheet sheet;
     struct records completions;
     int64_t scored, matches, cut_short;
+    int64_t overflowed; /* completions during which the context lost its first half */
 };
 
 /* read.c */

@@ -72,7 +72,12 @@ static th_status prepare(th_dataset *d, th_error *error)
 {
     struct language *data = &d->data;
     const th_config *params = data->request.params;
+    /* A training on preferences hands its key `columns` on too. */
+    struct names others = preference_columns(&data->stream.arena);
     d->columns = layout_columns(&data->stream.arena);
+    for (int i = 0; i < others.count; i++)
+        if (names_find(&data->stream.arena, d->columns, others.items[i]) < 0)
+            names_add(&data->stream.arena, &d->columns, others.items[i]);
     names_add(&data->stream.arena, &d->columns, "text");
     if (data->stream.arena.failed)
         return th_out_of_memory(error);

@@ -237,8 +237,10 @@ static th_status read_files(struct prompt_reader *r, th_error *error)
     struct language *data = &d->data;
     th_arena *arena = &data->stream.arena;
     struct walk walk = {{data->host, &data->request, d->columns, JSON_ALLOW_NUL,
-                         .keeps_blank_rows = data->request.predicting},
+                         .keeps_blank_rows = data->request.predicting,
+                         .needs_mapped = th_config_written(r->params, "columns")},
                         .takes_lines = true,
+                        .maps_present = true,
                         .sheet = data->request.predicting ? &d->sheet : NULL,
                         .take = take_row,
                         .context = r};

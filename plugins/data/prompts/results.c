@@ -47,6 +47,8 @@ th_status results_complete(th_dataset *d, int64_t index, const th_completion *co
     if (status == TH_OK) {
         d->scored += row.about.answers > 0;
         d->matches += matches(&row, completion);
+        d->overflowed += completion->count > 1 && /* the last token is never fed */
+                         row.about.count + completion->count - 1 > d->data.length;
         d->cut_short += row.about.is_chat && completion->finish == TH_FINISH_LENGTH;
     }
     th_arena_free(&arena);
@@ -80,9 +82,15 @@ static th_status make_result(const void *dataset, int64_t index, json_t **result
     return status;
 }
 
-/* A plain text has no natural end, but an answer does. */
-static void tell_of_cut_answers(const th_dataset *d)
+static void tell_of_cuts(const th_dataset *d)
 {
+    if (d->overflowed > 0)
+        d->data.host->log(TH_WARNING,
+                          "%s of %s completions outgrew the context of %lld tokens, and went on "
+                          "from its last half",
+                          th_count_text(d->overflowed).text, th_count_text(d->sample_count).text,
+                          (long long)d->data.length);
+    /* A plain text has no natural end, but an answer does. */
     if (d->cut_short > 0 && !d->for_chat.ignore_eos)
         d->data.host->log(TH_WARNING, "%s of %s answers are cut short at --max_tokens %lld",
                           th_count_text(d->cut_short).text, th_count_text(d->sample_count).text,
@@ -91,7 +99,7 @@ static void tell_of_cut_answers(const th_dataset *d)
 
 th_status results_lines(const th_dataset *d, FILE *stream, th_error *error)
 {
-    tell_of_cut_answers(d);
+    tell_of_cuts(d);
     for (int64_t i = 0; i < d->sample_count && !ferror(stream); i++) {
         json_t *result;
         TH_TRY(make_result(d, i, &result, error));
@@ -108,6 +116,6 @@ th_status results_lines(const th_dataset *d, FILE *stream, th_error *error)
 
 th_status results_sheet(const th_dataset *d, const char *format, FILE *stream, th_error *error)
 {
-    tell_of_cut_answers(d);
+    tell_of_cuts(d);
     return sheet_write(&d->sheet, format, make_result, d, stream, error);
 }

@@ -43,5 +43,9 @@ TH_API const th_config *th_trained_length(const th_config *params);
 TH_API th_status th_inherit_from_training(const th_host *host, th_arena *arena,
                                           const th_config *params, const char *origin,
                                           th_config *input, th_error *error);
+/* The same once a language model's file has turned out to hold prompts, and not choices. `trained`
+ * is the training's section, or null. */
+TH_API void th_inherit_for_prompts(th_arena *arena, const th_plugin *processor,
+                                   const th_config *trained, th_config *input);
 
 #endif
