@@ -244,6 +244,14 @@ def test_a_resume_between_two_iterations_gives_the_same_bits(grpo, name):
     assert whole.column("clip_ratio")[0] == whole.column("clip_ratio")[3] == 0
 
 
+def test_a_first_run_has_the_end_token_that_its_resume_has(grpo):
+    """This template adds the byte 0 to the tokenizer's."""
+    keys = {"train_input__chat_template": "plain", "train_input__stop": None}
+    lines = logged(grpo(objective__generations=128, **keys).run("--max_steps=1"))
+    ended = [line for line in lines if 0 in line["completion_ids"]]
+    assert ended and not any(line["truncated"] for line in ended)
+
+
 def test_under_lora_the_reference_is_the_base_model(grpo):
     keys = {"model__lora_params": LORA, "objective__beta": 0.1, "runconfig__max_steps": 2}
     done, copied = grpo(**keys).run(), grpo(**keys, objective__reference=str(grpo.bases(MODEL)))

@@ -299,6 +299,14 @@ def test_a_key_for_generating_is_what_makes_an_evaluation_generate(job, quiz, tm
     assert "exact_match" in generated and "loss" not in generated
 
 
+def test_a_completion_ends_at_the_end_token_that_the_training_teaches(job, quiz, tmp_path):
+    """The tokenizer has none until then."""
+    rows = write_rows(tmp_path / "chats.jsonl", [{"prompt": "a", "completion": "b"}] * 2)
+    quiz["train_input"] = {"data_dir": rows, "batch_size": 2}
+    quiz["eval_input"] = {"data_dir": rows, "max_tokens": 4}
+    assert job(quiz).run("--max_steps=50").column("exact_match", "eval")[-1] == 1
+
+
 def test_an_encoder_is_refused_prompts(job, quiz):
     quiz["model"] = GPT["model"] | {"name": "bert"}
     del quiz["train_input"]

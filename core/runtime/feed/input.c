@@ -239,6 +239,8 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
     if (!input->training && inputs->train.table && !inputs->train.created)
         return false; /* it would only repeat train_input's errors */
 
+    if (input_take_kept_tokenizer(inputs, input, &input->tokenizer, error) != TH_OK)
+        return false;
     input_grow_vocabulary(inputs, input);
     char defaults[TH_MODEL_DEFAULTS_BYTES] = "";
     th_data_request request = request_of(inputs, input);
@@ -251,7 +253,9 @@ bool input_create(struct inputs *inputs, struct input *input, th_config *params,
         th_add_model_defaults(inputs->learner, th_path_of("vocab_size: %s", vocabulary).text,
                               "the data", error);
     th_add_model_defaults(inputs->learner, defaults, input->table->plugin.name, error);
-    return input->created = status == TH_OK;
+    input->created = status == TH_OK;
+    return input->created &&
+           input_take_kept_tokenizer(inputs, input, &input->decoding_tokenizer, error) == TH_OK;
 }
 
 th_status learner_sketch(const th_learner *learner, th_job *job, th_build request, th_error *error)

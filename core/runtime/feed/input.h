@@ -36,7 +36,8 @@ struct input {
     int sequences;  /* in each sample */
     bool rolls_out; /* the objective makes its own samples from these prompts */
 
-    const th_open_tokenizer *tokenizer; /* if the processor takes one */
+    const th_open_tokenizer *tokenizer;          /* if the processor takes one */
+    const th_open_tokenizer *decoding_tokenizer; /* its end tokens end a completion */
 
     /* Set once the model exists. Its programs are built with `learner`: the run's, or `evaluator`.
      */
@@ -175,6 +176,10 @@ int64_t rollout_tokens(const struct input *input, int64_t sequences);
 
 /* Sets the input's tokenizer. */
 bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *error);
+/* A training may add a chat template and an end token to its tokenizer. For prompts, this gives the
+ * tokenizer with those, as a resume would find it. For other inputs it gives their own. */
+th_status input_take_kept_tokenizer(const struct inputs *inputs, const struct input *input,
+                                    const th_open_tokenizer **tokenizer, th_error *error);
 /* Raises the vocab_size that model.pretrained gave, if model.new_tokens need more rows. */
 void input_grow_vocabulary(const struct inputs *inputs, const struct input *input);
 

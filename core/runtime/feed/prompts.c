@@ -89,7 +89,7 @@ th_status generate_all(struct queue *queue, const struct input *input, th_reques
     own.count = first_row_of(host_group.rank + 1, all.count) - first;
     TH_TRY(queue_collect(queue, true, error));
     th_status status =
-        queue_generate(queue, input->tokenizer, &own, arena, completions + first, error);
+        queue_generate(queue, input->decoding_tokenizer, &own, arena, completions + first, error);
     TH_TRY(replicas_all_reduce(status, NULL, 0, error));
     for (int rank = 0; replicas_joined() && rank < th_min(host_group.count, all.count); rank++) {
         first = first_row_of(rank, all.count);

@@ -121,6 +121,18 @@ bool input_find_tokenizer(struct inputs *inputs, struct input *input, th_error *
            th_tokenizer_with_tokens(tokenizers(), tokens, &input->tokenizer, error) == TH_OK;
 }
 
+th_status input_take_kept_tokenizer(const struct inputs *inputs, const struct input *input,
+                                    const th_open_tokenizer **tokenizer, th_error *error)
+{
+    const struct input *train = &inputs->train;
+    const th_open_tokenizer *kept = NULL;
+    if (has_prompts(input) && train->created && train->tokenizer &&
+        input->tokenizer == train->tokenizer)
+        TH_TRY(th_tokenizer_of_assets(tokenizers(), "the training's tokenizer", &kept, error));
+    *tokenizer = kept ? kept : input->tokenizer;
+    return TH_OK;
+}
+
 void input_grow_vocabulary(const struct inputs *inputs, const struct input *input)
 {
     th_config *params = inputs->learner->params;
