@@ -354,7 +354,7 @@ def test_built_in_rewards_judge_the_completions_as_python_does(grpo):
         ({"reward": {"name": "json", "command": "a"}}, "make objective.reward a list of two"),
         ({"reward": {"command": "python3 reward.py"}}, "runs without a shell"),
         ({"reward": {"command": []}}, "reward.command: is empty"),
-        ({"reward": {"command": "./absent"}}, "cannot run ./absent: No such file"),
+        ({"reward": {"command": "./absent"}}, "cannot run ./absent: there is no such file"),
         ({"reward": {"name": "number", "column": "sum"}}, ".jsonl:1: the column sum is missing"),
         ({"reward": {"name": "number", "column": "prompt"}}, "the column prompt holds no number"),
         ({"generations": 1}, "give at least 2"),
@@ -523,3 +523,34 @@ def test_a_command_that_fails_in_an_evaluation_stops_the_run_after_a_save(grpo):
     flags = ["--set", f"eval_input.data_dir={grpo.data}", "--eval_on_start=false"]
     said = done.refused(*flags, "--eval_frequency=2", "--num_replicas=2", status=1)
     assert "AssertionError" in said and done.saved_steps() == [2]
+
+
+@pytest.mark.parametrize(
+    "word, start, mode, cause",
+    [
+        ("reward.py", "#!/bin/sh\n", 0o755, "on the PATH, not in the working directory"),
+        ("no-such-reward", "", 0o755, "it is not on the PATH"),
+        ("./reward.py", "#!/bin/sh\n", 0o644, "not an executable file"),
+        ("./reward.py", "print(1)\n", 0o755, "no #! line"),
+        ("./reward.py", "#! /absent -u\n", 0o755, "names /absent, which"),
+        ("./reward.py", "#!/bin/sh\r\n", 0o755, "Windows line end"),
+    ],
+)
+def test_a_command_that_cannot_run_fails_validation(
+    grpo, tmp_path, monkeypatch, word, start, mode, cause
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reward.py").write_bytes(start.encode())
+    (tmp_path / "reward.py").chmod(mode)
+    assert cause in grpo(objective__reward={"command": [word]}).refused("--validate_only")
+
+
+def test_the_trained_model_does_not_need_its_reward_command(grpo, tmp_path):
+    script = tmp_path / "reward"
+    script.write_text("#!/bin/sh\nwhile read -r line; do echo 1; done\n")
+    script.chmod(0o755)
+    done = grpo(objective__reward={"command": [str(script)]}).run("--max_steps=1")
+    script.unlink()
+    trainhost("generate", done.dir, "--prompt=a", "--max_tokens=1")
+    trainhost("predict", done.dir, grpo.data, "--max_tokens=1")
+    trainhost("export", done.dir, "--to", tmp_path / "exported")

@@ -11,8 +11,10 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <trainhost/files.h>
+#include <trainhost/group.h>
 #include <trainhost/system.h>
 #include <trainhost/tokenizer.h>
 #include <unistd.h>
@@ -383,6 +385,72 @@ th_status command_score(struct command *c, const char *lines, size_t bytes, int6
     return status;
 }
 
+/* ---- Whether it can be run */
+
+static bool is_executable(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISREG(about.st_mode) && access(path, X_OK) == 0;
+}
+
+/* Looks where posix_spawnp does. Empty if it is not there. */
+static th_path find_on_path(const char *program)
+{
+    const char *folders = getenv("PATH");
+    for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
+        int bytes = (int)strcspn(at, ":");
+        th_path path = th_path_of("%.*s%s%s", bytes, at, bytes ? "/" : "", program);
+        if (is_executable(path.text))
+            return path;
+        if (!*(at += bytes))
+            return (th_path){""};
+    }
+}
+
+/* The kernel blames a script for its interpreter's absence. Empty if nothing is wrong. */
+static th_path fault_of_script(const char *path)
+{
+    char start[256] = "";
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return (th_path){""};
+    size_t bytes = fread(start, 1, sizeof start - 1, file);
+    fclose(file);
+    if (strncmp(start, "#!", 2) != 0)
+        return strlen(start) < bytes
+                   ? (th_path){""}
+                   : th_path_of("it has no #! line; add one, or put its interpreter first, as in "
+                                "[python3, %s]",
+                                path);
+    if (memmem(start, strcspn(start, "\n"), "\r", 1))
+        return th_path_of("its #! line has a Windows line end; convert the file with dos2unix");
+    char *interpreter = start + 2 + strspn(start + 2, " \t");
+    interpreter[strcspn(interpreter, " \t\n")] = '\0';
+    return is_executable(interpreter)
+               ? (th_path){""}
+               : th_path_of("its #! line names %s, which is no program here; correct that line",
+                            printable(interpreter, strlen(interpreter)).text);
+}
+
+static th_path fault_of_program(const char *program)
+{
+    bool is_path = strchr(program, '/');
+    th_path path = is_path ? th_path_of("%s", program) : find_on_path(program);
+    if (is_executable(path.text))
+        return fault_of_script(path.text);
+    if (!th_path_exists(program))
+        return th_path_of(is_path
+                              ? "there is no such file; give its path from the working directory"
+                              : "it is not on the PATH; install it, or give its path");
+    if (is_path)
+        return th_path_of("it is not an executable file; put its interpreter first, as in "
+                          "[python3, %s], or use chmod +x",
+                          program);
+    return th_path_of("a bare name is looked for on the PATH, not in the working directory; write "
+                      "[python3, %s], or [./%s] if it is executable",
+                      program, program);
+}
+
 /* ---- Its life */
 
 th_status command_create(const th_host *host, const th_config *params, struct command **command,
@@ -398,6 +466,11 @@ th_status command_create(const th_host *host, const th_config *params, struct co
                               "runs without a shell, so \"%s\" would be the program's name; write "
                               "each word on its own, as in [python3, reward.py]",
                               first->text);
+    bool runs_here = !host->group() || host->group()->rank == 0;
+    th_path fault = runs_here ? fault_of_program(first->text) : (th_path){""};
+    if (*fault.text)
+        return th_config_fail(error, params, "command", "cannot run %s: %s", first->text,
+                              fault.text);
     struct command *c = *command = calloc(1, sizeof *c);
     if (!c)
         return th_out_of_memory(error);
