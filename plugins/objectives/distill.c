@@ -108,7 +108,8 @@ static void build_classifier(const th_objective *o, th_graph *g, const th_tokens
 {
     th_output_layer teacher = head_layer(&o->head, g, o->teacher, tokens);
     th_output_layer student = head_layer(&o->head, g, o->student, tokens);
-    th_value weights = head_add_loss(&o->head, g, tokens->request, student, o->label_factor);
+    th_value weights =
+        head_add_loss(&o->head, g, tokens->request, student, o->label_factor, &teacher);
     th_enter(g, HEAD_SCOPE);
     th_value mean = classifier_divergence(o, g, student, teacher, weights);
     th_loss(g, th_scale(g, mean, o->teacher_factor), HEAD_WEIGHTS);
@@ -162,7 +163,8 @@ static th_status read_task(const th_host *host, th_objective *o, const th_config
 static th_status create(const th_host *host, const th_objective_request *request,
                         th_objective **objective, th_objective_info *info, th_error *error)
 {
-    static const th_data_metric falling[] = {{DIVERGENCE, .falls = true}, {0}};
+    static const th_data_metric falling[] = {
+        {DIVERGENCE, .falls = true}, {TEACHER_LOSS, .falls = true}, {0}};
     const th_config *params = request->params;
     th_objective o = {request->model, request->others[0], th_config_number(params, "temperature"),
                       th_config_number(params, "beta")};

@@ -214,7 +214,8 @@ struct loading {
     const th_job *job;
     const struct device *device;
     const char *head; /* as in th_objective_info */
-    uint64_t fingerprint;
+    /* Of the weights, whatever the labels' order; and of the weights by label, in that order. */
+    uint64_t fingerprint, labelling;
 };
 
 /* Whether the weight has a row for each label. */
@@ -239,6 +240,19 @@ static th_status reorder_rows(const int *order, th_shape shape, float *values, t
     return TH_OK;
 }
 
+static void add_to_fingerprints(struct loading *loading, const th_state *state, const float *values)
+{
+    bool by_label = is_by_label(loading->head, state);
+    int64_t count = th_elements(state->shape),
+            width = by_label ? count / state->shape.dims[0] : count;
+    uint64_t seed = XXH3_64bits(state->name, strlen(state->name));
+    for (int64_t at = 0; at < count; at += width)
+        loading->fingerprint +=
+            XXH3_64bits_withSeed(values + at, (size_t)width * sizeof *values, seed);
+    if (by_label)
+        loading->labelling += XXH3_64bits_withSeed(values, (size_t)count * sizeof *values, seed);
+}
+
 static th_status load_weight(const th_learner *other, const th_state *state, int number,
                              struct loading *loading, th_error *error)
 {
@@ -249,8 +263,7 @@ static th_status load_weight(const th_learner *other, const th_state *state, int
     if (status == TH_OK && values && other->label_order && is_by_label(loading->head, state))
         status = reorder_rows(other->label_order, state->shape, values, error);
     if (status == TH_OK) {
-        loading->fingerprint += XXH3_64bits_withSeed(values, (size_t)count * sizeof *values,
-                                                     XXH3_64bits(state->name, strlen(state->name)));
+        add_to_fingerprints(loading, state, values);
         status = write_as_stored(loading->device, loading->job, number, values, error);
     }
     free(values);
@@ -300,13 +313,19 @@ th_status th_load_other_models(const th_learner *l, const struct device *device,
         if (!other)
             continue;
         TH_TRY(load_other(other, &loading, error));
+        th_path weights =
+            th_path_of("%s %016llx", other->model.name, (unsigned long long)loading.fingerprint);
         th_path line =
-            th_path_of("%s %016llx\n", other->model.name, (unsigned long long)loading.fingerprint);
-        if (resumes && !(kept && strstr(kept, line.text)))
+            th_path_of("%s %016llx\n", weights.text, (unsigned long long)loading.labelling);
+        if (resumes && !(kept && strstr(kept, weights.text)))
             return th_config_fail(error, section, other->model.name,
                                   "%s has other weights than this training has used so far; name "
                                   "those, or choose another model_dir with -o",
                                   other->source->path);
+        if (resumes && kept && !strstr(kept, line.text))
+            return th_config_fail(error, section, other->model.name,
+                                  "its labels are in another order than this training has used so "
+                                  "far; give them as before, or choose another model_dir with -o");
         lines = th_arena_printf(l->arena, "%s%s", lines, line.text);
     }
     if (resumes && kept && strlen(kept) != strlen(lines))

@@ -260,8 +260,27 @@ def test_a_teachers_labels_are_matched_by_name(job, table, tmp_path):
     assert 'has no label "blue": its labels are ["LABEL_0", "LABEL_1", "LABEL_2"]' in refusal
     named = {"pretrained": unnamed, "labels": ["green", "red", "blue"]}
     done = job(params, objective__teacher=named).run("--max_steps=2")
-    assert "other weights" in done.refused("--set=objective.teacher.labels=[red, green, blue]")
+    assert "another order" in done.refused("--set=objective.teacher.labels=[red, green, blue]")
     assert done.run().column("loss") == expected
+
+
+@pytest.mark.parametrize("kind, metric", [("single", "accuracy"), ("multi", "loss")])
+def test_an_evaluation_scores_the_teacher(job, table, kind, metric):
+    teacher, params = table(kind)
+    own = teacher.run("--max_steps=40", "--set=optimizer.learning_rate=0.01").metrics("eval")[-1]
+    last = job(params).run("--max_steps=1").metrics("eval")[-1]
+    assert last[f"teacher_{metric}"] == approx(own[metric], abs=1e-5) != last[metric]
+
+
+def test_rows_without_labels_get_a_remedy_that_works(job, table, tmp_path):
+    teacher, params = table(teacher_weight=1)
+    teacher.run("--max_steps=60", "--set=optimizer.learning_rate=0.01")
+    bare = save_rows(tmp_path / "bare.jsonl", [{"a": "xyz"[n % 3] * 3, "b": "1"} for n in range(9)])
+    assert "trainhost predict TEACHER FILE" in job(params, train_input__data_dir=bare).refused()
+    labelled = str(tmp_path / "labelled.csv")
+    trainhost("predict", teacher.dir, bare, "--output", labelled)
+    done = job(params, train_input__data_dir=labelled, eval_input__data_dir=labelled).run()
+    assert done.metrics("eval")[-1]["teacher_accuracy"] == approx(1)
 
 
 @full

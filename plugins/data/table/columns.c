@@ -279,6 +279,13 @@ static th_status check_texts(th_arena *arena, const struct wishes *w, const stru
     return TH_OK;
 }
 
+static bool has_teacher(const th_config *params)
+{
+    while (params->parent)
+        params = params->parent;
+    return th_config_get(th_config_get(params, "objective"), "teacher") != NULL;
+}
+
 th_status columns_choose(th_arena *arena, const struct wishes *w, struct names header,
                          struct columns *columns, th_error *error)
 {
@@ -293,6 +300,13 @@ th_status columns_choose(th_arena *arena, const struct wishes *w, struct names h
                        w->request->predicting
                            ? "--text_columns QUERY,PASSAGE"
                            : "columns: {query: NAME, passage: NAME, label: NAME}");
+    if (!w->request->predicting && !wanted.labels.count && !table_kind.needs_pair &&
+        has_teacher(w->request->params))
+        return th_fail(error, TH_BAD_INPUT,
+                       "cannot tell which of %s holds the labels, which distilling needs even with "
+                       "teacher_weight: 1; set label_column. If there are none, train on what this "
+                       "writes: trainhost predict TEACHER FILE --output labelled.csv",
+                       names_text(arena, header));
     if (!w->request->predicting)
         TH_TRY(spell(arena, header, wanted.labels, label_key, &columns->labels, error));
     TH_TRY(spell(arena, header, wanted.texts, text_key, &columns->texts, error));

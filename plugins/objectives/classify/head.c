@@ -32,9 +32,8 @@ static th_value binary_cross_entropy(th_graph *g, th_value x, th_value y)
 
 /* The mean over a row's outputs, summed over the rows. */
 static th_value elementwise_loss(th_graph *g, const struct head *head, th_value logits,
-                                 th_value weights)
+                                 th_value targets, th_value weights)
 {
-    th_value targets = th_features_field(g, "labels", logits->shape);
     th_value miss = th_sub(g, logits, targets);
     th_value losses = head_has_problem(head, TH_REGRESSION)
                           ? th_mul(g, miss, miss)
@@ -52,7 +51,7 @@ th_output_layer head_layer(const struct head *head, th_graph *g, const th_instan
 }
 
 th_value head_add_loss(const struct head *head, th_graph *g, th_build request,
-                       th_output_layer layer, double factor)
+                       th_output_layer layer, double factor, const th_output_layer *teacher)
 {
     bool training = request.purpose == TH_TRAIN;
     th_value weights = th_weights_field(g, HEAD_WEIGHTS, TH_SHAPE(request.rows));
@@ -65,8 +64,19 @@ th_value head_add_loss(const struct head *head, th_graph *g, th_build request,
         th_loss(g, th_times(g, sums.loss, factor), HEAD_WEIGHTS);
         if (!training)
             th_metric(g, "accuracy", TH_ROLE_MEAN, sums.correct, HEAD_WEIGHTS);
+        if (!training && teacher) {
+            sums = th_output_loss(g, teacher->x, teacher->weight, teacher->bias, labels, weights);
+            th_metric(g, "teacher_accuracy", TH_ROLE_MEAN, sums.correct, HEAD_WEIGHTS);
+        }
     } else {
-        th_loss(g, th_times(g, elementwise_loss(g, head, logits, weights), factor), HEAD_WEIGHTS);
+        th_value targets = th_features_field(g, "labels", logits->shape);
+        th_value loss = elementwise_loss(g, head, logits, targets, weights);
+        th_loss(g, th_times(g, loss, factor), HEAD_WEIGHTS);
+        if (!training && teacher) {
+            th_value theirs = th_logits(g, teacher->x, teacher->weight, teacher->bias);
+            loss = elementwise_loss(g, head, theirs, targets, weights);
+            th_metric(g, TEACHER_LOSS, TH_ROLE_MEAN, loss, HEAD_WEIGHTS);
+        }
     }
     if (!training)
         th_sample_output(g, TH_LOGITS_OUTPUT, logits);
@@ -76,7 +86,7 @@ th_value head_add_loss(const struct head *head, th_graph *g, th_build request,
 void head_build(const th_objective *o, th_graph *g, th_build request)
 {
     th_tokens tokens = th_read_tokens(g, o->model, request);
-    head_add_loss(&o->head, g, request, head_layer(&o->head, g, o->model, &tokens), 1);
+    head_add_loss(&o->head, g, request, head_layer(&o->head, g, o->model, &tokens), 1, NULL);
 }
 
 th_status head_create(const th_instance *model, th_labels labels, th_objective **objective,
