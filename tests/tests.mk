@@ -114,7 +114,7 @@ UNIT_TESTS = \
 	tests/unit/test_wafer
 TESTS = $(UNIT_TESTS)
 AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
-tests_unit_test_answers_SOURCES = tests/unit/test_answers.c plugins/objectives/grpo/answers.c
+tests_unit_test_answers_SOURCES = tests/unit/test_answers.c plugins/answers/answers.c
 tests_unit_test_answers_CPPFLAGS = $(AM_CPPFLAGS)
 tests_unit_test_answers_LDADD = $(SDK) $(JANSSON_LIBS) $(CMOCKA_LIBS) -lm
 tests_unit_test_precision_LDADD = backends/common/nodes/libnodes.la backends/common/kernels/libdispatch.la $(LDADD)

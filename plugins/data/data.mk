@@ -129,13 +129,20 @@ plugins_data_preference_la_SOURCES = \
 plugins_data_preference_la_LIBADD = plugins/libchat.la $(SDK)
 plugins_data_preference_la_LDFLAGS = $(PLUGIN_FLAGS)
 
+# The objective grpo has this too.
+noinst_LTLIBRARIES += plugins/libanswers.la
+plugins_libanswers_la_SOURCES = \
+	plugins/answers/answers.c \
+	plugins/answers/answers.h
+plugins_libanswers_la_LIBADD = $(JANSSON_LIBS) -lm
+
 plugin_LTLIBRARIES += plugins/data-prompts.la
 plugins_data_prompts_la_SOURCES = \
 	plugins/data/prompts/dataset.h \
 	plugins/data/prompts/processor.c \
 	plugins/data/prompts/read.c \
 	plugins/data/prompts/results.c
-plugins_data_prompts_la_LIBADD = plugins/libchat.la $(SDK)
+plugins_data_prompts_la_LIBADD = plugins/libanswers.la plugins/libchat.la $(SDK)
 plugins_data_prompts_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/data-embedding.la

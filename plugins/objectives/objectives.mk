@@ -49,8 +49,6 @@ plugins_objective_embed_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/objective-grpo.la
 plugins_objective_grpo_la_SOURCES = \
-	plugins/objectives/grpo/answers.c \
-	plugins/objectives/grpo/answers.h \
 	plugins/objectives/grpo/command.c \
 	plugins/objectives/grpo/command.h \
 	plugins/objectives/grpo/groups.c \
@@ -61,7 +59,8 @@ plugins_objective_grpo_la_SOURCES = \
 	plugins/objectives/grpo/rewards.c \
 	plugins/objectives/grpo/rewards.h \
 	plugins/objectives/grpo/update.c
-plugins_objective_grpo_la_LIBADD = $(SDK) $(JANSSON_LIBS) $(PCRE2_LIBS) $(XXHASH_LIBS) -lm
+plugins_objective_grpo_la_LIBADD = plugins/libanswers.la $(SDK) $(JANSSON_LIBS) \
+	$(PCRE2_LIBS) $(XXHASH_LIBS) -lm
 plugins_objective_grpo_la_LDFLAGS = $(PLUGIN_FLAGS)
 
 plugin_LTLIBRARIES += plugins/objective-masked_lm.la

@@ -52,10 +52,10 @@ void th_unpack_completions(const char *block, th_completion *completions, int64_
 
 /* ---- Showing */
 
-/* The start of a UTF-8 text, on one line, with its control characters spelled out. */
-static const char *spell_out(th_arena *arena, const char *text, int64_t bytes)
+/* A UTF-8 text on one line, with its control characters spelled out. */
+static const char *on_one_line(th_arena *arena, const char *text, int64_t bytes)
 {
-    int64_t end = th_utf8_length(text, th_min(bytes, REPORTED_BYTES));
+    int64_t end = th_utf8_length(text, bytes);
     char *line = th_arena_alloc(arena, (size_t)(4 * end) + sizeof "..."), *to = line;
     if (!line)
         return "";
@@ -72,12 +72,41 @@ static const char *spell_out(th_arena *arena, const char *text, int64_t bytes)
     return line;
 }
 
+/* A text that is too long loses its middle, since an answer's result comes last. */
+static int64_t start_of_end(const char *text, int64_t bytes, int64_t most)
+{
+    int64_t start = bytes - most / 2;
+    while (start < bytes && ((unsigned char)text[start] & 0xC0) == 0x80)
+        start++;
+    return start;
+}
+
+static const char *spell_out(th_arena *arena, const char *text, int64_t bytes)
+{
+    if (bytes <= REPORTED_BYTES)
+        return on_one_line(arena, text, bytes);
+    int64_t end = start_of_end(text, bytes, REPORTED_BYTES);
+    return th_arena_printf(arena, "%s ... %s",
+                           on_one_line(arena, text, th_utf8_length(text, REPORTED_BYTES / 2)),
+                           on_one_line(arena, text + end, bytes - end));
+}
+
 static const char *spell_out_if_given(th_arena *arena, const char *text)
 {
     return text ? spell_out(arena, text, (int64_t)strlen(text)) : NULL;
 }
 
-void th_showcase_offer(th_showcase *showcase, const th_prompt *prompt,
+/* A prompt gives one answer, but a view all that are right. */
+static const char *answers_of(th_showcase *showcase, int64_t sample, const th_prompt *prompt)
+{
+    th_sample_view view = {0};
+    bool has_view = prompt->answer && showcase->table->view &&
+                    showcase->table->view(showcase->dataset, sample, &showcase->arena, &view,
+                                          &(th_error){0}) == TH_OK;
+    return has_view && view.target ? view.target : prompt->answer;
+}
+
+void th_showcase_offer(th_showcase *showcase, int64_t sample, const th_prompt *prompt,
                        const th_completion *completion, const char *verdict)
 {
     th_arena *arena = &showcase->arena;
@@ -87,7 +116,7 @@ void th_showcase_offer(th_showcase *showcase, const th_prompt *prompt,
     showcase->items[count].row = prompt->row;
     showcase->items[count].prompt = spell_out_if_given(arena, prompt->text ? prompt->text : "");
     showcase->items[count].completion = spell_out(arena, completion->text, completion->bytes);
-    showcase->items[count].answer = spell_out_if_given(arena, prompt->answer);
+    showcase->items[count].answer = spell_out_if_given(arena, answers_of(showcase, sample, prompt));
     showcase->items[count].verdict = spell_out_if_given(arena, verdict);
     showcase->count++;
 }
@@ -96,8 +125,13 @@ static void log_text(const th_host *host, const char *label, const char *text)
 {
     if (!text)
         return;
-    int end = (int)th_utf8_length(text, (int64_t)strnlen(text, LOGGED_BYTES));
-    host->log(TH_INFO, "  %-11s %.*s%s", label, end, text, text[end] ? "..." : "");
+    int64_t bytes = (int64_t)strlen(text);
+    if (bytes <= LOGGED_BYTES)
+        host->log(TH_INFO, "  %-11s %s", label, text);
+    else
+        host->log(TH_INFO, "  %-11s %.*s ... %s", label,
+                  (int)th_utf8_length(text, LOGGED_BYTES / 2), text,
+                  text + start_of_end(text, bytes, LOGGED_BYTES));
 }
 
 void th_showcase_log(const th_showcase *showcase, const th_host *host)
@@ -164,6 +198,27 @@ static bool keeps_going(void *data, int64_t finished)
                          work->samples);
 }
 
+/* Its verdict is its score as an evaluation of its own, which the dataset then forgets. So this
+ * must come before the dataset takes the evaluation's first completion. */
+static th_status show_scored(th_showcase *s, int64_t sample, const th_prompt *prompt,
+                             const th_completion *completion, th_error *error)
+{
+    int count = s->scored && s->table->score && prompt->answer ? s->scored->metric_count : 0;
+    const char *verdict = NULL;
+    if (count > 0) {
+        double *values = th_arena_alloc(&s->arena, (size_t)count * sizeof *values);
+        if (!values)
+            return th_out_of_memory(error);
+        TH_TRY(s->table->complete(s->dataset, sample, completion, error));
+        TH_TRY(s->table->score(s->dataset, values, error));
+        for (int i = 0; i < count; i++)
+            verdict = th_arena_printf(&s->arena, "%s%s%s %.4g", i ? verdict : "", i ? ", " : "",
+                                      s->scored->metrics[i].name, values[i]);
+    }
+    th_showcase_offer(s, sample, prompt, completion, verdict);
+    return TH_OK;
+}
+
 /* `done` does not move if the work is interrupted. */
 static th_status complete_some(th_completing *work, int64_t count, th_arena *arena, th_error *error)
 {
@@ -183,11 +238,10 @@ static th_status complete_some(th_completing *work, int64_t count, th_arena *are
     for (int64_t i = 0; i < count; i++)
         if (!completions[i].text)
             return TH_OK;
-    for (int64_t i = 0; i < count; i++, work->done++) {
+    for (int64_t i = 0; work->showcase && work->done == 0 && i < th_min(count, MOST_SHOWN); i++)
+        TH_TRY(show_scored(work->showcase, samples[i], &prompts[i], &completions[i], error));
+    for (int64_t i = 0; i < count; i++, work->done++)
         TH_TRY(work->table->complete(work->dataset, samples[i], &completions[i], error));
-        if (work->showcase)
-            th_showcase_offer(work->showcase, &prompts[i], &completions[i], NULL);
-    }
     return TH_OK;
 }
 

@@ -286,7 +286,39 @@ def test_prompts_may_follow_a_set_that_has_a_loss(job, quiz, tmp_path):
     assert "loss" in first and not {"loss", "exact_match"} & set(second)
     assert "Completions of set 1" in (done.dir / "report.html").read_text()
     quiz["eval_input"].reverse()
-    assert "has no metric" in job(quiz, runconfig__best_metric="exact_match").refused()
+    refusal = job(quiz, runconfig__best_metric="exact_match").refused()
+    assert "has no metric exact_match; set 0 has none" in refusal and "set 1 has loss" in refusal
+
+
+def test_the_best_goes_by_the_first_set_that_has_the_metric(job, quiz):
+    quiz["train_input"]["validation_split"] = 0.1
+    done = job(quiz, runconfig__best_metric="exact_match").run("--max_steps=100")
+    scores = [line["exact_match"] for line in done.metrics("eval") if line["set"] == 1]
+    assert f"The best exact_match is {max(scores):.6g}," in done.log() and max(scores) > 0
+    assert "other samples" not in done.run("--max_steps=101").log()
+    other = "--set=eval_input.data_subset=0.0-0.5"
+    assert "on other samples" in done.run("--max_steps=102", other).log()
+
+
+def test_worked_solutions_are_scored_and_shown_by_their_last_number(job, quiz, tmp_path):
+    (tmp_path / "letters.txt").write_text("a12b34c56" * 500)
+    rows = [
+        {"prompt": "a", "answer": "First 99. " + "é" * 3000 + "\n#### 12"},
+        {"prompt": "b", "answer": ["7", "34"]},
+        {"prompt": "c", "answer": "56, less 1, is 55"},
+        {"prompt": "a", "answer": "twelve"},
+    ]
+    quiz["eval_input"] = {"data_dir": write_rows(tmp_path / "sums.jsonl", rows), "max_tokens": 2}
+    done = job(quiz, runconfig__best_metric="number_match").run("--max_steps=100")
+    last = done.metrics("eval")[-1]
+    assert (last["exact_match"], last["number_match"]) == approx((1 / 4, 2 / 3))
+    assert "number_match leaves them out" in done.log()
+    for text in done.log(), (done.dir / "report.html").read_text():
+        assert re.search(
+            r"First 99\. é+ \.\.\. é+\\n#### 12\s?.*exact_match 0, number_match 1", text
+        )
+        assert re.search(r"7 \| 34\s?.*exact_match 1, number_match 1", text)
+        assert re.search(r"is 55\s?.*exact_match 0, number_match 0", text)
 
 
 def test_a_key_for_generating_is_what_makes_an_evaluation_generate(job, quiz, tmp_path):

@@ -1,7 +1,7 @@
 /* What GRPO's built-in rewards take for a number, the same text, and JSON. */
 #include "unit.h"
 
-#include "../../plugins/objectives/grpo/answers.h"
+#include "../../plugins/answers/answers.h"
 
 #include <stdio.h>
 

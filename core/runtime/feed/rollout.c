@@ -85,7 +85,8 @@ static void show(const th_step *public, int64_t row, const th_completion *comple
 {
     th_showcase *showcase = step_of(public)->submission.showcase;
     if (showcase && row >= 0 && row < public->rows)
-        th_showcase_offer(showcase, &public->prompts[row], completion, verdict);
+        th_showcase_offer(showcase, public->samples[row], &public->prompts[row], completion,
+                          verdict);
 }
 
 th_status offer_rollouts(struct step *step, th_error *error)

@@ -217,6 +217,8 @@ static th_status report(const struct evaluator *e, th_arena *arena, th_error *er
     th_showcase_log(&e->showcase, host());
     if (e->set == 0)
         loop->result = kept;
+    if (e->set == loop->progress->best.set)
+        loop->judged = kept;
     if (result.standalone && e->batches < input_batches(e->input, 0))
         log_line(TH_INFO,
                  "eval_steps cut that to %lld of its %lld samples; --eval_steps null takes all",
@@ -266,6 +268,9 @@ static th_status evaluate_set(struct evaluator e, bool *finished, th_error *erro
 {
     const struct settings *settings = e.loop->settings;
     e.batches = evaluation_batches(settings, e.input);
+    e.showcase.table = e.input->table;
+    e.showcase.dataset = e.input->dataset;
+    e.showcase.scored = settings->predicts ? NULL : &e.input->info;
     th_status status = run_set(&e, error);
     *finished = status == TH_OK && e.meter.samples == evaluated_samples(settings, e.input);
     if (*finished && !settings->predicts)
@@ -277,7 +282,7 @@ static th_status evaluate_set(struct evaluator e, bool *finished, th_error *erro
 th_status evaluate(struct loop *loop, bool *finished, th_error *error)
 {
     th_arena_free(&loop->results);
-    loop->result = NULL;
+    loop->result = loop->judged = NULL;
     int count = 0, number = 0;
     for (const struct input *set = &loop->inputs->eval; set; set = set->next)
         count++;

@@ -28,7 +28,8 @@ struct loop {
     } weights;            /* those that were loaded */
     bool eval_streamed;
     const th_evaluation *result; /* the last evaluation's on its first set, or null */
-    th_arena results;            /* holds that */
+    const th_evaluation *judged; /* likewise, on the set that chooses the best */
+    th_arena results;            /* holds those */
 };
 
 /* ---- evaluate.c */

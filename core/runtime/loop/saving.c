@@ -49,6 +49,7 @@ static th_status write_checkpoint(struct saver *s, const struct device *device, 
     th_arena arena = {0};
     th_path path = path_in(s, loop->dir->stable_path.text);
     const th_instance *model = &loop->learner->model;
+    const struct input *judged = best_set(&loop->progress->best, loop->inputs);
     th_checkpoint_facts facts = {loop->progress->position,
                                  th_saved_name(model->table, model->task),
                                  loop->inputs->train.info.fingerprint,
@@ -56,8 +57,8 @@ static th_status write_checkpoint(struct saver *s, const struct device *device, 
                                  freezes ? s->frozen.name.text : NULL,
                                  s->kind == SAVE_BEST ? loop->progress->best.metric : NULL,
                                  loop->progress->best.value,
-                                 loop->inputs->eval.info.fingerprint,
-                                 loop->inputs->eval.samples_fingerprint,
+                                 judged->info.fingerprint,
+                                 judged->samples_fingerprint,
                                  s->frozen.format};
     th_checkpoint_content content = {device, loop->compiler->whole, context()->assets, &facts};
     th_status status = arena.failed ? th_out_of_memory(error)

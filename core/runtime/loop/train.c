@@ -191,8 +191,8 @@ static th_status save_if_unsaved(struct trainer *t, th_error *error)
 static th_status evaluate_for_best(struct loop *loop, bool *finished, th_error *error)
 {
     th_status status = evaluate(loop, finished, error);
-    if (loop->result)
-        best_consider(loop->progress, loop->result);
+    if (loop->judged)
+        best_consider(loop->progress, loop->judged);
     return replicas_all_reduce(status, NULL, 0, error);
 }
 

@@ -18,10 +18,9 @@ static const char *wanted_metric(const th_config *params)
 
 enum { MOST_LISTED = 12 };
 
-/* Gives one of the first evaluation's metrics that no graph computes, and returns their count. */
-static int host_metrics(const struct start *start, int number, th_data_metric *metric)
+/* Gives one of a set's metrics that no graph computes, and returns their count. */
+static int host_metrics(const struct input *set, int number, th_data_metric *metric)
 {
-    const struct input *set = &start->inputs->eval;
     const th_data_metric *measured;
     int steps = input_step_metrics(set, &measured);
     int count = steps + (set->rolls_out ? 0 : set->info.metric_count);
@@ -38,10 +37,10 @@ static bool is_declared_falling(const th_learner *learner, const char *name)
     return false;
 }
 
-static th_status find_metric(struct start *start, const char *name, th_error *error)
+/* Takes the metric if the set has it. Returns those that it has, each after a comma. */
+static const char *look_in_set(struct start *start, const struct input *set, const char *name)
 {
     const struct settings *settings = start->settings;
-    const struct input *set = &start->inputs->eval;
     struct progress *progress = start->progress;
     const th_program *program =
         has_prompts(set) ? &(th_program){0} : start->compiler->job->programs[set->sizes[0].program];
@@ -51,25 +50,48 @@ static th_status find_metric(struct start *start, const char *name, th_error *er
         if (program->outputs[i]->role > TH_ROLE_LOSS)
             known = th_arena_printf(settings->arena, "%s, %s", known, program->outputs[i]->name);
     th_data_metric metric = {0};
-    for (int i = 0, count; i < (count = host_metrics(start, i, &metric)); i++) {
+    for (int i = 0, count; i < (count = host_metrics(set, i, &metric)); i++) {
         if (i < MOST_LISTED || i + 1 == count)
             known = th_arena_printf(settings->arena, "%s%s, %s", known,
                                     i > MOST_LISTED ? ", ..." : "", metric.name);
         if (strcmp(metric.name, name) == 0)
             progress->best = (struct best){name, .rises = !metric.falls};
     }
-    if (progress->best.metric || (!port && set->info.samples == 0)) /* a dry run may lack data */
-        return TH_OK;
-    if (!*known)
-        return th_config_fail(error, settings->run, "best_metric",
-                              "the first evaluation only generates, so it has no metric; give its "
-                              "rows an answer, or put another set first");
-    if (!port || port->role < TH_ROLE_LOSS)
-        return th_config_fail(error, settings->run, "best_metric",
-                              "the model has no metric %s; it has %s", name, known + strlen(", "));
-    bool rises = port->role == TH_ROLE_MEAN && !is_declared_falling(set->learner, name);
-    progress->best = (struct best){name, .rises = rises};
-    return TH_OK;
+    if (!progress->best.metric && port && port->role >= TH_ROLE_LOSS)
+        progress->best = (struct best){name, .rises = port->role == TH_ROLE_MEAN &&
+                                                      !is_declared_falling(set->learner, name)};
+    return known;
+}
+
+static th_status find_metric(struct start *start, const char *name, th_error *error)
+{
+    const struct settings *settings = start->settings;
+    struct best *best = &start->progress->best;
+    const char *sets = "";
+    int number = 0;
+    for (const struct input *set = &start->inputs->eval; set; set = set->next, number++) {
+        const char *known = look_in_set(start, set, name);
+        if (best->metric || set->info.samples == 0) { /* a dry run may lack data */
+            best->set = number;
+            if (best->metric && number > 0)
+                log_line(TH_INFO, "The best checkpoint goes by %s on set %d", name, number);
+            return TH_OK;
+        }
+        sets = th_arena_printf(settings->arena, "%s; %s has %s", sets,
+                               start->inputs->eval.next ? th_path_of("set %d", number).text : "it",
+                               *known ? known + strlen(", ")
+                                      : "none, as it only generates: give its rows an answer");
+    }
+    return th_config_fail(error, settings->run, "best_metric", "the evaluation has no metric %s%s",
+                          name, sets);
+}
+
+const struct input *best_set(const struct best *best, const struct inputs *inputs)
+{
+    const struct input *set = &inputs->eval;
+    for (int i = 0; i < best->set; i++)
+        set = set->next;
+    return set;
 }
 
 static th_status load_best(struct start *start, th_error *error)
@@ -88,7 +110,7 @@ static th_status load_best(struct start *start, th_error *error)
     if (status != TH_OK)
         return th_fail(error, status, "%s", problem.message);
     const th_checkpoint_facts *facts = &kept.facts;
-    const struct input *set = &start->inputs->eval;
+    const struct input *set = best_set(&progress->best, start->inputs);
     th_run_start run = describe_start(start);
     bool whole = !set->drop_last && !start->settings->eval_steps;
     progress->best.known =
@@ -122,7 +144,7 @@ th_status best_start(struct start *start, th_error *error)
     }
     th_data_metric first = {name};
     if (has_prompts(&start->inputs->eval) && !th_config_get(settings->run, "best_metric"))
-        host_metrics(start, 0, &first); /* prompts have no loss to go by */
+        host_metrics(&start->inputs->eval, 0, &first); /* prompts have no loss to go by */
     TH_TRY(find_metric(start, first.name, error));
     start->progress->best.patience = settings->early_stopping_patience;
     if (!th_config_get(settings->run, "eval_frequency"))

@@ -9,6 +9,7 @@
 struct best {
     const char *metric; /* null unless the run keeps a best checkpoint */
     bool rises;         /* higher is better */
+    int set;            /* the first evaluation set that has the metric */
     int64_t patience;   /* early_stopping_patience, or 0 */
     bool known, unsaved;
     double value;
@@ -80,6 +81,7 @@ th_status check_finished_run(const struct start *start, th_error *error);
 
 /* Finds the metric, and on a resume the best value so far. All processes call it. */
 th_status best_start(struct start *start, th_error *error);
+const struct input *best_set(const struct best *best, const struct inputs *inputs);
 void best_consider(struct progress *progress, const th_evaluation *result);
 /* Whether early_stopping_patience has run out. */
 bool stops_early(const struct progress *progress);

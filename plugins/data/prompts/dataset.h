@@ -39,10 +39,14 @@ struct th_dataset {
     struct sample *samples;
     int64_t sample_count;
     bool has_answers; /* some of them do */
+    bool has_numbers; /* most answers do */
 
     struct sheet sheet;
     struct records completions;
-    int64_t scored, matches, cut_short;
+    struct {
+        int64_t rows, matches;
+    } texts, numbers;
+    int64_t cut_short;
     int64_t overflowed; /* completions during which the context lost its first half */
 };
 
@@ -52,7 +56,9 @@ th_status row_at(const th_dataset *d, int64_t number, th_arena *arena, struct ro
                  th_error *error);
 const char *row_place(const th_dataset *d, const struct row *row, th_arena *arena);
 
-/* results.c: the data table's slots. */
+/* results.c */
+bool expects_number(const struct row *row);
+/* The data table's slots. */
 th_status results_complete(th_dataset *d, int64_t index, const th_completion *completion,
                            th_error *error);
 th_status results_score(th_dataset *d, double *values, th_error *error);

@@ -156,7 +156,7 @@ static th_status match_fields(th_dataset *d, const th_field *fields, int count, 
 /* ---- Choosing the samples. predict owes every row a completion, so it loses none. */
 
 struct survey {
-    struct tally blank, too_long, cramped, unanswered;
+    struct tally blank, too_long, cramped, unanswered, numberless;
     struct unknown_tokens unknown;
     int64_t longest, chats;
     uint64_t fingerprint;
@@ -188,6 +188,8 @@ static th_status consider_row(th_dataset *d, int64_t number, th_arena *arena, st
         count_in(d, &s->cramped, &row);
     if (!row.about.answers)
         count_in(d, &s->unanswered, &row);
+    else if (!expects_number(&row))
+        count_in(d, &s->numberless, &row);
     count_unknown_tokens(data->request.tokenizer, row.ids, count, &s->unknown);
     s->longest = th_max(s->longest, count);
     s->chats += row.about.is_chat;
@@ -244,6 +246,9 @@ static void log_survey(const th_dataset *d, const struct survey *s)
                           "max_sequence_length, %lld",
                           length)
                    .text);
+    if (!request->training && d->has_numbers)
+        tally_warn(host, params, s->numberless,
+                   "row(s) have no number in their answer, so number_match leaves them out");
     if (!request->training && d->has_answers)
         tally_warn(host, params, s->unanswered,
                    "row(s) have no answer, so exact_match leaves them out");
@@ -267,6 +272,7 @@ static th_status choose_samples(th_dataset *d, struct survey *s, th_error *error
         TH_TRY(status);
     }
     d->has_answers = s->unanswered.count < d->sample_count;
+    d->has_numbers = 2 * s->numberless.count < d->sample_count - s->unanswered.count;
     TH_TRY(check_losses(d, s, error));
     TH_TRY(check_unknown_tokens(data->host, &data->request, s->unknown, error));
     log_survey(d, s);
@@ -276,7 +282,7 @@ static th_status choose_samples(th_dataset *d, struct survey *s, th_error *error
 static th_status load(th_dataset *d, const th_field *fields, int field_count, th_data_info *info,
                       th_error *error)
 {
-    static const th_data_metric metrics[] = {{"exact_match"}};
+    static const th_data_metric metrics[] = {{"exact_match"}, {"number_match"}};
     struct language *data = &d->data;
     struct survey survey = {0};
     TH_TRY(match_fields(d, fields, field_count, error));
@@ -285,8 +291,8 @@ static th_status load(th_dataset *d, const th_field *fields, int field_count, th
     TH_TRY(choose_samples(d, &survey, error));
     data->length =
         th_min(data->length, survey.longest + th_min(data->length, d->for_text.max_tokens));
-    *info =
-        (th_data_info){d->sample_count, survey.fingerprint, d->has_answers, metrics, data->length};
+    *info = (th_data_info){d->sample_count, survey.fingerprint, d->has_answers + d->has_numbers,
+                           metrics, data->length};
     return files_report(&data->files, &data->stream.arena, info, error);
 }
 
@@ -357,11 +363,14 @@ static th_status read_sample(const th_dataset *d, int64_t index, int64_t epoch,
 static th_status view_sample(const th_dataset *d, int64_t index, th_arena *arena,
                              th_sample_view *view, th_error *error)
 {
-    th_prompt prompt = {0};
-    TH_TRY(give_prompt(d, index, arena, &prompt, error));
-    *view = (th_sample_view){prompt.row, prompt.request.prompt_tokens, prompt.request.prompt,
-                             .target = prompt.answer};
-    return TH_OK;
+    int64_t number = d->samples[index].row;
+    struct row row;
+    TH_TRY(row_at(d, number, arena, &row, error));
+    *view = (th_sample_view){number, row.about.count, row.ids};
+    const char *next = row.answers;
+    for (int i = 0; i < row.about.answers; i++, next = strchr(next, '\0') + 1)
+        view->target = i ? th_arena_printf(arena, "%s | %s", view->target, next) : next;
+    return arena->failed ? th_out_of_memory(error) : TH_OK;
 }
 
 const th_plugin *trainhost_plugin(void)

@@ -2,31 +2,28 @@
  * writes them. They wait in a spool, so memory does not grow with them. */
 #include "dataset.h"
 
-#include <ctype.h>
+#include "../../answers/answers.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <trainhost/json.h>
 
-static const char *without_outer_spaces(const char *text, size_t *bytes)
+/* With no text, whether any could match. */
+static bool matches(const struct row *row, const struct span *text,
+                    bool (*same)(struct span, struct span))
 {
-    for (; *bytes > 0 && isspace((unsigned char)*text); --*bytes)
-        text++;
-    while (*bytes > 0 && isspace((unsigned char)text[*bytes - 1]))
-        --*bytes;
-    return text;
-}
-
-static bool matches(const struct row *row, const th_completion *completion)
-{
-    size_t bytes = (size_t)completion->bytes;
-    const char *text = without_outer_spaces(completion->text, &bytes), *next = row->answers;
+    const char *next = row->answers;
     for (int i = 0; i < row->about.answers; i++, next = strchr(next, '\0') + 1) {
-        size_t length = strlen(next);
-        const char *answer = without_outer_spaces(next, &length);
-        if (length == bytes && memcmp(answer, text, bytes) == 0)
+        struct span answer = {next, strlen(next)};
+        if (same(text ? *text : answer, answer))
             return true;
     }
     return false;
+}
+
+bool expects_number(const struct row *row)
+{
+    return matches(row, NULL, same_last_number);
 }
 
 static th_status keep(th_dataset *d, int64_t index, const th_completion *completion,
@@ -45,8 +42,11 @@ th_status results_complete(th_dataset *d, int64_t index, const th_completion *co
     struct row row = {0};
     th_status status = row_at(d, d->samples[index].row, &arena, &row, error);
     if (status == TH_OK) {
-        d->scored += row.about.answers > 0;
-        d->matches += matches(&row, completion);
+        struct span text = {completion->text, (size_t)completion->bytes};
+        d->texts.rows += row.about.answers > 0;
+        d->texts.matches += matches(&row, &text, same_text);
+        d->numbers.rows += expects_number(&row);
+        d->numbers.matches += matches(&row, &text, same_last_number);
         d->overflowed += completion->count > 1 && /* the last token is never fed */
                          row.about.count + completion->count - 1 > d->data.length;
         d->cut_short += row.about.is_chat && completion->finish == TH_FINISH_LENGTH;
@@ -60,8 +60,10 @@ th_status results_score(th_dataset *d, double *values, th_error *error)
 {
     (void)error;
     if (d->has_answers)
-        values[0] = (double)d->matches / (double)th_max(1, d->scored);
-    d->scored = d->matches = d->cut_short = 0;
+        values[0] = (double)d->texts.matches / (double)th_max(1, d->texts.rows);
+    if (d->has_numbers)
+        values[1] = (double)d->numbers.matches / (double)th_max(1, d->numbers.rows);
+    d->texts.rows = d->texts.matches = d->numbers.rows = d->numbers.matches = d->cut_short = 0;
     return TH_OK;
 }
 

@@ -1,7 +1,7 @@
 /* Reading objective.reward, and scoring completions with it. */
 #include "rewards.h"
 
-#include "answers.h"
+#include "../../answers/answers.h"
 #include "command.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8

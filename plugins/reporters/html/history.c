@@ -9,8 +9,9 @@
 
 /* The tasks' main metrics. */
 static const char *const usual_metrics[CHARTED_METRICS - 1] = {
-    "loss",     "accuracy", "f1",     "exact_match",     "pearson", "spearman",
-    "f1_score", "ndcg@10",  "reward", "reward_accuracy", "acc",     "acc_norm"};
+    "loss",     "accuracy", "f1",          "exact_match", "pearson",
+    "spearman", "f1_score", "ndcg@10",     "reward",      "reward_accuracy",
+    "acc",      "acc_norm", "number_match"};
 
 int64_t integer_in(const json_t *line, const char *key)
 {

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-enum { CHARTED_METRICS = 13, STEP_METRICS = 12, MOST_SERIES = CHART_COLOURS, MOST_OTHERS = 50 };
+enum { CHARTED_METRICS = 14, STEP_METRICS = 12, MOST_SERIES = CHART_COLOURS, MOST_OTHERS = 50 };
 
 /* Evaluations of the same samples and of one training's weights. */
 struct series {

@@ -49,8 +49,12 @@ TH_API void th_unpack_completions(const char *block, th_completion *completions,
 
 enum { MOST_SHOWN = 8 };
 
-/* An evaluation's first few completions. Starts zeroed; the owner frees the arena. */
+/* An evaluation's first few completions. The owner sets the first three members, zeroes the rest,
+ * and frees the arena. */
 typedef struct th_showcase {
+    const th_data_table *table;
+    th_dataset *dataset;
+    const th_data_info *scored; /* null unless the dataset's metrics are wanted */
     th_arena arena;
     int count;
     struct {
@@ -60,7 +64,7 @@ typedef struct th_showcase {
 } th_showcase;
 
 /* Copies them, unless it is full or has this row already. `verdict` may be null. */
-TH_API void th_showcase_offer(th_showcase *showcase, const th_prompt *prompt,
+TH_API void th_showcase_offer(th_showcase *showcase, int64_t sample, const th_prompt *prompt,
                               const th_completion *completion, const char *verdict);
 TH_API void th_showcase_log(const th_showcase *showcase, const th_host *host);
 /* Adds them to report.html as a table, if there are any. */

@@ -1,6 +1,6 @@
-/* Comparing a completion with what is expected of it. */
-#ifndef PLUGINS_OBJECTIVES_GRPO_ANSWERS_H
-#define PLUGINS_OBJECTIVES_GRPO_ANSWERS_H
+/* Comparing a completion with what is expected of it, for rewards and for evaluations. */
+#ifndef PLUGINS_ANSWERS_ANSWERS_H
+#define PLUGINS_ANSWERS_ANSWERS_H
 
 #include <trainhost/base.h>
 

@@ -1,4 +1,4 @@
-/* The checks behind the built-in rewards. */
+/* The checks behind GRPO's built-in rewards, and the metrics of evaluations that generate. */
 #include "answers.h"
 
 #include <ctype.h>
