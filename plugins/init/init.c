@@ -41,7 +41,7 @@ static const struct task {
      "# Then: trainhost generate run --prompt 'Once'\n"},
     {"text", "Fine-tune a published model on your own plain text",
      "model:\n"
-     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M # or a folder\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M # or a Hugging Face folder\n"
      "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate\n"
      "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
      "optimizer:\n"
@@ -62,7 +62,7 @@ static const struct task {
      "# Then: trainhost generate run --prompt 'Once'\n"},
     {"chat", "Fine-tune a chat model on your own conversations",
      "model:\n"
-     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a folder\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a Hugging Face folder\n"
      "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate\n"
      "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
      "optimizer:\n"
@@ -82,7 +82,7 @@ static const struct task {
      "  num_epochs: 1\n"
      "  eval_frequency: 0.25 # of the run\n"
      "  best_metric: loss\n"
-     "# First, to see what is learned: trainhost preview FILE\n"
+     "# First, to see what is learned: trainhost preview params.yaml\n"
      "# Then: trainhost generate run --chat\n"},
     {"distill", "Train a small model on a larger one's predictions",
      "model:\n"
@@ -112,7 +112,7 @@ static const struct task {
      "# Then: trainhost generate run --chat\n"},
     {"grpo", "Train a chat model on rewards for its own answers",
      "model:\n"
-     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a folder\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a Hugging Face folder\n"
      "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate to 1e-6\n"
      "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
      "objective:\n"
@@ -141,7 +141,7 @@ static const struct task {
      "# Then: trainhost generate run --chat\n"},
     {"classify", "Fine-tune BERT to label the rows of a table",
      "model:\n"
-     "  pretrained: hf://google-bert/bert-base-uncased # or a language model, or a folder\n"
+     "  pretrained: hf://google-bert/bert-base-uncased # or a language model, or its folder\n"
      "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
      "objective:\n"
      "  name: classify\n"
@@ -235,7 +235,7 @@ static const struct task {
      "# Then: trainhost predict run new.txt\n"},
     {"dpo", "Tune a chat model on pairs of a better and a worse answer",
      "model:\n"
-     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a folder\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M-Instruct # or a Hugging Face folder\n"
      "  lora_params: {r: 16, alpha: 32} # without this, all weights train: lower the rate to 1e-6\n"
      "  mixed_precision: true # bf16 matmuls, where the hardware has them\n"
      "objective:\n"
@@ -259,15 +259,16 @@ static const struct task {
      "  num_epochs: 1\n"
      "  eval_frequency: 0.25 # of the run\n"
      "  best_metric: loss\n"
-     "# First, to see what is compared: trainhost preview FILE\n"
+     "# First, to see what is compared: trainhost preview params.yaml\n"
      "# Then: trainhost generate run --chat\n"},
     {"multiple_choice", "Score a language model on questions with choices, such as HellaSwag",
      "model:\n"
-     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M # or a folder, such as a run's\n"
+     "  pretrained: hf://HuggingFaceTB/SmolLM2-135M # or a Hugging Face folder\n"
+     "  # For a run's model, give the folder that trainhost export RUN --to FOLDER writes\n"
      "objective:\n"
      "  name: multiple_choice\n"
      "eval_input: # this section also fits in the params of any language model's training\n"
-     "  # The columns prompt, choices and label, which counts from 0; or HellaSwag's own\n"
+     "  # The columns prompt, choices and label (a place, letter or text); or HellaSwag's own\n"
      "  data_dir: questions.jsonl\n"
      "  # columns: {prompt: question, choices: [A, B, C, D], label: answer} # for any other names\n"
      "  batch_size: 8\n"

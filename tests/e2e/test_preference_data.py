@@ -105,7 +105,8 @@ def test_rows_that_teach_nothing_are_skipped_and_named(chats):
     rows = [PAIR, *odd, PAIR | {"chosen": "A" * 30}, *[PAIR] * 8]
     texts = shown(chats, rows, max_sequence_length=10)
     assert texts[:2] == [BOTH, "u:Q|a:⟦AAAA⟧u:Q|a:⟦B|⟧"] and len(texts) == 10
-    causes = ["are identical", "is blank", "an assistant's answer", "max_sequence_length", "10"]
+    causes = ["are identical", "is blank", "an assistant's answer"]
+    causes += ["the prompt alone fills max_sequence_length", "10"]
     for line, cause in enumerate(causes, 2):
         assert f"{cause}; the first is {chats.folder}/rows.jsonl:{line}\n" in chats.last.log()
 
@@ -115,7 +116,12 @@ def test_rows_that_teach_nothing_are_skipped_and_named(chats):
     ("rows", "keys", "cause"),
     [
         ([PAIR | {"rejected": "A"}], {}, "every row is skipped: the chosen and the rejected"),
-        ([PAIR, PAIR | {"prompt": "Q" * 99}], {"max_sequence_length": 20}, "Raise that length"),
+        ([PAIR, PAIR | {"prompt": "Q" * 99}], {"max_sequence_length": 20}, "prompt alone fills"),
+        (
+            [PAIR | {"chosen": "A" * 30, "rejected": "A" * 30 + "B"}],
+            {"max_sequence_length": 20},
+            "the answers do not differ within",
+        ),
         ([PAIR, {"prompt": "Q", "good": "A"}], {}, "rows.jsonl:2: the row has no chosen and"),
         ([PAIR | {"chosen": {"text": "A"}}], {}, '"chosen" is neither a string nor messages'),
         ([{"chosen": "A", "rejected": [answer("B")]}], {}, "one answer is a text"),

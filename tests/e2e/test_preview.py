@@ -72,3 +72,13 @@ def test_a_sample_is_shown_whole_or_not_at_all_when_an_allocation_fails(tmp_path
     for nth in range(count - 60, count + 1):
         broken = starved(nth)
         assert broken.returncode == 1 or broken.stdout == whole, nth
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.jsonl", '{"text": "a"}\n' * 2), ("a.json", '{"text": "a"}'), ("a.csv", "a,b\n1,2\n")],
+)
+def test_a_data_file_is_told_from_params(tmp_path, name, content):
+    for file, is_data in (tmp_path / name, True), (tmp_path / "params.yaml", False):
+        file.write_text(content)
+        assert ("takes a params file" in trainhost("preview", file, status=2).stderr) == is_data

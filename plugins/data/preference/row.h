@@ -9,7 +9,7 @@
 enum { CHOSEN, REJECTED, ANSWERS };
 
 /* Why a row is skipped. Up to IDENTICAL, it is the row's ROW_NOTES, and the row has no ids. */
-enum flaw { SOUND, BLANK, UNASKED, UNPAIRED, SPLIT, IDENTICAL, TOO_LONG, FLAWS };
+enum flaw { SOUND, BLANK, UNASKED, UNPAIRED, SPLIT, IDENTICAL, LONG_PROMPT, TOO_LONG, FLAWS };
 
 /* For a recipe; its context is the chat_format. */
 th_status convert_preference(const void *context, json_t *row, struct row_place place, th_ids *ids,

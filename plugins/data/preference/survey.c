@@ -19,6 +19,7 @@ static const struct {
                "Keep one turn in each", true},
     [IDENTICAL] = {"the chosen and the rejected answer are identical",
                    "Check which columns are read"},
+    [LONG_PROMPT] = {"the prompt alone fills max_sequence_length", "Raise that length", true},
     [TOO_LONG] = {"the answers do not differ within max_sequence_length", "Raise that length",
                   true},
 };
@@ -58,7 +59,9 @@ static enum flaw fit(struct survey *s, struct sample *sample, int32_t *const *id
         return IDENTICAL;
     if (sample->prompt >= shorter)
         return BLANK;
-    if (th_max(same, sample->prompt) >= limit)
+    if (sample->prompt >= limit)
+        return LONG_PROMPT;
+    if (same >= limit)
         return TOO_LONG;
     if (longer > limit)
         cached_row_count_in(&s->rows, &s->cut);
