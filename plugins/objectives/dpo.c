@@ -5,6 +5,7 @@
 #include <trainhost/objective.h>
 
 #define REFERENCE "reference_log_probs"
+#define REJECTED_REWARD "rejected_reward"
 
 enum { CHOSEN, REJECTED, ANSWERS };
 enum { LOSS_PASS, REFERENCE_PASS };
@@ -99,7 +100,7 @@ static void add_metrics(th_graph *g, th_purpose purpose, th_value rewards, th_va
     if (purpose == TH_TRAIN)
         return;
     add_metric(g, "chosen_reward", of_answer(g, rewards, CHOSEN));
-    add_metric(g, "rejected_reward", of_answer(g, rewards, REJECTED));
+    add_metric(g, REJECTED_REWARD, of_answer(g, rewards, REJECTED));
     add_metric(g, "likelihood_accuracy", wins(g, log_probs));
 }
 
@@ -140,6 +141,7 @@ static th_status create(const th_host *host, const th_objective_request *request
                         th_objective **objective, th_objective_info *info, th_error *error)
 {
     static const th_step_pass passes[] = {{"reference", .on_starting_weights = true}, {0}};
+    static const th_data_metric falling[] = {{REJECTED_REWARD, .falls = true}, {0}};
     (void)host;
     const th_config *params = request->params;
     if (!request->model->table->causal)
@@ -158,7 +160,7 @@ static th_status create(const th_host *host, const th_objective_request *request
                             : loss == IPO,
                         th_config_bool(params, "reference_free")};
     *info = (th_objective_info){ANSWERS, .passes = o->reference_free ? NULL : passes,
-                                .no_dropout = true};
+                                .no_dropout = true, .metrics = falling};
     return TH_OK;
 }
 

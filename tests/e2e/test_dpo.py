@@ -419,3 +419,21 @@ def test_the_result_is_a_language_model_that_forgets_its_reference_when_trained_
     later = tune(start=done, objective__name="causal_lm")
     later.run("--mode=train", "--set=train_input.columns={completion: chosen}")
     assert "asset/reference" in done.tensors() and "asset/reference" not in later.tensors()
+
+
+def test_the_best_rejected_reward_is_the_lowest(tune):
+    done = tune().run("--eval_frequency=1", "--best_metric=rejected_reward")
+    values = done.column("rejected_reward", "eval")[-4:]
+    best = float(re.search(r"The best rejected_reward is (\S+),", done.log())[1])
+    assert best == approx(min(values), rel=1e-4) and best != approx(max(values), rel=1e-4)
+
+
+def test_causal_lms_loss_keys_are_refused_unless_they_are_the_starting_checkpoints(
+    job, shared, tune
+):
+    keys = {"model__loss_scaling": "batch_size", "model__loss_weight": 2}
+    said = tune(**keys).refused("--validate_only")
+    assert said.count("applies to the loss of causal_lm, and the objective is dpo") == 2
+    start = job(shared[0], objective__name="causal_lm", **keys)
+    start.run("--mode=train", "--set=train_input.columns={completion: chosen}")
+    tune(start=start).run("--max_steps=1")
