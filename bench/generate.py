@@ -91,7 +91,7 @@ def time_batch(name: str, quantize: str, rows: int, tokens: int, work: Path) -> 
     prompts = work / "prompts.txt"
     prompts.write_text("".join(f"{chr(ord('A') + i % 26)}{i}. {PROMPT}\n" for i in range(rows)))
     flags = [f"--quantize={quantize}", f"--batch_size={rows}", "--temperature=0", "--ignore_eos"]
-    flags += [f"--max_tokens={tokens}", "--logging=INFO"]
+    flags += [f"--max_tokens={tokens}", "--chat=false", "--logging=INFO"]
     log = run(TRAINHOST, "predict", f"hf://{name}", prompts, *flags).stderr
     return float(re.findall(r"([\d,.]+) tokens/sec", log)[-1].replace(",", ""))
 

@@ -160,6 +160,7 @@ plugin_LTLIBRARIES += plugins/data-multiplechoice.la
 plugins_data_multiplechoice_la_SOURCES = \
 	plugins/data/choices/dataset.h \
 	plugins/data/choices/hellaswag.c \
+	plugins/data/choices/labels.c \
 	plugins/data/choices/processor.c \
 	plugins/data/choices/read.c \
 	plugins/data/choices/results.c \

@@ -126,7 +126,7 @@ th_status th_inherit_from_training(const th_host *host, th_arena *arena, const t
     const th_plugin *plugin;
     TH_TRY(th_find_installed(host, TH_PLUGIN_DATA, name ? name : "", origin, &plugin, error));
     const th_data_table *table = (const th_data_table *)plugin;
-    if (table->predict && !table->prompt) {
+    if (table->predict && !table->prompt && !table->evaluator) /* else the file decides */ {
         put_unless_set(arena, input, th_config_get(trained, "data_processor"));
         inherit_keys(arena, plugin, trained, input);
     }

@@ -92,10 +92,11 @@ def model(tmp_path_factory):
 )
 def test_a_rows_tokens_depend_neither_on_its_neighbours_nor_on_the_slots(job, name):
     source, flags = trained(job, name), ["--temperature=0", "--max_tokens=14"]
+    whole, flags = flags, [*flags, "--max_sequence_length=100"]
     alone = completions(source, texts(TEXTS), *flags, "--batch_size=1")
     assert len(set(alone)) > 6
     for number in (0, 2, 6, 7, 9):
-        assert is_generated(alone[number], source, TEXTS[number], *flags)
+        assert is_generated(alone[number], source, TEXTS[number], *whole)
     assert completions(source, texts(TEXTS), *flags, "--batch_size=3") == alone
     assert completions(source, texts(TEXTS[::-1] * 3), *flags) == alone[::-1] * 3
 
@@ -155,6 +156,7 @@ def test_other_backends_complete_alike(job, name, backend):
 @full
 def test_fewer_rows_run_at_once_if_the_kv_cache_does_not_fit(job):
     source, rows, flags = trained(job, "gpt2"), texts(TEXTS * 8), ["--batch_size=100"]
+    flags += ["--max_sequence_length=100"]
     done = run(source, rows, *flags, "--set=cpu.memory_gib=0.002", "--logging=INFO")
     assert "as the KV cache of 100 does not fit" in done.stderr
     assert done.stdout == run(source, rows, *flags).stdout
@@ -259,7 +261,9 @@ def test_a_table_keeps_its_columns_and_a_text_file_has_a_prompt_on_each_line(mod
         rows = list(csv.DictReader(file))
     assert [row["completion"] for row in rows] == ["a", "", "b;c"]
     assert [row["predicted_completion"].lstrip("'") for row in rows] == expected
-    printed = trainhost("predict", model, *flags, input="1, and\r\n\r\n2 and\r\n").stdout
+    printed = trainhost(
+        "predict", model, *flags, "--chat=false", input="1, and\r\n\r\n2 and\r\n"
+    ).stdout
     assert [json.loads(line)["completion"] for line in printed.splitlines()] == expected
 
 
@@ -275,8 +279,29 @@ def test_a_published_models_own_settings_count(model, tmp_path):
     assert "--tokenizer" in run(tmp_path / "bare", rows, status=2).stderr
 
 
-def test_a_long_prompt_and_a_cut_answer_are_told(model):
-    log = run(model, [{"text": "a"}, {"prompt": "7 " * 200}], "--max_tokens=2", "--top_k=1").stderr
+def test_a_line_of_text_is_asked_as_the_column_prompt_is(model, tmp_path):
+    asks, flags = ["3 and 4?", "", "1 and "], ["--max_tokens=2", "--top_k=1", "--logging=INFO"]
+    (tmp_path / "prompts.txt").write_text("\n".join(asks) + "\n")
+    done = trainhost("predict", model, tmp_path / "prompts.txt", *flags)
+    assert done.stdout == run(model, [{"prompt": ask} for ask in asks], *flags).stdout
+    assert "3 of them in the chat template" in done.stderr and "are cut short" in done.stderr
+
+
+def test_an_evaluation_skips_a_long_prompt_only_if_it_is_given_a_length(job, tmp_path):
+    rows = save_rows(tmp_path / "rows.jsonl", texts(["a" * 99] * 20 + ["a" * 100]))
+    params = GPT | {"model": MODELS["gpt2"]}
+    params["train_input"] = {"data_dir": str(TEXT), "batch_size": 2}
+    params["eval_input"] = {"data_dir": rows, "max_tokens": 1}
+    assert "rows.jsonl:21: the prompt has 100 tokens" in job(params).refused("--validate_only")
+    done = job(params, eval_input__max_sequence_length=100).run("--validate_only")
+    assert "1 row(s) are skipped" in done.log()
+
+
+def test_a_long_prompt_is_cut_only_on_request_and_a_cut_answer_is_told(model):
+    rows, flags = [{"text": "a"}, {"prompt": "7 " * 200}], ["--max_tokens=2", "--top_k=1"]
+    refused = run(model, rows, *flags, status=2)
+    assert "standard input:2: the prompt has" in refused.stderr and not refused.stdout
+    log = run(model, rows, *flags, "--max_sequence_length=128").stderr
     assert "only the last 128 tokens of 1 prompt(s); the first is standard input:2" in log
     assert "1 of 2 completions outgrew the context of 128 tokens" in log
     assert "1 of 2 answers are cut short at --max_tokens 2" in log

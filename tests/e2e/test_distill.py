@@ -109,7 +109,9 @@ def test_a_student_needs_no_teacher_once_it_is_trained(job, chat, tmp_path):
 
 @full
 def test_an_evaluation_on_choices_scores_the_student_alone(job, chat, tmp_path):
-    rows = [{"prompt": f"{n} and 1?", "choices": ["No", f"{n + 1}"], "label": 1} for n in range(6)]
+    rows = [
+        {"prompt": f"{n} and 1?", "choices": ["No", f"{n + 1}"], "label": "B"} for n in range(6)
+    ]
     params = chat()[1]
     choices = params["eval_input"] | {"data_dir": save_rows(tmp_path / "choices.jsonl", rows)}
     done = job(params | {"eval_input": choices}).run()

@@ -134,6 +134,12 @@ def test_a_prompt_that_does_not_fit_loses_its_start(model, file):
         assert json.loads(line)["log_likelihoods"] == approx(expected, abs=2e-4)
 
 
+def test_predict_cuts_no_prompt_unasked(model, tmp_path):
+    file = save_rows(tmp_path / "long.jsonl", [{"prompt": "p" * 200, "choices": ["a", "b"]}])
+    said = trainhost("predict", model.dir, file, status=2).stderr
+    assert "long.jsonl:1: the prompt and a choice do not fit" in said
+
+
 def cleaned(text):
     return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
 
@@ -343,7 +349,7 @@ def save_table(path, rows):
 
 
 def test_preview_marks_the_right_choice(job, params, tmp_path):
-    rows = [{"prompt": "Q: ", "choices": ["no", "yes"], "label": 1}]
+    rows = [{"prompt": "Q: ", "choices": ["no", "yes"], "label": "B"}]
     file = save_rows(tmp_path / "one.jsonl", rows)
     assert shown(job, params, file) == [(list(b"Q:  yes"), [0, 0, 1, 1, 1, 1, 1])]
     assert shown(job, params, file, target_delimiter="")[0][0] == list(b"Q: yes")
@@ -380,6 +386,73 @@ def test_other_layouts_give_the_same_samples(job, params, file, tmp_path):
     assert len(found) > 8 and all(sample in expected for sample in found)
 
 
+def labelled(tmp_path, choices, labels):
+    rows = [{"prompt": "p", "choices": list(choices), "label": label} for label in labels]
+    return save_rows(tmp_path / "rows.jsonl", rows)
+
+
+@pytest.mark.parametrize(
+    ("choices", "labels", "keys", "right"),
+    [
+        ("1234", [3, 0], {}, "41"),
+        ("1234", [3, 4], {}, "34"),
+        ("wxyz", [1, 4], {}, "wz"),
+        ("2739", [3, "7.0"], {}, "37"),
+        ("BAC", ["C"], {}, "C"),
+        ("1234", [3, 2], {"label_format": "text"}, "32"),
+        ("1234", [3, 2], {"label_format": "from_0"}, "43"),
+        ("4321", [3, 2], {"label_format": "from_1"}, "23"),
+        ("BA", ["A"], {"label_format": "letter"}, "B"),
+    ],
+)
+def test_all_the_rows_say_how_a_label_is_read(job, params, tmp_path, choices, labels, keys, right):
+    samples = shown(job, params, labelled(tmp_path, choices, labels), **keys)
+    assert "".join(chr(ids[-1]) for ids, _ in samples) == right
+
+
+@pytest.mark.parametrize(
+    ("choices", "labels", "keys", "said"),
+    [
+        ("1234", [3, 2], {}, r":1: the label could mean .*label_format to text .*from_0 .*from_1"),
+        ("wxyz", [3, 2], {}, r"train_input.label_format to from_0 .* or from_1"),
+        ("wxyz", [0, 4], {}, r':2: the label "4" can be a place from 1, but that of .*:1 cannot'),
+        ("BAC", ["C", "A"], {}, r":2: the label could mean .* text .* or letter"),
+        ("wxyz", [1, 0], {"train_input__label_format": "from_1"}, r":2: .* as a place from 1"),
+    ],
+)
+def test_a_label_is_never_guessed(job, params, tmp_path, choices, labels, keys, said):
+    labelled(tmp_path, choices, labels)
+    assert re.search(said, job(params, **keys).refused("--validate_only"))
+
+
+def test_hellaswags_labels_count_from_0_however_few(job, params, tmp_path):
+    rows = [{"ctx": "p", "endings": list("1234"), "label": 2}]
+    assert shown(job, params, save_rows(tmp_path / "one.jsonl", rows))[0][0] == list(b"p 3")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"prompt": "q", "choices": ["A", "B"], "label": "right"},
+        {"prompt": 0, "choices": [1, 2], "label": 3},
+    ],
+)
+def test_a_model_trained_on_choices_completes_plain_prompts(job, params, tmp_path, columns):
+    header = [["q", "A", "B", "right"]] if columns["prompt"] else []
+    table = save_table(tmp_path / "wide.csv", [*header, ["p", "x", "y", "A"], ["r", "x", "y", "B"]])
+    data = {"data_dir": str(table), "batch_size": 2, "columns": columns, "target_delimiter": "="}
+    source = job(params | {"train_input": data}).run("--max_steps=1").dir
+    usual = predicted(source, table)
+    assert usual == predicted(source, table, "--target_delimiter==")
+    assert usual != predicted(source, table, "--target_delimiter=+")
+    (tmp_path / "lines.txt").write_text("p\nr\n")
+    expected = predicted(source, tmp_path / "lines.txt", "--max_tokens=3")
+    assert [list(line) for line in expected] == [["completion"]] * 2
+    rows = save_rows(tmp_path / "plain.jsonl", [{"prompt": "p"}, {"prompt": "r"}])
+    for file in rows, save_table(tmp_path / "plain.csv", [["prompt"], ["p"], ["r"]]):
+        assert predicted(source, file, "--max_tokens=3") == expected
+
+
 def test_a_split_holds_out_other_rows_than_it_trains_on(job, params, file):
     done = job(params, train_input__validation_split=0.3).run("--max_steps=1")
     trained = {sample["row"] for sample in previewed(done)}
@@ -393,6 +466,7 @@ def test_predictions_go_beside_the_inputs_columns(model, file, tmp_path):
     table = list(csv.DictReader((tmp_path / "out.csv").open(encoding="utf-8-sig", newline="")))
     results = ["predicted_label", "choice", "label_norm", "log_likelihoods"]
     assert list(table[0]) == ["prompt", "choices", "label", *results]
+    assert predicted(model.dir, tmp_path / "out.csv") == predicted(model.dir, file)
     for cells, line in zip(table, predicted(model.dir, file), strict=True):
         assert json.loads(cells["log_likelihoods"]) == approx(line["log_likelihoods"])
         assert (int(cells["predicted_label"]), cells["choice"]) == (line["label"], line["choice"])
@@ -401,7 +475,7 @@ def test_predictions_go_beside_the_inputs_columns(model, file, tmp_path):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"label": 2}, 'the label "2" names none of the 2 choices; give the right one\'s place'),
+        ({"label": 3}, 'the label "3" names none of the 2 choices; give the right one\'s place'),
         ({"label": -1}, 'the label "-1" names none'),
         ({"label": "C"}, 'the label "C" names none'),
         ({"label": ""}, "the row has no label"),

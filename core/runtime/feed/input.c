@@ -56,18 +56,24 @@ static void read_keys(const struct inputs *inputs, struct input *input, th_error
                               : inputs->settings->seed;
 }
 
+static void copy_inherited(th_arena *arena, const th_key *const *tables, const th_config *from,
+                           th_config *to)
+{
+    for (const th_config *value = from ? from->first : NULL; value; value = value->next) {
+        const th_key *key = th_key_find(tables, value->key);
+        if (key && key->flags & TH_KEY_INHERITED && !th_config_get(to, key->name))
+            th_config_put(to, key->name, th_config_copy(arena, value));
+    }
+}
+
 /* Data with an evaluator of its own is of another kind, which the training's keys do not describe.
  */
 static void inherit_keys(struct inputs *inputs, struct input *input)
 {
     bool differs = input->table->evaluator && input->table != inputs->train.table;
     const th_key *tables[] = {input_keys, differs ? NULL : input->table->plugin.keys, NULL};
-    for (const th_config *value = inputs->train.created ? inputs->train.params->first : NULL; value;
-         value = value->next) {
-        const th_key *key = th_key_find(tables, value->key);
-        if (key && key->flags & TH_KEY_INHERITED && !th_config_get(input->params, key->name))
-            th_config_put(input->params, key->name, th_config_copy(inputs->settings->arena, value));
-    }
+    if (inputs->train.created)
+        copy_inherited(inputs->settings->arena, tables, inputs->train.params, input->params);
 }
 
 static bool have_same_names(const th_config *paths, const th_config *others)
@@ -158,33 +164,71 @@ static th_status follow_recommendation(struct inputs *inputs, struct input *inpu
     return learner_find(inputs->learner, inputs->origin, error) ? TH_OK : TH_BAD_INPUT;
 }
 
+/* The processor that the task's usual one names for a section with these params, or null. Any fault
+ * is for the one that is chosen to report. */
+static const th_data_table *recommended(const struct inputs *inputs, const struct input *input,
+                                        const th_config *params, th_text *reason)
+{
+    const th_plugin *usual, *found;
+    const char *name = NULL;
+    th_error ignored = {0};
+    if (loader_find(TH_PLUGIN_DATA, inputs->learner->introducer->data_processor, &usual,
+                    &ignored) != TH_OK)
+        return NULL;
+    th_data_request request = request_of(inputs, input);
+    request.params = params;
+    const th_data_table *table = (const th_data_table *)usual;
+    if (!table->recommend ||
+        table->recommend(&context()->silent, &request, &name, reason, &ignored) != TH_OK || !name ||
+        loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK)
+        return NULL;
+    return (const th_data_table *)found;
+}
+
+/* If the training's data had an evaluator of its own, predict reads a file of that kind by the
+ * training's keys. Returns its processor then, and else `found`, which the file gave without them.
+ */
+static const th_data_table *follow_training(const struct inputs *inputs, struct input *input,
+                                            const th_data_table *found, th_text *reason)
+{
+    const struct settings *settings = inputs->settings;
+    const char *name = th_config_string(settings->trained_input, "data_processor");
+    const th_plugin *plugin;
+    if (!name || loader_find(TH_PLUGIN_DATA, name, &plugin, &(th_error){0}) != TH_OK)
+        return found;
+    const th_data_table *trained = (const th_data_table *)plugin;
+    const th_key *tables[] = {plugin->keys, NULL};
+    th_config *trial = trained->evaluator ? th_config_copy(settings->arena, input->params) : NULL;
+    if (!trial)
+        return found;
+    copy_inherited(settings->arena, tables, settings->trained_input, trial);
+    th_config *columns = th_config_find(trial, "columns");
+    if (columns && !th_config_get(input->params, "columns"))
+        columns->file = NULL; /* as a default, so that the file need not have them */
+    if (found != trained && recommended(inputs, input, trial, reason) != trained)
+        return found;
+    copy_inherited(settings->arena, tables, settings->trained_input, input->params);
+    return trained;
+}
+
 /* Whatever a language model is trained on, it may be evaluated on prompts, or on data that has an
- * evaluator of its own. Its task's usual processor tells. Any fault is for the one that is chosen
- * to report. */
+ * evaluator of its own. */
 static void look_for_evaluator(struct inputs *inputs, struct input *input)
 {
     const th_objective_table *task = inputs->learner->introducer;
-    const th_plugin *usual, *found;
-    const char *name = NULL;
     th_text reason = {""};
-    th_error ignored = {0};
     if (input->training || input->held_out || !task || !task->generates || !task->data_processor ||
-        th_config_get(input->params, "data_processor") ||
-        !th_config_get(input->params, "data_dir") ||
-        loader_find(TH_PLUGIN_DATA, task->data_processor, &usual, &ignored) != TH_OK)
+        th_config_get(input->params, "data_processor") || !th_config_get(input->params, "data_dir"))
         return;
-    th_data_request request = request_of(inputs, input);
-    const th_data_table *table = (const th_data_table *)usual;
-    if (!table->recommend ||
-        table->recommend(&context()->silent, &request, &name, &reason, &ignored) != TH_OK ||
-        !name || loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK)
+    const th_data_table *table = recommended(inputs, input, input->params, &reason);
+    if (inputs->settings->predicts)
+        table = follow_training(inputs, input, table, &reason);
+    if (!table || (!table->evaluator && (!table->prompt || inputs->settings->predicts)))
         return;
-    table = (const th_data_table *)found;
-    if (!table->evaluator && (!table->prompt || inputs->settings->predicts))
-        return;
-    log_line(TH_INFO, "%s: data_processor is %s, as %s", th_config_path(input->params).text,
-             found->name, reason.text);
-    default_to(inputs->settings->arena, input->params, "data_processor", found->name);
+    if (*reason.text)
+        log_line(TH_INFO, "%s: data_processor is %s, as %s", th_config_path(input->params).text,
+                 table->plugin.name, reason.text);
+    default_to(inputs->settings->arena, input->params, "data_processor", table->plugin.name);
 }
 
 static bool check_keys(struct inputs *inputs, struct input *input, th_error *error)

@@ -1,6 +1,7 @@
-/* MultipleChoiceDataProcessor's dataset. read.c takes questions from the files, hellaswag.c cleans
- * that data set's texts, samples.c tokenizes them, and results.c scores and predicts. All of it
- * follows lm-evaluation-harness, so that the figures can be compared with published ones. */
+/* MultipleChoiceDataProcessor's dataset. read.c takes questions from the files, labels.c finds
+ * their right choices, hellaswag.c cleans that data set's texts, samples.c tokenizes them, and
+ * results.c scores and predicts. All of it follows lm-evaluation-harness, so that the figures can
+ * be compared with published ones. */
 #ifndef PLUGINS_DATA_CHOICES_DATASET_H
 #define PLUGINS_DATA_CHOICES_DATASET_H
 
@@ -12,6 +13,8 @@
 
 enum { INPUT_IDS, LOSS_MASK, NEXT_IDS, RIGHT_CHOICE, CHOICE_FIELDS };
 enum { ACC, ACC_NORM, CHOICE_METRICS };
+/* The ways to read a label, in the order of label_format's values. */
+enum { AS_TEXT, FROM_0, FROM_1, AS_LETTER, LABEL_FORMATS };
 
 /* One row's texts, as they are scored. */
 struct question {
@@ -19,15 +22,16 @@ struct question {
     int64_t line; /* as for place_text */
     const char *prompt;
     struct names choices;
-    int label; /* 0 when predicting */
+    int labels[LABEL_FORMATS]; /* the choice that each reading gives, or -1; 0 when predicting */
 };
 
 /* A record of `samples`. */
 struct sample {
     int64_t offset, count; /* of the prompt's ids, in `ids` */
     int64_t first_choice;  /* in `choices` */
-    int choice_count, label;
-    bool cut; /* some choice leaves no room for the whole prompt */
+    int choice_count, labels[LABEL_FORMATS];
+    int label; /* set by samples_get, as only the last row may settle the format */
+    bool cut;  /* some choice leaves no room for the whole prompt */
 };
 
 /* A record of `choices`. */
@@ -50,6 +54,10 @@ struct th_dataset {
     struct unknown_tokens unknown;
     struct tally cut, unprompted;
 
+    int label_format;
+    const char *ruled_out[LABEL_FORMATS];             /* the first row that it does not fit */
+    const char *differ[LABEL_FORMATS][LABEL_FORMATS]; /* the first row that two read differently */
+
     int64_t observed, right[CHOICE_METRICS];
     struct sheet sheet;   /* all the cells of rows to predict on */
     struct records texts; /* and each of their choices, with its NUL */
@@ -60,6 +68,14 @@ struct th_dataset {
 
 struct row_request wanted_rows(th_dataset *d);
 th_status read_questions(th_dataset *d, th_error *error);
+
+/* ---- labels.c */
+
+/* Fills in q->labels. `names` are what the row calls its choices, if it says. */
+th_status labels_read(th_dataset *d, struct question *q, const char *label, struct names names,
+                      bool is_hellaswag, th_arena *scratch, th_error *error);
+/* Once all have been read: sets label_format. */
+th_status labels_settle(th_dataset *d, th_error *error);
 
 /* ---- hellaswag.c */
 

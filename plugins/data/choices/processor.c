@@ -12,6 +12,10 @@ static const th_key keys[] = {
     {ROW_SUBSET_KEY},
     {"target_delimiter", TH_STRING, TH_KEY_INHERITED, "' '",
      .help = "Goes between a prompt and each of its choices, as in lm-evaluation-harness."},
+    {"label_format", TH_STRING, TH_KEY_INHERITED,
+     .help = "Whether a label is a choice's text, its place or its letter. If unset, the one that "
+             "fits every row.",
+     .choices = "text|from_0|from_1|letter"},
     ROW_FILE_KEYS,
     {TOKENIZER_KEY},
     {0},

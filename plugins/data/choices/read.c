@@ -5,7 +5,6 @@
 #include "../common/choice_columns.h"
 #include "../common/headless.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_CHOICES = 1024 };
@@ -112,22 +111,7 @@ static th_status take_choices(struct reading *r, json_t *value, th_error *error)
 
 /* ---- The label */
 
-/* A number is always a place, even where the choices are numbers. -1 if it names no choice. */
-static int choice_named(th_arena *arena, struct names choices, const char *label)
-{
-    const char *text = trimmed(arena, label, strlen(label));
-    size_t digits = strspn(text, "0123456789");
-    const char *rest = text + digits;
-    if (digits && (!*rest || (*rest == '.' && !rest[1 + strspn(rest + 1, "0")])))
-        return strtod(text, NULL) < choices.count ? (int)strtol(text, NULL, 10) : -1;
-    for (int i = 0; i < choices.count; i++)
-        if (strcmp(trimmed(arena, choices.items[i], strlen(choices.items[i])), text) == 0)
-            return i;
-    bool is_letter = *text >= 'A' && *text <= 'Z' && !text[1];
-    return is_letter && *text - 'A' < choices.count ? *text - 'A' : -1;
-}
-
-static th_status take_label(struct reading *r, json_t *row, th_error *error)
+static th_status take_label(struct reading *r, json_t *row, bool hellaswag, th_error *error)
 {
     const json_t *value = row_get(row, "label");
     if (value_is_blank(value))
@@ -136,19 +120,8 @@ static th_status take_label(struct reading *r, json_t *row, th_error *error)
             "the row has no label; its columns are %s. Say which has the right choice, as in "
             "columns: {label: answer}, or give rows without one to trainhost predict",
             row_keys(row).text);
-    const char *label = value_text(&r->scratch, value);
-    r->q.label = r->names.count ? names_find(&r->scratch, r->names, label)
-                                : choice_named(&r->scratch, r->q.choices, label);
-    if (r->q.label >= 0 && r->q.label < r->q.choices.count)
-        return TH_OK;
-    int shown = (int)th_utf8_length(label, (int64_t)strnlen(label, 40));
-    if (r->names.count)
-        return refuse(r, error, "the label \"%.*s\" names none of the choices; give one of %s",
-                      shown, label, names_text(&r->scratch, r->names));
-    return refuse(r, error,
-                  "the label \"%.*s\" names none of the %d choices; give the right one's place, "
-                  "from 0 to %d, or its capital letter, or its text",
-                  shown, label, r->q.choices.count, r->q.choices.count - 1);
+    return labels_read(r->d, &r->q, value_text(&r->scratch, value), r->names, hellaswag,
+                       &r->scratch, error);
 }
 
 /* ---- Rows */
@@ -173,7 +146,7 @@ static th_status take_question(struct reading *r, json_t *row, json_t *gathered,
     q->prompt = composes ? hellaswag_prompt(&r->scratch, row) : value_text(&r->scratch, prompt);
     TH_TRY(take_choices(r, choices, error));
     if (!r->d->request.predicting)
-        TH_TRY(take_label(r, row, error));
+        TH_TRY(take_label(r, row, hellaswag, error));
     for (int i = 0; i < q->choices.count; i++) {
         if (r->d->request.predicting) {
             const char *text = q->choices.items[i];
@@ -241,5 +214,6 @@ th_status read_questions(th_dataset *d, th_error *error)
                                             error));
         TH_TRY(read_file(d, d->files.items[i].path, error));
     }
+    TH_TRY(labels_settle(d, error));
     return selection_check(&d->selection, files_name(&d->files), error);
 }

@@ -95,8 +95,8 @@ static th_status add_sample(th_dataset *d, const struct question *q, th_arena *s
 {
     const char *delimiter = th_config_string(d->request.params, "target_delimiter");
     struct sample sample = {.first_choice = d->choices.bytes / (int64_t)sizeof(struct choice),
-                            .choice_count = q->choices.count,
-                            .label = q->label};
+                            .choice_count = q->choices.count};
+    memcpy(sample.labels, q->labels, sizeof sample.labels);
     int64_t skipped;
     TH_TRY(add_prompt(d, q, ids, &sample, &skipped, error));
     for (int i = 0; i < q->choices.count; i++) {
@@ -111,6 +111,13 @@ static th_status add_sample(th_dataset *d, const struct question *q, th_arena *s
         TH_TRY(keep_ids(d, q, ids->items + skipped, choice.count, error));
         TH_TRY(spool_add(&d->choices, &choice, sizeof choice, error));
     }
+    if (sample.cut && d->request.predicting &&
+        !th_config_written(d->request.params, "max_sequence_length"))
+        return th_fail(
+            error, TH_BAD_INPUT,
+            "%s: the prompt and a choice do not fit in the model's context of %lld tokens; shorten "
+            "them, or give --max_sequence_length %lld to cut the prompt's start",
+            place_text(q->path, q->line).text, (long long)d->length, (long long)d->length);
     if (sample.cut)
         note_row(d, &d->cut, q);
     if (skipped == 0)
@@ -131,7 +138,9 @@ th_status samples_add(th_dataset *d, const struct question *q, th_arena *scratch
 th_status samples_get(const th_dataset *d, int64_t index, struct sample *sample, th_error *error)
 {
     int64_t row = selection_row(&d->selection, index);
-    return spool_read(&d->samples, row * (int64_t)sizeof *sample, sizeof *sample, sample, error);
+    TH_TRY(spool_read(&d->samples, row * (int64_t)sizeof *sample, sizeof *sample, sample, error));
+    sample->label = sample->labels[d->label_format];
+    return TH_OK;
 }
 
 th_status samples_choice(const th_dataset *d, const struct sample *sample, int number,

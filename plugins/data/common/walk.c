@@ -31,7 +31,7 @@ static th_status walk_lines(const struct walk *w, struct content *content, th_er
         TH_TRY(content_is_over(content, &over, error));
         if (over)
             return TH_OK;
-        struct walked_row row = {NULL, content->path, content->line};
+        struct walked_row row = {NULL, content->path, content->line, .is_line = true};
         TH_TRY(content_take_line(content, MOST_RECORD_BYTES, &text, &bytes, error));
         bytes -= bytes > 0 && text[bytes - 1] == '\r';
         TH_TRY(check_utf8(row.path, row.line, text, bytes, error));

@@ -12,6 +12,7 @@ struct walked_row {
     const char *path;
     int64_t line; /* as for place_text */
     bool padded;  /* as in a row_format */
+    bool is_line; /* of plain text */
 };
 
 struct walk {

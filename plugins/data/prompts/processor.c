@@ -1,5 +1,6 @@
 /* Prompts for a language model to complete: in predict, in an evaluation that generates, and in a
  * training that makes its own samples. Each row is one sample. */
+#include "../common/choice_columns.h"
 #include "../common/keys.h"
 #include "../common/layouts.h"
 #include "../common/lost.h"
@@ -19,7 +20,8 @@ static const th_key keys[] = {
     {ROW_SUBSET_KEY},
     {"chat", TH_BOOL, TH_KEY_INHERITED,
      .help = "Whether a prompt goes in the chat template, as the user's message. If unset, a "
-             "prompt or a question does if there is a template, and a text does not."},
+             "prompt, a question or a line of text does if there is a template, and the column "
+             "text does not."},
     {"system", TH_STRING, TH_KEY_INHERITED, .help = "The system message of rows that have none."},
     {"tools", TH_STRING, TH_KEY_INHERITED,
      .help = "A JSON file with the list of tools, for rows that have none."},
@@ -72,8 +74,9 @@ static th_status prepare(th_dataset *d, th_error *error)
 {
     struct language *data = &d->data;
     const th_config *params = data->request.params;
-    /* A training on preferences hands its key `columns` on too. */
+    /* A training on preferences or on choices hands its key `columns` on too. */
     struct names others = preference_columns(&data->stream.arena);
+    names_split(&data->stream.arena, &others, CHOICE_COLUMNS, " ");
     d->columns = layout_columns(&data->stream.arena);
     for (int i = 0; i < others.count; i++)
         if (names_find(&data->stream.arena, d->columns, others.items[i]) < 0)
@@ -168,6 +171,26 @@ static void count_in(th_dataset *d, struct tally *tally, const struct row *row)
         tally->first = row_place(d, row, &d->data.stream.arena);
 }
 
+/* predict cuts a long prompt, and an evaluation skips it, only if the user has given a length. A
+ * validation split is a part of the training's data, and loses rows as that does. */
+static th_status check_length(const th_dataset *d, const struct row *row, th_arena *arena,
+                              th_error *error)
+{
+    const th_data_request *request = &d->data.request;
+    long long length = d->data.length, count = row->about.count;
+    if (count < length + request->predicting || request->training || request->held_out ||
+        th_config_written(request->params, "max_sequence_length"))
+        return TH_OK;
+    return th_fail(
+        error, TH_BAD_INPUT,
+        request->predicting
+            ? "%s: the prompt has %lld tokens, and the model's context has %lld; shorten it, or "
+              "give --max_sequence_length %lld to cut its start"
+            : "%s: the prompt has %lld tokens, which leaves no room to answer in the model's "
+              "context of %lld; shorten it, or set max_sequence_length: %lld to skip such rows",
+        row_place(d, row, arena), count, length, length);
+}
+
 static th_status consider_row(th_dataset *d, int64_t number, th_arena *arena, struct survey *s,
                               th_error *error)
 {
@@ -178,6 +201,7 @@ static th_status consider_row(th_dataset *d, int64_t number, th_arena *arena, st
     int64_t count = row.about.count, room = data->length - count;
     TH_TRY(check_row_ids(&data->request, data->files.items[row.about.file].path, row.about.line,
                          row.ids, count, data->vocabulary, error));
+    TH_TRY(check_length(d, &row, arena, error));
     if (predicting && room < 0)
         count_in(d, &s->too_long, &row);
     if (!predicting && (row.about.is_blank || room < 1)) {

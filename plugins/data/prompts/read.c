@@ -164,7 +164,7 @@ static const struct layout *layout_in(const struct prompt_reader *r, json_t *row
                : layout_of_prompt(r->params, row);
 }
 
-static th_status encode_row(struct prompt_reader *r, json_t *row)
+static th_status encode_row(struct prompt_reader *r, json_t *row, bool is_line)
 {
     struct dialog *d = &r->dialog;
     json_t *text = row_get(row, "text");
@@ -179,7 +179,9 @@ static th_status encode_row(struct prompt_reader *r, json_t *row)
         return encode_dialog(r, row, layout);
     if (json_is_array(text) || json_is_object(text))
         return th_fail(d->error, TH_BAD_INPUT, "\"text\" is not a string" MEND_ROW);
-    if (!asks_for_chats(r->params))
+    /* A line of a text file is a prompt, where a column named text is one to go on with. */
+    bool is_message = is_line && !r->d->format.assumed && !refuses_chats(r->params);
+    if (!is_message && !asks_for_chats(r->params))
         return encode_text(r, as_text(d, text));
     put(d, row, "prompt", text);
     return encode_dialog(r, row, &(struct layout){.kind = PAIR, .column = "prompt"});
@@ -218,7 +220,7 @@ static th_status take_row(void *context, struct walked_row row, th_error *error)
     r->record.file = r->file;
     r->columns = columns;
     r->answers = own(d, json_array());
-    th_status status = encode_row(r, row.columns);
+    th_status status = encode_row(r, row.columns, row.is_line);
     if (!columns || d->arena.failed)
         status = th_out_of_memory(error);
     else if (status != TH_OK)

@@ -27,10 +27,12 @@ const char *text_column(const th_config *params)
 
 /* Those of chats and preferences too, so that their header is found and a misspelt one is set
  * right. */
-static struct names known_columns(th_arena *arena, const th_config *params)
+static struct names known_columns(th_arena *arena, const th_config *params, bool predicting)
 {
     struct names names = {0}, others[] = {layout_columns(arena), preference_columns(arena)};
     names_add(arena, &names, text_column(params));
+    if (predicting)
+        names_split(arena, &names, CHOICE_COLUMNS, " ");
     for (int kind = 0; kind < TH_COUNT(others); kind++)
         for (int i = 0; i < others[kind].count; i++)
             names_add(arena, &names, others[kind].items[i]);
@@ -40,7 +42,8 @@ static struct names known_columns(th_arena *arena, const th_config *params)
 th_status check_row_keys(const th_host *host, const th_data_request *request, th_error *error)
 {
     th_arena arena = {0};
-    struct row_request wanted = {host, request, known_columns(&arena, request->params)};
+    struct row_request wanted = {host, request,
+                                 known_columns(&arena, request->params, request->predicting)};
     th_status status = arena.failed ? th_out_of_memory(error) : rows_check_keys(&wanted, error);
     th_arena_free(&arena);
     return status;
@@ -51,7 +54,7 @@ static th_status check_for_header(const th_config *params, const char *head, boo
                                   th_error *error)
 {
     th_arena arena = {0};
-    struct names known = known_columns(&arena, params);
+    struct names known = known_columns(&arena, params, false);
     const char *first = head + strspn(head, " \r\n");
     const char *line = th_arena_printf(&arena, "%.*s", (int)strcspn(first, "\n"), first);
     /* Most files are prose, which the first line alone shows. */
@@ -126,7 +129,8 @@ static th_status read_first_row(const th_host *host, const th_data_request *requ
 {
     th_arena arena = {0};
     struct data_files files = {0};
-    struct row_request wanted = {host, request, known_columns(&arena, request->params)};
+    struct row_request wanted = {host, request,
+                                 known_columns(&arena, request->params, request->predicting)};
     th_status status = arena.failed ? th_out_of_memory(error)
                                     : files_find(host, request, "*", &arena, &files, error);
     for (int i = 0; status == TH_OK && !*row && i < files.count; i++) {
@@ -186,6 +190,39 @@ static bool has_chats(const th_data_request *request, json_t *row, th_text *reas
     return chats;
 }
 
+/* Whether a row, read with no key `columns`, is of the kind that this one describes. */
+static bool fits_choice_columns(const th_config *columns, json_t *row)
+{
+    if (columns->type == TH_LIST) /* it names them all, and the label may be missing */
+        return (int)json_object_size(row) >= th_max(2, th_config_length(columns) - 1);
+    const th_config *entry =
+        th_config_get(columns, th_config_get(columns, "choices") ? "choices" : "endings");
+    const th_config *source = th_config_first(entry);
+    if (!source)
+        return row_get(row, "choices") || row_get(row, "endings");
+    const th_config *second = th_config_next(entry, source); /* a row has two choices at least */
+    return row && mapping_source(row, second ? second : source);
+}
+
+/* The file need not have the columns that only the training named. */
+static bool lacks_trained_columns(const th_host *host, const th_data_request *request)
+{
+    const th_config *columns = th_config_get(request->params, "columns");
+    if (!columns || th_config_written(request->params, "columns"))
+        return false;
+    th_arena arena = {0};
+    th_config *params = th_config_copy(&arena, request->params);
+    th_data_request bare = *request;
+    json_t *row = NULL;
+    th_config_put(params, "columns", th_config_new(&arena, TH_NULL, "", NULL));
+    bare.params = params;
+    bool lacks = !arena.failed && read_first_row(host, &bare, &row, &(th_error){0}) == TH_OK &&
+                 !fits_choice_columns(columns, row);
+    json_decref(row);
+    th_arena_free(&arena);
+    return lacks;
+}
+
 /* A decoder picks among a row's choices, and completes any other row. */
 static th_status recommend_predictor(const th_host *host, const th_data_request *request,
                                      const char **name, th_error *error)
@@ -194,7 +231,8 @@ static th_status recommend_predictor(const th_host *host, const th_data_request 
     json_t *row = NULL;
     if (request->unframed && check_row_keys(host, request, &problem) == TH_OK)
         read_first_row(host, request, &row, &problem);
-    *name = has_choices(request->params, row) ? CHOICES_PROCESSOR : PROMPT_PROCESSOR;
+    bool picks = has_choices(request->params, row) && !lacks_trained_columns(host, request);
+    *name = picks ? CHOICES_PROCESSOR : PROMPT_PROCESSOR;
     json_decref(row);
     return problem.status == TH_FAILED ? th_fail(error, TH_FAILED, "%s", problem.message) : TH_OK;
 }
