@@ -120,7 +120,9 @@ def test_cpu_passes_every_case_and_leaves_no_files(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kernels", ["portable", "avx2", "16 lanes"])
+@pytest.mark.parametrize(
+    "kernels", [pytest.param("portable", marks=pytest.mark.full), "avx2", "16 lanes"]
+)
 def test_each_instruction_set_of_cpu_passes(kernels):
     """The best that the processor has is checked above. Without AVX-512, a fixture stands in."""
     best = re.search(r"(\w+) kernels", trainhost("backends").stdout)[1]
@@ -147,7 +149,7 @@ def test_the_minimal_example_passes():
     assert found["primitive/random"] == found["training/checkpoint_exchange"] == "ok"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_opencl_example_passes():
     found = verdicts(kit(opencl_backend(), **POCL))
     assert found["composite/adam"] == found["tickets/ready"] == found["training/bert"] == "ok"

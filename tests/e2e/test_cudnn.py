@@ -37,7 +37,7 @@ def driver(tmp_path_factory):
         (90, "sm90", 3, 384, 8, 2, 128, 1, 1),
         (90, "sm90", 2, 128, 4, 4, 32, 0, 0),
         (100, "sm100", 4, 256, 8, 2, 64, 1, 1),
-        (100, "sm100", 4, 256, 8, 2, 64, 1, 0),
+        pytest.param(100, "sm100", 4, 256, 8, 2, 64, 1, 0, marks=pytest.mark.full),
     ],
 )
 def test_cudnn_compiles_the_gpu_s_own_repeatable_kernels_within_the_planned_memory(

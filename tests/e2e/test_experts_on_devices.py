@@ -171,6 +171,7 @@ def test_a_simulator_that_divides_the_batch_trains_as_cpu_does(job, flags):
     assert done.column("grad_norm") == approx(expected.column("grad_norm"), rel=1e-4)
 
 
+@pytest.mark.full
 def test_mixtral_s_plans_hold_all_its_experts_and_run_at_a_likely_rate(job):
     """Between a tenth of the devices' peak and all of it, counting the active experts alone."""
     data = {"data_processor": "SyntheticDataProcessor", "max_sequence_length": 4096}

@@ -111,7 +111,10 @@ def test_our_instructions_are_those_that_the_layouts_belong_to():
 
 
 @slow
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_89", "sm_90", "sm_100"])
+@pytest.mark.parametrize(
+    "architecture",
+    ["sm_90", *(pytest.param(f"sm_{n}", marks=pytest.mark.full) for n in (80, 89, 100))],
+)
 def test_the_machine_code_uses_tensor_cores_and_has_no_spills_or_atomics(architecture):
     if architecture not in toolkit("{nvcc} --list-gpu-code").split():
         pytest.skip("this nvcc lacks the architecture")

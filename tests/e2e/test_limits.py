@@ -158,6 +158,7 @@ def test_a_row_of_the_zoos_csv_has_a_largest_size(job, tmp_path):
     assert "a.csv:1: the row is over 16 MiB" in done.refused("--train_input.data_dir", tmp_path)
 
 
+@pytest.mark.full
 def test_tokens_past_32_bits_are_the_right_ones(job, tmp_path):
     count, last = 5_000_000_000, np.arange(500, dtype="<u2")
     path = sparse(tmp_path / "a.bin", 2 * (count - len(last)))

@@ -95,6 +95,7 @@ def test_without_a_device_a_job_compiles_but_does_not_run(job, tmp_path, missing
     assert not small.json("compile_report.json")["fits"]
 
 
+@pytest.mark.full
 def test_state_and_arena_may_each_be_larger_than_one_allocation(job):
     """The embeddings of unused positions make much state, and gradients, for little work."""
     model = GPT["model"] | {"num_hidden_layers": 1, "max_position_embeddings": 2_200_000}
