@@ -178,9 +178,8 @@ static const th_data_table *recommended(const struct inputs *inputs, const struc
     th_data_request request = request_of(inputs, input);
     request.params = params;
     const th_data_table *table = (const th_data_table *)usual;
-    if (!table->recommend ||
-        table->recommend(&context()->silent, &request, &name, reason, &ignored) != TH_OK || !name ||
-        loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK)
+    if (!table->recommend || table->recommend(host(), &request, &name, reason, &ignored) != TH_OK ||
+        !name || loader_find(TH_PLUGIN_DATA, name, &found, &ignored) != TH_OK)
         return NULL;
     return (const th_data_table *)found;
 }
