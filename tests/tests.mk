@@ -117,6 +117,7 @@ AM_TESTS_ENVIRONMENT = export XDG_CACHE_HOME='$(abs_builddir)/tests/cache';
 tests_unit_test_answers_SOURCES = tests/unit/test_answers.c plugins/answers/answers.c
 tests_unit_test_answers_CPPFLAGS = $(AM_CPPFLAGS)
 tests_unit_test_answers_LDADD = $(SDK) $(JANSSON_LIBS) $(CMOCKA_LIBS) -lm
+tests_unit_test_files_LDADD = $(SDK) $(JANSSON_LIBS) $(CMOCKA_LIBS) -lm
 tests_unit_test_precision_LDADD = backends/common/nodes/libnodes.la backends/common/kernels/libdispatch.la $(LDADD)
 tests_unit_test_precision_LDFLAGS = $(OPENMP_CFLAGS)
 tests_unit_test_gemm_LDADD = backends/common/kernels/libthreaded.la backends/common/kernels/libdispatch.la \

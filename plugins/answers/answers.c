@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/json.h>
 
 #define MINUS_SIGN "\xE2\x88\x92"
 #define EN_DASH "\xE2\x80\x93"
@@ -38,7 +39,7 @@ bool same_text(struct span a, struct span b)
 bool is_json(struct span text)
 {
     json_t *root =
-        json_loadb(text.text, text.bytes, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+        th_json_parse(text.text, text.bytes, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
     bool valid = root != NULL;
     json_decref(root);
     return valid;

@@ -6,14 +6,27 @@
 #include <trainhost/files.h>
 #include <trainhost/json.h>
 
+json_t *th_json_parse(const char *text, size_t bytes, size_t flags, json_error_t *problem)
+{
+    /* Twice, since a malloc that succeeds may set errno too. */
+    for (int attempt = 0; attempt < 2; attempt++) {
+        errno = 0;
+        json_t *value = json_loadb(text, bytes, flags, problem);
+        if (errno != ENOMEM)
+            return value;
+        json_decref(value);
+    }
+    errno = ENOMEM;
+    return NULL;
+}
+
 static th_status parse(const char *path, const char *text, int64_t bytes, json_t **root,
                        th_error *error)
 {
     json_error_t problem;
-    errno = 0;
-    *root = json_loadb(text, (size_t)bytes, 0, &problem);
+    *root = th_json_parse(text, (size_t)bytes, 0, &problem);
     if (!*root && json_error_code(&problem) == json_error_numeric_overflow)
-        *root = json_loadb(text, (size_t)bytes, JSON_DECODE_INT_AS_REAL, &problem);
+        *root = th_json_parse(text, (size_t)bytes, JSON_DECODE_INT_AS_REAL, &problem);
     if (*root)
         return TH_OK;
     if (errno == ENOMEM)

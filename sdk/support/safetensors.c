@@ -164,11 +164,10 @@ static th_status check_coverage(th_safetensors *file, int64_t data_bytes, th_err
  * take for damage; only a second parse shows that. `*header` is null if the text is not JSON. */
 static bool parse_header(const char *text, size_t length, json_t **header)
 {
-    errno = 0;
-    *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
+    *header = th_json_parse(text, length, JSON_REJECT_DUPLICATES, NULL);
     if (!*header && errno == ENOMEM)
         return false;
-    json_t *again = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
+    json_t *again = th_json_parse(text, length, JSON_REJECT_DUPLICATES, NULL);
     bool agree = *header ? json_equal(*header, again) : !again;
     json_decref(again);
     if (!agree)

@@ -1,9 +1,12 @@
-/* What the SDK reads from disk: safetensors, hashes, and the limits of cgroups. */
+/* What the SDK reads from disk: safetensors, JSON, hashes, and the limits of cgroups. */
 #include "unit.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <jansson.h>
 #include <libgen.h>
+#include <trainhost/json.h>
 #include <trainhost/safetensors.h>
 #include <trainhost/system.h>
 #include <unistd.h>
@@ -164,6 +167,30 @@ TEST(mangled_safetensors_are_refused_or_lie_within_the_file)
     }
 }
 
+static int allocations_left;
+
+static void *fail_one_allocation(size_t bytes)
+{
+    if (allocations_left-- != 0)
+        return malloc(bytes);
+    errno = ENOMEM;
+    return NULL;
+}
+
+static void a_failed_allocation_drops_no_character_of_json(void **unused)
+{
+    (void)unused;
+    static const char text[] = "\"long enough that Jansson's buffer must grow twice\"";
+    json_set_alloc_funcs(fail_one_allocation, free);
+    for (int nth = 0; nth < 8; nth++) {
+        allocations_left = nth;
+        json_t *value = th_json_parse(text, strlen(text), JSON_DECODE_ANY, NULL);
+        require(json_string_length(value) == strlen(text) - 2, "allocation %d", nth);
+        json_decref(value);
+    }
+    json_set_alloc_funcs(malloc, free);
+}
+
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk)
 {
     (void)about, (void)kind, (void)walk;
@@ -176,6 +203,7 @@ int main(void)
         cmocka_unit_test(a_remembered_hash_does_not_outlive_an_edit_that_keeps_size_and_time),
         cmocka_unit_test(the_tightest_limit_above_a_cgroup_counts),
         cmocka_unit_test(a_version_1_container_sees_its_limit_at_the_top),
+        cmocka_unit_test(a_failed_allocation_drops_no_character_of_json),
         cmocka_unit_test(safetensors_read_back),
         cmocka_unit_test(any_range_of_a_quantized_tensor_reads_as_its_values),
         cmocka_unit_test(mangled_safetensors_are_refused_or_lie_within_the_file),

@@ -45,8 +45,7 @@ static json_t *unquoted(struct dialog *d, json_t *value)
     const char *text = json_string_value(value);
     if (!text || text[0] != '"' || (text[1] != '{' && text[1] != '['))
         return value;
-    errno = 0;
-    json_t *inner = json_loads(text, JSON_DECODE_ANY, NULL);
+    json_t *inner = th_json_parse(text, strlen(text), JSON_DECODE_ANY, NULL);
     return inner || errno == ENOMEM ? own(d, inner) : value;
 }
 

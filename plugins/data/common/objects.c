@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/json.h>
 
 #define SPACES " \t\r\n"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF" /* files that were joined with cat each bring one */
@@ -139,7 +140,7 @@ static json_t *load_with_nan(const char *text, int64_t bytes, size_t flags, json
         next += !nan && next < end;
         to = nan ? mempcpy(to, "null", 4) : mempcpy(to, at, (size_t)(next - at));
     }
-    json_t *value = copy ? json_loadb(copy, (size_t)(to - copy), flags, problem) : NULL;
+    json_t *value = copy ? th_json_parse(copy, (size_t)(to - copy), flags, problem) : NULL;
     free(copy);
     return value;
 }
@@ -149,11 +150,10 @@ th_status object_parse(const char *path, int64_t line, const char *text, int64_t
 {
     json_error_t problem;
     flags |= JSON_ALLOW_NUL;
-    errno = 0; /* Jansson has no one error code for a lack of memory, but malloc sets this */
-    *object = *text == '{' ? json_loadb(text, (size_t)bytes, flags, &problem) : NULL;
+    *object = *text == '{' ? th_json_parse(text, (size_t)bytes, flags, &problem) : NULL;
     if (*object)
         return TH_OK;
-    if (errno == ENOMEM)
+    if (*text == '{' && errno == ENOMEM)
         return th_out_of_memory(error);
     TH_TRY(check_utf8(path, line, text, bytes, error));
     if (*text != '{')

@@ -148,7 +148,8 @@ static th_status write_row(struct writer *w, const struct sheet *s, int64_t inde
 {
     void *text = NULL;
     th_status status = records_read(&s->rows, index, &text, error);
-    json_t *row = status == TH_OK ? json_loads(text, JSON_ALLOW_NUL, NULL) : NULL, *value;
+    json_t *row = status == TH_OK ? th_json_parse(text, strlen(text), JSON_ALLOW_NUL, NULL) : NULL,
+           *value;
     const char *key;
     free(text);
     if (!row)

@@ -135,11 +135,9 @@ static void rewrite_literal(const char *at, FILE *json)
     }
 }
 
-/* Jansson has no one error code for a lack of memory, but malloc sets errno. */
 static th_status load(const char *text, size_t bytes, json_t **parsed, th_error *error)
 {
-    errno = 0;
-    *parsed = json_loadb(text, bytes, JSON_ALLOW_NUL, NULL);
+    *parsed = th_json_parse(text, bytes, JSON_ALLOW_NUL, NULL);
     return !*parsed && errno == ENOMEM ? th_out_of_memory(error) : TH_OK;
 }
 

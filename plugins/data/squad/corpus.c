@@ -239,8 +239,8 @@ static th_status add_item(struct parser *p, const th_config *params, json_t *ite
 static const char *past_value(const char *text, const char *end)
 {
     json_error_t read;
-    json_t *value = json_loadb(text, (size_t)(end - text),
-                               JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &read);
+    json_t *value = th_json_parse(text, (size_t)(end - text),
+                                  JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &read);
     json_decref(value);
     return value ? text + read.position + strspn(text + read.position, SPACES) : NULL;
 }
@@ -279,9 +279,8 @@ static th_status add_document(struct parser *p, struct content *c, int64_t file_
                        MOST_FILE_BYTES >> 30);
     TH_TRY(check_utf8(p->path, 1, c->at, bytes, p->error));
     json_error_t fault;
-    errno = 0; /* Jansson has no one error code for a lack of memory, but malloc sets this */
     json_t *root =
-        json_loadb(c->at, (size_t)bytes, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &fault);
+        th_json_parse(c->at, (size_t)bytes, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &fault);
     if (!root && errno == ENOMEM)
         return th_out_of_memory(p->error);
     if (!root)

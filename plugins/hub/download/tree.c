@@ -33,8 +33,9 @@ static struct answer get_page(const struct repo *repo, const char *path, json_t 
     for (int failures = 1;; failures++) {
         struct page page = {0};
         struct answer answer = http_get(repo->client, path, 0, take, &page);
-        *entries = http_succeeded(&answer) && page.text ? json_loadb(page.text, page.bytes, 0, NULL)
-                                                        : NULL;
+        *entries = http_succeeded(&answer) && page.text
+                       ? th_json_parse(page.text, page.bytes, 0, NULL)
+                       : NULL;
         free(page.text);
         if (repo->hurried || !http_back_off(repo->client, &answer, failures))
             return answer;

@@ -6,6 +6,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/json.h>
 
 #define DESCRIPTION ".quant_state.bitsandbytes__"
 #define REMEDY "use the model that it was made from, with model.quantize: nf4"
@@ -180,7 +181,7 @@ static th_status open_packed(const struct shards *shards, struct shard *shard, i
     if (!shard->packed || !packed)
         return th_out_of_memory(error);
     shard->packed[number] = packed;
-    json_t *json = json_loadb(text, (size_t)bytes, 0, NULL);
+    json_t *json = th_json_parse(text, (size_t)bytes, 0, NULL);
     th_status status = take_shape(&shard->file, tensor, json, error);
     if (status == TH_OK)
         status = read_scales_of(shards, (struct part){&shard->file, tensor}, json, packed, error);

@@ -15,6 +15,7 @@
 #include <sys/wait.h>
 #include <trainhost/files.h>
 #include <trainhost/group.h>
+#include <trainhost/json.h>
 #include <trainhost/system.h>
 #include <trainhost/tokenizer.h>
 #include <unistd.h>
@@ -181,8 +182,8 @@ static th_path printable(const char *text, size_t bytes)
 
 static bool parse_reward(const char *line, size_t bytes, double *reward)
 {
-    json_t *root =
-        json_loadb(line, bytes, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    json_t *root = th_json_parse(line, bytes,
+                                 JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
     const json_t *value = json_is_object(root) ? json_object_get(root, "reward") : root;
     *reward = json_number_value(value);
     bool sound = json_is_number(value) && fabs(*reward) <= LARGEST_REWARD;

@@ -160,7 +160,7 @@ const char *reward_name(const struct rewards *rewards, int number)
 /* A row without the column `answer` may still expect one, as a conversation's last turn. */
 static json_t *row_of(const th_prompt *prompt)
 {
-    json_t *row = json_loads(prompt->columns, JSON_ALLOW_NUL, NULL);
+    json_t *row = th_json_parse(prompt->columns, strlen(prompt->columns), JSON_ALLOW_NUL, NULL);
     if (row && prompt->answer && !json_object_get(row, "answer") &&
         json_object_set_new(row, "answer", json_string(prompt->answer)) != 0) {
         json_decref(row);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
+#include <trainhost/json.h>
 #include <trainhost/system.h>
 #include <trainhost/tokenizer.h>
 
@@ -188,12 +189,10 @@ static th_status frame(struct creation *c, th_error *error)
     return TH_OK;
 }
 
-/* Jansson has no one error code for a lack of memory, but malloc sets errno. */
 static th_status load_object(const char *text, const char *name, json_t **json, th_error *error)
 {
     json_error_t problem;
-    errno = 0;
-    if ((*json = json_loads(text, JSON_ALLOW_NUL, &problem)))
+    if ((*json = th_json_parse(text, strlen(text), JSON_ALLOW_NUL, &problem)))
         return TH_OK;
     return errno == ENOMEM ? th_out_of_memory(error)
                            : th_fail(error, TH_BAD_INPUT, "%s is not JSON: %s", name, problem.text);

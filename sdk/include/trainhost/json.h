@@ -4,8 +4,14 @@
 
 #include <trainhost/base.h>
 
-/* As Jansson's json_dumps, which leaves out a key if it lacks memory just then. This gives null. */
 struct json_t;
+struct json_error_t;
+
+/* As Jansson's json_loadb, which drops a character if it lacks memory just then. This gives null,
+ * and errno is ENOMEM in that case alone. */
+TH_API struct json_t *th_json_parse(const char *text, size_t bytes, size_t flags,
+                                    struct json_error_t *problem);
+/* As Jansson's json_dumps, which leaves out a key if it lacks memory just then. This gives null. */
 TH_API char *th_json_text(const struct json_t *value, size_t flags);
 
 /* Through th_read_file, and past a byte-order mark. `root` is null after a failure. */

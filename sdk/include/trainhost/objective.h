@@ -49,7 +49,9 @@ typedef struct th_objective_info {
      * `replace`. */
     bool rolls_out;
     int64_t repeats; /* the steps that a training takes on each batch; 0 counts as 1 */
-    const th_data_metric *metrics; /* up to 32 for `measure`, with a null name last; or null */
+    /* Up to 32, with a null name last; or null. They are those for `measure`, and any of the
+     * graph's for which lower is better. */
+    const th_data_metric *metrics;
     TH_RESERVED(12);
 } th_objective_info;
 

@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <trainhost/json.h>
 
 static const struct format {
     const char *prefix;
@@ -150,8 +151,7 @@ static th_status mark_class_labels(const char *path, struct span metadata, struc
 {
     if (!memmem(metadata.bytes, (size_t)metadata.count, "ClassLabel", strlen("ClassLabel")))
         return TH_OK;
-    errno = 0;
-    json_t *root = json_loadb(metadata.bytes, (size_t)metadata.count, JSON_ALLOW_NUL, NULL);
+    json_t *root = th_json_parse(metadata.bytes, (size_t)metadata.count, JSON_ALLOW_NUL, NULL);
     if (!root && errno == ENOMEM)
         return th_out_of_memory(error);
     if (!root)

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <trainhost/json.h>
 
 enum { SECONDS_A_DAY = 86400 };
 
@@ -134,8 +135,7 @@ void add_binary(struct text *text, struct span bytes)
 bool add_json(struct text *text, struct span document)
 {
     size_t flags = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
-    errno = 0; /* Jansson reports most lacks of memory as bad syntax */
-    json_t *value = json_loadb(document.bytes, (size_t)document.count, flags, NULL);
+    json_t *value = th_json_parse(document.bytes, (size_t)document.count, flags, NULL);
     if (!value && errno == ENOMEM)
         text->status = TH_FAILED;
     if (!value)

@@ -93,7 +93,7 @@ th_status parse_json(struct reader *reader, const char *origin, const char *text
     struct buffer safe = {0};
     json_error_t problem;
     swap_escapes(&safe, text, in_file, in_tree);
-    *object = safe.failed ? NULL : json_loadb(safe.data, (size_t)safe.bytes, flags, &problem);
+    *object = safe.failed ? NULL : th_json_parse(safe.data, (size_t)safe.bytes, flags, &problem);
     free(safe.data);
     if (json_is_object(*object))
         return TH_OK;
