@@ -56,7 +56,7 @@ def write_job(options: argparse.Namespace, weights: str, folder: Path) -> Path:
 
 
 def trl_side(options: argparse.Namespace) -> None:
-    """TRL's side of `speed`. Its activation checkpointing is off, as ours is."""
+    """TRL's side of `speed`."""
     import datasets
     import peft
     import trl
@@ -81,7 +81,7 @@ def trl_side(options: argparse.Namespace) -> None:
         learning_rate=float(params["optimizer"]["learning_rate"]),
         warmup_steps=params["optimizer"]["warmup"],
         bf16=params["model"]["mixed_precision"],
-        gradient_checkpointing=False,
+        gradient_checkpointing=options.checkpointing,
         use_cpu=True,
     )
     trainer = trl.DPOTrainer(
@@ -105,7 +105,8 @@ def speed(options: argparse.Namespace) -> None:
             with tempfile.TemporaryDirectory() as folder:
                 file = str(write_job(options, weights, Path(folder)))
                 ours = [str(options.trainhost), "train", file, "-o", f"{folder}/out"]
-                command = [sys.executable, __file__, "trl-side", file] if side == "TRL" else ours
+                theirs = [sys.executable, __file__, *["--checkpointing"] * options.checkpointing]
+                command = [*theirs, "trl-side", file] if side == "TRL" else ours
                 print(f"{weights:5} {side:10}", measure(command, METRIC), flush=True)
 
 
@@ -125,6 +126,9 @@ def gain(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trainhost", type=Path, default=TRAINHOST)
+    parser.add_argument(
+        "--checkpointing", action="store_true", help="TRL recomputes activations: slower, smaller"
+    )
     commands = parser.add_subparsers(required=True)
     own = {}
     for command in speed, trl_side, gain:
