@@ -32,7 +32,10 @@ class User:
         return self.make_job(GPT, train_input__data_dir=str(train), **changes)
 
     def taken(self, *locations, env=None, **changes):
-        """The files of each input, as the log has them."""
+        """The files of each input, as the log has them. An input that names no processor is looked
+        into early, and so would come first."""
+        if len(locations) > 1 and "train_input__data_processor" not in changes:
+            changes.setdefault("eval_input__data_processor", GPT["train_input"]["data_processor"])
         self.log = self.job(*locations, **changes).run("--max_steps=1", env=env).log()
         return [names.split(", ") for names in re.findall(r" file\(s\): (.*)", self.log)]
 
@@ -83,6 +86,12 @@ def test_the_training_is_that_on_the_files_and_the_hub_is_asked_once(user, hub):
     assert (user.cache / "refs" / "main").read_text() == commit
     assert user.taken() and len(hub.requests) == 1
     assert user.taken(f"{ADDRESS}@{commit}") and not hub.requests
+
+
+def test_the_log_names_the_files_of_an_evaluation_whose_processor_is_inferred(user):
+    user.publish("train.jsonl test.jsonl")
+    taken = user.taken(ADDRESS, ADDRESS, eval_input__data_processor=None)
+    assert sorted(taken) == [["test.jsonl"], ["train.jsonl"]]
 
 
 def test_the_key_split_chooses(user):
