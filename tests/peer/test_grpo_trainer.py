@@ -33,9 +33,11 @@ CASES = {
 
 
 def save_base(family, folder):
-    """Seven tokens end a completion, so that their lengths vary."""
+    """Several tokens end a completion, so that their lengths vary. The chat format's is among them:
+    trainhost stops at it in any case, and TRL would count that completion as truncated."""
     model = save_model(family, folder)
-    hf.GenerationConfig(eos_token_id=list(range(0, VOCABULARY, 43))).save_pretrained(folder)
+    closing = hf.AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids("<|im_end|>")
+    hf.GenerationConfig(eos_token_id=[*range(0, VOCABULARY, 43), closing]).save_pretrained(folder)
     model.generation_config = hf.GenerationConfig.from_pretrained(folder)
     return model
 

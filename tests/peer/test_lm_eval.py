@@ -53,18 +53,24 @@ def compare(job, source, file, expected, tolerance=1e-4, **keys):
     assert ours == approx(np.concatenate(scores), abs=tolerance, rel=1e-5)
 
 
+def slow_case(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def tiny(name, folder):
     return save_model(name, folder).eval(), hf.AutoTokenizer.from_pretrained(folder)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama", "gemma2", "mixtral", "qwen3_5"])
+@pytest.mark.parametrize(
+    "name", ["llama", *map(slow_case, ["gpt2", "gemma2", "mixtral", "qwen3_5"])]
+)
 def test_hellaswag_scores_as_in_lm_eval(job, tmp_path, name):
     file, base = save_rows(tmp_path / "rows.jsonl", hellaswag(40)), tmp_path / "base"
     compare(job, base, file, theirs(*tiny(name, base), file, HELLASWAG, tmp_path))
 
 
-@pytest.mark.parametrize("bos", [False, True])
-@pytest.mark.parametrize("length", [160, 24])
+@pytest.mark.parametrize("bos", [slow_case(False), True])
+@pytest.mark.parametrize("length", [slow_case(160), 24])
 def test_prompts_meet_their_choices_as_in_lm_eval(job, tmp_path, bos, length):
     """With no delimiter, a token may span the boundary."""
     base = tmp_path / "base"
