@@ -72,9 +72,11 @@ static double top_of_bucket(int bucket)
 
 static void count_block(struct histogram *h, int64_t first, int64_t count)
 {
-    float depths[BLOCK] = {0}, weights[BLOCK];
+    float depths[BLOCK], weights[BLOCK];
     uint16_t buckets[BLOCK];
     memcpy(depths, h->logits + first, (size_t)count * sizeof *depths);
+    for (int64_t i = count; i < BLOCK; i++) /* anything higher would have a negative depth */
+        depths[i] = h->highest;
     for (int i = 0; i < BLOCK; i++)
         depths[i] = depth_of(depths[i], h->highest, h->scale);
     for (int i = 0; i < BLOCK; i++) {
