@@ -160,7 +160,8 @@ void check_survival(struct job *job, value messages, int first, int end, int pla
     if (c.count)
         shown = render_answer(job, (value){LIST, .count = place + 1, .items = items}, place);
     job->variables = variables;
-    for (const struct marked_part *p = c.parts; p < c.parts + c.count; p++) {
+    for (int i = 0; i < c.count; i++) {
+        const struct marked_part *p = &c.parts[i];
         value text = part(shown.text, p->message == place ? shown.first : 0, shown.end);
         if (find(text, p->marks[0]) < 0 || find(text, p->marks[1]) < 0)
             refuse_part(job, *p);
